@@ -1,0 +1,160 @@
+//! The one error type: what a PostgreSQL client would be told.
+//!
+//! An error is sorted by its SQLSTATE, which also says what the caller should do: class 08 means
+//! that a connection failed and a retry may help, and anything else will fail again.
+
+use std::fmt::Display;
+
+use datafusion::arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+pub use tokio_postgres::error::SqlState;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Builds an [`Error`] from the name of a [`SqlState`] and a format string.
+#[macro_export]
+macro_rules! error {
+    ($state:ident, $($message:tt)+) => {
+        $crate::error::Error::new($crate::error::SqlState::$state, format!($($message)+))
+    };
+}
+
+/// Returns early with [`error!`].
+#[macro_export]
+macro_rules! bail {
+    ($($arguments:tt)+) => {
+        return Err($crate::error!($($arguments)+))
+    };
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(Box<Report>);
+
+/// The fields of an error or a notice.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub state: SqlState,
+    pub message: String,
+    pub detail: Option<String>,
+    pub hint: Option<String>,
+    /// One-based character offset into the statement.
+    pub position: Option<usize>,
+}
+
+impl Error {
+    pub fn new(state: SqlState, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Report { state, message, detail: None, hint: None, position: None }))
+    }
+
+    pub fn report(&self) -> &Report {
+        &self.0
+    }
+
+    pub fn state(&self) -> &SqlState {
+        &self.0.state
+    }
+
+    pub fn detail(mut self, detail: impl Into<String>) -> Self {
+        self.0.detail = Some(detail.into());
+        self
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    pub fn at(mut self, position: usize) -> Self {
+        self.0.position = Some(position);
+        self
+    }
+
+    /// Puts the object that the error is about in front of its message.
+    pub fn about(mut self, subject: impl Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
+    }
+
+    /// Adds a "Did you mean" hint if one of `known` is close to `wanted`.
+    pub fn suggest<S: AsRef<str>>(self, wanted: &str, known: impl IntoIterator<Item = S>) -> Self {
+        let wanted = wanted.to_lowercase();
+        let distance = |name: &S| strsim::damerau_levenshtein(&wanted, &name.as_ref().to_lowercase());
+        match known.into_iter().map(|name| (distance(&name), name)).min_by_key(|(edits, _)| *edits) {
+            Some((edits, name)) if edits <= 3 && edits * 2 < wanted.chars().count() => {
+                self.hint(format!("Did you mean \"{}\"?", name.as_ref()))
+            }
+            _ => self,
+        }
+    }
+
+    /// Whether a connection failed, so that trying again on another may help.
+    pub fn is_connection_failure(&self) -> bool {
+        self.0.state.code().starts_with("08")
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+        if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Self>()) {
+            return ours.clone();
+        }
+        match error.find_root() {
+            DataFusionError::ArrowError(arrow, _) => from_arrow(arrow),
+            DataFusionError::ResourcesExhausted(why) => {
+                error!(OUT_OF_MEMORY, "the query needs more memory than its limit allows")
+                    .detail(why)
+                    .hint("Narrow the query, or raise limits.query_memory in the config.")
+            }
+            DataFusionError::NotImplemented(why) | DataFusionError::Plan(why) => {
+                error!(FEATURE_NOT_SUPPORTED, "this query is not supported: {why}")
+            }
+            DataFusionError::Execution(why) => error!(DATA_EXCEPTION, "{why}"),
+            DataFusionError::IoError(io) => from_io(io),
+            other => error!(INTERNAL_ERROR, "{}", other.strip_backtrace()),
+        }
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        from_arrow(&error)
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        from_io(&error)
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        error!(INTERNAL_ERROR, "{error}")
+    }
+}
+
+fn from_arrow(error: &ArrowError) -> Error {
+    match error {
+        ArrowError::DivideByZero => error!(DIVISION_BY_ZERO, "division by zero"),
+        ArrowError::ArithmeticOverflow(why) => error!(NUMERIC_VALUE_OUT_OF_RANGE, "value out of range").detail(why),
+        ArrowError::OffsetOverflowError(_) => error!(PROGRAM_LIMIT_EXCEEDED, "a column of a batch passed 2 GiB"),
+        ArrowError::IoError(_, io) => from_io(io),
+        other => error!(DATA_EXCEPTION, "{other}"),
+    }
+}
+
+fn from_io(error: &std::io::Error) -> Error {
+    match error.kind() {
+        std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => error!(DISK_FULL, "{error}"),
+        _ => error!(IO_ERROR, "{error}"),
+    }
+}

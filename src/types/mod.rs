@@ -1,0 +1,21 @@
+//! PostgreSQL's types, and how their values are held in Arrow.
+//!
+//! Every value in linkwire has a [`SqlType`], and each type has exactly one Arrow layout
+//! ([`SqlType::arrow`]). Values come in through a [`Builder`], from a source or from a client's
+//! parameter, and go out through an [`Encoder`], as text or in binary.
+
+mod builder;
+mod encode;
+mod sql_type;
+mod value;
+mod zone;
+
+pub use builder::Builder;
+pub use encode::{Encoder, Format};
+pub use sql_type::{Column, Numeric, NumericForm, SqlType, arrow_schema};
+pub use value::Value;
+pub use zone::Zone;
+
+/// Arrow batches on their way from a source or a plan to whoever reads them.
+pub type Batches =
+    futures::stream::BoxStream<'static, crate::error::Result<datafusion::arrow::array::RecordBatch>>;
