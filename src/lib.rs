@@ -1,8 +1,16 @@
 //! linkwire: a PostgreSQL-protocol server that links SQL Server, MySQL, PostgreSQL and SQLite.
 //!
-//! A statement flows down this list, and a module imports only from those below it.
+//! A statement flows from `wire` through `session`, `cache`, `engine`, `remote`, `store`, `source`,
+//! `catalog`, `sql`, `functions` and `types`, and a module imports only from those after it.
 //! `docs/architecture.md` follows a query and a load through them.
 
+pub mod cache;
+pub mod catalog;
+pub mod engine;
 pub mod error;
 pub mod functions;
+pub mod remote;
+pub mod source;
+pub mod sql;
+pub mod store;
 pub mod types;

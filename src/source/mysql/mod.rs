@@ -1,0 +1,3 @@
+//! The mysql wrapper.
+
+pub mod dialect;

@@ -1,0 +1,3 @@
+//! The postgres wrapper.
+
+pub mod dialect;

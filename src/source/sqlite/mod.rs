@@ -1,0 +1,3 @@
+//! The sqlite wrapper.
+
+pub mod dialect;

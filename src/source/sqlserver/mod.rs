@@ -1,0 +1,3 @@
+//! The sqlserver wrapper.
+
+pub mod dialect;

@@ -1,0 +1,109 @@
+//! Names as typed, and how they find the objects that they mean.
+
+use std::fmt;
+
+use datafusion::sql::sqlparser::ast::Ident;
+
+use crate::error;
+use crate::error::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Quoting {
+    /// Matches in any letter case, and names a new object in lower case.
+    Plain,
+    /// `[name]` matches in any letter case, and names a new object as typed.
+    Brackets,
+    /// `"name"` matches only as typed.
+    Double,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Name {
+    pub text: String,
+    pub quoting: Quoting,
+}
+
+impl Name {
+    pub fn plain(text: impl Into<String>) -> Self {
+        Self { text: text.into(), quoting: Quoting::Plain }
+    }
+
+    pub fn exact(text: impl Into<String>) -> Self {
+        Self { text: text.into(), quoting: Quoting::Double }
+    }
+
+    /// The spelling that an object created under this name has.
+    pub fn spelling(&self) -> String {
+        match self.quoting {
+            Quoting::Plain => self.text.to_ascii_lowercase(),
+            Quoting::Brackets | Quoting::Double => self.text.clone(),
+        }
+    }
+
+    /// Whether this name could mean `candidate`.
+    pub fn matches(&self, candidate: &str) -> bool {
+        let lower = |text| str::chars(text).flat_map(char::to_lowercase);
+        self.text == candidate || self.quoting != Quoting::Double && lower(&self.text).eq(lower(candidate))
+    }
+
+    /// Picks among a source's objects: the one spelt as typed, else the only one that matches.
+    pub fn find<T>(&self, items: impl IntoIterator<Item = T>, name_of: impl Fn(&T) -> &str) -> Result<Option<T>> {
+        self.pick(&self.text, items, name_of)
+    }
+
+    /// Picks among linkwire's own objects: the one that this name would create, else the only match.
+    pub fn find_local<T>(&self, items: impl IntoIterator<Item = T>, name_of: impl Fn(&T) -> &str) -> Result<Option<T>> {
+        self.pick(&self.spelling(), items, name_of)
+    }
+
+    fn pick<T>(
+        &self,
+        best: &str,
+        items: impl IntoIterator<Item = T>,
+        name_of: impl Fn(&T) -> &str,
+    ) -> Result<Option<T>> {
+        let mut found: Vec<T> = items.into_iter().filter(|item| self.matches(name_of(item))).collect();
+        if let Some(exact) = found.iter().position(|item| name_of(item) == best) {
+            return Ok(Some(found.swap_remove(exact)));
+        }
+        if let [first, second, ..] = found.as_slice() {
+            return Err(error!(AMBIGUOUS_ALIAS, "name \"{}\" is ambiguous", self.text)
+                .detail(format!("It matches both \"{}\" and \"{}\".", name_of(first), name_of(second)))
+                .hint("Spell it in the letter case of the one you mean."));
+        }
+        Ok(found.pop())
+    }
+}
+
+impl From<&Ident> for Name {
+    fn from(ident: &Ident) -> Self {
+        let quoting = match ident.quote_style {
+            None => Quoting::Plain,
+            Some('[') => Quoting::Brackets,
+            Some(_) => Quoting::Double,
+        };
+        Self { text: ident.value.clone(), quoting }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// A view or cached table: `name` or `schema.name`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QualifiedName {
+    pub schema: Option<Name>,
+    pub name: Name,
+}
+
+impl fmt::Display for QualifiedName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.schema {
+            Some(schema) => write!(f, "{schema}.{}", self.name),
+            None => self.name.fmt(f),
+        }
+    }
+}
