@@ -4,18 +4,32 @@
 //! ([`SqlType::arrow`]). Values come in through a [`Builder`], from a source or from a client's
 //! parameter, and go out through an [`Encoder`], as text or in binary.
 
+mod array;
+mod binary;
 mod builder;
+pub mod calendar;
+mod datetime;
+mod decimal;
 mod encode;
+mod interval;
+mod json;
+mod number;
+mod octets;
+mod scan;
 mod sql_type;
 mod value;
 mod zone;
 
+pub use binary::utf8;
 pub use builder::Builder;
 pub use encode::{Encoder, Format};
+pub use number::parse_bool;
 pub use sql_type::{Column, Numeric, NumericForm, SqlType, arrow_schema};
 pub use value::Value;
 pub use zone::Zone;
 
 /// Arrow batches on their way from a source or a plan to whoever reads them.
-pub type Batches =
-    futures::stream::BoxStream<'static, crate::error::Result<datafusion::arrow::array::RecordBatch>>;
+pub type Batches = futures::stream::BoxStream<'static, crate::error::Result<datafusion::arrow::array::RecordBatch>>;
+
+/// The byte that comes before the text in the binary form of `jsonb`.
+const JSONB_VERSION: u8 = 1;

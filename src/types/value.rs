@@ -2,7 +2,8 @@
 
 use datafusion::scalar::ScalarValue;
 
-use super::{SqlType, Zone};
+use super::decimal::Decimal;
+use super::{Builder, Encoder, Format, NumericForm, SqlType, Zone};
 use crate::error::Result;
 
 /// `scalar` always has the layout `ty.arrow()`, also when it is NULL.
@@ -27,14 +28,40 @@ impl Value {
     }
 
     /// Reads PostgreSQL's text form. Asked for a bare `numeric`, it returns one with the precision
-    /// and scale of the digits given, so that `1.50` stays `1.50`.
-    pub fn from_text(ty: &SqlType, text: &str, zone: Zone) -> Result<Self> { todo!() }
+    /// and scale of the digits given, so that `1.50` stays `1.50`. Any other `numeric` must hold the
+    /// digits exactly: rounding is the job of a cast.
+    pub fn from_text(ty: &SqlType, text: &str, zone: Zone) -> Result<Self> {
+        match ty {
+            SqlType::Numeric(numeric) if numeric.form == NumericForm::Bare => Self::as_written(Decimal::parse(text)?),
+            _ => Self::build(ty, |builder| builder.push_text(text, zone)),
+        }
+    }
 
     /// Reads PostgreSQL's binary form, and types a bare `numeric` as `from_text` does.
-    pub fn from_binary(ty: &SqlType, bytes: &[u8]) -> Result<Self> { todo!() }
+    pub fn from_binary(ty: &SqlType, bytes: &[u8]) -> Result<Self> {
+        match ty {
+            SqlType::Numeric(numeric) if numeric.form == NumericForm::Bare => Self::as_written(Decimal::read(bytes)?),
+            _ => Self::build(ty, |builder| builder.push_binary(bytes)),
+        }
+    }
+
+    fn as_written(decimal: Decimal) -> Result<Self> {
+        Self::build(&SqlType::Numeric(decimal.own_type()?), |builder| builder.push_exact(decimal))
+    }
+
+    fn build(ty: &SqlType, push: impl FnOnce(&mut Builder) -> Result<()>) -> Result<Self> {
+        let mut builder = Builder::new(ty);
+        push(&mut builder)?;
+        Ok(Self { ty: ty.clone(), scalar: ScalarValue::try_from_array(&builder.finish(), 0)? })
+    }
 
     /// PostgreSQL's text form, or `None` for NULL.
-    pub fn to_text(&self, zone: Zone) -> Option<String> { todo!() }
+    pub fn to_text(&self, zone: Zone) -> Option<String> {
+        let array = self.scalar.to_array().ok().filter(|_| !self.is_null())?;
+        let mut text = Vec::new();
+        Encoder::new(&array, &self.ty, Format::Text, zone).ok()?.write(0, &mut text);
+        String::from_utf8(text).ok()
+    }
 
     pub fn is_null(&self) -> bool {
         self.scalar.is_null()
