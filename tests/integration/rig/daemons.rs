@@ -1,0 +1,100 @@
+//! One PostgreSQL and one MariaDB for the whole run, each started when a test first needs it.
+//!
+//! Rust never drops a static, so each server runs under a shell that waits on a pipe from this
+//! process. However the run ends, the pipe closes, and the shell stops the server and removes its
+//! folder.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use super::{PASSWORD, retry};
+
+pub static POSTGRES: LazyLock<Daemon> = LazyLock::new(|| {
+    let script = format!(
+        "echo {PASSWORD} > password
+         initdb -D data -U rig -A scram-sha-256 --pwfile password --no-sync -E UTF8 --locale C.UTF-8 &&
+         exec postgres -D data -h 127.0.0.1 -p $PORT -k '' -c fsync=off -c timezone=UTC -c max_connections=300 \
+             -c ssl=on -c ssl_cert_file=$PWD/cert.pem -c ssl_key_file=$PWD/key.pem"
+    );
+    let daemon = Daemon::start("initdb", "PostgreSQL", &script, "QUIT");
+    let url = format!("postgresql://rig:{PASSWORD}@127.0.0.1:{}/postgres", daemon.port);
+    retry(|| postgres::Client::connect(&url, postgres::NoTls));
+    daemon
+});
+
+pub static MARIADB: LazyLock<Daemon> = LazyLock::new(|| {
+    let script = format!(
+        "echo \"GRANT ALL ON *.* TO rig@'127.0.0.1' IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION;\" > init.sql
+         mariadb-install-db --no-defaults --datadir=$PWD/data --skip-test-db &&
+         exec mariadbd --no-defaults --datadir=$PWD/data --socket=$PWD/socket --init-file=$PWD/init.sql \
+             --bind-address=127.0.0.1 --port=$PORT --skip-name-resolve --max-connections=300 \
+             --innodb-flush-log-at-trx-commit=0 --default-time-zone=+00:00 \
+             --ssl-cert=$PWD/cert.pem --ssl-key=$PWD/key.pem"
+    );
+    Daemon::start("mariadbd", "MariaDB", &script, "KILL")
+});
+
+/// Neither server runs as root, so root's run them as `nobody`.
+const NOBODY: u32 = 65534;
+
+pub struct Daemon {
+    pub port: u16,
+    folder: PathBuf,
+    _watcher: Child,
+}
+
+impl Daemon {
+    fn start(program: &str, product: &str, script: &str, stop_signal: &str) -> Self {
+        let path = search_path();
+        let installed = std::env::split_paths(&path).any(|folder| folder.join(program).exists());
+        assert!(installed, "{product} is not installed (there is no {program}): run scripts/test");
+        let folder = tempfile::Builder::new().prefix("linkwire-rig-").tempdir().unwrap().keep();
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let watch = format!(
+            "exec 3<&0; (({script}) & echo $! > pid; wait; touch ended) > log 2>&1 &
+             read _ <&3; kill -{stop_signal} $(cat pid); wait; rm -rf \"$PWD\""
+        );
+        let mut command = Command::new("sh");
+        command.args(["-c", &watch]).current_dir(&folder).env("PATH", path).env("PORT", port.to_string());
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        let files = write_certificate(&folder);
+        if folder.metadata().unwrap().uid() == 0 {
+            files.iter().chain([&folder]).for_each(|path| chown(path, Some(NOBODY), Some(NOBODY)).unwrap());
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        let daemon = Self { port, _watcher: command.spawn().unwrap(), folder };
+        retry(|| {
+            let log = || fs::read_to_string(daemon.folder.join("log")).unwrap_or_default();
+            assert!(!daemon.folder.join("ended").exists(), "{product} did not start:\n{}", log());
+            TcpStream::connect(("127.0.0.1", port)).map_err(|_| log())
+        });
+        daemon
+    }
+
+    pub fn certificate(&self) -> PathBuf {
+        self.folder.join("cert.pem")
+    }
+}
+
+fn write_certificate(folder: &Path) -> [PathBuf; 2] {
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    [("cert.pem", made.cert.pem()), ("key.pem", made.signing_key.serialize_pem())].map(|(name, pem)| {
+        let path = folder.join(name);
+        fs::write(&path, pem).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+        path
+    })
+}
+
+/// `PATH`, and the folders where Debian keeps the servers off it.
+fn search_path() -> std::ffi::OsString {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let newest = versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max();
+    let own = std::env::var_os("PATH").unwrap_or_default();
+    std::env::join_paths(newest.into_iter().chain(std::env::split_paths(&own)).chain(["/usr/sbin".into()])).unwrap()
+}

@@ -1,0 +1,153 @@
+//! The built server as a process of its own, in a folder of its own.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::{Arc, Mutex};
+
+use postgres::{Client, Config, NoTls};
+use tempfile::TempDir;
+
+use super::{PASSWORD, retry};
+
+/// The binary, to be run in `folder`.
+pub fn linkwire_command(folder: &Path) -> Command {
+    let binary = std::env::var_os("LINKWIRE_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_linkwire").into());
+    let mut command = Command::new(std::path::absolute(binary).unwrap());
+    command.current_dir(folder).env("LINKWIRE_ADMIN_PASSWORD", PASSWORD).env_remove("RUST_LOG");
+    command
+}
+
+/// It is killed when dropped, and then prints its log if the test is failing.
+pub struct Linkwire {
+    pub port: u16,
+    folder: TempDir,
+    child: Option<Child>,
+}
+
+impl Linkwire {
+    pub fn start() -> Self {
+        Self::with_config("")
+    }
+
+    /// Starts with this text as its config file.
+    pub fn with_config(config: &str) -> Self {
+        let mut linkwire = Self::stopped();
+        linkwire.write("linkwire.toml", config);
+        linkwire.restart();
+        linkwire
+    }
+
+    /// An empty config and no process yet, so that files can be written first.
+    pub fn stopped() -> Self {
+        let linkwire = Self { port: 0, folder: tempfile::tempdir().unwrap(), child: None };
+        linkwire.write("linkwire.toml", "");
+        linkwire
+    }
+
+    /// Kills the server if it runs, and starts it on the same port and data.
+    pub fn restart(&mut self) {
+        let mut command = linkwire_command(self.folder());
+        command.args(["serve", "--config", "linkwire.toml", "--data-dir", "data"]);
+        self.launch(command);
+    }
+
+    /// As `restart`, with a command of one's own. This adds `--listen`.
+    pub fn launch(&mut self, mut command: Command) {
+        self.kill();
+        command.args(["--listen", &format!("127.0.0.1:{}", self.port)]);
+        let mut seen = 0;
+        self.port = retry(|| {
+            if self.child.is_none() {
+                let log = File::options().create(true).append(true).open(self.folder().join("log")).unwrap();
+                seen = self.log().len();
+                self.child = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+            }
+            let ended = self.child.as_mut().unwrap().try_wait().unwrap().is_some();
+            let log = self.log().split_off(seen);
+            if ended {
+                // Some client's socket may have borrowed the port while the server was down.
+                assert!(log.contains("is already in use"), "linkwire did not start");
+                self.child = None;
+            }
+            let port = log.split_once("listening on 127.0.0.1:").and_then(|(_, rest)| rest.split_once('\n'));
+            port.and_then(|(port, _)| port.parse().ok()).ok_or("linkwire is not listening")
+        });
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub fn terminate(&mut self) -> ExitStatus {
+        assert!(Command::new("sh").args(["-c", &format!("kill -TERM {}", self.pid())]).status().unwrap().success());
+        let status = retry(|| self.child.as_mut().unwrap().try_wait().unwrap().ok_or("linkwire still runs"));
+        self.child = None;
+        status
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().expect("linkwire runs").id()
+    }
+
+    /// Where it runs. The config file, the log and the data folder are here.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn data_folder(&self) -> PathBuf {
+        self.folder().join("data")
+    }
+
+    pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.folder().join(file), contents).unwrap();
+    }
+
+    /// All that it has printed, over all its starts.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder().join("log")).unwrap_or_default()).into_owned()
+    }
+
+    /// The admin's login, to be changed or used as it is.
+    pub fn login(&self) -> Config {
+        Config::new().host("127.0.0.1").port(self.port).user("admin").password(PASSWORD).dbname("linkwire").clone()
+    }
+
+    #[track_caller]
+    pub fn connect(&self) -> Client {
+        self.login().connect(NoTls).unwrap()
+    }
+
+    #[track_caller]
+    pub fn connect_with_notices(&self) -> (Client, Notices) {
+        let notices = Notices::default();
+        let list = notices.0.clone();
+        let mut login = self.login();
+        login.notice_callback(move |notice| list.lock().unwrap().push(notice.to_string()));
+        (login.connect(NoTls).unwrap(), notices)
+    }
+}
+
+impl Drop for Linkwire {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            eprintln!("linkwire's log:\n{}", self.log());
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Notices(Arc<Mutex<Vec<String>>>);
+
+impl Notices {
+    /// Those that came since the last call, one to a line, as in `WARNING: message`.
+    pub fn take(&self) -> String {
+        std::mem::take(&mut *self.0.lock().unwrap()).join("\n")
+    }
+}

@@ -1,0 +1,110 @@
+//! Throw-away servers on loopback, and a few helpers.
+//!
+//! ```ignore
+//! let source = Source::mysql();
+//! source.run("CREATE TABLE t (id int, word text); INSERT INTO t VALUES (1, NULL)");
+//! let linkwire = Linkwire::start();
+//! let mut db = linkwire.connect();
+//! db.run(&source.link("shop"));
+//! assert_eq!(db.rows("SELECT * FROM shop...t"), ["1|NULL"]);
+//! db.fails("SELECT * FROM shop...u", "42P01", "does not exist");
+//! ```
+
+mod daemons;
+mod linkwire;
+mod relay;
+mod source;
+
+use std::fmt::Debug;
+use std::time::{Duration, Instant};
+
+pub use linkwire::{Linkwire, Notices, linkwire_command};
+use postgres::error::DbError;
+use postgres::{Client, SimpleQueryMessage};
+pub use relay::Relay;
+pub use source::{Connection, Kind, Source};
+
+/// The password of every login that the rig makes.
+pub const PASSWORD: &str = "rig-password";
+
+/// A connection that runs SQL text, and panics with the statement if that fails.
+pub trait Sql {
+    /// The rows of all the statements, with `|` between the values and `NULL` for NULL.
+    #[track_caller]
+    fn rows(&mut self, sql: &str) -> Vec<String>;
+
+    #[track_caller]
+    fn run(&mut self, sql: &str) {
+        self.rows(sql);
+    }
+
+    /// The one row that the statement returns.
+    #[track_caller]
+    fn row(&mut self, sql: &str) -> String {
+        let mut rows = self.rows(sql);
+        assert_eq!(rows.len(), 1, "{sql}\nreturned {rows:?}");
+        rows.remove(0)
+    }
+}
+
+/// What a PostgreSQL connection adds: errors with a SQLSTATE.
+pub trait Fails {
+    fn try_rows(&mut self, sql: &str) -> Result<Vec<String>, Box<DbError>>;
+
+    /// Expects the SQLSTATE, and `words` in the message, the detail or the hint.
+    #[track_caller]
+    fn fails(&mut self, sql: &str, state: &str, words: &str) -> DbError {
+        match self.try_rows(sql) {
+            Err(error) if error.code().code() == state && error.to_string().contains(words) => *error,
+            other => panic!("{sql}\nshould fail with {state} and {words:?}, but gave {other:?}"),
+        }
+    }
+}
+
+impl Fails for Client {
+    fn try_rows(&mut self, sql: &str) -> Result<Vec<String>, Box<DbError>> {
+        let messages = self.simple_query(sql).map_err(|error| {
+            Box::new(error.as_db_error().unwrap_or_else(|| panic!("{sql}\nlost the connection: {error:?}")).clone())
+        })?;
+        let rows = messages.iter().filter_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some(join((0..row.len()).map(|column| row.get(column).map(String::from)))),
+            _ => None,
+        });
+        Ok(rows.collect())
+    }
+}
+
+impl Sql for Client {
+    fn rows(&mut self, sql: &str) -> Vec<String> {
+        match self.try_rows(sql) {
+            Ok(rows) => rows,
+            Err(error) => panic!("{sql}\nfailed with {}: {error}", error.code().code()),
+        }
+    }
+}
+
+fn join(values: impl Iterator<Item = Option<String>>) -> String {
+    values.map(|value| value.unwrap_or_else(|| "NULL".into())).collect::<Vec<_>>().join("|")
+}
+
+/// Tries until `attempt` succeeds. After a minute it panics with the last error.
+#[track_caller]
+pub fn retry<T, E: Debug>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(error) if Instant::now() > deadline => panic!("still failing after a minute: {error:?}"),
+            Err(_) => std::thread::sleep(Duration::from_millis(20)),
+        }
+    }
+}
+
+/// Looks until what it sees equals `expected`.
+#[track_caller]
+pub fn eventually<T: Debug + PartialEq<E>, E: Debug>(mut look: impl FnMut() -> T, expected: E) {
+    retry(|| match look() {
+        seen if seen == expected => Ok(()),
+        seen => Err(format!("saw {seen:?} and not {expected:?}")),
+    });
+}

@@ -1,0 +1,252 @@
+//! A database for one test to fill, on any of the four kinds of source.
+
+use std::path::PathBuf;
+use std::sync::{LazyLock, Mutex};
+
+use mysql_async::prelude::Queryable;
+use rusqlite::types::ValueRef;
+use tempfile::TempDir;
+use tiberius::ColumnData;
+use tokio::net::TcpStream;
+use tokio::runtime::Runtime;
+use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
+use url::Url;
+
+use super::daemons::{MARIADB, POSTGRES};
+use super::{PASSWORD, Relay, Sql, join};
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Postgres,
+    Mysql,
+    Sqlite,
+    SqlServer,
+}
+
+pub struct Source {
+    pub kind: Kind,
+    pub database: String,
+    /// As `CREATE SERVER` takes it. For SQLite it is a path.
+    pub url: String,
+    tables: Mutex<Vec<String>>,
+    _folder: Option<TempDir>,
+}
+
+impl Source {
+    /// A new database that sorts text as English does, unlike linkwire.
+    pub fn postgres() -> Self {
+        Self::postgres_with("TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'")
+    }
+
+    /// A new PostgreSQL database in `C.UTF-8`, whose answers are the ones that linkwire must give.
+    pub fn oracle() -> Self {
+        Self::postgres_with("TEMPLATE template0")
+    }
+
+    fn postgres_with(options: &str) -> Self {
+        let server = format!("postgresql://rig:{PASSWORD}@127.0.0.1:{}", POSTGRES.port);
+        Self::new(Kind::Postgres, format!("{server}/postgres"), "postgres").new_database(&server, options)
+    }
+
+    /// A new database that is blind to case, accents and trailing spaces.
+    pub fn mysql() -> Self {
+        let server = format!("mysql://rig:{PASSWORD}@127.0.0.1:{}", MARIADB.port);
+        Self::new(Kind::Mysql, format!("{server}/mysql"), "mysql").new_database(&server, "COLLATE utf8mb4_general_ci")
+    }
+
+    pub fn sqlite() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut source = Self::new(Kind::Sqlite, folder.path().join("source.db").display().to_string(), "main");
+        source._folder = Some(folder);
+        source.run("PRAGMA journal_mode = WAL");
+        source
+    }
+
+    /// The database at `LINKWIRE_TEST_SQLSERVER_URL`, if that is set. All tests share it, so they
+    /// make their tables with [`Source::table`].
+    pub fn sqlserver() -> Option<Self> {
+        let url = std::env::var("LINKWIRE_TEST_SQLSERVER_URL").ok().filter(|url| !url.is_empty())?;
+        let parts = Url::parse(&url).expect("LINKWIRE_TEST_SQLSERVER_URL is a sqlserver:// URL");
+        Some(Self::new(Kind::SqlServer, url, parts.path().trim_start_matches('/')))
+    }
+
+    /// One of each kind that is at hand.
+    pub fn all() -> Vec<Self> {
+        [Self::postgres(), Self::mysql(), Self::sqlite()].into_iter().chain(Self::sqlserver()).collect()
+    }
+
+    fn new(kind: Kind, url: String, database: &str) -> Self {
+        Self { kind, url, database: database.into(), tables: Mutex::default(), _folder: None }
+    }
+
+    fn new_database(&self, server: &str, options: &str) -> Self {
+        let name = new_name("db");
+        self.run(&format!("CREATE DATABASE {name} {options}"));
+        Self::new(self.kind, format!("{server}/{name}"), &name)
+    }
+
+    pub fn wrapper(&self) -> String {
+        format!("{:?}", self.kind).to_lowercase()
+    }
+
+    /// The statement that links this database as `server`.
+    pub fn link(&self, server: &str) -> String {
+        self.link_at(server, &self.url)
+    }
+
+    /// A relay in front of this database, and the statement that links it as `server` through that.
+    pub fn link_by_relay(&self, server: &str) -> (Relay, String) {
+        let mut url = Url::parse(&self.url).expect("a SQLite file has no connection to relay");
+        let relay = Relay::to(url.socket_addrs(|| Some(1433)).unwrap()[0]);
+        url.set_host(Some("127.0.0.1")).unwrap();
+        url.set_port(Some(relay.port)).unwrap();
+        (relay, self.link_at(server, url.as_str()))
+    }
+
+    pub fn link_at(&self, server: &str, url: &str) -> String {
+        let url = url.replace('\'', "''");
+        format!("CREATE SERVER {server} FOREIGN DATA WRAPPER {} OPTIONS (url '{url}')", self.wrapper())
+    }
+
+    /// The self-signed certificate of PostgreSQL or MariaDB, which names `localhost` only.
+    pub fn certificate(&self) -> PathBuf {
+        if self.kind == Kind::Postgres { POSTGRES.certificate() } else { MARIADB.certificate() }
+    }
+
+    /// Creates a table with these column definitions, and returns its new name.
+    #[track_caller]
+    pub fn table(&self, columns: &str) -> String {
+        let name = new_name("t");
+        self.run(&format!("CREATE TABLE {name} ({columns})"));
+        self.tables.lock().unwrap().push(name.clone());
+        name
+    }
+
+    #[track_caller]
+    pub fn run(&self, sql: &str) {
+        self.connect().run(sql);
+    }
+
+    #[track_caller]
+    pub fn rows(&self, sql: &str) -> Vec<String> {
+        self.connect().rows(sql)
+    }
+
+    /// A connection to keep, for a transaction or for many statements.
+    pub fn connect(&self) -> Connection {
+        match self.kind {
+            Kind::Postgres => Connection::Postgres(Box::new(self.client())),
+            Kind::Mysql => {
+                let options = mysql_async::OptsBuilder::from_opts(self.url.as_str()).prefer_socket(false);
+                Connection::Mysql(RUNTIME.block_on(mysql_async::Conn::new(options)).unwrap())
+            }
+            Kind::Sqlite => Connection::Sqlite(rusqlite::Connection::open(&self.url).unwrap()),
+            Kind::SqlServer => Connection::SqlServer(Box::new(RUNTIME.block_on(connect_sqlserver(&self.url)))),
+        }
+    }
+
+    /// A plain client of a PostgreSQL source.
+    pub fn client(&self) -> postgres::Client {
+        postgres::Client::connect(&self.url, postgres::NoTls).unwrap()
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        if self.kind == Kind::SqlServer && !std::thread::panicking() {
+            let mut connection = self.connect();
+            for table in self.tables.get_mut().unwrap() {
+                connection.run(&format!("DROP TABLE IF EXISTS {table}"));
+            }
+        }
+    }
+}
+
+fn new_name(prefix: &str) -> String {
+    format!("{prefix}_{:012x}", rand::random::<u64>() >> 16)
+}
+
+async fn connect_sqlserver(url: &str) -> tiberius::Client<Compat<TcpStream>> {
+    let url = Url::parse(url).unwrap();
+    let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy();
+    let mut config = tiberius::Config::new();
+    config.authentication(tiberius::AuthMethod::sql_server(decode(url.username()), decode(url.password().unwrap())));
+    config.database(url.path().trim_start_matches('/'));
+    config.trust_cert();
+    config.encryption(tiberius::EncryptionLevel::Off);
+    let socket = TcpStream::connect(&*url.socket_addrs(|| Some(1433)).unwrap()).await.unwrap();
+    socket.set_nodelay(true).unwrap();
+    tiberius::Client::connect(config, socket.compat_write()).await.unwrap()
+}
+
+pub enum Connection {
+    Postgres(Box<postgres::Client>),
+    Mysql(mysql_async::Conn),
+    Sqlite(rusqlite::Connection),
+    SqlServer(Box<tiberius::Client<Compat<TcpStream>>>),
+}
+
+type Rows = Result<Vec<String>, Box<dyn std::error::Error>>;
+
+impl Sql for Connection {
+    fn rows(&mut self, sql: &str) -> Vec<String> {
+        let rows = match self {
+            Self::Postgres(client) => return client.rows(sql),
+            Self::Mysql(connection) => RUNTIME.block_on(mysql_rows(connection, sql)),
+            Self::Sqlite(connection) => sqlite_rows(connection, sql),
+            Self::SqlServer(client) => RUNTIME.block_on(sqlserver_rows(client, sql)),
+        };
+        match rows {
+            Ok(rows) => rows,
+            Err(error) => panic!("{sql}\nfailed at the source: {error}"),
+        }
+    }
+}
+
+async fn mysql_rows(connection: &mut mysql_async::Conn, sql: &str) -> Rows {
+    let text = |value| match value {
+        mysql_async::Value::Bytes(bytes) => Some(String::from_utf8_lossy(&bytes).into_owned()),
+        _ => None,
+    };
+    let (mut results, mut rows) = (connection.query_iter(sql).await?, Vec::new());
+    loop {
+        rows.extend(results.map(|row| join(row.unwrap().into_iter().map(text))).await?);
+        if results.is_empty() {
+            // A later statement's error waits behind the results before it.
+            results.drop_result().await?;
+            return Ok(rows);
+        }
+    }
+}
+
+fn sqlite_rows(connection: &rusqlite::Connection, sql: &str) -> Rows {
+    use rusqlite::fallible_iterator::FallibleIterator;
+    let text = |value: ValueRef| match value {
+        ValueRef::Null => None,
+        ValueRef::Integer(number) => Some(number.to_string()),
+        ValueRef::Real(number) => Some(number.to_string()),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
+    };
+    let (mut batch, mut rows) = (rusqlite::Batch::new(connection, sql), Vec::new());
+    while let Some(mut statement) = batch.next()? {
+        let (width, mut results) = (statement.column_count(), statement.raw_query());
+        while let Some(row) = results.next()? {
+            rows.push(join((0..width).map(|column| text(row.get_ref_unwrap(column)))));
+        }
+    }
+    Ok(rows)
+}
+
+async fn sqlserver_rows(client: &mut tiberius::Client<Compat<TcpStream>>, sql: &str) -> Rows {
+    let text = |value| match value {
+        ColumnData::String(text) => text.map(String::from),
+        ColumnData::I16(number) => number.map(|number| number.to_string()),
+        ColumnData::I32(number) => number.map(|number| number.to_string()),
+        ColumnData::I64(number) => number.map(|number| number.to_string()),
+        other => panic!("the rig reads only text and integers from SQL Server, so cast {other:?}"),
+    };
+    let results = client.simple_query(sql).await?.into_results().await?;
+    Ok(results.into_iter().flatten().map(|row| join(row.into_iter().map(text))).collect())
+}
