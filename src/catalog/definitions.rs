@@ -1,0 +1,157 @@
+//! The objects that SQL creates, and how a name finds one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+
+use crate::error;
+use crate::error::{Error, Result};
+use crate::sql::{Name, QualifiedName};
+use crate::types::Column;
+
+pub(super) const DEFAULT_SCHEMA: &str = "public";
+
+#[derive(Clone)]
+pub struct Definitions {
+    /// Those made by SQL. Servers of the config file are not kept here.
+    pub servers: BTreeMap<String, ServerDefinition>,
+    /// Always holds `public`.
+    pub schemas: BTreeSet<String>,
+    pub relations: BTreeMap<RelationId, Arc<Relation>>,
+    pub users: BTreeMap<String, User>,
+    pub(super) last_id: u32,
+}
+
+impl Definitions {
+    /// The schema's own spelling. `dbo` is `public`.
+    pub fn schema(&self, name: &Name) -> Result<Option<&str>> {
+        let found = name.find_local(&self.schemas, |schema| schema.as_str())?;
+        Ok(found.map(String::as_str).or(name.matches("dbo").then_some(DEFAULT_SCHEMA)))
+    }
+
+    /// Looks in the named schema, or along the search path.
+    pub fn find(&self, name: &QualifiedName, search_path: &[String]) -> Result<Option<&Arc<Relation>>> {
+        for schema in self.schemas_for(name, search_path)? {
+            if let Some(found) = name.name.find_local(self.relations_in(schema), |relation| &relation.name)? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    /// As `find`, but a missing relation is an error that suggests a near name.
+    pub fn get(&self, name: &QualifiedName, search_path: &[String]) -> Result<&Arc<Relation>> {
+        if let Some(found) = self.find(name, search_path)? {
+            return Ok(found);
+        }
+        let missing = error!(UNDEFINED_TABLE, "relation \"{name}\" does not exist");
+        if let Some(other) = self.relations.values().find(|relation| name.name.matches(&relation.name)) {
+            return Err(missing.hint(format!("Did you mean \"{}.{}\"?", other.schema, other.name)));
+        }
+        let schemas = self.schemas_for(name, search_path)?;
+        let near = schemas.into_iter().flat_map(|schema| self.relations_in(schema)).map(|relation| &relation.name);
+        Err(missing.suggest(&name.name.text, near))
+    }
+
+    /// The schema and the spelling that a new relation would have.
+    pub fn place(&self, name: &QualifiedName, search_path: &[String]) -> Result<(String, String)> {
+        match self.schemas_for(name, search_path)?.first() {
+            Some(schema) => Ok((schema.to_string(), name.name.spelling())),
+            None => Err(self.nowhere_to_create(name.schema.as_ref())),
+        }
+    }
+
+    /// An identifier that no relation of this data folder has had.
+    pub fn new_id(&mut self) -> RelationId {
+        self.last_id += 1;
+        RelationId(self.last_id)
+    }
+
+    /// The schemas that exist, of those that `name` may be in.
+    fn schemas_for(&self, name: &QualifiedName, search_path: &[String]) -> Result<Vec<&str>> {
+        match &name.schema {
+            Some(schema) => Ok(self.schema(schema)?.into_iter().collect()),
+            None => search_path.iter().filter_map(|schema| self.schema(&Name::exact(schema)).transpose()).collect(),
+        }
+    }
+
+    fn relations_in<'a>(&'a self, schema: &'a str) -> impl Iterator<Item = &'a Arc<Relation>> {
+        self.relations.values().filter(move |relation| relation.schema == schema)
+    }
+
+    fn nowhere_to_create(&self, schema: Option<&Name>) -> Error {
+        match schema {
+            None => error!(INVALID_SCHEMA_NAME, "no schema has been selected to create in")
+                .hint("Name a schema, or put one that exists in search_path."),
+            Some(schema) if ["linkwire", "pg_catalog", "information_schema"].iter().any(|s| schema.matches(s)) => {
+                error!(INSUFFICIENT_PRIVILEGE, "permission denied to create in system schema \"{schema}\"")
+            }
+            Some(schema) => {
+                error!(INVALID_SCHEMA_NAME, "schema \"{schema}\" does not exist").suggest(&schema.text, &self.schemas)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ServerDefinition {
+    pub name: String,
+    pub wrapper: String,
+    pub url: SecretString,
+    /// All options but `url`.
+    pub options: BTreeMap<String, String>,
+}
+
+impl PartialEq for ServerDefinition {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.wrapper, &self.options) == (&other.name, &other.wrapper, &other.options)
+            && self.url.expose_secret() == other.url.expose_secret()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct User {
+    pub name: String,
+    /// In PostgreSQL's `SCRAM-SHA-256$...` form. A user without one cannot log in.
+    pub verifier: Option<String>,
+    pub admin: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RelationId(pub u32);
+
+/// A view or a cached table.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Relation {
+    pub id: RelationId,
+    pub schema: String,
+    pub name: String,
+    pub owner: String,
+    pub query: String,
+    /// The search path that the query was written under.
+    pub search_path: Vec<String>,
+    /// A view's as they were when it was created, and a cached table's as of its last load.
+    pub columns: Vec<Column>,
+    pub reads: Reads,
+    pub kind: RelationKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum RelationKind {
+    View,
+    Cache {
+        options: BTreeMap<String, String>,
+        /// The time zone that it was created under, which its query always runs in.
+        zone: String,
+    },
+}
+
+/// What a query names itself, leaving out what it reaches through views.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reads {
+    pub servers: BTreeSet<String>,
+    pub relations: BTreeSet<RelationId>,
+}

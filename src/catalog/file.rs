@@ -1,0 +1,96 @@
+//! The catalog's file: the lock on its folder, its format number, and transactions.
+
+use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::path::Path;
+
+use rusqlite::{Connection, ErrorCode, Transaction};
+
+use crate::error::{Error, Result};
+use crate::{bail, error};
+
+/// Entry `n` turns a folder of format `n` into one of format `n + 1`. A released entry never changes.
+const MIGRATIONS: [&str; 1] = [include_str!("format-1.sql")];
+
+/// Marks the file as linkwire's: "LkWr".
+const APPLICATION_ID: i32 = 0x4c6b_5772;
+
+/// Creates the folder and takes its lock, which the system releases however the process ends.
+pub fn lock(folder: &Path) -> Result<File> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)?;
+    let file = open_private(&folder.join("lock"))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+        Err(TryLockError::WouldBlock) => Err(error!(OBJECT_IN_USE, "it is locked: in use by another linkwire process")
+            .hint("Stop that process, or give this one its own folder with --data-dir.")),
+    }
+}
+
+/// Opens the catalog and brings it to the current format.
+pub fn open(folder: &Path) -> Result<Connection> {
+    let path = folder.join("catalog.db");
+    // It holds the URLs of linked servers, and SQLite would create it readable by all.
+    drop(open_private(&path)?);
+    let mut database = Connection::open(path).map_err(failure)?;
+    let format = format_of(&database)?;
+    let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
+                    PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 4194304";
+    database.execute_batch(settings).map_err(failure)?;
+    for (from, migration) in (0_i32..).zip(MIGRATIONS).skip(format) {
+        transact(&mut database, |transaction| {
+            transaction.execute_batch(migration)?;
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+            transaction.pragma_update(None, "user_version", from + 1)
+        })?;
+    }
+    Ok(database)
+}
+
+/// Runs `work` in a transaction that is on disk when this returns.
+pub fn transact<T>(database: &mut Connection, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
+    let transaction = database.transaction().map_err(failure)?;
+    let result = work(&transaction).map_err(failure)?;
+    transaction.commit().map_err(failure)?;
+    Ok(result)
+}
+
+pub fn failure(error: rusqlite::Error) -> Error {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => error!(DISK_FULL, "could not write catalog.db: the disk is full"),
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) | None => damaged(error),
+        Some(_) => error!(IO_ERROR, "could not use catalog.db: {error}"),
+    }
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    error!(DATA_CORRUPTED, "catalog.db is damaged: {cause}").hint("Restore the data folder from a backup.")
+}
+
+/// The format of a sound catalog that this release can read. A new one has format 0.
+fn format_of(database: &Connection) -> Result<usize> {
+    let number = |pragma| database.pragma_query_value(None, pragma, |row| row.get::<_, i32>(0)).map_err(failure);
+    let (application, format) = (number("application_id")?, number("user_version")?);
+    if application != APPLICATION_ID && number("schema_version")? != 0 {
+        bail!(DATA_CORRUPTED, "catalog.db is not a linkwire catalog");
+    }
+    let known = MIGRATIONS.len();
+    let Some(format) = usize::try_from(format).ok().filter(|format| *format <= known) else {
+        return Err(error!(
+            FEATURE_NOT_SUPPORTED,
+            "it has format version {format}, and this release reads up to {known}"
+        )
+        .hint("Run the release that wrote it, or a later one."));
+    };
+    let verdict: String = database.pragma_query_value(None, "quick_check", |row| row.get(0)).map_err(failure)?;
+    if verdict == "ok" { Ok(format) } else { Err(damaged(verdict)) }
+}
+
+fn open_private(path: &Path) -> std::io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(false).open(path)
+}
