@@ -71,6 +71,11 @@ impl Error {
         self
     }
 
+    pub fn without_position(mut self) -> Self {
+        self.0.position = None;
+        self
+    }
+
     /// Puts the object that the error is about in front of its message.
     pub fn about(mut self, subject: impl Display) -> Self {
         self.0.message = format!("{subject}: {}", self.0.message);

@@ -3,19 +3,46 @@
 //! Text is cut into tokens once. Queries go to sqlparser, and every other statement is read from
 //! the same tokens here, so nothing is ever matched against the text itself.
 
+mod commands;
+mod data_type;
+mod definitions;
+mod grammar;
+mod limits;
 mod name;
+mod reader;
 mod statement;
+mod tokens;
 
+pub use data_type::{fraction_digits, sql_type};
 pub use name::{Name, QualifiedName, Quoting};
 pub use statement::{Options, Query, Statement, TransactionModes};
 
 use crate::error::Result;
+use reader::Reader;
 
 /// The statements of a message or a script. They end at `;` or at a line that holds only `GO`.
-pub fn parse(text: &str) -> Result<Vec<Statement>> { todo!() }
+pub fn parse(text: &str) -> Result<Vec<Statement>> {
+    Reader::read(text, &[], |reader| {
+        let mut statements = Vec::new();
+        while reader.next_statement() {
+            statements.push(reader.statement()?);
+            reader.end_of_statement()?;
+        }
+        Ok(statements)
+    })
+}
 
 /// Text that must be one query, such as a view's.
-pub fn parse_query(text: &str) -> Result<Query> { todo!() }
+pub fn parse_query(text: &str) -> Result<Query> {
+    Reader::read(text, &[], |reader| reader.query())
+}
 
 /// Names with commas between them, as in `search_path` and `primary_key`.
-pub fn parse_names(text: &str) -> Result<Vec<Name>> { todo!() }
+pub fn parse_names(text: &str) -> Result<Vec<Name>> {
+    Reader::read(text, &[], |reader| if reader.at_end() { Ok(Vec::new()) } else { reader.list(Reader::name) })
+}
+
+/// `name` or `schema.name`, given as a string.
+pub fn parse_qualified_name(text: &str) -> Result<QualifiedName> {
+    Reader::read(text, &[], |reader| reader.qualified_name())
+}

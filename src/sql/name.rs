@@ -99,6 +99,21 @@ pub struct QualifiedName {
     pub name: Name,
 }
 
+impl QualifiedName {
+    /// From up to three parts. The first of three must be linkwire's one database.
+    pub fn from_parts(mut parts: Vec<Name>) -> Result<Self> {
+        let whole = parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>().join(".");
+        let is_ours = |database: &Name| database.matches("linkwire") || database.matches("postgres");
+        match (parts.pop(), parts.pop(), parts.as_slice()) {
+            (Some(name), schema, rest) if rest.is_empty() || matches!(rest, [database] if is_ours(database)) => {
+                Ok(Self { schema: schema.filter(|schema| !schema.text.is_empty()), name })
+            }
+            _ => Err(error!(UNDEFINED_TABLE, "\"{whole}\" is not a name in the database \"linkwire\"")
+                .hint("A table on a linked server has four parts: server.database.schema.table.")),
+        }
+    }
+}
+
 impl fmt::Display for QualifiedName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.schema {

@@ -1,0 +1,129 @@
+//! Type names, PostgreSQL's and T-SQL's, and the types that they mean.
+
+use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
+
+use crate::error::{Error, Result};
+use crate::types::{Numeric, SqlType};
+use crate::{bail, error};
+
+/// PostgreSQL's limit on `varchar(n)`.
+const MAX_LENGTH: u64 = 10 * 1024 * 1024;
+
+pub fn sql_type(name: &DataType) -> Result<SqlType> {
+    use DataType as T;
+    let zoned = |zone: &TimezoneInfo| matches!(zone, TimezoneInfo::WithTimeZone | TimezoneInfo::Tz);
+    Ok(match name {
+        T::Bool | T::Boolean | T::Bit(None) => SqlType::Bool,
+        T::TinyInt(None) | T::SmallInt(None) | T::Int2(None) => SqlType::Int2,
+        T::Int(None) | T::Integer(None) | T::Int4(None) => SqlType::Int4,
+        T::BigInt(None) | T::Int8(None) => SqlType::Int8,
+        T::Real | T::Float4 | T::Float(ExactNumberInfo::Precision(1..=24)) => SqlType::Float4,
+        T::DoublePrecision | T::Float8 | T::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..=53)) => {
+            SqlType::Float8
+        }
+        T::Numeric(digits) | T::Decimal(digits) | T::Dec(digits) => numeric(digits)?,
+        T::Text => SqlType::Text,
+        T::Varchar(size) | T::CharacterVarying(size) | T::CharVarying(size) | T::Nvarchar(size) => {
+            SqlType::Varchar(declared_length(size)?)
+        }
+        T::Char(size) | T::Character(size) => SqlType::Char(declared_length(size)?.or(Some(1))),
+        T::Bytea | T::Varbinary(_) => SqlType::Bytea,
+        T::Date => SqlType::Date,
+        T::Time(_, zone) if !zoned(zone) => SqlType::Time,
+        T::Timestamp(_, zone) if zoned(zone) => SqlType::TimestampTz,
+        T::Timestamp(..) | T::Datetime(None) => SqlType::Timestamp,
+        T::Interval { fields: None, .. } => SqlType::Interval,
+        T::Uuid => SqlType::Uuid,
+        T::JSON => SqlType::Json,
+        T::JSONB => SqlType::Jsonb,
+        T::Array(ArrayElemTypeDef::SquareBracket(element, _)) => match sql_type(element)? {
+            array @ SqlType::Array(_) => array,
+            element => SqlType::Array(Box::new(element)),
+        },
+        T::Custom(path, arguments) => {
+            let last = path.0.last().and_then(|part| part.as_ident());
+            named(&last.map(|word| word.value.to_lowercase()).unwrap_or_default(), arguments)?
+        }
+        _ => return Err(unknown(name)),
+    })
+}
+
+/// The p of `timestamp(p)` and its kin, if it asks for fewer digits than a microsecond has.
+pub fn fraction_digits(name: &DataType) -> Option<u64> {
+    let digits = match name {
+        DataType::Time(digits, _) | DataType::Timestamp(digits, _) | DataType::Interval { precision: digits, .. } => *digits,
+        DataType::Custom(_, arguments) if matches!(sql_type(name), Ok(SqlType::Timestamp | SqlType::TimestampTz)) => {
+            arguments.first()?.parse().ok()
+        }
+        _ => None,
+    };
+    digits.filter(|digits| *digits < 6)
+}
+
+/// A type that sqlparser has no word for, or one in quotes or under a schema.
+fn named(name: &str, arguments: &[String]) -> Result<SqlType> {
+    let numbers: Vec<u64> = arguments.iter().filter_map(|argument| argument.parse().ok()).collect();
+    let size = || numbers.first().copied().map(length).transpose();
+    Ok(match name {
+        "bool" | "bit" => SqlType::Bool,
+        "int2" | "smallint" | "tinyint" => SqlType::Int2,
+        "int4" | "int" => SqlType::Int4,
+        "int8" | "bigint" => SqlType::Int8,
+        "float4" | "real" => SqlType::Float4,
+        "float8" | "float" => SqlType::Float8,
+        "numeric" | "decimal" => numeric(&match numbers[..] {
+            [] => ExactNumberInfo::None,
+            [precision] => ExactNumberInfo::Precision(precision),
+            [precision, scale, ..] => ExactNumberInfo::PrecisionAndScale(precision, scale as i64),
+        })?,
+        "money" => SqlType::Numeric(Numeric::declared(19, 4)),
+        "smallmoney" => SqlType::Numeric(Numeric::declared(10, 4)),
+        "text" | "ntext" | "name" | "sysname" => SqlType::Text,
+        "varchar" | "nvarchar" => SqlType::Varchar(size()?),
+        "bpchar" => SqlType::Char(size()?),
+        "char" | "nchar" => SqlType::Char(size()?.or(Some(1))),
+        "bytea" | "varbinary" => SqlType::Bytea,
+        "date" => SqlType::Date,
+        "time" => SqlType::Time,
+        "timestamp" | "datetime" | "datetime2" => SqlType::Timestamp,
+        "timestamptz" | "datetimeoffset" => SqlType::TimestampTz,
+        "interval" => SqlType::Interval,
+        "uuid" | "uniqueidentifier" => SqlType::Uuid,
+        "json" => SqlType::Json,
+        "jsonb" => SqlType::Jsonb,
+        _ => return Err(unknown(name)),
+    })
+}
+
+fn unknown(name: impl ToString) -> Error {
+    error!(UNDEFINED_OBJECT, "type \"{}\" does not exist", name.to_string().to_lowercase())
+}
+
+fn numeric(digits: &ExactNumberInfo) -> Result<SqlType> {
+    let (precision, scale) = match *digits {
+        ExactNumberInfo::None => return Ok(SqlType::NUMERIC),
+        ExactNumberInfo::Precision(precision) => (precision, 0),
+        ExactNumberInfo::PrecisionAndScale(precision, scale) => (precision, scale),
+    };
+    match (u8::try_from(precision), u8::try_from(scale)) {
+        (Ok(precision @ 1..=Numeric::MAX_PRECISION), Ok(scale)) if scale <= precision => {
+            Ok(SqlType::Numeric(Numeric::declared(precision, scale)))
+        }
+        _ => Err(error!(INVALID_PARAMETER_VALUE, "type numeric({precision},{scale}) is not supported")
+            .hint(format!("Precision runs from 1 to {}, and scale from 0 to the precision.", Numeric::MAX_PRECISION))),
+    }
+}
+
+fn declared_length(size: &Option<CharacterLength>) -> Result<Option<u32>> {
+    match size {
+        Some(CharacterLength::IntegerLength { length: characters, .. }) => length(*characters).map(Some),
+        Some(CharacterLength::Max) | None => Ok(None),
+    }
+}
+
+fn length(characters: u64) -> Result<u32> {
+    if !(1..=MAX_LENGTH).contains(&characters) {
+        bail!(INVALID_PARAMETER_VALUE, "the length of a text type must be from 1 to {MAX_LENGTH}");
+    }
+    Ok(characters as u32)
+}

@@ -1,0 +1,153 @@
+//! The expression grammar that sqlparser is given: its PostgreSQL dialect, corrected where the two
+//! would read one text differently, plus T-SQL's `CONVERT`.
+
+use std::any::TypeId;
+use std::cell::Cell;
+
+use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
+use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::tokens::is_word;
+
+const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
+
+type Parsed<T> = Option<Result<T, ParserError>>;
+
+#[derive(Debug)]
+pub struct Grammar {
+    /// sqlparser backtracks, which on some nested mistakes takes exponential time.
+    steps_left: Cell<usize>,
+}
+
+impl Grammar {
+    pub fn for_tokens(count: usize) -> Self {
+        Self { steps_left: Cell::new(10_000 + 20 * count) }
+    }
+
+    fn step(&self) -> Result<(), ParserError> {
+        self.steps_left.set(self.steps_left.get().checked_sub(1).ok_or(ParserError::RecursionLimitExceeded)?);
+        Ok(())
+    }
+}
+
+fn at_isnull(parser: &Parser) -> bool {
+    matches!(&parser.peek_token_ref().token, Token::Word(word) if is_word(word, "ISNULL"))
+}
+
+impl Dialect for Grammar {
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<PostgreSqlDialect>()
+    }
+
+    /// A sign binds tighter than `^`, so that `-2 ^ 2` is 4.
+    fn parse_prefix(&self, parser: &mut Parser) -> Parsed<Expr> {
+        if let Err(spent) = self.step() {
+            return Some(Err(spent));
+        }
+        let op = match parser.peek_token_ref().token {
+            Token::Minus => UnaryOperator::Minus,
+            Token::Plus => UnaryOperator::Plus,
+            _ => return None,
+        };
+        parser.advance_token();
+        let operand = parser.parse_subexpr(self.prec_value(Precedence::AtTz));
+        Some(operand.map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
+    }
+
+    /// The right side of `IS DISTINCT FROM` ends before `AND` and `OR`, and `ISNULL` is no alias.
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Parsed<Expr> {
+        use Keyword::{DISTINCT, FROM, IS, NOT};
+        if at_isnull(parser) {
+            parser.advance_token();
+            return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
+        }
+        let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            Expr::IsNotDistinctFrom
+        } else {
+            return None;
+        };
+        Some(parser.parse_subexpr(precedence).map(|right| test(Box::new(left.clone()), Box::new(right))))
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Parsed<u8> {
+        match parser.peek_token_ref().token {
+            _ if at_isnull(parser) => Some(Ok(self.prec_value(Precedence::Is))),
+            Token::Tilde
+            | Token::TildeAsterisk
+            | Token::ExclamationMarkTilde
+            | Token::ExclamationMarkTildeAsterisk
+            | Token::DoubleTilde
+            | Token::DoubleTildeAsterisk
+            | Token::ExclamationMarkDoubleTilde
+            | Token::ExclamationMarkDoubleTildeAsterisk => Some(Ok(self.prec_value(Precedence::PgOther))),
+            _ => POSTGRES.get_next_precedence(parser),
+        }
+    }
+
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        POSTGRES.prec_value(precedence)
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        POSTGRES.is_identifier_start(c)
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        POSTGRES.is_identifier_part(c)
+    }
+
+    /// A misspelt `CASE` or `CAST` is then a syntax error, not a column or function of that name.
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        matches!(keyword, Keyword::CASE | Keyword::CAST | Keyword::NOT | Keyword::ARRAY)
+            || POSTGRES.is_reserved_for_identifier(keyword)
+    }
+
+    fn convert_type_before_value(&self) -> bool {
+        true
+    }
+
+    fn allow_extract_custom(&self) -> bool {
+        true
+    }
+
+    fn allow_extract_single_quotes(&self) -> bool {
+        true
+    }
+
+    fn supports_array_typedef_with_brackets(&self) -> bool {
+        true
+    }
+
+    fn supports_bitwise_shift_operators(&self) -> bool {
+        true
+    }
+
+    fn supports_comma_separated_trim(&self) -> bool {
+        true
+    }
+
+    fn supports_empty_projections(&self) -> bool {
+        true
+    }
+
+    fn supports_filter_during_aggregation(&self) -> bool {
+        true
+    }
+
+    fn supports_group_by_expr(&self) -> bool {
+        true
+    }
+
+    fn supports_interval_options(&self) -> bool {
+        true
+    }
+
+    fn supports_notnull_operator(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,197 @@
+//! Text to tokens, with the T-SQL forms settled before any parsing.
+//!
+//! `[` opens a name unless it touches something that can take a subscript, so `[Order Lines]` is a
+//! name and `a[1]` a subscript. An empty part of `shop...orders` becomes an empty name, and a `GO`
+//! on a line of its own becomes `;`.
+
+use std::any::TypeId;
+use std::cell::Cell;
+
+use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
+
+use crate::error;
+use crate::error::Result;
+
+/// The tokens of `text` without its spaces and comments. `@name` becomes `$n` if it is the nth of `variables`.
+pub fn tokenize(text: &Text, variables: &[String]) -> Result<Vec<TokenWithSpan>> {
+    let lexis = Lexis::default();
+    let mut raw = Vec::new();
+    // sqlparser takes `._` only after a word, so a period passes for one until all is read.
+    let period = Token::make_word("", Some('.'));
+    Tokenizer::new(&lexis, text.0)
+        .tokenize_with_location_into_buf_with_mapper(&mut raw, |mut token| {
+            lexis.note(&token.token);
+            if token.token == Token::Period {
+                token.token = period.clone();
+            }
+            token
+        })
+        .map_err(|failure| {
+            error!(SYNTAX_ERROR, "syntax error: {}", failure.message).at(text.position(failure.location))
+        })?;
+
+    raw.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    raw.iter_mut().filter(|token| token.token == period).for_each(|token| token.token = Token::Period);
+    let mut tokens = Vec::with_capacity(raw.len());
+    let mut rest = raw.into_iter().peekable();
+    while let Some(token) = rest.next() {
+        push(&mut tokens, token, rest.peek(), variables);
+    }
+    Ok(tokens)
+}
+
+/// Appends `token` in the form that the parser should see.
+fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&TokenWithSpan>, variables: &[String]) {
+    let TokenWithSpan { token, span } = token;
+    let starts_line = tokens.last().is_none_or(|last| last.span.end.line < span.start.line);
+    let alone = starts_line && next.is_none_or(|next| next.span.start.line > span.end.line);
+    let next = next.map_or(&Token::EOF, |next| &next.token);
+    let keyword = |word| Token::make_keyword(word);
+    let previous = tokens.last().map_or(&Token::SemiColon, |last| &last.token);
+
+    let replacement = match (previous, token) {
+        (Token::Period, Token::Period) => vec![Token::make_word("", Some('"')), Token::Period],
+        (Token::SingleQuotedString(start), Token::SingleQuotedString(rest)) if starts_line => {
+            let joined = Token::SingleQuotedString(format!("{start}{rest}"));
+            tokens.pop();
+            vec![joined]
+        }
+        (Token::AtSign, Token::Word(word)) => {
+            match variables.iter().position(|name| name.eq_ignore_ascii_case(&word.value)) {
+                Some(index) => {
+                    tokens.pop();
+                    vec![Token::Placeholder(format!("${}", index + 1))]
+                }
+                None => vec![Token::Word(word)],
+            }
+        }
+        (_, Token::Word(word)) if is_word(&word, "GO") && alone && !wants_operand(previous) => vec![Token::SemiColon],
+        (_, Token::Word(word)) if word.keyword == Keyword::TABLE && starts_query(previous) => {
+            vec![keyword("SELECT"), Token::Mul, keyword("FROM")]
+        }
+        (_, Token::Word(word)) if is_only_a_name(&word, next) => {
+            vec![Token::Word(Word { keyword: Keyword::NoKeyword, ..word })]
+        }
+        (_, token) => return tokens.push(TokenWithSpan { token, span }),
+    };
+    tokens.extend(replacement.into_iter().map(|token| TokenWithSpan { token, span }));
+}
+
+pub fn is_word(word: &Word, wanted: &str) -> bool {
+    word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted)
+}
+
+/// Whether a name or a value must come next.
+fn wants_operand(token: &Token) -> bool {
+    use Keyword::*;
+    match token {
+        Token::Word(word) => matches!(
+            word.keyword,
+            SELECT | DISTINCT | ALL | FROM | JOIN | APPLY | AS | ON | WHERE | BY | HAVING | AND | OR | NOT | BETWEEN
+                | LIKE | CASE | WHEN | THEN | ELSE | WITH | INTO | TABLE | EXEC | EXECUTE
+        ),
+        Token::Comma | Token::Period | Token::LParen => true,
+        _ => false,
+    }
+}
+
+fn starts_query(previous: &Token) -> bool {
+    use Keyword::*;
+    match previous {
+        Token::Word(word) => matches!(word.keyword, UNION | EXCEPT | INTERSECT | ALL),
+        other => matches!(other, Token::SemiColon | Token::LParen),
+    }
+}
+
+/// Words to which sqlparser gives another product's meaning, where PostgreSQL sees a plain name.
+fn is_only_a_name(word: &Word, next: &Token) -> bool {
+    use Keyword::*;
+    match word.keyword {
+        TOP => !matches!(next, Token::Number(..) | Token::LParen),
+        TRIM | POSITION | SUBSTRING | SUBSTR | EXTRACT | OVERLAY | CONVERT => *next != Token::LParen,
+        ANTI | ASOF | CEIL | CLUSTER | CONNECT | DISTRIBUTE | DIV | EXCLUDE | FLOOR | FORMAT | GLOBAL | MAP | MATCH
+        | MEMBER | MINUS | OPEN | OUTPUT | PREWHERE | PRIOR | QUALIFY | REGEXP | RLIKE | SAMPLE | SEMI | SETTINGS
+        | SORT | START | STRUCT | VIEW | XOR => true,
+        _ => false,
+    }
+}
+
+/// PostgreSQL's lexical rules, and a memory of whether `[` would open a subscript.
+#[derive(Debug, Default)]
+struct Lexis {
+    touches_operand: Cell<bool>,
+    follows_array: Cell<bool>,
+}
+
+impl Lexis {
+    fn note(&self, token: &Token) {
+        self.touches_operand.set(match token {
+            Token::Word(_) => !wants_operand(token),
+            other => matches!(other, Token::RParen | Token::RBracket | Token::LBracket | Token::Placeholder(_)),
+        });
+        match token {
+            Token::Whitespace(_) => {}
+            Token::Word(word) => self.follows_array.set(word.keyword == Keyword::ARRAY),
+            _ => self.follows_array.set(false),
+        }
+    }
+}
+
+impl Dialect for Lexis {
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<PostgreSqlDialect>()
+    }
+
+    fn is_delimited_identifier_start(&self, c: char) -> bool {
+        c == '"' || c == '[' && !self.touches_operand.get() && !self.follows_array.get()
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        PostgreSqlDialect {}.is_identifier_start(c)
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        PostgreSqlDialect {}.is_identifier_part(c)
+    }
+
+    fn supports_unicode_string_literal(&self) -> bool {
+        true
+    }
+
+    fn supports_string_escape_constant(&self) -> bool {
+        true
+    }
+
+    fn supports_nested_comments(&self) -> bool {
+        true
+    }
+
+    /// This is what makes `?`, `?|` and `?&` operators.
+    fn supports_geometric_types(&self) -> bool {
+        true
+    }
+}
+
+/// A statement's text, for turning sqlparser's lines and columns into offsets.
+pub struct Text<'a>(pub &'a str);
+
+impl Text<'_> {
+    /// The byte offset of `to`, counting on from the known offset of an earlier place.
+    pub fn advance(&self, (offset, from): (usize, Location), to: Location) -> usize {
+        let mut place = from;
+        for (length, c) in self.0[offset..].char_indices() {
+            if place >= to {
+                return offset + length;
+            }
+            place = if c == '\n' { Location::new(place.line + 1, 1) } else { Location::new(place.line, place.column + 1) };
+        }
+        self.0.len()
+    }
+
+    /// The number of the character at `location`, counted from 1 as clients expect.
+    pub fn position(&self, location: Location) -> usize {
+        self.0[..self.advance((0, Location::new(1, 1)), location)].chars().count() + 1
+    }
+}
