@@ -11,9 +11,35 @@ use crate::{bail, error};
 
 /// Statements of PostgreSQL and T-SQL that linkwire knows of, and refuses by name.
 const UNSUPPORTED: &[&str] = &[
-    "ANALYZE", "CALL", "CHECKPOINT", "CLOSE", "CLUSTER", "COMMENT", "COPY", "DECLARE", "DELETE", "DO", "FETCH", "GRANT",
-    "IF", "IMPORT FOREIGN SCHEMA", "INSERT", "LISTEN", "LOCK", "MERGE", "MOVE", "NOTIFY", "PREPARE", "PRINT", "REINDEX",
-    "REVOKE", "TRUNCATE", "UNLISTEN", "UPDATE", "USE", "VACUUM",
+    "ANALYZE",
+    "CALL",
+    "CHECKPOINT",
+    "CLOSE",
+    "CLUSTER",
+    "COMMENT",
+    "COPY",
+    "DECLARE",
+    "DELETE",
+    "DO",
+    "FETCH",
+    "GRANT",
+    "IF",
+    "IMPORT FOREIGN SCHEMA",
+    "INSERT",
+    "LISTEN",
+    "LOCK",
+    "MERGE",
+    "MOVE",
+    "NOTIFY",
+    "PREPARE",
+    "PRINT",
+    "REINDEX",
+    "REVOKE",
+    "TRUNCATE",
+    "UNLISTEN",
+    "UPDATE",
+    "USE",
+    "VACUUM",
 ];
 
 const ISOLATION_LEVELS: &[&str] = &["READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
@@ -40,7 +66,9 @@ impl Reader<'_> {
                 self.take("PREPARE");
                 Statement::Deallocate(if self.take("ALL") { None } else { Some(self.name()?.spelling()) })
             }
-            None if self.take_any(&["EXEC", "EXECUTE"]).is_some() || self.at("sp_describe_first_result_set") => self.exec()?,
+            None if self.take_any(&["EXEC", "EXECUTE"]).is_some() || self.at("sp_describe_first_result_set") => {
+                self.exec()?
+            }
             None => match self.take_any(UNSUPPORTED) {
                 Some(words) => bail!(FEATURE_NOT_SUPPORTED, "{words} is not supported"),
                 None => return Err(self.expected("a statement")),
@@ -127,7 +155,9 @@ impl Reader<'_> {
     fn transaction_modes(&mut self) -> Result<TransactionModes> {
         let mut modes = TransactionModes::default();
         // DEFERRABLE matters only to transactions that can fail to serialize.
-        while let Some(mode) = self.take_any(&["ISOLATION LEVEL", "READ ONLY", "READ WRITE", "NOT DEFERRABLE", "DEFERRABLE"]) {
+        while let Some(mode) =
+            self.take_any(&["ISOLATION LEVEL", "READ ONLY", "READ WRITE", "NOT DEFERRABLE", "DEFERRABLE"])
+        {
             match mode {
                 "ISOLATION LEVEL" => {
                     let level = self.take_any(ISOLATION_LEVELS).ok_or_else(|| self.expected("an isolation level"))?;
@@ -157,7 +187,8 @@ impl Reader<'_> {
         })?;
         let (variables, parameters): (Vec<_>, Vec<_>) = declared.into_iter().unzip();
         // Positions in the inner text would point at the wrong place in the outer.
-        let query = Reader::read(&text, &variables, |reader| reader.query()).map_err(|error| error.without_position())?;
+        let query =
+            Reader::read(&text, &variables, |reader| reader.query()).map_err(|error| error.without_position())?;
         Ok(Statement::DescribeFirstResultSet { query, parameters })
     }
 

@@ -51,7 +51,9 @@ pub fn sql_type(name: &DataType) -> Result<SqlType> {
 /// The p of `timestamp(p)` and its kin, if it asks for fewer digits than a microsecond has.
 pub fn fraction_digits(name: &DataType) -> Option<u64> {
     let digits = match name {
-        DataType::Time(digits, _) | DataType::Timestamp(digits, _) | DataType::Interval { precision: digits, .. } => *digits,
+        DataType::Time(digits, _) | DataType::Timestamp(digits, _) | DataType::Interval { precision: digits, .. } => {
+            *digits
+        }
         DataType::Custom(_, arguments) if matches!(sql_type(name), Ok(SqlType::Timestamp | SqlType::TimestampTz)) => {
             arguments.first()?.parse().ok()
         }

@@ -94,7 +94,11 @@ impl Reader<'_> {
                 None => return Err(self.expected("PASSWORD, SUPERUSER or NOSUPERUSER")),
             }
         }
-        Ok(if create { Statement::CreateUser { name, password, admin } } else { Statement::AlterUser { name, password, admin } })
+        Ok(if create {
+            Statement::CreateUser { name, password, admin }
+        } else {
+            Statement::AlterUser { name, password, admin }
+        })
     }
 
     fn create_cache(&mut self) -> Result<Statement> {

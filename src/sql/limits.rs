@@ -52,8 +52,11 @@ pub fn check(tokens: &[TokenWithSpan]) -> Result<()> {
                 .hint("Write a long run of OR as an IN list."));
         }
         if set_operations > MAX_SET_OPERATIONS {
-            return Err(error!(STATEMENT_TOO_COMPLEX, "the statement has more than {MAX_SET_OPERATIONS} set operations")
-                .hint("Write rows of constants as VALUES."));
+            return Err(error!(
+                STATEMENT_TOO_COMPLEX,
+                "the statement has more than {MAX_SET_OPERATIONS} set operations"
+            )
+            .hint("Write rows of constants as VALUES."));
         }
     }
     Ok(())

@@ -30,7 +30,8 @@ impl Reader<'_> {
         let grammar = Grammar::for_tokens(tokens.len());
         // A level of nesting takes sqlparser up to three calls.
         let parser = Parser::new(&grammar).with_recursion_limit(limits::MAX_NESTING * 3);
-        let mut reader = Reader { parser: parser.with_tokens_with_locations(tokens), text, known: (0, Location::new(1, 1)) };
+        let mut reader =
+            Reader { parser: parser.with_tokens_with_locations(tokens), text, known: (0, Location::new(1, 1)) };
         let result = read(&mut reader)?;
         if reader.next_statement() { Err(reader.expected("nothing more")) } else { Ok(result) }
     }
@@ -59,7 +60,10 @@ impl Reader<'_> {
 
     /// Whether these words come next. They are given with spaces between them.
     pub fn at(&self, words: &str) -> bool {
-        words.split(' ').enumerate().all(|(n, wanted)| matches!(self.peek_nth(n), Token::Word(word) if is_word(word, wanted)))
+        words
+            .split(' ')
+            .enumerate()
+            .all(|(n, wanted)| matches!(self.peek_nth(n), Token::Word(word) if is_word(word, wanted)))
     }
 
     pub fn take(&mut self, words: &str) -> bool {
@@ -153,7 +157,8 @@ impl Reader<'_> {
         let first = self.parser.index();
         let tree = self.with_parser(Parser::parse_query)?;
         let tokens = || (first..self.parser.index()).map(|index| self.parser.token_at(index));
-        let parameters = tokens().try_fold(0, |highest, token| Ok::<_, Error>(highest.max(parameter_number(token)?)))?;
+        let parameters =
+            tokens().try_fold(0, |highest, token| Ok::<_, Error>(highest.max(parameter_number(token)?)))?;
         let from = self.parser.token_at(first).span.start;
         let to = tokens().map(|token| token.span.end).max().unwrap_or(from);
         let start = self.text.advance(self.known, from);
@@ -169,10 +174,16 @@ impl Reader<'_> {
 
     fn error_at(&self, token: &TokenWithSpan) -> Error {
         let error = match &token.token {
-            Token::EOF => return error!(SYNTAX_ERROR, "syntax error at end of input").at(self.text.0.chars().count() + 1),
+            Token::EOF => {
+                return error!(SYNTAX_ERROR, "syntax error at end of input").at(self.text.0.chars().count() + 1);
+            }
             // What is in quotes may be a password.
-            Token::Word(word) if word.quote_style == Some('"') => error!(SYNTAX_ERROR, "syntax error at or near a quoted name"),
-            other if other.to_string().ends_with(['\'', '$']) => error!(SYNTAX_ERROR, "syntax error at or near a string"),
+            Token::Word(word) if word.quote_style == Some('"') => {
+                error!(SYNTAX_ERROR, "syntax error at or near a quoted name")
+            }
+            other if other.to_string().ends_with(['\'', '$']) => {
+                error!(SYNTAX_ERROR, "syntax error at or near a string")
+            }
             other => error!(SYNTAX_ERROR, "syntax error at or near \"{other}\""),
         };
         error.at(self.text.position(token.span.start))

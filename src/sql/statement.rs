@@ -15,13 +15,23 @@ pub type Options = Vec<(String, Option<String>)>;
 #[derive(Clone)]
 pub enum Statement {
     Query(Query),
-    Explain { analyze: bool, query: Query },
+    Explain {
+        analyze: bool,
+        query: Query,
+    },
     /// `EXEC sp_describe_first_result_set`. The `@names` that it declares are already `$1`, `$2`...
-    DescribeFirstResultSet { query: Query, parameters: Vec<SqlType> },
+    DescribeFirstResultSet {
+        query: Query,
+        parameters: Vec<SqlType>,
+    },
 
     /// Also `SET TIME ZONE`, `SET FMTONLY ON` and `RESET name`. The name is in lower case. No
     /// values mean the default, and a value that was a plain word is in lower case.
-    Set { name: String, values: Vec<String>, local: bool },
+    Set {
+        name: String,
+        values: Vec<String>,
+        local: bool,
+    },
     ResetAll,
     /// The name is in lower case, and `all` for `SHOW ALL`.
     Show(String),
@@ -31,32 +41,91 @@ pub enum Statement {
 
     Begin(TransactionModes),
     /// `SET TRANSACTION`, or with `session`, `SET SESSION CHARACTERISTICS AS TRANSACTION`.
-    SetTransaction { modes: TransactionModes, session: bool },
+    SetTransaction {
+        modes: TransactionModes,
+        session: bool,
+    },
     Commit,
     Rollback,
     Savepoint(String),
     Release(String),
     RollbackTo(String),
 
-    CreateServer { name: Name, if_not_exists: bool, wrapper: String, options: Options },
-    AlterServer { name: Name, options: Options },
-    DropServer { names: Vec<Name>, if_exists: bool, cascade: bool },
+    CreateServer {
+        name: Name,
+        if_not_exists: bool,
+        wrapper: String,
+        options: Options,
+    },
+    AlterServer {
+        name: Name,
+        options: Options,
+    },
+    DropServer {
+        names: Vec<Name>,
+        if_exists: bool,
+        cascade: bool,
+    },
 
-    CreateSchema { name: Name, if_not_exists: bool },
-    DropSchema { names: Vec<Name>, if_exists: bool, cascade: bool },
+    CreateSchema {
+        name: Name,
+        if_not_exists: bool,
+    },
+    DropSchema {
+        names: Vec<Name>,
+        if_exists: bool,
+        cascade: bool,
+    },
 
-    CreateView { name: QualifiedName, or_replace: bool, columns: Vec<Name>, query: Query },
-    DropView { names: Vec<QualifiedName>, if_exists: bool, cascade: bool },
+    CreateView {
+        name: QualifiedName,
+        or_replace: bool,
+        columns: Vec<Name>,
+        query: Query,
+    },
+    DropView {
+        names: Vec<QualifiedName>,
+        if_exists: bool,
+        cascade: bool,
+    },
 
-    CreateUser { name: Name, password: Option<String>, admin: Option<bool> },
-    AlterUser { name: Name, password: Option<String>, admin: Option<bool> },
-    DropUser { names: Vec<Name>, if_exists: bool },
+    CreateUser {
+        name: Name,
+        password: Option<String>,
+        admin: Option<bool>,
+    },
+    AlterUser {
+        name: Name,
+        password: Option<String>,
+        admin: Option<bool>,
+    },
+    DropUser {
+        names: Vec<Name>,
+        if_exists: bool,
+    },
 
-    CreateCache { name: QualifiedName, if_not_exists: bool, options: Options, query: Query },
-    AlterCache { name: QualifiedName, options: Options },
-    RefreshCache { name: QualifiedName, full: bool },
-    VerifyCache { name: QualifiedName },
-    DropCache { names: Vec<QualifiedName>, if_exists: bool, cascade: bool },
+    CreateCache {
+        name: QualifiedName,
+        if_not_exists: bool,
+        options: Options,
+        query: Query,
+    },
+    AlterCache {
+        name: QualifiedName,
+        options: Options,
+    },
+    RefreshCache {
+        name: QualifiedName,
+        full: bool,
+    },
+    VerifyCache {
+        name: QualifiedName,
+    },
+    DropCache {
+        names: Vec<QualifiedName>,
+        if_exists: bool,
+        cascade: bool,
+    },
 }
 
 #[derive(Clone, Debug)]

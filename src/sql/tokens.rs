@@ -67,6 +67,9 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&Tok
                 None => vec![Token::Word(word)],
             }
         }
+        (Token::Word(_), Token::Word(word)) if is_bracketed_number(&word) && !wants_operand(previous) => {
+            vec![Token::LBracket, Token::Number(word.value, false), Token::RBracket]
+        }
         (_, Token::Word(word)) if is_word(&word, "GO") && alone && !wants_operand(previous) => vec![Token::SemiColon],
         (_, Token::Word(word)) if word.keyword == Keyword::TABLE && starts_query(previous) => {
             vec![keyword("SELECT"), Token::Mul, keyword("FROM")]
@@ -83,14 +86,42 @@ pub fn is_word(word: &Word, wanted: &str) -> bool {
     word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted)
 }
 
+/// `a [1]` is a subscript to PostgreSQL and an alias to T-SQL, and PostgreSQL wins.
+fn is_bracketed_number(word: &Word) -> bool {
+    word.quote_style == Some('[') && word.value.parse::<u32>().is_ok()
+}
+
 /// Whether a name or a value must come next.
 fn wants_operand(token: &Token) -> bool {
     use Keyword::*;
     match token {
         Token::Word(word) => matches!(
             word.keyword,
-            SELECT | DISTINCT | ALL | FROM | JOIN | APPLY | AS | ON | WHERE | BY | HAVING | AND | OR | NOT | BETWEEN
-                | LIKE | CASE | WHEN | THEN | ELSE | WITH | INTO | TABLE | EXEC | EXECUTE
+            SELECT
+                | DISTINCT
+                | ALL
+                | FROM
+                | JOIN
+                | APPLY
+                | AS
+                | ON
+                | WHERE
+                | BY
+                | HAVING
+                | AND
+                | OR
+                | NOT
+                | BETWEEN
+                | LIKE
+                | CASE
+                | WHEN
+                | THEN
+                | ELSE
+                | WITH
+                | INTO
+                | TABLE
+                | EXEC
+                | EXECUTE
         ),
         Token::Comma | Token::Period | Token::LParen => true,
         _ => false,
@@ -185,7 +216,8 @@ impl Text<'_> {
             if place >= to {
                 return offset + length;
             }
-            place = if c == '\n' { Location::new(place.line + 1, 1) } else { Location::new(place.line, place.column + 1) };
+            place =
+                if c == '\n' { Location::new(place.line + 1, 1) } else { Location::new(place.line, place.column + 1) };
         }
         self.0.len()
     }
