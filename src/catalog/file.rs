@@ -36,11 +36,11 @@ pub fn open(folder: &Path) -> Result<Connection> {
     drop(open_private(&path)?);
     let mut database = Connection::open(path).map_err(failure)?;
     let format = format_of(&database)?;
-    let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
+    let settings = "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON;
                     PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 4194304";
     database.execute_batch(settings).map_err(failure)?;
     for (from, migration) in (0_i32..).zip(MIGRATIONS).skip(format) {
-        transact(&mut database, |transaction| {
+        transact(&mut database, Flush::Now, |transaction| {
             transaction.execute_batch(migration)?;
             transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
             transaction.pragma_update(None, "user_version", from + 1)
@@ -49,8 +49,17 @@ pub fn open(folder: &Path) -> Result<Connection> {
     Ok(database)
 }
 
-/// Runs `work` in a transaction that is on disk when this returns.
-pub fn transact<T>(database: &mut Connection, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
+/// When a transaction must reach the disk. Either way it is atomic and outlasts a killed process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flush {
+    Now,
+    /// With the next one that is flushed. A power cut may undo it.
+    Later,
+}
+
+pub fn transact<T>(database: &mut Connection, flush: Flush, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
+    let level = if flush == Flush::Now { "FULL" } else { "NORMAL" };
+    database.pragma_update(None, "synchronous", level).map_err(failure)?;
     let transaction = database.transaction().map_err(failure)?;
     let result = work(&transaction).map_err(failure)?;
     transaction.commit().map_err(failure)?;

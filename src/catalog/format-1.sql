@@ -21,3 +21,42 @@ CREATE TABLE relations (
     reads TEXT NOT NULL,
     kind TEXT NOT NULL
 ) STRICT;
+
+CREATE TABLE versions (
+    table_id INTEGER NOT NULL,
+    batch_id INTEGER NOT NULL,
+    row_count INTEGER NOT NULL,
+    segments TEXT NOT NULL,
+    facts TEXT NOT NULL,
+    PRIMARY KEY (table_id, batch_id)
+) STRICT;
+
+CREATE TABLE segments (name TEXT PRIMARY KEY, table_id INTEGER NOT NULL, checksum INTEGER NOT NULL) STRICT;
+CREATE INDEX segments_by_table ON segments (table_id);
+
+CREATE TABLE deletions (
+    segment TEXT NOT NULL REFERENCES segments ON DELETE CASCADE,
+    batch_id INTEGER NOT NULL,
+    bitmap BLOB NOT NULL,
+    checksum INTEGER NOT NULL
+) STRICT;
+CREATE INDEX deletions_by_segment ON deletions (segment, batch_id);
+
+CREATE TABLE loads (
+    sno INTEGER PRIMARY KEY AUTOINCREMENT,
+    table_id INTEGER NOT NULL,
+    batch_id INTEGER NOT NULL,
+    schema TEXT NOT NULL,
+    name TEXT NOT NULL,
+    source TEXT NOT NULL,
+    load_type TEXT NOT NULL,
+    status TEXT NOT NULL,
+    started_at INTEGER NOT NULL,
+    previous_at INTEGER,
+    inserted INTEGER NOT NULL DEFAULT 0,
+    updated INTEGER NOT NULL DEFAULT 0,
+    deleted INTEGER NOT NULL DEFAULT 0,
+    duration_ms INTEGER,
+    error TEXT,
+    UNIQUE (table_id, batch_id)
+) STRICT;

@@ -5,8 +5,11 @@
 //! never sees what a crash could take back. `docs/data-folder.md` describes the file.
 
 mod definitions;
+mod facts;
 mod file;
+mod history;
 mod rows;
+mod versions;
 
 use std::fs::File;
 use std::path::Path;
@@ -17,6 +20,10 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 
 pub use definitions::{Definitions, Reads, Relation, RelationId, RelationKind, ServerDefinition, User};
+pub use facts::{Bookmark, Facts, Origin};
+pub use file::Flush;
+pub use history::{Counts, Ending, LoadId, LoadRecord, LoadType};
+pub use versions::{Commit, SavedVersion};
 
 use crate::error::Result;
 
@@ -50,7 +57,7 @@ impl Catalog {
         let old = self.definitions();
         let mut new = Definitions::clone(&old);
         let result = edit(&mut new)?;
-        file::transact(&mut database, |transaction| rows::write(transaction, &old, &new))?;
+        file::transact(&mut database, Flush::Now, |transaction| rows::write(transaction, &old, &new))?;
         self.definitions.store(Arc::new(new));
         Ok(result)
     }

@@ -1,20 +1,109 @@
 //! In-memory tables: immutable Arrow segments, their key indexes, and snapshots of them.
+//!
+//! Rows never change in place. A [`Segment`] holds some rows and an index on their key, and a
+//! [`Snapshot`] is a list of segments with a bitmap of the deleted rows in each. A [`Draft`] makes
+//! the next snapshot from the last: changed rows go into a new segment and their old copies are
+//! marked, so the work follows the change and every other segment is shared. [`compact`] merges
+//! small segments and rewrites those with many deleted rows.
+//!
+//! The [`Store`] says which snapshots readers get. A reader keeps its snapshot for as long as it
+//! likes, and holds up nobody.
 
+mod budget;
+mod cells;
+mod compact;
+mod draft;
+pub mod files;
+mod index;
+mod scan;
+mod segment;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::catalog::TableProvider;
+use parking_lot::RwLock;
 
-use crate::catalog::RelationId;
-use crate::error::Result;
+pub use budget::Budget;
+pub use compact::compact;
+pub use draft::{Draft, Repeats};
+pub use scan::Rows;
+pub use segment::{Layout, Segment};
+pub use snapshot::{Part, Snapshot};
+
+use crate::catalog::{Facts, RelationId};
+use crate::error;
+use crate::error::{Error, Result};
 use crate::types::Column;
 
 #[derive(Default)]
-pub struct Store {}
+pub struct Store {
+    tables: RwLock<HashMap<RelationId, Arc<Served>>>,
+}
+
+/// What readers of one table get.
+pub struct Served {
+    pub name: String,
+    /// Oldest first, so the last is current. An error stands for rows that are not there.
+    pub versions: Result<Vec<Version>>,
+    pub max_staleness: Option<(Duration, OnStale)>,
+}
+
+/// A table as one load left it.
+#[derive(Clone, Debug)]
+pub struct Version {
+    pub batch: i64,
+    pub facts: Arc<Facts>,
+    pub snapshot: Arc<Snapshot>,
+}
+
+impl Version {
+    /// The time since its load began to read.
+    pub fn age(&self) -> Duration {
+        let micros = chrono::Utc::now().timestamp_micros().saturating_sub(self.facts.read_at);
+        Duration::from_micros(micros.try_into().unwrap_or(0))
+    }
+}
 
 impl Store {
     /// The last whole load of a table, or the kept one with this batch. It never waits for a load.
-    pub fn read(&self, table: RelationId, batch: Option<i64>) -> Result<Reading> { todo!() }
+    pub fn read(&self, table: RelationId, batch: Option<i64>) -> Result<Reading> {
+        let served = self.tables.read().get(&table).cloned();
+        let served = served.ok_or_else(|| error!(UNDEFINED_TABLE, "the cached table is being created or dropped"))?;
+        let versions = served.versions.as_ref().map_err(Error::clone)?;
+        let version = versions.iter().rfind(|version| batch.is_none_or(|batch| batch == version.batch));
+        let version = version.ok_or_else(|| not_kept(&served.name, batch.unwrap_or_default(), versions))?;
+        let age = version.age();
+        let limit = served.max_staleness.filter(|(limit, _)| batch.is_none() && age > *limit);
+        Ok(Reading {
+            columns: version.facts.columns.clone(),
+            primary_key: version.facts.primary_key.clone(),
+            rows: Arc::new(Rows::of(version)),
+            stale: limit.map(|(_, action)| (age, action)),
+        })
+    }
+
+    pub fn serve(&self, table: RelationId, served: Served) {
+        // Freeing the old rows takes a while, so it happens after the lock is released.
+        let replaced = self.tables.write().insert(table, Arc::new(served));
+        drop(replaced);
+    }
+
+    pub fn remove(&self, table: RelationId) {
+        let removed = self.tables.write().remove(&table);
+        drop(removed);
+    }
+}
+
+fn not_kept(table: &str, batch: i64, versions: &[Version]) -> Error {
+    let kept: Vec<String> = versions.iter().map(|version| version.batch.to_string()).collect();
+    error!(UNDEFINED_OBJECT, "batch {batch} of cached table \"{table}\" is not kept")
+        .detail(format!("Batches that can be read: {}.", kept.join(", ")))
+        .hint("With mode = 'multi', a table keeps as many loads as its option versions says.")
 }
 
 pub struct Reading {

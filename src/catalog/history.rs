@@ -1,0 +1,162 @@
+//! The history of loads: the rows behind `linkwire.control_table`.
+//!
+//! A row is written as `RUNNING` when its load starts. The transaction that commits the load's rows
+//! also turns it into `SUCCESS`, so a row still `RUNNING` at start-up is a load that a crash cut off.
+
+use rusqlite::{Connection, Row, params};
+
+use super::file::{Flush, transact};
+use super::rows::select;
+use super::{Catalog, Relation, RelationId};
+use crate::error::Result;
+
+/// Rows kept for each table, besides those of versions that can still be read.
+const KEPT_PER_TABLE: i64 = 1000;
+
+/// Rows kept in all for tables whose first load failed.
+const KEPT_WITHOUT_TABLE: i64 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoadType {
+    Full,
+    Incremental,
+    Verify,
+}
+
+impl LoadType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Full => "FULL",
+            Self::Incremental => "INCREMENTAL",
+            Self::Verify => "VERIFY",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub inserted: i64,
+    pub updated: i64,
+    pub deleted: i64,
+}
+
+/// Names a load: `sno` among all loads, and `batch` among those of its table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LoadId {
+    pub sno: i64,
+    pub batch: i64,
+}
+
+/// How a load ended.
+#[derive(Clone, Debug)]
+pub struct Ending {
+    pub sno: i64,
+    pub load_type: LoadType,
+    pub succeeded: bool,
+    pub counts: Counts,
+    pub duration_ms: i64,
+    pub error: Option<String>,
+}
+
+pub struct LoadRecord {
+    pub id: LoadId,
+    pub table: RelationId,
+    pub schema: String,
+    pub name: String,
+    pub source: String,
+    pub load_type: String,
+    pub status: String,
+    /// Microseconds since 1970.
+    pub started_at: i64,
+    /// When the last successful load before this one started.
+    pub previous_at: Option<i64>,
+    pub counts: Counts,
+    pub duration_ms: Option<i64>,
+    pub error: Option<String>,
+}
+
+impl Catalog {
+    /// Adds a `RUNNING` row, and prunes the table's oldest.
+    pub fn begin_load(&self, table: &Relation, source: &str, load_type: LoadType, now: i64) -> Result<LoadId> {
+        transact(&mut self.database.lock(), Flush::Later, |database| {
+            let id = database.query_row(
+                "INSERT INTO loads (table_id, batch_id, schema, name, source, load_type, status, started_at, previous_at)
+                 SELECT ?1, coalesce(max(batch_id), 0) + 1, ?2, ?3, ?4, ?5, 'RUNNING', ?6,
+                        (SELECT started_at FROM loads WHERE table_id = ?1 AND status = 'SUCCESS' ORDER BY batch_id DESC)
+                 FROM loads WHERE table_id = ?1 RETURNING sno, batch_id",
+                params![table.id.0, table.schema, table.name, source, load_type.name(), now],
+                load_id,
+            )?;
+            database.execute(
+                "DELETE FROM loads WHERE table_id = ?1 AND batch_id <= ?2
+                 AND batch_id NOT IN (SELECT batch_id FROM versions WHERE table_id = ?1)",
+                params![table.id.0, id.batch - KEPT_PER_TABLE],
+            )?;
+            Ok(id)
+        })
+    }
+
+    /// Records an ending that commits no rows.
+    pub fn end_load(&self, ending: &Ending) -> Result<()> {
+        transact(&mut self.database.lock(), Flush::Later, |database| end(database, ending))
+    }
+
+    /// Marks as failed the loads that were running when the server last ended.
+    pub fn fail_interrupted_loads(&self) -> Result<()> {
+        let update = "UPDATE loads SET status = 'FAILED', error = 'interrupted: the server stopped during the load'
+                      WHERE status = 'RUNNING'";
+        transact(&mut self.database.lock(), Flush::Later, |database| database.execute_batch(update))
+    }
+
+    /// Prunes the rows of loads that left no table behind.
+    pub fn prune_stray_loads(&self) -> Result<()> {
+        let delete = "DELETE FROM loads WHERE sno IN (SELECT sno FROM loads WHERE status <> 'RUNNING'
+                      AND table_id NOT IN (SELECT id FROM relations) ORDER BY sno DESC LIMIT -1 OFFSET ?)";
+        transact(&mut self.database.lock(), Flush::Later, |database| database.execute(delete, [KEPT_WITHOUT_TABLE]))?;
+        Ok(())
+    }
+
+    /// All loads that are on record, oldest first.
+    pub fn loads(&self) -> Result<Vec<LoadRecord>> {
+        select(&self.database.lock(), "SELECT * FROM loads ORDER BY sno", [], |row| {
+            Ok(LoadRecord {
+                id: load_id(row)?,
+                table: RelationId(row.get("table_id")?),
+                schema: row.get("schema")?,
+                name: row.get("name")?,
+                source: row.get("source")?,
+                load_type: row.get("load_type")?,
+                status: row.get("status")?,
+                started_at: row.get("started_at")?,
+                previous_at: row.get("previous_at")?,
+                counts: Counts {
+                    inserted: row.get("inserted")?,
+                    updated: row.get("updated")?,
+                    deleted: row.get("deleted")?,
+                },
+                duration_ms: row.get("duration_ms")?,
+                error: row.get("error")?,
+            })
+        })
+    }
+}
+
+impl Ending {
+    pub fn status(&self) -> &'static str {
+        if self.succeeded { "SUCCESS" } else { "FAILED" }
+    }
+}
+
+pub(super) fn end(database: &Connection, ending: &Ending) -> rusqlite::Result<()> {
+    let Ending { sno, load_type, counts: Counts { inserted, updated, deleted }, duration_ms, error, .. } = ending;
+    database.execute(
+        "UPDATE loads SET load_type = ?, status = ?, inserted = ?, updated = ?, deleted = ?, duration_ms = ?, error = ?
+         WHERE sno = ?",
+        params![load_type.name(), ending.status(), inserted, updated, deleted, duration_ms, error, sno],
+    )?;
+    Ok(())
+}
+
+fn load_id(row: &Row) -> rusqlite::Result<LoadId> {
+    Ok(LoadId { sno: row.get("sno")?, batch: row.get("batch_id")? })
+}

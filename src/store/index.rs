@@ -1,0 +1,58 @@
+//! A hash index that is built once and never changed: from a key's hash to the rows that may have it.
+//!
+//! It holds no keys, only row addresses sorted into buckets of about four, in one array with no
+//! empty slots. That is five bytes a row at any size, where a table that can grow takes up to eleven.
+//! The spare bits of an entry hold more of the hash, so a probe seldom looks at a row in vain.
+
+/// Bits of an entry that hold the address.
+pub const ADDRESS_BITS: u32 = 24;
+
+const ROWS_PER_BUCKET: usize = 4;
+
+#[derive(Debug)]
+pub struct Index {
+    /// Where each bucket starts in `entries`, and where the last one ends.
+    starts: Vec<u32>,
+    entries: Vec<u32>,
+}
+
+impl Index {
+    /// Indexes `addresses`, each under the hash at the same position. A bucket keeps their order.
+    pub fn new(hashes: &[u64], addresses: impl DoubleEndedIterator<Item = u32>) -> Self {
+        let buckets = hashes.len() / ROWS_PER_BUCKET + 1;
+        let mut starts = vec![0; buckets + 1];
+        hashes.iter().for_each(|hash| starts[bucket(*hash, buckets)] += 1);
+        for next in 1..=buckets {
+            starts[next] += starts[next - 1];
+        }
+        // Each bucket is filled from its end, which leaves its counter at its start.
+        let mut entries = vec![0; hashes.len()];
+        for (hash, address) in hashes.iter().rev().zip(addresses.rev()) {
+            let start = &mut starts[bucket(*hash, buckets)];
+            *start -= 1;
+            entries[*start as usize] = tag(*hash) << ADDRESS_BITS | address;
+        }
+        Self { starts, entries }
+    }
+
+    /// Every address that was indexed under this hash, and now and then another.
+    pub fn candidates(&self, hash: u64) -> impl Iterator<Item = u32> {
+        let bucket = bucket(hash, self.starts.len() - 1);
+        let entries = &self.entries[self.starts[bucket] as usize..self.starts[bucket + 1] as usize];
+        let tagged = entries.iter().filter(move |entry| *entry >> ADDRESS_BITS == tag(hash));
+        tagged.map(|entry| entry & ((1 << ADDRESS_BITS) - 1))
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(self.starts.as_slice()) + size_of_val(self.entries.as_slice())
+    }
+}
+
+/// Scales the hash's upper half to any number of buckets, without a division.
+fn bucket(hash: u64, buckets: usize) -> usize {
+    (((hash >> 32) * buckets as u64) >> 32) as usize
+}
+
+fn tag(hash: u64) -> u32 {
+    u32::from(hash as u8)
+}

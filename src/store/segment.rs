@@ -1,0 +1,214 @@
+//! Segments: immutable rows with an index on their key, and the writer that makes them.
+//!
+//! A segment is a list of chunks, each an Arrow batch that a scan hands on as it is. A row's
+//! address is its chunk's number times [`CHUNK_ROWS`] plus its place there.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{concat_batches, take_record_batch};
+use datafusion::arrow::datatypes::SchemaRef;
+use roaring::RoaringBitmap;
+
+use super::budget::{Budget, Charge, Overdraft};
+use super::cells::Row;
+use super::index::{ADDRESS_BITS, Index};
+use crate::error::Result;
+use crate::types::{Column, arrow_schema};
+
+/// The most rows in a chunk. Saved deletions hold addresses, so this is part of the folder's format.
+pub(super) const CHUNK_ROWS: usize = 8192;
+
+/// A chunk of wide rows is closed early, far below the 2 GiB that Arrow's offsets can reach.
+const CHUNK_BYTES: usize = 16 << 20;
+
+/// A writer is full at half of what addresses can reach, which leaves room for the batch in hand.
+const FULL_CHUNKS: usize = (1 << ADDRESS_BITS) / CHUNK_ROWS / 2;
+
+/// The columns of a table, and which of them are its key.
+#[derive(Debug, PartialEq)]
+pub struct Layout {
+    pub columns: Vec<Column>,
+    /// Positions in `columns`. Empty if rows have no identity.
+    pub key: Vec<usize>,
+    pub schema: SchemaRef,
+}
+
+impl Layout {
+    pub fn new(columns: Vec<Column>, key: Vec<usize>) -> Arc<Self> {
+        Arc::new(Self { schema: arrow_schema(&columns), columns, key })
+    }
+
+    /// The key columns of a batch in this layout.
+    pub fn key_of(&self, batch: &RecordBatch) -> Vec<ArrayRef> {
+        self.key.iter().map(|column| Arc::clone(batch.column(*column))).collect()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Chunk {
+    pub rows: RecordBatch,
+    key: Vec<ArrayRef>,
+    charge: Charge,
+}
+
+impl Chunk {
+    pub fn new(rows: RecordBatch, layout: &Layout, budget: &Arc<Budget>, overdraft: Overdraft) -> Result<Self> {
+        let charge = budget.charge(size_of_rows(&rows)?, overdraft)?;
+        Ok(Self { key: layout.key_of(&rows), rows, charge })
+    }
+}
+
+#[derive(Debug)]
+pub struct Segment {
+    name: String,
+    pub(super) chunks: Vec<Chunk>,
+    rows: usize,
+    index: Index,
+    index_charge: Charge,
+}
+
+impl Segment {
+    /// Indexes the chunks. It also returns the rows whose key an earlier row of theirs has.
+    pub(super) fn new(
+        name: String,
+        chunks: Vec<Chunk>,
+        budget: &Arc<Budget>,
+        overdraft: Overdraft,
+    ) -> Result<(Self, RoaringBitmap)> {
+        let keyed = || chunks.iter().enumerate().filter(|(_, chunk)| !chunk.key.is_empty());
+        let addresses = || keyed().flat_map(|(number, chunk)| addresses(number, &chunk.rows));
+        let hashes: Vec<u64> = addresses().map(|address| key_at(&chunks, address).hash()).collect();
+        let index = Index::new(&hashes, addresses());
+        let is_repeat = |address: u32, hash: u64| {
+            let mut earlier = index.candidates(hash).take_while(|other| *other < address);
+            earlier.any(|other| key_at(&chunks, other).same_as(key_at(&chunks, address)))
+        };
+        let repeats = addresses().zip(&hashes).filter(|(address, hash)| is_repeat(*address, **hash));
+        let repeats = repeats.map(|(address, _)| address).collect();
+        let rows = chunks.iter().map(|chunk| chunk.rows.num_rows()).sum();
+        let index_charge = budget.charge(index.bytes(), overdraft)?;
+        Ok((Self { name, chunks, rows, index, index_charge }, repeats))
+    }
+
+    /// No other segment has it, in any table or run.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The memory that its rows and its index take.
+    pub fn bytes(&self) -> usize {
+        self.chunks.iter().map(|chunk| chunk.charge.bytes()).sum::<usize>() + self.index_charge.bytes()
+    }
+
+    /// Whether merging it with others would gain little.
+    pub(super) fn is_large(&self, budget: &Budget) -> bool {
+        self.bytes() * 2 >= budget.segment_bytes() || self.chunks.len() * 2 >= FULL_CHUNKS
+    }
+
+    /// The address of the first row with this key, whose hash is `hash`.
+    pub(super) fn find(&self, key: Row, hash: u64) -> Option<u32> {
+        self.index.candidates(hash).find(|address| self.key(*address).same_as(key))
+    }
+
+    pub(super) fn key(&self, address: u32) -> Row<'_> {
+        key_at(&self.chunks, address)
+    }
+
+    /// The chunk that holds a row, and the row's place in it.
+    pub(super) fn locate(&self, address: u32) -> (&RecordBatch, usize) {
+        (&self.chunks[address as usize / CHUNK_ROWS].rows, address as usize % CHUNK_ROWS)
+    }
+
+    /// The addresses of all its rows.
+    pub(super) fn addresses(&self) -> RoaringBitmap {
+        let mut all = RoaringBitmap::new();
+        for (number, chunk) in self.chunks.iter().enumerate() {
+            all.insert_range(addresses(number, &chunk.rows));
+        }
+        all
+    }
+}
+
+/// The addresses of the rows of chunk `number`.
+pub(super) fn addresses(number: usize, chunk: &RecordBatch) -> Range<u32> {
+    let first = number * CHUNK_ROWS;
+    first as u32..(first + chunk.num_rows()) as u32
+}
+
+fn key_at(chunks: &[Chunk], address: u32) -> Row<'_> {
+    Row { columns: &chunks[address as usize / CHUNK_ROWS].key, at: address as usize % CHUNK_ROWS }
+}
+
+fn size_of_rows(rows: &RecordBatch) -> Result<usize> {
+    rows.columns().iter().map(|column| Ok(column.to_data().get_slice_memory_size()?)).sum()
+}
+
+/// Copies rows into full chunks that own no spare capacity, and those into a segment.
+pub(super) struct Writer {
+    layout: Arc<Layout>,
+    budget: Arc<Budget>,
+    overdraft: Overdraft,
+    chunks: Vec<Chunk>,
+    /// The rows of the next chunk.
+    pieces: Vec<RecordBatch>,
+    piece_rows: usize,
+    piece_bytes: usize,
+    bytes: usize,
+}
+
+impl Writer {
+    pub fn new(layout: &Arc<Layout>, budget: &Arc<Budget>, overdraft: Overdraft) -> Self {
+        let (layout, budget) = (Arc::clone(layout), Arc::clone(budget));
+        Self { layout, budget, overdraft, chunks: vec![], pieces: vec![], piece_rows: 0, piece_bytes: 0, bytes: 0 }
+    }
+
+    /// Adds the rows of `batch` at these places, of which there are at most [`CHUNK_ROWS`].
+    pub fn push(&mut self, batch: &RecordBatch, mut places: &[u32]) -> Result<()> {
+        while !places.is_empty() {
+            let (now, later) = places.split_at(places.len().min(CHUNK_ROWS - self.piece_rows));
+            let piece = take_record_batch(batch, &UInt32Array::from(now.to_vec()))?;
+            self.piece_rows += now.len();
+            self.piece_bytes += size_of_rows(&piece)?;
+            self.pieces.push(piece);
+            if self.piece_rows == CHUNK_ROWS || self.piece_bytes >= CHUNK_BYTES {
+                self.close_chunk()?;
+            }
+            places = later;
+        }
+        Ok(())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes >= self.budget.segment_bytes() || self.chunks.len() >= FULL_CHUNKS
+    }
+
+    /// Takes the rows pushed so far, if there are any, as [`Segment::new`] returns them.
+    pub fn finish(&mut self) -> Result<Option<(Segment, RoaringBitmap)>> {
+        if !self.pieces.is_empty() {
+            self.close_chunk()?;
+        }
+        if self.chunks.is_empty() {
+            return Ok(None);
+        }
+        self.bytes = 0;
+        let name = uuid::Uuid::new_v4().simple().to_string();
+        Segment::new(name, std::mem::take(&mut self.chunks), &self.budget, self.overdraft).map(Some)
+    }
+
+    fn close_chunk(&mut self) -> Result<()> {
+        let joined = concat_batches(&self.layout.schema, &std::mem::take(&mut self.pieces))?;
+        let (schema, mut columns, _) = joined.into_parts();
+        columns.iter_mut().for_each(Array::shrink_to_fit);
+        let chunk = Chunk::new(RecordBatch::try_new(schema, columns)?, &self.layout, &self.budget, self.overdraft)?;
+        self.bytes += chunk.charge.bytes();
+        self.chunks.push(chunk);
+        (self.piece_rows, self.piece_bytes) = (0, 0);
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! A table at one moment: segments, and which of their rows are deleted. No key is live twice.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch};
+use roaring::RoaringBitmap;
+
+use super::cells::Row;
+use super::segment::{Layout, Segment, addresses};
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub layout: Arc<Layout>,
+    /// Oldest first.
+    pub parts: Vec<Part>,
+}
+
+/// A segment as one snapshot sees it.
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub segment: Arc<Segment>,
+    /// Addresses in the segment.
+    pub deleted: Arc<RoaringBitmap>,
+}
+
+/// Where a row is in a snapshot.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    pub part: usize,
+    pub address: u32,
+}
+
+impl Snapshot {
+    pub fn empty(layout: Arc<Layout>) -> Self {
+        Self { layout, parts: vec![] }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.parts.iter().map(Part::rows).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.parts.iter().map(|part| part.segment.bytes() + part.deleted.serialized_size()).sum()
+    }
+
+    /// Whether both are made of the very same segments and deletions.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let same = |(a, b): (&Part, &Part)| Arc::ptr_eq(&a.segment, &b.segment) && Arc::ptr_eq(&a.deleted, &b.deleted);
+        self.parts.len() == other.parts.len() && self.parts.iter().zip(&other.parts).all(same)
+    }
+
+    /// The row with the key that `keys` hold at position `at`, as a batch of one row.
+    pub fn lookup(&self, keys: &[ArrayRef], at: usize) -> Option<RecordBatch> {
+        let (chunk, at) = self.locate(self.find(Row { columns: keys, at })?);
+        Some(chunk.slice(at, 1))
+    }
+
+    pub(super) fn find(&self, key: Row) -> Option<Place> {
+        let hash = key.hash();
+        self.parts.iter().enumerate().rev().find_map(|(number, part)| {
+            let address = part.segment.find(key, hash)?;
+            (!part.deleted.contains(address)).then_some(Place { part: number, address })
+        })
+    }
+
+    pub(super) fn locate(&self, place: Place) -> (&RecordBatch, usize) {
+        self.parts[place.part].segment.locate(place.address)
+    }
+}
+
+impl Part {
+    pub fn rows(&self) -> usize {
+        self.segment.rows().saturating_sub(self.deleted.len() as usize)
+    }
+
+    /// Chunk `number`, and which of its rows are live, unless all are.
+    pub(super) fn chunk(&self, number: usize) -> (&RecordBatch, Option<BooleanArray>) {
+        let rows = &self.segment.chunks[number].rows;
+        let addresses = addresses(number, rows);
+        if self.deleted.range_cardinality(addresses.clone()) == 0 {
+            return (rows, None);
+        }
+        let mut live = BooleanBufferBuilder::new(rows.num_rows());
+        live.append_n(rows.num_rows(), true);
+        for address in self.deleted.range(addresses.clone()) {
+            live.set_bit((address - addresses.start) as usize, false);
+        }
+        (rows, Some(live.finish().into()))
+    }
+}

@@ -1,0 +1,113 @@
+//! The store against a plain map, under seeded changes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::Int64Type;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+use crate::error::SqlState;
+use crate::types::SqlType;
+
+type Model = BTreeMap<i64, Option<String>>;
+
+fn empty() -> Snapshot {
+    Snapshot::empty(Layout::new(vec![Column::new("id", SqlType::Int8), Column::new("word", SqlType::Text)], vec![0]))
+}
+
+fn ids(ids: impl IntoIterator<Item = i64>) -> ArrayRef {
+    Arc::new(Int64Array::from_iter_values(ids))
+}
+
+fn read(draft: &mut Draft, rows: &[(i64, Option<String>)]) -> Result<()> {
+    draft.begin_read();
+    draft.upsert(&[ids(rows.iter().map(|row| row.0)), Arc::new(StringArray::from_iter(rows.iter().map(|row| row.1.clone())))])?;
+    draft.end_read()
+}
+
+fn numbered(rows: i64) -> Vec<(i64, Option<String>)> {
+    (0..rows).map(|id| (id, Some(id.to_string()))).collect()
+}
+
+fn contents(snapshot: &Snapshot, keys: i64) -> Model {
+    let all = [ids(0..keys)];
+    let pair = |row: RecordBatch| {
+        let word = row.column(1).as_string::<i32>().iter().next().flatten().map(str::to_string);
+        (row.column(0).as_primitive::<Int64Type>().value(0), word)
+    };
+    (0..keys as usize).filter_map(|at| snapshot.lookup(&all, at)).map(pair).collect()
+}
+
+#[test]
+fn endless_changes_keep_the_rows_right_and_the_table_small() {
+    const KEYS: i64 = 3000;
+    let (mut random, budget) = (StdRng::seed_from_u64(7), Budget::new(1 << 30));
+    let (mut snapshot, mut model) = (empty(), Model::new());
+    for round in 0..600 {
+        let mut draft = Draft::new(snapshot, &budget, Repeats::Refuse);
+        let word = |random: &mut StdRng| random.random_bool(0.9).then(|| random.random_range(0..3).to_string());
+        let changed: Model = (0..40).map(|_| (random.random_range(0..KEYS), word(&mut random))).collect();
+        read(&mut draft, &changed.clone().into_iter().collect::<Vec<_>>()).unwrap();
+        let updates = changed.iter().filter(|(id, word)| model.get(*id).is_some_and(|old| old != *word)).count();
+        assert_eq!(draft.counts().updated, updates as i64);
+
+        let gone: Vec<i64> = (0..5).map(|_| random.random_range(0..KEYS)).collect();
+        draft.delete_unseen_of(&RecordBatch::try_from_iter([("id", ids(gone.clone()))]).unwrap());
+        model.retain(|id, _| !gone.contains(id));
+        model.extend(changed);
+
+        snapshot = draft.snapshot();
+        while let Some(compacted) = compact(&snapshot, &budget).unwrap() {
+            snapshot = compacted;
+        }
+        assert_eq!(snapshot.rows(), model.len());
+        assert!(snapshot.parts.len() <= 6, "{} segments", snapshot.parts.len());
+        assert!(snapshot.parts.iter().map(|part| part.segment.rows()).sum::<usize>() * 4 <= model.len() * 5);
+        if round % 100 == 99 {
+            assert_eq!(contents(&snapshot, KEYS), model);
+        }
+    }
+    drop(snapshot);
+    assert_eq!(budget.used(), 0);
+}
+
+#[test]
+fn a_repeated_key_is_found_within_a_segment_and_across_segments() {
+    for rows in [10, 150_000] {
+        let mut repeated = numbered(rows);
+        repeated.push((3, None));
+        let budget = Budget::new(16 << 20);
+        let error = read(&mut Draft::new(empty(), &budget, Repeats::Refuse), &repeated).unwrap_err();
+        assert_eq!(error.report().detail.as_deref(), Some("Key (id)=(3) is duplicated."));
+
+        let mut draft = Draft::new(empty(), &budget, Repeats::KeepFirst);
+        read(&mut draft, &repeated).unwrap();
+        assert_eq!((draft.snapshot().rows() as i64, draft.counts().inserted), (rows, rows));
+        assert_eq!(draft.snapshot().parts.len() > 1, rows > 10);
+        assert_eq!(contents(&draft.snapshot(), 10), numbered(10).into_iter().collect());
+    }
+}
+
+#[test]
+fn the_index_takes_five_bytes_a_row_and_rows_read_again_take_none() {
+    let (budget, rows) = (Budget::new(1 << 30), numbered(20_000));
+    let mut draft = Draft::new(empty(), &budget, Repeats::Refuse);
+    read(&mut draft, &rows).unwrap();
+    let loaded = draft.snapshot();
+    let arrow: usize = rows.iter().map(|(id, _)| 8 + 4 + id.to_string().len()).sum();
+    assert!(loaded.bytes() <= arrow + rows.len() * 5 + 100);
+
+    read(&mut draft, &rows).unwrap();
+    draft.delete_unseen();
+    assert!(draft.snapshot().is_same_as(&loaded));
+}
+
+#[test]
+fn rows_past_the_budget_are_refused_and_their_memory_returned() {
+    let budget = Budget::new(200_000);
+    let error = read(&mut Draft::new(empty(), &budget, Repeats::Refuse), &numbered(20_000)).unwrap_err();
+    assert_eq!((error.state(), budget.used()), (&SqlState::OUT_OF_MEMORY, 0));
+}
