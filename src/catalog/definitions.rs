@@ -141,7 +141,10 @@ pub struct Relation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum RelationKind {
-    View,
+    View {
+        /// The names of the query's result columns at creation, so that `SELECT *` never shifts.
+        outputs: Vec<String>,
+    },
     Cache {
         options: BTreeMap<String, String>,
         /// The time zone that it was created under, which its query always runs in.

@@ -57,7 +57,11 @@ pub enum Flush {
     Later,
 }
 
-pub fn transact<T>(database: &mut Connection, flush: Flush, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
+pub fn transact<T>(
+    database: &mut Connection,
+    flush: Flush,
+    work: impl FnOnce(&Transaction) -> rusqlite::Result<T>,
+) -> Result<T> {
     let level = if flush == Flush::Now { "FULL" } else { "NORMAL" };
     database.pragma_update(None, "synchronous", level).map_err(failure)?;
     let transaction = database.transaction().map_err(failure)?;

@@ -45,7 +45,11 @@ pub struct Commit {
 
 impl Catalog {
     /// Writes a commit, and whatever `edit` changes in the definitions, in one transaction.
-    pub fn commit(&self, commit: &Commit, edit: impl FnOnce(&Definitions) -> Result<Option<Definitions>>) -> Result<()> {
+    pub fn commit(
+        &self,
+        commit: &Commit,
+        edit: impl FnOnce(&Definitions) -> Result<Option<Definitions>>,
+    ) -> Result<()> {
         let mut database = self.database.lock();
         let old = self.definitions();
         let new = edit(&old)?;

@@ -29,7 +29,10 @@ impl Row<'_> {
 
     /// NULL is the same as NULL.
     pub fn same_as(self, other: Row) -> bool {
-        self.columns.iter().zip(other.columns).all(|(left, right)| same(left.as_ref(), self.at, right.as_ref(), other.at))
+        self.columns
+            .iter()
+            .zip(other.columns)
+            .all(|(left, right)| same(left.as_ref(), self.at, right.as_ref(), other.at))
     }
 }
 

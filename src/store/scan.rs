@@ -23,10 +23,10 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
 use datafusion::scalar::ScalarValue;
 
+use super::Version;
 use super::cells::Row;
 use super::segment::CHUNK_ROWS;
 use super::snapshot::{Place, Snapshot};
-use super::Version;
 use crate::catalog::Facts;
 
 /// A scan is split only so far that each partition has this many rows.
@@ -78,7 +78,8 @@ impl Rows {
             columns.push(ScalarValue::iter_to_array((0..keys).map(|n| values[n / stride % values.len()].clone()))?);
             stride *= values.len();
         }
-        let mut places: Vec<Place> = (0..keys).filter_map(|at| self.snapshot.find(Row { columns: &columns, at })).collect();
+        let mut places: Vec<Place> =
+            (0..keys).filter_map(|at| self.snapshot.find(Row { columns: &columns, at })).collect();
         places.sort_unstable();
         places.dedup();
         Ok(Some(places))
@@ -163,7 +164,9 @@ struct Scan {
 #[derive(Clone)]
 enum Access {
     /// Every chunk, dealt out to the partitions in turn.
-    Chunks { partitions: usize },
+    Chunks {
+        partitions: usize,
+    },
     Lookup(Arc<[Place]>),
 }
 
@@ -203,7 +206,9 @@ impl DataSource for Scan {
     fn open(&self, partition: usize, _context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let scan = self.clone();
         let batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send> = match &self.access {
-            Access::Lookup(places) => Box::new(places.chunks(LOOKUP_BATCH).map(|some| scan.read_places(some)).collect::<Vec<_>>().into_iter()),
+            Access::Lookup(places) => {
+                Box::new(places.chunks(LOOKUP_BATCH).map(|some| scan.read_places(some)).collect::<Vec<_>>().into_iter())
+            }
             Access::Chunks { partitions } => {
                 let parts = self.snapshot.parts.iter().enumerate();
                 let chunks = parts.flat_map(|(number, part)| (0..part.segment.chunks.len()).map(move |c| (number, c)));
@@ -217,7 +222,9 @@ impl DataSource for Scan {
     fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.access {
             Access::Lookup(places) => write!(f, "cache key lookup, rows={}", places.len()),
-            Access::Chunks { .. } => write!(f, "cache scan, rows={}, segments={}", self.snapshot.rows(), self.snapshot.parts.len()),
+            Access::Chunks { .. } => {
+                write!(f, "cache scan, rows={}, segments={}", self.snapshot.rows(), self.snapshot.parts.len())
+            }
         }
     }
 

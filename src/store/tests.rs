@@ -24,7 +24,10 @@ fn ids(ids: impl IntoIterator<Item = i64>) -> ArrayRef {
 
 fn read(draft: &mut Draft, rows: &[(i64, Option<String>)]) -> Result<()> {
     draft.begin_read();
-    draft.upsert(&[ids(rows.iter().map(|row| row.0)), Arc::new(StringArray::from_iter(rows.iter().map(|row| row.1.clone())))])?;
+    draft.upsert(&[
+        ids(rows.iter().map(|row| row.0)),
+        Arc::new(StringArray::from_iter(rows.iter().map(|row| row.1.clone()))),
+    ])?;
     draft.end_read()
 }
 
