@@ -6,11 +6,14 @@
 
 pub mod cache;
 pub mod catalog;
+pub mod cli;
 pub mod engine;
 pub mod error;
 pub mod functions;
 pub mod remote;
+pub mod session;
 pub mod source;
 pub mod sql;
 pub mod store;
 pub mod types;
+pub mod wire;

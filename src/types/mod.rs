@@ -20,7 +20,7 @@ mod sql_type;
 mod value;
 mod zone;
 
-pub use binary::utf8;
+pub use binary::{Reader, utf8};
 pub use builder::Builder;
 pub use encode::{Encoder, Format};
 pub use number::parse_bool;

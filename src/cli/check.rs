@@ -1,0 +1,56 @@
+//! `linkwire check`: says what is wrong with a config, and which linked servers answer.
+
+use futures::future::join_all;
+
+use super::config::Config;
+use super::explain;
+use super::script::Script;
+use crate::bail;
+use crate::catalog::{Catalog, ServerDefinition};
+use crate::error::{Result, SqlState};
+use crate::source::Server;
+
+pub async fn run(config: Config) -> Result<()> {
+    println!("ok      the config");
+    let mut findings = Vec::new();
+    findings.extend(config.own_tls().transpose().map(|tls| tls.map(|_| "the TLS certificate and key".to_owned())));
+    for path in &config.startup_sql {
+        findings
+            .push(Script::load(path).map(|script| format!("{}: {} statements", script.name, script.statements.len())));
+    }
+    let stored = stored_servers(&config).unwrap_or_else(|error| {
+        findings.push(Err(error));
+        Vec::new()
+    });
+    findings.extend(join_all(config.servers.iter().chain(&stored).map(try_server)).await);
+    for finding in &findings {
+        match finding {
+            Ok(what) => println!("ok      {what}"),
+            Err(error) => println!("FAILED  {}", explain(error)),
+        }
+    }
+    match findings.iter().filter(|finding| finding.is_err()).count() {
+        0 => Ok(()),
+        failed => bail!(CONFIG_FILE_ERROR, "{failed} of {} checks failed", findings.len() + 1),
+    }
+}
+
+/// The servers that SQL created. A data folder that is not there is not made.
+fn stored_servers(config: &Config) -> Result<Vec<ServerDefinition>> {
+    if config.data_dir.read_dir().ok().and_then(|mut entries| entries.next()).is_none() {
+        return Ok(Vec::new());
+    }
+    match Catalog::open(&config.data_dir) {
+        Err(error) if *error.state() == SqlState::OBJECT_IN_USE => {
+            println!("skipped the servers made by CREATE SERVER: {error}");
+            Ok(Vec::new())
+        }
+        catalog => Ok(catalog?.definitions().servers.values().cloned().collect()),
+    }
+}
+
+async fn try_server(definition: &ServerDefinition) -> Result<String> {
+    let server = Server::new(definition)?;
+    let product = server.check().await?;
+    Ok(format!("server \"{}\" at {}: {product}", server.name(), server.status().address))
+}

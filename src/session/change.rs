@@ -1,0 +1,85 @@
+//! The statements that change something for everyone: what they all check, and where each goes.
+
+use super::objects::Kind;
+use super::{Session, rights};
+use crate::bail;
+use crate::error::Result;
+use crate::sql::Statement;
+
+impl Session {
+    pub(super) async fn change(&mut self, statement: Statement) -> Result<&'static str> {
+        let (tag, caller) = (change_tag(&statement)?, self.caller()?);
+        rights::check_change(&caller, &statement, tag)?;
+        if self.settings().read_only {
+            bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute {tag} in a read-only transaction");
+        }
+        if self.settings().fmtonly {
+            self.notice(format!("FMTONLY is on, so {tag} is not run"));
+            return Ok(tag);
+        }
+        let caches = &self.instance.caches;
+        match statement {
+            Statement::CreateServer { name, if_not_exists, wrapper, options } => {
+                self.create_server(&name, if_not_exists, wrapper, &options)?;
+            }
+            Statement::AlterServer { name, options } => self.alter_server(&name, &options)?,
+            Statement::DropServer { names, if_exists, cascade } => {
+                self.drop_servers(&names, if_exists, cascade).await?
+            }
+            Statement::CreateSchema { name, if_not_exists } => self.create_schema(&name, if_not_exists)?,
+            Statement::DropSchema { names, if_exists, cascade } => {
+                self.drop_schemas(&names, if_exists, cascade).await?
+            }
+            Statement::CreateView { name, or_replace, columns, query } => {
+                self.create_view(&caller, &name, or_replace, &columns, &query).await?;
+            }
+            Statement::DropView { names, if_exists, cascade } => {
+                self.drop_relations(&caller, Kind::View, &names, if_exists, cascade).await?;
+            }
+            Statement::CreateUser { name, password, admin } => self.create_user(&name, password.as_deref(), admin)?,
+            Statement::AlterUser { name, password, admin } => self.alter_user(&name, password.as_deref(), admin)?,
+            Statement::DropUser { names, if_exists } => self.drop_users(&names, if_exists)?,
+            Statement::CreateCache { name, if_not_exists, options, query } => {
+                if !(if_not_exists && self.skips_existing(&caller, &name)?) {
+                    caches.create(&name, &options, &query, &caller, self.progress()).await?;
+                }
+            }
+            Statement::AlterCache { name, options } => {
+                caches.alter(&*self.cached_table(&caller, &name)?, &options, self.progress()).await?;
+            }
+            Statement::RefreshCache { name, full } => {
+                return caches.refresh(&*self.cached_table(&caller, &name)?, full, self.progress()).await.map(|()| tag);
+            }
+            Statement::VerifyCache { name } => {
+                return caches.verify(&*self.cached_table(&caller, &name)?, self.progress()).await.map(|()| tag);
+            }
+            Statement::DropCache { names, if_exists, cascade } => {
+                self.drop_relations(&caller, Kind::Cache, &names, if_exists, cascade).await?;
+            }
+            _ => bail!(INTERNAL_ERROR, "{tag} has no implementation"),
+        }
+        self.note_change(tag);
+        Ok(tag)
+    }
+}
+
+fn change_tag(statement: &Statement) -> Result<&'static str> {
+    Ok(match statement {
+        Statement::CreateServer { .. } => "CREATE SERVER",
+        Statement::AlterServer { .. } => "ALTER SERVER",
+        Statement::DropServer { .. } => "DROP SERVER",
+        Statement::CreateSchema { .. } => "CREATE SCHEMA",
+        Statement::DropSchema { .. } => "DROP SCHEMA",
+        Statement::CreateView { .. } => "CREATE VIEW",
+        Statement::DropView { .. } => "DROP VIEW",
+        Statement::CreateUser { .. } => "CREATE ROLE",
+        Statement::AlterUser { .. } => "ALTER ROLE",
+        Statement::DropUser { .. } => "DROP ROLE",
+        Statement::CreateCache { .. } => "CREATE CACHED TABLE",
+        Statement::AlterCache { .. } => "ALTER CACHED TABLE",
+        Statement::RefreshCache { .. } => "REFRESH CACHED TABLE",
+        Statement::VerifyCache { .. } => "VERIFY CACHED TABLE",
+        Statement::DropCache { .. } => "DROP CACHED TABLE",
+        _ => bail!(INTERNAL_ERROR, "the statement changes no definition"),
+    })
+}

@@ -1,0 +1,115 @@
+//! What all connections share: the engine with its catalog and servers, and the caches.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Session, Severity, Verifier, servers};
+use crate::cache::{self, Caches};
+use crate::catalog::{Catalog, Definitions, Relation, ServerDefinition, User};
+use crate::engine::{self, Engine};
+use crate::error;
+use crate::error::Result;
+use crate::source::Server;
+use crate::sql::{self, Name};
+
+pub struct Instance {
+    pub(super) engine: Arc<Engine>,
+    pub(super) caches: Arc<Caches>,
+    /// The names of the config file's servers, which SQL cannot change.
+    pub(super) configured: BTreeSet<String>,
+    /// Held while a server is changed in both the catalog and the engine.
+    pub(super) changing_servers: Mutex<()>,
+}
+
+impl Instance {
+    /// Opens the data folder. It connects to no source.
+    pub async fn open(
+        servers: &[ServerDefinition],
+        limits: engine::Limits,
+        caches: cache::Settings,
+    ) -> Result<Arc<Self>> {
+        let engine = Engine::new(Catalog::open(&caches.folder)?, limits)?;
+        for definition in engine.catalog.definitions().servers.values() {
+            // One bad definition must not keep an admin from logging in to mend it.
+            match Server::new(definition) {
+                Ok(server) => engine.servers.put(server),
+                Err(error) => tracing::error!(server = definition.name, "cannot link the server: {error}"),
+            }
+        }
+        for definition in servers {
+            if engine.servers.find(&Name::plain(&definition.name))?.is_some() {
+                return Err(error!(DUPLICATE_OBJECT, "server \"{}\" is defined twice", definition.name)
+                    .hint("If CREATE SERVER made it, start without it in the config file and run DROP SERVER."));
+            }
+            engine.servers.put(Server::new(definition)?);
+        }
+        let configured: BTreeSet<String> = servers.iter().map(|server| server.name.clone()).collect();
+        engine.add_system_view(servers::system_view(&engine, configured.clone()));
+        let caches = Caches::open(engine.clone(), caches).await?;
+        Ok(Arc::new(Self { engine, caches, configured, changing_servers: Mutex::new(()) }))
+    }
+
+    /// Starts the caches' schedule.
+    pub fn start(self: &Arc<Self>) {
+        let instance = Arc::downgrade(self);
+        self.caches.start(Arc::new(move |table, sql| {
+            let instance = instance.upgrade().ok_or_else(|| error!(ADMIN_SHUTDOWN, "the server is shutting down"));
+            Box::pin(async move { instance?.run_hook(&table, &sql).await })
+        }));
+    }
+
+    pub async fn stop(&self) {
+        self.caches.stop().await;
+    }
+
+    /// The name of an admin, or `None` in a new data folder.
+    pub fn an_admin(&self) -> Option<String> {
+        self.engine.catalog.definitions().users.values().find(|user| user.admin).map(|user| user.name.clone())
+    }
+
+    pub fn create_admin(&self, name: &str, password: &str) -> Result<()> {
+        let admin = User { name: name.into(), verifier: Some(Verifier::store(password)?), admin: true };
+        self.edit(|definitions| Ok(definitions.users.insert(name.into(), admin))).map(drop)
+    }
+
+    /// What a login is checked against. For an unknown user it is made up, and no password fits it.
+    pub fn verifier(&self, user: &str) -> Verifier {
+        let definitions = self.engine.catalog.definitions();
+        let stored = definitions.users.get(user).and_then(|user| Verifier::parse(user.verifier.as_deref()?));
+        stored.unwrap_or_else(|| {
+            let secret = definitions.users.values().find_map(|user| user.verifier.as_deref());
+            Verifier::decoy(user, secret.unwrap_or_default())
+        })
+    }
+
+    /// A session for no client, whose notices go to the log.
+    pub fn session(self: &Arc<Self>, user: &str) -> Result<Session> {
+        let log = |severity, notice: crate::error::Error| match severity {
+            Severity::Notice => tracing::info!("{}", notice.to_string().escape_debug()),
+            _ => tracing::warn!("{}", notice.to_string().escape_debug()),
+        };
+        Session::open(self.clone(), user, 0, &[], Arc::new(log))
+    }
+
+    async fn run_hook(self: Arc<Self>, table: &Relation, sql: &str) -> Result<()> {
+        let mut session = self.session(&table.owner)?;
+        session.settings.set_list("search_path", &table.search_path, super::Scope::Session)?;
+        for statement in sql::parse(sql)? {
+            session.run(statement).await?;
+        }
+        Ok(())
+    }
+
+    /// Changes the catalog, which waits for the disk, without holding up this thread's other tasks.
+    pub(super) fn edit<T>(&self, edit: impl FnOnce(&mut Definitions) -> Result<T>) -> Result<T> {
+        tokio::task::block_in_place(|| self.engine.catalog.change(edit))
+    }
+
+    /// Frees what dropped caches held. It is a task, so that a cancel cannot leave it half done.
+    pub(super) async fn forget_dropped(&self) -> Result<()> {
+        let caches = self.caches.clone();
+        tokio::spawn(async move { caches.forget_dropped().await }).await?
+    }
+}

@@ -1,0 +1,189 @@
+//! Transaction states, as PostgreSQL's clients expect them.
+//!
+//! Every statement runs in a transaction: an implicit one that ends with its message or at Sync,
+//! or a block from `BEGIN`. After an error a block refuses all but its own end. Rolling back
+//! restores settings. It cannot restore definitions, and says so.
+
+use super::Session;
+use super::settings::{Scope, Snapshot};
+use crate::error::Result;
+use crate::sql::{Statement, TransactionModes};
+use crate::{bail, error};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Also within an implicit transaction.
+    Idle,
+    InBlock,
+    Failed,
+}
+
+pub struct Transaction {
+    status: Status,
+    /// Microseconds since 1970.
+    started_at: i64,
+    start: Mark,
+    savepoints: Vec<(String, Mark)>,
+    /// The tags of the statements that changed definitions.
+    changes: Vec<&'static str>,
+}
+
+/// A place to roll back to.
+#[derive(Clone)]
+struct Mark {
+    settings: Snapshot,
+    changes: usize,
+}
+
+impl Session {
+    pub fn status(&self) -> Status {
+        self.transaction.as_ref().map_or(Status::Idle, |transaction| transaction.status)
+    }
+
+    /// Opens a transaction if none is open, and refuses a statement that a failed one cannot run.
+    pub fn enter(&mut self, statement: Option<&Statement>) -> Result<()> {
+        let recovers = matches!(statement, Some(Statement::Commit | Statement::Rollback | Statement::RollbackTo(_)));
+        if self.open_transaction().status == Status::Failed && !recovers {
+            bail!(
+                IN_FAILED_SQL_TRANSACTION,
+                "current transaction is aborted, commands ignored until end of transaction block"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn end_implicit_transaction(&mut self) {
+        if self.status() == Status::Idle {
+            self.end(true);
+        }
+    }
+
+    /// To be called after any error.
+    pub fn fail(&mut self) {
+        match &mut self.transaction {
+            Some(block) if block.status != Status::Idle => block.status = Status::Failed,
+            _ => self.end(false),
+        }
+    }
+
+    fn open_transaction(&mut self) -> &mut Transaction {
+        self.transaction.get_or_insert_with(|| Transaction {
+            status: Status::Idle,
+            started_at: chrono::Utc::now().timestamp_micros(),
+            start: Mark { settings: self.settings.snapshot(), changes: 0 },
+            savepoints: Vec::new(),
+            changes: Vec::new(),
+        })
+    }
+
+    pub(super) fn transaction_start(&self) -> i64 {
+        self.transaction.as_ref().map_or_else(|| chrono::Utc::now().timestamp_micros(), |open| open.started_at)
+    }
+
+    pub(super) fn begin(&mut self, modes: &TransactionModes) -> Result<&'static str> {
+        if self.status() == Status::InBlock {
+            self.warn(error!(ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress"));
+        }
+        self.set_modes(modes, "transaction", Scope::Transaction)?;
+        self.open_transaction().status = Status::InBlock;
+        Ok("BEGIN")
+    }
+
+    pub(super) fn set_transaction(&mut self, modes: &TransactionModes, session: bool) -> Result<&'static str> {
+        if session {
+            self.set_modes(modes, "default_transaction", Scope::Session)?;
+        } else {
+            self.warn_outside_block("SET TRANSACTION");
+            self.set_modes(modes, "transaction", Scope::Transaction)?;
+        }
+        Ok("SET")
+    }
+
+    fn set_modes(&mut self, modes: &TransactionModes, prefix: &str, scope: Scope) -> Result<()> {
+        if let Some(level) = &modes.isolation {
+            self.settings.set(&format!("{prefix}_isolation"), level, scope)?;
+        }
+        if let Some(read_only) = modes.read_only {
+            self.settings.set(&format!("{prefix}_read_only"), &read_only.to_string(), scope)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn warn_outside_block(&self, command: &str) {
+        if self.status() == Status::Idle {
+            self.warn(error!(NO_ACTIVE_SQL_TRANSACTION, "{command} can only be used in transaction blocks"));
+        }
+    }
+
+    /// `COMMIT` or `ROLLBACK`. A failed block is rolled back by either.
+    pub(super) fn end_block(&mut self, commit: bool) -> &'static str {
+        if self.status() == Status::Idle {
+            self.warn(error!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"));
+        }
+        let commit = commit && self.status() != Status::Failed;
+        self.end(commit);
+        if commit { "COMMIT" } else { "ROLLBACK" }
+    }
+
+    fn end(&mut self, commit: bool) {
+        if !commit && let Some(start) = self.transaction.as_ref().map(|open| open.start.clone()) {
+            self.go_back(start);
+        }
+        self.transaction = None;
+        self.settings.end_transaction();
+    }
+
+    fn go_back(&mut self, mark: Mark) {
+        self.settings.restore(mark.settings);
+        let changes = self.open_transaction().changes.split_off(mark.changes);
+        if !changes.is_empty() {
+            self.warn(
+                error!(WARNING, "the rollback does not undo {}", changes.join(", "))
+                    .detail("Changes to definitions take effect at once."),
+            );
+        }
+    }
+
+    pub(super) fn note_change(&mut self, tag: &'static str) {
+        self.open_transaction().changes.push(tag);
+        if self.status() == Status::InBlock {
+            self.notice(format!("{tag} takes effect at once, and cannot be rolled back"));
+        }
+    }
+
+    pub(super) fn savepoint(&mut self, name: String) -> Result<&'static str> {
+        let settings = self.settings.snapshot();
+        let block = self.block("SAVEPOINT")?;
+        block.savepoints.push((name, Mark { settings, changes: block.changes.len() }));
+        Ok("SAVEPOINT")
+    }
+
+    pub(super) fn release(&mut self, name: &str) -> Result<&'static str> {
+        let block = self.block("RELEASE SAVEPOINT")?;
+        block.savepoints.truncate(block.find(name)?.0);
+        Ok("RELEASE")
+    }
+
+    pub(super) fn rollback_to(&mut self, name: &str) -> Result<&'static str> {
+        let block = self.block("ROLLBACK TO SAVEPOINT")?;
+        let (position, mark) = block.find(name)?;
+        block.savepoints.truncate(position + 1);
+        block.status = Status::InBlock;
+        self.go_back(mark);
+        Ok("ROLLBACK")
+    }
+
+    fn block(&mut self, command: &str) -> Result<&mut Transaction> {
+        let block = self.transaction.as_mut().filter(|open| open.status != Status::Idle);
+        block.ok_or_else(|| error!(NO_ACTIVE_SQL_TRANSACTION, "{command} can only be used in transaction blocks"))
+    }
+}
+
+impl Transaction {
+    /// The latest savepoint of this name.
+    fn find(&self, name: &str) -> Result<(usize, Mark)> {
+        let found = self.savepoints.iter().enumerate().rfind(|(_, (known, _))| known == name);
+        let missing = || error!(S_E_INVALID_SPECIFICATION, "savepoint \"{name}\" does not exist");
+        found.map(|(position, (_, mark))| (position, mark.clone())).ok_or_else(missing)
+    }
+}

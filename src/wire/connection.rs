@@ -1,0 +1,246 @@
+//! The message loop of a client that has logged in.
+//!
+//! A simple query stands alone. The extended protocol's messages come in runs that end in Sync, and
+//! after an error the rest of the run is passed over, so a client may send far ahead.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use pgwire::messages::data::ParameterDescription;
+use pgwire::messages::extendedquery::{BindComplete, CloseComplete, ParseComplete};
+use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::startup::ParameterStatus;
+use tokio::time::Instant;
+use tokio_postgres::types::Type;
+
+use super::link::Link;
+use super::portal::Portal;
+use super::reply::Replies;
+use super::request::{Bind, Formats, Request, Target};
+use super::socket::Frame;
+use super::{Flow, Stop};
+use crate::error::{Error, Result, SqlState};
+use crate::session::{Session, Severity, Status, Values};
+use crate::types::SqlType;
+use crate::{error, sql};
+
+pub struct Connection {
+    link: Link,
+    session: Session,
+    message_size: usize,
+    portals: HashMap<String, Portal>,
+    /// The settings as the client last heard of them.
+    reported: Option<Arc<Values>>,
+}
+
+impl Connection {
+    pub fn new(link: Link, session: Session, message_size: usize) -> Self {
+        Self { link, session, message_size, portals: HashMap::new(), reported: None }
+    }
+
+    pub async fn run(mut self) {
+        let Err(why) = self.serve().await;
+        self.portals.clear();
+        self.link.socket.close(why).await;
+    }
+
+    async fn serve(&mut self) -> Flow<std::convert::Infallible> {
+        self.ready().await?;
+        let mut skipping = false;
+        loop {
+            let in_block = self.session.status() != Status::Idle;
+            let patience = self.session.settings().idle_in_transaction_timeout.filter(|_| in_block);
+            let frame = self.link.read(self.message_size, patience.map(|patience| Instant::now() + patience)).await?;
+            match frame.tag {
+                b'X' => return Err(Stop::Gone),
+                b'S' => {
+                    skipping = false;
+                    self.ready().await?;
+                }
+                // The data of a COPY that was refused may still be on its way.
+                b'd' | b'c' | b'f' => {}
+                b'Q' | b'F' | b'P' | b'B' | b'D' | b'E' | b'C' | b'H' if skipping => {}
+                b'Q' | b'F' => {
+                    self.answer(frame).await?;
+                    self.ready().await?;
+                }
+                b'P' | b'B' | b'D' | b'E' | b'C' | b'H' => {
+                    skipping = !self.answer(frame).await?;
+                    // An error goes out at once, since the Flush that would send it is passed over.
+                    if skipping || self.link.socket.replies.is_full() {
+                        self.link.socket.flush().await?;
+                    }
+                }
+                tag => return Err(Stop::Fatal(error!(PROTOCOL_VIOLATION, "invalid frontend message type {tag}"))),
+            }
+        }
+    }
+
+    /// Handles a message or reports why not, and says whether it succeeded.
+    async fn answer(&mut self, frame: Frame) -> Flow<bool> {
+        let error = match AssertUnwindSafe(self.handle(frame)).catch_unwind().await {
+            Ok(Ok(())) => return Ok(true),
+            Ok(Err(Stop::Failed(error))) => error,
+            Ok(Err(stop)) => return Err(stop),
+            Err(_) => error!(INTERNAL_ERROR, "the statement ran into a bug in linkwire")
+                .detail("The server's log says where. The connection can be used again."),
+        };
+        if *error.state() == SqlState::INTERNAL_ERROR {
+            tracing::error!("{}", error.to_string().escape_debug());
+        }
+        self.session.fail();
+        self.link.pass_on_notices();
+        self.replies().report(Severity::Error, &error);
+        Ok(false)
+    }
+
+    async fn handle(&mut self, frame: Frame) -> Flow<()> {
+        let body = frame.body.map_err(|length| {
+            error!(PROGRAM_LIMIT_EXCEEDED, "a message of {length} bytes is over the limit of {}", self.message_size)
+                .hint("Send less at once, or raise limits.message_size in the config.")
+        })?;
+        self.start_clock();
+        match Request::read(frame.tag, &body)? {
+            Request::Query(text) => self.query(text).await,
+            Request::Parse { name, text, types } => self.parse(name, text, &types).await,
+            Request::Bind(bind) => self.bind(bind).await,
+            Request::Describe(target) => Ok(self.describe(target)?),
+            Request::Execute { portal, max_rows } => self.execute(portal, max_rows).await,
+            Request::Close(target) => {
+                match target {
+                    Target::Statement(name) => self.session.close(name),
+                    Target::Portal(name) => drop(self.portals.remove(name)),
+                }
+                self.replies().send(CloseComplete::new());
+                Ok(())
+            }
+            Request::Flush => self.link.socket.flush().await,
+        }
+    }
+
+    async fn query(&mut self, text: &str) -> Flow<()> {
+        self.portals.remove("");
+        let statements = sql::parse(text)?;
+        if statements.is_empty() {
+            self.replies().send(EmptyQueryResponse::new());
+        }
+        for statement in statements {
+            self.start_clock();
+            let bound = self.link.attend(self.session.bind(statement, &[])).await?;
+            let mut portal = Portal::new(Some(bound), Formats::default());
+            if portal.returns_rows() {
+                portal.describe(self.replies())?;
+            }
+            self.run_portal(&mut portal, None).await?;
+        }
+        Ok(())
+    }
+
+    async fn parse(&mut self, name: &str, text: &str, types: &[u32]) -> Flow<()> {
+        let mut statements = sql::parse(text)?;
+        if statements.len() > 1 {
+            return Err(error!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement").into());
+        }
+        let declared = types.iter().zip(1..).map(|(oid, number)| declared_type(*oid, number)).collect::<Result<_>>()?;
+        self.link.attend(self.session.prepare(name, statements.pop(), declared)).await?;
+        self.replies().send(ParseComplete::new());
+        Ok(())
+    }
+
+    async fn bind(&mut self, bind: Bind<'_>) -> Flow<()> {
+        let name = bind.portal;
+        if !name.is_empty() && self.portals.contains_key(name) {
+            return Err(error!(DUPLICATE_CURSOR, "portal \"{name}\" already exists").into());
+        }
+        self.portals.remove(name);
+        let portal = self.link.attend(Portal::bind(&mut self.session, bind)).await?;
+        self.portals.insert(name.into(), portal);
+        self.replies().send(BindComplete::new());
+        Ok(())
+    }
+
+    fn describe(&mut self, target: Target) -> Result<()> {
+        let replies = &mut self.link.socket.replies;
+        match target {
+            Target::Statement(name) => {
+                let prepared = self.session.prepared(name)?;
+                replies.send(ParameterDescription::new(
+                    prepared.parameters.iter().map(|ty| ty.postgres().oid()).collect(),
+                ));
+                replies.describe(prepared.columns.as_deref(), &Formats::default())
+            }
+            Target::Portal(name) => self.portals.get_mut(name).ok_or_else(|| no_portal(name))?.describe(replies),
+        }
+    }
+
+    async fn execute(&mut self, name: &str, max_rows: Option<usize>) -> Flow<()> {
+        let (name, mut portal) = self.portals.remove_entry(name).ok_or_else(|| no_portal(name))?;
+        self.run_portal(&mut portal, max_rows).await?;
+        self.portals.insert(name, portal);
+        Ok(())
+    }
+
+    /// Portals end with their transaction, and let go of their sources.
+    async fn run_portal(&mut self, portal: &mut Portal, max_rows: Option<usize>) -> Flow<()> {
+        let was_in_block = self.session.status() != Status::Idle;
+        portal.execute(&mut self.session, &mut self.link, max_rows).await?;
+        if was_in_block && self.session.status() == Status::Idle {
+            self.portals.clear();
+        }
+        Ok(())
+    }
+
+    /// Ends an implicit transaction, and writes all that the client is waiting for.
+    async fn ready(&mut self) -> Flow<()> {
+        self.session.end_implicit_transaction();
+        let status = match self.session.status() {
+            Status::Idle => {
+                self.portals.clear();
+                TransactionStatus::Idle
+            }
+            Status::InBlock => TransactionStatus::Transaction,
+            Status::Failed => TransactionStatus::Error,
+        };
+        self.report_settings();
+        self.replies().send(ReadyForQuery::new(status));
+        self.link.socket.flush().await
+    }
+
+    fn report_settings(&mut self) {
+        let current = self.session.settings();
+        if self.reported.as_ref().is_some_and(|reported| Arc::ptr_eq(reported, current)) {
+            return;
+        }
+        let before = self.reported.replace(current.clone());
+        for (name, value) in current.reported() {
+            if before.as_ref().and_then(|before| before.get(name).ok()) != Some((name, value)) {
+                self.link.socket.replies.send(ParameterStatus::new(name.into(), value.into()));
+            }
+        }
+    }
+
+    fn start_clock(&mut self) {
+        self.link.interrupts.deadline = self.session.settings().statement_timeout.map(|limit| Instant::now() + limit);
+    }
+
+    fn replies(&mut self) -> &mut Replies {
+        &mut self.link.socket.replies
+    }
+}
+
+fn declared_type(oid: u32, number: usize) -> Result<SqlType> {
+    match Type::from_oid(oid) {
+        None if oid == 0 => Ok(SqlType::Unknown),
+        Some(Type::NAME) => Ok(SqlType::Text),
+        known => SqlType::from_postgres(oid, -1).ok_or_else(|| {
+            let name = known.map_or_else(|| format!("with OID {oid}"), |known| known.name().into());
+            error!(FEATURE_NOT_SUPPORTED, "parameter ${number} is of type {name}, which is not supported")
+        }),
+    }
+}
+
+fn no_portal(name: &str) -> Error {
+    error!(INVALID_CURSOR_NAME, "portal \"{name}\" does not exist")
+}

@@ -1,0 +1,104 @@
+//! Waiting for a statement while keeping an eye on the client.
+
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::cancel::Seat;
+use super::socket::{Frame, Socket};
+use super::{Flow, Stop};
+use crate::error;
+use crate::error::{Error, Result};
+use crate::session::Severity;
+
+pub struct Link {
+    pub socket: Socket,
+    pub notices: UnboundedReceiver<(Severity, Error)>,
+    pub interrupts: Interrupts,
+}
+
+pub struct Interrupts {
+    pub seat: Seat,
+    /// When the running statement's time is up.
+    pub deadline: Option<Instant>,
+    pub stopping: CancellationToken,
+}
+
+impl Interrupts {
+    async fn first(&mut self) -> Stop {
+        tokio::select! {
+            biased;
+            _ = self.seat.cancelled.changed() => error!(QUERY_CANCELED, "canceling statement due to user request").into(),
+            () = self.stopping.cancelled() => shutting_down(),
+            () = reached(self.deadline) => error!(QUERY_CANCELED, "canceling statement due to statement timeout").into(),
+        }
+    }
+}
+
+impl Link {
+    /// The next message. If it has not come by `patience`, the connection ends.
+    pub async fn read(&mut self, limit: usize, patience: Option<Instant>) -> Flow<Frame> {
+        if let Some(frame) = self.socket.buffered(limit)? {
+            return Ok(frame);
+        }
+        let frame = tokio::select! {
+            biased;
+            frame = self.socket.read(limit) => frame,
+            () = self.interrupts.stopping.cancelled() => Err(shutting_down()),
+            () = reached(patience) => Err(Stop::Fatal(error!(
+                IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
+                "terminating connection due to idle-in-transaction timeout"
+            ))),
+        };
+        // A cancel request that came while nothing ran is not meant for the next statement.
+        self.interrupts.seat.cancelled.mark_unchanged();
+        frame
+    }
+
+    /// Waits for `work` and passes on its notices, or drops it when there is cause to.
+    pub async fn attend<T>(&mut self, work: impl Future<Output = Result<T>>) -> Flow<T> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                stop = self.interrupts.first() => return Err(stop),
+                result = &mut work => {
+                    self.pass_on_notices();
+                    return Ok(result?);
+                }
+                Some((severity, notice)) = self.notices.recv() => {
+                    self.socket.replies.report(severity, &notice);
+                    self.flush().await?;
+                }
+                () = self.socket.closed() => return Err(Stop::Gone),
+            }
+        }
+    }
+
+    /// Writes in the middle of a statement, which can still be stopped if the client reads slowly.
+    pub async fn flush(&mut self) -> Flow<()> {
+        tokio::select! {
+            biased;
+            stop = self.interrupts.first() => Err(stop),
+            result = self.socket.flush() => result,
+        }
+    }
+
+    pub fn pass_on_notices(&mut self) {
+        while let Ok((severity, notice)) = self.notices.try_recv() {
+            self.socket.replies.report(severity, &notice);
+        }
+    }
+}
+
+async fn reached(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) if deadline > Instant::now() => tokio::time::sleep_until(deadline).await,
+        Some(_) => {}
+        None => std::future::pending().await,
+    }
+}
+
+fn shutting_down() -> Stop {
+    Stop::Fatal(error!(ADMIN_SHUTDOWN, "terminating connection because the server is shutting down"))
+}

@@ -1,0 +1,177 @@
+//! A portal: a statement with its values, and how far its rows have been sent.
+//!
+//! Rows are pulled from the stream only as fast as the client takes them, so a result of any size
+//! holds one batch and one buffer here.
+
+use datafusion::arrow::array::RecordBatch;
+use futures::TryStreamExt;
+use pgwire::messages::extendedquery::PortalSuspended;
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
+
+use super::Flow;
+use super::link::Link;
+use super::reply::{Replies, shape_changed};
+use super::request::{Bind, Formats};
+use crate::error::Result;
+use crate::session::{Bound, Outcome, Prepared, Session};
+use crate::types::{Batches, Column, Encoder, Format, SqlType, Value, Zone, utf8};
+use crate::{bail, error};
+
+pub struct Portal {
+    state: State,
+    columns: Option<Vec<Column>>,
+    formats: Formats,
+    /// The columns are no longer those that the client was told of.
+    misdescribed: bool,
+}
+
+enum State {
+    /// The text held no statement.
+    Empty,
+    Bound(Box<Bound>),
+    Sending(Cursor),
+    Spent,
+}
+
+struct Cursor {
+    batches: Batches,
+    /// The rows of the last batch that are still to be sent.
+    rest: Option<RecordBatch>,
+    tag: Option<&'static str>,
+}
+
+impl Portal {
+    pub fn new(bound: Option<Bound>, formats: Formats) -> Self {
+        let columns = bound.as_ref().and_then(|bound| bound.columns.clone());
+        let state = bound.map_or(State::Empty, |bound| State::Bound(Box::new(bound)));
+        Self { state, columns, formats, misdescribed: false }
+    }
+
+    pub async fn bind(session: &mut Session, bind: Bind<'_>) -> Result<Self> {
+        let prepared = session.prepared(bind.statement)?;
+        let values = read_values(&prepared, &bind, session.settings().zone)?;
+        let bound = match prepared.statement.clone() {
+            Some(statement) => Some(session.bind(statement, &values).await?),
+            None => None,
+        };
+        let mut portal = Self::new(bound, bind.result_formats);
+        if let Some((was, is)) = prepared.columns.as_ref().zip(portal.columns.as_ref()) {
+            let same = |(was, is): (&Column, &Column)| was.name == is.name && was.ty.postgres() == is.ty.postgres();
+            portal.misdescribed = was.len() != is.len() || !was.iter().zip(is).all(same);
+            portal.formats.check(was.len(), "columns")?;
+            portal.formats.check(is.len(), "columns").map_err(|_| shape_changed())?;
+        }
+        Ok(portal)
+    }
+
+    pub fn returns_rows(&self) -> bool {
+        self.columns.is_some()
+    }
+
+    pub fn describe(&mut self, replies: &mut Replies) -> Result<()> {
+        self.misdescribed = false;
+        replies.describe(self.columns.as_deref(), &self.formats)
+    }
+
+    /// Runs the statement or goes on with its rows. After a failure, its stream is gone.
+    pub async fn execute(&mut self, session: &mut Session, link: &mut Link, max_rows: Option<usize>) -> Flow<()> {
+        let mut cursor = match std::mem::replace(&mut self.state, State::Spent) {
+            _ if self.misdescribed => return Err(shape_changed().into()),
+            State::Spent => return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the portal has already run").into()),
+            State::Empty => {
+                self.state = State::Empty;
+                link.socket.replies.send(EmptyQueryResponse::new());
+                return Ok(());
+            }
+            State::Sending(cursor) => session.enter(None).map(|()| cursor)?,
+            State::Bound(bound) => match link.attend(session.execute(*bound)).await? {
+                Outcome::Rows(batches, tag) => Cursor { batches, rest: None, tag },
+                Outcome::Done(tag) => {
+                    link.socket.replies.send(CommandComplete::new(tag.into()));
+                    return Ok(());
+                }
+            },
+        };
+        let max_rows = max_rows.unwrap_or(usize::MAX);
+        let sent = self.send_rows(&mut cursor, link, session.settings().zone, max_rows).await?;
+        if sent == max_rows {
+            link.socket.replies.send(PortalSuspended::new());
+        } else {
+            cursor.batches = Box::pin(futures::stream::empty());
+            link.socket
+                .replies
+                .send(CommandComplete::new(cursor.tag.map_or_else(|| format!("SELECT {sent}"), String::from)));
+        }
+        self.state = State::Sending(cursor);
+        Ok(())
+    }
+
+    async fn send_rows(&mut self, cursor: &mut Cursor, link: &mut Link, zone: Zone, max_rows: usize) -> Flow<usize> {
+        let mut sent = 0;
+        while sent < max_rows {
+            let batch = match cursor.rest.take() {
+                Some(rest) => rest,
+                None => match link.attend(cursor.batches.try_next()).await? {
+                    Some(batch) => batch,
+                    None => break,
+                },
+            };
+            let (encoders, count) = (self.encoders(&batch, zone)?, batch.num_rows().min(max_rows - sent));
+            for row in 0..count {
+                link.socket.replies.row(&encoders, row)?;
+                if link.socket.replies.is_full() {
+                    link.flush().await?;
+                }
+            }
+            sent += count;
+            cursor.rest = (count < batch.num_rows()).then(|| batch.slice(count, batch.num_rows() - count));
+        }
+        Ok(sent)
+    }
+
+    fn encoders<'a>(&self, batch: &'a RecordBatch, zone: Zone) -> Result<Vec<Encoder<'a>>> {
+        let columns = self.columns.as_deref().unwrap_or_default();
+        if columns.len() != batch.num_columns() {
+            bail!(INTERNAL_ERROR, "a result of {} columns came with {}", columns.len(), batch.num_columns());
+        }
+        let encoder = |(position, (array, column)): (usize, (_, &Column))| {
+            Encoder::new(array, &column.ty, self.formats.get(position), zone)
+        };
+        batch.columns().iter().zip(columns).enumerate().map(encoder).collect()
+    }
+}
+
+fn read_values(prepared: &Prepared, bind: &Bind, zone: Zone) -> Result<Vec<Value>> {
+    let (given, needed) = (bind.values.len(), prepared.parameters.len());
+    if given != needed {
+        let name = bind.statement;
+        bail!(
+            PROTOCOL_VIOLATION,
+            "bind message supplies {given} parameters, but prepared statement \"{name}\" requires {needed}"
+        );
+    }
+    bind.value_formats.check(given, "parameters")?;
+    let read = |(position, (ty, bytes)): (usize, (&SqlType, &Option<&[u8]>))| {
+        read_value(ty, *bytes, bind.value_formats.get(position), zone)
+            .map_err(|error| error.about(format_args!("parameter ${}", position + 1)))
+    };
+    prepared.parameters.iter().zip(&bind.values).enumerate().map(read).collect()
+}
+
+fn read_value(ty: &SqlType, bytes: Option<&[u8]>, format: Format, zone: Zone) -> Result<Value> {
+    // A parameter takes no length or scale from the column that gave it its type.
+    let ty = match ty {
+        SqlType::Unknown => SqlType::Unknown,
+        _ => SqlType::from_postgres(ty.postgres().oid(), -1).unwrap_or_else(|| ty.clone()),
+    };
+    match bytes {
+        None => Ok(Value::null(ty)),
+        Some(bytes) if format == Format::Binary && !ty.is_text() && ty != SqlType::Unknown => {
+            Value::from_binary(&ty, bytes)
+        }
+        Some(bytes) if bytes.contains(&0) => {
+            bail!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\": 0x00")
+        }
+        Some(bytes) => Value::from_text(&ty, utf8(bytes)?, zone),
+    }
+}
