@@ -7,9 +7,36 @@
 //! DataFusion's own nodes are used only where they mean what PostgreSQL means: comparisons of
 //! operands with one layout, `LIKE`, `CASE`, `IN`, logic, and casts that widen a number. Everything
 //! else is a [`Builtin`], which pushdown recognises by name and argument types.
+//!
+//! To add a function, add a line to the `functions!` list of its topic: `table` explains the form.
+
+#[macro_use]
+mod table;
+
+mod aggregate;
+mod array;
+mod builtin;
+mod cast;
+mod coerce;
+mod compare;
+mod conditional;
+mod json;
+mod number;
+mod reduce;
+mod resolve;
+mod rows;
+mod series;
+mod summary;
+mod text;
+mod time;
+mod tsql;
+mod window;
 
 use datafusion::logical_expr::{Expr, WindowFunctionDefinition};
+use datafusion::scalar::ScalarValue;
 use parking_lot::Mutex;
+
+pub use builtin::Builtin;
 
 use crate::error::Result;
 use crate::types::{SqlType, Value, Zone};
@@ -29,6 +56,39 @@ impl Typed {
     /// The value, if this is a literal.
     pub fn constant(&self) -> Option<Value> {
         self.expr.as_literal().map(|scalar| Value { ty: self.ty.clone(), scalar: scalar.clone() })
+    }
+
+    fn literal(value: impl Into<ScalarValue>, ty: SqlType) -> Self {
+        Self::new(Expr::Literal(value.into(), None), ty)
+    }
+
+    fn int(value: i32) -> Self {
+        Self::literal(value, SqlType::Int4)
+    }
+
+    fn text(value: &str) -> Self {
+        Self::literal(value, SqlType::Text)
+    }
+
+    fn null(ty: SqlType) -> Self {
+        Value::null(ty).into()
+    }
+
+    fn is_literal(&self) -> bool {
+        self.expr.as_literal().is_some()
+    }
+
+    fn literal_text(&self) -> Option<&str> {
+        self.expr.as_literal()?.try_as_str()?
+    }
+
+    fn literal_int(&self) -> Option<i64> {
+        match self.expr.as_literal()? {
+            ScalarValue::Int16(value) => value.map(i64::from),
+            ScalarValue::Int32(value) => value.map(i64::from),
+            ScalarValue::Int64(value) => *value,
+            _ => None,
+        }
     }
 }
 
@@ -71,70 +131,6 @@ pub struct Part {
     pub args: Vec<Expr>,
 }
 
-/// A call to one of linkwire's own scalar functions.
-#[derive(Debug)]
-pub struct Builtin {
-    /// PostgreSQL's name for the function, the operator's symbol, `neg`, or `cast`.
-    pub name: &'static str,
-    pub args: Vec<SqlType>,
-    pub returns: SqlType,
-    /// The connection's zone, if the result depends on it.
-    pub zone: Option<Zone>,
-    /// Whether some input makes it raise an error.
-    pub can_fail: bool,
-}
-
-impl Builtin {
-    /// The function and its arguments, if `expr` is a call to one.
-    pub fn of(expr: &Expr) -> Option<(&Builtin, &[Expr])> { todo!() }
-}
-
-impl Context {
-    /// `$number` (from 1) in a statement that is being described.
-    pub fn parameter(&self, number: usize) -> Typed { todo!() }
-
-    /// An unsigned number as typed in SQL, with an optional `-`: `integer`, `bigint` or `numeric`.
-    pub fn number(&self, digits: &str) -> Result<Typed> { todo!() }
-
-    /// Converts a value. A literal is converted at once and stays a literal.
-    pub fn cast(&self, value: Typed, to: &SqlType, coercion: Coercion) -> Result<Typed> { todo!() }
-
-    /// Brings values to their common type, as `CASE`, `UNION`, `VALUES` and `COALESCE` do.
-    /// `construct` names the clause in errors.
-    pub fn unify(&self, construct: &str, values: Vec<Typed>) -> Result<Vec<Typed>> { todo!() }
-
-    /// Two operands as expressions of one layout that DataFusion compares as PostgreSQL would.
-    pub fn comparable(&self, operator: &str, left: Typed, right: Typed) -> Result<(Expr, Expr)> { todo!() }
-
-    /// The expression to sort or group by in place of `value`: itself, unless DataFusion would
-    /// tell apart values that PostgreSQL holds equal (`1 day` and `24:00`).
-    pub fn sort_key(&self, value: &Typed) -> Result<Expr> { todo!() }
-
-    /// A binary operator by its symbol: `+`, `=`, `<>`, `||`, `~~` (LIKE), `~~*`, `!~`, `->>`...
-    pub fn operator(&self, symbol: &str, left: Typed, right: Typed) -> Result<Typed> { todo!() }
-
-    /// A prefix operator by its symbol: `-`, `+`, `~`, `@`, `|/`.
-    pub fn prefix(&self, symbol: &str, operand: Typed) -> Result<Typed> { todo!() }
-
-    /// `value IN (list)`.
-    pub fn in_list(&self, value: Typed, list: Vec<Typed>) -> Result<Typed> { todo!() }
-
-    /// `value <symbol> ANY (array)`, or `ALL`. A constant array with `= ANY` becomes an `IN` list.
-    pub fn quantified(&self, symbol: &str, value: Typed, array: Typed, all: bool) -> Result<Typed> { todo!() }
-
-    /// A scalar function by its lower-case name.
-    pub fn call(&self, name: &str, args: Vec<Typed>) -> Result<Typed> { todo!() }
-
-    /// A function that returns a set, as an array of its rows, or `None` if `name` is no such function.
-    pub fn set_returning(&self, name: &str, args: Vec<Typed>) -> Result<Typed> { todo!() }
-
-    /// An aggregate. `count(*)` has no arguments. For `WITHIN GROUP`, the sorted value comes last.
-    pub fn aggregate(&self, name: &str, args: Vec<Typed>) -> Result<Fold> { todo!() }
-
-    /// A function that exists only with `OVER`.
-    pub fn window(&self, name: &str, args: Vec<Typed>) -> Result<Fold> { todo!() }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Also any name that is not known.
@@ -147,4 +143,16 @@ pub enum Kind {
 }
 
 /// Which of the entry points above takes this name.
-pub fn kind(name: &str) -> Kind { todo!() }
+pub fn kind(name: &str) -> Kind {
+    if aggregate::NAMES.contains(&name) {
+        Kind::Aggregate
+    } else if aggregate::ORDERED_SETS.contains(&name) {
+        Kind::OrderedSet
+    } else if window::NAMES.contains(&name) {
+        Kind::Window
+    } else if table::SETS.overloads(name).is_empty() {
+        Kind::Scalar
+    } else {
+        Kind::SetReturning
+    }
+}

@@ -1,0 +1,176 @@
+//! Arrays, which have one dimension and count from 1.
+
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, new_empty_array};
+use datafusion::arrow::compute::{concat, filter, interleave};
+use datafusion::logical_expr::Operator;
+use datafusion::scalar::ScalarValue;
+
+use super::builtin::{Builtin, Call, Implementation};
+use super::compare::Comparison;
+use super::conditional::order;
+use super::rows::{AnyArray, Bool, Element, Int4, List, Maybe, Parse, Parsed, Text, element_type, list_of};
+use super::table::{Body, Param, Table, like_first};
+use super::{Coercion, Context, Typed};
+use crate::error::Result;
+use crate::types::SqlType;
+use crate::{bail, error};
+
+pub fn define(table: &mut Table) {
+    functions! { table;
+        fn "subscript"(array: AnyArray, at: Int4) -> Maybe<Element> = (1..=size(&array)).contains(&at).then(|| array.slice(at as usize - 1, 1));
+        fn "slice"(array: AnyArray, from: Int4, to: Int4) -> AnyArray = slice(&array, from, to);
+        fn "cardinality"(array: AnyArray) -> Int4 = size(&array);
+        fn "array_ndims"(array: AnyArray) -> Maybe<Int4> = has(&array, 1).then_some(1);
+        fn "array_dims"(array: AnyArray) -> Maybe<Text> = has(&array, 1).then(|| format!("[1:{}]", array.len()));
+        fn "array_length"(array: AnyArray, dimension: Int4) -> Maybe<Int4> = has(&array, dimension).then(|| size(&array));
+        fn "array_lower"(array: AnyArray, dimension: Int4) -> Maybe<Int4> = has(&array, dimension).then_some(1);
+        try "array_cat"(a: Maybe<AnyArray>, b: Maybe<AnyArray>) -> Maybe<AnyArray> = chain(a, b)?;
+        try "array_append"(array: Maybe<AnyArray>, last: Element) -> Maybe<AnyArray> = chain(array, Some(last))?;
+        try "array_prepend"(first: Element, array: Maybe<AnyArray>) -> Maybe<AnyArray> = chain(Some(first), array)?;
+        try "||"(a: Maybe<AnyArray>, b: Maybe<AnyArray>) -> Maybe<AnyArray> = chain(a, b)?;
+        try "||"(array: Maybe<AnyArray>, last: Element) -> Maybe<AnyArray> = chain(array, Some(last))?;
+        try "||"(first: Element, array: Maybe<AnyArray>) -> Maybe<AnyArray> = chain(Some(first), array)?;
+        try "array_position"(array: AnyArray, sought: Element) -> Maybe<Int4> = positions(&array, &sought)?.first().copied().flatten();
+        try "array_positions"(array: AnyArray, sought: Element) -> List<Int4> = positions(&array, &sought)?;
+        try "array_remove"(array: AnyArray, gone: Element) -> AnyArray = filter(&array, &BooleanArray::from_iter(same(&array, &gone)?.into_iter().map(|same| Some(!same))))?;
+        try "array_replace"(array: AnyArray, old: Element, new: Element) -> AnyArray = replace(&array, &old, &new)?;
+        try "@>"(a: AnyArray, b: AnyArray) -> Bool = shared(&b, &a)? == b.len();
+        try "<@"(a: AnyArray, b: AnyArray) -> Bool = shared(&a, &b)? == a.len();
+        try "&&"(a: AnyArray, b: AnyArray) -> Bool = shared(&a, &b)? > 0;
+        try "op any"(test: Parsed<Comparison>, value: Element, array: AnyArray) -> Maybe<Bool> = any(test, &value, &array, true)?;
+        try "op all"(test: Parsed<Comparison>, value: Element, array: AnyArray) -> Maybe<Bool> = any(test, &value, &array, false)?.map(|found| !found);
+        fn "array_to_string"(texts: List<Text>, separator: Text) -> Text = Vec::from_iter(texts.into_iter().flatten()).join(separator);
+        fn "array_to_string"(texts: List<Text>, separator: Text, null: Maybe<Text>) -> Text
+            = Vec::from_iter(texts.into_iter().filter_map(|text| text.or(null))).join(separator);
+    }
+    table.alias("array_upper", "array_length");
+    table.generic("array", 0, |_, _| Ok(Typed::literal(empty_list()?, SqlType::Array(Box::new(SqlType::Unknown)))));
+    table.variadic("array", construct);
+    table.generic("array_subscript", 2, |cx, args| subscripted(cx, "subscript", args));
+    table.generic("array_slice", 3, |cx, args| subscripted(cx, "slice", args));
+    for count in 1..=2 {
+        let params = [vec![Param::Array], vec![Param::Is(SqlType::Text); count]].concat();
+        table.add("array_to_string", params, false, Body::Rewrite(to_string));
+    }
+}
+
+fn empty_list() -> Result<ScalarValue> {
+    let list = list_of(new_empty_array(&SqlType::Unknown.arrow()), &[Some(0)])?;
+    Ok(ScalarValue::try_from_array(&list, 0)?)
+}
+
+fn construct(cx: &Context, elements: Vec<Typed>) -> Result<Typed> {
+    let elements = cx.unify("ARRAY", elements)?;
+    let element = like_first(&elements);
+    if matches!(element, SqlType::Array(_)) {
+        bail!(FEATURE_NOT_SUPPORTED, "arrays of more than one dimension are not supported");
+    }
+    let implementation = Implementation { can_fail: false, strict: false, ..Implementation::new(gather) };
+    Ok(Builtin::new("array", &elements, SqlType::Array(Box::new(element)), cx.zone, implementation)
+        .call_or_fold(elements))
+}
+
+/// Any number will do as a subscript, and `jsonb` takes keys too.
+fn subscripted(cx: &Context, name: &str, mut args: Vec<Typed>) -> Result<Typed> {
+    match like_first(&args) {
+        SqlType::Array(_) => {}
+        SqlType::Jsonb if name == "subscript" => return cx.call("->", args),
+        other => bail!(DATATYPE_MISMATCH, "cannot subscript type {other} because it does not support subscripting"),
+    }
+    for bound in args.iter_mut().skip(1) {
+        *bound = cx.cast(bound.clone(), &SqlType::Int4, Coercion::Assignment)?;
+    }
+    cx.call(name, args)
+}
+
+fn gather(call: Call) -> Result<ArrayRef> {
+    let arrays: Vec<&dyn Array> = call.args.iter().map(|arg| arg.array.as_ref()).collect();
+    let picks: Vec<_> =
+        (0..call.rows).flat_map(|row| call.args.iter().map(move |arg| arg.index(row)).enumerate()).collect();
+    list_of(interleave(&arrays, &picks)?, &vec![Some(arrays.len()); call.rows])
+}
+
+/// Reads the elements back from the array's text, so that each is as a client would be shown it.
+fn to_string(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
+    let mut args = args.into_iter();
+    let texts = args.next().map(|array| {
+        let array =
+            if matches!(element_type(&array.ty), SqlType::Bool | SqlType::Char(_)) { cx.shown(array)? } else { array };
+        cx.cast(array, &SqlType::Array(Box::new(SqlType::Text)), Coercion::Explicit)
+    });
+    cx.call("array_to_string", texts.transpose()?.into_iter().chain(args).collect())
+}
+
+fn size(array: &ArrayRef) -> i32 {
+    array.len() as i32
+}
+
+/// An empty array has no dimensions.
+fn has(array: &ArrayRef, dimension: i32) -> bool {
+    dimension == 1 && !array.is_empty()
+}
+
+fn slice(array: &ArrayRef, from: i32, to: i32) -> ArrayRef {
+    let end = to.clamp(0, size(array));
+    let start = from.saturating_sub(1).clamp(0, end);
+    array.slice(start as usize, (end - start) as usize)
+}
+
+fn chain(a: Option<ArrayRef>, b: Option<ArrayRef>) -> Result<Option<ArrayRef>> {
+    Ok(match (a, b) {
+        (Some(a), Some(b)) => Some(concat(&[&a, &b])?),
+        (a, b) => a.or(b),
+    })
+}
+
+/// Which elements are not distinct from the one value in `sought`.
+fn same(array: &ArrayRef, sought: &ArrayRef) -> Result<Vec<bool>> {
+    let order = order(array, sought)?;
+    let same = |at| {
+        if array.is_null(at) || sought.is_null(0) {
+            array.is_null(at) == sought.is_null(0)
+        } else {
+            order(at, 0).is_eq()
+        }
+    };
+    Ok((0..array.len()).map(same).collect())
+}
+
+fn positions(array: &ArrayRef, sought: &ArrayRef) -> Result<Vec<Option<i32>>> {
+    Ok((1..).zip(same(array, sought)?).filter(|(_, same)| *same).map(|(position, _)| Some(position)).collect())
+}
+
+fn replace(array: &ArrayRef, old: &ArrayRef, new: &ArrayRef) -> Result<ArrayRef> {
+    let picks: Vec<_> =
+        same(array, old)?.into_iter().enumerate().map(|(at, same)| if same { (1, 0) } else { (0, at) }).collect();
+    Ok(interleave(&[array, new], &picks)?)
+}
+
+/// How many elements of `a` are in `b`. A NULL is in nothing.
+fn shared(a: &ArrayRef, b: &ArrayRef) -> Result<usize> {
+    let order = order(a, b)?;
+    Ok((0..a.len()).filter(|i| a.is_valid(*i) && (0..b.len()).any(|j| b.is_valid(j) && order(*i, j).is_eq())).count())
+}
+
+impl Parse for Comparison {
+    fn parse(symbol: &str) -> Result<Self> {
+        Self::from_symbol(symbol)
+            .ok_or_else(|| error!(FEATURE_NOT_SUPPORTED, "{symbol} with ANY or ALL takes only a constant array"))
+    }
+}
+
+/// Whether the test gives `wanted` for any element, in three-valued logic.
+fn any(test: Comparison, value: &ArrayRef, array: &ArrayRef, wanted: bool) -> Result<Option<bool>> {
+    let order = order(value, array)?;
+    let holds = |at| match test.operator {
+        Operator::Eq => order(0, at).is_eq(),
+        Operator::NotEq => order(0, at).is_ne(),
+        Operator::Lt => order(0, at).is_lt(),
+        Operator::LtEq => order(0, at).is_le(),
+        Operator::Gt => order(0, at).is_gt(),
+        _ => order(0, at).is_ge(),
+    };
+    let found = value.is_valid(0) && (0..array.len()).any(|at| array.is_valid(at) && holds(at) == wanted);
+    let unknown = !array.is_empty() && (value.is_null(0) || array.null_count() > 0);
+    Ok((found || !unknown).then_some(found))
+}

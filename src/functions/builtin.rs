@@ -1,0 +1,255 @@
+//! The one DataFusion function behind all of linkwire's own: a name, types and a kernel.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, new_null_array};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::error::Result as DataFusionResult;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use datafusion::scalar::ScalarValue;
+
+use super::Typed;
+use crate::error;
+use crate::error::{Error, Result};
+use crate::types::{SqlType, Zone};
+
+/// Computes a function for a batch of rows.
+pub type Kernel = fn(Call) -> Result<ArrayRef>;
+
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub args: &'a [Arg<'a>],
+    pub rows: usize,
+    pub returns: &'a SqlType,
+    pub zone: Zone,
+    /// The one result becomes a literal, so a numeric may take the scale that PostgreSQL gives it.
+    pub folding: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Arg<'a> {
+    pub array: &'a ArrayRef,
+    pub ty: &'a SqlType,
+    /// The array has one value, which stands for every row.
+    pub repeated: bool,
+}
+
+impl Arg<'_> {
+    pub fn index(self, row: usize) -> usize {
+        if self.repeated { 0 } else { row }
+    }
+
+    pub fn primitive<T: ArrowPrimitiveType>(&self) -> Result<&PrimitiveArray<T>> {
+        self.array.as_primitive_opt().ok_or_else(|| self.misfit())
+    }
+
+    pub fn misfit(self) -> Error {
+        error!(INTERNAL_ERROR, "a value of type {} has the layout {}", self.ty, self.array.data_type())
+    }
+}
+
+impl<'a> Call<'a> {
+    pub fn operands<const N: usize>(self) -> Result<[Arg<'a>; N]> {
+        exactly(self.args.to_vec())
+    }
+
+    /// The fast path for arithmetic: one tight loop over all slots, NULL or not. `op` returns `None`
+    /// for a failure, which `explain` turns into an error unless the row is NULL.
+    pub fn combine<T: ArrowPrimitiveType>(
+        self,
+        op: impl Fn(T::Native, T::Native) -> Option<T::Native>,
+        explain: impl Fn(T::Native, T::Native) -> Error,
+    ) -> Result<ArrayRef> {
+        let [left, right] = self.operands()?;
+        if [left, right].iter().any(|arg| arg.repeated && arg.array.is_null(0)) {
+            return Ok(new_null_array(&self.returns.arrow(), self.rows));
+        }
+        let nulls = NullBuffer::union(
+            left.array.nulls().filter(|_| !left.repeated),
+            right.array.nulls().filter(|_| !right.repeated),
+        );
+        let (a, b) = (left.primitive::<T>()?.values(), right.primitive::<T>()?.values());
+        let mut failed = false;
+        let mut apply = |a, b| {
+            let result = op(a, b);
+            failed |= result.is_none();
+            result.unwrap_or_default()
+        };
+        let values: Vec<T::Native> = match (left.repeated, right.repeated) {
+            (true, false) => b.iter().map(|b| apply(a[0], *b)).collect(),
+            (false, true) => a.iter().map(|a| apply(*a, b[0])).collect(),
+            _ => a.iter().zip(b).map(|(a, b)| apply(*a, *b)).collect(),
+        };
+        if failed {
+            let present = (0..self.rows).filter(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row)));
+            let mut pairs = present.map(|row| (a[left.index(row)], b[right.index(row)]));
+            if let Some((a, b)) = pairs.find(|(a, b)| op(*a, *b).is_none()) {
+                return Err(explain(a, b));
+            }
+        }
+        Ok(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(self.returns.arrow())))
+    }
+}
+
+/// The items of a list whose length a signature has already settled.
+pub fn exactly<T, const N: usize>(items: Vec<T>) -> Result<[T; N]> {
+    items.try_into().map_err(|items: Vec<T>| error!(INTERNAL_ERROR, "expected {N} arguments, not {}", items.len()))
+}
+
+/// How a function is computed, and what the planner may assume of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Implementation {
+    pub kernel: Kernel,
+    pub can_fail: bool,
+    /// Any NULL argument makes the result NULL.
+    pub strict: bool,
+    pub zoned: bool,
+    pub volatile: bool,
+}
+
+impl Implementation {
+    /// A strict function that may fail and depends on its arguments alone.
+    pub fn new(kernel: Kernel) -> Self {
+        Self { kernel, can_fail: true, strict: true, zoned: false, volatile: false }
+    }
+}
+
+/// A call to one of linkwire's own scalar functions.
+#[derive(Debug)]
+pub struct Builtin {
+    /// PostgreSQL's name for the function, the operator's symbol, `neg`, or `cast`.
+    pub name: &'static str,
+    pub args: Vec<SqlType>,
+    pub returns: SqlType,
+    /// The connection's zone, if the result depends on it.
+    pub zone: Option<Zone>,
+    /// Whether some input makes it raise an error.
+    pub can_fail: bool,
+    implementation: Implementation,
+    /// The name in plans. DataFusion tells columns apart by it, so a cast's includes its target.
+    label: String,
+    signature: Signature,
+}
+
+impl Builtin {
+    /// The function and its arguments, if `expr` is a call to one.
+    pub fn of(expr: &Expr) -> Option<(&Builtin, &[Expr])> {
+        let Expr::ScalarFunction(call) = expr else { return None };
+        Some((call.func.inner().downcast_ref()?, &call.args))
+    }
+
+    pub(super) fn new(
+        name: &'static str,
+        args: &[Typed],
+        returns: SqlType,
+        zone: Zone,
+        implementation: Implementation,
+    ) -> Self {
+        let volatility = if implementation.volatile { Volatility::Volatile } else { Volatility::Immutable };
+        Self {
+            name,
+            args: args.iter().map(|arg| arg.ty.clone()).collect(),
+            zone: implementation.zoned.then_some(zone),
+            can_fail: implementation.can_fail,
+            implementation,
+            label: if name == "cast" { format!("cast as {returns}") } else { name.to_owned() },
+            signature: match args.len() {
+                0 => Signature::nullary(volatility),
+                count => Signature::any(count, volatility),
+            },
+            returns,
+        }
+    }
+
+    pub(super) fn call(self, args: Vec<Typed>) -> Typed {
+        let ty = self.returns.clone();
+        let args = args.into_iter().map(|arg| arg.expr).collect();
+        Typed::new(Expr::ScalarFunction(ScalarFunction::new_udf(Arc::new(ScalarUDF::from(self)), args)), ty)
+    }
+
+    /// The call, or its result if that is known now. An error waits until a row needs the value.
+    pub(super) fn call_or_fold(self, args: Vec<Typed>) -> Typed {
+        match self.fold(&args, true) {
+            Ok(Some(literal)) => literal,
+            _ => self.call(args),
+        }
+    }
+
+    /// The result as a literal, if the arguments are literals. With `own_scale`, a numeric result is
+    /// typed by its digits.
+    pub(super) fn fold(&self, args: &[Typed], own_scale: bool) -> Result<Option<Typed>> {
+        let literals: Option<Vec<_>> = args.iter().map(|arg| arg.expr.as_literal()).collect();
+        let Some(literals) = literals.filter(|_| !self.implementation.volatile) else { return Ok(None) };
+        let arrays = literals.iter().map(|value| Ok((value.to_array()?, true))).collect::<Result<Vec<_>>>()?;
+        let result = self.run(&arrays, 1, own_scale)?;
+        let retyped = SqlType::from_arrow(result.data_type()).filter(|_| *result.data_type() != self.returns.arrow());
+        let ty = retyped.unwrap_or_else(|| self.returns.clone());
+        Ok(Some(Typed::literal(ScalarValue::try_from_array(&result, 0)?, ty)))
+    }
+
+    fn run(&self, arrays: &[(ArrayRef, bool)], rows: usize, folding: bool) -> Result<ArrayRef> {
+        let args: Vec<Arg> = arrays
+            .iter()
+            .zip(&self.args)
+            .map(|((array, repeated), ty)| Arg { array, ty, repeated: *repeated })
+            .collect();
+        let zone = self.zone.unwrap_or(Zone::UTC);
+        (self.implementation.kernel)(Call { args: &args, rows, returns: &self.returns, zone, folding })
+    }
+
+    fn identity(&self) -> (&str, &[SqlType], &SqlType, Option<Zone>) {
+        (self.name, &self.args, &self.returns, self.zone)
+    }
+}
+
+impl PartialEq for Builtin {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Builtin {}
+
+impl Hash for Builtin {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+impl ScalarUDFImpl for Builtin {
+    fn name(&self) -> &str {
+        &self.label
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> DataFusionResult<DataType> {
+        Ok(self.returns.arrow())
+    }
+
+    fn is_strict(&self) -> bool {
+        self.implementation.strict && !self.args.is_empty()
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
+        let arrays = call.args.into_iter().map(|arg| match arg {
+            ColumnarValue::Array(array) => Ok((array, false)),
+            ColumnarValue::Scalar(value) => Ok((value.to_array()?, true)),
+        });
+        let arrays = arrays.collect::<DataFusionResult<Vec<_>>>()?;
+        if call.number_rows == 0 {
+            return Ok(ColumnarValue::Array(new_null_array(&self.returns.arrow(), 0)));
+        }
+        if self.implementation.volatile || arrays.iter().any(|(_, repeated)| !repeated) {
+            return Ok(ColumnarValue::Array(self.run(&arrays, call.number_rows, false)?));
+        }
+        Ok(ColumnarValue::Scalar(ScalarValue::try_from_array(&self.run(&arrays, 1, false)?, 0)?))
+    }
+}

@@ -1,0 +1,261 @@
+//! How a value is converted once `coerce` has allowed it.
+//!
+//! A conversion that changes nothing leaves no node in the plan, one that only widens a number is
+//! DataFusion's cast, and the rest are the builtin `cast`.
+
+use bigdecimal::BigDecimal;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::compute;
+use datafusion::logical_expr::cast;
+
+use super::builtin::{Arg, Builtin, Call, Implementation, Kernel};
+use super::number::{convert as number, decimal};
+use super::rows::{
+    Bool, Date, InZone, Input, Int4, Interval, Maybe, Output, Text, Time, Timestamp, TimestampTz, element_type, joined,
+    list_of,
+};
+use super::time::calendar;
+use super::{Coercion, Context, Typed};
+use crate::error::Result;
+use crate::types::{Builder, Encoder, Format, Numeric, SqlType, Value};
+use crate::{bail, error};
+
+impl Context {
+    pub(super) fn convert_as(&self, value: Typed, to: &SqlType, allowed: Coercion) -> Result<Typed> {
+        if changes_nothing(&value.ty, to) {
+            return Ok(Typed::new(value.expr, to.clone()));
+        }
+        match value.expr.as_literal() {
+            Some(literal) if literal.is_null() => return Ok(Typed::null(to.clone())),
+            None if widens(&value.ty, to) => return Ok(Typed::new(cast(value.expr, to.arrow()), to.clone())),
+            _ => {}
+        }
+        // Only an explicit cast may cut text short, so the two have different names.
+        let limited = matches!(element_type(to), SqlType::Varchar(Some(_)) | SqlType::Char(Some(_)));
+        let (name, kernel): (_, Kernel) = match allowed {
+            Coercion::Implicit | Coercion::Assignment if limited => ("assign", |call| convert(call, false)),
+            _ => ("cast", |call| convert(call, true)),
+        };
+        let zoned = [&value.ty, to].iter().any(|ty| *element_type(ty) == SqlType::TimestampTz);
+        let implementation = Implementation {
+            zoned,
+            can_fail: name == "assign" || can_fail(&value.ty, to),
+            ..Implementation::new(kernel)
+        };
+        let args = vec![value];
+        let builtin = Builtin::new(name, &args, to.clone(), self.zone, implementation);
+        Ok(builtin.fold(&args, false)?.unwrap_or_else(|| builtin.call(args)))
+    }
+
+    /// A literal of another type as a numeric with just its own digits.
+    pub(super) fn numeric_literal(&self, value: Typed) -> Result<Typed> {
+        let value = match value.ty {
+            SqlType::Float4 | SqlType::Float8 | SqlType::Jsonb => {
+                let args = [value];
+                let implementation = Implementation::new(|call| convert(call, true));
+                let builtin = Builtin::new("cast", &args, SqlType::NUMERIC, self.zone, implementation);
+                return Ok(builtin.fold(&args, true)?.unwrap_or_else(|| builtin.call(args.into())));
+            }
+            _ => value.constant(),
+        };
+        match value.and_then(|value| value.to_text(self.zone)) {
+            Some(digits) => Ok(Value::from_text(&SqlType::NUMERIC, &digits, self.zone)?.into()),
+            None => Ok(Typed::null(SqlType::Numeric(Numeric::computed(1, 0)))),
+        }
+    }
+
+    /// The text that a client would be shown, which is not always what a cast gives.
+    pub(super) fn shown(&self, value: Typed) -> Result<Typed> {
+        if !matches!(value.ty, SqlType::Bool | SqlType::Char(Some(_))) {
+            return self.cast(value, &SqlType::Text, Coercion::Explicit);
+        }
+        let implementation = Implementation { can_fail: false, ..Implementation::new(to_text) };
+        let args = vec![value];
+        Ok(Builtin::new("shown", &args, SqlType::Text, self.zone, implementation).call_or_fold(args))
+    }
+}
+
+fn changes_nothing(from: &SqlType, to: &SqlType) -> bool {
+    use SqlType::{Array, Char, Json, Jsonb, Numeric, Text, Unknown, Varchar};
+    match (from, to) {
+        (Array(from), Array(to)) => changes_nothing(from, to),
+        (Numeric(_), Numeric(_)) => from.arrow() == to.arrow(),
+        (Text | Varchar(_) | Char(_) | Unknown | Json | Jsonb, Text | Varchar(None)) | (Jsonb, Json) => true,
+        (Char(_), Char(None)) => true,
+        (Varchar(Some(from)) | Char(Some(from)), Varchar(Some(to))) | (Char(Some(from)), Char(Some(to))) => from <= to,
+        _ => from == to,
+    }
+}
+
+/// Whether Arrow's cast gives PostgreSQL's result for every value.
+fn widens(from: &SqlType, to: &SqlType) -> bool {
+    match (decimal::layout_of(from), decimal::layout_of(to)) {
+        (Some(a), Some(b)) => {
+            (from.is_integer() || !to.is_integer()) && a.scale <= b.scale && a.whole_digits() <= b.whole_digits()
+        }
+        _ => (from.is_integer() && to.is_float()) || (*from == SqlType::Float4 && *to == SqlType::Float8),
+    }
+}
+
+fn can_fail(from: &SqlType, to: &SqlType) -> bool {
+    use SqlType::{Bool, Date, Float8, Int4, Interval, Numeric, Time, Timestamp, TimestampTz};
+    let safe = matches!(
+        (from, to),
+        (Numeric(_), Float8)
+            | (Bool, Int4)
+            | (Int4, Bool)
+            | (Date | Timestamp | TimestampTz | Interval, Date | Time | Timestamp | TimestampTz)
+    );
+    !(safe || to.is_text())
+}
+
+/// Converts the one argument of `call` to its result type. `cut` lets text lose its end.
+fn convert(call: Call, cut: bool) -> Result<ArrayRef> {
+    use SqlType as T;
+    let [from] = call.operands()?;
+    match (from.ty, call.returns) {
+        (from_type, to) if changes_nothing(from_type, to) => Ok(from.array.clone()),
+        (from_type, to) if widens(from_type, to) => Ok(compute::cast(from.array, &to.arrow())?),
+        (T::Array(_), T::Array(_)) => elements(call, cut),
+        (T::Jsonb, to) if to.is_number() || *to == T::Bool => from_jsonb(call),
+        (T::Bool, to) if to.is_text() => {
+            let words = each_row!(call, (value: Bool) -> Text = if value { "true" } else { "false" })?;
+            limit(Call { args: &[Arg { array: &words, ty: &T::Text, ..from }], ..call }, cut)
+        }
+        (from_type, to) if to.is_text() && (from_type.is_text() || *from_type == T::Unknown) => limit(call, cut),
+        (_, to) if to.is_text() => {
+            limit(Call { args: &[Arg { array: &to_text(call)?, ty: &T::Text, ..from }], ..call }, cut)
+        }
+        (T::Text | T::Varchar(_) | T::Char(_) | T::Unknown | T::Json, _) => from_text(call),
+        (from_type, to) if from_type.is_number() && to.is_number() => number::convert(call),
+        (T::Bool, T::Int4) => each_row!(call, (value: Bool) -> Int4 = i32::from(value)),
+        (T::Int4, T::Bool) => each_row!(call, (value: Int4) -> Bool = value != 0),
+        _ => between_times(call),
+    }
+}
+
+fn between_times(call: Call) -> Result<ArrayRef> {
+    use SqlType as T;
+    use calendar::{date_of, midnight, time_of};
+    let [from] = call.operands()?;
+    match (from.ty, call.returns) {
+        (T::Date, T::Timestamp) => each_row!(call, (day: Date) -> Timestamp = midnight(day)?),
+        (T::Date, T::TimestampTz) => {
+            each_row!(call, (day: Date, zone: InZone) -> TimestampTz = zone.to_instant(midnight(day)?))
+        }
+        (T::Timestamp, T::Date) => each_row!(call, (at: Timestamp) -> Date = date_of(at)),
+        (T::Timestamp, T::Time) => each_row!(call, (at: Timestamp) -> Maybe<Time> = time_of(at)),
+        (T::Timestamp, T::TimestampTz) => {
+            each_row!(call, (at: Timestamp, zone: InZone) -> TimestampTz = zone.to_instant(at))
+        }
+        (T::TimestampTz, T::Date) => {
+            each_row!(call, (at: TimestampTz, zone: InZone) -> Date = date_of(zone.to_local(at)))
+        }
+        (T::TimestampTz, T::Time) => {
+            each_row!(call, (at: TimestampTz, zone: InZone) -> Maybe<Time> = time_of(zone.to_local(at)))
+        }
+        (T::TimestampTz, T::Timestamp) => {
+            each_row!(call, (at: TimestampTz, zone: InZone) -> Timestamp = zone.to_local(at))
+        }
+        (T::Time, T::Interval) => each_row!(call, (time: Time) -> Interval = calendar::interval(0, 0, time)?),
+        (T::Interval, T::Time) => {
+            each_row!(call, (span: Interval) -> Time = calendar::micros(span).rem_euclid(calendar::DAY))
+        }
+        (from, to) => bail!(CANNOT_COERCE, "cannot cast type {from} to {to}"),
+    }
+}
+
+fn elements(call: Call, cut: bool) -> Result<ArrayRef> {
+    let [from] = call.operands()?;
+    let list = from.array.as_list_opt::<i32>().ok_or_else(|| from.misfit())?;
+    // A slice of a list still holds the elements of other rows, which must raise no errors.
+    let lengths: Vec<Option<usize>> = list.iter().map(|elements| elements.map(|elements| elements.len())).collect();
+    let values = joined(&list.iter().flatten().collect::<Vec<_>>(), element_type(from.ty))?;
+    let args = [Arg { array: &values, ty: element_type(from.ty), repeated: false }];
+    let inner = Call { args: &args, rows: values.len(), returns: element_type(call.returns), folding: false, ..call };
+    list_of(convert(inner, cut)?, &lengths)
+}
+
+/// PostgreSQL's output form of the one argument.
+pub fn to_text(call: Call) -> Result<ArrayRef> {
+    let [from] = call.operands()?;
+    let encoder = Encoder::new(from.array, from.ty, Format::Text, call.zone)?;
+    Text::collect(call, &mut |row| {
+        if encoder.is_null(row) {
+            return Ok(None);
+        }
+        let mut bytes = Vec::new();
+        encoder.write(row, &mut bytes);
+        String::from_utf8(bytes).map(Some).map_err(|why| error!(INTERNAL_ERROR, "{why}"))
+    })
+}
+
+fn from_text(call: Call) -> Result<ArrayRef> {
+    let [from] = call.operands()?;
+    match call.returns {
+        SqlType::Numeric(to) => {
+            each_row!(call, (text: Text) -> decimal::Num = decimal::rounded_for(parse_numeric(text)?, *to))
+        }
+        // Elements are read as text first, so that the modifier rounds them.
+        SqlType::Array(element)
+            if matches!(**element, SqlType::Numeric(_) | SqlType::Varchar(Some(_)) | SqlType::Char(Some(_))) =>
+        {
+            let texts = SqlType::Array(Box::new(SqlType::Text));
+            let array = from_text(Call { returns: &texts, ..call })?;
+            elements(Call { args: &[Arg { array: &array, ty: &texts, ..from }], ..call }, true)
+        }
+        to => {
+            let (read, mut out) = (Text::open(call.args, call.zone)?, Builder::new(to));
+            for row in 0..call.rows {
+                match read(row)? {
+                    Some(text) => out.push_text(text, call.zone)?,
+                    None => out.push_null(),
+                }
+            }
+            Ok(out.finish())
+        }
+    }
+}
+
+pub fn parse_numeric(text: &str) -> Result<BigDecimal> {
+    let digits = text.trim_ascii();
+    let word = digits.trim_start_matches(['+', '-']).to_ascii_lowercase();
+    if matches!(word.as_str(), "nan" | "inf" | "infinity") {
+        return Err(decimal::not_finite());
+    }
+    let parsed = digits.parse::<BigDecimal>().ok().filter(|_| !digits.contains('_'));
+    let value = parsed
+        .ok_or_else(|| error!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type numeric: \"{text}\""))?;
+    if value.fractional_digit_count().abs() > decimal::MAX_WORKING_SCALE {
+        return Err(decimal::overflow());
+    }
+    Ok(value)
+}
+
+fn from_jsonb(call: Call) -> Result<ArrayRef> {
+    let to = call.returns;
+    let refuse =
+        |json: &str| error!(INVALID_PARAMETER_VALUE, "cannot cast jsonb {} to type {to}", super::json::type_name(json));
+    if *to == SqlType::Bool {
+        return each_row!(call, (json: Text) -> Bool = json.parse::<bool>().map_err(|_| refuse(json))?);
+    }
+    let read = Text::open(call.args, call.zone)?;
+    number::from_decimals(call, &mut |row| read(row)?.map(|json| json.parse().map_err(|_| refuse(json))).transpose())
+}
+
+/// Applies the length of a `varchar(n)` or `char(n)`.
+fn limit(call: Call, cut: bool) -> Result<ArrayRef> {
+    let to = call.returns;
+    let (SqlType::Varchar(length) | SqlType::Char(length)) = to else {
+        let [text] = call.operands()?;
+        return Ok(text.array.clone());
+    };
+    each_row!(call, (text: Text) -> Text = {
+        let end = length.and_then(|length| text.char_indices().nth(length as usize)).map_or(text.len(), |(end, _)| end);
+        let (kept, lost) = text.split_at(end);
+        if !cut && lost.bytes().any(|byte| byte != b' ') {
+            bail!(STRING_DATA_RIGHT_TRUNCATION, "value too long for type {to}");
+        }
+        if matches!(to, SqlType::Char(_)) { kept.trim_end_matches(' ') } else { kept }
+    })
+}

@@ -1,0 +1,190 @@
+//! Which conversions are allowed, and what type several values have in common.
+
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Field;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr::Placeholder;
+
+use super::number::decimal;
+use super::resolve::plain;
+use super::{Coercion, Context, Typed};
+use crate::error;
+use crate::error::Result;
+use crate::types::{Numeric, SqlType, Value};
+
+/// PostgreSQL's `typcategory`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Category {
+    Array,
+    Bool,
+    DateTime,
+    Number,
+    String,
+    Timespan,
+    Unknown,
+    Other,
+}
+
+pub fn category(ty: &SqlType) -> Category {
+    match ty {
+        SqlType::Array(_) => Category::Array,
+        SqlType::Bool => Category::Bool,
+        SqlType::Date | SqlType::Time | SqlType::Timestamp | SqlType::TimestampTz => Category::DateTime,
+        SqlType::Interval => Category::Timespan,
+        SqlType::Unknown => Category::Unknown,
+        _ if ty.is_number() => Category::Number,
+        _ if ty.is_text() => Category::String,
+        _ => Category::Other,
+    }
+}
+
+pub fn is_preferred(ty: &SqlType) -> bool {
+    matches!(ty, SqlType::Bool | SqlType::Float8 | SqlType::Text | SqlType::TimestampTz | SqlType::Interval)
+}
+
+/// Whether two types differ in their modifiers at most.
+pub fn same_family(a: &SqlType, b: &SqlType) -> bool {
+    match (a, b) {
+        (SqlType::Array(a), SqlType::Array(b)) => same_family(a, b),
+        _ => discriminant(a) == discriminant(b),
+    }
+}
+
+/// A number converts implicitly to one of higher rank.
+fn rank(ty: &SqlType) -> Option<usize> {
+    use SqlType::{Float4, Float8, Int2, Int4, Int8};
+    [Int2, Int4, Int8, SqlType::NUMERIC, Float4, Float8].iter().position(|number| same_family(number, ty))
+}
+
+/// The least that must be asked for to convert one type to another, if it can be done at all.
+pub fn coercion(from: &SqlType, to: &SqlType) -> Option<Coercion> {
+    use SqlType::{Array, Bool, Date, Int4, Interval, Json, Jsonb, Time, Timestamp, TimestampTz, Unknown};
+    if let (Some(from), Some(to)) = (rank(from), rank(to)) {
+        return Some(if from <= to { Coercion::Implicit } else { Coercion::Assignment });
+    }
+    Some(match (from, to) {
+        (Array(from), Array(to)) => return coercion(from, to),
+        _ if same_family(from, to) || (from.is_text() && to.is_text()) => Coercion::Implicit,
+        (Unknown, _) | (Date, Timestamp) | (Date | Timestamp, TimestampTz) | (Time, Interval) => Coercion::Implicit,
+        (Timestamp | TimestampTz, Date | Time | Timestamp) | (Interval, Time) => Coercion::Assignment,
+        (Json, Jsonb) | (Jsonb, Json) => Coercion::Assignment,
+        _ if to.is_text() => Coercion::Assignment,
+        (Int4, Bool) | (Bool, Int4) | (Jsonb, Bool) => Coercion::Explicit,
+        _ if from.is_text() || (*from == Jsonb && to.is_number()) => Coercion::Explicit,
+        _ => return None,
+    })
+}
+
+/// The type that holds all of `types`, or two of them that have none. Unknowns alone make text.
+pub fn common_type<'a>(types: impl IntoIterator<Item = &'a SqlType>) -> Result<SqlType, (SqlType, SqlType)> {
+    let mut known = types.into_iter().filter(|ty| **ty != SqlType::Unknown);
+    let Some(first) = known.next() else { return Ok(SqlType::Text) };
+    known.try_fold(first.clone(), |common, next| wider(&common, next).ok_or_else(|| (common, next.clone())))
+}
+
+fn wider(a: &SqlType, b: &SqlType) -> Option<SqlType> {
+    let implicit = |from, to| coercion(from, to) == Some(Coercion::Implicit);
+    let winner = match (a, b) {
+        _ if a == b => return Some(a.clone()),
+        (SqlType::Array(a), SqlType::Array(b)) => {
+            return Some(SqlType::Array(Box::new(common_type([&**a, &**b]).ok()?)));
+        }
+        _ if category(a) != category(b) => return None,
+        _ if implicit(b, a) => a,
+        _ if implicit(a, b) => b,
+        _ => return None,
+    };
+    Some(match (winner, decimal::layout_of(a), decimal::layout_of(b)) {
+        (SqlType::Numeric(_), Some(a), Some(b)) => SqlType::Numeric(decimal::holding_both(a, b)),
+        _ => plain(winner),
+    })
+}
+
+/// What a cast to plain `numeric` gives: an exact number keeps its own scale.
+fn keeping_scale(from: &SqlType, to: &SqlType) -> SqlType {
+    match (from, to, decimal::layout_of(from)) {
+        (SqlType::Array(from), SqlType::Array(to), _) => SqlType::Array(Box::new(keeping_scale(from, to))),
+        (_, SqlType::Numeric(Numeric::BARE), Some(own)) => SqlType::Numeric(decimal::undeclared(own)),
+        _ => to.clone(),
+    }
+}
+
+impl Context {
+    /// `$number` (from 1) in a statement that is being described.
+    pub fn parameter(&self, number: usize) -> Typed {
+        let mut parameters = self.parameters.lock();
+        if parameters.len() < number {
+            parameters.resize(number, SqlType::Unknown);
+        }
+        let ty = parameters.get(number.wrapping_sub(1)).cloned().unwrap_or(SqlType::Unknown);
+        let field = Arc::new(Field::new("", ty.arrow(), true));
+        Typed::new(Expr::Placeholder(Placeholder::new_with_field(format!("${number}"), Some(field))), ty)
+    }
+
+    /// An unsigned number as typed in SQL, with an optional `-`: `integer`, `bigint` or `numeric`.
+    pub fn number(&self, digits: &str) -> Result<Typed> {
+        match digits.parse::<i64>() {
+            Ok(whole) => Ok(i32::try_from(whole).map_or_else(|_| Value::int(whole).into(), Typed::int)),
+            Err(_) => Ok(Value::from_text(&SqlType::NUMERIC, digits, self.zone)?.into()),
+        }
+    }
+
+    /// Converts a value. A literal is converted at once and stays a literal. A cast to plain
+    /// `numeric` keeps the value's own scale; [`Context::convert`] does not.
+    pub fn cast(&self, value: Typed, to: &SqlType, allowed: Coercion) -> Result<Typed> {
+        let value = self.settle(value, to);
+        match coercion(&value.ty, to) {
+            Some(needed) if needed <= allowed => {}
+            Some(_) => {
+                let error = error!(DATATYPE_MISMATCH, "expected a value of type {to}, not {}", plain(&value.ty));
+                return Err(error.hint("Add an explicit type cast."));
+            }
+            None => return Err(error!(CANNOT_COERCE, "cannot cast type {} to {}", plain(&value.ty), plain(to))),
+        }
+        if value.is_literal() && *to == SqlType::NUMERIC && !matches!(value.ty, SqlType::Numeric(_)) {
+            return self.numeric_literal(value);
+        }
+        let to = keeping_scale(&value.ty, to);
+        self.convert_as(value, &to, allowed)
+    }
+
+    /// Converts a value to exactly this type and layout.
+    pub fn convert(&self, value: Typed, to: &SqlType) -> Result<Typed> {
+        self.convert_as(self.settle(value, to), to, Coercion::Implicit)
+    }
+
+    /// Brings values to their common type, as `CASE`, `UNION`, `VALUES` and `COALESCE` do.
+    /// `construct` names the clause in errors.
+    pub fn unify(&self, construct: &str, values: Vec<Typed>) -> Result<Vec<Typed>> {
+        let mismatch =
+            |(a, b)| error!(DATATYPE_MISMATCH, "{construct} types {} and {} cannot be matched", plain(&a), plain(&b));
+        let family = plain(&common_type(values.iter().map(|value| &value.ty)).map_err(mismatch)?);
+        // Literals are typed first, because their digits count towards the common scale.
+        let typed = values.into_iter().map(|value| match value.ty {
+            SqlType::Unknown => self.cast(value, &family, Coercion::Implicit),
+            _ => Ok(value),
+        });
+        let values = typed.collect::<Result<Vec<_>>>()?;
+        let common = common_type(values.iter().map(|value| &value.ty)).map_err(mismatch)?;
+        values.into_iter().map(|value| self.convert(value, &common)).collect()
+    }
+
+    /// An unknown literal or parameter as text, where nothing else decides its type.
+    pub(super) fn known(&self, value: Typed) -> Result<Typed> {
+        if value.ty == SqlType::Unknown { self.convert(value, &SqlType::Text) } else { Ok(value) }
+    }
+
+    /// Gives a parameter that has no type yet the one that its place asks for.
+    fn settle(&self, value: Typed, wanted: &SqlType) -> Typed {
+        let (Expr::Placeholder(placeholder), SqlType::Unknown) = (&value.expr, &value.ty) else { return value };
+        let Some(number) = placeholder.id.strip_prefix('$').and_then(|digits| digits.parse::<usize>().ok()) else {
+            return value;
+        };
+        if let Some(entry @ SqlType::Unknown) = self.parameters.lock().get_mut(number.wrapping_sub(1)) {
+            *entry = plain(wanted);
+        }
+        self.parameter(number)
+    }
+}

@@ -1,0 +1,215 @@
+//! Comparisons: two operands are brought to one layout that DataFusion orders as PostgreSQL does.
+//!
+//! Where a column meets a literal, the literal moves to the column's type if that loses nothing. The
+//! column then stays bare, so that an index, here or at a source, can serve the comparison.
+
+use datafusion::arrow::array::Array;
+use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
+use datafusion::scalar::ScalarValue;
+
+use super::coerce::{Category, category, common_type, same_family};
+use super::resolve::{no_operator, plain};
+use super::rows::element_type;
+use super::{Coercion, Context, Typed};
+use crate::error::Result;
+use crate::types::{SqlType, Zone};
+use crate::{bail, error};
+
+#[derive(Clone, Copy)]
+pub struct Comparison {
+    pub symbol: &'static str,
+    pub operator: Operator,
+}
+
+impl Comparison {
+    pub fn from_symbol(symbol: &str) -> Option<Self> {
+        let (symbol, operator) = match symbol {
+            "=" => ("=", Operator::Eq),
+            "<>" | "!=" => ("<>", Operator::NotEq),
+            "<" => ("<", Operator::Lt),
+            "<=" => ("<=", Operator::LtEq),
+            ">" => (">", Operator::Gt),
+            ">=" => (">=", Operator::GtEq),
+            _ => return None,
+        };
+        Some(Self { symbol, operator })
+    }
+}
+
+/// The type in which PostgreSQL compares two others, without its modifiers.
+pub fn compared_as(a: &SqlType, b: &SqlType) -> Option<SqlType> {
+    use SqlType::{Array, Char, Float4, Float8, Interval, Json, Text, Time, Unknown, Varchar};
+    Some(match (a, b) {
+        _ if [a, b].iter().any(|ty| *element_type(ty) == Json) => return None,
+        (Char(_), Char(_) | Varchar(_) | Unknown) | (Varchar(_) | Unknown, Char(_)) => Char(None),
+        (Text | Varchar(_) | Char(_) | Unknown, Text | Varchar(_) | Char(_) | Unknown) => Text,
+        (Float4, Float4 | Unknown) | (Unknown, Float4) => Float4,
+        _ if (a.is_float() && b.is_number()) || (a.is_number() && b.is_float()) => Float8,
+        (Time, Interval) | (Interval, Time) => Interval,
+        (Array(a), Array(b)) if !same_family(a, b) && **a != Unknown && **b != Unknown => return None,
+        _ => plain(&common_type([a, b]).ok()?),
+    })
+}
+
+impl Context {
+    pub(super) fn compare(&self, comparison: Comparison, left: Typed, right: Typed) -> Result<Typed> {
+        let (left, right) = self.comparable(comparison.symbol, left, right)?;
+        Ok(Typed::new(binary_expr(left, comparison.operator, right), SqlType::Bool))
+    }
+
+    /// Two operands as expressions of one layout that DataFusion compares as PostgreSQL would.
+    pub fn comparable(&self, operator: &str, left: Typed, right: Typed) -> Result<(Expr, Expr)> {
+        let family = comparing(operator, &left.ty, &right.ty)?;
+        let (left, right) = if left.is_literal() && !right.is_literal() {
+            let (right, [left]) = self.align_one(right, left, &family)?;
+            (left, right)
+        } else {
+            let (left, [right]) = self.align_one(left, right, &family)?;
+            (left, right)
+        };
+        Ok((self.sort_key(&left)?, self.sort_key(&right)?))
+    }
+
+    /// The expression to sort or group by in place of `value`: itself, unless DataFusion would
+    /// tell apart values that PostgreSQL holds equal (`1 day` and `24:00`).
+    pub fn sort_key(&self, value: &Typed) -> Result<Expr> {
+        match element_type(&value.ty) {
+            SqlType::Json => {
+                let error = error!(UNDEFINED_FUNCTION, "could not identify an equality operator for type {}", value.ty);
+                Err(error.hint("Cast the value to jsonb or text."))
+            }
+            _ if matches!(value.ty, SqlType::Interval | SqlType::Jsonb) => {
+                Ok(self.call("sort_key", vec![value.clone()])?.expr)
+            }
+            _ => Ok(value.expr.clone()),
+        }
+    }
+
+    /// `value IN (list)`.
+    pub fn in_list(&self, value: Typed, list: Vec<Typed>) -> Result<Typed> {
+        let common = common_type([&value].into_iter().chain(&list).map(|item| &item.ty));
+        // As in PostgreSQL, only several constants of one type make a list. The rest is `=` and `OR`.
+        let constants = list.iter().all(|item| item.is_literal() || matches!(item.expr, Expr::Placeholder(_)));
+        match common {
+            Ok(common) if constants && list.len() > 1 => {
+                let family = comparing("=", &value.ty, &common)?;
+                let list = list.into_iter().map(|item| self.cast(item, &plain(&common), Coercion::Implicit));
+                self.among(value, list.collect::<Result<_>>()?, &family)
+            }
+            _ => {
+                let tests = list.into_iter().map(|item| Ok(self.operator("=", value.clone(), item)?.expr));
+                Ok(Typed::new(any_of(tests.collect::<Result<_>>()?), SqlType::Bool))
+            }
+        }
+    }
+
+    /// `value <symbol> ANY (array)`, or `ALL`. A constant array with `= ANY` becomes an `IN` list.
+    pub fn quantified(&self, symbol: &str, value: Typed, array: Typed, all: bool) -> Result<Typed> {
+        let array = match &array.ty {
+            SqlType::Array(_) => array,
+            SqlType::Unknown => {
+                let element = compared_as(&value.ty, &SqlType::Unknown).unwrap_or(SqlType::Text);
+                self.cast(array, &SqlType::Array(Box::new(element)), Coercion::Implicit)?
+            }
+            _ => bail!(WRONG_OBJECT_TYPE, "op ANY/ALL (array) requires array on right side"),
+        };
+        let comparison = Comparison::from_symbol(symbol);
+        let Some(items) = literal_elements(&array)? else { return self.quantified_by_row(symbol, value, array, all) };
+        let found = match comparison.map(|comparison| (comparison.operator, all)) {
+            Some((Operator::Eq, false) | (Operator::NotEq, true)) if !items.is_empty() => {
+                let family = comparing(symbol, &value.ty, element_type(&array.ty))?;
+                self.among(value, items, &family)?.expr
+            }
+            // ALL is true where no test is false.
+            _ => {
+                let tests = items.into_iter().map(|item| match self.operator(symbol, value.clone(), item)? {
+                    Typed { expr, ty: SqlType::Bool } => Ok(if all { !expr } else { expr }),
+                    _ => bail!(WRONG_OBJECT_TYPE, "op ANY/ALL (array) requires operator to yield boolean"),
+                });
+                any_of(tests.collect::<Result<_>>()?)
+            }
+        };
+        Ok(Typed::new(if all { !found } else { found }, SqlType::Bool))
+    }
+
+    fn quantified_by_row(&self, symbol: &str, value: Typed, array: Typed, all: bool) -> Result<Typed> {
+        let family = comparing(symbol, &value.ty, element_type(&array.ty))?;
+        let value = self.cast(value, &family, Coercion::Implicit)?;
+        let array = self.cast(array, &SqlType::Array(Box::new(family)), Coercion::Implicit)?;
+        self.call(if all { "op all" } else { "op any" }, vec![Typed::text(symbol), value, array])
+    }
+
+    fn among(&self, value: Typed, list: Vec<Typed>, family: &SqlType) -> Result<Typed> {
+        let (value, mut list) = self.align(value, list, family)?;
+        // DataFusion looks floats up by their bits, and zero has two.
+        let is_zero = |item: &&Typed| match item.expr.as_literal() {
+            Some(ScalarValue::Float32(Some(float))) => *float == 0.0,
+            Some(ScalarValue::Float64(Some(float))) => *float == 0.0,
+            _ => false,
+        };
+        if let Some(zero) = list.iter().find(is_zero) {
+            list.push(self.prefix("-", zero.clone())?);
+        }
+        let keys = list.iter().map(|item| self.sort_key(item)).collect::<Result<_>>()?;
+        Ok(Typed::new(self.sort_key(&value)?.in_list(keys, false), SqlType::Bool))
+    }
+
+    fn align_one(&self, value: Typed, other: Typed, family: &SqlType) -> Result<(Typed, [Typed; 1])> {
+        let (value, others) = self.align(value, vec![other], family)?;
+        Ok((value, super::builtin::exactly(others)?))
+    }
+
+    /// Brings `value` and `others` to one layout in `family`, or better, to that of `value`.
+    fn align(&self, value: Typed, others: Vec<Typed>, family: &SqlType) -> Result<(Typed, Vec<Typed>)> {
+        let others = others.into_iter().map(|other| self.cast(other, family, Coercion::Implicit));
+        let others = others.collect::<Result<Vec<_>>>()?;
+        if self.keeps_order(&value.ty, family)
+            && let Some(narrowed) = others.iter().map(|other| self.narrowed(other, &value.ty)).collect()
+        {
+            return Ok((value, narrowed));
+        }
+        let value = self.cast(value, family, Coercion::Implicit)?;
+        let common =
+            common_type([&value].into_iter().chain(&others).map(|item| &item.ty)).unwrap_or_else(|_| family.clone());
+        let others = others.into_iter().map(|other| self.convert(other, &common)).collect::<Result<_>>()?;
+        Ok((self.convert(value, &common)?, others))
+    }
+
+    /// Whether converting keeps distinct values distinct and in their order.
+    fn keeps_order(&self, from: &SqlType, to: &SqlType) -> bool {
+        match (from, to) {
+            (SqlType::Int8 | SqlType::Numeric(_), SqlType::Float4 | SqlType::Float8) => false,
+            (SqlType::Timestamp, SqlType::TimestampTz) => self.zone == Zone::UTC || matches!(self.zone, Zone::Fixed(_)),
+            _ => category(from) == category(to) && matches!(category(from), Category::Number | Category::DateTime),
+        }
+    }
+
+    /// The literal as a value of type `to`, if converting it back gives the same.
+    fn narrowed(&self, literal: &Typed, to: &SqlType) -> Option<Typed> {
+        literal.expr.as_literal()?;
+        let narrow = self.convert(literal.clone(), to).ok()?;
+        (self.convert(narrow.clone(), &literal.ty).ok()? == *literal).then_some(narrow)
+    }
+}
+
+fn comparing(symbol: &str, a: &SqlType, b: &SqlType) -> Result<SqlType> {
+    compared_as(a, b).ok_or_else(|| no_operator(&format!("{} {symbol} {}", plain(a), plain(b))))
+}
+
+/// The elements of an array literal that is not NULL.
+fn literal_elements(array: &Typed) -> Result<Option<Vec<Typed>>> {
+    let Some(ScalarValue::List(list)) = array.expr.as_literal() else { return Ok(None) };
+    let Some(Some(values)) = list.iter().next() else { return Ok(None) };
+    let item =
+        |index| Ok(Typed::literal(ScalarValue::try_from_array(&values, index)?, element_type(&array.ty).clone()));
+    (0..values.len()).map(item).collect::<Result<_>>().map(Some)
+}
+
+/// `OR` of the tests as a balanced tree, so that a long list does not nest deeply.
+fn any_of(mut tests: Vec<Expr>) -> Expr {
+    if tests.len() <= 1 {
+        return tests.pop().unwrap_or(lit(false));
+    }
+    let second_half = tests.split_off(tests.len() / 2);
+    any_of(tests).or(any_of(second_half))
+}

@@ -1,0 +1,206 @@
+//! How numerics are held: one precision and scale for each expression, worked out before any row.
+//!
+//! Sums and products have PostgreSQL's scale and room for every possible result, up to 76 digits.
+//! Where the scale is not known beforehand the result is [`Numeric::BARE`], and one that does not fit
+//! is an error. Only a [`QUOTIENT`], and what is computed from one, may be rounded to fit.
+
+use std::sync::Arc;
+
+use bigdecimal::num_bigint::BigInt;
+use bigdecimal::{BigDecimal, RoundingMode, Signed, Zero};
+use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, Decimal256Array};
+use datafusion::arrow::datatypes::{Decimal128Type, Decimal256Type, i256};
+
+use crate::error;
+use crate::error::{Error, Result};
+use crate::functions::builtin::{Arg, Call};
+use crate::functions::rows::{Input, Marker, Output, Reader, Rows, first, reader};
+use crate::functions::table::Param;
+use crate::types::{Numeric, NumericForm, SqlType, Zone};
+
+/// The layout of quotients, averages, roots and logarithms.
+pub const QUOTIENT: Numeric = Numeric { precision: Numeric::MAX_PRECISION, scale: 38, form: NumericForm::Bare };
+/// PostgreSQL gives such results at least this many significant digits.
+pub const SIGNIFICANT_DIGITS: i64 = 16;
+/// Bounds the work that one value can ask for.
+pub const MAX_WORKING_SCALE: i64 = 1000;
+
+/// The digits of an exact number type.
+pub fn layout_of(ty: &SqlType) -> Option<Numeric> {
+    match ty {
+        SqlType::Int2 => Some(Numeric::computed(5, 0)),
+        SqlType::Int4 => Some(Numeric::computed(10, 0)),
+        SqlType::Int8 => Some(Numeric::computed(19, 0)),
+        SqlType::Numeric(layout) => Some(*layout),
+        _ => None,
+    }
+}
+
+pub fn undeclared(layout: Numeric) -> Numeric {
+    if layout.form == NumericForm::Declared { Numeric::computed(layout.precision, layout.scale) } else { layout }
+}
+
+/// The layout of a result with these digits, as far as they fit.
+pub fn sized(whole: u8, scale: u8) -> Numeric {
+    const MIN_WHOLE_DIGITS: u8 = 12;
+    if scale.saturating_add(whole.min(MIN_WHOLE_DIGITS)) > Numeric::MAX_PRECISION {
+        return Numeric::BARE;
+    }
+    Numeric::computed(whole.saturating_add(scale).clamp(1, Numeric::MAX_PRECISION), scale)
+}
+
+/// The layout of a result that has `exact` digits if both operands have a known scale.
+pub fn combined(a: Numeric, b: Numeric, exact: Numeric) -> Numeric {
+    if a == QUOTIENT || b == QUOTIENT {
+        QUOTIENT
+    } else if a.form == NumericForm::Bare || b.form == NumericForm::Bare {
+        Numeric::BARE
+    } else {
+        exact
+    }
+}
+
+pub fn holding_both(a: Numeric, b: Numeric) -> Numeric {
+    combined(a, b, sized(a.whole_digits().max(b.whole_digits()), a.scale.max(b.scale)))
+}
+
+pub fn overflow() -> Error {
+    error!(NUMERIC_VALUE_OUT_OF_RANGE, "value overflows numeric format")
+        .hint("A numeric holds 76 digits. Round the operands, or cast them to double precision.")
+}
+
+pub fn not_finite() -> Error {
+    error!(FEATURE_NOT_SUPPORTED, "a numeric cannot be NaN or infinite").hint("Use double precision.")
+}
+
+pub fn too_big(layout: Numeric) -> Error {
+    let Numeric { precision, scale, form: NumericForm::Declared } = layout else { return overflow() };
+    error!(NUMERIC_VALUE_OUT_OF_RANGE, "numeric field overflow").detail(format!(
+        "A field with precision {precision}, scale {scale} must round to an absolute value less than 10^{}.",
+        layout.whole_digits()
+    ))
+}
+
+pub fn power_of_ten(exponent: u8) -> i256 {
+    i256::from_i128(10).wrapping_pow(exponent.into())
+}
+
+/// The power of ten of the first digit, for a value that is not zero.
+pub fn magnitude(value: &BigDecimal) -> i64 {
+    value.digits() as i64 - value.fractional_digit_count() - 1
+}
+
+/// Half goes away from zero, as in PostgreSQL.
+pub fn round(value: &BigDecimal, scale: i64) -> BigDecimal {
+    value.with_scale_round(scale, RoundingMode::HalfUp)
+}
+
+/// Without trailing zeros after the point.
+pub fn trimmed(value: &BigDecimal) -> BigDecimal {
+    let normal = value.normalized();
+    normal.with_scale(normal.fractional_digit_count().max(0))
+}
+
+/// What a cast makes of a value: a fixed scale rounds it, and a bare numeric must hold it whole.
+pub fn rounded_for(value: BigDecimal, layout: Numeric) -> BigDecimal {
+    if layout.form == NumericForm::Bare { value } else { round(&value, layout.scale.into()) }
+}
+
+fn unscaled(value: &BigDecimal, layout: Numeric) -> Result<i256> {
+    let held = round(value, layout.scale.into());
+    let may_round = layout == QUOTIENT && held.digits() as i64 >= SIGNIFICANT_DIGITS;
+    if held.digits() > layout.precision.into() {
+        return Err(too_big(layout));
+    }
+    if !may_round && value.fractional_digit_count() > layout.scale.into() && held != *value {
+        let error =
+            error!(NUMERIC_VALUE_OUT_OF_RANGE, "a numeric result needs more than {} decimal places", layout.scale);
+        return Err(error.hint("Round the operands, or cast them to double precision."));
+    }
+    let (digits, _) = held.into_bigint_and_exponent();
+    let mut bytes = [if digits.is_negative() { 0xff } else { 0 }; 32];
+    bytes.iter_mut().zip(digits.to_signed_bytes_le()).for_each(|(slot, byte)| *slot = byte);
+    Ok(i256::from_le_bytes(bytes))
+}
+
+/// A numeric as its digits at the scale of its layout.
+pub struct Unscaled;
+
+impl Marker for Unscaled {
+    fn param() -> Param {
+        Param::Is(SqlType::NUMERIC)
+    }
+}
+
+impl Input for Unscaled {
+    type Value<'a> = i256;
+
+    fn open<'a>(args: &[Arg<'a>], _: Zone) -> Result<Reader<'a, i256>> {
+        if first(args)?.array.as_primitive_opt::<Decimal256Type>().is_some() {
+            return reader(args, |array| array.as_primitive_opt::<Decimal256Type>(), |array, index| array.value(index));
+        }
+        reader(
+            args,
+            |array| array.as_primitive_opt::<Decimal128Type>(),
+            |array, index| i256::from_i128(array.value(index)),
+        )
+    }
+}
+
+impl Output<i256> for Unscaled {
+    fn collect(call: Call, rows: Rows<i256>) -> Result<ArrayRef> {
+        let layout = layout_of(call.returns).unwrap_or(Numeric::BARE);
+        let bound = power_of_ten(layout.precision);
+        let values = (0..call.rows).map(|row| match rows(row)? {
+            Some(value) if value >= bound || value <= -bound => Err(too_big(layout)),
+            value => Ok(value),
+        });
+        let data_type = call.returns.arrow();
+        Ok(if layout.precision <= 38 {
+            let values = values.map(|value| Ok(value?.map(i256::as_i128)));
+            Arc::new(values.collect::<Result<Decimal128Array>>()?.with_data_type(data_type))
+        } else {
+            Arc::new(values.collect::<Result<Decimal256Array>>()?.with_data_type(data_type))
+        })
+    }
+}
+
+/// A numeric with the scale that it is printed at.
+pub struct Num;
+
+impl Marker for Num {
+    fn param() -> Param {
+        Param::Is(SqlType::NUMERIC)
+    }
+}
+
+impl Input for Num {
+    type Value<'a> = BigDecimal;
+
+    fn open<'a>(args: &[Arg<'a>], zone: Zone) -> Result<Reader<'a, BigDecimal>> {
+        let layout = layout_of(first(args)?.ty).unwrap_or(Numeric::BARE);
+        let read = Unscaled::open(args, zone)?;
+        Ok(Box::new(move |row| {
+            Ok(read(row)?.map(|digits| {
+                let value = BigDecimal::new(BigInt::from_signed_bytes_le(&digits.to_le_bytes()), layout.scale.into());
+                if layout.form == NumericForm::Bare { trimmed(&value) } else { value }
+            }))
+        }))
+    }
+}
+
+impl Output<BigDecimal> for Num {
+    fn collect(call: Call, rows: Rows<BigDecimal>) -> Result<ArrayRef> {
+        let own = if call.folding { rows(0)?.as_ref().and_then(own_layout) } else { None };
+        let layout = own.or(layout_of(call.returns)).unwrap_or(Numeric::BARE);
+        let call = Call { returns: &SqlType::Numeric(layout), ..call };
+        Unscaled::collect(call, &mut |row| rows(row)?.map(|value| unscaled(&value, layout)).transpose())
+    }
+}
+
+fn own_layout(value: &BigDecimal) -> Option<Numeric> {
+    let scale = u8::try_from(value.fractional_digit_count().max(0)).ok()?;
+    let whole = if value.is_zero() { 0 } else { u8::try_from((magnitude(value) + 1).max(0)).ok()? };
+    let precision = whole.checked_add(scale).filter(|digits| *digits <= Numeric::MAX_PRECISION)?;
+    Some(Numeric::computed(precision.max(1), scale))
+}

@@ -1,0 +1,218 @@
+//! Exact arithmetic on numerics, with the scales that PostgreSQL gives its results.
+
+use std::sync::Arc;
+
+use bigdecimal::num_bigint::BigInt;
+use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive, Zero};
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::datatypes::{Decimal128Type, Decimal256Type, i256};
+
+use super::convert::double;
+use super::decimal::{
+    self, MAX_WORKING_SCALE, Num, QUOTIENT, SIGNIFICANT_DIGITS, Unscaled, magnitude, power_of_ten, sized,
+};
+use super::{division_by_zero, float};
+use crate::bail;
+use crate::error::Result;
+use crate::functions::Typed;
+use crate::functions::builtin::{Arg, Call};
+use crate::functions::rows::{Int4, Int8};
+use crate::functions::table::Table;
+use crate::types::{Numeric, SqlType};
+
+pub fn define(table: &mut Table) {
+    let both = [SqlType::NUMERIC, SqlType::NUMERIC];
+    table.kernel("+", &both, sum_type, |call| add(call, 1));
+    table.kernel("-", &both, sum_type, |call| add(call, -1));
+    table.kernel("*", &both, product_type, multiply);
+    functions! { table;
+        try "/"(a: Num, b: Num) -> Num where quotient_type = divide(&a, &b)?;
+        try "%"(a: Num, b: Num) -> Num where common_type = remainder(&a, &b)?;
+        try "div"(a: Num, b: Num) -> Num where widest_whole = quotient(&a, &b, 0, RoundingMode::Down)?;
+        fn "neg"(a: Unscaled) -> Unscaled where common_type = -a;
+        fn "abs"(a: Unscaled) -> Unscaled where common_type = a.wrapping_abs();
+        fn "sign"(a: Unscaled) -> Unscaled where whole_type = a.signum();
+        fn "ceil"(a: Num) -> Num where whole_type = a.with_scale_round(0, RoundingMode::Ceiling);
+        fn "floor"(a: Num) -> Num where whole_type = a.with_scale_round(0, RoundingMode::Floor);
+        fn "round"(a: Num) -> Num where whole_type = to_places(&a, 0, RoundingMode::HalfUp);
+        fn "trunc"(a: Num) -> Num where whole_type = to_places(&a, 0, RoundingMode::Down);
+        fn "round"(a: Num, places: Int4) -> Num where places_type = to_places(&a, places, RoundingMode::HalfUp);
+        fn "trunc"(a: Num, places: Int4) -> Num where places_type = to_places(&a, places, RoundingMode::Down);
+        fn "scale"(a: Num) -> Int4 = a.fractional_digit_count() as i32;
+        fn "min_scale"(a: Num) -> Int4 = decimal::trimmed(&a).fractional_digit_count() as i32;
+        try "trim_scale"(a: Num) -> Num where unknown_scale = decimal::trimmed(&a);
+        try "factorial"(n: Int8) -> Num where widest_whole = factorial(n)?;
+        try "width_bucket"(x: Num, low: Num, high: Num, count: Int4) -> Int4 = width_bucket(&x, &low, &high, count)?;
+    }
+}
+
+/// The layouts of the first and last operands.
+fn layouts(args: &[Typed]) -> (Numeric, Numeric) {
+    let layout = |arg: Option<&Typed>| arg.and_then(|arg| decimal::layout_of(&arg.ty)).unwrap_or(Numeric::BARE);
+    (layout(args.first()), layout(args.last()))
+}
+
+pub fn common_type(args: &[Typed]) -> SqlType {
+    let (a, b) = layouts(args);
+    SqlType::Numeric(decimal::holding_both(a, b))
+}
+
+fn sum_type(args: &[Typed]) -> SqlType {
+    let (a, b) = layouts(args);
+    SqlType::Numeric(decimal::combined(a, b, sized(a.whole_digits().max(b.whole_digits()) + 1, a.scale.max(b.scale))))
+}
+
+fn product_type(args: &[Typed]) -> SqlType {
+    let (a, b) = layouts(args);
+    SqlType::Numeric(decimal::combined(a, b, sized(a.whole_digits() + b.whole_digits(), a.scale + b.scale)))
+}
+
+pub fn quotient_type(_: &[Typed]) -> SqlType {
+    SqlType::Numeric(QUOTIENT)
+}
+
+fn whole_type(args: &[Typed]) -> SqlType {
+    SqlType::Numeric(sized(layouts(args).0.whole_digits() + 1, 0))
+}
+
+fn widest_whole(_: &[Typed]) -> SqlType {
+    SqlType::Numeric(sized(Numeric::MAX_PRECISION, 0))
+}
+
+fn unknown_scale(args: &[Typed]) -> SqlType {
+    SqlType::Numeric(decimal::holding_both(layouts(args).0, Numeric::BARE))
+}
+
+fn places_type(args: &[Typed]) -> SqlType {
+    match args.last().and_then(Typed::literal_int).and_then(|places| u8::try_from(places.max(0)).ok()) {
+        Some(places) => SqlType::Numeric(sized(layouts(args).0.whole_digits() + 1, places)),
+        None => unknown_scale(args),
+    }
+}
+
+/// The layouts of a call's two operands and of its result.
+fn call_layouts(call: Call) -> Result<[Numeric; 3]> {
+    let [a, b] = call.operands()?;
+    Ok([a.ty, b.ty, call.returns].map(|ty| decimal::layout_of(ty).unwrap_or(Numeric::BARE)))
+}
+
+fn add(call: Call, sign: i8) -> Result<ArrayRef> {
+    let [a, b, result] = call_layouts(call)?;
+    if call.folding || result.scale < a.scale.max(b.scale) {
+        return each_row!(call, (a: Num, b: Num) -> Num = {
+            let scale = a.fractional_digit_count().max(b.fractional_digit_count());
+            (if sign < 0 { a - b } else { a + b }).with_scale(scale)
+        });
+    }
+    let left = power_of_ten(result.scale - a.scale);
+    let right = power_of_ten(result.scale - b.scale) * i256::from(sign);
+    let (narrow_left, narrow_right) = (left.as_i128(), right.as_i128());
+    combine(
+        call,
+        |a, b| a.wrapping_mul(narrow_left).wrapping_add(b.wrapping_mul(narrow_right)),
+        |a, b| a.checked_mul(left)?.checked_add(b.checked_mul(right)?),
+    )
+}
+
+fn multiply(call: Call) -> Result<ArrayRef> {
+    let [a, b, result] = call_layouts(call)?;
+    if call.folding || result.scale != a.scale + b.scale {
+        return each_row!(call, (a: Num, b: Num) -> Num = product(&a, &b));
+    }
+    if result.precision < Numeric::MAX_PRECISION {
+        return combine(call, i128::wrapping_mul, |a, b| Some(a.wrapping_mul(b)));
+    }
+    combine(call, i128::wrapping_mul, i256::checked_mul)
+}
+
+/// Runs `narrow` if the result is held in 128 bits, where its type has room for any value.
+fn combine(
+    call: Call,
+    narrow: impl Fn(i128, i128) -> i128,
+    wide: impl Fn(i256, i256) -> Option<i256>,
+) -> Result<ArrayRef> {
+    let [.., result] = call_layouts(call)?;
+    if result.precision <= 38 {
+        return call.combine::<Decimal128Type>(|a, b| Some(narrow(a, b)), |_, _| decimal::overflow());
+    }
+    let widen = |arg: Arg| match arg.array.as_primitive_opt::<Decimal128Type>() {
+        Some(array) => Arc::new(array.unary::<_, Decimal256Type>(i256::from_i128)),
+        None => arg.array.clone(),
+    };
+    let [a, b] = call.operands()?;
+    let (left, right, bound) = (widen(a), widen(b), power_of_ten(result.precision));
+    let call = Call { args: &[Arg { array: &left, ..a }, Arg { array: &right, ..b }], ..call };
+    call.combine::<Decimal256Type>(
+        |a, b| wide(a, b).filter(|value| -bound < *value && *value < bound),
+        |_, _| decimal::overflow(),
+    )
+}
+
+pub fn product(a: &BigDecimal, b: &BigDecimal) -> BigDecimal {
+    let ((a, a_scale), (b, b_scale)) = (a.as_bigint_and_exponent(), b.as_bigint_and_exponent());
+    BigDecimal::new(a * b, a_scale + b_scale)
+}
+
+/// `a / b` to `scale` places.
+pub fn quotient(a: &BigDecimal, b: &BigDecimal, scale: i64, mode: RoundingMode) -> Result<BigDecimal> {
+    if b.is_zero() {
+        return Err(division_by_zero());
+    }
+    // One digit more than is wanted decides the rounding.
+    let (divisor, divisor_scale) = b.as_bigint_and_exponent();
+    let (dividend, _) = a.with_scale(scale + 1 + divisor_scale).into_bigint_and_exponent();
+    Ok(BigDecimal::new(dividend / divisor, scale + 1).with_scale_round(scale, mode))
+}
+
+/// The position and value of the first digit in base 10,000, in which PostgreSQL holds numerics.
+pub fn leading_group(value: &BigDecimal) -> (i64, i64) {
+    if value.is_zero() {
+        return (0, 0);
+    }
+    let weight = magnitude(value).div_euclid(4);
+    (weight, value.abs().with_scale(-4 * weight).into_bigint_and_exponent().0.to_i64().unwrap_or(0))
+}
+
+/// The places that PostgreSQL gives a quotient: 16 significant digits, by an estimate of its size.
+pub fn quotient_scale(a: &BigDecimal, b: &BigDecimal) -> i64 {
+    let ((a_weight, a_first), (b_weight, b_first)) = (leading_group(a), leading_group(b));
+    let weight = a_weight - b_weight - i64::from(a_first <= b_first);
+    scale_for(4 * weight, &[a, b])
+}
+
+/// Places for 16 significant digits of a result near `10^magnitude`, and no fewer than an operand's.
+pub fn scale_for(magnitude: i64, operands: &[&BigDecimal]) -> i64 {
+    let scales = operands.iter().map(|operand| operand.fractional_digit_count());
+    scales.fold(SIGNIFICANT_DIGITS - magnitude, i64::max).clamp(0, MAX_WORKING_SCALE)
+}
+
+pub fn divide(a: &BigDecimal, b: &BigDecimal) -> Result<BigDecimal> {
+    quotient(a, b, quotient_scale(a, b), RoundingMode::HalfUp)
+}
+
+fn remainder(a: &BigDecimal, b: &BigDecimal) -> Result<BigDecimal> {
+    let scale = a.fractional_digit_count().max(b.fractional_digit_count());
+    Ok((a - product(&quotient(a, b, 0, RoundingMode::Down)?, b)).with_scale(scale))
+}
+
+fn to_places(value: &BigDecimal, places: i32, mode: RoundingMode) -> BigDecimal {
+    let places = i64::from(places).clamp(-MAX_WORKING_SCALE, MAX_WORKING_SCALE);
+    value.with_scale_round(places, mode).with_scale(places.max(0))
+}
+
+fn factorial(n: i64) -> Result<BigDecimal> {
+    match n {
+        ..0 => bail!(NUMERIC_VALUE_OUT_OF_RANGE, "factorial of a negative number is undefined"),
+        100.. => Err(decimal::overflow()),
+        _ => Ok((1..=n).map(BigInt::from).product::<BigInt>().into()),
+    }
+}
+
+fn width_bucket(x: &BigDecimal, low: &BigDecimal, high: &BigDecimal, count: i32) -> Result<i32> {
+    let (offset, range) = (x - low, high - low);
+    let share = match quotient(&product(&offset, &count.into()), &range, 0, RoundingMode::Down) {
+        _ if product(&offset, &range).is_negative() => -1.0,
+        share => share.map_or(0.0, |share| double(&share)),
+    };
+    float::bucket(share, count, range.is_zero())
+}

@@ -1,0 +1,98 @@
+//! `LIKE`, which is DataFusion's own node, and the rewriting of `ESCAPE` and `SIMILAR TO` patterns.
+
+use datafusion::logical_expr::{Expr, Like};
+
+use crate::bail;
+use crate::error::Result;
+use crate::functions::builtin::exactly;
+use crate::functions::rows::Text;
+use crate::functions::table::{Body, Param, Rewrite, Table};
+use crate::functions::{Context, Typed};
+use crate::types::SqlType;
+
+pub fn define(table: &mut Table) {
+    let forms: [(_, Rewrite); 4] = [
+        ("~~", |cx, args| like(cx, args, false, false)),
+        ("!~~", |cx, args| like(cx, args, true, false)),
+        ("~~*", |cx, args| like(cx, args, false, true)),
+        ("!~~*", |cx, args| like(cx, args, true, true)),
+    ];
+    for (symbol, form) in forms {
+        let params = vec![Param::Prepared(SqlType::Text, |_, text| Ok(text)), Param::Is(SqlType::Text)];
+        table.add(symbol, params, false, Body::Rewrite(form));
+    }
+    functions! { table;
+        try "like_escape"(pattern: Text, escape: Text) -> Text = with_backslashes(pattern, escape_char(escape)?);
+        try "similar_to_escape"(pattern: Text) -> Text = similar_to_regex(pattern, Some('\\'))?;
+        try "similar_to_escape"(pattern: Text, escape: Text) -> Text = similar_to_regex(pattern, escape_char(escape)?)?;
+    }
+}
+
+fn like(cx: &Context, args: Vec<Typed>, negated: bool, case_insensitive: bool) -> Result<Typed> {
+    let [text, pattern] = exactly(args)?;
+    let constant = pattern.literal_text();
+    if constant.is_some_and(|pattern| pattern.chars().rev().take_while(|c| *c == '\\').count() % 2 == 1) {
+        bail!(INVALID_ESCAPE_SEQUENCE, "LIKE pattern must not end with escape character");
+    }
+    // The padding of a char(n) counts, unless all that can match it is the pattern's closing `%`.
+    let ignores_padding = constant
+        .and_then(|pattern| pattern.strip_suffix('%'))
+        .is_some_and(|rest| !rest.trim_end_matches('%').ends_with([' ', '_', '\\']));
+    let text = if ignores_padding { cx.convert(text, &SqlType::Text)? } else { cx.shown(text)? };
+    let like = Like::new(negated, Box::new(text.expr), Box::new(pattern.expr), None, case_insensitive);
+    Ok(Typed::new(Expr::Like(like), SqlType::Bool))
+}
+
+fn escape_char(escape: &str) -> Result<Option<char>> {
+    if escape.chars().count() > 1 {
+        bail!(INVALID_ESCAPE_SEQUENCE, "invalid escape string: it must be empty or one character");
+    }
+    Ok(escape.chars().next())
+}
+
+fn with_backslashes(pattern: &str, escape: Option<char>) -> String {
+    let (mut out, mut chars) = (String::new(), pattern.chars());
+    while let Some(c) = chars.next() {
+        match c {
+            _ if Some(c) == escape => out.extend(std::iter::once('\\').chain(chars.next())),
+            '\\' => out.push_str(r"\\"),
+            _ => out.push(c),
+        }
+    }
+    out
+}
+
+/// Two escaped double quotes mark the part that `substring` returns.
+fn similar_to_regex(pattern: &str, escape: Option<char>) -> Result<String> {
+    let (mut out, mut chars) = (String::from("^(?:"), pattern.chars());
+    let mut marks = ["){1,1}?(", "){1,1}(?:"].into_iter();
+    let mut in_class = false;
+    while let Some(c) = chars.next() {
+        match c {
+            _ if Some(c) == escape => match chars.next() {
+                Some('"') if !in_class => match marks.next() {
+                    Some(mark) => out.push_str(mark),
+                    None => bail!(
+                        INVALID_USE_OF_ESCAPE_CHARACTER,
+                        "a pattern may not have more than two escaped double quotes"
+                    ),
+                },
+                Some(escaped) => out.extend(['\\', escaped]),
+                None => {}
+            },
+            '\\' => out.push_str(r"\\"),
+            '[' | ']' => {
+                in_class = c == '[';
+                out.push(c);
+            }
+            _ if in_class => out.push(c),
+            // What comes before the marked part takes as little as it can.
+            '%' => out.push_str(if marks.len() == 2 && pattern.contains('"') { ".*?" } else { ".*" }),
+            '_' => out.push('.'),
+            '(' => out.push_str("(?:"),
+            '.' | '^' | '$' => out.extend(['\\', c]),
+            _ => out.push(c),
+        }
+    }
+    Ok(out + ")$")
+}

@@ -1,0 +1,17 @@
+//! Dates, times and intervals.
+
+pub mod arithmetic;
+pub mod calendar;
+mod construct;
+mod field;
+mod truncate;
+mod unit;
+
+use super::table::Table;
+
+pub fn define(table: &mut Table) {
+    arithmetic::define(table);
+    construct::define(table);
+    field::define(table);
+    truncate::define(table);
+}
