@@ -1,3 +1,159 @@
-//! The mysql wrapper.
+//! MySQL and MariaDB as a source. What they call databases are schemas to the shared code.
 
+mod catalog;
+mod connection;
 pub mod dialect;
+mod values;
+mod zone;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use mysql_async::{Conn, DriverError, IoError, OptsBuilder, SslOpts};
+use rustls::CertificateError;
+
+use super::address::{self, Address, invalid_url};
+use super::driver::{Connection, Source, Wrapper};
+use super::memo::Memo;
+use super::pool::{KEEPALIVE, lost};
+use super::tls::{Mode, Tls};
+use crate::error;
+use crate::error::{Error, Result, SqlState};
+
+pub(super) const WRAPPER: Wrapper = Wrapper { name: "mysql", dialect: &dialect::MySqlDialect, two_levels: false, open };
+
+const SSL_MODES: &[(&str, Mode)] = &[
+    ("DISABLED", Mode::Disable),
+    ("PREFERRED", Mode::Prefer),
+    ("REQUIRED", Mode::Require),
+    ("VERIFY_CA", Mode::VerifyCa),
+    ("VERIFY_IDENTITY", Mode::VerifyFull),
+];
+
+struct MySql {
+    options: OptsBuilder,
+    address: String,
+    connect_timeout: Option<Duration>,
+    tls: Tls,
+    writable: bool,
+    zones: Arc<zone::Known>,
+}
+
+fn open(url: &str, writable: bool) -> Result<Box<dyn Source>> {
+    let Address { host, port, user, password, database, mut parameters } = Address::parse(url, &["mysql", "mariadb"])?;
+    let port = port.unwrap_or(3306);
+    let address = address::display(&host, port, database.as_deref());
+    let user = parameters.take(&["user"]).or(user).ok_or_else(|| invalid_url("it names no user"))?;
+    let options = OptsBuilder::default()
+        .ip_or_hostname(host)
+        .tcp_port(port)
+        .user(Some(user))
+        .pass(parameters.take(&["password"]).or(password))
+        .db_name(database)
+        .prefer_socket(false)
+        .tcp_keepalive(Some(KEEPALIVE));
+    let tls = Tls::new(parameters.choose(&["ssl-mode"], SSL_MODES)?, parameters.take(&["ssl-ca"]))?;
+    let connect_timeout = parameters.seconds(&["connect_timeout"])?;
+    parameters.finish()?;
+    Ok(Box::new(MySql { options, address, connect_timeout, tls, writable, zones: Arc::new(Memo::default()) }))
+}
+
+#[async_trait]
+impl Source for MySql {
+    fn address(&self) -> String {
+        self.address.clone()
+    }
+
+    fn connect_timeout(&self) -> Option<Duration> {
+        self.connect_timeout
+    }
+
+    async fn connect(&self, _database: Option<&str>) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(connection::Session::open(self.log_in().await?, self.writable, self.zones.clone()).await?))
+    }
+}
+
+impl MySql {
+    async fn log_in(&self) -> Result<Conn> {
+        let attempt = |ssl: Option<SslOpts>| Conn::new(self.options.clone().ssl_opts(ssl));
+        let ssl = match self.tls.mode {
+            Mode::Disable => return attempt(None).await.map_err(failure),
+            Mode::Prefer | Mode::Require => SslOpts::default().with_danger_accept_invalid_certs(true),
+            Mode::VerifyCa | Mode::VerifyFull => SslOpts::default()
+                .with_disable_built_in_roots(true)
+                .with_root_certs(self.tls.roots()?.into_iter().map(|root| root.to_vec().into()).collect()),
+        };
+        let why = match attempt(Some(ssl.clone())).await {
+            Ok(connection) => return Ok(connection),
+            Err(why) => why,
+        };
+        let no_tls = matches!(why, mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer));
+        match (self.tls.mode, tls_failure(&why)) {
+            (Mode::Prefer, cause) if no_tls || cause.is_some() => attempt(None).await.map_err(failure),
+            _ if no_tls => Err(lost("the server does not support TLS")),
+            // The library's switch for ignoring the name has no effect, so expect a name that is there.
+            (Mode::VerifyCa, Some(cause)) if let Some(name) = presented_name(cause) => {
+                attempt(Some(ssl.with_danger_tls_hostname_override(Some(name)))).await.map_err(failure)
+            }
+            _ => Err(failure(why)),
+        }
+    }
+}
+
+fn tls_failure(why: &mysql_async::Error) -> Option<&rustls::Error> {
+    let mysql_async::Error::Io(IoError::Io(io)) = why else { return None };
+    io.get_ref()?.downcast_ref()
+}
+
+/// A name in a certificate that was refused only for not naming the host.
+fn presented_name(cause: &rustls::Error) -> Option<String> {
+    let rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }) = cause else {
+        return None;
+    };
+    let inner = |name: &String| {
+        let name = name.strip_prefix("DnsName(").or(name.strip_prefix("IpAddress("))?;
+        Some(name.trim_matches(['"', ')']).replace('*', "any"))
+    };
+    presented.iter().find_map(inner)
+}
+
+fn failure(why: mysql_async::Error) -> Error {
+    match why {
+        mysql_async::Error::Server(reported) => Error::new(state(reported.code, &reported.state), reported.message),
+        mysql_async::Error::Io(IoError::Io(io)) => lost(io),
+        mysql_async::Error::Driver(DriverError::MixedParams) => {
+            error!(SYNTAX_ERROR, "the text holds both ? and :name markers").hint("Write each marker as a plain ?.")
+        }
+        mysql_async::Error::Driver(why @ DriverError::PacketTooLarge) => error!(PROGRAM_LIMIT_EXCEEDED, "{why}"),
+        other => lost(other),
+    }
+}
+
+/// PostgreSQL's SQLSTATE for a MySQL error number. MySQL's own is too coarse but for data errors.
+fn state(number: u16, own: &str) -> SqlState {
+    match number {
+        1053 | 1152..=1161 | 1927 | 4031 => SqlState::CONNECTION_FAILURE,
+        1365 => SqlState::DIVISION_BY_ZERO,
+        1264 | 1690 | 1916 => SqlState::NUMERIC_VALUE_OUT_OF_RANGE,
+        1064 | 1149 => SqlState::SYNTAX_ERROR,
+        1049 | 1051 | 1109 | 1146 => SqlState::UNDEFINED_TABLE,
+        1046 => SqlState::INVALID_CATALOG_NAME,
+        1054 => SqlState::UNDEFINED_COLUMN,
+        1052 => SqlState::AMBIGUOUS_COLUMN,
+        1305 | 1582 | 1630 => SqlState::UNDEFINED_FUNCTION,
+        1055 | 1111 | 1140 => SqlState::GROUPING_ERROR,
+        1044 | 1045 | 1142 | 1143 | 1227 | 1370 => SqlState::INSUFFICIENT_PRIVILEGE,
+        1290 | 1792 => SqlState::READ_ONLY_SQL_TRANSACTION,
+        1242 => SqlState::CARDINALITY_VIOLATION,
+        1062 => SqlState::UNIQUE_VIOLATION,
+        1267 | 1270 | 1271 => SqlState::COLLATION_MISMATCH,
+        1317 | 1969 | 3024 => SqlState::QUERY_CANCELED,
+        1205 => SqlState::LOCK_NOT_AVAILABLE,
+        1213 => SqlState::T_R_DEADLOCK_DETECTED,
+        1235 | 1295 => SqlState::FEATURE_NOT_SUPPORTED,
+        _ if own.starts_with("22") || own.starts_with("23") => SqlState::from_code(own),
+        _ if own.starts_with("42") => SqlState::SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION,
+        _ => SqlState::FDW_ERROR,
+    }
+}

@@ -1,0 +1,147 @@
+//! What a kind of database must do to be a source.
+//!
+//! A driver speaks to one connection and nothing more. Pooling, timeouts, retries, batching, letter
+//! case and caching are done once, above it. It reports a lost connection with a SQLSTATE of class
+//! 08, and may be dropped in the middle of any call, after which only [`Connection::cancel`] follows.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::dialect::Dialect;
+use super::lexer::{Marked, Syntax};
+use super::sink::Sink;
+use super::{Clock, RemoteColumn, RemoteStatement, RemoteTable};
+use crate::error::Result;
+use crate::types::SqlType;
+
+/// A kind of source.
+pub struct Wrapper {
+    pub name: &'static str,
+    pub dialect: &'static dyn Dialect,
+    /// Whether databases hold schemas. If not, what the source calls databases are schemas here,
+    /// and either middle part of a name may give one.
+    pub two_levels: bool,
+    /// Checks a URL without connecting. Its errors never quote the URL.
+    pub open: fn(url: &str, writable: bool) -> Result<Box<dyn Source>>,
+}
+
+/// Where a source is and how to log in.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// Host, port and database, or a file's path.
+    fn address(&self) -> String;
+
+    /// The database that a connection is in unless another is asked for, if the URL tells.
+    fn database(&self) -> Option<&str> {
+        None
+    }
+
+    /// The time allowed for connecting, if the URL tells.
+    fn connect_timeout(&self) -> Option<Duration> {
+        None
+    }
+
+    async fn connect(&self, database: Option<&str>) -> Result<Box<dyn Connection>>;
+}
+
+#[async_trait]
+pub trait Connection: Send {
+    /// How this session reads an `OPENQUERY` text.
+    fn syntax(&self) -> Syntax;
+
+    /// Whether it may serve another statement, as far as is known without asking the source.
+    fn is_reusable(&self) -> bool;
+
+    async fn identity(&mut self) -> Result<Identity>;
+
+    async fn names(&mut self, level: Level) -> Result<Vec<String>>;
+
+    /// The tables and views of a schema, or of the default schemas in the order they are searched.
+    async fn tables(&mut self, schema: Option<&str>, search: Search<'_>) -> Result<Vec<Listed>>;
+
+    async fn describe(&mut self, table: &Listed) -> Result<RemoteTable>;
+
+    /// The shape of an `OPENQUERY` text, which is not executed.
+    async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape>;
+
+    /// Pushes every row into `sink`, and succeeds only once the source has said that all went well.
+    async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()>;
+
+    /// Undoes whatever an `OPENQUERY` text may have left in the session.
+    async fn reset(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stops what the source is doing for this connection, and closes it.
+    async fn cancel(self: Box<Self>);
+
+    async fn estimate(&mut self, statement: &RemoteStatement) -> Result<Option<u64>>;
+
+    async fn clock(&mut self) -> Result<Clock>;
+}
+
+pub struct Identity {
+    /// The name and version.
+    pub product: String,
+    /// Empty where the source has only one level of names.
+    pub database: String,
+    /// Where a table is looked for if no schema is named. Empty if nowhere.
+    pub schema: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Level {
+    Database,
+    Schema,
+}
+
+/// Which tables to list, from the cheapest search to the dearest. Listing too many does no harm.
+#[derive(Clone, Copy)]
+pub enum Search<'a> {
+    Exact(&'a str),
+    AnyCase(&'a str),
+    All,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Listed {
+    pub schema: String,
+    pub name: String,
+    /// Changes whenever the columns do. Empty if the source cannot vouch for that.
+    pub stamp: String,
+}
+
+impl From<[String; 3]> for Listed {
+    fn from([schema, name, stamp]: [String; 3]) -> Self {
+        Self { schema, name, stamp }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Shape {
+    pub arguments: Vec<SqlType>,
+    /// A column without a name has an empty one.
+    pub columns: Vec<RemoteColumn>,
+}
+
+/// The types of arguments at a source that infers none, but converts text as it needs to.
+pub fn unknown_as_text(arguments: &[SqlType]) -> Vec<SqlType> {
+    arguments.iter().map(|ty| if *ty == SqlType::Unknown { SqlType::Text } else { ty.clone() }).collect()
+}
+
+/// A field of a catalog row, where NULL reads as empty.
+pub fn present(field: String) -> Option<String> {
+    Some(field).filter(|field| !field.is_empty())
+}
+
+/// A row count from statistics. Zero says only that none were gathered yet.
+pub fn row_count(field: &str) -> Option<u64> {
+    field.parse::<f64>().ok().filter(|rows| *rows >= 1.0).map(|rows| rows as u64)
+}
+
+/// The positions of a key's columns, if all of them can be read.
+pub fn key_positions(columns: &[RemoteColumn], key: &[[String; 1]]) -> Vec<usize> {
+    let position = |[name]: &[String; 1]| columns.iter().position(|column| column.name == *name);
+    key.iter().map(position).collect::<Option<_>>().unwrap_or_default()
+}

@@ -1,0 +1,65 @@
+//! A driver's own small queries, such as those of a catalog, read through the driver itself as text.
+
+use datafusion::arrow::array::AsArray;
+use datafusion::scalar::ScalarValue;
+
+use super::driver::Connection;
+use super::sink::Sink;
+use super::{Clock, RemoteStatement};
+use crate::error;
+use crate::error::Result;
+use crate::types::{Column, SqlType, Value, Zone};
+
+/// The first `N` columns of all rows. NULL reads as empty.
+pub async fn fetch<const N: usize>(
+    connection: &mut dyn Connection,
+    text: &str,
+    parameters: &[&str],
+) -> Result<Vec<[String; N]>> {
+    let statement = RemoteStatement {
+        database: None,
+        text: text.into(),
+        parameters: parameters.iter().copied().map(Value::text).collect(),
+        columns: vec![Column::new("catalog", SqlType::Text); N],
+        passthrough: false,
+    };
+    let (mut sink, mut batches) = Sink::new(&statement);
+    let run = async move {
+        connection.run(&statement, &mut sink).await?;
+        sink.flush().await
+    };
+    let collect = async move {
+        let mut rows = Vec::new();
+        while let Some(batch) = batches.recv().await {
+            let field = |column: usize, row| batch.column(column).as_string::<i32>().value(row).to_owned();
+            rows.extend((0..batch.num_rows()).map(|row| std::array::from_fn(|column| field(column, row))));
+        }
+        Ok(rows)
+    };
+    Ok(futures::try_join!(run, collect)?.1)
+}
+
+/// As [`fetch`], for the first row. If there is none, all its fields are empty.
+pub async fn fetch_one<const N: usize>(
+    connection: &mut dyn Connection,
+    text: &str,
+    parameters: &[&str],
+) -> Result<[String; N]> {
+    let first = fetch(connection, text, parameters).await?.into_iter().next();
+    Ok(first.unwrap_or_else(|| std::array::from_fn(|_| String::new())))
+}
+
+/// As [`fetch`], for a single column.
+pub async fn fetch_names(connection: &mut dyn Connection, text: &str) -> Result<Vec<String>> {
+    Ok(fetch::<1>(connection, text, &[]).await?.into_flattened())
+}
+
+/// Reads a query of the time in UTC and by the source's wall clock, as microseconds since 1970.
+pub async fn fetch_clock(connection: &mut dyn Connection, text: &str) -> Result<Clock> {
+    let micros = |time: &str| match Value::from_text(&SqlType::Timestamp, time, Zone::UTC)?.scalar {
+        ScalarValue::TimestampMicrosecond(Some(micros), _) => Ok(micros),
+        _ => Err(error!(INVALID_DATETIME_FORMAT, "the source's clock says \"{time}\"")),
+    };
+    let [utc, local] = fetch_one(connection, text, &[]).await?;
+    Ok(Clock { utc: micros(&utc)?, local: micros(&local)?, min_active_rowversion: None })
+}

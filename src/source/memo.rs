@@ -1,0 +1,37 @@
+//! A small map that forgets: what was learnt from a source is kept for a minute at most.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+const LIFETIME: Duration = Duration::from_secs(60);
+const CAPACITY: usize = 1024;
+
+pub struct Memo<K, V>(Mutex<HashMap<K, (V, Instant)>>);
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V: Clone> Memo<K, V> {
+    pub fn get(&self, key: &K) -> Option<V> {
+        self.0.lock().get(key).filter(|(_, learnt)| learnt.elapsed() < LIFETIME).map(|(value, _)| value.clone())
+    }
+
+    pub fn put(&self, key: K, value: V) {
+        let mut entries = self.0.lock();
+        if entries.len() >= CAPACITY {
+            entries.clear();
+        }
+        entries.insert(key, (value, Instant::now()));
+    }
+
+    /// Returns whether there was anything to forget.
+    pub fn clear(&self) -> bool {
+        !std::mem::take(&mut *self.0.lock()).is_empty()
+    }
+}

@@ -1,0 +1,153 @@
+//! Columns and their types, from `information_schema` for a table and from a prepare for a query.
+
+use mysql_async::Column;
+use mysql_async::consts::{ColumnFlags, ColumnType};
+
+use crate::error::Result;
+use crate::source::driver::{Connection, Listed, Search, key_positions, present, row_count};
+use crate::source::fetch::{fetch, fetch_one};
+use crate::source::{RemoteColumn, RemoteTable};
+use crate::types::{Numeric, SqlType};
+
+/// `information_schema` compares names without regard to case, hence the casts.
+const STAMPS: &str = "SELECT ?, CAST(table_name AS BINARY) AS name,
+    SUM(CRC32(CONCAT_WS('/', column_name, column_type, collation_name, is_nullable, column_key)) * ordinal_position)
+  FROM information_schema.columns WHERE table_schema = ?";
+const ALL_TABLES: &str = "SELECT table_schema, table_name, '' FROM information_schema.tables WHERE table_schema = ?";
+const COLUMNS: &str = "SELECT column_name, column_type, data_type,
+    COALESCE(character_maximum_length, numeric_precision), numeric_scale, collation_name, character_set_name, is_nullable
+  FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position";
+const KEY: &str = "SELECT column_name FROM information_schema.statistics
+  WHERE table_schema = ? AND table_name = ? AND index_name = 'PRIMARY' ORDER BY seq_in_index";
+const ROWS: &str = "SELECT table_rows FROM information_schema.tables WHERE table_schema = ? AND table_name = ?";
+
+/// The number of the character set that stands for bytes.
+const BINARY: u16 = 63;
+/// Results come in utf8mb4, and a prepare counts lengths in its longest characters.
+const CHARACTER_BYTES: u32 = 4;
+/// A prepare gives more decimals than this where the scale is not fixed.
+const LARGEST_SCALE: u8 = 38;
+
+pub async fn tables(connection: &mut dyn Connection, database: &str, search: Search<'_>) -> Result<Vec<Listed>> {
+    let stamps = |wanted: &str| format!("{STAMPS} AND {wanted} GROUP BY name");
+    let rows = match search {
+        Search::Exact(name) => fetch(connection, &stamps("table_name = ?"), &[database, database, name]).await?,
+        Search::AnyCase(name) => {
+            let wanted = "LOWER(table_name) = ?";
+            fetch(connection, &stamps(wanted), &[database, database, &name.to_lowercase()]).await?
+        }
+        Search::All => fetch(connection, ALL_TABLES, &[database]).await?,
+    };
+    Ok(rows.into_iter().map(Listed::from).collect())
+}
+
+pub async fn describe(connection: &mut dyn Connection, table: &Listed) -> Result<RemoteTable> {
+    let path = [table.schema.as_str(), table.name.as_str()];
+    let column = |[name, native, base, size, scale, collation, charset, nullable]: [String; 8]| {
+        let (native, base) = (native.to_lowercase(), base.to_lowercase());
+        let ty = sql_type(&base, native.contains(" unsigned"), size.parse().ok(), scale.parse().unwrap_or(0));
+        let (collation, charset) = (present(collation), present(charset));
+        RemoteColumn { name, ty, native, base, collation, charset, nullable: nullable == "YES" }
+    };
+    let columns: Vec<_> =
+        fetch(connection, COLUMNS, &path).await?.into_iter().map(column).map(with_zero_dates).collect();
+    let primary_key = key_positions(&columns, &fetch(connection, KEY, &path).await?);
+    let [rows] = fetch_one(connection, ROWS, &path).await?;
+    Ok(RemoteTable {
+        database: None,
+        path: path.map(str::to_owned).into(),
+        columns,
+        primary_key,
+        rows: row_count(&rows),
+    })
+}
+
+/// A zero date reads as NULL, also from a column that is NOT NULL.
+fn with_zero_dates(mut column: RemoteColumn) -> RemoteColumn {
+    column.nullable |= matches!(column.ty, SqlType::Date | SqlType::Timestamp | SqlType::TimestampTz);
+    column
+}
+
+pub fn result_column(column: &Column) -> RemoteColumn {
+    let (base, length, scale) = (base_name(column), column.column_length(), column.decimals());
+    let unsigned = column.flags().contains(ColumnFlags::UNSIGNED_FLAG);
+    let size = match base {
+        "decimal" if scale > LARGEST_SCALE => None,
+        // The length counts the point and the sign.
+        "decimal" => Some(length.saturating_sub(u32::from(scale > 0) + u32::from(!unsigned))),
+        "char" | "varchar" => Some(length / CHARACTER_BYTES).filter(|length| *length > 0),
+        "bit" | "binary" | "varbinary" => Some(length),
+        _ => None,
+    };
+    let ty = sql_type(base, unsigned, size, scale);
+    let size_text = match (base, size) {
+        ("decimal", Some(size)) => format!("({size},{scale})"),
+        ("datetime" | "timestamp" | "time", _) if (1..=6).contains(&scale) => format!("({scale})"),
+        (_, size) => size.map(|size| format!("({size})")).unwrap_or_default(),
+    };
+    let sign = if unsigned && ty.is_number() && !matches!(base, "bit" | "year") { " unsigned" } else { "" };
+    let (name, native) = (column.name_str().into(), format!("{base}{size_text}{sign}"));
+    RemoteColumn { name, ty, native, base: base.into(), collation: None, charset: None, nullable: true }
+}
+
+fn base_name(column: &Column) -> &'static str {
+    use ColumnType::*;
+    let by_charset = |bytes, text| if column.character_set() == BINARY { bytes } else { text };
+    match column.column_type() {
+        _ if column.flags().contains(ColumnFlags::ENUM_FLAG) => "enum",
+        _ if column.flags().contains(ColumnFlags::SET_FLAG) => "set",
+        MYSQL_TYPE_TINY => "tinyint",
+        MYSQL_TYPE_SHORT => "smallint",
+        MYSQL_TYPE_INT24 => "mediumint",
+        MYSQL_TYPE_LONG => "int",
+        MYSQL_TYPE_LONGLONG => "bigint",
+        MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => "decimal",
+        MYSQL_TYPE_FLOAT => "float",
+        MYSQL_TYPE_DOUBLE => "double",
+        MYSQL_TYPE_BIT => "bit",
+        MYSQL_TYPE_YEAR => "year",
+        MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => "date",
+        MYSQL_TYPE_DATETIME => "datetime",
+        MYSQL_TYPE_TIMESTAMP => "timestamp",
+        MYSQL_TYPE_TIME => "time",
+        MYSQL_TYPE_JSON => "json",
+        MYSQL_TYPE_GEOMETRY => "geometry",
+        MYSQL_TYPE_NULL => "text",
+        MYSQL_TYPE_STRING => by_charset("binary", "char"),
+        MYSQL_TYPE_VARCHAR | MYSQL_TYPE_VAR_STRING => by_charset("varbinary", "varchar"),
+        _ => by_charset("blob", "text"),
+    }
+}
+
+/// `size` is a length in characters or bits, or a precision.
+fn sql_type(base: &str, unsigned: bool, size: Option<u32>, scale: u8) -> SqlType {
+    const UNSIGNED_64: SqlType = SqlType::Numeric(Numeric::declared(20, 0));
+    match (base, unsigned) {
+        ("tinyint" | "year", _) | ("smallint", false) => SqlType::Int2,
+        ("smallint" | "mediumint", _) | ("int", false) => SqlType::Int4,
+        ("int", true) | ("bigint", false) => SqlType::Int8,
+        ("bigint", true) => UNSIGNED_64,
+        ("decimal", _) => size.map_or(SqlType::NUMERIC, |precision| {
+            let precision = precision.min(Numeric::MAX_PRECISION.into()) as u8;
+            SqlType::Numeric(Numeric::declared(precision.max(scale).max(1), scale))
+        }),
+        ("float", _) => SqlType::Float4,
+        ("double", _) => SqlType::Float8,
+        ("bit", _) => match size {
+            Some(1) => SqlType::Bool,
+            Some(..64) => SqlType::Int8,
+            _ => UNSIGNED_64,
+        },
+        ("date", _) => SqlType::Date,
+        ("datetime", _) => SqlType::Timestamp,
+        ("timestamp", _) => SqlType::TimestampTz,
+        ("time", _) => SqlType::Interval,
+        ("char", _) => SqlType::Char(size.filter(|length| *length > 0)),
+        ("varchar", _) => SqlType::Varchar(size.filter(|length| *length > 0)),
+        ("json", _) => SqlType::Json,
+        ("binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "vector", _) => SqlType::Bytea,
+        ("geometry" | "geometrycollection" | "geomcollection", _) => SqlType::Bytea,
+        _ if matches!(base.trim_start_matches("multi"), "point" | "linestring" | "polygon") => SqlType::Bytea,
+        _ => SqlType::Text,
+    }
+}

@@ -1,0 +1,197 @@
+//! A session with MySQL, which is in one of two modes.
+//!
+//! linkwire's own statements run under an empty `sql_mode` and in UTC, so that they mean the same on
+//! every server. An `OPENQUERY` text runs under the settings that the source gave the session.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use mysql_async::consts::ColumnType;
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Params, Row};
+
+use super::zone::{self, Offsets};
+use super::{catalog, failure, values};
+use crate::error::Result;
+use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, unknown_as_text};
+use crate::source::fetch::{fetch_clock, fetch_names, fetch_one};
+use crate::source::lexer::{Family, Marked, Syntax, writing_verb};
+use crate::source::pool::lost;
+use crate::source::sink::Sink;
+use crate::source::{Clock, RemoteStatement, RemoteTable};
+use crate::types::SqlType;
+
+/// A server's defaults could otherwise hold an old snapshot, cut a result short, or hang up on a slow reader.
+const SET_UP: &str =
+    "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615, net_write_timeout = 86400";
+
+pub struct Session {
+    link: Conn,
+    writable: bool,
+    /// The source's own `sql_mode` and `time_zone`.
+    sql_mode: String,
+    time_zone: String,
+    /// Whether those are in force, if that is known.
+    as_source: Option<bool>,
+    zones: Arc<zone::Known>,
+}
+
+impl Session {
+    pub async fn open(mut link: Conn, writable: bool, zones: Arc<zone::Known>) -> Result<Self> {
+        let settings = link.query_first::<Row, _>("SELECT @@sql_mode, @@time_zone").await.map_err(failure)?;
+        let setting = |at| settings.as_ref()?.get_opt::<String, usize>(at)?.ok();
+        let (sql_mode, time_zone) = setting(0).zip(setting(1)).ok_or_else(|| lost("the server hides its settings"))?;
+        let mut session = Self { link, writable, sql_mode, time_zone, as_source: Some(true), zones };
+        session.set_up().await?;
+        Ok(session)
+    }
+
+    async fn set_up(&mut self) -> Result<()> {
+        self.link.query_drop(SET_UP).await.map_err(failure)?;
+        if !self.writable {
+            self.link.query_drop("SET SESSION TRANSACTION READ ONLY").await.map_err(failure)?;
+        }
+        Ok(())
+    }
+
+    async fn enter_mode(&mut self, as_source: bool) -> Result<()> {
+        if self.as_source != Some(as_source) {
+            let (mode, zone) =
+                if as_source { (self.sql_mode.as_str(), self.time_zone.as_str()) } else { ("", "+00:00") };
+            let [mode, zone] = [mode, zone].map(|setting| mysql_async::Value::from(setting).as_sql(true));
+            // A list of no modes, written so that EMPTY_STRING_IS_NULL does not make it NULL.
+            let mode = if mode == "''" { "0" } else { &mode };
+            self.link.query_drop(format!("SET sql_mode = {mode}, time_zone = {zone}")).await.map_err(failure)?;
+            self.as_source = Some(as_source);
+        }
+        Ok(())
+    }
+
+    fn has_mode(&self, mode: &str) -> bool {
+        self.sql_mode.split(',').any(|set| set == mode)
+    }
+
+    /// The offsets of the source's own zone, in which a `TIMESTAMP` from an `OPENQUERY` text arrives.
+    async fn offsets(&mut self) -> Result<Arc<Offsets>> {
+        if let Some(known) = self.zones.get(&self.time_zone) {
+            return Ok(known);
+        }
+        let offsets = Arc::new(Offsets::learn(&mut self.link).await?);
+        self.zones.put(self.time_zone.clone(), offsets.clone());
+        Ok(offsets)
+    }
+}
+
+#[async_trait]
+impl Connection for Session {
+    fn syntax(&self) -> Syntax {
+        Syntax {
+            quotes: &[(b'\'', b'\''), (b'"', b'"'), (b'`', b'`')],
+            backslash_in: match (self.has_mode("NO_BACKSLASH_ESCAPES"), self.has_mode("ANSI_QUOTES")) {
+                (true, _) => b"",
+                (false, true) => b"'",
+                (false, false) => b"'\"",
+            },
+            nested_comments: false,
+            family: Family::MySql,
+            first_write: writing_verb,
+        }
+    }
+
+    fn is_reusable(&self) -> bool {
+        !self.link.is_disconnected()
+    }
+
+    async fn identity(&mut self) -> Result<Identity> {
+        let [version, schema] = fetch_one(self, "SELECT VERSION(), DATABASE()", &[]).await?;
+        let product = if version.contains("MariaDB") { "MariaDB" } else { "MySQL" };
+        Ok(Identity { product: format!("{product} {version}"), database: String::new(), schema })
+    }
+
+    async fn names(&mut self, _level: Level) -> Result<Vec<String>> {
+        fetch_names(self, "SELECT schema_name FROM information_schema.schemata").await
+    }
+
+    async fn tables(&mut self, schema: Option<&str>, search: Search<'_>) -> Result<Vec<Listed>> {
+        match schema.or(self.link.opts().db_name()).map(str::to_owned) {
+            Some(database) => catalog::tables(self, &database, search).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    async fn describe(&mut self, table: &Listed) -> Result<RemoteTable> {
+        catalog::describe(self, table).await
+    }
+
+    async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {
+        self.enter_mode(true).await?;
+        let prepared = self.link.prep(text.text.as_str()).await.map_err(failure)?;
+        let mut arguments = unknown_as_text(arguments);
+        arguments.resize(prepared.num_params().into(), SqlType::Text);
+        let columns = prepared.columns().iter().map(catalog::result_column).collect();
+        // If it stayed in the library's cache, so would these columns after the table had changed.
+        self.link.close(prepared).await.map_err(failure)?;
+        Ok(Shape { arguments, columns })
+    }
+
+    async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
+        let parameters = parameters(statement)?;
+        self.enter_mode(statement.passthrough).await?;
+        let prepared = self.link.prep(statement.text.as_str()).await.map_err(failure)?;
+        let is_zoned = |column: &mysql_async::Column| column.column_type() == ColumnType::MYSQL_TYPE_TIMESTAMP;
+        let in_own_zone = statement.passthrough && prepared.columns().iter().any(is_zoned);
+        let offsets = if in_own_zone { self.offsets().await? } else { Arc::default() };
+        let mut rows = self.link.exec_iter(&prepared, parameters).await.map_err(failure)?;
+        sink.expect_columns(rows.columns_ref().len())?;
+        while let Some(row) = rows.next().await.map_err(failure)? {
+            let push = |at, builder: &mut _| match row.columns_ref().get(at).zip(row.as_ref(at)) {
+                Some((column, value)) => values::push(value, column, &offsets, builder),
+                None => Err(lost("the source sent a short row")),
+            };
+            if sink.push_row(push)? {
+                sink.flush().await?;
+            }
+        }
+        rows.drop_result().await.map_err(failure)
+    }
+
+    async fn reset(&mut self) -> Result<()> {
+        if !self.link.reset().await.map_err(failure)? {
+            return Err(lost("the server cannot reset a session"));
+        }
+        self.as_source = None;
+        self.set_up().await
+    }
+
+    async fn cancel(self: Box<Self>) {
+        // Killing only the query would let SLEEP return as if all were well, and the rest go on.
+        if let Ok(mut other) = Conn::new(self.link.opts().clone()).await {
+            let _ = other.query_drop(format!("KILL CONNECTION {}", self.link.id())).await;
+            let _ = other.disconnect().await;
+        }
+    }
+
+    async fn estimate(&mut self, statement: &RemoteStatement) -> Result<Option<u64>> {
+        // EXPLAIN may run the subqueries and functions of a text that linkwire did not write.
+        if statement.passthrough {
+            return Ok(None);
+        }
+        self.enter_mode(false).await?;
+        let explain = format!("EXPLAIN {}", statement.text);
+        let steps: Vec<Row> = self.link.exec(explain, parameters(statement)?).await.map_err(failure)?;
+        let number = |step: &Row, name: &str| values::number(&step.get_opt(name)?.ok()?);
+        let outermost = steps.iter().filter(|step| number(step, "id") == Some(1.0));
+        let rows = outermost
+            .filter_map(|step| Some(number(step, "rows")? * number(step, "filtered").unwrap_or(100.0) / 100.0));
+        Ok(rows.reduce(|joined, rows| joined * rows).map(|rows| rows.ceil() as u64))
+    }
+
+    async fn clock(&mut self) -> Result<Clock> {
+        let zone = mysql_async::Value::from(&self.time_zone).as_sql(true);
+        fetch_clock(self, &format!("SELECT UTC_TIMESTAMP(6), CONVERT_TZ(UTC_TIMESTAMP(6), '+00:00', {zone})")).await
+    }
+}
+
+fn parameters(statement: &RemoteStatement) -> Result<Params> {
+    Ok(statement.parameters.iter().map(values::bind).collect::<Result<Vec<_>>>()?.into())
+}

@@ -1,0 +1,71 @@
+//! The options of a linked server, other than its URL.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::error;
+use crate::error::{Error, Result};
+use crate::types::parse_bool;
+
+const NAMES: [&str; 5] = ["url", "max_connections", "connect_timeout", "query_timeout", "writable"];
+const MOST_CONNECTIONS: usize = 10_000;
+/// Longer times mean "never", and could overflow a deadline.
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Debug, PartialEq)]
+pub struct Options {
+    pub max_connections: usize,
+    /// For reaching the source and logging in, and for a turn when all connections are in use.
+    pub connect_timeout: Option<Duration>,
+    /// For all the time that one statement waits on the source.
+    pub query_timeout: Option<Duration>,
+    pub writable: bool,
+}
+
+impl Options {
+    pub fn parse(given: &BTreeMap<String, String>) -> Result<Self> {
+        let mut options = Self { max_connections: 16, connect_timeout: None, query_timeout: None, writable: false };
+        for (name, value) in given {
+            options.set(name, value.trim())?;
+        }
+        Ok(options)
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let invalid =
+            |hint: &str| error!(INVALID_PARAMETER_VALUE, "invalid value \"{value}\" for option \"{name}\"").hint(hint);
+        match name.to_ascii_lowercase().as_str() {
+            "max_connections" => {
+                let count = value.parse().ok().filter(|count| (1..=MOST_CONNECTIONS).contains(count));
+                self.max_connections =
+                    count.ok_or_else(|| invalid(&format!("Give a whole number from 1 to {MOST_CONNECTIONS}.")))?;
+            }
+            "connect_timeout" => {
+                let time = duration(value).filter(|time| !time.is_zero());
+                self.connect_timeout = Some(time.ok_or_else(|| invalid("Give a time above zero, such as '10s'."))?);
+            }
+            "query_timeout" => {
+                let time = duration(value).ok_or_else(|| invalid("Give a time such as '30s', or '0' for none."))?;
+                self.query_timeout = Some(time).filter(|time| !time.is_zero());
+            }
+            "writable" => self.writable = parse_bool(value).map_err(|_| invalid("Give 'true' or 'false'."))?,
+            _ => return Err(unknown(name)),
+        }
+        Ok(())
+    }
+}
+
+/// Seconds, or a number with a unit.
+fn duration(text: &str) -> Option<Duration> {
+    let time = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
+        Err(_) => humantime::parse_duration(text).ok()?,
+    };
+    Some(time.min(YEAR))
+}
+
+fn unknown(name: &str) -> Error {
+    error!(FDW_INVALID_OPTION_NAME, "unknown option \"{name}\"")
+        .hint(format!("The options are {}.", NAMES.join(", ")))
+        .suggest(name, NAMES)
+}

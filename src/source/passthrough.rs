@@ -1,0 +1,189 @@
+//! What an `OPENQUERY` text is, found without running it.
+//!
+//! Its tokens show where its markers are and whether it may write. A prepare at the source gives its
+//! columns. It can have outer filters pushed into it only if it means the same as a derived table,
+//! which a second prepare confirms.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::Passthrough;
+use super::dialect::Dialect;
+use super::driver::{Connection, Shape};
+use super::lexer::{Family, Marked, Syntax, Token, verb};
+use super::memo::Memo;
+use super::pool::Pool;
+use crate::error::{Error, Result, SqlState};
+use crate::types::SqlType;
+use crate::{bail, error};
+
+const QUERY_VERBS: &[&str] = &["SELECT", "WITH", "VALUES", "TABLE"];
+/// Some planners call these once for an outer filter and again for the row that they return.
+const VOLATILE_FUNCTIONS: &[&str] = &["NEWID", "RAND", "RANDOM", "RANDOMBLOB", "UUID", "UUID_SHORT"];
+
+pub struct Passthroughs {
+    pool: Arc<Pool>,
+    dialect: &'static dyn Dialect,
+    /// While a text's shape stays the same, so does the outcome of the second prepare.
+    known: Memo<Marked, (Shape, Arc<Passthrough>)>,
+}
+
+impl Passthroughs {
+    pub fn new(pool: Arc<Pool>, dialect: &'static dyn Dialect) -> Self {
+        Self { pool, dialect, known: Memo::default() }
+    }
+
+    pub async fn describe(&self, text: &str, arguments: &[SqlType]) -> Result<Arc<Passthrough>> {
+        self.pool.ask(None, |connection| Box::pin(self.describe_on(connection, text, arguments))).await
+    }
+
+    async fn describe_on(
+        &self,
+        connection: &mut (dyn Connection + '_),
+        text: &str,
+        arguments: &[SqlType],
+    ) -> Result<Arc<Passthrough>> {
+        let syntax = connection.syntax();
+        let (text, tokens) = statement(text, &syntax)?;
+        if !self.pool.options.writable {
+            check_reads(&tokens, &syntax)?;
+        }
+        let (marked, shape) = prepare(connection, mark(text, &tokens), arguments).await?;
+        if let Some((_, known)) = self.known.get(&marked).filter(|(before, _)| *before == shape) {
+            return Ok(known);
+        }
+        let unwrappable = match obstacle(&tokens, &syntax).or_else(|| naming_obstacle(&shape)) {
+            None => self.try_wrapping(connection, &marked, &shape).await?,
+            obstacle => obstacle,
+        };
+        let Shape { arguments, mut columns } = shape.clone();
+        for column in columns.iter_mut().filter(|column| column.name.is_empty()) {
+            column.name = "?column?".into();
+        }
+        let Marked { text, markers } = marked.clone();
+        let passthrough = Arc::new(Passthrough { text, markers, arguments, columns, unwrappable });
+        self.known.put(marked, (shape, passthrough.clone()));
+        Ok(passthrough)
+    }
+
+    async fn try_wrapping(
+        &self,
+        connection: &mut (dyn Connection + '_),
+        marked: &Marked,
+        shape: &Shape,
+    ) -> Result<Option<&'static str>> {
+        let wrapped = marked.between("SELECT * FROM (\n", &format!("\n) AS {}", self.dialect.quote("q")));
+        let names = |shape: &Shape| shape.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
+        match connection.prepare(&wrapped, &shape.arguments).await {
+            Ok(outer) if names(&outer) == names(shape) => Ok(None),
+            Err(failure) if failure.is_connection_failure() => Err(failure),
+            _ => Ok(Some("the source does not take it as a derived table")),
+        }
+    }
+}
+
+/// The text and its tokens, without the semicolons before and after.
+fn statement<'a>(text: &'a str, syntax: &Syntax) -> Result<(&'a str, Vec<Token<'a>>)> {
+    let all = syntax.tokens(text)?;
+    let Some(last) = all.iter().rposition(|token| !token.is(";")) else {
+        bail!(SYNTAX_ERROR, "the OPENQUERY text is empty");
+    };
+    let start = all.iter().take_while(|token| token.is(";")).last().map_or(0, |token| token.start + 1);
+    let end = all.get(last + 1).map_or(text.len(), |token| token.start);
+    let text = text[start..end].trim_ascii_end();
+    let tokens = syntax.tokens(text)?;
+    if syntax.family != Family::Transact && tokens.iter().any(|token| token.is(";")) {
+        return Err(error!(SYNTAX_ERROR, "the OPENQUERY text holds more than one statement")
+            .hint("Give each query an OPENQUERY of its own."));
+    }
+    Ok((text, tokens))
+}
+
+/// Finds the markers, and sets each apart from a word that its numbered form would run into.
+fn mark(text: &str, tokens: &[Token]) -> Marked {
+    let markers = tokens.iter().filter(|token| token.is("?")).map(|token| token.start..token.start + 1);
+    let tight = Marked { text: text.into(), markers: markers.collect() };
+    let gap = |next: Option<char>| if next.is_some_and(|next| next.is_alphabetic() || next == '_') { " " } else { "" };
+    let (mut markers, mut added) = (Vec::new(), 0);
+    let text = tight.fill(|number| {
+        let at = tight.markers[number - 1].start;
+        let (before, after) = (gap(text[..at].chars().next_back()), gap(text[at + 1..].chars().next()));
+        markers.push(at + added + before.len()..at + added + before.len() + 1);
+        added += before.len() + after.len();
+        format!("{before}?{after}")
+    });
+    Marked { text, markers }
+}
+
+async fn prepare(
+    connection: &mut (dyn Connection + '_),
+    mut marked: Marked,
+    arguments: &[SqlType],
+) -> Result<(Marked, Shape)> {
+    let found = marked.markers.len();
+    // Without arguments, a `?` can only be one of PostgreSQL's JSON and geometry operators.
+    let as_operators = found > 0 && arguments.is_empty() && connection.syntax().family == Family::Postgres;
+    if as_operators {
+        marked.markers.clear();
+    } else if found != arguments.len() {
+        return Err(miscounted(found, arguments.len()));
+    }
+    let shape = match connection.prepare(&marked, arguments).await {
+        Err(why) if as_operators && *why.state() == SqlState::SYNTAX_ERROR => {
+            return Err(miscounted(found, 0).detail(format!("Taking ? as an operator gives: {why}")));
+        }
+        outcome => outcome?,
+    };
+    if shape.arguments.len() != arguments.len() {
+        return Err(miscounted(shape.arguments.len(), arguments.len()).hint("Write each marker as a plain ?."));
+    }
+    if shape.columns.is_empty() {
+        return Err(error!(FEATURE_NOT_SUPPORTED, "the OPENQUERY text returns no columns")
+            .hint("OPENQUERY takes a statement whose result the source can describe without running it."));
+    }
+    Ok((marked, shape))
+}
+
+pub fn miscounted(markers: usize, arguments: usize) -> Error {
+    let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let (markers, arguments) = (count(markers, "parameter marker"), count(arguments, "argument"));
+    error!(SYNTAX_ERROR, "the OPENQUERY text has {markers} but is given {arguments}")
+        .hint("Give one argument after the text for each ? in it.")
+}
+
+/// Refuses early, and by name, what a read-only session would refuse or might let through.
+fn check_reads(tokens: &[Token], syntax: &Syntax) -> Result<()> {
+    let Some(word) = (syntax.first_write)(tokens) else { return Ok(()) };
+    Err(error!(READ_ONLY_SQL_TRANSACTION, "cannot run {} on a read-only server", word.text.to_uppercase())
+        .hint("Set the server's option writable to 'true' to allow it."))
+}
+
+/// Why the text would give other rows, or another order, as a derived table.
+fn obstacle(tokens: &[Token], syntax: &Syntax) -> Option<&'static str> {
+    let Some(verb) = verb(tokens).filter(|verb| verb.is_any(QUERY_VERBS)) else {
+        return Some("it is not a plain query");
+    };
+    let has = |first: &[&str], second: &str, depth: usize| {
+        tokens.array_windows().any(|[one, next]| one.depth <= depth && one.is_any(first) && next.is(second))
+    };
+    if tokens.iter().any(|token| token.is(";")) {
+        Some("it holds several statements")
+    } else if verb.is("WITH") && syntax.family == Family::Transact {
+        Some("it starts with WITH")
+    } else if has(&["ORDER"], "BY", verb.depth) {
+        Some("it has its own ORDER BY")
+    } else if has(&[":"], "=", usize::MAX) && syntax.family == Family::MySql {
+        Some("it assigns to variables")
+    } else if has(VOLATILE_FUNCTIONS, "(", usize::MAX) && syntax.family != Family::Postgres {
+        Some("it calls a function whose value changes from call to call")
+    } else {
+        None
+    }
+}
+
+fn naming_obstacle(shape: &Shape) -> Option<&'static str> {
+    let mut seen = HashSet::new();
+    let distinct =
+        shape.columns.iter().all(|column| !column.name.is_empty() && seen.insert(column.name.to_lowercase()));
+    (!distinct).then_some("its columns do not all have names of their own")
+}

@@ -1,0 +1,227 @@
+//! The connections to one source.
+//!
+//! There are at most `max_connections` of them, over all databases. A [`Lease`] goes back to the pool
+//! only when its holder says that the connection is sound. One that is just dropped, as when a
+//! client cancels, is in doubt: the source is told to stop, and the connection is closed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use futures::future::BoxFuture;
+use humantime::format_duration;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::driver::{Connection, Source};
+use super::options::Options;
+use crate::error;
+use crate::error::{Error, Result, SqlState};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a connection may be quiet before TCP asks whether the other end is still there.
+pub const KEEPALIVE: Duration = Duration::from_secs(60);
+/// Firewalls forget a connection that is quiet for long, without telling either end.
+const LONGEST_IDLE: Duration = Duration::from_secs(300);
+/// For cancelling or resetting, during which the connection still counts as in use.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
+/// For a question about metadata, unless `query_timeout` is set.
+const METADATA_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Pool {
+    pub source: Box<dyn Source>,
+    pub options: Options,
+    turns: Arc<Semaphore>,
+    waiting: AtomicUsize,
+    /// The one used longest ago is first.
+    idle: Mutex<Vec<Idle>>,
+}
+
+struct Idle {
+    connection: Box<dyn Connection>,
+    database: Option<String>,
+    since: Instant,
+}
+
+impl Pool {
+    pub fn new(source: Box<dyn Source>, options: Options) -> Arc<Self> {
+        let turns = Arc::new(Semaphore::new(options.max_connections));
+        Arc::new(Self { source, options, turns, waiting: AtomicUsize::new(0), idle: Mutex::default() })
+    }
+
+    pub fn connect_timeout(&self) -> Duration {
+        self.options.connect_timeout.or(self.source.connect_timeout()).unwrap_or(CONNECT_TIMEOUT)
+    }
+
+    pub fn idle(&self) -> usize {
+        self.idle.lock().len()
+    }
+
+    pub fn in_use(&self) -> usize {
+        self.options.max_connections - self.turns.available_permits()
+    }
+
+    /// Whether someone is waiting for a connection.
+    pub fn is_contended(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    pub async fn lease(self: &Arc<Self>, database: Option<&str>) -> Result<Lease> {
+        let database = database.filter(|name| Some(*name) != self.source.database()).map(str::to_owned);
+        let turn = self.wait_for_turn().await?;
+        let (connection, reused) = match self.take_idle(&database) {
+            Some(connection) => (connection, true),
+            None => (self.connect(database.as_deref()).await?, false),
+        };
+        Ok(Lease { pool: self.clone(), database, held: Some((connection, turn)), reused })
+    }
+
+    /// Asks the source something short that changes nothing, again if a pooled connection is dead.
+    pub async fn ask<'a, T>(
+        self: &Arc<Self>,
+        database: Option<&str>,
+        question: impl for<'c> Fn(&'c mut (dyn Connection + 'a)) -> BoxFuture<'c, Result<T>>,
+    ) -> Result<T> {
+        let patience = self.options.query_timeout.unwrap_or(METADATA_TIMEOUT);
+        let mut lease = self.lease(database).await?;
+        loop {
+            // Silence on a pooled connection may mean that the network dropped it.
+            let suspect = lease.reused && self.connect_timeout() < patience;
+            let limit = if suspect { self.connect_timeout() } else { patience };
+            match timeout(limit, question(lease.connection())).await {
+                Ok(Err(failure)) if failure.is_connection_failure() && lease.reused => lease = lease.renew().await?,
+                Ok(Err(failure)) if failure.is_connection_failure() => return Err(failure),
+                Ok(answer) => {
+                    lease.release();
+                    return answer;
+                }
+                Err(_) if suspect => {
+                    drop(lease);
+                    self.idle.lock().clear();
+                    lease = self.lease(database).await?;
+                    lease.reused = false;
+                }
+                Err(_) => return Err(timed_out(limit)),
+            }
+        }
+    }
+
+    async fn wait_for_turn(&self) -> Result<OwnedSemaphorePermit> {
+        if let Ok(turn) = self.turns.clone().try_acquire_owned() {
+            return Ok(turn);
+        }
+        let _waiting = Waiting::new(&self.waiting);
+        let max_connections = self.options.max_connections;
+        let queue_timeout = self.options.connect_timeout.unwrap_or(QUEUE_TIMEOUT);
+        timeout(queue_timeout, self.turns.clone().acquire_owned()).await.ok().and_then(Result::ok).ok_or_else(|| {
+            error!(TOO_MANY_CONNECTIONS, "no connection came free within {}", format_duration(queue_timeout))
+                .detail(format!("All that max_connections allows ({max_connections}) are running statements."))
+                .hint("Try again, or raise the server's max_connections or connect_timeout.")
+        })
+    }
+
+    /// An idle connection to the database. Failing that, it makes room for a new one.
+    fn take_idle(&self, database: &Option<String>) -> Option<Box<dyn Connection>> {
+        let mut idle = self.idle.lock();
+        idle.retain(|idle| idle.since.elapsed() < LONGEST_IDLE && idle.connection.is_reusable());
+        if let Some(at) = idle.iter().rposition(|idle| idle.database == *database) {
+            return Some(idle.remove(at).connection);
+        }
+        let surplus = idle.len().saturating_sub(self.turns.available_permits());
+        idle.drain(..surplus);
+        None
+    }
+
+    async fn connect(&self, database: Option<&str>) -> Result<Box<dyn Connection>> {
+        let limit = self.connect_timeout();
+        let silent = |_| Err(error!(CONNECTION_FAILURE, "no answer within {}", format_duration(limit)));
+        timeout(limit, self.source.connect(database)).await.unwrap_or_else(silent).map_err(|cause| {
+            let message = format!("cannot connect to {}: {cause}", self.source.address());
+            let failure = Error::new(SqlState::SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION, message);
+            match &cause.report().hint {
+                Some(hint) => failure.hint(hint),
+                None => failure,
+            }
+        })
+    }
+}
+
+pub fn timed_out(limit: Duration) -> Error {
+    error!(QUERY_CANCELED, "statement cancelled by a timeout: the source took more than {}", format_duration(limit))
+        .hint("Narrow the query, or raise the server's query_timeout.")
+}
+
+/// A lost connection, with the driver's words for it.
+pub fn lost(cause: impl std::fmt::Display) -> Error {
+    error!(CONNECTION_FAILURE, "connection failed: {cause}")
+}
+
+/// Counts its holder among those who wait, also if the wait is given up.
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl<'a> Waiting<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+pub struct Lease {
+    pool: Arc<Pool>,
+    database: Option<String>,
+    /// Taken only when the lease ends.
+    held: Option<(Box<dyn Connection>, OwnedSemaphorePermit)>,
+    /// Whether it was idle in the pool, where it may have died unnoticed.
+    pub reused: bool,
+}
+
+impl Lease {
+    pub fn connection(&mut self) -> &mut (dyn Connection + 'static) {
+        self.held.as_mut().expect("a lease holds its connection until it ends").0.as_mut()
+    }
+
+    /// Replaces a dead connection by a new one, without giving up the turn.
+    pub async fn renew(mut self) -> Result<Self> {
+        if let Some((dead, turn)) = self.held.take() {
+            drop(dead);
+            self.held = Some((self.pool.connect(self.database.as_deref()).await?, turn));
+        }
+        self.reused = false;
+        Ok(self)
+    }
+
+    pub fn release(mut self) {
+        if let Some((connection, _turn)) = self.held.take().filter(|(connection, _)| connection.is_reusable()) {
+            self.pool.idle.lock().push(Idle { connection, database: self.database.take(), since: Instant::now() });
+        }
+    }
+
+    /// Releases it once its session is as new, for which the caller need not wait.
+    pub fn reset_and_release(mut self) {
+        tokio::spawn(async move {
+            if let Ok(Ok(())) = timeout(CLEANUP_TIMEOUT, self.connection().reset()).await {
+                self.release();
+            }
+        });
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let (Some((connection, turn)), Ok(runtime)) = (self.held.take(), Handle::try_current()) {
+            runtime.spawn(async move {
+                let _ = timeout(CLEANUP_TIMEOUT, connection.cancel()).await;
+                drop(turn);
+            });
+        }
+    }
+}

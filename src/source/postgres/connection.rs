@@ -1,0 +1,170 @@
+//! A session with PostgreSQL. Its settings are left as the source makes them, but for being read-only.
+
+use std::pin::pin;
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Config, RowStream};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::values::{self, Parameter, Raw, Reading};
+use super::{catalog, failure};
+use crate::error::{Result, SqlState};
+use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, unknown_as_text};
+use crate::source::fetch::{fetch_clock, fetch_one};
+use crate::source::lexer::{Family, Marked, Syntax, verb, writing_verb};
+use crate::source::sink::Sink;
+use crate::source::{Clock, RemoteStatement, RemoteTable};
+use crate::types::{Column, SqlType};
+
+const READ_ONLY: &str = "SET default_transaction_read_only = on";
+/// `DISCARD ALL` would also drop the statements by which the client library looks up types.
+const RESET: &str = "SET SESSION AUTHORIZATION DEFAULT; RESET ALL; CLOSE ALL; DISCARD TEMP; DISCARD SEQUENCES; \
+    SELECT pg_catalog.pg_advisory_unlock_all()";
+
+pub struct Session {
+    client: Client,
+    tls: MakeRustlsConnect,
+    /// `None` for the one in the URL.
+    database: Option<String>,
+    writable: bool,
+    backslash_escapes: bool,
+    /// Left alone, it would read an abandoned result to its end.
+    _socket: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
+}
+
+impl Session {
+    pub async fn open(config: &Config, tls: MakeRustlsConnect, database: Option<&str>, writable: bool) -> Result<Self> {
+        let (client, socket) = config.connect(tls.clone()).await.map_err(failure)?;
+        let backslash_escapes = socket.parameter("standard_conforming_strings") == Some("off");
+        let _socket = AbortOnDropHandle::new(tokio::spawn(socket));
+        if !writable {
+            client.batch_execute(READ_ONLY).await.map_err(failure)?;
+        }
+        Ok(Self { client, tls, database: database.map(str::to_owned), writable, backslash_escapes, _socket })
+    }
+
+    async fn start(&self, statement: &RemoteStatement) -> Result<RowStream> {
+        let parameters = statement.parameters.iter().map(Parameter::new).collect::<Result<Vec<_>>>()?;
+        let types: Vec<_> = statement.parameters.iter().map(|value| values::parameter_type(&value.ty)).collect();
+        if !statement.passthrough {
+            return self.client.query_typed_raw(&statement.text, parameters.iter().zip(types)).await.map_err(failure);
+        }
+        let mut prepared = self.client.prepare_typed(&statement.text, &types).await.map_err(failure)?;
+        if let Some(text) = with_odd_columns_cast(&statement.text, prepared.columns(), &statement.columns) {
+            prepared = self.client.prepare_typed(&text, &types).await.map_err(failure)?;
+        }
+        self.client.query_raw(&prepared, &parameters).await.map_err(failure)
+    }
+}
+
+/// Results come in binary, which for an odd type only the source can turn into text. A `WITH` query
+/// can hold any text that returns rows of such types, and a bare select from it keeps their order.
+fn with_odd_columns_cast(text: &str, delivered: &[tokio_postgres::Column], wanted: &[Column]) -> Option<String> {
+    if wanted.is_empty() || delivered.iter().all(|column| values::is_readable(column.type_())) {
+        return None;
+    }
+    let names: Vec<_> = (0..delivered.len()).map(|at| format!("c{at}")).collect();
+    let reads = delivered.iter().zip(&names).map(|(column, name)| match column.type_() {
+        &Type::MONEY => format!("{name}::numeric"),
+        ty if values::is_readable(ty) => name.clone(),
+        _ => format!("CASE WHEN num_nulls({name}) = 0 THEN format('%s', {name}) END"),
+    });
+    Some(format!("WITH q({}) AS (\n{text}\n) SELECT {} FROM q", names.join(", "), reads.collect::<Vec<_>>().join(", ")))
+}
+
+#[async_trait]
+impl Connection for Session {
+    fn syntax(&self) -> Syntax {
+        Syntax {
+            quotes: &[(b'\'', b'\''), (b'"', b'"')],
+            backslash_in: if self.backslash_escapes { b"'" } else { b"" },
+            nested_comments: true,
+            family: Family::Postgres,
+            // A procedure can end the read-only transaction and start another.
+            first_write: |tokens| writing_verb(tokens).or(verb(tokens).filter(|verb| verb.is("CALL"))),
+        }
+    }
+
+    fn is_reusable(&self) -> bool {
+        !self.client.is_closed()
+    }
+
+    async fn identity(&mut self) -> Result<Identity> {
+        let query = "SELECT 'PostgreSQL ' || current_setting('server_version'), current_database(), current_schema()";
+        let [product, database, schema] = fetch_one(self, query, &[]).await?;
+        Ok(Identity { product, database, schema })
+    }
+
+    async fn names(&mut self, level: Level) -> Result<Vec<String>> {
+        catalog::names(self, level).await
+    }
+
+    async fn tables(&mut self, schema: Option<&str>, search: Search<'_>) -> Result<Vec<Listed>> {
+        catalog::tables(self, schema, search).await
+    }
+
+    async fn describe(&mut self, table: &Listed) -> Result<RemoteTable> {
+        let database = self.database.clone();
+        catalog::describe(self, database, table).await
+    }
+
+    async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {
+        let text = text.fill(|number| format!("${number}"));
+        let types = |arguments: &[SqlType]| arguments.iter().map(values::parameter_type).collect::<Vec<_>>();
+        let prepared = match self.client.prepare_typed(&text, &types(arguments)).await {
+            Err(why) if why.code() == Some(&SqlState::INDETERMINATE_DATATYPE) => {
+                self.client.prepare_typed(&text, &types(&unknown_as_text(arguments))).await
+            }
+            outcome => outcome,
+        };
+        let prepared = prepared.map_err(failure)?;
+        let argument = |(at, inferred): (usize, &Type)| match arguments.get(at) {
+            Some(given) if *given != SqlType::Unknown => given.clone(),
+            // An argument for an enum or the like stays untyped, because as text it would not compare.
+            _ => SqlType::from_postgres(inferred.oid(), -1).unwrap_or(SqlType::Unknown),
+        };
+        let arguments = prepared.params().iter().enumerate().map(argument).collect();
+        Ok(Shape { arguments, columns: prepared.columns().iter().map(catalog::result_column).collect() })
+    }
+
+    async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
+        let mut rows = pin!(self.start(statement).await?);
+        let mut readings = Vec::new();
+        while let Some(row) = rows.try_next().await.map_err(failure)? {
+            if readings.is_empty() {
+                sink.expect_columns(row.len())?;
+                let pairs = row.columns().iter().zip(&statement.columns);
+                readings = pairs.map(|(delivered, wanted)| Reading::new(delivered.type_(), &wanted.ty)).collect();
+            }
+            if sink.push_row(|at, builder| readings[at].push(row.try_get::<_, Raw>(at).map_err(failure)?, builder))? {
+                sink.flush().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn reset(&mut self) -> Result<()> {
+        let text = if self.writable { RESET.into() } else { format!("{RESET}; {READ_ONLY}") };
+        self.client.batch_execute(&text).await.map_err(failure)
+    }
+
+    async fn cancel(self: Box<Self>) {
+        let _ = self.client.cancel_token().cancel_query(self.tls.clone()).await;
+    }
+
+    async fn estimate(&mut self, statement: &RemoteStatement) -> Result<Option<u64>> {
+        let text = format!("EXPLAIN (FORMAT JSON) {}", statement.text);
+        let mut rows = pin!(self.start(&RemoteStatement { text, ..statement.clone() }).await?);
+        let Some(row) = rows.try_next().await.map_err(failure)? else { return Ok(None) };
+        let Raw(json) = row.try_get(0).map_err(failure)?;
+        let plan: serde_json::Value = serde_json::from_slice(json.unwrap_or_default()).unwrap_or_default();
+        Ok(plan[0]["Plan"]["Plan Rows"].as_f64().map(|rows| rows as u64))
+    }
+
+    async fn clock(&mut self) -> Result<Clock> {
+        fetch_clock(self, "SELECT now() AT TIME ZONE 'UTC', localtimestamp").await
+    }
+}

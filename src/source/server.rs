@@ -1,0 +1,125 @@
+//! One linked server, as the rest of linkwire uses it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use secrecy::ExposeSecret;
+
+use super::dialect::Dialect;
+use super::driver::Wrapper;
+use super::options::Options;
+use super::passthrough::Passthroughs;
+use super::pool::Pool;
+use super::tables::Tables;
+use super::{Clock, Passthrough, RemoteStatement, RemoteTable, Status, TablePath, WRAPPERS, stream};
+use crate::catalog::ServerDefinition;
+use crate::error;
+use crate::error::{Error, Result};
+use crate::types::{Batches, SqlType};
+
+/// Every error from here names the server, and none shows its password. `Debug` shows the name.
+pub struct Server {
+    name: String,
+    wrapper: &'static Wrapper,
+    pool: Arc<Pool>,
+    tables: Tables,
+    passthroughs: Passthroughs,
+}
+
+impl Server {
+    /// Checks the wrapper, the URL and the options. It does not connect.
+    pub fn new(definition: &ServerDefinition) -> Result<Arc<Self>> {
+        let name = definition.name.clone();
+        let named = |why| blame(&name, why);
+        let wrapper = find_wrapper(&definition.wrapper).map_err(named)?;
+        let options = Options::parse(&definition.options).map_err(named)?;
+        let source = (wrapper.open)(definition.url.expose_secret(), options.writable).map_err(named)?;
+        let pool = Pool::new(source, options);
+        let tables = Tables::new(pool.clone(), wrapper.two_levels);
+        let passthroughs = Passthroughs::new(pool.clone(), wrapper.dialect);
+        Ok(Arc::new(Self { name, wrapper, pool, tables, passthroughs }))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What `linkwire.servers` shows.
+    pub fn status(&self) -> Status {
+        let idle_connections = self.pool.idle();
+        Status {
+            wrapper: self.wrapper.name,
+            address: self.pool.source.address(),
+            writable: self.pool.options.writable,
+            max_connections: self.pool.options.max_connections,
+            open_connections: idle_connections + self.pool.in_use(),
+            idle_connections,
+        }
+    }
+
+    pub fn dialect(&self) -> &'static dyn Dialect {
+        self.wrapper.dialect
+    }
+
+    /// Connects, and returns the product's name and version.
+    pub async fn check(&self) -> Result<String> {
+        Ok(self.named(self.pool.ask(None, |connection| connection.identity()).await)?.product)
+    }
+
+    /// A table or view as it is now. What is cached is used only if the source says it still holds.
+    pub async fn table(&self, path: &TablePath) -> Result<Arc<RemoteTable>> {
+        self.named(self.tables.find(path).await)?.map_err(|missing| {
+            error!(UNDEFINED_TABLE, "table \"{}\" does not exist on linked server \"{}\"", path.table, self.name)
+                .detail(missing.detail)
+                .suggest(&missing.name, missing.known)
+        })
+    }
+
+    /// The shape of an `OPENQUERY` text, from a prepare that executes nothing. There is one
+    /// argument type for each `?`, which may be `Unknown`.
+    pub async fn passthrough(&self, text: &str, arguments: &[SqlType]) -> Result<Arc<Passthrough>> {
+        self.named(self.passthroughs.describe(text, arguments).await)
+    }
+
+    /// Nothing is sent until the stream is polled, and dropping it stops the source. A failure in
+    /// mid-result is an error, never a short result.
+    pub fn query(self: &Arc<Self>, statement: RemoteStatement) -> Batches {
+        let server = self.clone();
+        stream::batches(self.pool.clone(), statement).map_err(move |why| blame(&server.name, why)).boxed()
+    }
+
+    /// How many rows the source's planner expects of a statement, which is not run.
+    pub async fn estimate(&self, statement: &RemoteStatement) -> Option<u64> {
+        let answer = self.pool.ask(statement.database.as_deref(), |connection| connection.estimate(statement)).await;
+        answer.inspect_err(|why| tracing::debug!(server = self.name, "no estimate: {why}")).ok()?
+    }
+
+    /// The source's clocks, for capping a watermark.
+    pub async fn clock(&self, database: Option<&str>) -> Result<Clock> {
+        self.named(self.pool.ask(database, |connection| connection.clock()).await)
+    }
+
+    fn named<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|why| blame(&self.name, why))
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Server").field(&self.name).finish()
+    }
+}
+
+fn blame(server: &str, why: Error) -> Error {
+    why.about(format_args!("linked server \"{server}\""))
+}
+
+fn find_wrapper(name: &str) -> Result<&'static Wrapper> {
+    WRAPPERS.iter().copied().find(|wrapper| wrapper.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let known: Vec<_> = WRAPPERS.iter().map(|wrapper| wrapper.name).collect();
+        error!(UNDEFINED_OBJECT, "foreign-data wrapper \"{name}\" does not exist")
+            .detail(format!("The wrappers are {}.", known.join(", ")))
+            .suggest(name, known)
+    })
+}

@@ -1,0 +1,100 @@
+//! Columns and their types. SQLite enforces no type, so a column is taken at its declared word.
+
+use rusqlite::{Connection, OptionalExtension, Statement};
+
+use super::dialect::SqliteDialect;
+use super::{failure, infer};
+use crate::error::Result;
+use crate::source::dialect::Dialect;
+use crate::source::driver::key_positions;
+use crate::source::{RemoteColumn, RemoteTable};
+use crate::types::{Numeric, SqlType};
+
+pub const MAIN: &str = "main";
+/// The longest that PostgreSQL can declare.
+const LONGEST_VARCHAR: u32 = 10 << 20;
+
+/// Takes a name, or none for all, and what identifies the file.
+pub const TABLES: &str = "SELECT 'main', name, ?2 || '/' || schema_version FROM sqlite_schema, pragma_schema_version
+  WHERE type IN ('table', 'view') AND (?1 = '' OR name = ?1 COLLATE NOCASE)";
+
+/// A prepare goes by the schema as last read, and only running a statement notices a change.
+pub fn refresh(database: &Connection) -> Result<()> {
+    database.execute_batch("SELECT 1 FROM sqlite_schema WHERE 0").map_err(failure)
+}
+
+pub fn describe(database: &Connection, name: String) -> Result<RemoteTable> {
+    let view =
+        database.query_row("SELECT sql FROM sqlite_schema WHERE type = 'view' AND name = ?", [&name], |row| row.get(0));
+    let view: Option<String> = view.optional().map_err(failure)?;
+    let quoted = SqliteDialect.quote(&name);
+    let select = format!("SELECT * FROM {quoted}");
+    let mut columns =
+        result_columns(database, &database.prepare(&select).map_err(failure)?, view.as_ref().unwrap_or(&select));
+    let (mut primary_key, mut rows) = (Vec::new(), None);
+    if view.is_none() {
+        for column in &mut columns {
+            let facts = database.column_metadata(None, name.as_str(), column.name.as_str());
+            let (_, collation, required, ..) = facts.map_err(failure)?;
+            column.collation = collation.map(|name| name.to_string_lossy().to_uppercase());
+            column.nullable = !required;
+        }
+        primary_key = key_positions(&columns, &key(database, &name).map_err(failure)?);
+        // Two index look-ups, where counting would read the table. A table may have no rowid.
+        let span = format!("SELECT (SELECT max(_rowid_) FROM {quoted}) - (SELECT min(_rowid_) FROM {quoted}) + 1");
+        rows = database.query_row(&span, [], |row| row.get::<_, i64>(0)).ok().map(i64::unsigned_abs);
+    }
+    Ok(RemoteTable { database: None, path: vec![name], columns, primary_key, rows })
+}
+
+fn key(database: &Connection, table: &str) -> rusqlite::Result<Vec<[String; 1]>> {
+    let mut query = database.prepare("SELECT name FROM pragma_table_info(?) WHERE pk > 0 ORDER BY pk")?;
+    query.query_map([table], |row| Ok([row.get(0)?]))?.collect()
+}
+
+/// `text` is the query, or the definition of the view that it reads all of.
+pub fn result_columns(database: &Connection, prepared: &Statement, text: &str) -> Vec<RemoteColumn> {
+    let names: Vec<_> = prepared.column_names().collect();
+    let has_expressions = prepared.columns().any(|column| column.decl_type().is_none());
+    let inferred = if has_expressions { infer::types(database, text, &names) } else { Vec::new() };
+    let column = |(at, column): (usize, rusqlite::Column)| {
+        let native = column.decl_type().unwrap_or_default().to_lowercase();
+        let ty = match column.decl_type() {
+            Some(declared) => sql_type(declared),
+            None => inferred.get(at).cloned().flatten().unwrap_or(SqlType::Text),
+        };
+        let base = native.split('(').next().unwrap_or_default().trim().into();
+        RemoteColumn { name: column.name().into(), ty, native, base, collation: None, charset: None, nullable: true }
+    };
+    prepared.columns().enumerate().map(column).collect()
+}
+
+/// A type that is not known here is text, which can hold any value.
+pub fn sql_type(declared: &str) -> SqlType {
+    let declared = declared.to_lowercase();
+    let (name, size) = declared.split_once('(').unwrap_or((&declared, ""));
+    let sizes: Vec<u32> = size.split([',', ')']).map_while(|size| size.trim().parse().ok()).collect();
+    let words: Vec<_> = name.split_whitespace().filter(|word| !matches!(*word, "unsigned" | "big")).collect();
+    match words.join(" ").as_str() {
+        "integer" | "int" | "tinyint" | "smallint" | "mediumint" | "bigint" | "int2" | "int4" | "int8" => SqlType::Int8,
+        "real" | "float" | "double" | "double precision" | "float4" | "float8" => SqlType::Float8,
+        "decimal" | "numeric" | "money" => match (sizes.first(), sizes.get(1).unwrap_or(&0)) {
+            (Some(&precision), &scale) if (scale.max(1)..=Numeric::MAX_PRECISION.into()).contains(&precision) => {
+                SqlType::Numeric(Numeric::declared(precision as u8, scale as u8))
+            }
+            _ => SqlType::NUMERIC,
+        },
+        "boolean" | "bool" => SqlType::Bool,
+        "varchar" | "nvarchar" | "char" | "nchar" | "character" | "character varying" | "varying character" => {
+            SqlType::Varchar(sizes.first().copied().filter(|length| (1..=LONGEST_VARCHAR).contains(length)))
+        }
+        "blob" | "bytea" | "binary" | "varbinary" => SqlType::Bytea,
+        "date" => SqlType::Date,
+        "time" => SqlType::Time,
+        "datetime" | "timestamp" | "timestamp without time zone" => SqlType::Timestamp,
+        "timestamptz" | "timestamp with time zone" => SqlType::TimestampTz,
+        "uuid" => SqlType::Uuid,
+        "json" => SqlType::Json,
+        _ => SqlType::Text,
+    }
+}

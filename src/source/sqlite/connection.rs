@@ -1,0 +1,168 @@
+//! An open SQLite file.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+use rusqlite::{OpenFlags, params_from_iter};
+
+use super::{catalog, failure, values};
+use crate::error;
+use crate::error::Result;
+use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, unknown_as_text};
+use crate::source::fetch::{fetch, fetch_clock};
+use crate::source::lexer::{Family, Marked, Syntax, writing_verb};
+use crate::source::sink::Sink;
+use crate::source::{Clock, RemoteStatement, RemoteTable};
+use crate::types::SqlType;
+
+/// How many steps of SQLite's virtual machine pass between looks at whether to stop.
+const STEPS_PER_CHECK: i32 = 10_000;
+/// The pragmas whose argument says what to look at. That of any other changes a setting.
+const LOOKING_PRAGMAS: &[&str] = &[
+    "foreign_key_check",
+    "foreign_key_list",
+    "index_info",
+    "index_list",
+    "index_xinfo",
+    "integrity_check",
+    "quick_check",
+    "table_info",
+    "table_list",
+    "table_xinfo",
+];
+
+pub struct Session {
+    database: Arc<Mutex<rusqlite::Connection>>,
+    path: PathBuf,
+    /// Tells the file that was opened from another that has since been moved into its place.
+    inode: u64,
+    cancelled: Arc<AtomicBool>,
+}
+
+impl Session {
+    pub fn open(path: PathBuf, writable: bool) -> Result<Self> {
+        let inode = inode(&path).map_err(|why| error!(CONNECTION_FAILURE, "{why}"))?;
+        let access = if writable { OpenFlags::SQLITE_OPEN_READ_WRITE } else { OpenFlags::SQLITE_OPEN_READ_ONLY };
+        let mut database =
+            rusqlite::Connection::open_with_flags(&path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX).map_err(failure)?;
+        let cancelled = Arc::new(AtomicBool::new(false));
+        let flag = cancelled.clone();
+        database.progress_handler(STEPS_PER_CHECK, Some(move || flag.load(Ordering::Relaxed))).map_err(failure)?;
+        database.authorizer(Some(authorize)).map_err(failure)?;
+        catalog::refresh(&database)?;
+        Ok(Self { database: Arc::new(Mutex::new(database)), path, inode, cancelled })
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&rusqlite::Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let database = self.database.clone();
+        tokio::task::spawn_blocking(move || work(&database.lock())).await?
+    }
+}
+
+fn inode(path: &Path) -> std::io::Result<u64> {
+    Ok(path.metadata()?.ino())
+}
+
+/// A pragma that sets something does so as soon as it is prepared, so it must be stopped before that.
+fn authorize(context: AuthContext<'_>) -> Authorization {
+    match context.action {
+        AuthAction::Pragma { pragma_name, pragma_value: Some(_) }
+            if !LOOKING_PRAGMAS.iter().any(|name| name.eq_ignore_ascii_case(pragma_name)) =>
+        {
+            Authorization::Deny
+        }
+        _ => Authorization::Allow,
+    }
+}
+
+#[async_trait]
+impl Connection for Session {
+    fn syntax(&self) -> Syntax {
+        Syntax {
+            quotes: &[(b'\'', b'\''), (b'"', b'"'), (b'`', b'`'), (b'[', b']')],
+            backslash_in: b"",
+            nested_comments: false,
+            family: Family::Sqlite,
+            first_write: writing_verb,
+        }
+    }
+
+    fn is_reusable(&self) -> bool {
+        inode(&self.path).is_ok_and(|inode| inode == self.inode)
+    }
+
+    async fn identity(&mut self) -> Result<Identity> {
+        let product = format!("SQLite {}", rusqlite::version());
+        Ok(Identity { product, database: String::new(), schema: catalog::MAIN.into() })
+    }
+
+    async fn names(&mut self, _level: Level) -> Result<Vec<String>> {
+        Ok(vec![catalog::MAIN.into()])
+    }
+
+    async fn tables(&mut self, _schema: Option<&str>, search: Search<'_>) -> Result<Vec<Listed>> {
+        let name = match search {
+            Search::Exact(name) | Search::AnyCase(name) => name,
+            Search::All => "",
+        };
+        let inode = self.inode.to_string();
+        Ok(fetch(self, catalog::TABLES, &[name, &inode]).await?.into_iter().map(Listed::from).collect())
+    }
+
+    async fn describe(&mut self, table: &Listed) -> Result<RemoteTable> {
+        let name = table.name.clone();
+        self.with(move |database| catalog::describe(database, name)).await
+    }
+
+    async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {
+        let (text, mut arguments) = (text.text.clone(), unknown_as_text(arguments));
+        self.with(move |database| {
+            catalog::refresh(database)?;
+            let prepared = database.prepare(&text).map_err(failure)?;
+            arguments.resize(prepared.parameter_count(), SqlType::Text);
+            Ok(Shape { arguments, columns: catalog::result_columns(database, &prepared, &text) })
+        })
+        .await
+    }
+
+    async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
+        let parameters = statement.parameters.iter().map(values::bind).collect::<Result<Vec<_>>>()?;
+        let (text, mut sink) = (statement.text.clone(), sink.fork());
+        self.with(move |database| {
+            let mut prepared = database.prepare_cached(&text).map_err(failure)?;
+            let mut rows = prepared.query(params_from_iter(parameters)).map_err(failure)?;
+            while let Some(row) = rows.next().map_err(failure)? {
+                // A cached statement learns of a changed table only at its first step.
+                sink.expect_columns(row.as_ref().column_count())?;
+                if sink.push_row(|at, builder| values::push(row.get_ref(at).map_err(failure)?, builder))? {
+                    sink.blocking_flush()?;
+                }
+            }
+            sink.blocking_flush()
+        })
+        .await
+    }
+
+    async fn cancel(self: Box<Self>) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+
+    /// SQLite's plans hold no row counts.
+    async fn estimate(&mut self, _statement: &RemoteStatement) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// Its writers stamp rows by `CURRENT_TIMESTAMP`, which is in UTC, or by this machine's clock.
+    /// The earlier of the two is safe for both.
+    async fn clock(&mut self) -> Result<Clock> {
+        fetch_clock(self, "SELECT datetime('subsec'), min(datetime('subsec'), datetime('subsec', 'localtime'))").await
+    }
+}

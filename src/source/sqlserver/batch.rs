@@ -1,0 +1,59 @@
+//! What a T-SQL batch may do, told from its reserved words.
+//!
+//! T-SQL needs nothing between statements, so a batch's first word says little. But a reserved word
+//! cannot be a bare name, so wherever one stands outside quotes, it is meant.
+
+use crate::source::lexer::{Family, Syntax, Token};
+
+pub const SYNTAX: Syntax = Syntax {
+    quotes: &[(b'\'', b'\''), (b'"', b'"'), (b'[', b']')],
+    backslash_in: b"",
+    nested_comments: true,
+    family: Family::Transact,
+    first_write,
+};
+
+/// These write to what is named next, which may be the batch's own table variable or temporary table.
+const TABLE_WRITES: &[&str] = &["ALTER", "CREATE", "DELETE", "DROP", "INSERT", "INTO", "MERGE", "TRUNCATE", "UPDATE"];
+/// These write, or would end the transaction that undoes a write.
+const OTHER_WRITES: &[&str] = &[
+    "BACKUP",
+    "CHECKPOINT",
+    "COMMIT",
+    "DBCC",
+    "DENY",
+    "GRANT",
+    "KILL",
+    "RECONFIGURE",
+    "RESTORE",
+    "REVOKE",
+    "ROLLBACK",
+    "SHUTDOWN",
+    "UPDATETEXT",
+    "WRITETEXT",
+];
+/// These start a statement that can leave something behind in the session.
+const SESSION_WORDS: &[&str] =
+    &["BEGIN", "DECLARE", "EXEC", "EXECUTE", "INTO", "OPEN", "SAVE", "SET", "SETUSER", "USE"];
+
+fn first_write<'a>(tokens: &'a [Token<'a>]) -> Option<&'a Token<'a>> {
+    let writes = |at: usize| match &tokens[at..] {
+        [merge, hinted, ..] if merge.is("MERGE") && hinted.is_any(&["JOIN", "UNION"]) => false,
+        [next, value, of, ..] if next.is("NEXT") && value.is("VALUE") && of.is("FOR") => true,
+        [word, rest @ ..] if word.is_any(TABLE_WRITES) => {
+            let target = rest.iter().find(|token| !token.is_any(&["INTO", "FROM", "TABLE", "IF", "EXISTS"]));
+            !target.is_some_and(|target| target.text.starts_with(['@', '#']))
+        }
+        [word, ..] => word.is_any(OTHER_WRITES),
+        [] => false,
+    };
+    tokens.get((0..tokens.len()).find(|at| writes(*at))?)
+}
+
+/// Whether a batch only selects, and so leaves its session as it was.
+pub fn only_selects(text: &str) -> bool {
+    let Ok(tokens) = SYNTAX.tokens(text) else { return false };
+    let lasting = |token: &Token| [TABLE_WRITES, OTHER_WRITES, SESSION_WORDS].iter().any(|words| token.is_any(words));
+    // A batch that starts with any other word calls the procedure of that name.
+    tokens.first().is_some_and(|first| first.is_any(&["SELECT", "WITH", "("])) && !tokens.iter().any(lasting)
+}

@@ -1,0 +1,163 @@
+//! Values to and from TDS.
+
+use datafusion::arrow::datatypes::i256;
+use tiberius::numeric::Numeric as Decimal;
+use tiberius::time::{Date, DateTime, DateTime2, DateTimeOffset, SmallDateTime, Time};
+use tiberius::{ColumnData, ColumnType, Uuid};
+
+use crate::error::{Error, Result};
+use crate::source::datum::{Datum, check_bindable, four_digit_date, reduced};
+use crate::types::calendar::{DAY, MINUTE};
+use crate::types::{Builder, NumericForm, SqlType, Value};
+use crate::{bail, error};
+
+/// The days from the start of each of SQL Server's two calendars to 1970.
+const DAYS_FROM_YEAR_1: i64 = 719_162;
+const DAYS_FROM_1900: i64 = 25_567;
+const MOST_DIGITS: u8 = 38;
+/// Below this many ten-thousandths, the float that the library makes of `money` still tells every digit.
+const EXACT_MONEY: f64 = (1_u64 << 51) as f64;
+
+pub fn push(value: &ColumnData, kind: ColumnType, builder: &mut Builder) -> Result<()> {
+    let datum = match value {
+        ColumnData::Bit(value) => value.map(Datum::Bool),
+        ColumnData::U8(number) => number.map(i64::from).map(Datum::Int),
+        ColumnData::I16(number) => number.map(i64::from).map(Datum::Int),
+        ColumnData::I32(number) => number.map(i64::from).map(Datum::Int),
+        ColumnData::I64(number) => number.map(Datum::Int),
+        ColumnData::F32(number) => number.map(Datum::Real),
+        ColumnData::F64(amount) if matches!(kind, ColumnType::Money | ColumnType::Money4) => {
+            amount.map(money).transpose()?
+        }
+        ColumnData::F64(number) => number.map(Datum::Double),
+        ColumnData::Numeric(number) => {
+            number.map(|number| Datum::Decimal(i256::from_i128(number.value()), number.scale()))
+        }
+        ColumnData::String(text) => text.as_deref().map(|text| Datum::Text(text.into())),
+        ColumnData::Xml(xml) => xml.as_deref().map(|xml| Datum::Text(AsRef::<str>::as_ref(xml).into())),
+        ColumnData::Binary(Some(bytes)) if builder.ty().is_text() => Some(Datum::Bytes(bytes).printed()?),
+        ColumnData::Binary(bytes) => bytes.as_deref().map(Datum::Bytes),
+        ColumnData::Guid(guid) => guid.map(|guid| Datum::Uuid(guid.into_bytes())),
+        ColumnData::Date(date) => date.map(|date| Datum::Date(days(date) as i32)),
+        ColumnData::Time(time) => time.map(time_of_day).map(Datum::Time),
+        ColumnData::DateTime(moment) => moment.map(datetime).map(Datum::Timestamp),
+        ColumnData::SmallDateTime(moment) => moment.map(smalldatetime).map(Datum::Timestamp),
+        ColumnData::DateTime2(moment) => moment.map(datetime2).map(Datum::Timestamp),
+        // It travels in UTC, with the offset beside it.
+        ColumnData::DateTimeOffset(moment) => moment.map(|moment| Datum::Instant(datetime2(moment.datetime2()))),
+    };
+    match datum.unwrap_or(Datum::Null) {
+        // An `sql_variant` shows a bit as SQL Server does.
+        Datum::Bool(value) if builder.ty().is_text() => Datum::Int(value.into()).push(builder),
+        datum => datum.push(builder),
+    }
+}
+
+fn money(amount: f64) -> Result<Datum<'static>> {
+    let units = (amount * 1e4).round();
+    if units.abs() >= EXACT_MONEY {
+        return Err(error!(NUMERIC_VALUE_OUT_OF_RANGE, "a money value of about {amount:.0} cannot be read exactly")
+            .hint("Cast the column to decimal(19,4) in the OPENQUERY text."));
+    }
+    Ok(Datum::Decimal(i256::from_i128(units as i128), 4))
+}
+
+fn days(date: Date) -> i64 {
+    i64::from(date.days()) - DAYS_FROM_YEAR_1
+}
+
+/// A seventh digit is cut. Rounding it would move the last moment of a day into the next.
+fn time_of_day(time: Time) -> i64 {
+    let micros = u128::from(time.increments()) * 1_000_000 / 10_u128.saturating_pow(time.scale().into());
+    micros as i64
+}
+
+fn datetime2(moment: DateTime2) -> i64 {
+    days(moment.date()) * DAY + time_of_day(moment.time())
+}
+
+/// Its ticks are three-hundredths of a second, which SQL Server shows as .000, .003 and .007.
+fn datetime(moment: DateTime) -> i64 {
+    let milliseconds = (i64::from(moment.seconds_fragments()) * 10 + 1) / 3;
+    (i64::from(moment.days()) - DAYS_FROM_1900).saturating_mul(DAY).saturating_add(milliseconds * 1000)
+}
+
+fn smalldatetime(moment: SmallDateTime) -> i64 {
+    (i64::from(moment.days()) - DAYS_FROM_1900) * DAY + i64::from(moment.seconds_fragments()) * MINUTE
+}
+
+pub fn bind(value: &Value) -> Result<ColumnData<'_>> {
+    check_bindable(value)?;
+    let moment =
+        |micros: i64| Ok::<_, Error>(DateTime2::new(date(micros.div_euclid(DAY))?, time(micros.rem_euclid(DAY))));
+    Ok(match Datum::of(value) {
+        Datum::Null => parameter_type(&value.ty)?.1,
+        Datum::Bool(value) => ColumnData::Bit(Some(value)),
+        Datum::Int(number) if value.ty == SqlType::Int2 => ColumnData::I16(Some(number as i16)),
+        Datum::Int(number) if value.ty == SqlType::Int4 => ColumnData::I32(Some(number as i32)),
+        Datum::Int(number) => ColumnData::I64(Some(number)),
+        Datum::Real(number) => ColumnData::F32(Some(number)),
+        Datum::Double(number) => ColumnData::F64(Some(number)),
+        Datum::Decimal(unscaled, scale) => {
+            let exact = decimal((unscaled, scale)).or_else(|| decimal(reduced(unscaled, scale)));
+            let too_long =
+                || error!(NUMERIC_VALUE_OUT_OF_RANGE, "SQL Server takes no number of more than {MOST_DIGITS} digits");
+            ColumnData::Numeric(Some(exact.ok_or_else(too_long)?))
+        }
+        Datum::Text(text) => ColumnData::String(Some(text)),
+        Datum::Bytes(bytes) => ColumnData::Binary(Some(bytes.into())),
+        Datum::Uuid(bytes) => ColumnData::Guid(Some(Uuid::from_bytes(bytes))),
+        Datum::Date(days) => ColumnData::Date(Some(date(days.into())?)),
+        Datum::Time(DAY) => bail!(DATETIME_FIELD_OVERFLOW, "SQL Server has no time 24:00:00"),
+        Datum::Time(micros) => ColumnData::Time(Some(time(micros))),
+        Datum::Timestamp(micros) => ColumnData::DateTime2(Some(moment(micros)?)),
+        Datum::Instant(micros) => ColumnData::DateTimeOffset(Some(DateTimeOffset::new(moment(micros)?, 0))),
+    })
+}
+
+fn decimal((unscaled, scale): (i256, u8)) -> Option<Decimal> {
+    let unscaled = unscaled.to_i128().filter(|_| scale < MOST_DIGITS)?;
+    Some(Decimal::new_with_scale(unscaled, scale)).filter(|number| number.precision() <= MOST_DIGITS)
+}
+
+fn date(days: i64) -> Result<Date> {
+    four_digit_date(days).map(|_| Date::new((days + DAYS_FROM_YEAR_1) as u32))
+}
+
+fn time(micros: i64) -> Time {
+    Time::new(micros.unsigned_abs() * 10, 7)
+}
+
+/// The name that a parameter is declared by, and its NULL.
+pub fn parameter_type(ty: &SqlType) -> Result<(String, ColumnData<'static>)> {
+    let (name, null) = match ty {
+        SqlType::Numeric(numeric) => {
+            let fits = numeric.form != NumericForm::Bare && numeric.precision <= MOST_DIGITS;
+            let (precision, scale) = if fits { (numeric.precision, numeric.scale) } else { (MOST_DIGITS, 12) };
+            return Ok((format!("numeric({precision},{scale})"), ColumnData::Numeric(None)));
+        }
+        SqlType::Bool => ("bit", ColumnData::Bit(None)),
+        SqlType::Int2 => ("smallint", ColumnData::I16(None)),
+        SqlType::Int4 => ("int", ColumnData::I32(None)),
+        SqlType::Int8 => ("bigint", ColumnData::I64(None)),
+        SqlType::Float4 => ("real", ColumnData::F32(None)),
+        SqlType::Float8 => ("float", ColumnData::F64(None)),
+        SqlType::Bytea => ("varbinary(8000)", ColumnData::Binary(None)),
+        SqlType::Uuid => ("uniqueidentifier", ColumnData::Guid(None)),
+        SqlType::Date => ("date", ColumnData::Date(None)),
+        SqlType::Time => ("time", ColumnData::Time(None)),
+        SqlType::Timestamp => ("datetime2", ColumnData::DateTime2(None)),
+        SqlType::TimestampTz => ("datetimeoffset", ColumnData::DateTimeOffset(None)),
+        SqlType::Interval | SqlType::Array(_) => {
+            bail!(FEATURE_NOT_SUPPORTED, "SQL Server has no type for an argument of type {ty}")
+        }
+        _ => ("nvarchar(4000)", ColumnData::String(None)),
+    };
+    Ok((name.into(), null))
+}
+
+/// `@P1 int, @P2 date`
+pub fn declarations<'a>(types: impl IntoIterator<Item = &'a SqlType>) -> Result<String> {
+    let declared = (1..).zip(types).map(|(number, ty): (usize, _)| Ok(format!("@P{number} {}", parameter_type(ty)?.0)));
+    Ok(declared.collect::<Result<Vec<_>>>()?.join(", "))
+}

@@ -1,0 +1,146 @@
+//! From a name as typed to a table as the source has it now.
+//!
+//! One round trip both finds a table and confirms what is known of it: the source lists the tables
+//! that the name could mean, each with a stamp of its columns, and descriptions are kept by stamp.
+//! So a changed table is described again by the very next query, and nothing needs invalidating.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::driver::{Level, Listed, Search};
+use super::memo::Memo;
+use super::pool::Pool;
+use super::{RemoteTable, TablePath};
+use crate::error;
+use crate::error::Result;
+use crate::sql::Name;
+
+pub struct Tables {
+    pool: Arc<Pool>,
+    two_levels: bool,
+    /// The source's spelling of a database, or of a schema in a database.
+    spellings: Memo<(Level, Option<String>, Name), String>,
+    /// Names that are spelt otherwise at the source, so that an exact search is wasted on them.
+    inexact: Memo<TablePath, ()>,
+    described: Memo<(Option<String>, Listed), Arc<RemoteTable>>,
+}
+
+/// The part of a name that was not found, and what is there instead.
+pub struct Missing {
+    pub detail: String,
+    pub name: String,
+    pub known: Vec<String>,
+}
+
+type Found<T> = Result<T, Missing>;
+
+impl Tables {
+    pub fn new(pool: Arc<Pool>, two_levels: bool) -> Self {
+        Self { pool, two_levels, spellings: Memo::default(), inexact: Memo::default(), described: Memo::default() }
+    }
+
+    pub async fn find(&self, path: &TablePath) -> Result<Found<Arc<RemoteTable>>> {
+        let path = if self.two_levels { path.clone() } else { with_one_level(path)? };
+        match self.resolve(&path).await? {
+            // A schema may have been made again under another spelling.
+            Err(_) if self.spellings.clear() => self.resolve(&path).await,
+            found => Ok(found),
+        }
+    }
+
+    async fn resolve(&self, path: &TablePath) -> Result<Found<Arc<RemoteTable>>> {
+        let database = match self.spelling(Level::Database, None, path.database.as_ref()).await? {
+            Ok(database) => database,
+            Err(missing) => return Ok(Err(missing)),
+        };
+        let database = database.as_deref();
+        let schema = match self.spelling(Level::Schema, database, path.schema.as_ref()).await? {
+            Ok(schema) => schema,
+            Err(missing) => return Ok(Err(missing)),
+        };
+        let (schema, typed) = (schema.as_deref(), path.table.text.as_str());
+        let searches = [Search::Exact(typed), Search::AnyCase(typed), Search::All];
+        let mut listed = Vec::new();
+        for search in searches.into_iter().skip(self.inexact.get(path).iter().len()) {
+            listed = self.pool.ask(database, |connection| connection.tables(schema, search)).await?;
+            // A table hides those of its name in schemas that are searched later.
+            let mut seen = HashSet::new();
+            listed.retain(|table| seen.insert(table.name.clone()));
+            if let Some(table) = path.table.find(&listed, |table| &table.name)? {
+                if !matches!(search, Search::Exact(_)) {
+                    self.inexact.put(path.clone(), ());
+                }
+                return self.describe(database, table).await.map(Ok);
+            }
+        }
+        let known = listed.into_iter().map(|table| table.name).collect();
+        Ok(Err(Missing { detail: self.where_looked(database, schema).await?, name: typed.into(), known }))
+    }
+
+    async fn spelling(
+        &self,
+        level: Level,
+        database: Option<&str>,
+        name: Option<&Name>,
+    ) -> Result<Found<Option<String>>> {
+        let Some(name) = name else { return Ok(Ok(None)) };
+        let key = (level, database.map(str::to_owned), name.clone());
+        if let Some(spelling) = self.spellings.get(&key) {
+            return Ok(Ok(Some(spelling)));
+        }
+        let known = self.pool.ask(database, |connection| connection.names(level)).await?;
+        let spelling = match name.find(&known, |known| known)? {
+            Some(spelling) => spelling.clone(),
+            // SQL Server can hide a database from a login that may use it.
+            None if level == Level::Database && self.can_reach(&name.text).await => name.text.clone(),
+            None => {
+                let kind = if level == Level::Schema && self.two_levels { "schema" } else { "database" };
+                let detail = format!("There is no {kind} \"{name}\" that this login can see.");
+                return Ok(Err(Missing { detail, name: name.text.clone(), known }));
+            }
+        };
+        self.spellings.put(key, spelling.clone());
+        Ok(Ok(Some(spelling)))
+    }
+
+    async fn can_reach(&self, database: &str) -> bool {
+        let identity = self.pool.ask(Some(database), |connection| connection.identity()).await;
+        identity.is_ok_and(|identity| Name::plain(database).matches(&identity.database))
+    }
+
+    async fn describe(&self, database: Option<&str>, listed: &Listed) -> Result<Arc<RemoteTable>> {
+        let key = (database.map(str::to_owned), listed.clone());
+        if let Some(table) = self.described.get(&key) {
+            return Ok(table);
+        }
+        let table = Arc::new(self.pool.ask(database, |connection| connection.describe(listed)).await?);
+        if table.columns.is_empty() {
+            return Err(error!(UNDEFINED_COLUMN, "table \"{}\" has no columns that can be read", listed.name)
+                .hint("Check the login's rights on it, and if it is a view, that what it reads still exists."));
+        }
+        if !listed.stamp.is_empty() {
+            self.described.put(key, table.clone());
+        }
+        Ok(table)
+    }
+
+    async fn where_looked(&self, database: Option<&str>, schema: Option<&str>) -> Result<String> {
+        let identity = self.pool.ask(database, |connection| connection.identity()).await?;
+        Ok(match schema.unwrap_or(&identity.schema) {
+            schema if self.two_levels => format!("Looked in database \"{}\", schema \"{schema}\".", identity.database),
+            "" => "Neither the name nor the server's URL gives a database.".into(),
+            database => format!("Looked in database \"{database}\"."),
+        })
+    }
+}
+
+/// Where there is one level above tables, it may stand in either middle part, or in both.
+fn with_one_level(path: &TablePath) -> Result<TablePath> {
+    if let (Some(first), Some(second)) = (&path.database, &path.schema)
+        && !first.matches(&second.text)
+    {
+        return Err(error!(UNDEFINED_TABLE, "\"{first}.{second}.{}\" names both a database and a schema", path.table)
+            .hint(format!("This source has no schemas: leave one part empty, as in {first}..{}.", path.table)));
+    }
+    Ok(TablePath { database: None, schema: path.schema.clone().or(path.database.clone()), table: path.table.clone() })
+}
