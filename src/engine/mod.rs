@@ -1,22 +1,49 @@
 //! Queries: from a syntax tree to a stream of Arrow batches, with PostgreSQL's meaning.
+//!
+//! DataFusion's SQL planner has its own ideas of types, names and subqueries, so it is not used.
+//! [`bind`] builds the logical plan with every type settled, and DataFusion optimizes and runs it.
 
+mod bind;
+mod caller;
+mod explain;
+mod guard;
+mod metadata;
+mod nodes;
+mod optimize;
+mod run;
+mod subquery;
+mod system_view;
+
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use parking_lot::RwLock;
 
 use crate::catalog::{Catalog, Reads};
 use crate::error::{Error, Result};
 use crate::functions::Typed;
+use crate::remote::History;
 use crate::source::Servers;
 use crate::sql::Query;
 use crate::store::Store;
-use crate::types::{Batches, Column, SqlType, Value, Zone};
+use crate::types::{Batches, Column, SqlType, Value};
+use bind::{Binder, Bound, Parameters};
+pub use caller::Caller;
+use metadata::Metadata;
+use run::Run;
+pub use system_view::SystemView;
 
 pub struct Engine {
     pub catalog: Arc<Catalog>,
     pub servers: Servers,
     pub store: Store,
+    history: Arc<History>,
+    system_views: RwLock<BTreeMap<&'static str, Arc<SystemView>>>,
+    runtime: RuntimeEnv,
+    query_memory: usize,
 }
 
 pub struct Limits {
@@ -24,29 +51,6 @@ pub struct Limits {
     pub query_memory: usize,
     /// Where sorts and groups past that spill.
     pub spill_folder: PathBuf,
-}
-
-/// Who asks, and with which settings.
-#[derive(Clone)]
-pub struct Caller {
-    pub user: String,
-    /// Only admins may name a linked server. Views and cached tables are open to all.
-    pub admin: bool,
-    /// Schema names, with `$user` already replaced.
-    pub search_path: Vec<String>,
-    pub zone: Zone,
-    /// The start of the transaction, in microseconds since 1970.
-    pub now: i64,
-    pub pushdown: bool,
-    pub use_cache: bool,
-    pub process_id: i32,
-    /// For `current_setting`. `version()` is built from `server_version`.
-    pub setting: Arc<dyn Fn(&str) -> Option<String> + Send + Sync>,
-}
-
-impl Caller {
-    /// linkwire itself, as when it loads a cache: an admin in UTC, now.
-    pub fn background(search_path: Vec<String>) -> Self { todo!() }
 }
 
 /// A bound query. Making one reads metadata, and runs nothing.
@@ -63,7 +67,10 @@ pub struct Plan {
 
 impl Plan {
     /// A result column, for building on top of `logical`.
-    pub fn output(&self, position: usize) -> Typed { todo!() }
+    pub fn output(&self, position: usize) -> Typed {
+        let column = self.logical.schema().qualified_field(position).into();
+        Typed::new(Expr::Column(column), self.columns[position].ty.clone())
+    }
 }
 
 pub struct Shape {
@@ -71,29 +78,65 @@ pub struct Shape {
     pub columns: Vec<Column>,
 }
 
-/// A view in the schema `linkwire`.
-pub struct SystemView {
-    pub name: &'static str,
-    pub columns: Vec<Column>,
-    pub admin_only: bool,
-    /// Called when a query that reads it runs. A value's type is its column's.
-    pub rows: Box<dyn Fn() -> Result<Vec<Vec<Value>>> + Send + Sync>,
-}
-
 impl Engine {
     /// It starts with no servers: the caller puts them in `servers`.
-    pub fn new(catalog: Arc<Catalog>, limits: Limits) -> Result<Arc<Self>> { todo!() }
+    pub fn new(catalog: Arc<Catalog>, limits: Limits) -> Result<Arc<Self>> {
+        // What a killed server spilled is of no use.
+        if limits.spill_folder.exists() {
+            std::fs::remove_dir_all(&limits.spill_folder)?;
+        }
+        std::fs::create_dir_all(&limits.spill_folder)?;
+        Ok(Arc::new(Self {
+            catalog,
+            servers: Servers::default(),
+            store: Store::default(),
+            history: Arc::default(),
+            system_views: RwLock::default(),
+            runtime: RuntimeEnvBuilder::new().with_temp_file_path(limits.spill_folder).build()?,
+            query_memory: limits.query_memory,
+        }))
+    }
 
-    pub fn add_system_view(&self, view: SystemView) { todo!() }
+    pub fn add_system_view(&self, view: SystemView) {
+        self.system_views.write().insert(view.name, Arc::new(view));
+    }
 
     /// Infers the parameters' types and the result's. `declared` may be short, or hold `Unknown`.
-    pub async fn describe(self: &Arc<Self>, query: &Query, caller: &Caller, declared: &[SqlType]) -> Result<Shape> { todo!() }
+    pub async fn describe(self: &Arc<Self>, query: &Query, caller: &Caller, declared: &[SqlType]) -> Result<Shape> {
+        let mut parameters = declared.to_vec();
+        parameters.resize(declared.len().max(query.parameters), SqlType::Unknown);
+        let mut metadata = Metadata::default();
+        // A parameter may be used before the place that settles its type, so the first pass only infers.
+        if parameters.contains(&SqlType::Unknown) {
+            parameters = self.bind(query, caller, Parameters::Types(&parameters), &mut metadata).await?.parameters;
+            parameters.iter_mut().filter(|ty| **ty == SqlType::Unknown).for_each(|ty| *ty = SqlType::Text);
+        }
+        let columns = self.bind(query, caller, Parameters::Types(&parameters), &mut metadata).await?.plan.columns;
+        Ok(Shape { parameters, columns })
+    }
 
-    pub async fn plan(self: &Arc<Self>, query: &Query, caller: &Caller, parameters: &[Value]) -> Result<Plan> { todo!() }
+    pub async fn plan(self: &Arc<Self>, query: &Query, caller: &Caller, parameters: &[Value]) -> Result<Plan> {
+        Ok(self.bind(query, caller, Parameters::Values(parameters), &mut Metadata::default()).await?.plan)
+    }
 
     /// Dropping the stream stops all the work, also at the sources.
-    pub async fn execute(self: &Arc<Self>, plan: &Plan) -> Result<Batches> { todo!() }
+    pub async fn execute(self: &Arc<Self>, plan: &Plan) -> Result<Batches> {
+        Run::new(self, plan).start(plan.logical.clone()).await
+    }
 
-    /// The lines of `EXPLAIN`.
-    pub async fn explain(self: &Arc<Self>, plan: &Plan, analyze: bool) -> Result<Vec<String>> { todo!() }
+    /// The binder cannot wait for a source. When it lacks metadata it says which, and starts over.
+    async fn bind(
+        &self,
+        query: &Query,
+        caller: &Caller,
+        parameters: Parameters<'_>,
+        metadata: &mut Metadata,
+    ) -> Result<Bound> {
+        loop {
+            let outcome = Binder::bind(self, caller, parameters, metadata, query);
+            if !metadata.fetch_missing().await? {
+                return outcome;
+            }
+        }
+    }
 }

@@ -1,0 +1,218 @@
+//! Expressions. Most syntax is only another way to call an operator or a function.
+
+use datafusion::logical_expr::{Case, Expr};
+use datafusion::sql::sqlparser::ast::{
+    self, AccessExpr, BinaryOperator, CaseWhen, CastKind, Subscript, TrimWhereField, UnaryOperator,
+};
+
+use super::table::name_parts;
+use super::{Binder, unsupported};
+use crate::error::Result;
+use crate::functions::{Coercion, Typed};
+use crate::sql::{fraction_digits, sql_type};
+use crate::types::{SqlType, Value};
+use crate::{bail, error};
+
+/// The names of the one collation that there is.
+const COLLATIONS: [&str; 6] = ["C", "POSIX", "default", "ucs_basic", "C.UTF-8", "C.utf8"];
+
+/// The symbol that `functions` knows an operator by.
+pub fn symbol(operator: &BinaryOperator) -> String {
+    match operator {
+        BinaryOperator::PGCustomBinaryOperator(path) => path.last().cloned().unwrap_or_default(),
+        other => other.to_string(),
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Typed> {
+        self.nested(|binder| match binder.predicate(expr)? {
+            Some(test) => Ok(Typed::new(test, SqlType::Bool)),
+            None => binder.value(expr),
+        })
+    }
+
+    /// Text, if the value's type is still undecided.
+    pub(super) fn known(&self, value: Typed) -> Result<Typed> {
+        if value.ty == SqlType::Unknown { self.cx.cast(value, &SqlType::Text, Coercion::Implicit) } else { Ok(value) }
+    }
+
+    pub(super) fn exprs<'e>(&mut self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Typed>> {
+        exprs.into_iter().map(|expr| self.expr(expr)).collect()
+    }
+
+    fn call_with<'e>(&mut self, name: &str, args: impl IntoIterator<Item = Option<&'e ast::Expr>>) -> Result<Typed> {
+        let args = self.exprs(args.into_iter().flatten())?;
+        self.cx.call(name, args)
+    }
+
+    fn value(&mut self, expr: &ast::Expr) -> Result<Typed> {
+        use ast::Expr as E;
+        match expr {
+            E::Identifier(name) => match self.keyword_value(name)? {
+                Some(value) => Ok(value),
+                None => self.column(std::slice::from_ref(name)),
+            },
+            E::CompoundIdentifier(parts) => self.column(parts),
+            E::Nested(inner) => self.expr(inner),
+            E::Value(value) => self.literal(&value.value),
+            E::TypedString(typed) => {
+                let text = self.literal(&typed.value.value)?;
+                self.cast(text, &typed.data_type)
+            }
+            E::Interval(interval) => self.interval(interval),
+            E::Function(call) => self.call(call),
+            E::Subquery(query) => Ok(self.scalar_subquery(query)?.0),
+            E::UnaryOp { op, expr } => self.prefixed(op, expr),
+            E::BinaryOp { left, op, right } => {
+                let (left, right) = (self.expr(left)?, self.expr(right)?);
+                self.cx.operator(&symbol(op), left, right)
+            }
+            E::Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref())
+            }
+            E::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr, data_type, array: false, format: None } => {
+                self.convert(expr, data_type, &[])
+            }
+            E::Convert { is_try: false, expr, data_type: Some(data_type), charset: None, styles, .. } => {
+                self.convert(expr, data_type, styles)
+            }
+            E::Cast { kind: CastKind::TryCast | CastKind::SafeCast, .. } => Err(unsupported("TRY_CAST")),
+            E::Collate { expr, collation } => match name_parts(collation).last() {
+                Some(name) if COLLATIONS.iter().any(|known| name.matches(known)) => self.expr(expr),
+                _ => Err(error!(UNDEFINED_OBJECT, "collation {collation} does not exist")
+                    .hint("Text is compared by code point, as under the collation \"C\".")),
+            },
+            E::Array(array) => self.call_with("array", array.elem.iter().map(Some)),
+            E::CompoundFieldAccess { root, access_chain } => self.subscripted(root, access_chain),
+            _ => self.keyword_call(expr),
+        }
+    }
+
+    /// Functions whose arguments SQL parts with words, as in `substring(s FROM 2)`.
+    fn keyword_call(&mut self, expr: &ast::Expr) -> Result<Typed> {
+        use ast::Expr as E;
+        match expr {
+            E::AtTimeZone { timestamp, time_zone } => self.call_with("timezone", [Some(&**time_zone), Some(timestamp)]),
+            E::Extract { field, expr, .. } => {
+                let field = Value::text(field.to_string().trim_matches('\'').to_lowercase());
+                let args = vec![field.into(), self.expr(expr)?];
+                self.cx.call("extract", args)
+            }
+            E::Position { expr, r#in } => self.call_with("strpos", [Some(&**r#in), Some(expr)]),
+            E::Substring { expr, substring_from, substring_for, shorthand, .. } => {
+                let one = E::value(ast::Value::Number("1".into(), false));
+                let from = substring_from.as_deref().unwrap_or(&one);
+                self.call_with(
+                    if *shorthand { "substr" } else { "substring" },
+                    [Some(&**expr), Some(from), substring_for.as_deref()],
+                )
+            }
+            E::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let characters = trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
+                self.call_with(trim_function(trim_where), std::iter::once(&**expr).chain(characters).map(Some))
+            }
+            E::Overlay { expr, overlay_what, overlay_from, overlay_for } => self
+                .call_with("overlay", [Some(&**expr), Some(overlay_what), Some(overlay_from), overlay_for.as_deref()]),
+            E::Tuple(_) => Err(unsupported("a row as a value").hint("Rows can be compared, and tested with IN.")),
+            _ => Err(unsupported(format_args!("the expression \"{expr}\""))),
+        }
+    }
+
+    fn prefixed(&mut self, operator: &UnaryOperator, operand: &ast::Expr) -> Result<Typed> {
+        // The sign belongs to the number, so that the least integer is one.
+        if let (UnaryOperator::Minus, ast::Expr::Value(value)) = (operator, operand)
+            && let ast::Value::Number(digits, _) = &value.value
+        {
+            return self.cx.number(&format!("-{digits}"));
+        }
+        let operand = self.expr(operand)?;
+        self.cx.prefix(&operator.to_string(), operand)
+    }
+
+    fn case(&mut self, operand: Option<&ast::Expr>, arms: &[CaseWhen], otherwise: Option<&ast::Expr>) -> Result<Typed> {
+        let operand = operand.map(|operand| self.expr(operand).and_then(|value| self.known(value))).transpose()?;
+        let (mut conditions, mut results) = (Vec::new(), Vec::new());
+        for arm in arms {
+            conditions.push(Box::new(match &operand {
+                Some(operand) => {
+                    let value = self.expr(&arm.condition)?;
+                    self.cx.operator("=", operand.clone(), value)?.expr
+                }
+                None => self.condition(&arm.condition, "CASE/WHEN")?,
+            }));
+            results.push(self.expr(&arm.result)?);
+        }
+        // PostgreSQL weighs the type of ELSE first.
+        results.insert(0, otherwise.map_or(Ok(Value::null(SqlType::Unknown).into()), |expr| self.expr(expr))?);
+        let mut results = self.cx.unify("CASE", results)?;
+        let otherwise = results.remove(0);
+        let arms = conditions.into_iter().zip(results.into_iter().map(|result| Box::new(result.expr))).collect();
+        Ok(Typed::new(Expr::Case(Case::new(None, arms, Some(Box::new(otherwise.expr)))), otherwise.ty))
+    }
+
+    pub(super) fn cast(&self, value: Typed, to: &ast::DataType) -> Result<Typed> {
+        let value = self.cx.cast(value, &sql_type(to)?, Coercion::Explicit)?;
+        match fraction_digits(to) {
+            Some(digits) => self.cx.call("round_fraction", vec![value, self.cx.number(&digits.to_string())?]),
+            None => Ok(value),
+        }
+    }
+
+    /// A cast, or T-SQL's `CONVERT(type, value, style)`.
+    fn convert(&mut self, value: &ast::Expr, to: &ast::DataType, styles: &[ast::Expr]) -> Result<Typed> {
+        let mut value = self.expr(value)?;
+        match styles {
+            [] => {}
+            [style] => {
+                let args = vec![value, self.expr(style)?, Value::null(sql_type(to)?).into()];
+                value = self.cx.call("convert_style", args)?;
+            }
+            _ => bail!(SYNTAX_ERROR, "CONVERT takes a type, a value and at most one style"),
+        }
+        self.cast(value, to)
+    }
+
+    /// `t.a[1]` or `(expr)[2:3]`.
+    fn subscripted(&mut self, root: &ast::Expr, chain: &[AccessExpr]) -> Result<Typed> {
+        let (path, subscripts) = column_path(root, chain);
+        let mut value = if path.is_empty() { self.expr(root)? } else { self.column(&path)? };
+        for access in subscripts {
+            let (name, bounds) = match access {
+                AccessExpr::Subscript(Subscript::Index { index }) => ("array_subscript", vec![self.expr(index)?]),
+                AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }) => {
+                    let mut bound = |given: &Option<ast::Expr>, default: i32| match given {
+                        Some(bound) => self.expr(bound),
+                        None => self.cx.number(&default.to_string()),
+                    };
+                    ("array_slice", vec![bound(lower_bound, 1)?, bound(upper_bound, i32::MAX)?])
+                }
+                _ => return Err(unsupported(format_args!("the field \"{access}\" of a value"))),
+            };
+            value = self.cx.call(name, [vec![value], bounds].concat())?;
+        }
+        Ok(value)
+    }
+}
+
+/// Splits `t.a[1]` into the column's name, if it starts with one, and what follows.
+pub fn column_path<'e>(root: &ast::Expr, mut chain: &'e [AccessExpr]) -> (Vec<ast::Ident>, &'e [AccessExpr]) {
+    let mut path = match root {
+        ast::Expr::Identifier(name) => vec![name.clone()],
+        ast::Expr::CompoundIdentifier(parts) => parts.clone(),
+        _ => return (Vec::new(), chain),
+    };
+    while let [AccessExpr::Dot(ast::Expr::Identifier(part)), rest @ ..] = chain {
+        path.push(part.clone());
+        chain = rest;
+    }
+    (path, chain)
+}
+
+pub fn trim_function(side: &Option<TrimWhereField>) -> &'static str {
+    match side {
+        Some(TrimWhereField::Leading) => "ltrim",
+        Some(TrimWhereField::Trailing) => "rtrim",
+        Some(TrimWhereField::Both) | None => "btrim",
+    }
+}

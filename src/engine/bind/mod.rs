@@ -1,0 +1,178 @@
+//! The binder: a query's syntax tree to a logical plan, by PostgreSQL's rules.
+//!
+//! It resolves names, gives every expression a PostgreSQL type through `functions`, and spells out
+//! each conversion. A statement is bound twice: once with placeholders, to infer the types of its
+//! parameters, and at each execution with their values as literals, which sources can then be sent.
+
+mod call;
+mod cte;
+mod expr;
+mod from;
+mod grouping;
+mod literal;
+mod naming;
+mod predicate;
+mod query;
+mod scope;
+mod select;
+mod session_functions;
+mod set_operation;
+mod subqueries;
+mod table;
+mod table_function;
+mod window;
+
+use std::fmt::Display;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use datafusion::logical_expr::LogicalPlan;
+use parking_lot::Mutex;
+
+use super::metadata::Metadata;
+use super::nodes::{self, Names};
+use super::subquery::Outer;
+use super::{Caller, Engine, Plan};
+use crate::catalog::{Definitions, Reads, RelationId};
+use crate::error::{Error, Result};
+use crate::functions::{Context, Typed};
+use crate::sql::Query;
+use crate::types::{Column, SqlType, Value};
+use crate::{bail, error};
+use cte::Cte;
+use scope::{Field, Label, Level};
+
+/// Expressions and queries inside one another. Runs of `AND`, `OR` and `UNION` count as one.
+const MAX_DEPTH: usize = 1_000;
+/// Tables in one statement, counting each use of a view or of a `WITH` query anew.
+const MAX_TABLES: usize = 10_000;
+/// PostgreSQL's limit on a select list.
+const MAX_COLUMNS: usize = 1_664;
+
+#[derive(Clone, Copy)]
+pub enum Parameters<'a> {
+    Types(&'a [SqlType]),
+    Values(&'a [Value]),
+}
+
+pub struct Bound {
+    pub plan: Plan,
+    /// With the types that binding inferred.
+    pub parameters: Vec<SqlType>,
+}
+
+/// A bound query. Its plan has exactly these fields.
+#[derive(Clone)]
+struct Rows {
+    plan: LogicalPlan,
+    fields: Vec<Field>,
+}
+
+pub struct Binder<'a> {
+    engine: &'a Engine,
+    caller: &'a Caller,
+    definitions: Arc<Definitions>,
+    metadata: &'a mut Metadata,
+    parameters: Parameters<'a>,
+    cx: Context,
+    names: Names,
+    place: Place,
+    /// For each subquery that is being bound, outermost first, the outer columns that it uses.
+    frames: Vec<Vec<Outer>>,
+    reads: Reads,
+    warnings: Vec<Error>,
+    depth: usize,
+    tables: usize,
+}
+
+/// What names mean where the binder stands. The query of a view starts from a new one.
+struct Place {
+    /// The enclosing selects, outermost first.
+    levels: Vec<Level>,
+    ctes: Vec<Rc<Cte>>,
+    search_path: Vec<String>,
+    /// The views being expanded. Inside one, its owner's rights apply.
+    views: Vec<RelationId>,
+}
+
+impl<'a> Binder<'a> {
+    pub fn bind(
+        engine: &'a Engine,
+        caller: &'a Caller,
+        parameters: Parameters<'a>,
+        metadata: &'a mut Metadata,
+        query: &Query,
+    ) -> Result<Bound> {
+        let types = if let Parameters::Types(types) = parameters { types.to_vec() } else { Vec::new() };
+        let mut binder = Self {
+            engine,
+            caller,
+            definitions: engine.catalog.definitions(),
+            metadata,
+            parameters,
+            cx: Context { zone: caller.zone, now: caller.now, parameters: Mutex::new(types) },
+            names: Names::default(),
+            place: Place {
+                levels: Vec::new(),
+                ctes: Vec::new(),
+                search_path: caller.search_path.clone(),
+                views: Vec::new(),
+            },
+            frames: Vec::new(),
+            reads: Reads::default(),
+            warnings: Vec::new(),
+            depth: 0,
+            tables: 0,
+        };
+        let Rows { plan: logical, fields } = binder.query(&query.tree)?;
+        let columns = fields.into_iter().map(|field| Column::new(field.label.text, field.ty)).collect();
+        let plan = Plan { logical, columns, reads: binder.reads, warnings: binder.warnings, pushdown: caller.pushdown };
+        Ok(Bound { plan, parameters: binder.cx.parameters.into_inner() })
+    }
+
+    /// Binds something one level further in.
+    fn nested<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            bail!(STATEMENT_TOO_COMPLEX, "the statement has operators or queries more than {MAX_DEPTH} deep");
+        }
+        let result = bind(self);
+        self.depth -= 1;
+        result
+    }
+
+    fn count_table(&mut self) -> Result<()> {
+        self.tables += 1;
+        if self.tables > MAX_TABLES {
+            return Err(error!(STATEMENT_TOO_COMPLEX, "the statement reads more than {MAX_TABLES} tables")
+                .detail("Each use of a view or of a WITH query counts all the tables in it."));
+        }
+        Ok(())
+    }
+
+    /// A new column.
+    fn field(&self, label: Label, ty: SqlType) -> Field {
+        Field { column: self.names.fresh(&label.text), label, ty, untyped: None }
+    }
+
+    /// The rows of `input` as these values.
+    fn project(&self, input: LogicalPlan, values: Vec<(Label, Typed)>) -> Result<Rows> {
+        let (mut fields, mut exprs) = (Vec::new(), Vec::new());
+        for (label, value) in values {
+            let untyped = (value.ty == SqlType::Unknown).then(|| value.expr.clone());
+            let field = Field { untyped, ..self.field(label, value.ty) };
+            exprs.push(value.expr.alias(&field.column));
+            fields.push(field);
+        }
+        Ok(Rows { plan: nodes::project(input, exprs)?, fields })
+    }
+}
+
+fn unsupported(what: impl Display) -> Error {
+    error!(FEATURE_NOT_SUPPORTED, "{what} is not supported")
+}
+
+/// Refuses the first of these clauses that is present.
+fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
+    clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(unsupported(name)))
+}

@@ -1,0 +1,62 @@
+//! Functions that tell of the connection. Their values are known when the statement is bound.
+
+use datafusion::scalar::ScalarValue;
+use datafusion::sql::sqlparser::ast::Ident;
+
+use super::{Binder, Parameters, unsupported};
+use crate::bail;
+use crate::error::Result;
+use crate::functions::{Coercion, Typed};
+use crate::types::{SqlType, Value};
+
+impl Binder<'_> {
+    /// The functions that SQL writes without parentheses, and that sqlparser takes for columns.
+    pub(super) fn keyword_value(&self, word: &Ident) -> Result<Option<Typed>> {
+        let name = word.value.to_lowercase();
+        if word.quote_style.is_some() || !matches!(name.as_str(), "current_schema" | "current_role") {
+            return Ok(None);
+        }
+        Ok(self.session_function(&name, &[])?.map(Typed::from))
+    }
+
+    pub(super) fn session_function(&self, name: &str, args: &[Typed]) -> Result<Option<Value>> {
+        let caller = self.caller;
+        let text = |text: Option<String>| text.map_or(Value::null(SqlType::Text), Value::text);
+        Ok(Some(match (name, args) {
+            ("current_user" | "session_user" | "current_role" | "user", []) => Value::text(&caller.user),
+            ("current_database" | "current_catalog", []) => Value::text("linkwire"),
+            ("current_schema", []) => {
+                text(caller.search_path.iter().find(|name| self.definitions.schemas.contains(*name)).cloned())
+            }
+            ("pg_backend_pid", []) => Value { ty: SqlType::Int4, scalar: caller.process_id.into() },
+            ("version", []) => {
+                let version = (caller.setting)("server_version").unwrap_or_default();
+                let number = version.split(' ').next().unwrap_or_default();
+                Value::text(format!("PostgreSQL {number} (linkwire {})", env!("CARGO_PKG_VERSION")))
+            }
+            ("current_setting", [setting, missing_ok @ ..]) if missing_ok.len() < 2 => {
+                let missing_ok =
+                    missing_ok.first().map(|flag| self.known_argument(name, flag, SqlType::Bool)).transpose()?;
+                match self.known_argument(name, setting, SqlType::Text)? {
+                    ScalarValue::Utf8(Some(setting)) => match (caller.setting)(&setting.to_lowercase()) {
+                        None if missing_ok.is_none_or(|flag| flag == false.into()) => {
+                            bail!(UNDEFINED_OBJECT, "unrecognized configuration parameter \"{setting}\"")
+                        }
+                        value => text(value),
+                    },
+                    _ => text(None),
+                }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// An argument's value. While a statement is only described, a parameter passes for NULL.
+    fn known_argument(&self, function: &str, arg: &Typed, ty: SqlType) -> Result<ScalarValue> {
+        match self.constant(&self.cx.cast(arg.clone(), &ty, Coercion::Implicit)?)? {
+            Some(value) => Ok(value.scalar),
+            None if matches!(self.parameters, Parameters::Types(_)) => Ok(Value::null(ty).scalar),
+            None => Err(unsupported(format_args!("{function} of a column"))),
+        }
+    }
+}

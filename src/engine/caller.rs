@@ -1,0 +1,41 @@
+//! Who asks, and with which settings.
+
+use std::sync::Arc;
+
+use crate::types::Zone;
+
+type Lookup = dyn Fn(&str) -> Option<String> + Send + Sync;
+
+#[derive(Clone)]
+pub struct Caller {
+    pub user: String,
+    /// Only admins may name a linked server. Views and cached tables are open to all.
+    pub admin: bool,
+    /// Schema names, with `$user` already replaced.
+    pub search_path: Vec<String>,
+    pub zone: Zone,
+    /// The start of the transaction, in microseconds since 1970.
+    pub now: i64,
+    pub pushdown: bool,
+    pub use_cache: bool,
+    pub process_id: i32,
+    /// For `current_setting`. `version()` is built from `server_version`.
+    pub setting: Arc<Lookup>,
+}
+
+impl Caller {
+    /// linkwire itself, as when it loads a cache: an admin in UTC, now.
+    pub fn background(search_path: Vec<String>) -> Self {
+        Self {
+            user: "linkwire".into(),
+            admin: true,
+            search_path,
+            zone: Zone::UTC,
+            now: chrono::Utc::now().timestamp_micros(),
+            pushdown: true,
+            use_cache: true,
+            process_id: 0,
+            setting: Arc::new(|_| None),
+        }
+    }
+}
