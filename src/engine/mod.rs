@@ -86,7 +86,7 @@ impl Engine {
             std::fs::remove_dir_all(&limits.spill_folder)?;
         }
         std::fs::create_dir_all(&limits.spill_folder)?;
-        Ok(Arc::new(Self {
+        let engine = Arc::new(Self {
             catalog,
             servers: Servers::default(),
             store: Store::default(),
@@ -94,7 +94,16 @@ impl Engine {
             system_views: RwLock::default(),
             runtime: RuntimeEnvBuilder::new().with_temp_file_path(limits.spill_folder).build()?,
             query_memory: limits.query_memory,
-        }))
+        });
+        let history = Arc::clone(&engine.history);
+        let rows = Box::new(move || Ok(history.rows()));
+        engine.add_system_view(SystemView {
+            name: "remote_queries",
+            columns: History::columns(),
+            admin_only: true,
+            rows,
+        });
+        Ok(engine)
     }
 
     pub fn add_system_view(&self, view: SystemView) {

@@ -1,49 +1,92 @@
 //! Pushdown: which part of a plan goes to which source, and as what SQL.
+//!
+//! [`push_down`] walks an optimized plan from its leaves. Each remote scan starts a *draft* of a
+//! statement, and each step above is added to the draft if the source can do it with PostgreSQL's
+//! result. The first step that it cannot do ends the draft, with a reason that `EXPLAIN` shows.
+//!
+//! ```text
+//! Limit 10                                   Projection: upper(name)
+//!   Sort: placed DESC                  =>      Remote: SELECT TOP (@P1) t1.[name] FROM ...
+//!     Projection: upper(name), placed                  WHERE t1.[kind] = @P2 AND <exact test>
+//!       Filter: kind = 'web'                           ORDER BY t1.[placed] DESC
+//!         Scan: erp.sales.dbo.orders
+//! ```
+//!
+//! `translate` turns expressions into SQL by way of the source's dialect, `draft` and its steps
+//! build statements, `rewrite` walks the plan, and `scan` and `key_join` run the result.
+
+mod aggregate;
+mod draft;
+mod history;
+mod join;
+mod key_join;
+mod relation;
+mod request;
+mod rewrite;
+mod scan;
+mod select;
+mod size;
+mod steps;
+mod translate;
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::{LogicalPlan, TableSource};
-use datafusion::physical_planner::ExtensionPlanner;
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
+use key_join::{KeyJoinExec, ReplayExec};
 
-use crate::error::Result;
-use crate::source::{Passthrough, RemoteColumn, RemoteTable, Server};
-use crate::types::Value;
+pub use history::{History, Sent, describe_parameters};
+pub use relation::{RemoteRelation, RemoteRows};
+pub use rewrite::push_down;
+pub use scan::RemoteExec;
 
-/// Rows at a linked server. The binder makes one the source of a `TableScan`.
+/// A step that a source can take, or why it cannot.
+type Pushed<T> = Result<T, Local>;
+
+/// Why something stays local, as the end of a sentence.
 #[derive(Clone, Debug)]
-pub struct RemoteRelation {
-    pub server: Arc<Server>,
-    pub rows: RemoteRows,
-}
+struct Local(String);
 
-#[derive(Clone, Debug)]
-pub enum RemoteRows {
-    Table(Arc<RemoteTable>),
-    Passthrough { query: Arc<Passthrough>, arguments: Vec<Value> },
-}
-
-impl RemoteRelation {
-    pub fn columns(&self) -> &[RemoteColumn] {
-        match &self.rows {
-            RemoteRows::Table(table) => &table.columns,
-            RemoteRows::Passthrough { query, .. } => &query.columns,
-        }
+impl Local {
+    fn because(reason: impl Into<String>) -> Self {
+        Self(reason.into())
     }
-
-    /// Its schema has one nullable field for each column, in order, under names that differ.
-    pub fn into_source(self) -> Arc<dyn TableSource> { todo!() }
-
-    /// The relation behind a `TableScan`'s source, if it is one.
-    pub fn of(source: &dyn TableSource) -> Option<&Self> { todo!() }
 }
-
-/// Replaces each remote scan of an optimized plan, with all the work above it that its source can
-/// do exactly, by one remote statement. If not `enabled`, only column lists are sent.
-pub async fn push_down(plan: LogicalPlan, enabled: bool) -> Result<LogicalPlan> { todo!() }
 
 /// Turns the nodes that `push_down` makes into operators, which record what they send in `history`.
-pub fn planner(history: Arc<History>) -> Arc<dyn ExtensionPlanner + Send + Sync> { todo!() }
+pub fn planner(history: Arc<History>) -> Arc<dyn ExtensionPlanner + Send + Sync> {
+    Arc::new(Planner { history })
+}
 
-/// Recent remote statements, for `linkwire.remote_queries`.
-#[derive(Debug, Default)]
-pub struct History {}
+struct Planner {
+    history: Arc<History>,
+}
+
+#[async_trait]
+impl ExtensionPlanner for Planner {
+    async fn plan_extension(
+        &self,
+        planner: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _logical_inputs: &[&LogicalPlan],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        session: &dyn Session,
+        context: &PhysicalPlanningContext,
+    ) -> datafusion::error::Result<Option<Arc<dyn ExecutionPlan>>> {
+        Ok(match node.as_any().downcast_ref() {
+            Some(request::Leaf::Remote(request)) => Some(Arc::new(RemoteExec::new(request, &self.history))),
+            Some(request::Leaf::Replay { join, schema, rows }) => Some(Arc::new(ReplayExec::new(*join, schema, *rows))),
+            None => match node.as_any().downcast_ref::<key_join::KeyJoin>() {
+                Some(join) => {
+                    let key = planner.create_physical_expr(&join.key, join.small.schema(), session, context)?;
+                    Some(Arc::new(KeyJoinExec::new(join, key, inputs)?))
+                }
+                None => None,
+            },
+        })
+    }
+}

@@ -27,6 +27,7 @@ mod stream;
 mod tables;
 mod tls;
 
+pub use datum::reduced;
 pub use model::{Clock, Passthrough, RemoteColumn, RemoteStatement, RemoteTable, Status, TablePath};
 pub use server::Server;
 pub use servers::Servers;

@@ -50,6 +50,7 @@ impl Session {
         let access = if writable { OpenFlags::SQLITE_OPEN_READ_WRITE } else { OpenFlags::SQLITE_OPEN_READ_ONLY };
         let mut database =
             rusqlite::Connection::open_with_flags(&path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX).map_err(failure)?;
+        super::dialect::extensions::register(&database).map_err(failure)?;
         let cancelled = Arc::new(AtomicBool::new(false));
         let flag = cancelled.clone();
         database.progress_handler(STEPS_PER_CHECK, Some(move || flag.load(Ordering::Relaxed))).map_err(failure)?;

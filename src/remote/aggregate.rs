@@ -1,0 +1,120 @@
+//! Adding `GROUP BY`, `DISTINCT` and aggregates to a draft.
+//!
+//! Keys that are more than columns are computed in an inner select, because SQL Server and MySQL
+//! cannot tell that two expressions with parameters are the same:
+//!
+//! ```text
+//! SELECT <name from t2.c1>, SUM(t2.c2)
+//! FROM (SELECT <key of t1.name> AS c1, t1.qty AS c2 FROM parts AS t1) AS t2 GROUP BY t2.c1
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::common::DFSchemaRef;
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{Expr, when};
+
+use super::draft::{Derived, Draft, slots_in};
+use super::translate::Scope;
+use super::{Local, Pushed};
+use crate::source::dialect::{Key, Purpose, Sql, Term};
+use crate::sql;
+use crate::types::SqlType;
+
+/// An aggregate, with the term that it takes from each row.
+enum Fold {
+    CountRows,
+    Count { counted: Sql, distinct: bool },
+    Sum(Term),
+    Extreme { function: &'static str, key: Key, ty: SqlType },
+}
+
+impl Draft {
+    /// `keys` and `aggregates` are over the slots, and `schema` has a field for each.
+    pub fn aggregate(mut self, keys: &[Expr], aggregates: &[Expr], schema: &DFSchemaRef) -> Pushed<Self> {
+        self.require_exact()?;
+        self.forget_order();
+        self.open();
+        self.select.order.clear();
+        let scope = self.scope();
+        let terms: Vec<Term> = keys.iter().map(|key| scope.operand(key)).collect::<Pushed<_>>()?;
+        let mut group: Vec<Key> = terms.iter().map(|term| scope.key(term, Purpose::Group)).collect::<Pushed<_>>()?;
+        let mut folds: Vec<Fold> = aggregates.iter().map(|aggregate| fold(&scope, aggregate)).collect::<Pushed<_>>()?;
+
+        let is_column = |(term, key): (&Term, &Key)| term.stored.as_ref().is_some_and(|stored| stored.sql == key.sql);
+        let direct = terms.iter().zip(&group).all(is_column);
+        if !direct {
+            let mut derived = Derived::new(self.dialect(), self.counters.table());
+            let inputs = group.iter_mut().map(|key| &mut key.sql).chain(folds.iter_mut().filter_map(Fold::input));
+            inputs.for_each(|input| *input = derived.export(input));
+            self.select = derived.of(&self.select);
+        }
+
+        let values = terms.into_iter().zip(&group).map(|(term, key)| match direct {
+            true => term,
+            false => Term { nullable: term.nullable, ..Term::new(sql!(key.back, key.sql), term.ty) },
+        });
+        let results: Vec<Term> = folds.into_iter().map(|fold| self.result(fold)).collect::<Pushed<_>>()?;
+        self.slots.clear();
+        let columns = values.chain(results).zip(schema.fields());
+        self.outputs = columns.map(|(term, field)| self.add_computed(term, field)).collect::<Pushed<_>>()?;
+        self.schema = Arc::clone(schema);
+        self.size.group(slots_in(&self.outputs[..keys.len()]));
+        self.select.group = Some(group.into_iter().map(|key| key.sql).collect());
+        self.select.passed.clear();
+        Ok(self)
+    }
+
+    fn result(&self, fold: Fold) -> Pushed<Term> {
+        let count = |counted| Term { nullable: false, ..Term::new(self.dialect().count(&counted), SqlType::Int8) };
+        Ok(match fold {
+            Fold::CountRows => count(sql!("*")),
+            Fold::Count { counted, distinct } => count(sql!("{}{}", distinct.then_some("DISTINCT "), counted)),
+            Fold::Sum(term) => (self.dialect().sum(&term))
+                .ok_or_else(|| Local(format!("the source could round or overflow a sum of {}", term.ty)))?,
+            Fold::Extreme { function, key, ty } => Term::new(sql!(key.back, sql!("{}({})", function, key.sql)), ty),
+        })
+    }
+}
+
+impl Fold {
+    fn input(&mut self) -> Option<&mut Sql> {
+        match self {
+            Self::CountRows => None,
+            Self::Count { counted, .. } => Some(counted),
+            Self::Sum(term) => Some(&mut term.sql),
+            Self::Extreme { key, .. } => Some(&mut key.sql),
+        }
+    }
+}
+
+fn fold(scope: &Scope, aggregate: &Expr) -> Pushed<Fold> {
+    let unknown = |name: &str| Local(format!("the aggregate {name} is not sent to sources"));
+    let Expr::AggregateFunction(AggregateFunction { func, params }) = aggregate else { return Err(unknown("here")) };
+    let [argument] = params.args.as_slice() else { return Err(unknown(func.name())) };
+    let filtered = |value: Expr| match &params.filter {
+        Some(filter) => when((**filter).clone(), value).end().map_err(|_| unknown(func.name())),
+        None => Ok(value),
+    };
+    let operand = || scope.operand(&filtered(argument.clone())?);
+    let extreme = |function| {
+        let term = operand()?;
+        Ok(Fold::Extreme { function, key: scope.key(&term, Purpose::Extreme)?, ty: term.ty })
+    };
+    match (func.name(), params.distinct) {
+        ("count", true) => Ok(Fold::Count { counted: scope.key(&operand()?, Purpose::Equal)?.sql, distinct: true }),
+        ("count", false) => {
+            let always = argument.as_literal().is_some_and(|value| !value.is_null());
+            let present = (!always).then(|| argument.clone().is_not_null());
+            let Some(counts) = params.filter.as_deref().cloned().into_iter().chain(present).reduce(Expr::and) else {
+                return Ok(Fold::CountRows);
+            };
+            let counted = sql!("CASE WHEN {} THEN 1 END", scope.condition(&counts).exact?);
+            Ok(Fold::Count { counted, distinct: false })
+        }
+        ("sum", false) => Ok(Fold::Sum(operand()?)),
+        ("min" | "bool_and", _) => extreme("MIN"),
+        ("max" | "bool_or", _) => extreme("MAX"),
+        (name, _) => Err(unknown(name)),
+    }
+}

@@ -1,0 +1,284 @@
+//! A remote statement under construction, which stands for one node of the plan.
+//!
+//! What the statement can select are its *slots*. The node's columns are *outputs*: local
+//! expressions over the slots. A projection only rewrites the outputs, so an expression goes to the
+//! source when a later step needs it there, and one that cannot go does not hold back a limit.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use datafusion::arrow::datatypes::Field;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column as PlanColumn, DFSchemaRef};
+use datafusion::logical_expr::{Expr, TableScan};
+
+use super::select::Select;
+use super::size::Size;
+use super::translate::Scope;
+use super::{Local, Pushed, RemoteRelation, RemoteRows};
+use crate::source::dialect::{Dialect, SortKey, Sql, Stored, Term};
+use crate::source::{Passthrough, RemoteColumn, Server};
+use crate::sql;
+use crate::types::{Column, SqlType, Value};
+
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub server: Arc<Server>,
+    pub database: Option<String>,
+    pub select: Select,
+    pub slots: Slots,
+    /// One for each field of `schema`.
+    pub outputs: Vec<Expr>,
+    pub schema: DFSchemaRef,
+    /// Conditions over the slots that the source does not apply, or not exactly.
+    pub recheck: Vec<Expr>,
+    /// What stays local, and why.
+    pub notes: Vec<String>,
+    pub size: Size,
+    /// Whether it holds an `OPENQUERY` text.
+    pub passthrough: bool,
+    /// Whether it reads a table's `timestamptz`, which needs the session that linkwire sets up.
+    pub zoned: bool,
+    /// Whether `select.from` is an `OPENQUERY` text that has to be sent as it is.
+    pub verbatim: bool,
+    /// Why no step may be added, if none may.
+    pub sealed: Option<Local>,
+    pub counters: Arc<Counters>,
+}
+
+/// By a name that is unique in the plan.
+pub type Slots = BTreeMap<String, Slot>;
+
+#[derive(Clone, Debug)]
+pub struct Slot {
+    pub term: Term,
+    /// What it is decoded as.
+    pub column: Column,
+    /// As the plan has it, which knows less than the term.
+    pub nullable: bool,
+    /// Slots are selected in this order.
+    pub number: usize,
+}
+
+/// For names that differ throughout a plan.
+#[derive(Debug, Default)]
+pub struct Counters {
+    tables: AtomicUsize,
+    slots: AtomicUsize,
+}
+
+impl Counters {
+    pub fn table(&self) -> Sql {
+        sql!("t{}", self.tables.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+
+    pub fn slot(&self) -> usize {
+        self.slots.fetch_add(1, Ordering::Relaxed) + 1
+    }
+}
+
+impl Draft {
+    pub fn scan(scan: &TableScan, relation: &RemoteRelation, counters: &Arc<Counters>) -> Self {
+        let (dialect, alias) = (relation.server.dialect(), counters.table());
+        let mut draft = Self {
+            server: Arc::clone(&relation.server),
+            database: None,
+            select: Select::default(),
+            slots: Slots::new(),
+            outputs: Vec::new(),
+            schema: Arc::clone(&scan.projected_schema),
+            recheck: Vec::new(),
+            notes: Vec::new(),
+            size: Size::default(),
+            passthrough: matches!(relation.rows, RemoteRows::Passthrough { .. }),
+            zoned: false,
+            verbatim: false,
+            sealed: None,
+            counters: Arc::clone(counters),
+        };
+        let add = |column: &RemoteColumn| {
+            let sql = sql!("{}.{}", alias, Sql::name(dialect, &column.name));
+            let stored = Stored { sql, column: Arc::new(column.clone()), passthrough: draft.passthrough };
+            draft.add(Term::column(dialect, stored), Column::new(&column.name, column.ty.clone()), true)
+        };
+        let columns: Vec<Expr> = relation.columns().iter().map(add).collect();
+        let pick = |at: &[usize]| at.iter().filter_map(|at| columns.get(*at).cloned()).collect::<Vec<_>>();
+        draft.outputs = scan.projection.as_deref().map_or_else(|| columns.clone(), pick);
+        match &relation.rows {
+            RemoteRows::Table(table) => {
+                let path = Sql::join(".", table.path.iter().map(|part| Sql::name(dialect, part)));
+                draft.select = Select::from(sql!("{} AS {}", path, alias));
+                draft.database.clone_from(&table.database);
+                draft.size = Size::of_table(table.rows, slots_in(&pick(&table.primary_key)));
+                draft.zoned = draft.used().iter().any(|name| draft.slots[name].term.ty == SqlType::TimestampTz);
+            }
+            RemoteRows::Passthrough { query, arguments } => {
+                let text = with_arguments(dialect, query, arguments);
+                draft.verbatim = query.unwrappable.is_some();
+                draft.sealed = query.unwrappable.map(|why| Local(format!("the OPENQUERY is sent as it is: {why}")));
+                draft.select = Select::from(if draft.verbatim { text } else { sql!("(\n{}\n) AS {}", text, alias) });
+            }
+        }
+        draft
+    }
+
+    pub fn dialect(&self) -> &'static dyn Dialect {
+        self.server.dialect()
+    }
+
+    pub fn scope(&self) -> Scope<'_> {
+        Scope::new(self.dialect(), &self.slots, &self.select.passed)
+    }
+
+    /// Makes a slot, and returns the expression that reads it.
+    pub fn add(&mut self, term: Term, column: Column, nullable: bool) -> Expr {
+        let number = self.counters.slot();
+        let name = format!("{}#{number}", column.name);
+        self.slots.insert(name.clone(), Slot { term, column, nullable, number });
+        Expr::Column(PlanColumn::new_unqualified(name))
+    }
+
+    /// Makes a slot for a computed field of the plan.
+    pub fn add_computed(&mut self, term: Term, field: &Field) -> Pushed<Expr> {
+        let layout = field.data_type();
+        let ty = if term.ty.arrow() == *layout { Some(term.ty.clone()) } else { SqlType::from_arrow(layout) };
+        let ty = ty.ok_or_else(|| Local(format!("the source has no type for {layout}")))?;
+        let name = term.stored.as_ref().map_or("expression", |stored| &stored.column.name).to_owned();
+        Ok(self.add(term, Column::new(name, ty), field.is_nullable()))
+    }
+
+    /// An expression over the node's columns, as one over the slots.
+    pub fn resolve(&self, expr: &Expr) -> Pushed<Expr> {
+        substitute(expr, |column| self.output(column))
+    }
+
+    pub fn output(&self, column: &PlanColumn) -> Option<&Expr> {
+        self.outputs.get(self.schema.maybe_index_of_column(column)?)
+    }
+
+    /// The names of the slots that are read above, in order.
+    pub fn used(&self) -> Vec<String> {
+        // Without any of its aggregates, a select of all rows would no longer be one row.
+        let all = self.verbatim || self.select.group.as_ref().is_some_and(Vec::is_empty);
+        let read = &slots_in(&self.outputs) | &slots_in(&self.recheck);
+        let mut used: Vec<_> = self.slots.iter().filter(|(name, _)| all || read.contains(*name)).collect();
+        used.sort_by_key(|(_, slot)| slot.number);
+        used.into_iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Fails unless the source's rows are exactly the node's, as counting or cutting them needs.
+    pub fn require_exact(&self) -> Pushed<()> {
+        match &self.sealed {
+            Some(reason) => Err(reason.clone()),
+            None if !self.recheck.is_empty() => Err(Local::because("it comes after a local filter")),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails unless the two can be parts of one statement.
+    pub fn require_together(&self, other: &Self) -> Pushed<()> {
+        if !Arc::ptr_eq(&self.server, &other.server) {
+            return Err(Local::because("its inputs are on different servers"));
+        }
+        if self.database != other.database {
+            return Err(Local::because("its inputs are in different databases"));
+        }
+        if (self.passthrough && other.zoned) || (self.zoned && other.passthrough) {
+            return Err(Local::because("an OPENQUERY runs in the source's time zone, and the table is read in UTC"));
+        }
+        self.require_exact().and(other.require_exact())
+    }
+
+    /// Makes room for a filter, a join or a grouping.
+    pub fn open(&mut self) {
+        if self.select.is_closed() {
+            self.wrap();
+        }
+    }
+
+    /// Puts the select into the `FROM` of a new one, with the same slots and order.
+    pub fn wrap(&mut self) {
+        let (dialect, used) = (self.dialect(), self.used());
+        let mut derived = Derived::new(dialect, self.counters.table());
+        self.slots.retain(|name, _| used.contains(name));
+        for name in &used {
+            self.slots.entry(name.clone()).and_modify(|slot| slot.term = derived.export_term(&slot.term));
+        }
+        let order = self.select.order.iter().map(|key| SortKey { sql: derived.export(&key.sql), ..key.clone() });
+        self.select = Select { order: order.collect(), ..derived.of(&self.select) };
+    }
+
+    pub fn note(&mut self, step: &str, reason: &Local) {
+        self.notes.push(format!("{step}, as {}", reason.0));
+    }
+}
+
+/// A derived table, whose columns are added as they are needed.
+pub struct Derived {
+    dialect: &'static dyn Dialect,
+    alias: Sql,
+    exported: Vec<Sql>,
+}
+
+impl Derived {
+    pub fn new(dialect: &'static dyn Dialect, alias: Sql) -> Self {
+        Self { dialect, alias, exported: Vec::new() }
+    }
+
+    /// Returns what the outer select calls it.
+    pub fn export(&mut self, inner: &Sql) -> Sql {
+        let position = self.exported.iter().position(|earlier| earlier == inner).unwrap_or_else(|| {
+            self.exported.push(inner.clone());
+            self.exported.len() - 1
+        });
+        sql!("{}.c{}", self.alias, position + 1)
+    }
+
+    /// A column passes as it is stored, so that its index still serves the outer select.
+    pub fn export_term(&mut self, term: &Term) -> Term {
+        let outer = match &term.stored {
+            Some(stored) => Term::column(self.dialect, Stored { sql: self.export(&stored.sql), ..stored.clone() }),
+            None => Term { opaque: term.opaque, ..Term::new(self.export(&term.sql), term.ty.clone()) },
+        };
+        Term { nullable: term.nullable, ..outer }
+    }
+
+    /// A select from it.
+    pub fn of(self, inner: &Select) -> Select {
+        Select::from(sql!("({}) AS {}", inner.subquery(self.dialect, &numbered(&self.exported)), self.alias))
+    }
+}
+
+/// A derived table's select list, with the names that [`Derived::export`] gives.
+pub fn numbered(list: &[Sql]) -> Vec<Sql> {
+    list.iter().enumerate().map(|(position, item)| sql!("{} AS c{}", item, position + 1)).collect()
+}
+
+pub fn slots_in(exprs: &[Expr]) -> BTreeSet<String> {
+    exprs.iter().flat_map(Expr::column_refs).map(|column| column.name.clone()).collect()
+}
+
+/// Replaces the columns of an expression, and drops its aliases.
+pub fn substitute<'a>(expr: &Expr, find: impl Fn(&PlanColumn) -> Option<&'a Expr>) -> Pushed<Expr> {
+    let replaced = expr.clone().transform_up(|node| match node {
+        Expr::Column(column) => match find(&column) {
+            Some(replacement) => Ok(Transformed::yes(replacement.clone())),
+            None => datafusion::common::plan_err!("no column {column}"),
+        },
+        Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),
+        other => Ok(Transformed::no(other)),
+    });
+    replaced.map(|replaced| replaced.data).map_err(|_| Local::because("it reads a column from outside"))
+}
+
+fn with_arguments(dialect: &dyn Dialect, query: &Passthrough, arguments: &[Value]) -> Sql {
+    let part = |range| Sql::verbatim(query.text.get(range).map(str::to_owned).unwrap_or_default());
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for (marker, argument) in query.markers.iter().zip(arguments) {
+        parts.extend([part(start..marker.start), dialect.argument(argument)]);
+        start = marker.end;
+    }
+    parts.push(part(start..query.text.len()));
+    Sql::join("", parts)
+}

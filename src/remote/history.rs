@@ -1,0 +1,148 @@
+//! Recent remote statements, for `linkwire.remote_queries`.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::scalar::ScalarValue;
+use futures::StreamExt;
+use parking_lot::Mutex;
+
+use crate::error::Result;
+use crate::source::{RemoteStatement, Server};
+use crate::types::{Batches, Column, SqlType, Value, Zone};
+
+const KEPT: usize = 1_000;
+
+/// Characters of a statement that are kept.
+const MAX_TEXT: usize = 8_000;
+
+/// Parameters that are shown, and characters of each.
+const SHOWN_PARAMETERS: usize = 20;
+const SHOWN_CHARACTERS: usize = 100;
+
+#[derive(Debug, Default)]
+pub struct History {
+    recent: Mutex<VecDeque<Arc<Mutex<Sent>>>>,
+}
+
+/// One statement, and how far it has come.
+#[derive(Clone, Debug)]
+pub struct Sent {
+    pub server: String,
+    pub text: String,
+    pub parameters: String,
+    pub rows: usize,
+    /// Of its rows once decoded.
+    pub bytes: usize,
+    started_at: i64,
+    started: Instant,
+    ended: Option<Instant>,
+    error: Option<String>,
+}
+
+impl Sent {
+    pub fn duration(&self) -> Duration {
+        self.ended.unwrap_or_else(Instant::now) - self.started
+    }
+}
+
+/// Ends its statement's record when the stream is dropped, also in mid-result.
+struct Running(Arc<Mutex<Sent>>);
+
+impl Running {
+    fn count(&self, batch: &Result<RecordBatch>) {
+        let mut sent = self.0.lock();
+        match batch {
+            Ok(batch) => {
+                let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok());
+                sent.bytes += bytes.sum::<usize>();
+                sent.rows += batch.num_rows();
+            }
+            Err(error) => sent.error = Some(error.to_string()),
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.lock().ended = Some(Instant::now());
+    }
+}
+
+impl History {
+    /// Runs a statement, and keeps its record up to date.
+    pub fn send(&self, server: &Arc<Server>, statement: RemoteStatement) -> (Batches, Arc<Mutex<Sent>>) {
+        let sent = Arc::new(Mutex::new(Sent {
+            server: server.name().to_owned(),
+            text: shortened(&statement.text, MAX_TEXT),
+            parameters: describe_parameters(&statement.parameters),
+            rows: 0,
+            bytes: 0,
+            started_at: chrono::Utc::now().timestamp_micros(),
+            started: Instant::now(),
+            ended: None,
+            error: None,
+        }));
+        let mut recent = self.recent.lock();
+        recent.truncate(KEPT - 1);
+        recent.push_front(Arc::clone(&sent));
+        drop(recent);
+        let running = Running(Arc::clone(&sent));
+        (server.query(statement).inspect(move |batch| running.count(batch)).boxed(), sent)
+    }
+
+    pub fn columns() -> Vec<Column> {
+        let columns = [
+            ("started_at", SqlType::TimestampTz),
+            ("server", SqlType::Text),
+            ("statement", SqlType::Text),
+            ("parameters", SqlType::Text),
+            ("running", SqlType::Bool),
+            ("row_count", SqlType::Int8),
+            ("bytes", SqlType::Int8),
+            ("duration_ms", SqlType::Float8),
+            ("error", SqlType::Text),
+        ];
+        columns.into_iter().map(|(name, ty)| Column::new(name, ty)).collect()
+    }
+
+    /// Oldest first.
+    pub fn rows(&self) -> Vec<Vec<Value>> {
+        let row = |sent: Sent| {
+            let scalars = [
+                ScalarValue::TimestampMicrosecond(Some(sent.started_at), Some("+00:00".into())),
+                sent.server.as_str().into(),
+                sent.text.as_str().into(),
+                sent.parameters.as_str().into(),
+                sent.ended.is_none().into(),
+                (sent.rows as i64).into(),
+                (sent.bytes as i64).into(),
+                (sent.duration().as_micros() as f64 / 1e3).into(),
+                ScalarValue::Utf8(sent.error),
+            ];
+            Self::columns().into_iter().zip(scalars).map(|(column, scalar)| Value { ty: column.ty, scalar }).collect()
+        };
+        let recent: Vec<Sent> = self.recent.lock().iter().rev().map(|sent| sent.lock().clone()).collect();
+        recent.into_iter().map(row).collect()
+    }
+}
+
+/// The first few values, for people to read.
+pub fn describe_parameters(parameters: &[Value]) -> String {
+    let show = |value: &Value| match value.to_text(Zone::UTC) {
+        None => "NULL".to_owned(),
+        Some(text) if value.ty.is_number() => text,
+        Some(text) => format!("'{}'", shortened(&text, SHOWN_CHARACTERS).replace('\'', "''")),
+    };
+    let mut shown: Vec<String> = parameters.iter().take(SHOWN_PARAMETERS).map(show).collect();
+    if parameters.len() > SHOWN_PARAMETERS {
+        shown.push(format!("and {} more", parameters.len() - SHOWN_PARAMETERS));
+    }
+    shown.join(", ")
+}
+
+pub fn shortened(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+}

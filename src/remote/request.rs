@@ -1,0 +1,171 @@
+//! A finished draft: the statement that it sends, and the local steps left above it.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, Extension, Filter, LogicalPlan, Projection, UserDefinedLogicalNodeCore};
+use datafusion::scalar::ScalarValue;
+
+use super::draft::Draft;
+use super::key_join::JoinId;
+use crate::error::Result;
+use crate::source::RemoteStatement;
+use crate::source::dialect::{Sql, Term};
+
+/// Keys in one statement. Where no index serves, each statement is a scan, so they are not few.
+const MAX_BATCH: usize = 10_000;
+
+#[derive(Debug)]
+pub struct Request {
+    pub draft: Draft,
+    pub schema: DFSchemaRef,
+    /// How many rows are expected.
+    pub rows: u64,
+    pub lookup: Option<Lookup>,
+}
+
+/// Only rows whose `key` is among those of a join's other side are wanted.
+#[derive(Debug)]
+pub struct Lookup {
+    pub join: JoinId,
+    /// Over the slots.
+    pub key: Expr,
+}
+
+impl Draft {
+    /// The statement as it stands, with any more conditions.
+    pub fn statement(&self, conditions: Vec<Sql>) -> RemoteStatement {
+        let dialect = self.dialect();
+        let slots: Vec<_> = self.used().iter().filter_map(|name| self.slots.get(name)).collect();
+        let fetch = |term: &Term| term.stored.as_ref().map_or_else(|| term.sql.clone(), |stored| dialect.fetch(stored));
+        let mut select = self.select.clone();
+        select.filters.extend(conditions);
+        let list: Vec<Sql> = slots.iter().map(|slot| fetch(&slot.term)).collect();
+        let (text, parameters) =
+            if self.verbatim { select.from } else { select.statement(dialect, &list) }.render(dialect);
+        let columns = slots.iter().map(|slot| slot.column.clone()).collect();
+        RemoteStatement { database: self.database.clone(), text, parameters, columns, passthrough: self.passthrough }
+    }
+
+    /// The plan that takes the draft's place.
+    pub fn into_plan(mut self, rows: u64, lookup: Option<Lookup>) -> Result<LogicalPlan> {
+        if lookup.is_none() {
+            self.shrink_outputs();
+        }
+        let field = |name: &String| self.slots.get(name).map(|s| Field::new(name, s.column.ty.arrow(), s.nullable));
+        let fields: Vec<Field> = self.used().iter().filter_map(field).collect();
+        let schema = Arc::new(DFSchema::try_from(Schema::new(fields))?);
+        let named = self.outputs.iter().zip(self.schema.iter());
+        let outputs =
+            named.map(|(output, (table, field))| output.clone().alias_qualified(table.cloned(), field.name()));
+        let outputs = outputs.collect();
+        let (recheck, result) = (conjunction(self.recheck.clone()), Arc::clone(&self.schema));
+        let mut plan = Leaf::Remote(Arc::new(Request { draft: self, schema, rows, lookup })).into_plan();
+        if let Some(recheck) = recheck {
+            plan = LogicalPlan::Filter(Filter::try_new(recheck, Arc::new(plan))?);
+        }
+        Ok(LogicalPlan::Projection(Projection::try_new_with_schema(outputs, Arc::new(plan), result)?))
+    }
+}
+
+impl Request {
+    /// Statements that return each row with one of these keys once, if the source can match them exactly.
+    pub fn lookups(&self, keys: &[ScalarValue]) -> Option<Vec<RemoteStatement>> {
+        let key = &self.lookup.as_ref()?.key;
+        let limits = self.draft.dialect().limits();
+        let room = limits.parameters.saturating_sub(self.draft.statement(Vec::new()).parameters.len());
+        // A key may be bound twice, for the index and for exactness.
+        let batches = keys.chunks((room / 2).clamp(500, MAX_BATCH.min(limits.list)));
+        let statement = |batch: &[ScalarValue]| {
+            let list = batch.iter().map(|key| Expr::Literal(key.clone(), None)).collect();
+            let condition = self.draft.scope().condition(&key.clone().in_list(list, false));
+            Some(self.draft.statement(condition.superset.into_iter().chain([condition.exact.ok()?]).collect()))
+        };
+        batches.map(statement).collect()
+    }
+}
+
+/// The nodes without inputs that pushdown puts into a plan.
+#[derive(Clone, Debug)]
+pub enum Leaf {
+    Remote(Arc<Request>),
+    /// The rows of a join's small side, which were read first for their keys.
+    Replay {
+        join: JoinId,
+        schema: DFSchemaRef,
+        rows: u64,
+    },
+}
+
+impl Leaf {
+    pub fn into_plan(self) -> LogicalPlan {
+        LogicalPlan::Extension(Extension { node: Arc::new(self) })
+    }
+
+    fn identity(&self) -> (usize, Option<JoinId>) {
+        match self {
+            Self::Remote(request) => (Arc::as_ptr(request).addr(), None),
+            Self::Replay { join, .. } => (0, Some(*join)),
+        }
+    }
+}
+
+impl PartialEq for Leaf {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Leaf {}
+
+impl PartialOrd for Leaf {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        self.identity().partial_cmp(&other.identity())
+    }
+}
+
+impl Hash for Leaf {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+impl UserDefinedLogicalNodeCore for Leaf {
+    fn name(&self) -> &str {
+        match self {
+            Self::Remote(_) => "Remote",
+            Self::Replay { .. } => "Replay",
+        }
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        Vec::new()
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        match self {
+            Self::Remote(request) => &request.schema,
+            Self::Replay { schema, .. } => schema,
+        }
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        Vec::new()
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Remote(request) => write!(f, "Remote: {}", request.draft.statement(Vec::new()).text),
+            Self::Replay { .. } => f.write_str("Replay"),
+        }
+    }
+
+    fn with_exprs_and_inputs(&self, _: Vec<Expr>, _: Vec<LogicalPlan>) -> datafusion::error::Result<Self> {
+        Ok(self.clone())
+    }
+}

@@ -1,0 +1,62 @@
+//! The clauses of one `SELECT`, all but its list.
+
+use crate::source::dialect::{Dialect, Page, SortKey, Sql};
+use crate::sql;
+
+#[derive(Clone, Debug, Default)]
+pub struct Select {
+    pub from: Sql,
+    /// Whether `from` is a join, which needs parentheses on the right of another.
+    pub joined: bool,
+    pub filters: Vec<Sql>,
+    /// The conditions that its rows have passed, to guard expressions that could fail on others.
+    pub passed: Vec<Sql>,
+    /// Empty for an aggregate of all rows.
+    pub group: Option<Vec<Sql>>,
+    pub order: Vec<SortKey>,
+    pub page: Page,
+}
+
+impl Select {
+    pub fn from(from: Sql) -> Self {
+        Self { from, ..Self::default() }
+    }
+
+    pub fn is_paged(&self) -> bool {
+        self.page != Page::default()
+    }
+
+    /// Whether a filter, a join or a grouping would have to go in a select around it.
+    pub fn is_closed(&self) -> bool {
+        self.group.is_some() || self.is_paged()
+    }
+
+    /// As a whole statement.
+    pub fn statement(&self, dialect: &dyn Dialect, list: &[Sql]) -> Sql {
+        let list = if list.is_empty() { sql!("1 AS c1") } else { Sql::join(", ", list) };
+        let filters = (!self.filters.is_empty()).then(|| sql!(" WHERE {}", Sql::join(" AND ", &self.filters)));
+        let group = self.group.as_ref().filter(|keys| !keys.is_empty());
+        let group = group.map(|keys| sql!(" GROUP BY {}", Sql::join(", ", keys)));
+        let body = sql!("{} FROM {}{}{}", list, self.from, filters, group);
+        dialect.select(&body, self.order_by(dialect).as_ref(), self.page)
+    }
+
+    /// To stand inside another, where an order means nothing unless it chooses the rows.
+    pub fn subquery(&self, dialect: &dyn Dialect, list: &[Sql]) -> Sql {
+        if self.is_paged() {
+            return self.statement(dialect, list);
+        }
+        Self { order: Vec::new(), ..self.clone() }.statement(dialect, list)
+    }
+
+    fn order_by(&self, dialect: &dyn Dialect) -> Option<Sql> {
+        let mut items: Vec<(Sql, &'static str)> = Vec::new();
+        // SQL Server refuses to sort by anything twice.
+        for item in self.order.iter().flat_map(|key| dialect.order(key)) {
+            if items.iter().all(|(earlier, _)| *earlier != item.0) {
+                items.push(item);
+            }
+        }
+        (!items.is_empty()).then(|| Sql::join(", ", items.iter().map(|(key, direction)| sql!("{}{}", key, direction))))
+    }
+}

@@ -1,0 +1,208 @@
+//! Adding a projection, a filter, an order, a limit or a union to a draft.
+
+use std::sync::Arc;
+
+use datafusion::common::DFSchemaRef;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, FetchType, Limit, Projection, SkipType, Sort};
+
+use super::draft::{Draft, numbered};
+use super::select::Select;
+use super::size::Size;
+use super::translate::{Condition, describe};
+use super::{Local, Pushed};
+use crate::source::dialect::{Page, Purpose, SortKey, Sql, Term};
+use crate::sql;
+
+/// Outputs are written out in full, so a chain of projections could double them at each link.
+const MAX_OUTPUT_NODES: usize = 2_000;
+
+impl Draft {
+    pub fn project(mut self, projection: &Projection) -> Pushed<Self> {
+        if projection.expr.iter().any(Expr::is_volatile) {
+            return Err(Local::because("it must be computed once for each row"));
+        }
+        self.outputs = projection.expr.iter().map(|expr| self.resolve(expr)).collect::<Pushed<_>>()?;
+        self.schema = Arc::clone(&projection.schema);
+        if self.outputs.iter().any(|output| nodes(output) > MAX_OUTPUT_NODES) {
+            return Err(Local::because("it is too large"));
+        }
+        Ok(self)
+    }
+
+    /// Sends what it can of a filter, and keeps the rest to check on arrival.
+    pub fn filter(mut self, predicate: &Expr) -> Pushed<Self> {
+        let predicate = self.resolve(predicate)?;
+        let closed = self.select.is_closed().then(|| (self.select.clone(), self.slots.clone()));
+        self.open();
+        for conjunct in split_conjunction(&predicate) {
+            let condition = match &self.sealed {
+                Some(reason) => Condition::local(reason.clone()),
+                None => self.scope().after_local_filter(!self.recheck.is_empty()).condition(conjunct),
+            };
+            self.apply(conjunct, condition);
+        }
+        if let Some((select, slots)) = closed.filter(|_| self.select.filters.is_empty()) {
+            (self.select, self.slots) = (select, slots);
+        }
+        Ok(self)
+    }
+
+    fn apply(&mut self, conjunct: &Expr, condition: Condition) {
+        let narrowed = condition.superset.is_some();
+        self.select.filters.extend(condition.superset);
+        match condition.exact {
+            Ok(exact) => {
+                self.size.filter(conjunct);
+                self.select.filters.push(exact.clone());
+                self.select.passed.push(exact);
+            }
+            Err(reason) => {
+                let step = if narrowed { "the exact check of" } else { "the filter" };
+                self.size.measured &= !narrowed;
+                self.note(&format!("{step} {}", describe(conjunct)), &reason);
+                self.recheck.push(conjunct.clone());
+            }
+        }
+    }
+
+    pub fn sort(mut self, sort: &Sort) -> Pushed<Self> {
+        self.require_exact()?;
+        self.forget_order();
+        if self.select.is_paged() {
+            self.wrap();
+        }
+        let mut order = Vec::new();
+        for (position, item) in sort.expr.iter().enumerate() {
+            let expr = self.resolve(&item.expr)?;
+            if expr.as_literal().is_none() {
+                let term = self.scope().operand(&expr)?;
+                let sql = self.scope().key(&term, Purpose::Sort { last: position + 1 == sort.expr.len() })?.sql;
+                order.push(SortKey {
+                    sql,
+                    nullable: term.nullable,
+                    descending: !item.asc,
+                    nulls_first: item.nulls_first,
+                });
+            }
+        }
+        self.select.order = order;
+        self.page(0, sort.fetch)
+    }
+
+    /// Drops an order that chooses no rows.
+    pub fn forget_order(&mut self) {
+        if !self.select.is_paged() {
+            self.select.order.clear();
+        }
+    }
+
+    pub fn limit(self, limit: &Limit) -> Pushed<Self> {
+        self.require_exact()?;
+        match (limit.get_skip_type(), limit.get_fetch_type()) {
+            (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) => self.page(skip, fetch),
+            _ => Err(Local::because("its count is not a constant")),
+        }
+    }
+
+    fn page(mut self, skip: usize, fetch: Option<usize>) -> Pushed<Self> {
+        let count = |rows: usize| i64::try_from(rows).unwrap_or(i64::MAX);
+        let before = self.select.page;
+        let left = before.fetch.map(|rows| (rows - count(skip)).max(0));
+        let fetch = [left, fetch.map(count)].into_iter().flatten().min();
+        self.select.page = Page { skip: before.skip.saturating_add(count(skip)), fetch };
+        // Sources add the two up.
+        if self.select.page.skip.checked_add(fetch.unwrap_or(0)).is_none() {
+            return Err(Local::because("its counts are too large"));
+        }
+        self.size.limit(fetch);
+        Ok(self)
+    }
+
+    /// `UNION ALL` of this and the others.
+    pub fn union(mut self, others: &[Self], schema: &DFSchemaRef) -> Pushed<Self> {
+        let mut branches = vec![self.clone().branch()?];
+        for other in others {
+            self.require_together(other)?;
+            self.absorb(other);
+            branches.push(other.clone().branch()?);
+        }
+        self.size = Size::of_union(others.iter().map(|other| &other.size).chain([&self.size]));
+        let (dialect, alias) = (self.dialect(), self.counters.table());
+        self.slots.clear();
+        self.outputs.clear();
+        for (position, field) in schema.fields().iter().enumerate() {
+            let terms: Vec<Term> = branches.iter().filter_map(|(_, terms)| terms.get(position).cloned()).collect();
+            let term = Term::new(sql!("{}.c{}", alias, position + 1), self.scope().common_type(&terms)?);
+            let output = self.add_computed(term, field)?;
+            self.outputs.push(output);
+        }
+        let selects = branches.iter().map(|(select, terms)| {
+            let list: Vec<Sql> = terms.iter().map(|term| term.sql.clone()).collect();
+            select.subquery(dialect, &numbered(&list))
+        });
+        self.select = Select::from(sql!("({}) AS {}", Sql::join(" UNION ALL ", selects), alias));
+        self.schema = Arc::clone(schema);
+        Ok(self)
+    }
+
+    /// A select that may stand beside `UNION ALL`, and the terms of its columns.
+    fn branch(mut self) -> Pushed<(Select, Vec<Term>)> {
+        self.open();
+        let terms = self.outputs.iter().map(|output| self.scope().operand(output)).collect::<Pushed<_>>()?;
+        Ok((self.select, terms))
+    }
+
+    /// Takes over what must be remembered of a draft that becomes part of this one.
+    pub fn absorb(&mut self, other: &Self) {
+        self.passthrough |= other.passthrough;
+        self.zoned |= other.zoned;
+    }
+
+    /// Has the source compute every output, in a derived table if any is more than a slot.
+    pub fn compute_outputs(&mut self) -> Pushed<()> {
+        if self.outputs.iter().all(|output| matches!(output, Expr::Column(_))) {
+            return Ok(());
+        }
+        for (position, field) in Arc::clone(&self.schema).fields().iter().enumerate() {
+            if !matches!(self.outputs[position], Expr::Column(_)) {
+                let term = self.scope().operand(&self.outputs[position])?;
+                self.outputs[position] = self.add_computed(term, field)?;
+            }
+        }
+        self.wrap();
+        Ok(())
+    }
+
+    /// Has the source compute the outputs that are likely shorter than the long text they read.
+    pub fn shrink_outputs(&mut self) {
+        if self.sealed.is_some() {
+            return;
+        }
+        for (position, field) in Arc::clone(&self.schema).fields().iter().enumerate() {
+            let output = &self.outputs[position];
+            let is_long =
+                |term: &Term| term.ty.size() < 0 && !term.ty.is_number() && term.width().is_none_or(|w| w > 100);
+            let reads_long =
+                output.column_refs().iter().any(|c| self.slots.get(&c.name).is_some_and(|s| is_long(&s.term)));
+            if reads_long
+                && !matches!(output, Expr::Column(_))
+                && let Ok(term) = self.scope().term(output)
+                && !term.fallible
+                && let Ok(slot) = self.add_computed(term, field)
+            {
+                self.outputs[position] = slot;
+            }
+        }
+    }
+}
+
+fn nodes(expr: &Expr) -> usize {
+    let mut count = 0;
+    let counted = expr.apply(|_| {
+        count += 1;
+        Ok(TreeNodeRecursion::Continue)
+    });
+    counted.map_or(usize::MAX, |_| count)
+}

@@ -1,0 +1,202 @@
+//! How each source spells what linkwire means.
+//!
+//! Pushdown asks a [`Dialect`] for SQL with PostgreSQL's meaning, and `None` answers that the
+//! source has none, so the work stays local. Four ideas cover the sources' differences:
+//!
+//! - A column's *value* is what linkwire would hold after reading it. A MySQL zero date is NULL.
+//! - A *key* is a form of a value that the source compares as PostgreSQL compares the value.
+//!   For text under a case-blind collation, it is the bytes.
+//! - Values and keys hide the column from its index, so a *seek* goes with them: a plain test of
+//!   the stored column that keeps every wanted row, and perhaps more.
+//! - A *function* is one entry of a short list whose meaning does not depend on the source.
+
+mod fragment;
+mod function;
+mod pattern;
+mod seek;
+mod term;
+
+pub use fragment::{Fragment, Sql};
+pub use function::{Field, Function, Unit};
+pub use pattern::{Pattern, Token};
+pub use seek::Seek;
+pub use term::{Stored, Term, digits, fits_calendar, float, text};
+
+use crate::sql;
+use crate::types::{SqlType, Value};
+
+pub trait Dialect: Send + Sync {
+    /// A name, quoted so that any text is only a name.
+    fn quote(&self, name: &str) -> String;
+
+    /// The marker of a statement's parameter, counted from 1.
+    fn marker(&self, number: usize) -> String;
+
+    fn limits(&self) -> Limits;
+
+    /// A value that [`Self::constant`] accepts, spelled out to stand where its marker would.
+    fn literal(&self, value: &Value) -> String;
+
+    /// A bound value or a NULL of the right type, if the source can hold it exactly.
+    fn constant(&self, value: &Value) -> Option<Sql>;
+
+    /// An `OPENQUERY` argument.
+    fn argument(&self, value: &Value) -> Sql {
+        Sql::argument(value.clone())
+    }
+
+    /// A column's value, if the source can compute it.
+    fn value(&self, stored: &Stored) -> Option<Sql>;
+
+    /// What to select so that the driver can read a column.
+    fn fetch(&self, stored: &Stored) -> Sql {
+        stored.sql.clone()
+    }
+
+    /// Whether a column's value can be NULL where the stored one is not.
+    fn adds_nulls(&self, _stored: &Stored) -> bool {
+        false
+    }
+
+    fn key(&self, term: &Term, purpose: Purpose) -> Option<Key>;
+
+    fn compare(&self, left: &Term, comparison: Comparison, right: &Term) -> Option<Sql> {
+        compare_keys(self, left, comparison, right)
+    }
+
+    /// `None` also where the value is the stored column itself, which needs no seek.
+    fn seek(&self, stored: &Stored, seek: Seek) -> Option<Sql>;
+
+    fn like(&self, text: &Term, pattern: &Pattern) -> Option<Sql>;
+
+    /// A condition as a boolean value.
+    fn condition_value(&self, condition: &Sql) -> Sql {
+        sql!("({})", condition)
+    }
+
+    /// A boolean value as a condition.
+    fn value_condition(&self, value: &Sql) -> Sql {
+        sql!("{} = 1", value)
+    }
+
+    /// The function's result as `returns`, failing where PostgreSQL fails.
+    fn call(&self, function: Function, args: &[Term], returns: &SqlType) -> Option<Sql>;
+
+    fn count(&self, counted: &Sql) -> Sql {
+        sql!("COUNT({})", counted)
+    }
+
+    /// A sum that does not overflow sooner than PostgreSQL's.
+    fn sum(&self, term: &Term) -> Option<Term>;
+
+    /// The `ORDER BY` items for one key. The default suits sources where NULL is the least value.
+    fn order(&self, key: &SortKey) -> Vec<(Sql, &'static str)> {
+        let direction = if key.descending { " DESC" } else { "" };
+        let misplaced = key.nullable && key.nulls_first == key.descending;
+        let nulls = misplaced.then(|| (sql!("CASE WHEN {} IS NULL THEN 1 ELSE 0 END", key.sql), direction));
+        nulls.into_iter().chain([(key.sql.clone(), direction)]).collect()
+    }
+
+    /// A whole `SELECT`. `body` runs from the select list to the end of `GROUP BY`.
+    fn select(&self, body: &Sql, order: Option<&Sql>, page: Page) -> Sql {
+        let order = order.map(|order| sql!(" ORDER BY {}", order));
+        let fetch = page.fetch.or((page.skip > 0).then_some(i64::MAX));
+        let limit = fetch.map(|rows| sql!(" LIMIT {}", Value::int(rows)));
+        let offset = (page.skip > 0).then(|| sql!(" OFFSET {}", Value::int(page.skip)));
+        sql!("SELECT {}{}{}{}", body, order, limit, offset)
+    }
+}
+
+/// What a source's SQL has room for.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Parameters in one statement. Past that, values are sent as literals.
+    pub parameters: usize,
+    /// Values in one `IN` list.
+    pub list: usize,
+    /// `CASE` expressions inside one another.
+    pub case_depth: usize,
+    pub full_join: bool,
+    /// Whether it evaluates expressions on the rows that PostgreSQL would, and on no others.
+    pub evaluates_in_order: bool,
+}
+
+/// What a key will be used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// `=`, `<>`, `IN` and `count(DISTINCT)`.
+    Equal,
+    Group,
+    /// `<` and its kin.
+    Order,
+    /// `ORDER BY`. The last key may tell apart values that are equal.
+    Sort {
+        last: bool,
+    },
+    /// `min` and `max`.
+    Extreme,
+}
+
+pub struct Key {
+    pub sql: Sql,
+    /// The template that turns the key of a group or an extreme back into its value.
+    pub back: &'static str,
+}
+
+impl Key {
+    pub fn new(sql: Sql, back: &'static str) -> Self {
+        Self { sql, back }
+    }
+
+    /// The key of a value that the source compares rightly as it is.
+    pub fn plain(sql: &Sql) -> Self {
+        Self::new(sql.clone(), "{0}")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SortKey {
+    pub sql: Sql,
+    pub nullable: bool,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+/// `OFFSET` and `LIMIT`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Page {
+    pub skip: i64,
+    pub fetch: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+impl Comparison {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Equal => "=",
+            Self::NotEqual => "<>",
+            Self::Less => "<",
+            Self::LessOrEqual => "<=",
+            Self::Greater => ">",
+            Self::GreaterOrEqual => ">=",
+        }
+    }
+
+    pub fn purpose(self) -> Purpose {
+        if matches!(self, Self::Equal | Self::NotEqual) { Purpose::Equal } else { Purpose::Order }
+    }
+}
+
+pub fn compare_keys<D: Dialect + ?Sized>(dialect: &D, left: &Term, how: Comparison, right: &Term) -> Option<Sql> {
+    let (left, right) = (dialect.key(left, how.purpose())?, dialect.key(right, how.purpose())?);
+    Some(sql!("{} {} {}", left.sql, how.symbol(), right.sql))
+}

@@ -1,0 +1,67 @@
+//! Tests of a stored column that an index can serve.
+
+use datafusion::scalar::ScalarValue;
+
+use super::{Sql, Stored};
+use crate::sql;
+use crate::types::Value;
+
+/// The rows to keep, by their column's value. No value here is NULL or holds U+FFFD.
+#[derive(Clone, Copy)]
+pub enum Seek<'a> {
+    /// At least one value.
+    In(&'a [Value]),
+    AtLeast(&'a Value),
+    AtMost(&'a Value),
+    /// Not empty.
+    Prefix(&'a str),
+    /// Equal to another column's.
+    Same(&'a Stored),
+    /// NULL. It may miss a stored value that reads as NULL and sorts among the real ones.
+    Unset,
+}
+
+impl Seek<'_> {
+    /// For a column that compares as its value does.
+    pub fn directly(self, stored: &Stored, bind: impl Fn(&Value) -> Option<Sql>) -> Option<Sql> {
+        match self {
+            Self::AtLeast(value) => Some(sql!("{} >= {}", stored.sql, bind(value)?)),
+            Self::AtMost(value) => Some(sql!("{} <= {}", stored.sql, bind(value)?)),
+            Self::Same(other) if other.base() == stored.base() => Some(sql!("{} = {}", stored.sql, other.sql)),
+            _ => self.among(stored, bind),
+        }
+    }
+
+    /// For a column whose equality holds at least where its value's does.
+    pub fn among(self, stored: &Stored, bind: impl Fn(&Value) -> Option<Sql>) -> Option<Sql> {
+        let Self::In(values) = self else { return None };
+        Some(Sql::one_of(&stored.sql, values.iter().map(bind).collect::<Option<_>>()?))
+    }
+
+    /// For a column that is within `slack` of its value: days for a date, else microseconds.
+    pub fn nearly(self, stored: &Stored, slack: i64, bind: impl Fn(&Value) -> Option<Sql>) -> Option<Sql> {
+        let from = |value| Some(sql!("{} >= {}", stored.sql, bind(&shifted(value, -slack)?)?));
+        let to = |value| Some(sql!("{} <= {}", stored.sql, bind(&shifted(value, slack)?)?));
+        match self {
+            Self::AtLeast(value) => from(value),
+            Self::AtMost(value) => to(value),
+            Self::In(values) => {
+                let least = values.iter().reduce(|a, b| if b.scalar < a.scalar { b } else { a })?;
+                let most = values.iter().reduce(|a, b| if b.scalar > a.scalar { b } else { a })?;
+                Some(sql!("{} AND {}", from(least)?, to(most)?))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn shifted(value: &Value, by: i64) -> Option<Value> {
+    let scalar = match &value.scalar {
+        ScalarValue::Date32(Some(days)) => ScalarValue::Date32(Some(days.checked_add(by.try_into().ok()?)?)),
+        ScalarValue::TimestampMicrosecond(Some(micros), zone) => {
+            ScalarValue::TimestampMicrosecond(Some(micros.checked_add(by)?), zone.clone())
+        }
+        _ => return None,
+    };
+    Some(Value { ty: value.ty.clone(), scalar })
+}

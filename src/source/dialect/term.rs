@@ -1,0 +1,139 @@
+//! A value as a source computes it, and what is known about it.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use datafusion::scalar::ScalarValue;
+
+use super::{Dialect, Fragment, Sql};
+use crate::source::RemoteColumn;
+use crate::sql;
+use crate::types::calendar::DAY;
+use crate::types::{Numeric, SqlType, Value};
+
+#[derive(Clone, Debug)]
+pub struct Term {
+    pub sql: Sql,
+    /// Its type at the source, which may be narrower than the plan's: widening casts are not sent.
+    pub ty: SqlType,
+    pub nullable: bool,
+    /// Whether some row could make it raise an error.
+    pub fallible: bool,
+    /// Whether the source can only hand it over and say whether it is NULL.
+    pub opaque: bool,
+    /// The column, if it is one's value.
+    pub stored: Option<Stored>,
+    pub constant: Option<Value>,
+}
+
+/// A column as the source keeps it.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub sql: Sql,
+    pub column: Arc<RemoteColumn>,
+    /// Whether it comes out of an `OPENQUERY` text.
+    pub passthrough: bool,
+}
+
+impl Stored {
+    pub fn base(&self) -> &str {
+        &self.column.base
+    }
+
+    /// The first number in its type's parentheses.
+    pub fn size(&self) -> Option<u32> {
+        self.column.native.split(['(', ',', ')']).nth(1)?.trim().parse().ok()
+    }
+
+    /// Whether both are known to have one collation, so that the source can compare them plainly.
+    pub fn collates_like(&self, other: &Self) -> bool {
+        self.column.collation.is_some() && self.column.collation == other.column.collation
+    }
+}
+
+impl Term {
+    pub fn new(sql: Sql, ty: SqlType) -> Self {
+        Self { sql, ty, nullable: true, fallible: false, opaque: false, stored: None, constant: None }
+    }
+
+    pub fn column(dialect: &dyn Dialect, stored: Stored) -> Self {
+        let value = dialect.value(&stored);
+        let (ty, opaque) = (stored.column.ty.clone(), value.is_none());
+        let nullable = stored.column.nullable || dialect.adds_nulls(&stored);
+        let sql = value.unwrap_or_else(|| stored.sql.clone());
+        Self { nullable, opaque, stored: Some(stored), ..Self::new(sql, ty) }
+    }
+
+    pub fn constant(dialect: &dyn Dialect, value: Value) -> Option<Self> {
+        let length = text(&value).and_then(|text| u32::try_from(text.encode_utf16().count()).ok());
+        let ty = length.map_or_else(|| value.ty.clone(), |length| SqlType::Varchar(Some(length)));
+        let sql = dialect.constant(&value)?;
+        Some(Self { nullable: value.is_null(), constant: Some(value), ..Self::new(sql, ty) })
+    }
+
+    /// The plainest SQL that is NULL when the value is.
+    pub fn nullness(&self, dialect: &dyn Dialect) -> &Sql {
+        self.stored.as_ref().filter(|stored| !dialect.adds_nulls(stored)).map_or(&self.sql, |stored| &stored.sql)
+    }
+
+    /// The most characters that it can have, if it is text and that is known.
+    pub fn width(&self) -> Option<u32> {
+        match self.ty {
+            SqlType::Varchar(width) | SqlType::Char(width) => width,
+            _ => None,
+        }
+    }
+
+    /// Whether dividing by it cannot fail.
+    pub fn is_safe_divisor(&self) -> bool {
+        let number = self.constant.as_ref().and_then(|value| value.scalar.cast_to(&SqlType::Float8.arrow()).ok());
+        matches!(number, Some(ScalarValue::Float64(Some(number))) if number != 0.0 && number != -1.0)
+    }
+
+    /// Its SQL, cast to a type by the source's name for it.
+    pub fn cast(&self, ty: impl Fragment) -> Sql {
+        sql!("CAST({} AS {})", self, ty)
+    }
+}
+
+impl Fragment for Term {
+    fn append_to(&self, sql: &mut Sql) {
+        self.sql.append_to(sql);
+    }
+}
+
+/// The digits that the values of an exact number type can have.
+pub fn digits(ty: &SqlType) -> Option<Numeric> {
+    match ty {
+        SqlType::Int2 => Some(Numeric::computed(5, 0)),
+        SqlType::Int4 => Some(Numeric::computed(10, 0)),
+        SqlType::Int8 => Some(Numeric::computed(19, 0)),
+        SqlType::Numeric(numeric) => Some(*numeric),
+        _ => None,
+    }
+}
+
+pub fn text(value: &Value) -> Option<&str> {
+    value.scalar.try_as_str().flatten()
+}
+
+pub fn float(value: &Value) -> Option<f64> {
+    match value.scalar {
+        ScalarValue::Float32(number) => number.map(f64::from),
+        ScalarValue::Float64(number) => number,
+        _ => None,
+    }
+}
+
+/// From 0001-01-01 to 9999-12-31, in days since 1970.
+const COMMON_DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
+
+/// False for the dates and times that only PostgreSQL has: years past 1 to 9999, and `24:00`.
+pub fn fits_calendar(value: &Value) -> bool {
+    match value.scalar {
+        ScalarValue::Date32(Some(days)) => COMMON_DAYS.contains(&days.into()),
+        ScalarValue::TimestampMicrosecond(Some(micros), _) => COMMON_DAYS.contains(&micros.div_euclid(DAY)),
+        ScalarValue::Time64Microsecond(Some(micros)) => micros < DAY,
+        _ => true,
+    }
+}

@@ -1,0 +1,265 @@
+//! The SQL that is sent to PostgreSQL.
+//!
+//! Nearly everything means the same there. What differs is the collation, which is pinned to "C"
+//! wherever it matters, and the session, of which nothing is assumed.
+
+use crate::source::dialect::{
+    Dialect, Function, Key, Limits, Page, Pattern, Purpose, Seek, SortKey, Sql, Stored, Term, text,
+};
+use crate::sql;
+use crate::types::{SqlType, Value, Zone};
+
+pub struct PostgresDialect;
+
+/// Those that depend on no collation and no setting, for the types that [`type_name`] knows.
+const OPERATORS: [&str; 16] = ["+", "-", "*", "/", "%", "&", "|", "#", "<<", ">>", "||", "->", "->>", "@>", "<@", "?"];
+const FUNCTIONS: [&str; 34] = [
+    "abs",
+    "ascii",
+    "bit_length",
+    "btrim",
+    "ceil",
+    "ceiling",
+    "char_length",
+    "character_length",
+    "date_bin",
+    "date_part",
+    "date_trunc",
+    "extract",
+    "floor",
+    "left",
+    "length",
+    "lpad",
+    "ltrim",
+    "md5",
+    "mod",
+    "octet_length",
+    "replace",
+    "reverse",
+    "right",
+    "round",
+    "rpad",
+    "rtrim",
+    "sign",
+    "split_part",
+    "starts_with",
+    "strpos",
+    "substr",
+    "substring",
+    "translate",
+    "trunc",
+];
+
+impl Dialect for PostgresDialect {
+    fn quote(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    fn marker(&self, number: usize) -> String {
+        format!("${number}")
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { parameters: 32_767, list: 200_000, case_depth: 100, full_join: true, evaluates_in_order: true }
+    }
+
+    fn literal(&self, value: &Value) -> String {
+        let text = value.to_text(Zone::UTC).unwrap_or_default().replace('\\', "\\\\").replace('\'', "''");
+        format!("E'{text}'::{}", type_name(&value.ty).unwrap_or("text"))
+    }
+
+    fn constant(&self, value: &Value) -> Option<Sql> {
+        let ty = type_name(&value.ty)?;
+        Some(if value.is_null() { sql!("NULL::{}", ty) } else { sql!("{}", value) })
+    }
+
+    fn value(&self, stored: &Stored) -> Option<Sql> {
+        let ty = &stored.column.ty;
+        type_name(ty)?;
+        if !ty.is_text() {
+            return Some(self.fetch(stored));
+        }
+        // Another encoding has another order, and refuses the characters that it lacks.
+        if stored.column.charset.is_some() {
+            return None;
+        }
+        let text = if matches!(ty, SqlType::Char(_)) { sql!("{}::text", stored.sql) } else { self.fetch(stored) };
+        Some(if has_common_collation(stored) { text } else { sql!("({} COLLATE \"C\")", text) })
+    }
+
+    fn fetch(&self, stored: &Stored) -> Sql {
+        match stored.base() {
+            "money" => sql!("{}::numeric", stored.sql),
+            // A cast to text is not always the type's output form.
+            _ if is_odd(stored) => sql!("CASE WHEN num_nulls({0}) = 0 THEN format('%s', {0}) END", stored.sql),
+            _ => stored.sql.clone(),
+        }
+    }
+
+    /// It is the reverse here, but has the same remedy: a row of NULLs "is NULL" and its text is not.
+    fn adds_nulls(&self, stored: &Stored) -> bool {
+        is_odd(stored)
+    }
+
+    fn key(&self, term: &Term, purpose: Purpose) -> Option<Key> {
+        Some(match (&term.ty, purpose) {
+            (SqlType::Json | SqlType::Jsonb | SqlType::Interval, _) => return None,
+            (_, Purpose::Equal | Purpose::Group) => Key::plain(&term.sql),
+            (ty, _) if ty.is_text() => Key::plain(&sql!("({} COLLATE \"C\")", term)),
+            (SqlType::Bool, Purpose::Extreme) => Key::new(term.cast("int4"), "CAST({0} AS bool)"),
+            (SqlType::Uuid | SqlType::Bytea, Purpose::Extreme) => return None,
+            _ => Key::plain(&term.sql),
+        })
+    }
+
+    fn seek(&self, stored: &Stored, seek: Seek) -> Option<Sql> {
+        let padded = stored.base() == "bpchar";
+        let converted = padded || !has_common_collation(stored) || stored.column.charset.is_some();
+        if !stored.column.ty.is_text() || is_odd(stored) || !converted {
+            return None;
+        }
+        seek.among(stored, |value| {
+            let fits = stored.column.charset.is_none() || text(value)?.is_ascii();
+            fits.then(|| sql!(if padded { "{}::bpchar" } else { "{}" }, value))
+        })
+    }
+
+    fn like(&self, text: &Term, pattern: &Pattern) -> Option<Sql> {
+        Some(sql!("{} LIKE {} ESCAPE '!'", text, Value::text(pattern.like(""))))
+    }
+
+    fn value_condition(&self, value: &Sql) -> Sql {
+        value.clone()
+    }
+
+    fn call(&self, function: Function, args: &[Term], returns: &SqlType) -> Option<Sql> {
+        match (function, args) {
+            (Function::Named { name, signature }, _) => named(name, signature, args, returns),
+            (Function::Cast, [value]) => cast(value, returns),
+            (Function::RoughLower, [text]) => Some(sql!("lower({} COLLATE \"C\")", text)),
+            (Function::ToLocal(zone) | Function::ToInstant(zone), [time]) => {
+                Some(sql!("({} AT TIME ZONE {})", time, Value::text(zone_name(zone)?)))
+            }
+            _ => None,
+        }
+    }
+
+    fn sum(&self, term: &Term) -> Option<Term> {
+        let ty = match &term.ty {
+            SqlType::Int2 | SqlType::Int4 => SqlType::Int8,
+            SqlType::Int8 | SqlType::Numeric(_) => SqlType::NUMERIC,
+            SqlType::Float4 | SqlType::Float8 => term.ty.clone(),
+            _ => return None,
+        };
+        Some(Term::new(sql!("SUM({})", term), ty))
+    }
+
+    fn order(&self, key: &SortKey) -> Vec<(Sql, &'static str)> {
+        let direction = match (key.descending, key.nullable && key.nulls_first != key.descending) {
+            (false, false) => "",
+            (false, true) => " NULLS FIRST",
+            (true, false) => " DESC",
+            (true, true) => " DESC NULLS LAST",
+        };
+        vec![(key.sql.clone(), direction)]
+    }
+
+    fn select(&self, body: &Sql, order: Option<&Sql>, page: Page) -> Sql {
+        let order = order.map(|order| sql!(" ORDER BY {}", order));
+        let limit = page.fetch.map(|rows| sql!(" LIMIT {}", Value::int(rows)));
+        let offset = (page.skip > 0).then(|| sql!(" OFFSET {}", Value::int(page.skip)));
+        sql!("SELECT {}{}{}{}", body, order, limit, offset)
+    }
+}
+
+/// A type that linkwire reads as its text: an enum, `inet`, `citext`.
+fn is_odd(stored: &Stored) -> bool {
+    stored.column.ty == SqlType::Text && stored.base() != "text"
+}
+
+/// These two hold only equal bytes to be equal, and never conflict with each other.
+fn has_common_collation(stored: &Stored) -> bool {
+    matches!(stored.column.collation.as_deref(), Some("default" | "C"))
+}
+
+fn type_name(ty: &SqlType) -> Option<&'static str> {
+    Some(match ty {
+        SqlType::Bool => "bool",
+        SqlType::Int2 => "int2",
+        SqlType::Int4 => "int4",
+        SqlType::Int8 => "int8",
+        SqlType::Float4 => "float4",
+        SqlType::Float8 => "float8",
+        SqlType::Numeric(_) => "numeric",
+        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) => "text",
+        SqlType::Bytea => "bytea",
+        SqlType::Date => "date",
+        SqlType::Time => "time",
+        SqlType::Timestamp => "timestamp",
+        SqlType::TimestampTz => "timestamptz",
+        SqlType::Interval => "interval",
+        SqlType::Uuid => "uuid",
+        SqlType::Json => "json",
+        SqlType::Jsonb => "jsonb",
+        SqlType::Array(_) | SqlType::Unknown => return None,
+    })
+}
+
+/// A bare name such as `CET` would be read as an abbreviation, which has no summer time.
+fn zone_name(zone: Zone) -> Option<&'static str> {
+    match zone {
+        Zone::Named(named) if zone == Zone::UTC || named.name().contains('/') => Some(named.name()),
+        _ => None,
+    }
+}
+
+fn typed(term: &Term, ty: &SqlType) -> Option<Sql> {
+    let name = type_name(ty)?;
+    Some(if type_name(&term.ty) == Some(name) { term.sql.clone() } else { term.cast(name) })
+}
+
+fn named(name: &'static str, signature: &[SqlType], args: &[Term], returns: &SqlType) -> Option<Sql> {
+    type_name(returns)?;
+    let operands: Vec<Sql> = args.iter().zip(signature).map(|(arg, ty)| typed(arg, ty)).collect::<Option<_>>()?;
+    let pattern = args.get(1).and_then(|pattern| text(pattern.constant.as_ref()?));
+    match (name, operands.as_slice()) {
+        // A quotient's last digits are linkwire's own, and must not depend on where it is computed.
+        ("/", _) if matches!(returns, SqlType::Numeric(_)) => None,
+        ("||", _) if !signature.iter().all(SqlType::is_text) => None,
+        ("substring", _) if signature.get(1).is_some_and(SqlType::is_text) => None,
+        ("neg", [operand]) => Some(sql!("(- {})", operand)),
+        ("~" | "!~", [left, right]) if pattern.is_some_and(ignores_locale) => {
+            Some(sql!("({} {} {})", left, name, right))
+        }
+        (_, [left, right]) if OPERATORS.contains(&name) => Some(sql!("({} {} {})", left, name, right)),
+        ("to_char", [time, format]) if signature[0] == SqlType::Timestamp && pattern.is_some_and(is_plain_format) => {
+            Some(sql!("pg_catalog.to_char({}, {})", time, format))
+        }
+        _ if FUNCTIONS.contains(&name) => Some(sql!("pg_catalog.{}({})", name, Sql::join(", ", operands))),
+        _ => None,
+    }
+}
+
+/// Whether a regular expression is free of classes and flags, whose meaning is the locale's.
+fn ignores_locale(pattern: &str) -> bool {
+    ["\\", "[:", "[=", "[.", "(?", "***"].iter().all(|form| !pattern.contains(form))
+}
+
+/// Whether a format asks for no translated names and no zone.
+fn is_plain_format(format: &str) -> bool {
+    ["TM", "TZ", "OF"].iter().all(|form| !format.to_uppercase().contains(form))
+}
+
+fn cast(value: &Term, to: &SqlType) -> Option<Sql> {
+    use SqlType::{Date, Json, Jsonb, Numeric, Text, Time, Timestamp, Uuid};
+    match (&value.ty, to) {
+        (from, Numeric(numeric)) if !from.is_float() && from.is_number() => {
+            Some(value.cast(sql!("numeric({}, {})", numeric.precision, numeric.scale)))
+        }
+        (from, to) if from.is_number() && (to.is_integer() || to.is_float()) => typed(value, to),
+        (from, to) if from.is_text() && (to.is_integer() || *to == Uuid) => typed(value, to),
+        (from, Text) if from.is_integer() => typed(value, to),
+        (Date, Timestamp) | (Timestamp, Date | Time) | (Uuid | Json | Jsonb, Text) => typed(value, to),
+        _ => None,
+    }
+}

@@ -1,0 +1,186 @@
+//! The SQL that is sent to SQLite.
+//!
+//! SQLite keeps whatever it is given, so one instant has many spellings. It runs in this process,
+//! so a column's value is found by linkwire's own reading, through [`extensions`]. Dates and times
+//! are then ISO text in UTC, which sorts as they do.
+
+pub mod extensions;
+
+use datafusion::scalar::ScalarValue;
+
+use crate::source::dialect::{
+    Dialect, Field, Function, Key, Limits, Pattern, Purpose, Seek, Sql, Stored, Term, Unit, fits_calendar, float,
+};
+use crate::sql;
+use crate::types::calendar::DAY;
+use crate::types::{NumericForm, SqlType, Value, Zone};
+
+pub struct SqliteDialect;
+
+/// Decimals are stored as floats, which tell apart all numbers of this many digits.
+const FLOAT_DIGITS: u8 = 15;
+
+impl Dialect for SqliteDialect {
+    fn quote(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    fn marker(&self, _number: usize) -> String {
+        "?".into()
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { parameters: 32_766, list: 200_000, case_depth: 100, full_join: true, evaluates_in_order: false }
+    }
+
+    fn literal(&self, value: &Value) -> String {
+        if let Some(number) = float(value) {
+            return format!("{number:e}");
+        }
+        let shown = value.to_text(Zone::UTC).unwrap_or_default();
+        match &value.scalar {
+            ScalarValue::Boolean(flag) => u8::from(*flag == Some(true)).to_string(),
+            ScalarValue::Binary(Some(bytes)) => format!("X'{}'", hex::encode(bytes)),
+            _ if value.ty.is_number() => shown,
+            _ => format!("'{}'", shown.replace('\'', "''")),
+        }
+    }
+
+    fn constant(&self, value: &Value) -> Option<Sql> {
+        let sql = match &value.ty {
+            SqlType::Numeric(numeric) if numeric.precision > FLOAT_DIGITS => return None,
+            SqlType::Interval | SqlType::Json | SqlType::Jsonb | SqlType::Array(_) | SqlType::Float4 => return None,
+            _ if value.is_null() => sql!("NULL"),
+            SqlType::Date | SqlType::Time | SqlType::Timestamp | SqlType::TimestampTz => {
+                sql!("{}", Value::text(extensions::iso(value)?))
+            }
+            _ => sql!("{}", value),
+        };
+        (fits_calendar(value) && float(value).is_none_or(f64::is_finite)).then_some(sql)
+    }
+
+    fn value(&self, stored: &Stored) -> Option<Sql> {
+        let ty = &stored.column.ty;
+        match ty {
+            // A declared type makes SQLite store numbers as numbers.
+            SqlType::Int8 | SqlType::Float8 if !stored.base().is_empty() => Some(stored.sql.clone()),
+            SqlType::Numeric(numeric) if numeric.form == NumericForm::Declared => {
+                Some(sql!("CASE typeof({0}) WHEN 'real' THEN round({0}, {1}) ELSE {0} END", stored.sql, numeric.scale))
+            }
+            _ => Some(sql!("linkwire_read({}, '{}')", stored.sql, extensions::type_word(ty)?)),
+        }
+    }
+
+    fn key(&self, term: &Term, _purpose: Purpose) -> Option<Key> {
+        Some(Key::plain(&term.sql))
+    }
+
+    fn seek(&self, stored: &Stored, seek: Seek) -> Option<Sql> {
+        let stores_text = ["char", "clob", "text"].iter().any(|word| stored.base().contains(word));
+        match (&stored.column.ty, seek) {
+            (_, Seek::Same(other)) if stores_text && other.base() == stored.base() => seek.directly(stored, |_| None),
+            (_, Seek::Prefix(prefix)) if stores_text => Some(match stored.column.collation.as_deref() {
+                Some("NOCASE") => {
+                    sql!("{} LIKE {} ESCAPE '!'", stored.sql, Value::text(Pattern::starting(prefix).like("")))
+                }
+                _ => sql!("{} GLOB {}", stored.sql, Value::text(Pattern::starting(prefix).glob())),
+            }),
+            _ if stores_text => seek.among(stored, |value| self.constant(value)),
+            // Any spelling starts with a date that is within a day of the date in UTC.
+            (SqlType::Date, _) => seek.nearly(stored, 2, day),
+            (SqlType::Timestamp | SqlType::TimestampTz, _) => seek.nearly(stored, 2 * DAY, day),
+            _ => None,
+        }
+    }
+
+    fn like(&self, text: &Term, pattern: &Pattern) -> Option<Sql> {
+        Some(sql!("{} GLOB {}", text, Value::text(pattern.glob())))
+    }
+
+    fn call(&self, function: Function, args: &[Term], returns: &SqlType) -> Option<Sql> {
+        let whole = *returns == SqlType::Int8;
+        Some(match (function, args) {
+            (Function::Cast, [value]) => cast(value, returns)?,
+            (Function::Arithmetic(symbol), [left, right]) if whole => {
+                sql!("linkwire_whole({} {} {})", left, symbol, right)
+            }
+            // Division by zero is NULL here, not an error.
+            (Function::Divide | Function::Remainder, [left, right]) if right.is_safe_divisor() => {
+                sql!("({} {} {})", left, if function == Function::Divide { "/" } else { "%" }, right)
+            }
+            (Function::Abs, [number]) => sql!("abs({})", number),
+            (Function::Concat, _) => sql!("({})", Sql::join(" || ", args)),
+            (Function::Length, [text]) => sql!("length({})", text),
+            (Function::Substring { start, length }, [text]) => {
+                sql!("substr({}, {}{})", text, start, length.map(|length| sql!(", {}", length)))
+            }
+            (Function::Trim { leading: true, trailing: true }, [text]) => sql!("trim({})", text),
+            (Function::Trim { leading, .. }, [text]) => sql!(if leading { "ltrim({})" } else { "rtrim({})" }, text),
+            (Function::ZeroPad(width), [number]) => sql!("substr('000' || {}, -{})", number, width),
+            (Function::RoughLower, [text]) => sql!("lower({})", text),
+            (Function::Truncate(unit), [time]) => sql!(truncate(unit)?, time),
+            (Function::Extract(field), [time]) => {
+                sql!("CAST(strftime('{}', substr({}, 1, 19)) AS INTEGER)", extract(field)?, time)
+            }
+            (Function::DaysBetween, [later, earlier]) => {
+                sql!("CAST(julianday({}) - julianday({}) AS INTEGER)", later, earlier)
+            }
+            (Function::ToLocal(Zone::UTC) | Function::ToInstant(Zone::UTC), [time]) => time.sql.clone(),
+            _ => return None,
+        })
+    }
+
+    /// SQLite's own sum fails past 64 bits, so the halves are summed apart. The total may be text.
+    fn sum(&self, term: &Term) -> Option<Term> {
+        match &term.ty {
+            SqlType::Float8 => Some(Term::new(sql!("SUM({})", term), SqlType::Float8)),
+            ty if ty.is_integer() => {
+                let halves = sql!("SUM(linkwire_whole({0}) >> 32), SUM({0} & 4294967295)", term);
+                Some(Term { opaque: true, ..Term::new(sql!("linkwire_total({})", halves), SqlType::NUMERIC) })
+            }
+            _ => None,
+        }
+    }
+}
+
+fn day(value: &Value) -> Option<Sql> {
+    Some(sql!("{}", Value::text(extensions::iso(value)?.get(..10)?)))
+}
+
+fn cast(value: &Term, to: &SqlType) -> Option<Sql> {
+    match (&value.ty, to) {
+        (from, SqlType::Float8) if from.is_integer() => Some(value.cast("REAL")),
+        (from, SqlType::Text) if from.is_integer() => Some(value.cast("TEXT")),
+        (SqlType::Date, SqlType::Timestamp) => Some(sql!("({} || ' 00:00:00')", value)),
+        (SqlType::Timestamp, SqlType::Date) => Some(sql!("substr({}, 1, 10)", value)),
+        _ => None,
+    }
+}
+
+fn truncate(unit: Unit) -> Option<&'static str> {
+    Some(match unit {
+        Unit::Second => "substr({}, 1, 19)",
+        Unit::Minute => "(substr({}, 1, 16) || ':00')",
+        Unit::Hour => "(substr({}, 1, 13) || ':00:00')",
+        Unit::Day => "(substr({}, 1, 10) || ' 00:00:00')",
+        Unit::Week => "datetime(substr({}, 1, 10), '-6 days', 'weekday 1')",
+        Unit::Month => "(substr({}, 1, 7) || '-01 00:00:00')",
+        Unit::Quarter => return None,
+        Unit::Year => "(substr({}, 1, 4) || '-01-01 00:00:00')",
+    })
+}
+
+fn extract(field: Field) -> Option<&'static str> {
+    Some(match field {
+        Field::Year => "%Y",
+        Field::Quarter => return None,
+        Field::Month => "%m",
+        Field::IsoWeek => "%V",
+        Field::Day => "%d",
+        Field::DayOfYear => "%j",
+        Field::DayOfWeek => "%w",
+        Field::Hour => "%H",
+        Field::Minute => "%M",
+        Field::WholeSecond => "%S",
+    })
+}
