@@ -20,6 +20,7 @@ mod cast;
 mod coerce;
 mod compare;
 mod conditional;
+mod format;
 mod json;
 mod number;
 mod reduce;

@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use super::builtin::{Implementation, Kernel};
-use super::{Context, Typed, array, conditional, json, number, series, summary, text, time, tsql};
+use super::{Context, Typed, array, conditional, format, json, number, series, summary, text, time, tsql};
 use crate::error::Result;
 use crate::types::SqlType;
 
@@ -24,6 +24,7 @@ pub static SCALARS: LazyLock<Table> = LazyLock::new(|| {
     Table::of(&[
         array::define,
         conditional::define,
+        format::define,
         json::define,
         number::define,
         summary::define,

@@ -4,7 +4,7 @@ mod bytes;
 mod like;
 mod quote;
 pub mod regex;
-mod string;
+pub mod string;
 
 use super::table::Table;
 use crate::bail;

@@ -3,7 +3,7 @@
 pub mod arithmetic;
 pub mod calendar;
 mod construct;
-mod field;
+pub mod field;
 mod truncate;
 mod unit;
 
