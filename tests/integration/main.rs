@@ -3,3 +3,4 @@
 //! There is one module for each topic, and `rig` starts what they need.
 
 pub mod rig;
+mod queries;

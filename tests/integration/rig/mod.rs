@@ -10,6 +10,7 @@
 //! db.fails("SELECT * FROM shop...u", "42P01", "does not exist");
 //! ```
 
+mod answer;
 mod daemons;
 mod linkwire;
 mod relay;
@@ -18,6 +19,7 @@ mod source;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
+pub use answer::Answer;
 pub use linkwire::{Linkwire, Notices, linkwire_command};
 use postgres::error::DbError;
 use postgres::{Client, SimpleQueryMessage};
