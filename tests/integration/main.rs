@@ -4,3 +4,4 @@
 
 pub mod rig;
 mod queries;
+mod tpch;
