@@ -124,6 +124,19 @@ pub fn unnest(input: LogicalPlan, arrays: Vec<Column>, keep_empty: bool) -> Resu
     Ok(LogicalPlan::Unnest(Unnest::try_new(Arc::new(input), arrays, options)?))
 }
 
+/// Adds a named column for each window call. Calls that sort the rows alike share a node.
+pub fn windows(mut plan: LogicalPlan, mut calls: Vec<(String, Expr)>) -> Result<LogicalPlan> {
+    let sorting = |call: &Expr| match call {
+        Expr::WindowFunction(call) => Some((call.params.partition_by.clone(), call.params.order_by.clone())),
+        _ => None,
+    };
+    while let Some(first) = calls.first().map(|(_, call)| sorting(call)) {
+        let alike = calls.extract_if(.., |(_, call)| sorting(call) == first).map(|(name, call)| call.alias(name));
+        plan = LogicalPlan::Window(Window::try_new(alike.collect(), Arc::new(plan))?);
+    }
+    Ok(plan)
+}
+
 /// Adds `row_number` or `rank` to the input, and returns it as a `bigint`.
 pub fn number_rows(
     names: &Names,
@@ -136,8 +149,8 @@ pub fn number_rows(
     let mut call = WindowFunction::new(function, Vec::new());
     (call.params.partition_by, call.params.order_by) = (partition_by, order_by);
     call.params.window_frame = WindowFrame::new(Some(true));
-    let window = Window::try_new(vec![Expr::from(call).alias(&name)], Arc::new(input))?;
-    Ok((LogicalPlan::Window(window), cast(column(&name), SqlType::Int8.arrow())))
+    let number = cast(column(&name), SqlType::Int8.arrow());
+    Ok((windows(input, vec![(name, call.into())])?, number))
 }
 
 /// Joins operands with `AND` or `OR` in a balanced tree, so that thousands of them stay shallow.

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::tokens::is_word;
 
@@ -20,11 +20,13 @@ type Parsed<T> = Option<Result<T, ParserError>>;
 pub struct Grammar {
     /// sqlparser backtracks, which on some nested mistakes takes exponential time.
     steps_left: Cell<usize>,
+    has_natural_join: bool,
 }
 
 impl Grammar {
-    pub fn for_tokens(count: usize) -> Self {
-        Self { steps_left: Cell::new(10_000 + 20 * count) }
+    pub fn for_tokens(tokens: &[TokenWithSpan]) -> Self {
+        let is_natural = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if is_word(word, "NATURAL"));
+        Self { steps_left: Cell::new(10_000 + 20 * tokens.len()), has_natural_join: tokens.iter().any(is_natural) }
     }
 
     fn step(&self) -> Result<(), ParserError> {
@@ -105,6 +107,11 @@ impl Dialect for Grammar {
     fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
         matches!(keyword, Keyword::CASE | Keyword::CAST | Keyword::NOT | Keyword::ARRAY)
             || POSTGRES.is_reserved_for_identifier(keyword)
+    }
+
+    /// Saying no allows `a JOIN b JOIN c ON x ON y`, but would also nest what follows a join without `ON`.
+    fn supports_left_associative_joins_without_parens(&self) -> bool {
+        self.has_natural_join
     }
 
     fn convert_type_before_value(&self) -> bool {

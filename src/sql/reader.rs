@@ -27,7 +27,7 @@ impl Reader<'_> {
         let text = Text(text.trim_start_matches('\u{feff}'));
         let tokens = tokenize(&text, variables)?;
         limits::check(&tokens)?;
-        let grammar = Grammar::for_tokens(tokens.len());
+        let grammar = Grammar::for_tokens(&tokens);
         // A level of nesting takes sqlparser up to three calls.
         let parser = Parser::new(&grammar).with_recursion_limit(limits::MAX_NESTING * 3);
         let mut reader =

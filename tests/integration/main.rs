@@ -5,3 +5,4 @@
 pub mod rig;
 mod queries;
 mod tpch;
+mod grammar;

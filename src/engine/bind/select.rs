@@ -4,7 +4,7 @@
 
 use datafusion::common::Column;
 use datafusion::functions_window::row_number::row_number_udwf;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SortExpr, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, lit};
 use datafusion::sql::sqlparser::ast::{
     self, Distinct, OrderByExpr, SelectItem, SelectItemQualifiedWildcardKind as Qualifier,
 };
@@ -155,10 +155,7 @@ impl Binder<'_> {
         if let Some(having) = clauses.having.take() {
             plan = subquery::filter(&self.names, plan, having)?;
         }
-        if !level.windows.is_empty() {
-            plan =
-                LogicalPlanBuilder::window_plan(plan, level.windows.into_iter().map(|(name, call)| call.alias(name)))?;
-        }
+        plan = nodes::windows(plan, level.windows)?;
         if !level.sets.is_empty() {
             let columns = level.sets.iter().map(|(name, _)| Column::new_unqualified(name)).collect();
             let arrays = level.sets.into_iter().map(|(name, array)| array.alias(name)).collect();

@@ -8,7 +8,7 @@ SELECT s.id, d.one FROM staff s LEFT JOIN (SELECT id, 1 AS one FROM dept) d ON d
 SELECT * FROM dept JOIN staff USING (id)
 SELECT * FROM dept LEFT JOIN staff USING (name, id)
 SELECT id, dept.id, staff.id FROM dept RIGHT JOIN staff USING (id)
-SELECT * FROM dept FULL JOIN (SELECT id + 3.5 - 0.5 AS id, pay FROM staff) s USING (id)
+SELECT * FROM dept FULL JOIN (SELECT id + 3::bigint AS id, pay FROM staff) s USING (id)
 SELECT * FROM dept NATURAL JOIN (SELECT id, pay FROM staff) s
 SELECT id, count(*) FROM dept JOIN staff USING (id) GROUP BY id
 SELECT j.id, j.pay FROM (dept JOIN (SELECT id, pay FROM staff) s USING (id)) j

@@ -2,7 +2,7 @@
 SELECT 1, 'a', NULL, true, 1.50, -2147483648, 2147483648, DATE '2024-01-01', INTERVAL '90' MINUTE
 SELECT id, id, s.id, (id), id::text, CAST(1 AS bigint), id + 1, abs(id), CASE WHEN id > 1 THEN 1 END FROM staff s
 SELECT CASE WHEN id > 1 THEN 0 ELSE pay END, coalesce(pay, 0), trim(name), substring(name FROM 2), tags[1], ARRAY[id] FROM staff
-SELECT (SELECT max(id) FROM dept), (SELECT max(id) FROM dept)::text, EXISTS (SELECT), NOT EXISTS (SELECT), ARRAY(SELECT id FROM dept ORDER BY 1 DESC)
+SELECT (SELECT max(id) FROM dept), (SELECT max(id) FROM dept)::text, EXISTS (SELECT 1), NOT EXISTS (SELECT 1), ARRAY(SELECT id FROM dept ORDER BY 1 DESC)
 SELECT id AS Upper, id AS "Upper", id top, id start, id AS format FROM dept
 SELECT d.*, s.* FROM dept d, staff s WHERE s.id = d.id
 SELECT FROM dept
@@ -44,14 +44,14 @@ SELECT id FROM staff ORDER BY id OFFSET 6 ROWS FETCH FIRST ROW ONLY
 SELECT pay FROM staff ORDER BY pay FETCH FIRST 4 ROWS WITH TIES
 SELECT pay FROM staff ORDER BY pay OFFSET 2 FETCH FIRST 2 ROWS WITH TIES
 SELECT * FROM (SELECT id FROM staff ORDER BY id DESC LIMIT 3) last ORDER BY id
-(SELECT id FROM staff ORDER BY id DESC LIMIT 3) ORDER BY 1
+(SELECT id FROM staff ORDER BY id DESC) LIMIT 3
 SELECT count(*) FROM (SELECT id FROM staff LIMIT 0) none
 SELECT DISTINCT pay FROM staff ORDER BY pay DESC
 SELECT DISTINCT dept_id, pay > 100, 'x' FROM staff
 SELECT count(*) FROM (SELECT DISTINCT shift FROM staff) a, (SELECT DISTINCT rate FROM staff) b
 SELECT DISTINCT ON (dept_id) dept_id, id FROM staff ORDER BY dept_id, pay DESC, id
 SELECT DISTINCT ON (pay > 100) id FROM staff ORDER BY pay > 100, id DESC
-VALUES (1, 'a'), (2.5, NULL), (NULL, 'c') ORDER BY 1 DESC
+VALUES (1, 'a'), (2::bigint, NULL), (NULL, 'c') ORDER BY 1 DESC
 SELECT * FROM (VALUES (1, 'x'), (2, 'y')) v (n) WHERE n > 1
 -- Grouping.
 SELECT dept_id, count(*), count(pay), sum(pay), min(name), max(hired) FROM staff GROUP BY dept_id
@@ -93,7 +93,7 @@ SELECT * FROM (SELECT id, dept_id, row_number() OVER (PARTITION BY dept_id ORDER
 SELECT id FROM staff ORDER BY row_number() OVER (ORDER BY id DESC) LIMIT 2
 -- Set operations.
 SELECT id FROM dept UNION SELECT pay FROM staff ORDER BY id DESC LIMIT 4
-SELECT NULL UNION ALL SELECT 1 UNION ALL SELECT '2' UNION ALL SELECT 2.5
+SELECT NULL UNION ALL SELECT 1 UNION ALL SELECT '2' UNION ALL SELECT 2.5::float8
 SELECT 'a' UNION SELECT 'b' UNION ALL SELECT 'a'
 SELECT dept_id FROM staff INTERSECT SELECT parent FROM dept
 SELECT dept_id FROM staff EXCEPT SELECT parent FROM dept

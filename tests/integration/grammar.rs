@@ -1,0 +1,170 @@
+//! What linkwire reads beyond PostgreSQL's grammar, how it infers parameters, and its limits.
+
+use postgres::types::Type;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use crate::rig::{Fails, Linkwire, Source, Sql};
+
+#[test]
+fn t_sql_forms_work() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    db.run("CREATE VIEW [dbo].[Order Lines] ([Line No], [it's]]]) AS VALUES (1, N'é'), (2, NULL), (2, 'b'), (3, 'c')");
+    for (query, rows) in [
+        ("SELECT TOP 1 [line no], l.[IT'S]]] FROM [order lines] l WITH (NOLOCK) ORDER BY 1", vec!["1|é"]),
+        ("SELECT TOP (2) WITH TIES[Line No]FROM dbo.[Order Lines] (NOLOCK) ORDER BY 1", vec!["1", "2", "2"]),
+        ("SELECT DISTINCT TOP 2 linkwire.dbo.[Order Lines].[Line No] FROM linkwire..[Order Lines] ORDER BY 1", vec!["1", "2"]),
+        ("SELECT ISNULL(NULL, 'x'), CONVERT(varchar(10), DATE '2024-03-01', 120), CONVERT([int], '7'), 0x00ff", vec!["x|2024-03-01|7|\\x00ff"]),
+        ("SELECT DATEADD(day, 1, CAST('2024-02-28' AS datetime2)), GETDATE() > '2020-01-01'", vec!["2024-02-29 00:00:00|t"]),
+        ("SELECT n FROM [Order Lines] CROSS APPLY (SELECT [Line No] * 2 AS n) twice WHERE n > 4", vec!["6"]),
+        ("SELECT m FROM (VALUES (3)) v (n) OUTER APPLY (SELECT TOP 1 [Line No] m FROM [Order Lines] WHERE [Line No] > n) x", vec!["NULL"]),
+        ("SELECT a[1], (a)[2], (ARRAY [7])[1], a::int[] [a--b] FROM (SELECT ARRAY[4, 5] a) t", vec!["4|5|7|{4,5}"]),
+        ("\u{feff}SELECT 1\r\n  go\r\n\r\nSELECT\r\ngo\r\nFROM (SELECT 2 AS go) t\r\nGO", vec!["1", "2"]),
+        ("SELECT 'one '\n  'string'", vec!["one string"]),
+    ] {
+        assert_eq!(db.rows(query), rows, "{query}");
+    }
+    db.fails("SELECT * FROM [Order Lines] WITH (UPDLOCK)", "0A000", "UPDLOCK");
+    db.fails("SELECT TOP 10 PERCENT * FROM [Order Lines]", "0A000", "PERCENT");
+    db.fails("SELECT TOP 1 * FROM [Order Lines] LIMIT 2", "42601", "only one of");
+    db.fails("SELECT [Line Nr] FROM [Order Lines]", "42703", "Did you mean \"Line No\"?");
+    db.fails("SELECT \"line no\" FROM [Order Lines]", "42703", "line no");
+    db.fails("SELECT * FROM erp.dbo.orders", "42P01", "four parts");
+    db.fails("INSERT INTO [Order Lines] VALUES (4)", "0A000", "INSERT");
+}
+
+#[test]
+fn a_syntax_error_points_at_its_place_and_shows_no_secret() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    let error = db.fails("SELECT 'é';\nSELECT 1 + ) FROM t", "42601", "at or near \")\"");
+    assert_eq!(error.position(), Some(&postgres::error::ErrorPosition::Original(24)));
+    db.fails("SELECT 'open", "42601", "Unterminated");
+    db.fails("SELECT 1; SELECT", "42601", "end of input");
+    let error = db.fails("CREATE SERVER s FOREIGN DATA WRAPPER mysql OPTIONS ('mysql://u:hunter2@h')", "42601", "a string");
+    assert!(!format!("{error:?}").contains("hunter2"));
+}
+
+#[test]
+fn parameters_are_inferred_as_postgres_infers_them() {
+    let oracle = Source::oracle();
+    let linkwire = Linkwire::start();
+    let (mut db, mut postgres) = (linkwire.connect(), oracle.client());
+    let view = "CREATE VIEW t (id, name, price, day) AS VALUES (1, 'a'::varchar(5), 1.5::numeric(4,1), DATE '2024-01-01')";
+    db.run(view);
+    postgres.run(view);
+    for query in [
+        "SELECT $1",
+        "SELECT $1::int + $2, $3 || 'x'",
+        "SELECT * FROM t WHERE id = $1 AND price > $2 AND day BETWEEN $3 AND $4 AND name LIKE $5",
+        "SELECT * FROM t WHERE id IN ($1, $2) OR id = ANY ($3) LIMIT $4 OFFSET $5",
+        "SELECT CASE WHEN $1 THEN id ELSE $2 END, coalesce($3, day) FROM t",
+        "SELECT id FROM t WHERE $1::date IS NULL OR day = $1",
+        "SELECT id FROM t UNION SELECT $1",
+        "SELECT id FROM t WHERE EXISTS (SELECT FROM t u WHERE u.id = t.id + $1) AND $2 IN (SELECT price FROM t)",
+        "SELECT sum(id) OVER (ROWS $1 PRECEDING) FROM t GROUP BY id HAVING count(*) > $2",
+        "SELECT * FROM (VALUES (1, $1), ($2, true)) v",
+    ] {
+        let shape = |client: &mut postgres::Client| {
+            let statement = client.prepare(query).unwrap_or_else(|error| panic!("{query}: {error:?}"));
+            (statement.params().to_vec(), statement.columns().iter().map(|c| c.type_().clone()).collect::<Vec<Type>>())
+        };
+        assert_eq!(shape(&mut db), shape(&mut postgres), "{query}");
+    }
+    db.fails("SELECT $1", "42P02", "$1");
+    db.fails("CREATE VIEW p AS SELECT $1", "42P02", "$1");
+}
+
+#[test]
+fn statements_as_long_as_tools_write_them_run() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    let each = |count: usize, item: &dyn Fn(usize) -> String, joint: &str| (1..=count).map(item).collect::<Vec<_>>().join(joint);
+    let from = "SELECT count(*) FROM generate_series(1, 10) n WHERE";
+    for (query, count) in [
+        (format!("{from} {}", each(3_000, &|n| format!("n > {n} AND n < 5"), " OR ")), "3"),
+        (format!("{from} n IN ({})", each(20_000, &|n| (n * 2).to_string(), ", ")), "5"),
+        (format!("{from} {}n > 1{}", "(".repeat(190), ")".repeat(190)), "9"),
+        (format!("{from} n{} > 905", " + 1".repeat(900)), "5"),
+        (format!("SELECT count(*) FROM ({}) u", each(500, &|n| format!("SELECT {n}"), " UNION ALL ")), "500"),
+        (format!("SELECT count(*) FROM (VALUES {}) v", each(10_000, &|n| format!("({n}, 'x')"), ", ")), "10000"),
+        (format!("SELECT {}1{}", "* FROM (SELECT ".repeat(100), ") t".repeat(100)), "1"),
+    ] {
+        assert_eq!(db.row(&query), count, "{}", &query[..100]);
+    }
+}
+
+#[test]
+fn absurd_statements_are_refused() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    let doubling: Vec<_> = (1..40).map(|n| format!("t{n} AS (SELECT 1 FROM t{0} a, t{0} b)", n - 1)).collect();
+    for query in [
+        format!("SELECT {}1{}", "(".repeat(50_000), ")".repeat(50_000)),
+        format!("SELECT 1{}", " + 1".repeat(500_000)),
+        format!("SELECT 1{}", " + 1".repeat(20_000)),
+        format!("SELECT {}true", "NOT ".repeat(20_000)),
+        format!("SELECT 1{}", "::int".repeat(20_000)),
+        format!("SELECT NULL::int{}", "[]".repeat(20_000)),
+        format!("SELECT 1{}", " UNION SELECT 1".repeat(5_000)),
+        format!("SELECT 1{}", " EXCEPT SELECT 1".repeat(1_900)),
+        format!("SELECT {}1 1{}", "substring(".repeat(60), ")".repeat(60)),
+        format!("SELECT * FROM {}t t t{}", "((SELECT * FROM ".repeat(60), "))".repeat(60)),
+        format!("SELECT 1 FROM t{}", " JOIN t".repeat(20_000)),
+        format!("WITH t0 AS (SELECT 1), {} SELECT * FROM t39", doubling.join(", ")),
+        format!("SELECT {}true{}", "(".repeat(60), " BETWEEN false AND true)".repeat(60)),
+        format!("SELECT {}random(){}", "nullif(".repeat(60), ", 2)".repeat(60)),
+        format!("SELECT {}random(){}", "CASE ".repeat(60), " WHEN 1 THEN 1 WHEN 2 THEN 2 END".repeat(60)),
+        format!("SELECT 1{}", ", 1".repeat(2_000)),
+    ] {
+        let error = db.try_rows(&query).expect_err(&query[..60]);
+        assert!(error.code().code().starts_with("54"), "{}: {error}", &query[..60]);
+    }
+    assert_eq!(db.row("SELECT 1"), "1");
+}
+
+/// Valid statements with words swapped, dropped and repeated. None may reach a bug or end the connection.
+#[test]
+fn mangled_statements_get_ordinary_errors() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    let source = Source::oracle();
+    source.run(include_str!("queries/fixture.sql"));
+    db.run(&source.link("pg"));
+    db.run("CREATE CACHED TABLE dept AS SELECT * FROM pg...dept; CREATE CACHED TABLE staff AS SELECT * FROM pg...staff");
+    let own = [
+        "CREATE SERVER s FOREIGN DATA WRAPPER sqlite OPTIONS ( url 'none.db' , max_connections '2' )",
+        "ALTER SERVER s OPTIONS ( SET url 'other.db' , DROP max_connections )",
+        "CREATE CACHED TABLE c WITH ( refresh = '1h' , primary_key = 'id' ) AS SELECT TOP 3 * FROM [pg] . . . [dept]",
+        "ALTER CACHED TABLE c SET ( verify = 'manual' ) ; REFRESH CACHED TABLE c FULL ; DROP CACHED TABLE IF EXISTS c",
+        "CREATE OR REPLACE VIEW v ( a ) AS SELECT * FROM OPENQUERY ( pg , 'SELECT ? + 1' , 1 )",
+        "EXEC sp_describe_first_result_set @tsql = N'SELECT @a' , N'@a int'",
+        "EXPLAIN ( ANALYZE ) SELECT CONVERT ( int , '1' , 0 ) FROM linkwire.as_of ( 'dept' , 1 )",
+    ];
+    let queries = [include_str!("queries/select.sql"), include_str!("queries/joins.sql")].into_iter().flat_map(str::lines);
+    let finite = queries.filter(|line| !line.contains("RECURSIVE"));
+    let samples: Vec<Vec<&str>> = finite.chain(own.repeat(10)).map(|line| line.split(' ').collect()).collect();
+
+    let rounds = std::env::var("LINKWIRE_TEST_ROUNDS").map_or(1_500, |rounds| rounds.parse().unwrap());
+    let mut dice = StdRng::seed_from_u64(std::env::var("LINKWIRE_TEST_SEED").map_or(1, |seed| seed.parse().unwrap()));
+    let mut bugs = Vec::new();
+    for _ in 0..rounds {
+        let mut words = samples.choose(&mut dice).unwrap().clone();
+        let (at, other) = (dice.random_range(0..words.len()), *samples.choose(&mut dice).unwrap().choose(&mut dice).unwrap());
+        match dice.random_range(0..4) {
+            0 => drop(words.remove(at)),
+            1 => words.insert(at, other),
+            2 => words[at] = words.choose(&mut dice).unwrap(),
+            _ => words[at] = other,
+        }
+        let statement = words.join(" ");
+        if let Err(error) = db.try_rows(&statement)
+            && (error.code().code() == "XX000" || error.message().starts_with("this query is not supported"))
+        {
+            bugs.push(format!("{statement}\n  {:.300}", error.message()));
+        }
+    }
+    assert!(bugs.is_empty(), "{}", bugs.join("\n"));
+}
