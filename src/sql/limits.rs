@@ -34,6 +34,7 @@ pub fn check(tokens: &[TokenWithSpan]) -> Result<()> {
                 let longest = group.longest;
                 group = outer.pop().unwrap_or_default();
                 group.inner = group.inner.max(longest);
+                group.chain += 1;
             }
             Token::Comma => (group.chain, group.inner) = (0, 0),
             Token::SemiColon => (group, set_operations) = (Group::default(), 0),

@@ -107,7 +107,7 @@ fn absurd_statements_are_refused() {
         format!("SELECT 1{}", " + 1".repeat(20_000)),
         format!("SELECT {}true", "NOT ".repeat(20_000)),
         format!("SELECT 1{}", "::int".repeat(20_000)),
-        format!("SELECT NULL::int{}", "[]".repeat(20_000)),
+        format!("SELECT NULL::int{}", "[]".repeat(60_000)),
         format!("SELECT 1{}", " UNION SELECT 1".repeat(5_000)),
         format!("SELECT 1{}", " EXCEPT SELECT 1".repeat(1_900)),
         format!("SELECT {}1 1{}", "substring(".repeat(60), ")".repeat(60)),
@@ -116,7 +116,7 @@ fn absurd_statements_are_refused() {
         format!("WITH t0 AS (SELECT 1), {} SELECT * FROM t39", doubling.join(", ")),
         format!("SELECT {}true{}", "(".repeat(60), " BETWEEN false AND true)".repeat(60)),
         format!("SELECT {}random(){}", "nullif(".repeat(60), ", 2)".repeat(60)),
-        format!("SELECT {}random(){}", "CASE ".repeat(60), " WHEN 1 THEN 1 WHEN 2 THEN 2 END".repeat(60)),
+        format!("SELECT {}n{} FROM abs(1) n", "CASE ".repeat(60), " WHEN 1 THEN 1 WHEN 2 THEN 2 END".repeat(60)),
         format!("SELECT 1{}", ", 1".repeat(2_000)),
     ] {
         let error = db.try_rows(&query).expect_err(&query[..60]);

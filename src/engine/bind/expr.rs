@@ -1,5 +1,7 @@
 //! Expressions. Most syntax is only another way to call an operator or a function.
 
+use std::cell::Cell;
+
 use datafusion::logical_expr::{Case, Expr};
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, BinaryOperator, CaseWhen, CastKind, Subscript, TrimWhereField, UnaryOperator,
@@ -7,12 +9,15 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::table::name_parts;
 use super::{Binder, unsupported};
+use crate::engine::nodes;
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
 use crate::sql::{fraction_digits, sql_type};
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
 
+/// Operators, calls and values in one expression.
+const MAX_PARTS: usize = 200_000;
 /// The names of the one collation that there is.
 const COLLATIONS: [&str; 6] = ["C", "POSIX", "default", "ucs_basic", "C.UTF-8", "C.utf8"];
 
@@ -24,12 +29,25 @@ pub fn symbol(operator: &BinaryOperator) -> String {
     }
 }
 
+/// `BETWEEN`, `nullif` and their like repeat an operand, so nesting them doubles the size each time.
+fn limit_size(expr: &Expr, copies: usize) -> Result<()> {
+    let size = Cell::new(0);
+    if nodes::contains(expr, |_| size.replace(size.get() + copies) > MAX_PARTS) {
+        bail!(STATEMENT_TOO_COMPLEX, "an expression expands to more than {MAX_PARTS} parts");
+    }
+    Ok(())
+}
+
 impl Binder<'_> {
     pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Typed> {
-        self.nested(|binder| match binder.predicate(expr)? {
+        let value = self.nested(|binder| match binder.predicate(expr)? {
             Some(test) => Ok(Typed::new(test, SqlType::Bool)),
             None => binder.value(expr),
-        })
+        })?;
+        if !matches!(expr, ast::Expr::BinaryOp { .. } | ast::Expr::Nested(_)) {
+            limit_size(&value.expr, 1)?;
+        }
+        Ok(value)
     }
 
     /// Text, if the value's type is still undecided.
@@ -131,24 +149,33 @@ impl Binder<'_> {
     }
 
     fn case(&mut self, operand: Option<&ast::Expr>, arms: &[CaseWhen], otherwise: Option<&ast::Expr>) -> Result<Typed> {
-        let operand = operand.map(|operand| self.expr(operand).and_then(|value| self.known(value))).transpose()?;
-        let (mut conditions, mut results) = (Vec::new(), Vec::new());
-        for arm in arms {
-            conditions.push(Box::new(match &operand {
-                Some(operand) => {
-                    let value = self.expr(&arm.condition)?;
-                    self.cx.operator("=", operand.clone(), value)?.expr
-                }
-                None => self.condition(&arm.condition, "CASE/WHEN")?,
-            }));
-            results.push(self.expr(&arm.result)?);
-        }
+        let (subject, conditions) = match operand {
+            Some(operand) => self.case_values(operand, arms)?,
+            None => (None, arms.iter().map(|arm| self.condition(&arm.condition, "CASE/WHEN")).collect::<Result<_>>()?),
+        };
+        let mut results = self.exprs(arms.iter().map(|arm| &arm.result))?;
         // PostgreSQL weighs the type of ELSE first.
         results.insert(0, otherwise.map_or(Ok(Value::null(SqlType::Unknown).into()), |expr| self.expr(expr))?);
         let mut results = self.cx.unify("CASE", results)?;
         let otherwise = results.remove(0);
-        let arms = conditions.into_iter().zip(results.into_iter().map(|result| Box::new(result.expr))).collect();
-        Ok(Typed::new(Expr::Case(Case::new(None, arms, Some(Box::new(otherwise.expr)))), otherwise.ty))
+        let arms = conditions.into_iter().zip(results).map(|(test, result)| (Box::new(test), Box::new(result.expr)));
+        let case = Case::new(subject.map(Box::new), arms.collect(), Some(Box::new(otherwise.expr)));
+        Ok(Typed::new(Expr::Case(case), otherwise.ty))
+    }
+
+    /// The arms of `CASE operand WHEN value`, as comparisons that a source can be sent. An operand
+    /// such as `random()` must be worked out only once, so that one is returned beside bare values.
+    fn case_values(&mut self, operand: &ast::Expr, arms: &[CaseWhen]) -> Result<(Option<Expr>, Vec<Expr>)> {
+        let operand = self.expr(operand).and_then(|value| self.known(value))?;
+        let values = self.exprs(arms.iter().map(|arm| &arm.condition))?;
+        if operand.expr.is_volatile() {
+            let all = self.cx.unify("CASE/WHEN", [vec![operand], values].concat())?;
+            let mut keys = all.iter().map(|value| self.cx.sort_key(value)).collect::<Result<Vec<_>>>()?;
+            return Ok((Some(keys.remove(0)), keys));
+        }
+        limit_size(&operand.expr, values.len())?;
+        let tests = values.into_iter().map(|value| Ok(self.cx.operator("=", operand.clone(), value)?.expr));
+        Ok((None, tests.collect::<Result<_>>()?))
     }
 
     pub(super) fn cast(&self, value: Typed, to: &ast::DataType) -> Result<Typed> {

@@ -17,6 +17,7 @@ SELECT name COLLATE "C", name SIMILAR TO '(A|b)%', name LIKE 'b#o' ESCAPE '#', n
 SELECT name LIKE ANY (ARRAY['A%', '%o']), pay OPERATOR(pg_catalog.+) 1, pg_catalog.abs(pay) FROM staff
 SELECT INTERVAL '1' YEAR, INTERVAL '1-2' YEAR TO MONTH, INTERVAL '1 2:03:04' DAY TO MINUTE, INTERVAL '1.5' SECOND
 SELECT '2024-01-01 10:00:00.567'::timestamp(1), '10:00:00.5'::time(0), 'abc'::varchar(2), 'a'::char(3), 1.005::numeric(4,2)
+SELECT count(CASE (random() < 0.5)::int WHEN 0 THEN 1 WHEN 1 THEN 1 END) FROM generate_series(1, 200)
 -- Rows.
 SELECT id FROM staff WHERE (dept_id, pay) = (2, 300) OR (dept_id, pay) IN ((1, 900), (3, NULL))
 SELECT id, (dept_id, pay) < (2, 301), (dept_id, pay) >= (2, 300), ROW(dept_id, pay) <> ROW(2, 300) FROM staff
