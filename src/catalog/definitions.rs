@@ -138,6 +138,16 @@ pub struct Relation {
     pub kind: RelationKind,
 }
 
+impl Relation {
+    /// The options that it was given, if it is a cached table.
+    pub fn cache_options(&self) -> Option<&BTreeMap<String, String>> {
+        match &self.kind {
+            RelationKind::Cache { options, .. } => Some(options),
+            RelationKind::View { .. } => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum RelationKind {

@@ -66,6 +66,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether two runs may differ though the data is the same, as with `random()`.
+    pub fn is_volatile(&self) -> bool {
+        subquery::is_volatile(&self.logical)
+    }
+
     /// A result column, for building on top of `logical`.
     pub fn output(&self, position: usize) -> Typed {
         let column = self.logical.schema().qualified_field(position).into();

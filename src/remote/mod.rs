@@ -16,6 +16,7 @@
 //! build statements, `rewrite` walks the plan, and `scan` and `key_join` run the result.
 
 mod aggregate;
+mod digest;
 mod draft;
 mod history;
 mod join;
@@ -39,6 +40,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use key_join::{KeyJoinExec, ReplayExec};
 
+pub use digest::{DIGEST_BITS, Digest};
 pub use history::{History, Sent, describe_parameters};
 pub use relation::{RemoteRelation, RemoteRows};
 pub use rewrite::push_down;

@@ -62,6 +62,13 @@ pub struct Version {
 }
 
 impl Version {
+    /// The memory that these versions take together. They share the segments that they have in common.
+    pub fn bytes(versions: &[Self]) -> usize {
+        let parts = versions.iter().flat_map(|version| &version.snapshot.parts);
+        let distinct: HashMap<&str, &Part> = parts.map(|part| (part.segment.name(), part)).collect();
+        distinct.values().map(|part| part.segment.bytes() + part.deleted.serialized_size()).sum()
+    }
+
     /// The time since its load began to read.
     pub fn age(&self) -> Duration {
         let micros = chrono::Utc::now().timestamp_micros().saturating_sub(self.facts.read_at);

@@ -39,10 +39,6 @@ impl Snapshot {
         self.parts.iter().map(Part::rows).sum()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.parts.iter().map(|part| part.segment.bytes() + part.deleted.serialized_size()).sum()
-    }
-
     /// Whether both are made of the very same segments and deletions.
     pub fn is_same_as(&self, other: &Self) -> bool {
         let same = |(a, b): (&Part, &Part)| Arc::ptr_eq(&a.segment, &b.segment) && Arc::ptr_eq(&a.deleted, &b.deleted);

@@ -101,7 +101,7 @@ fn the_index_takes_five_bytes_a_row_and_rows_read_again_take_none() {
     read(&mut draft, &rows).unwrap();
     let loaded = draft.snapshot();
     let arrow: usize = rows.iter().map(|(id, _)| 8 + 4 + id.to_string().len()).sum();
-    assert!(loaded.bytes() <= arrow + rows.len() * 5 + 100);
+    assert!(budget.used() <= arrow + rows.len() * 5 + 100);
 
     read(&mut draft, &rows).unwrap();
     draft.delete_unseen();

@@ -1,0 +1,87 @@
+//! The primary key of a cached table: the one it is given, or else its source table's.
+
+use super::lineage::Lineage;
+use super::options::Options;
+use super::watermark::Stamp;
+use crate::error::{Error, Result};
+use crate::sql::Name;
+use crate::store::Repeats;
+use crate::types::{Column, SqlType};
+use crate::{bail, error};
+
+pub struct Key {
+    /// Positions in the table's columns. Empty if it has no key.
+    pub columns: Vec<usize>,
+    /// Whether the source guarantees that no two rows share it, with or without the query's filters.
+    pub enforced: bool,
+}
+
+impl Key {
+    pub fn choose(options: &Options, columns: &[Column], lineage: &Lineage, stamp: Option<&Stamp>) -> Result<Self> {
+        let is_exact = |key: &Vec<usize>| key.iter().all(|column| arrives_whole(&columns[*column].ty));
+        let guaranteed = lineage.key_of(0).filter(|key| lineage.one_to_one && is_exact(key));
+        let chosen = match (&options.primary_key, stamp) {
+            (Some(names), _) => named(names, columns)?,
+            (None, None) => guaranteed.clone().unwrap_or_default(),
+            // In a join, the table whose changes are followed is the one that the rows are about.
+            (None, Some(stamp)) => {
+                lineage.key_of(lineage.traces[stamp.column].map_or(0, |trace| trace.input)).unwrap_or_default()
+            }
+        };
+        if chosen.is_empty() && stamp.is_some() {
+            return Err(no_key(lineage));
+        }
+        if let Some(column) = chosen.iter().map(|column| &columns[*column]).find(|column| !can_be_key(&column.ty)) {
+            bail!(DATATYPE_MISMATCH, "column \"{}\" of type {} cannot be in a primary key", column.name, column.ty);
+        }
+        let enforced = guaranteed.is_some_and(|key| key.iter().all(|column| chosen.contains(column)));
+        Ok(Self { columns: chosen, enforced })
+    }
+
+    pub fn repeats(&self) -> Repeats {
+        if self.enforced { Repeats::KeepFirst } else { Repeats::Refuse }
+    }
+}
+
+/// The position of the result column that an option names.
+pub fn position(option: &str, name: &Name, columns: &[Column]) -> Result<usize> {
+    let found = name.find(columns.iter().enumerate(), |(_, column)| &column.name)?;
+    found.map(|(position, _)| position).ok_or_else(|| {
+        error!(UNDEFINED_COLUMN, "{option} column \"{name}\" is not in the query's result")
+            .hint("The query must return it.")
+            .suggest(&name.text, columns.iter().map(|column| &column.name))
+    })
+}
+
+fn named(names: &[Name], columns: &[Column]) -> Result<Vec<usize>> {
+    let mut key = Vec::new();
+    for name in names {
+        let column = position("primary_key", name, columns)?;
+        if key.contains(&column) {
+            bail!(DUPLICATE_COLUMN, "column \"{name}\" appears twice in primary_key");
+        }
+        key.push(column);
+    }
+    Ok(key)
+}
+
+/// Whether values that differ at the source still differ here. Times may lose a digit or become NULL.
+fn arrives_whole(ty: &SqlType) -> bool {
+    ty.is_integer()
+        || ty.is_text()
+        || matches!(ty, SqlType::Numeric(_) | SqlType::Uuid | SqlType::Bytea | SqlType::Bool)
+}
+
+fn can_be_key(ty: &SqlType) -> bool {
+    !matches!(ty, SqlType::Array(_) | SqlType::Json | SqlType::Jsonb | SqlType::Interval)
+}
+
+fn no_key(lineage: &Lineage) -> Error {
+    let cause = match lineage.inputs.iter().any(|input| !input.primary_key().is_empty()) {
+        true => "The query does not return the whole primary key of the table that it follows.",
+        false => "The source declares none for the rows that the query reads.",
+    };
+    error!(INVALID_TABLE_DEFINITION, "an incremental cached table needs a primary key to merge changes on")
+        .detail(cause)
+        .hint("Name the columns that identify a row in the option primary_key.")
+}

@@ -1,0 +1,138 @@
+//! Where the columns of a cached query come from: a walk from each down the plan to a table.
+
+use std::sync::Arc;
+
+use datafusion::common::Column;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, TableScan};
+
+use crate::catalog::{Facts, Origin};
+use crate::error::Result;
+use crate::remote::{RemoteRelation, RemoteRows};
+use crate::store::Rows;
+
+/// A table that a query reads.
+pub enum Input {
+    Remote(RemoteRelation),
+    Cache(Arc<Facts>),
+    /// Such as a system view.
+    Other,
+}
+
+/// A column of an input, by their positions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Trace {
+    pub input: usize,
+    pub column: usize,
+}
+
+pub struct Lineage {
+    pub inputs: Vec<Input>,
+    /// For each result column, the one that it repeats unchanged, if any.
+    pub traces: Vec<Option<Trace>>,
+    /// Whether each result row is a row of the first input, and none comes twice.
+    pub one_to_one: bool,
+}
+
+impl Lineage {
+    pub fn of(plan: &LogicalPlan) -> Result<Self> {
+        let mut scans: Vec<&TableScan> = Vec::new();
+        plan.apply(|node| {
+            if let LogicalPlan::TableScan(scan) = node {
+                scans.push(scan);
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let trace = |column: Column| {
+            let (scan, column) = trace(plan, &column)?;
+            Some(Trace { input: scans.iter().position(|other| std::ptr::eq(*other, scan))?, column })
+        };
+        let traces = plan.schema().columns().into_iter().map(trace).collect();
+        Ok(Self { inputs: scans.into_iter().map(Input::of).collect(), traces, one_to_one: is_one_to_one(plan) })
+    }
+
+    pub fn origins(&self) -> Vec<Option<Origin>> {
+        self.traces.iter().map(|trace| trace.and_then(|trace| self.inputs[trace.input].origin(trace.column))).collect()
+    }
+
+    /// Where an input's primary key is in the result, if it has one and all of it is there.
+    pub fn key_of(&self, input: usize) -> Option<Vec<usize>> {
+        let key = self.inputs.get(input)?.primary_key();
+        let position = |column: &usize| self.traces.iter().position(|t| *t == Some(Trace { input, column: *column }));
+        key.iter().map(position).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty())
+    }
+}
+
+impl Input {
+    fn of(scan: &TableScan) -> Self {
+        if let Some(remote) = RemoteRelation::of(scan.source.as_ref()) {
+            return Self::Remote(remote.clone());
+        }
+        let facts =
+            source_as_provider(&scan.source).ok().and_then(|rows| rows.downcast_ref::<Rows>()?.facts().cloned());
+        facts.map_or(Self::Other, Self::Cache)
+    }
+
+    pub fn primary_key(&self) -> &[usize] {
+        match self {
+            Self::Remote(RemoteRelation { rows: RemoteRows::Table(table), .. }) => &table.primary_key,
+            Self::Cache(facts) => &facts.primary_key,
+            _ => &[],
+        }
+    }
+
+    fn origin(&self, column: usize) -> Option<Origin> {
+        match self {
+            Self::Remote(remote) => remote.columns().get(column).map(|column| Origin {
+                server: remote.server.name().to_string(),
+                table: match &remote.rows {
+                    RemoteRows::Table(table) => Some(table.path.join(".")),
+                    RemoteRows::Passthrough { .. } => None,
+                },
+                column: column.name.clone(),
+                native_type: column.native.clone(),
+            }),
+            Self::Cache(facts) => facts.origins.get(column)?.clone(),
+            Self::Other => None,
+        }
+    }
+}
+
+/// The scan, and the position in its table, of the column that `column` of `plan` repeats.
+fn trace<'a>(plan: &'a LogicalPlan, column: &Column) -> Option<(&'a TableScan, usize)> {
+    let position = plan.schema().maybe_index_of_column(column)?;
+    match plan {
+        LogicalPlan::TableScan(scan) => {
+            Some((scan, scan.projection.as_ref().map_or(Some(position), |kept| kept.get(position).copied())?))
+        }
+        LogicalPlan::Projection(projection) => trace(&projection.input, as_column(projection.expr.get(position)?)?),
+        LogicalPlan::Aggregate(aggregate) => trace(&aggregate.input, as_column(aggregate.group_expr.get(position)?)?),
+        LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => None,
+        _ => plan.inputs().into_iter().find_map(|input| trace(input, column)),
+    }
+}
+
+/// The column that an expression is, under any alias.
+pub fn as_column(expr: &Expr) -> Option<&Column> {
+    match expr {
+        Expr::Alias(alias) => as_column(&alias.expr),
+        _ => expr.try_as_col(),
+    }
+}
+
+/// Whether a join only picks among its left rows, as `EXISTS` and `IN` do.
+pub fn only_tests_right(join: JoinType) -> bool {
+    matches!(join, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark)
+}
+
+fn is_one_to_one(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::TableScan(_) => true,
+        LogicalPlan::Join(join) => only_tests_right(join.join_type) && is_one_to_one(&join.left),
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => {
+            plan.inputs().into_iter().all(is_one_to_one)
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,219 @@
+//! The three ways to bring a table up to date: read it all, read what changed, or compare and repair.
+//!
+//! Each returns the next snapshot with its facts, and changes nothing that a reader can see.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::utils::{conjunction, disjunction};
+use datafusion::logical_expr::{Expr, lit};
+use parking_lot::Mutex;
+
+use super::checksum::{self, Comparison};
+use super::merge::{Gauge, Merge};
+use super::query::CachedQuery;
+use super::unfilter::Unfiltered;
+use super::watermark::{Caps, Kind, Stamp, Tally};
+use crate::catalog::{Bookmark, Counts, Facts, LoadType};
+use crate::error::Result;
+use crate::store::{Budget, Snapshot, Version};
+
+/// A time that differs from now in every field, for finding out whether a query depends on the clock.
+const LONG_AGO: i64 = ((400 * 24 + 1) * 3600 + 61) * 1_000_000 + 1001;
+
+pub struct Loaded {
+    pub load_type: LoadType,
+    pub snapshot: Snapshot,
+    pub facts: Facts,
+    pub counts: Counts,
+}
+
+/// Runs a load of the type wanted, or a full one if the rows in hand no longer fit the query.
+pub async fn load(
+    query: &CachedQuery,
+    current: Option<&Version>,
+    wanted: LoadType,
+    budget: &Arc<Budget>,
+    gauge: &Mutex<Gauge>,
+) -> Result<Loaded> {
+    let fits = |version: &&Version| {
+        let stamp = version.facts.bookmark.as_ref().map(|bookmark| bookmark.column);
+        version.snapshot.layout == query.layout && stamp == query.stamp.map(|stamp| stamp.column)
+    };
+    let usable = current.filter(fits);
+    let base =
+        usable.map_or_else(|| Snapshot::empty(query.layout.clone()), |version| Snapshot::clone(&version.snapshot));
+    let mut merge = Merge::new(query, base, budget, gauge);
+    let last = usable.and_then(|version| query.stamp.zip(version.facts.bookmark.as_ref()));
+    let (load_type, bookmark) = match (wanted, last) {
+        (LoadType::Incremental, Some((stamp, last))) => (wanted, Some(delta(&mut merge, stamp, last).await?)),
+        (LoadType::Verify, _) if usable.is_some() => (wanted, verify(&mut merge, last).await?),
+        _ => (LoadType::Full, full(&mut merge).await?),
+    };
+
+    let mut counts = merge.draft.counts();
+    counts.deleted += current.filter(|_| usable.is_none()).map_or(0, |replaced| replaced.snapshot.rows() as i64);
+    let verified = usable.filter(|_| load_type == LoadType::Incremental);
+    let facts = Facts {
+        columns: query.layout.columns.clone(),
+        primary_key: query.layout.key.clone(),
+        origins: query.origins.clone(),
+        read_at: query.context.now,
+        verified_at: verified.map_or(query.context.now, |version| version.facts.verified_at),
+        bookmark,
+    };
+    Ok(Loaded { load_type, snapshot: merge.draft.snapshot(), facts, counts })
+}
+
+async fn full(merge: &mut Merge<'_>) -> Result<Option<Bookmark>> {
+    let query = merge.query;
+    let Some(stamp) = query.stamp else { return merge.read_all().await.map(|()| None) };
+    let uses_clock = !query.crossings_since(query.context.now - LONG_AGO).await?.is_empty();
+    let mut tally = Tally::new(stamp, stamp.caps(&query.lineage).await?, None);
+    // The rows that match may all be old, and the first delta would then read every row since.
+    let rows = query.unfiltered(None)?;
+    if rows.matches.is_some() && query.only_server().is_some() {
+        latest(query, stamp, &tally.caps, &rows, None).await?.inspect(|latest| tally.advance(*latest));
+    }
+    merge.tally = Some(tally);
+    merge.read_all().await?;
+    let filtered_at = uses_clock.then_some(query.context.now);
+    Ok(merge.tally.take().map(|tally| Bookmark { filtered_at, ..tally.bookmark() }))
+}
+
+async fn delta(merge: &mut Merge<'_>, stamp: Stamp, last: &Bookmark) -> Result<Bookmark> {
+    let query = merge.query;
+    let tally = Tally::new(stamp, stamp.caps(&query.lineage).await?, Some(last));
+    // A row can start or stop matching `placed > now() - interval '7 days'` with no change to its stamp.
+    if let Some(earlier) = last.filtered_at {
+        for crossing in query.crossings_since(earlier).await? {
+            merge.read(&query.unfiltered(Some(&crossing))?, None).await?;
+        }
+    }
+    let window = Window::new(query, &tally)?;
+    merge.tally = Some(tally);
+    let mut excluded = None;
+    if last.crowded && checksum::digest_of(query).is_some() {
+        excluded = read_crowded(merge, stamp, window, last).await?;
+    } else {
+        merge.read(&query.unfiltered(None)?, window.all).await?;
+    }
+    merge.settle_doubts().await?;
+    let next = merge.tally.take().map(|tally| tally.bookmark()).unwrap_or_default();
+    Ok(Bookmark { excluded, filtered_at: last.filtered_at.map(|_| query.context.now), ..next })
+}
+
+/// The rows that a delta is about, as conditions on their stamps.
+struct Window {
+    /// From the watermark less the overlap, and NULL. None if that is every row.
+    all: Option<Expr>,
+    /// Those changed since the last load.
+    fresh: Expr,
+    /// The rest, which have probably been read before.
+    settled: Expr,
+    caps: Caps,
+}
+
+impl Window {
+    fn new(query: &CachedQuery, tally: &Tally) -> Result<Self> {
+        let Tally { stamp, caps, newest, .. } = *tally;
+        let column = query.column(stamp.column);
+        let bound = |operator, bound: Option<i64>| {
+            bound.map(|bound| query.compare(column.clone(), operator, stamp.kind.value(bound))).transpose()
+        };
+        let (lower, horizon) = (bound(">=", tally.lower_bound())?, stamp.horizon(&caps));
+        let (unstamped, stamped) = (column.expr.clone().is_null(), column.expr.clone().is_not_null());
+        let fresh = conjunction([bound(">", newest)?, bound("<=", horizon)?].into_iter().flatten()).unwrap_or(stamped);
+        let read_before = bound("<=", newest)?.and_then(|upper| conjunction(lower.clone().into_iter().chain([upper])));
+        let settled = [read_before, bound(">", horizon)?].into_iter().flatten().fold(unstamped.clone(), Expr::or);
+        Ok(Self { all: lower.map(|lower| lower.or(unstamped)), fresh, settled, caps })
+    }
+}
+
+/// A delta whose overlap holds many rows: reads the fresh ones, and of the rest only what differs.
+/// Returns the checksum of the settled rows that the query's filter leaves out.
+async fn read_crowded(merge: &mut Merge<'_>, stamp: Stamp, window: Window, last: &Bookmark) -> Result<Option<String>> {
+    let query = merge.query;
+    let rows = query.unfiltered(None)?;
+    let latest = latest(query, stamp, &window.caps, &rows, window.all).await?;
+    merge.read(&rows, Some(window.fresh.clone())).await?;
+
+    let Some(mut comparison) = Comparison::new(query, merge.cached()?, Some(window.settled.clone())) else {
+        return Ok(None);
+    };
+    let differing = comparison.difference().await?.map(|found| found.condition.unwrap_or(lit(true)));
+    // The cache has nothing to compare these with, so they are compared with what they were last time.
+    let left_out = rows.matches.clone().map(Expr::is_not_true);
+    let excluded = match &left_out {
+        Some(left_out) => {
+            checksum::total(query, &rows.plan, Some(window.settled.clone().and(left_out.clone()))).await?
+        }
+        None => None,
+    };
+    let fingerprint = excluded.map(|excluded| format!("{}:{}", excluded.rows, excluded.sum));
+    let wanted = differing.clone().into_iter().chain(left_out.filter(|_| fingerprint != last.excluded));
+    if let Some(wanted) = disjunction(wanted) {
+        // With the fresh rows again, so that all that is merged comes from one snapshot of the source.
+        merge.read(&rows, Some(window.settled.clone().and(wanted).or(window.fresh))).await?;
+    }
+    if let Some(differing) = differing {
+        merge.sweep(Some(window.settled.and(differing)), false).await?;
+    }
+    if let Some(tally) = &mut merge.tally {
+        latest.inspect(|latest| tally.advance(*latest));
+        tally.skip((comparison.source_rows.unwrap_or(0) + excluded.map_or(0, |excluded| excluded.rows)) as usize);
+    }
+    Ok(fingerprint)
+}
+
+async fn verify(merge: &mut Merge<'_>, last: Option<(Stamp, &Bookmark)>) -> Result<Option<Bookmark>> {
+    let query = merge.query;
+    let mut rows = Unfiltered { plan: query.rows.clone(), matches: None };
+    let (mut fresh, mut next) = (None, None);
+    if let Some((stamp, last)) = last {
+        rows = query.unfiltered(None)?;
+        let tally = Tally::new(stamp, stamp.caps(&query.lineage).await?, Some(last));
+        fresh = Some(Window::new(query, &tally)?.fresh);
+        next = Some(Bookmark { filtered_at: last.filtered_at.map(|_| query.context.now), ..last.clone() });
+        // No clock caps a number, so one that was too great, or a counter that started over, is undone here.
+        if let (Kind::Integer, Some(next), Some(_)) = (stamp.kind, &mut next, query.only_server()) {
+            let latest = latest(query, stamp, &tally.caps, &rows, None).await?;
+            (next.watermark, next.newest) = (next.watermark.min(latest), next.newest.min(latest));
+        }
+    }
+    let difference = match Comparison::new(query, merge.cached()?, None) {
+        Some(mut comparison) => match comparison.difference().await? {
+            None => return Ok(next),
+            Some(difference) => difference.condition.zip(Some(difference.exact)),
+        },
+        None => None,
+    };
+    let Some((differing, exact)) = difference else { return merge.read_all().await.map(|()| next) };
+    // With the fresh rows, so that a transaction that came after the checksums is not merged in part.
+    let wanted = rows.matches.clone().into_iter().fold(differing.clone(), Expr::and);
+    merge.read(&rows, Some(fresh.into_iter().fold(wanted, Expr::or))).await?;
+    merge.sweep(Some(differing), exact).await?;
+    merge.settle_doubts().await?;
+    Ok(next)
+}
+
+/// The greatest stamp at the source that can be a watermark, among the rows that meet a condition.
+async fn latest(
+    query: &CachedQuery,
+    stamp: Stamp,
+    caps: &Caps,
+    rows: &Unfiltered,
+    condition: Option<Expr>,
+) -> Result<Option<i64>> {
+    // There is no `max` of bytes. A rowversion above its cap stays fresh, so reading moves its watermark.
+    if stamp.kind == Kind::RowVersion {
+        return Ok(None);
+    }
+    let column = query.column(stamp.column);
+    let capped = (*caps != Caps::NONE).then(|| query.compare(column.clone(), "<=", stamp.kind.value(caps.low)));
+    let condition = conjunction(condition.into_iter().chain(capped.transpose()?));
+    let mut latest = None;
+    for batch in query.summarize(None, vec![("max", vec![column])], &rows.plan, condition).await? {
+        latest = latest.max(stamp.kind.numbers(batch.column(0))?.iter().flatten().max());
+    }
+    Ok(latest)
+}

@@ -1,0 +1,157 @@
+//! Reads rows from the source and merges them into the next snapshot.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::compute::{concat_batches, filter_record_batch};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::scalar::ScalarValue;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use tokio::task::block_in_place;
+
+use super::query::{CachedQuery, boolean};
+use super::unfilter::Unfiltered;
+use super::watermark::Tally;
+use crate::catalog::Counts;
+use crate::error::Result;
+use crate::store::{Budget, Draft, Snapshot};
+use crate::types::Value;
+
+/// Values in one statement that asks for rows by their keys.
+const VALUES_PER_STATEMENT: usize = 2000;
+
+/// Past this many doubtful rows, all rows are read instead.
+const MOST_DOUBTFUL: usize = 50_000;
+
+/// How far a running load has come.
+#[derive(Clone, Copy, Default)]
+pub struct Gauge {
+    pub rows_read: usize,
+    pub counts: Counts,
+}
+
+pub struct Merge<'a> {
+    pub query: &'a CachedQuery,
+    pub draft: Draft,
+    /// Follows the stamps of the rows read, where the load moves the watermark.
+    pub tally: Option<Tally>,
+    gauge: &'a Mutex<Gauge>,
+    /// Keys of cached rows that may be gone, though no read has shown that they are.
+    doubtful: Vec<RecordBatch>,
+}
+
+impl<'a> Merge<'a> {
+    pub fn new(query: &'a CachedQuery, base: Snapshot, budget: &Arc<Budget>, gauge: &'a Mutex<Gauge>) -> Self {
+        Self { query, draft: Draft::new(base, budget, query.key.repeats()), tally: None, gauge, doubtful: vec![] }
+    }
+
+    /// The draft's rows, as a plan like the query's.
+    pub fn cached(&self) -> Result<LogicalPlan> {
+        self.query.scan(self.draft.snapshot())
+    }
+
+    /// Makes the draft equal to the query's whole result.
+    pub async fn read_all(&mut self) -> Result<()> {
+        self.read_matching(None).await?;
+        self.draft.delete_unseen();
+        self.doubtful.clear();
+        Ok(())
+    }
+
+    /// Merges the rows that meet a condition, in one statement. Those that do not match leave.
+    pub async fn read(&mut self, rows: &Unfiltered, condition: Option<Expr>) -> Result<()> {
+        let mut outputs = self.query.columns();
+        outputs.extend(rows.matches.clone().map(boolean));
+        let mut batches = self.query.select(outputs, &rows.plan, condition).await?;
+        let mut leaving = Vec::new();
+        self.draft.begin_read();
+        while let Some(batch) = batches.try_next().await? {
+            leaving.extend(block_in_place(|| self.absorb(&batch))?);
+        }
+        block_in_place(|| self.draft.end_read())?;
+        // Unless the source enforces the key, another row may have it and match, as with one row per version.
+        leaving.iter().try_for_each(|keys| self.discard(keys, self.query.key.enforced))
+    }
+
+    /// Deals with the cached rows that meet a condition and were not in the last read. They are
+    /// deleted if that read was `certain` to cover them, and are otherwise left to `settle_doubts`.
+    pub async fn sweep(&mut self, condition: Option<Expr>, certain: bool) -> Result<()> {
+        let mut batches = self.query.select(self.query.key_columns(), &self.cached()?, condition).await?;
+        while let Some(keys) = batches.try_next().await? {
+            block_in_place(|| self.discard(&keys, certain))?;
+        }
+        Ok(())
+    }
+
+    /// Asks the source for each doubtful row by its key, and deletes those that it does not have.
+    pub async fn settle_doubts(&mut self) -> Result<()> {
+        let doubtful = std::mem::take(&mut self.doubtful);
+        // These reads cover no range of stamps, so they must not move the watermark.
+        let tally = self.tally.take();
+        if doubtful.iter().map(RecordBatch::num_rows).sum::<usize>() > MOST_DOUBTFUL {
+            self.read_all().await?;
+        } else if let Some(first) = doubtful.first() {
+            let all = concat_batches(&first.schema(), &doubtful)?;
+            let step = (VALUES_PER_STATEMENT / all.num_columns()).max(1);
+            for start in (0..all.num_rows()).step_by(step) {
+                let keys = all.slice(start, step.min(all.num_rows() - start));
+                self.read_matching(self.among(&keys)?).await?;
+                self.draft.delete_unseen_of(&keys);
+            }
+        }
+        self.tally = tally;
+        Ok(())
+    }
+
+    async fn read_matching(&mut self, condition: Option<Expr>) -> Result<()> {
+        let rows = Unfiltered { plan: self.query.rows.clone(), matches: None };
+        self.read(&rows, condition).await
+    }
+
+    /// Upserts the rows that match, and returns the keys of the others that are in the cache.
+    fn absorb(&mut self, batch: &RecordBatch) -> Result<Option<RecordBatch>> {
+        if let Some(tally) = &mut self.tally {
+            tally.observe(batch.column(tally.stamp.column))?;
+        }
+        let layout = &self.query.layout;
+        let width = layout.columns.len();
+        let mut leaving = None;
+        if let Some(matches) = batch.columns().get(width).and_then(|flags| flags.as_boolean_opt()) {
+            self.draft.upsert(&filter_record_batch(batch, matches)?.columns()[..width])?;
+            leaving = self.unseen(&batch.project(&layout.key)?)?;
+        } else {
+            self.draft.upsert(batch.columns())?;
+        }
+        let mut gauge = self.gauge.lock();
+        *gauge = Gauge { rows_read: gauge.rows_read + batch.num_rows(), counts: self.draft.counts() };
+        Ok(leaving)
+    }
+
+    fn discard(&mut self, keys: &RecordBatch, certain: bool) -> Result<()> {
+        if certain {
+            self.draft.delete_unseen_of(keys);
+        } else {
+            self.doubtful.extend(self.unseen(keys)?);
+        }
+        Ok(())
+    }
+
+    fn unseen(&self, keys: &RecordBatch) -> Result<Option<RecordBatch>> {
+        Ok(Some(filter_record_batch(keys, &self.draft.unseen(keys))?).filter(|keys| keys.num_rows() > 0))
+    }
+
+    /// A condition that these keys meet. Others may too, where the key has several columns.
+    fn among(&self, keys: &RecordBatch) -> Result<Option<Expr>> {
+        let mut conditions = Vec::new();
+        for (column, values) in self.query.key_columns().into_iter().zip(keys.columns()) {
+            let scalars = (0..values.len()).map(|row| ScalarValue::try_from_array(values, row));
+            let distinct: HashSet<ScalarValue> = scalars.collect::<Result<_, _>>()?;
+            let list = distinct.into_iter().map(|scalar| Value { ty: column.ty.clone(), scalar }.into()).collect();
+            conditions.push(self.query.context.in_list(column, list)?.expr);
+        }
+        Ok(conjunction(conditions))
+    }
+}

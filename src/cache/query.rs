@@ -1,0 +1,226 @@
+//! The cached query, planned afresh for one load so that it meets the source as it is now.
+//!
+//! Its result columns get names of their own, and a scan of the cache gets the same ones. So one
+//! condition or checksum can be put on either side, and pushdown does the rest.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{
+    Aggregate, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Projection, WindowFunctionDefinition, ident,
+};
+use futures::TryStreamExt;
+
+use super::keys::{self, Key};
+use super::lineage::{Input, Lineage};
+use super::options::Options;
+use super::unfilter::{self, Crossing, Unfiltered};
+use super::watermark::Stamp;
+use crate::catalog::{Origin, Relation, RelationKind};
+use crate::engine::{Caller, Engine, Plan};
+use crate::error::Result;
+use crate::functions::{Context, Typed};
+use crate::source::Server;
+use crate::store::{Layout, Rows, Snapshot};
+use crate::types::{Batches, Column, SqlType, Zone};
+use crate::{bail, error, sql};
+
+pub struct CachedQuery {
+    engine: Arc<Engine>,
+    relation: Arc<Relation>,
+    /// As bound, before its columns are put in the table's order.
+    bound: LogicalPlan,
+    /// The query's rows.
+    pub rows: LogicalPlan,
+    pub layout: Arc<Layout>,
+    pub key: Key,
+    pub lineage: Lineage,
+    pub origins: Vec<Option<Origin>>,
+    /// The incremental key, if the table has one.
+    pub stamp: Option<Stamp>,
+    pub context: Context,
+}
+
+impl CachedQuery {
+    /// The table's columns keep their order, whatever the source does, and new ones come last.
+    pub async fn plan(engine: &Arc<Engine>, relation: &Arc<Relation>, options: &Options, now: i64) -> Result<Self> {
+        let plan = bind(engine, relation, now).await?;
+        refuse_twin_columns(&plan.columns)?;
+        let mut order: Vec<usize> = (0..plan.columns.len()).collect();
+        let place = |name: &str| relation.columns.iter().position(|known| known.name == name).unwrap_or(usize::MAX);
+        order.sort_by_key(|position| place(&plan.columns[*position].name));
+        let columns: Vec<Column> = order.iter().map(|position| plan.columns[*position].clone()).collect();
+        let outputs = order.iter().map(|position| plan.output(*position).expr);
+        let rows = rename(without_order(&plan.logical)?, outputs)?;
+
+        let lineage = Lineage::of(&rows)?;
+        let origins = lineage.origins();
+        let mut stamp = None;
+        if let Some(name) = &options.incremental_key {
+            unfilter::check_fit(&rows)?;
+            if plan.is_volatile() {
+                return Err(unfilter::unfit("it calls a volatile function, such as random()"));
+            }
+            let column = keys::position("incremental_key", name, &columns)?;
+            stamp = Some(Stamp::new(column, &columns[column], origins[column].as_ref(), options.overlap)?);
+        }
+        let key = Key::choose(options, &columns, &lineage, stamp.as_ref())?;
+        Ok(Self {
+            engine: Arc::clone(engine),
+            relation: Arc::clone(relation),
+            bound: plan.logical,
+            layout: Layout::new(columns, key.columns.clone()),
+            context: Context { zone: zone_of(relation)?, now, parameters: Default::default() },
+            rows,
+            key,
+            lineage,
+            origins,
+            stamp,
+        })
+    }
+
+    pub fn column(&self, position: usize) -> Typed {
+        Typed::new(ident(name_of(position)), self.layout.columns[position].ty.clone())
+    }
+
+    pub fn columns(&self) -> Vec<Typed> {
+        (0..self.layout.columns.len()).map(|position| self.column(position)).collect()
+    }
+
+    pub fn key_columns(&self) -> Vec<Typed> {
+        self.layout.key.iter().map(|position| self.column(*position)).collect()
+    }
+
+    /// The rows with and without a match for the query's filters.
+    pub fn unfiltered(&self, crossing: Option<&Crossing>) -> Result<Unfiltered> {
+        let needed = self.layout.key.iter().copied().chain(self.stamp.as_ref().map(|stamp| stamp.column));
+        let needed: HashSet<_> =
+            needed.map(|position| datafusion::common::Column::from_name(name_of(position))).collect();
+        unfilter::unfilter(&self.rows, needed, crossing)
+    }
+
+    /// The conditions of the query whose meaning at `earlier` was not what it is now.
+    pub async fn crossings_since(&self, earlier: i64) -> Result<Vec<Crossing>> {
+        unfilter::crossings(&self.bound, &bind(&self.engine, &self.relation, earlier).await?.logical)
+    }
+
+    /// The rows of a snapshot, under the names that `rows` has.
+    pub fn scan(&self, snapshot: Snapshot) -> Result<LogicalPlan> {
+        let rows = provider_as_source(Arc::new(Rows::new(Arc::new(snapshot))));
+        let scan = LogicalPlanBuilder::scan("cache", rows, None)?.build()?;
+        let columns = scan.schema().columns();
+        rename(scan, columns.into_iter().map(Expr::Column))
+    }
+
+    /// The one linked server that all rows come from, if there is one.
+    pub fn only_server(&self) -> Option<&Arc<Server>> {
+        let mut servers = self.lineage.inputs.iter().map(|input| match input {
+            Input::Remote(remote) => Some(&remote.server),
+            _ => None,
+        });
+        let first = servers.next()??;
+        servers.all(|other| other.is_some_and(|other| other.name() == first.name())).then_some(first)
+    }
+
+    /// `SELECT outputs FROM rows WHERE condition`.
+    pub async fn select(&self, outputs: Vec<Typed>, rows: &LogicalPlan, condition: Option<Expr>) -> Result<Batches> {
+        let name = |position| format!("output {position}");
+        let columns =
+            outputs.iter().enumerate().map(|(position, output)| Column::new(name(position), output.ty.clone()));
+        let columns = columns.collect();
+        let exprs = outputs.into_iter().enumerate().map(|(position, output)| output.expr.alias(name(position)));
+        let logical = project(filter(rows, condition)?, exprs)?;
+        let plan = Plan { logical, columns, reads: Default::default(), warnings: vec![], pushdown: true };
+        self.engine.execute(&plan).await
+    }
+
+    /// `SELECT group, aggregates FROM rows WHERE condition GROUP BY group`, where each aggregate is
+    /// a function's name and its arguments.
+    pub async fn summarize(
+        &self,
+        group: Option<Typed>,
+        aggregates: Vec<(&str, Vec<Typed>)>,
+        rows: &LogicalPlan,
+        condition: Option<Expr>,
+    ) -> Result<Vec<RecordBatch>> {
+        let mut outputs: Vec<Typed> = group.iter().map(|group| Typed::new(ident("group"), group.ty.clone())).collect();
+        let mut calls: Vec<Expr> = Vec::new();
+        for (function, arguments) in aggregates {
+            let fold = self.context.aggregate(function, arguments)?;
+            let mut results = Vec::new();
+            for part in fold.parts {
+                let WindowFunctionDefinition::AggregateUDF(function) = part.function else {
+                    bail!(INTERNAL_ERROR, "{function} is not an aggregate");
+                };
+                let name = format!("aggregate {}", calls.len());
+                calls.push(function.call(part.args).alias(&name));
+                results.push(ident(name));
+            }
+            outputs.push((fold.finish)(results)?);
+        }
+        let group = group.into_iter().map(|group| group.expr.alias("group")).collect();
+        let input = Arc::new(filter(rows, condition)?);
+        let grouped = LogicalPlan::Aggregate(Aggregate::try_new(input, group, calls)?);
+        self.select(outputs, &grouped, None).await?.try_collect().await
+    }
+
+    pub fn compare(&self, left: Typed, operator: &str, right: impl Into<Typed>) -> Result<Expr> {
+        Ok(self.context.operator(operator, left, right.into())?.expr)
+    }
+}
+
+pub fn boolean(expr: Expr) -> Typed {
+    Typed::new(expr, SqlType::Bool)
+}
+
+/// The time zone that a cached table was created under.
+pub fn zone_of(relation: &Relation) -> Result<Zone> {
+    match &relation.kind {
+        RelationKind::Cache { zone, .. } => Zone::parse(zone),
+        RelationKind::View { .. } => bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a cached table", relation.name),
+    }
+}
+
+async fn bind(engine: &Arc<Engine>, relation: &Relation, now: i64) -> Result<Plan> {
+    let background = Caller::background(relation.search_path.clone());
+    let caller = Caller { user: relation.owner.clone(), zone: zone_of(relation)?, now, ..background };
+    engine.plan(&sql::parse_query(&relation.query)?, &caller, &[]).await
+}
+
+fn refuse_twin_columns(columns: &[Column]) -> Result<()> {
+    let mut names = HashSet::new();
+    match columns.iter().find(|column| !names.insert(&column.name)) {
+        Some(twin) => Err(error!(DUPLICATE_COLUMN, "column \"{}\" specified more than once", twin.name)
+            .hint("Give each column of the query its own name with AS.")),
+        None if columns.is_empty() => bail!(INVALID_TABLE_DEFINITION, "a cached table needs at least one column"),
+        None => Ok(()),
+    }
+}
+
+fn name_of(position: usize) -> String {
+    format!("cached {position}")
+}
+
+fn rename(plan: LogicalPlan, outputs: impl Iterator<Item = Expr>) -> Result<LogicalPlan> {
+    project(plan, outputs.enumerate().map(|(position, output)| output.alias(name_of(position))))
+}
+
+fn project(plan: LogicalPlan, exprs: impl Iterator<Item = Expr>) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::Projection(Projection::try_new(exprs.collect(), Arc::new(plan))?))
+}
+
+fn filter(plan: &LogicalPlan, condition: Option<Expr>) -> Result<LogicalPlan> {
+    let Some(condition) = condition else { return Ok(plan.clone()) };
+    Ok(LogicalPlan::Filter(Filter::try_new(condition, Arc::new(plan.clone()))?))
+}
+
+/// A table's rows have no order, so a final `ORDER BY` is work for nothing.
+fn without_order(plan: &LogicalPlan) -> Result<LogicalPlan> {
+    match plan {
+        LogicalPlan::Sort(sort) if sort.fetch.is_none() => without_order(&sort.input),
+        LogicalPlan::Projection(outer) => project(without_order(&outer.input)?, outer.expr.iter().cloned()),
+        _ => Ok(plan.clone()),
+    }
+}

@@ -1,0 +1,207 @@
+//! The views `linkwire.caches`, `linkwire.columns` and `linkwire.control_table`.
+
+use std::sync::Arc;
+
+use datafusion::scalar::ScalarValue;
+
+use super::Caches;
+use super::runner::describe;
+use super::table::State;
+use super::watermark::Kind;
+use crate::catalog::{Facts, LoadRecord, Origin};
+use crate::engine::SystemView;
+use crate::error::Result;
+use crate::store::Version;
+use crate::types::{Column, SqlType, Value};
+
+/// A column of a view over items of type `T`: its name, its type and how to get its value.
+type Field<T> = (&'static str, SqlType, fn(&T) -> ScalarValue);
+
+pub fn register(caches: &Arc<Caches>) {
+    add(caches, "caches", caches_fields(), |caches| Ok(caches.each_table(|state| vec![Summary::of(state)])));
+    add(caches, "columns", columns_fields(), |caches| Ok(caches.each_table(CachedColumn::all_of)));
+    add(caches, "control_table", control_fields(), Caches::load_records);
+}
+
+fn add<T: 'static>(
+    caches: &Arc<Caches>,
+    name: &'static str,
+    fields: Vec<Field<T>>,
+    items: fn(&Caches) -> Result<Vec<T>>,
+) {
+    let columns = fields.iter().map(|(name, ty, _)| Column::new(*name, ty.clone())).collect();
+    // Weak, because the engine that keeps the view is kept by `caches`.
+    let source = Arc::downgrade(caches);
+    let rows = move || {
+        let row = |item: &T| fields.iter().map(|(_, ty, get)| Value { ty: ty.clone(), scalar: get(item) }).collect();
+        Ok(source.upgrade().map_or(Ok(vec![]), |caches| items(&caches))?.iter().map(row).collect())
+    };
+    caches.engine.add_system_view(SystemView { name, columns, admin_only: false, rows: Box::new(rows) });
+}
+
+impl Caches {
+    fn each_table<T>(&self, items: impl Fn(&State) -> Vec<T>) -> Vec<T> {
+        self.all_tables().iter().flat_map(|table| items(&table.state.lock())).collect()
+    }
+
+    /// The catalog's rows, with what only memory knows: a running load's counts, and unwritten endings.
+    fn load_records(&self) -> Result<Vec<LoadRecord>> {
+        let running =
+            self.each_table(|state| state.running.iter().map(|load| (load.id.sno, load.gauge.lock().counts)).collect());
+        let unrecorded = self.each_table(|state| state.unrecorded.clone());
+        let mut records = self.engine.catalog.loads()?;
+        for record in records.iter_mut().filter(|record| record.duration_ms.is_none()) {
+            if let Some(ending) = unrecorded.iter().find(|ending| ending.sno == record.id.sno) {
+                (record.status, record.error) = (ending.status().into(), ending.error.clone());
+            } else if let Some((_, counts)) = running.iter().find(|(sno, _)| *sno == record.id.sno) {
+                record.counts = *counts;
+            }
+        }
+        Ok(records)
+    }
+}
+
+struct Summary {
+    schema: String,
+    name: String,
+    mode: &'static str,
+    state: &'static str,
+    current: Option<Version>,
+    bytes: usize,
+    next_refresh_at: Option<i64>,
+    next_verify_at: Option<i64>,
+    last_error: Option<String>,
+    options: String,
+    query: String,
+}
+
+impl Summary {
+    fn of(state: &State) -> Self {
+        let (relation, options) = (&state.definition.relation, &state.definition.options);
+        let current = state.versions.last().cloned();
+        let is_stale = |version: &Version| options.max_staleness.is_some_and(|limit| version.age() > limit);
+        Self {
+            schema: relation.schema.clone(),
+            name: relation.name.clone(),
+            mode: options.mode.name(),
+            state: match &current {
+                _ if state.running.is_some() => "loading",
+                _ if state.last_error.is_some() => "failed",
+                None => "loading",
+                Some(version) if is_stale(version) => "stale",
+                Some(_) => "ready",
+            },
+            current,
+            bytes: Version::bytes(&state.versions),
+            next_refresh_at: state.refresh.due,
+            next_verify_at: state.verify.due,
+            last_error: state.last_error.as_ref().map(describe),
+            options: serde_json::json!(relation.cache_options()).to_string(),
+            query: relation.query.clone(),
+        }
+    }
+
+    fn facts(&self) -> Option<&Facts> {
+        self.current.as_ref().map(|version| &*version.facts)
+    }
+
+    fn watermark(&self) -> Option<String> {
+        let (facts, mark) = self.facts().and_then(|facts| Some((facts, facts.bookmark.as_ref()?)))?;
+        Kind::of(&facts.columns[mark.column], facts.origins[mark.column].as_ref()).ok()?.text(mark.watermark?)
+    }
+}
+
+fn caches_fields() -> Vec<Field<Summary>> {
+    use SqlType::{Int8, Json, Text, TimestampTz};
+    vec![
+        ("name", Text, |table| table.name.as_str().into()),
+        ("mode", Text, |table| table.mode.into()),
+        ("state", Text, |table| table.state.into()),
+        ("row_count", Int8, |table| count(table.current.as_ref().map(|version| version.snapshot.rows()))),
+        ("bytes", Int8, |table| count(Some(table.bytes))),
+        ("watermark", Text, |table| ScalarValue::Utf8(table.watermark())),
+        ("refreshed_at", TimestampTz, |table| instant(table.facts().map(|facts| facts.read_at))),
+        ("next_refresh_at", TimestampTz, |table| instant(table.next_refresh_at)),
+        ("last_error", Text, |table| table.last_error.as_deref().into()),
+        ("verified_at", TimestampTz, |table| instant(table.facts().map(|facts| facts.verified_at))),
+        ("next_verify_at", TimestampTz, |table| instant(table.next_verify_at)),
+        ("batch_id", Int8, |table| table.current.as_ref().map(|version| version.batch).into()),
+        ("segments", Int8, |table| count(table.current.as_ref().map(|version| version.snapshot.parts.len()))),
+        ("schema_name", Text, |table| table.schema.as_str().into()),
+        ("options", Json, |table| table.options.as_str().into()),
+        ("query", Text, |table| table.query.as_str().into()),
+    ]
+}
+
+struct CachedColumn {
+    schema: String,
+    table: String,
+    position: usize,
+    column: Column,
+    in_key: bool,
+    origin: Option<Origin>,
+}
+
+impl CachedColumn {
+    fn all_of(state: &State) -> Vec<Self> {
+        let relation = &state.definition.relation;
+        let facts = state.versions.last().map(|version| &version.facts);
+        let describe = |(position, column): (usize, &Column)| Self {
+            schema: relation.schema.clone(),
+            table: relation.name.clone(),
+            position,
+            column: column.clone(),
+            in_key: facts.is_some_and(|facts| facts.primary_key.contains(&position)),
+            origin: facts.and_then(|facts| facts.origins.get(position)?.clone()),
+        };
+        relation.columns.iter().enumerate().map(describe).collect()
+    }
+
+    fn origin<'a>(&'a self, part: impl Fn(&'a Origin) -> Option<&'a str>) -> ScalarValue {
+        self.origin.as_ref().and_then(part).into()
+    }
+}
+
+fn columns_fields() -> Vec<Field<CachedColumn>> {
+    use SqlType::{Bool, Int8, Text};
+    vec![
+        ("table_name", Text, |it| it.table.as_str().into()),
+        ("column_name", Text, |it| it.column.name.as_str().into()),
+        ("ordinal_position", Int8, |it| count(Some(it.position + 1))),
+        ("data_type", Text, |it| it.column.ty.to_string().into()),
+        ("native_type", Text, |it| it.origin(|origin| Some(&origin.native_type))),
+        ("source_server", Text, |it| it.origin(|origin| Some(&origin.server))),
+        ("source_table", Text, |it| it.origin(|origin| origin.table.as_deref())),
+        ("source_column", Text, |it| it.origin(|origin| Some(&origin.column))),
+        ("in_primary_key", Bool, |it| it.in_key.into()),
+        ("schema_name", Text, |it| it.schema.as_str().into()),
+    ]
+}
+
+fn control_fields() -> Vec<Field<LoadRecord>> {
+    use SqlType::{Int8, Text, TimestampTz};
+    vec![
+        ("sno", Int8, |load| load.id.sno.into()),
+        ("batch_id", Int8, |load| load.id.batch.into()),
+        ("table_name", Text, |load| load.name.as_str().into()),
+        ("source", Text, |load| load.source.as_str().into()),
+        ("load_type", Text, |load| load.load_type.as_str().into()),
+        ("status", Text, |load| load.status.as_str().into()),
+        ("curr_etl_run_datetime", TimestampTz, |load| instant(Some(load.started_at))),
+        ("last_etl_run_datetime", TimestampTz, |load| instant(load.previous_at)),
+        ("insert_count", Int8, |load| load.counts.inserted.into()),
+        ("update_count", Int8, |load| load.counts.updated.into()),
+        ("delete_count", Int8, |load| load.counts.deleted.into()),
+        ("duration_ms", Int8, |load| load.duration_ms.into()),
+        ("error", Text, |load| load.error.as_deref().into()),
+        ("schema_name", Text, |load| load.schema.as_str().into()),
+    ]
+}
+
+fn count(number: Option<usize>) -> ScalarValue {
+    number.map(|number| number as i64).into()
+}
+
+fn instant(micros: Option<i64>) -> ScalarValue {
+    ScalarValue::TimestampMicrosecond(micros, Some("+00:00".into()))
+}

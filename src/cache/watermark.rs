@@ -1,0 +1,325 @@
+//! The incremental key, or *stamp*, and how far it is safe to say that all changes have been read.
+//!
+//! The watermark is the greatest stamp among the rows read that is at most a *cap*, taken from the
+//! source before them. The cap keeps a row from the future from carrying the watermark past changes
+//! that are yet to come. A delta reads from the watermark less the overlap, and so meets ties and
+//! late commits.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::scalar::ScalarValue;
+
+use super::lineage::{Input, Lineage};
+use super::options::Overlap;
+use super::schedule::{micros, now};
+use crate::catalog::{Bookmark, Origin};
+use crate::error;
+use crate::error::Result;
+use crate::remote::{RemoteRelation, RemoteRows};
+use crate::source::Clock;
+use crate::types::{Column, SqlType, Value, Zone};
+
+const MINUTE: i64 = 60_000_000;
+const DAY: i64 = 1440 * MINUTE;
+
+/// 1900, in days. Earlier stamps stand for "never", and not every source can be sent one.
+const FIRST_DAY: i64 = -25_567;
+
+/// With this many rows in the overlap, comparing checksums is cheaper than reading them again.
+const CROWD: usize = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Integer,
+    Date,
+    Timestamp,
+    TimestampTz,
+    RowVersion,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    pub column: usize,
+    pub kind: Kind,
+    overlap: Option<i64>,
+}
+
+/// What the source's clocks said before a load read any row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Caps {
+    /// No change that starts from now on gets a lesser stamp.
+    pub low: i64,
+    /// Nor a greater one just now. The two differ if the stamps may be local time or UTC.
+    pub high: i64,
+    /// See [`Bookmark::clock_lag`].
+    lag: i64,
+}
+
+impl Caps {
+    pub const NONE: Self = Self { low: i64::MAX, high: i64::MAX, lag: 0 };
+}
+
+impl Stamp {
+    pub fn new(position: usize, column: &Column, origin: Option<&Origin>, overlap: Overlap) -> Result<Self> {
+        let kind = Kind::of(column, origin)?;
+        let (suited, wanted) = match kind {
+            Kind::Integer | Kind::RowVersion => (overlap.count, "a number, such as '1000'"),
+            _ => (overlap.time.map(|time| kind.span(micros(time))), "an interval, such as '5m'"),
+        };
+        if overlap.own && suited.is_none() {
+            return Err(error!(INVALID_PARAMETER_VALUE, "option \"overlap\" does not suit column \"{}\"", column.name)
+                .hint(format!("For an incremental key of type {}, give {wanted}.", column.ty)));
+        }
+        Ok(Self { column: position, kind, overlap: suited })
+    }
+
+    /// Asks the table that the stamp comes from, or, if it is computed, every table.
+    pub async fn caps(&self, lineage: &Lineage) -> Result<Caps> {
+        let trace = lineage.traces[self.column];
+        let mut all = Vec::new();
+        for (number, input) in lineage.inputs.iter().enumerate() {
+            all.push(match input {
+                _ if trace.is_some_and(|trace| trace.input != number) => continue,
+                Input::Cache(facts) => match &facts.bookmark {
+                    Some(mark) if trace.is_some_and(|trace| trace.column == mark.column) => Caps {
+                        low: mark.watermark.unwrap_or(i64::MIN),
+                        high: mark.newest.unwrap_or(i64::MIN),
+                        lag: mark.clock_lag,
+                    },
+                    _ => self.kind.caps(&utc_clock(facts.read_at)),
+                },
+                Input::Remote(_) if self.kind == Kind::Integer => Caps::NONE,
+                Input::Remote(remote) => self.kind.caps(&remote.server.clock(database_of(remote)).await?),
+                Input::Other => self.kind.caps(&utc_clock(now())),
+            });
+        }
+        let widen = |a: Caps, b: Caps| Caps { low: a.low.min(b.low), high: a.high.max(b.high), lag: a.lag.max(b.lag) };
+        Ok(all.into_iter().reduce(widen).unwrap_or_else(|| self.kind.caps(&utc_clock(now()))))
+    }
+
+    /// The least stamp that a delta from this watermark reads. None if it must read all.
+    pub fn lower_bound(&self, watermark: Option<i64>, caps: &Caps) -> Option<i64> {
+        let default = match self.kind {
+            // `MIN_ACTIVE_ROWVERSION()` has already held the watermark below every open transaction.
+            Kind::RowVersion if *caps != Caps::NONE => 0,
+            Kind::Integer | Kind::RowVersion => 1000,
+            Kind::Date | Kind::Timestamp | Kind::TimestampTz => self.kind.span(MINUTE),
+        };
+        Some(watermark?.saturating_sub(self.overlap.unwrap_or(default))).filter(|bound| *bound >= self.kind.least())
+    }
+
+    /// The stamp up to which rows count as just changed, and past which they are from the future.
+    pub fn horizon(&self, caps: &Caps) -> Option<i64> {
+        let is_time = !matches!(self.kind, Kind::Integer | Kind::RowVersion);
+        is_time.then(|| caps.high.max(self.kind.least()).saturating_add(self.kind.span(60 * MINUTE)))
+    }
+}
+
+impl Kind {
+    pub fn of(column: &Column, origin: Option<&Origin>) -> Result<Self> {
+        let is_rowversion = origin.is_some_and(|origin| ["rowversion", "timestamp"].contains(&&*origin.native_type));
+        Ok(match &column.ty {
+            SqlType::Int2 | SqlType::Int4 | SqlType::Int8 => Self::Integer,
+            SqlType::Numeric(numeric) if numeric.scale == 0 => Self::Integer,
+            SqlType::Date => Self::Date,
+            SqlType::Timestamp => Self::Timestamp,
+            SqlType::TimestampTz => Self::TimestampTz,
+            SqlType::Bytea if is_rowversion => Self::RowVersion,
+            other => {
+                return Err(error!(DATATYPE_MISMATCH, "incremental_key column \"{}\" is of type {other}", column.name)
+                    .hint("It must be a timestamp, date, integer or rowversion column."));
+            }
+        })
+    }
+
+    /// Stamps as whole numbers. One that has no such form counts as NULL.
+    pub fn numbers(self, stamps: &ArrayRef) -> Result<Int64Array> {
+        if let Some(versions) = stamps.as_binary_opt::<i32>() {
+            let number = |bytes: &[u8]| i64::try_from(u64::from_be_bytes(bytes.try_into().ok()?)).ok();
+            return Ok(versions.iter().map(|bytes| number(bytes?)).collect());
+        }
+        Ok(cast(stamps, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+    }
+
+    pub fn value(self, number: i64) -> Value {
+        let (ty, scalar) = match self {
+            Self::Integer => return Value::int(number),
+            Self::Date => {
+                (SqlType::Date, ScalarValue::Date32(Some(number.clamp(i32::MIN.into(), i32::MAX.into()) as i32)))
+            }
+            Self::Timestamp => (SqlType::Timestamp, ScalarValue::TimestampMicrosecond(Some(number), None)),
+            Self::TimestampTz => {
+                (SqlType::TimestampTz, ScalarValue::TimestampMicrosecond(Some(number), Some("+00:00".into())))
+            }
+            Self::RowVersion => (SqlType::Bytea, ScalarValue::Binary(Some(number.to_be_bytes().into()))),
+        };
+        Value { ty, scalar }
+    }
+
+    pub fn text(self, number: i64) -> Option<String> {
+        self.value(number).to_text(Zone::UTC)
+    }
+
+    /// The least stamp that can be a watermark.
+    fn least(self) -> i64 {
+        match self {
+            Self::Integer => i64::MIN + 1,
+            Self::Date => FIRST_DAY,
+            Self::Timestamp | Self::TimestampTz => FIRST_DAY * DAY,
+            Self::RowVersion => 0,
+        }
+    }
+
+    /// A length of time in the stamp's unit, rounded up.
+    fn span(self, micros: i64) -> i64 {
+        if self == Self::Date { (micros + DAY - 1).div_euclid(DAY) } else { micros }
+    }
+
+    fn caps(self, clock: &Clock) -> Caps {
+        // Nothing says whether writers fill a column without a zone from their own clock or from UTC.
+        let (low, high) = (clock.utc.min(clock.local), clock.utc.max(clock.local));
+        // In whole minutes, in case a source reads its two clocks a moment apart.
+        let lag = (clock.utc - low + MINUTE / 2) / MINUTE * MINUTE;
+        let committed = clock.min_active_rowversion.and_then(|active| i64::try_from(active).ok());
+        match (self, committed) {
+            (Self::Integer, _) | (Self::RowVersion, None) => Caps::NONE,
+            (Self::RowVersion, Some(active)) => Caps { low: active - 1, high: active - 1, lag: 0 },
+            (Self::Date, _) => Caps { low: low.div_euclid(DAY), high: high.div_euclid(DAY), lag: 0 },
+            (Self::Timestamp, _) => Caps { low, high, lag },
+            (Self::TimestampTz, _) => Caps { low: clock.utc, high: clock.utc, lag: 0 },
+        }
+    }
+}
+
+fn utc_clock(utc: i64) -> Clock {
+    Clock { utc, local: utc, min_active_rowversion: None }
+}
+
+/// Each database counts its own rowversions.
+fn database_of(remote: &RemoteRelation) -> Option<&str> {
+    let RemoteRows::Table(table) = &remote.rows else { return None };
+    match table.path.as_slice() {
+        [database, _schema, _table] => Some(database),
+        _ => table.database.as_deref(),
+    }
+}
+
+/// The stamps of the rows that a load reads, boiled down to the next bookmark.
+pub struct Tally {
+    pub stamp: Stamp,
+    pub caps: Caps,
+    pub watermark: Option<i64>,
+    pub newest: Option<i64>,
+    /// The greatest stamps up to the cap, at most a crowd of them.
+    greatest: BinaryHeap<Reverse<i64>>,
+    /// Rows that the next delta meets wherever the watermark ends up.
+    always_met: usize,
+}
+
+impl Tally {
+    /// Starts where the last load ended, or earlier by as much as the source's clock was set back.
+    pub fn new(stamp: Stamp, caps: Caps, last: Option<&Bookmark>) -> Self {
+        let set_back = last.map_or(0, |last| caps.lag - last.clock_lag).max(0);
+        let resume =
+            |mark: i64, cap: i64| Some(mark.saturating_sub(set_back).min(cap)).filter(|m| *m >= stamp.kind.least());
+        Self {
+            stamp,
+            caps,
+            watermark: last.and_then(|last| resume(last.watermark?, caps.low)),
+            newest: last.and_then(|last| resume(last.newest?, caps.high)),
+            greatest: BinaryHeap::new(),
+            always_met: 0,
+        }
+    }
+
+    pub fn observe(&mut self, stamps: &ArrayRef) -> Result<()> {
+        for stamp in &self.stamp.kind.numbers(stamps)? {
+            stamp.inspect(|stamp| self.advance(*stamp));
+            match stamp.filter(|stamp| *stamp <= self.caps.low) {
+                None => self.always_met += 1,
+                Some(stamp) if self.greatest.len() < CROWD => self.greatest.push(Reverse(stamp)),
+                Some(stamp) => {
+                    if let Some(mut least) = self.greatest.peek_mut().filter(|least| least.0 < stamp) {
+                        least.0 = stamp;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes note of a stamp that some row at the source has.
+    pub fn advance(&mut self, stamp: i64) {
+        let usable = |cap: i64| (self.stamp.kind.least()..=cap).contains(&stamp).then_some(stamp);
+        (self.watermark, self.newest) =
+            (self.watermark.max(usable(self.caps.low)), self.newest.max(usable(self.caps.high)));
+    }
+
+    /// Counts rows of the overlap that were compared and not read.
+    pub fn skip(&mut self, rows: usize) {
+        self.always_met += rows;
+    }
+
+    pub fn lower_bound(&self) -> Option<i64> {
+        self.stamp.lower_bound(self.watermark, &self.caps)
+    }
+
+    pub fn bookmark(&self) -> Bookmark {
+        let lower = self.lower_bound().unwrap_or(i64::MIN);
+        let met_again = self.greatest.iter().filter(|stamp| stamp.0 >= lower).count() + self.always_met;
+        Bookmark {
+            column: self.stamp.column,
+            watermark: self.watermark,
+            newest: self.newest,
+            clock_lag: self.caps.lag,
+            crowded: met_again >= CROWD,
+            ..Bookmark::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    const HOUR: i64 = 60 * MINUTE;
+    const STAMP: Stamp = Stamp { column: 0, kind: Kind::Timestamp, overlap: None };
+
+    fn load(utc: i64, offset: i64, last: Option<&Bookmark>, stamps: &[Option<i64>]) -> (Option<i64>, Bookmark) {
+        let caps = STAMP.kind.caps(&Clock { utc, local: utc + offset, min_active_rowversion: None });
+        let mut tally = Tally::new(STAMP, caps, last);
+        let read_from = tally.lower_bound();
+        tally.observe(&(Arc::new(Int64Array::from(stamps.to_vec())) as ArrayRef)).unwrap();
+        (read_from, tally.bookmark())
+    }
+
+    #[test]
+    fn the_watermark_stays_below_both_of_the_sources_clocks() {
+        let stamps = [Some(9 * HOUR), Some(12 * HOUR), Some(99 * HOUR), Some(i64::MIN), None];
+        let (_, east) = load(10 * HOUR, 3 * HOUR, None, &stamps);
+        assert_eq!((east.watermark, east.newest), (Some(9 * HOUR), Some(12 * HOUR)));
+        let (_, west) = load(13 * HOUR, -3 * HOUR, None, &stamps);
+        assert_eq!(west.watermark, Some(9 * HOUR));
+    }
+
+    #[test]
+    fn the_hour_that_repeats_when_summer_time_ends_is_read_again() {
+        let (_, summer) = load(6 * HOUR - MINUTE, -4 * HOUR, None, &[Some(2 * HOUR - MINUTE)]);
+        let (read_from, _) = load(6 * HOUR + 30 * MINUTE, -5 * HOUR, Some(&summer), &[]);
+        assert_eq!(read_from, Some(HOUR - 2 * MINUTE));
+    }
+
+    #[test]
+    fn only_rows_that_the_next_delta_meets_make_a_crowd() {
+        let spread: Vec<_> = (0..5000).map(|row| Some(row * MINUTE)).collect();
+        assert!(!load(9999 * HOUR, 0, None, &spread).1.crowded);
+        assert!(load(9999 * HOUR, 0, None, &[Some(HOUR); CROWD]).1.crowded);
+        assert!(load(9999 * HOUR, 0, None, &[None; CROWD]).1.crowded);
+    }
+}
