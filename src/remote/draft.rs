@@ -8,15 +8,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::arrow::datatypes::Field;
+use datafusion::arrow::datatypes::{Field, FieldRef, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column as PlanColumn, DFSchemaRef};
+use datafusion::common::{Column as PlanColumn, DFSchema, DFSchemaRef};
 use datafusion::logical_expr::{Expr, TableScan};
 
 use super::select::Select;
 use super::size::Size;
 use super::translate::Scope;
 use super::{Local, Pushed, RemoteRelation, RemoteRows};
+use crate::error::Result;
 use crate::source::dialect::{Dialect, SortKey, Sql, Stored, Term};
 use crate::source::{Passthrough, RemoteColumn, Server};
 use crate::sql;
@@ -167,6 +168,13 @@ impl Draft {
         used.into_iter().map(|(name, _)| name.clone()).collect()
     }
 
+    /// The layout of the statement's rows.
+    pub fn slot_schema(&self) -> Result<DFSchemaRef> {
+        let field =
+            |name: &String| self.slots.get(name).map(|slot| Field::new(name, slot.column.ty.arrow(), slot.nullable));
+        schema_of(self.used().iter().filter_map(field).map(Arc::new).collect())
+    }
+
     /// Fails unless the source's rows are exactly the node's, as counting or cutting them needs.
     pub fn require_exact(&self) -> Pushed<()> {
         match &self.sealed {
@@ -199,8 +207,12 @@ impl Draft {
 
     /// Puts the select into the `FROM` of a new one, with the same slots and order.
     pub fn wrap(&mut self) {
+        self.wrap_as(self.counters.table());
+    }
+
+    pub fn wrap_as(&mut self, alias: Sql) {
         let (dialect, used) = (self.dialect(), self.used());
-        let mut derived = Derived::new(dialect, self.counters.table());
+        let mut derived = Derived::new(dialect, alias);
         self.slots.retain(|name, _| used.contains(name));
         for name in &used {
             self.slots.entry(name.clone()).and_modify(|slot| slot.term = derived.export_term(&slot.term));
@@ -253,6 +265,10 @@ impl Derived {
 /// A derived table's select list, with the names that [`Derived::export`] gives.
 pub fn numbered(list: &[Sql]) -> Vec<Sql> {
     list.iter().enumerate().map(|(position, item)| sql!("{} AS c{}", item, position + 1)).collect()
+}
+
+pub fn schema_of(fields: Vec<FieldRef>) -> Result<DFSchemaRef> {
+    Ok(Arc::new(DFSchema::try_from(Schema::new(fields))?))
 }
 
 pub fn slots_in(exprs: &[Expr]) -> BTreeSet<String> {

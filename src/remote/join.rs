@@ -5,11 +5,13 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::NullEquality;
+use datafusion::functions_aggregate::min_max::{max, min};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, Join, JoinType};
+use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinType, col, lit};
 
-use super::draft::{Draft, substitute};
+use super::draft::{Draft, schema_of, substitute};
 use super::translate::{Condition, Scope};
 use super::{Local, Pushed};
 use crate::source::dialect::{Comparison, Purpose, Sql};
@@ -32,6 +34,11 @@ pub fn join(mut left: Draft, mut right: Draft, join: &Join) -> Pushed<Draft> {
     {
         return Err(Local(format!("the source has no {kind} join for it")));
     }
+    if join.null_equality == NullEquality::NullEqualsNull
+        && let Some(both) = set_operation(&left, &right, join)
+    {
+        return Ok(both);
+    }
     prepare(&mut left, matches!(kind, Right | Full), kind == Full)?;
     prepare(&mut right, matches!(kind, Left | Full), kind == Full)?;
     let keys = join.on.iter().map(|(l, r)| Ok((left.resolve(l)?, right.resolve(r)?))).collect::<Pushed<Vec<_>>>()?;
@@ -51,6 +58,45 @@ pub fn join(mut left: Draft, mut right: Draft, join: &Join) -> Pushed<Draft> {
     };
     joined.schema = Arc::clone(&join.schema);
     Ok(joined)
+}
+
+/// `INTERSECT` and `EXCEPT`. No source can hash a join in which NULL matches NULL, but all can group:
+/// the sides' rows are marked 1 and 2, and each distinct row is judged by its marks.
+fn set_operation(left: &Draft, right: &Draft, join: &Join) -> Option<Draft> {
+    let highest = match join.join_type {
+        JoinType::LeftSemi => 2,
+        JoinType::LeftAnti => 1,
+        _ => return None,
+    };
+    let (mut left, mut right) = (left.clone(), right.clone());
+    let own: Vec<Expr> = join.on.iter().map(|(key, _)| left.resolve(key).ok()).collect::<Option<_>>()?;
+    let whole_rows = left.outputs.iter().all(|output| own.contains(output)) && left.size.is_unique_on(own.iter());
+    if !whole_rows || join.filter.is_some() {
+        return None;
+    }
+    let positions: Vec<usize> =
+        left.outputs.iter().filter_map(|output| own.iter().position(|key| key == output)).collect();
+    right.outputs =
+        join.on.iter().map(|(_, key)| right.resolve(key).ok()).chain([Some(lit(2))]).collect::<Option<_>>()?;
+    let field = |name: String, layout: DataType| Arc::new(Field::new(name, layout, true));
+    let key = |(at, (key, _)): (usize, &(Expr, Expr))| Some(field(at.to_string(), key.get_type(&left.schema).ok()?));
+    let keys: Vec<FieldRef> = join.on.iter().enumerate().map(key).collect::<Option<_>>()?;
+    let with = |marks: &[&str]| {
+        schema_of(
+            keys.iter().cloned().chain(marks.iter().map(|mark| field(mark.to_string(), DataType::Int32))).collect(),
+        )
+        .ok()
+    };
+    left.outputs = own.into_iter().chain([lit(1)]).collect();
+
+    let both = left.union(&[right], &with(&["mark"])?).ok()?;
+    let (mark, row) = both.outputs.split_last()?;
+    let marks = [min(mark.clone()), max(mark.clone())];
+    let grouped = both.clone().aggregate(row, &marks, &with(&["lowest", "highest"])?).ok()?;
+    let mut kept = grouped.filter(&col("lowest").eq(lit(1)).and(col("highest").eq(lit(highest)))).ok()?;
+    kept.outputs = positions.iter().map(|at| kept.outputs.get(*at).cloned()).collect::<Option<_>>()?;
+    kept.schema = Arc::clone(&join.schema);
+    Some(kept)
 }
 
 /// `optional` is for a side that may be filled with NULLs, which an expression would not pass on.

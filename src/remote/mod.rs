@@ -21,6 +21,7 @@ mod draft;
 mod history;
 mod join;
 mod key_join;
+mod partial;
 mod relation;
 mod request;
 mod rewrite;
@@ -29,6 +30,7 @@ mod select;
 mod size;
 mod steps;
 mod translate;
+mod unset;
 
 use std::sync::Arc;
 
@@ -45,6 +47,7 @@ pub use history::{History, Sent, describe_parameters};
 pub use relation::{RemoteRelation, RemoteRows};
 pub use rewrite::push_down;
 pub use scan::RemoteExec;
+pub use unset::is_unset;
 
 /// A step that a source can take, or why it cannot.
 type Pushed<T> = Result<T, Local>;

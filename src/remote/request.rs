@@ -5,8 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Extension, Filter, LogicalPlan, Projection, UserDefinedLogicalNodeCore};
 use datafusion::scalar::ScalarValue;
@@ -57,9 +56,7 @@ impl Draft {
         if lookup.is_none() {
             self.shrink_outputs();
         }
-        let field = |name: &String| self.slots.get(name).map(|s| Field::new(name, s.column.ty.arrow(), s.nullable));
-        let fields: Vec<Field> = self.used().iter().filter_map(field).collect();
-        let schema = Arc::new(DFSchema::try_from(Schema::new(fields))?);
+        let schema = self.slot_schema()?;
         let named = self.outputs.iter().zip(self.schema.iter());
         let outputs =
             named.map(|(output, (table, field))| output.clone().alias_qualified(table.cloned(), field.name()));

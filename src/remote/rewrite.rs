@@ -12,7 +12,7 @@ use super::draft::{Counters, Draft};
 use super::key_join::{JoinId, KeyJoin, MAX_KEYS};
 use super::request::{Leaf, Lookup};
 use super::size::{rows_of, slot_of};
-use super::{Local, Pushed, RemoteRelation, join};
+use super::{Local, Pushed, RemoteRelation, join, partial};
 use crate::error::Result;
 use crate::source::dialect::Purpose;
 
@@ -114,7 +114,18 @@ impl Rewriter {
         }
     }
 
-    async fn keep_local(&self, plan: &LogicalPlan, parts: Vec<Part>) -> Result<Part> {
+    async fn keep_local(&self, plan: &LogicalPlan, mut parts: Vec<Part>) -> Result<Part> {
+        match (plan, parts.as_mut_slice()) {
+            (LogicalPlan::Aggregate(aggregate), [Part::Remote(draft)])
+                if let Some(grouped) = draft.pregroup(aggregate) =>
+            {
+                return Ok(Part::Local(partial::regroup(aggregate, self.finish(Part::Remote(Box::new(grouped)))?)?));
+            }
+            (LogicalPlan::Sort(sort), [Part::Remote(draft)]) if let Ok(sorted) = draft.clone().presort(sort) => {
+                **draft = sorted
+            }
+            _ => {}
+        }
         let mut settled = Vec::new();
         for (part, input) in parts.into_iter().zip(plan.inputs()) {
             settled.push(self.settle(part, input).await?);

@@ -15,6 +15,8 @@ pub struct Select {
     pub group: Option<Vec<Sql>>,
     pub order: Vec<SortKey>,
     pub page: Page,
+    /// More rows, from a select that takes the same list. Only a finished statement has them.
+    pub and_also: Option<Box<Select>>,
 }
 
 impl Select {
@@ -33,12 +35,13 @@ impl Select {
 
     /// As a whole statement.
     pub fn statement(&self, dialect: &dyn Dialect, list: &[Sql]) -> Sql {
+        let more = self.and_also.as_ref().map(|more| sql!(" UNION ALL {}", more.statement(dialect, list)));
         let list = if list.is_empty() { sql!("1 AS c1") } else { Sql::join(", ", list) };
         let filters = (!self.filters.is_empty()).then(|| sql!(" WHERE {}", Sql::join(" AND ", &self.filters)));
         let group = self.group.as_ref().filter(|keys| !keys.is_empty());
         let group = group.map(|keys| sql!(" GROUP BY {}", Sql::join(", ", keys)));
         let body = sql!("{} FROM {}{}{}", list, self.from, filters, group);
-        dialect.select(&body, self.order_by(dialect).as_ref(), self.page)
+        sql!("{}{}", dialect.select(&body, self.order_by(dialect).as_ref(), self.page), more)
     }
 
     /// To stand inside another, where an order means nothing unless it chooses the rows.

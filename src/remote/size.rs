@@ -86,7 +86,7 @@ impl Size {
         Self { most, measured, unique: None, multiplied_from: inputs.or(Some(UNKNOWN)) }
     }
 
-    fn is_unique_on<'a>(&self, keys: impl Iterator<Item = &'a Expr>) -> bool {
+    pub fn is_unique_on<'a>(&self, keys: impl Iterator<Item = &'a Expr>) -> bool {
         let slots: BTreeSet<String> = keys.filter_map(slot_of).cloned().collect();
         self.unique.as_ref().is_some_and(|unique| unique.is_subset(&slots))
     }

@@ -73,12 +73,17 @@ impl Draft {
         if self.select.is_paged() {
             self.wrap();
         }
+        self.select.order = self.order(sort, |term, purpose| Ok(self.scope().key(term, purpose)?.sql))?;
+        self.page(0, sort.fetch)
+    }
+
+    pub fn order(&self, sort: &Sort, mut key: impl FnMut(&Term, Purpose) -> Pushed<Sql>) -> Pushed<Vec<SortKey>> {
         let mut order = Vec::new();
         for (position, item) in sort.expr.iter().enumerate() {
             let expr = self.resolve(&item.expr)?;
             if expr.as_literal().is_none() {
                 let term = self.scope().operand(&expr)?;
-                let sql = self.scope().key(&term, Purpose::Sort { last: position + 1 == sort.expr.len() })?.sql;
+                let sql = key(&term, Purpose::Sort { last: position + 1 == sort.expr.len() })?;
                 order.push(SortKey {
                     sql,
                     nullable: term.nullable,
@@ -87,8 +92,7 @@ impl Draft {
                 });
             }
         }
-        self.select.order = order;
-        self.page(0, sort.fetch)
+        Ok(order)
     }
 
     /// Drops an order that chooses no rows.

@@ -6,7 +6,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
 
 use super::{Scope, constant, incomparable, time, too_complex, unsent};
 use crate::functions::Builtin;
-use crate::remote::{Local, Pushed};
+use crate::remote::{Local, Pushed, unset};
 use crate::source::dialect::{Comparison, Function, Pattern, Purpose, Seek, Sql, Term, text};
 use crate::sql;
 use crate::types::{SqlType, Value};
@@ -89,6 +89,10 @@ impl Scope<'_> {
             }
             Expr::InList(InList { expr, list, negated }) => self.in_list(expr, list)?.negated_if(*negated),
             Expr::Like(like) => self.like(like)?.negated_if(like.negated),
+            _ if let Some(value) = unset::tested(expr) => Condition {
+                superset: self.seek(&self.comparand(value)?, Seek::Unset),
+                ..self.null_test(value, "IS NULL")?
+            },
             _ => match Builtin::of(expr) {
                 Some((builtin, [text, prefix]))
                     if builtin.name == "starts_with"

@@ -15,7 +15,7 @@ use std::cell::Cell;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Case, Expr};
 
-pub use condition::Condition;
+pub use condition::{Condition, not_true};
 pub use describe::describe;
 
 use super::draft::Slots;

@@ -60,6 +60,12 @@ pub trait Dialect: Send + Sync {
 
     fn key(&self, term: &Term, purpose: Purpose) -> Option<Key>;
 
+    /// For a term without a key to sort by: one that is right for most values, and the condition
+    /// that finds the others.
+    fn rough_order(&self, _term: &Term) -> Option<(Sql, Sql)> {
+        None
+    }
+
     fn compare(&self, left: &Term, comparison: Comparison, right: &Term) -> Option<Sql> {
         compare_keys(self, left, comparison, right)
     }

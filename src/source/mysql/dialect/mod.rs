@@ -124,6 +124,11 @@ impl Dialect for MySqlDialect {
         }
     }
 
+    fn rough_order(&self, term: &Term) -> Option<(Sql, Sql)> {
+        let bytes = self.key(term, Purpose::Order)?.sql;
+        Some((sql!("LEFT({}, {})", bytes, SORTED_BYTES), sql!("LENGTH({}) > {}", bytes, SORTED_BYTES)))
+    }
+
     fn seek(&self, stored: &Stored, seek: Seek) -> Option<Sql> {
         match (&stored.column.ty, seek) {
             (_, Seek::Unset) if self.adds_nulls(stored) => {

@@ -129,6 +129,11 @@ impl Dialect for SqlServerDialect {
         })
     }
 
+    fn rough_order(&self, term: &Term) -> Option<(Sql, Sql)> {
+        let key = term.ty.is_text().then(|| text::key(term, Purpose::Order))??;
+        Some((key.sql, text::has_high_unit(term)))
+    }
+
     fn compare(&self, left: &Term, comparison: Comparison, right: &Term) -> Option<Sql> {
         if byte_length(left).is_some() && byte_length(left) == byte_length(right) {
             return Some(sql!("{} {} {}", left, comparison.symbol(), right));

@@ -64,6 +64,11 @@ pub fn order_alike(left: &Term, right: &Term) -> bool {
     low(left) || low(right) || (is_basic(left) && is_basic(right))
 }
 
+/// The condition that it has a character from U+E000 to U+FFFF, without which the two orders agree.
+pub fn has_high_unit(term: &Term) -> Sql {
+    sql!("{} LIKE N'%[' + NCHAR(57344) + N'-' + NCHAR(65535) + N']%'", roomy(term, Some(0)))
+}
+
 /// Whether each character is one code unit, as in every code page but UTF-8.
 pub fn is_basic(term: &Term) -> bool {
     term.stored
