@@ -3,6 +3,12 @@
 //! There is one module for each topic, and `rig` starts what they need.
 
 pub mod rig;
-mod queries;
-mod tpch;
+
+mod cli;
 mod grammar;
+mod login;
+mod protocol;
+mod queries;
+mod session;
+mod tpch;
+mod values;

@@ -13,6 +13,7 @@
 mod answer;
 mod daemons;
 mod linkwire;
+mod raw;
 mod relay;
 mod source;
 
@@ -23,6 +24,7 @@ pub use answer::Answer;
 pub use linkwire::{Linkwire, Notices, linkwire_command};
 use postgres::error::DbError;
 use postgres::{Client, SimpleQueryMessage};
+pub use raw::Raw;
 pub use relay::Relay;
 pub use source::{Connection, Kind, Source};
 

@@ -1,0 +1,126 @@
+//! Settings, and the statements that define servers, schemas and views.
+
+use crate::rig::{Fails, Linkwire, PASSWORD, Source, Sql};
+
+#[test]
+fn each_connection_has_its_own_settings() {
+    let linkwire = Linkwire::start();
+    let (mut first, mut second) = (linkwire.connect(), linkwire.connect());
+    first.run("CREATE SCHEMA [Sales]; CREATE VIEW sales.v AS SELECT 'sales'; CREATE VIEW dbo.v AS SELECT 'public'");
+    first.run("SET search_path = sales, public; SET TIME ZONE 'Asia/Kolkata'; SET app.tenant = 'north'");
+    let query = "SELECT *, '2024-01-08 00:00Z'::timestamptz FROM v";
+    assert_eq!(first.row(query), "sales|2024-01-08 05:30:00+05:30");
+    assert_eq!(first.row("SELECT current_setting('app.tenant')"), "north");
+    assert_eq!(second.row(query), "public|2024-01-08 00:00:00+00");
+    first.run("DISCARD ALL");
+    assert_eq!(first.rows("SHOW ALL"), second.rows("SHOW ALL"));
+}
+
+#[test]
+fn a_setting_that_cannot_be_honoured_is_refused_by_name() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    db.run("SET extra_float_digits = 3; SET DateStyle TO ISO; SET client_encoding = 'utf-8'; SET NAMES 'UNICODE'");
+    db.fails("SET DateStyle = 'German'", "0A000", "\"DateStyle\"");
+    db.fails("SET standard_conforming_strings = off", "0A000", "\"standard_conforming_strings\"");
+    db.fails("BEGIN ISOLATION LEVEL SERIALIZABLE", "0A000", "\"transaction_isolation\"");
+    db.fails("SET TIME ZONE 'Europe/Pariss'", "22023", "Europe/Paris\"?");
+    db.fails("SET statement_timeout = 'soon'", "22023", "\"statement_timeout\"");
+    db.fails("SET linkwire.use_cach = off", "42704", "linkwire.use_cache");
+    db.fails("SET server_version = '9'", "55P02", "cannot be changed");
+}
+
+#[test]
+fn fmtonly_describes_and_runs_nothing() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    assert!(
+        db.rows("SET FMTONLY ON; SELECT 1 / n FROM generate_series(0, 1) g(n); CREATE VIEW v AS SELECT 1").is_empty()
+    );
+    assert_eq!(db.row("SET FMTONLY OFF; SELECT 1"), "1");
+    db.fails("SELECT * FROM v", "42P01", "");
+}
+
+#[test]
+fn sp_describe_first_result_set_gives_lengths_and_scales() {
+    let linkwire = Linkwire::start();
+    let query = "SELECT ''a''::varchar(32) AS word, 1::numeric(12,2) AS price";
+    assert_eq!(
+        linkwire.connect().rows(&format!("EXEC sp_describe_first_result_set N'{query}'")),
+        ["f|1|word|t|1043|character varying(32)|32|0|0|C.UTF-8", "f|2|price|t|1700|numeric(12,2)|-1|12|2|NULL"]
+    );
+}
+
+#[test]
+fn definitions_outlast_a_kill() {
+    let (mut linkwire, source) = (Linkwire::start(), Source::postgres());
+    source.run("CREATE TABLE t (id int); INSERT INTO t VALUES (7)");
+    let mut db = linkwire.connect();
+    db.run(&source.link("shop"));
+    db.run("ALTER SERVER shop OPTIONS (ADD max_connections '3')");
+    db.run("CREATE SCHEMA s; CREATE VIEW s.v (renamed) AS SELECT id FROM shop...t");
+    linkwire.restart();
+    let mut db = linkwire.connect();
+    assert_eq!(db.row("SELECT renamed FROM s.v"), "7");
+    assert_eq!(
+        db.row("SELECT name, wrapper, defined_in, max_connections FROM linkwire.servers"),
+        "shop|postgres|sql|3"
+    );
+    assert!(!db.row("SELECT * FROM linkwire.servers").contains(PASSWORD));
+}
+
+#[test]
+fn a_bad_server_definition_changes_nothing() {
+    let (linkwire, source) = (Linkwire::start(), Source::sqlite());
+    let mut db = linkwire.connect();
+    db.run(&source.link("shop"));
+    db.fails(&source.link("SHOP"), "42710", "already exists");
+    db.fails("CREATE SERVER other FOREIGN DATA WRAPPER mysql OPTIONS (uri 'mysql://h/d')", "HV00J", "\"url\"");
+    db.fails("ALTER SERVER shopp OPTIONS (SET url 'x')", "42704", "\"shop\"?");
+    db.fails("ALTER SERVER shop OPTIONS (DROP url)", "HV00J", "\"url\"");
+    assert!(db.try_rows("ALTER SERVER shop OPTIONS (ADD max_conections '2')").is_err());
+    assert_eq!(db.row("SELECT address FROM linkwire.servers"), source.url);
+}
+
+#[test]
+fn dropping_needs_cascade_where_others_depend() {
+    let (linkwire, source) = (Linkwire::start(), Source::sqlite());
+    source.run("CREATE TABLE t (id INTEGER PRIMARY KEY)");
+    let (mut db, notices) = linkwire.connect_with_notices();
+    db.run(&source.link("shop"));
+    db.run("CREATE SCHEMA s; CREATE CACHED TABLE s.c AS SELECT * FROM shop...t");
+    db.run("CREATE VIEW a AS SELECT * FROM s.c; CREATE VIEW b AS SELECT * FROM a");
+    db.fails("DROP SERVER shop", "2BP01", "cached table s.c, view public.a, view public.b");
+    db.fails("DROP SCHEMA s", "2BP01", "CASCADE");
+    db.fails("DROP VIEW a", "2BP01", "view public.b");
+    db.fails("DROP VIEW s.c", "42809", "is a cached table");
+    db.fails("REFRESH CACHED TABLE a", "42809", "is a view");
+    db.run("DROP VIEW a, b; DROP VIEW IF EXISTS a; DROP SERVER shop CASCADE; DROP SCHEMA s");
+    assert!(notices.take().ends_with("\"a\" does not exist, skipping\nNOTICE: drop cascades to cached table s.c"));
+    assert!(db.rows("SELECT name FROM linkwire.caches; SELECT name FROM linkwire.servers").is_empty());
+}
+
+#[test]
+fn replacing_a_view_keeps_its_readers_whole() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    db.run("CREATE VIEW a AS SELECT 1 AS n; CREATE VIEW b AS SELECT n FROM a");
+    db.fails("CREATE VIEW a AS SELECT 2", "42P07", "already exists");
+    db.fails("CREATE VIEW c AS SELECT 1 AS n, 2 AS n", "42701", "\"n\"");
+    db.fails("CREATE OR REPLACE VIEW a AS SELECT 'x' AS n", "42P16", "\"n\"");
+    db.fails("CREATE OR REPLACE VIEW a AS SELECT n FROM b", "42P17", "would read itself");
+    db.run("CREATE OR REPLACE VIEW a AS SELECT 2 AS n, 3 AS more");
+    assert_eq!(db.row("SELECT * FROM b"), "2");
+}
+
+#[test]
+fn a_rollback_says_that_definitions_stay() {
+    let linkwire = Linkwire::start();
+    let (mut db, notices) = linkwire.connect_with_notices();
+    db.run("BEGIN; CREATE VIEW v AS SELECT 1");
+    assert_eq!(notices.take(), "NOTICE: CREATE VIEW takes effect at once, and cannot be rolled back");
+    assert_eq!(db.row("ROLLBACK; SELECT * FROM v"), "1");
+    assert!(notices.take().starts_with("WARNING: the rollback does not undo CREATE VIEW"));
+    db.run("SET client_min_messages = error; ROLLBACK");
+    assert_eq!(notices.take(), "");
+}
