@@ -54,6 +54,7 @@ pub fn parse(text: &str) -> Result<IntervalMonthDayNano> {
     let fields = read.and_then(|()| match (sum.months.try_into(), sum.days.try_into(), sum.micros.try_into()) {
         _ if sum.seen == 0 => Err(Fault::Syntax),
         (Ok(months), Ok(days), Ok(micros)) => Ok((months, days, micros)),
+        (Err(_), ..) => Err(Fault::Range),
         _ => Err(Fault::Field),
     });
     let (months, days, micros) = fields.map_err(|fault| fault.explain("interval", text))?;
