@@ -55,7 +55,7 @@ pub struct RemoteColumn {
     pub base: String,
     /// The source's name for it, if known.
     pub collation: Option<String>,
-    /// MySQL's character set, if known.
+    /// MySQL's character set, if known, or PostgreSQL's if that is not UTF-8.
     pub charset: Option<String>,
     pub nullable: bool,
 }

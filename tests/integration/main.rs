@@ -12,3 +12,4 @@ mod queries;
 mod session;
 mod tpch;
 mod values;
+mod sources;

@@ -22,8 +22,9 @@ use crate::source::{Clock, RemoteStatement, RemoteTable};
 use crate::types::SqlType;
 
 /// A server's defaults could otherwise hold an old snapshot, cut a result short, or hang up on a slow reader.
-const SET_UP: &str =
-    "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615, net_write_timeout = 86400";
+/// MariaDB has hash joins only when asked.
+const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615, net_write_timeout = 86400 \
+    /*M!100000 , join_cache_level = 6 */";
 
 pub struct Session {
     link: Conn,

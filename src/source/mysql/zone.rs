@@ -84,3 +84,22 @@ async fn numbers(link: &mut Conn, query: &str) -> Result<Vec<Vec<i64>>> {
         |row: Row| row.unwrap_raw().iter().flatten().filter_map(values::number).map(|number| number as i64).collect();
     link.query_map(query, row).await.map_err(failure)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::calendar::HOUR;
+
+    #[test]
+    fn a_wall_time_has_one_instant_except_in_the_repeated_hour() {
+        let (spring, autumn) = (100 * DAY, 300 * DAY);
+        let zone = Offsets(vec![(i64::MIN, HOUR), (spring, 2 * HOUR), (autumn, HOUR)]);
+        for (instant, offset) in
+            [(spring - 1, HOUR), (spring, 2 * HOUR), (autumn - HOUR - 1, 2 * HOUR), (autumn + HOUR, HOUR)]
+        {
+            assert_eq!(zone.instant(instant + offset).unwrap(), instant);
+        }
+        assert!(zone.instant(autumn + HOUR).is_err());
+        assert_eq!(Offsets::default().instant(7).unwrap(), 7);
+    }
+}

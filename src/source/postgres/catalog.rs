@@ -24,7 +24,8 @@ const COLUMNS: &str = "WITH RECURSIVE typed AS (
     SELECT attnum, attname, required, attcollation, native, typbasetype, greatest(modifier, typtypmod)
     FROM typed JOIN pg_type t ON t.oid = type AND typtype = 'd')
   SELECT attname, native, typname, type::bigint, modifier, required,
-    collname || CASE WHEN collisdeterministic THEN '' ELSE ' nondeterministic' END
+    collname || CASE WHEN collisdeterministic THEN '' ELSE ' nondeterministic' END,
+    CASE WHEN attcollation <> 0 THEN nullif(current_setting('server_encoding'), 'UTF8') END
   FROM typed JOIN pg_type t ON t.oid = type AND typtype <> 'd' LEFT JOIN pg_collation l ON l.oid = attcollation
   ORDER BY attnum";
 
@@ -66,13 +67,13 @@ pub async fn describe(
     table: &Listed,
 ) -> Result<RemoteTable> {
     let path = [table.schema.as_str(), table.name.as_str()];
-    let column = |[name, native, base, oid, modifier, required, collation]: [String; 7]| RemoteColumn {
+    let column = |[name, native, base, oid, modifier, required, collation, charset]: [String; 8]| RemoteColumn {
         name,
         ty: sql_type(oid.parse().unwrap_or_default(), modifier.parse().unwrap_or(-1)),
         native: native.to_lowercase(),
         base,
         collation: present(collation),
-        charset: None,
+        charset: present(charset),
         nullable: required != "t",
     };
     let columns: Vec<_> = fetch(connection, COLUMNS, &path).await?.into_iter().map(column).collect();

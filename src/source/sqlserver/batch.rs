@@ -57,3 +57,33 @@ pub fn only_selects(text: &str) -> bool {
     // A batch that starts with any other word calls the procedure of that name.
     tokens.first().is_some_and(|first| first.is_any(&["SELECT", "WITH", "("])) && !tokens.iter().any(lasting)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_is_found_wherever_it_stands() {
+        let batches = [
+            ("SELECT 1 delete FROM t", Some("delete")),
+            ("SELECT a INTO copy FROM t", Some("INTO")),
+            ("WITH x AS (SELECT 1 a) UPDATE t SET a = 2 OUTPUT inserted.a", Some("UPDATE")),
+            ("SELECT NEXT VALUE FOR s", Some("NEXT")),
+            ("COMMIT; EXEC p", Some("COMMIT")),
+            ("SELECT [delete], 'drop', \"update\", @insert /* /* */ truncate */ FROM t -- kill", None),
+            ("SELECT * FROM a INNER MERGE JOIN b ON a.x = b.x", None),
+            ("DECLARE @t TABLE (a int); INSERT INTO @t VALUES (1); SELECT a INTO #u FROM @t; DROP TABLE #u", None),
+        ];
+        for (batch, word) in batches {
+            assert_eq!(first_write(&SYNTAX.tokens(batch).unwrap()).map(|token| token.text), word, "{batch}");
+        }
+    }
+
+    #[test]
+    fn only_a_select_leaves_the_session_as_it_was() {
+        assert!(only_selects("WITH x AS (SELECT 'use' AS [set]) SELECT * FROM x ORDER BY 1"));
+        for batch in ["SELECT 1 USE master", "SELECT 1; SET ROWCOUNT 1", "sp_who", "SELECT 1 a INTO #t", "EXEC p"] {
+            assert!(!only_selects(batch), "{batch}");
+        }
+    }
+}

@@ -3,16 +3,22 @@
 //!
 //! These queries run on a connection to the table's own database, so they also work on Azure SQL.
 
+use super::connection::Session;
 use super::dialect::SqlServerDialect;
 use super::values;
 use crate::error::Result;
 use crate::source::dialect::Dialect;
-use crate::source::driver::{Connection, Level, Listed, Search, key_positions, present, row_count};
+use crate::source::driver::{Level, Listed, Search, key_positions, present, row_count};
 use crate::source::fetch::{fetch, fetch_names, fetch_one};
 use crate::source::lexer::Marked;
 use crate::source::{RemoteColumn, RemoteTable};
 use crate::types::{Numeric, SqlType};
 
+/// A view's columns follow its tables without its own date changing, so it gets no stamp.
+const CHANGED: &str = "CASE WHEN o.type = 'U' THEN o.modify_date END";
+/// There `modify_date` never changes.
+const BABELFISH_CHANGED: &str = "(SELECT SUM(pg_catalog.hashtext(CONCAT(attname, '/', atttypid, '/', atttypmod, '/',
+    attcollation, attnotnull))) FROM pg_catalog.pg_attribute WHERE attrelid = o.object_id)";
 /// An alias type goes by its base type. A CLR type has none.
 const COLUMNS: &str =
     "SELECT c.name, COALESCE(b.name, u.name), c.max_length, c.precision, c.scale, c.collation_name, c.is_nullable
@@ -30,15 +36,15 @@ const DESCRIBE: &str = "EXEC sp_describe_first_result_set @P1, @P2";
 /// The engine editions in which a query cannot name another database: Azure SQL Database and Synapse.
 const SINGLE_DATABASE_EDITIONS: &[&str] = &["5", "6"];
 
-pub async fn names(connection: &mut dyn Connection, level: Level) -> Result<Vec<String>> {
+pub async fn names(session: &mut Session, level: Level) -> Result<Vec<String>> {
     let query = match level {
         Level::Database => "SELECT name FROM sys.databases",
         Level::Schema => "SELECT name FROM sys.schemas",
     };
-    fetch_names(connection, query).await
+    fetch_names(session, query).await
 }
 
-pub async fn tables(connection: &mut dyn Connection, schema: Option<&str>, search: Search<'_>) -> Result<Vec<Listed>> {
+pub async fn tables(session: &mut Session, schema: Option<&str>, search: Search<'_>) -> Result<Vec<Listed>> {
     let is_system =
         schema.is_some_and(|schema| ["sys", "information_schema"].contains(&schema.to_lowercase().as_str()));
     let objects = if is_system { "sys.all_objects" } else { "sys.objects" };
@@ -48,8 +54,9 @@ pub async fn tables(connection: &mut dyn Connection, schema: Option<&str>, searc
         Search::AnyCase(name) => ("LOWER(o.name) = LOWER(@P2)", name),
         Search::All => ("1 = 1", ""),
     };
+    let changed = if session.is_babelfish { BABELFISH_CHANGED } else { CHANGED };
     let query = format!(
-        "SELECT s.name, o.name, o.object_id, CASE WHEN o.type = 'U' THEN o.modify_date END
+        "SELECT s.name, o.name, o.object_id, {changed}
          FROM {objects} o JOIN sys.schemas s ON s.schema_id = o.schema_id
          WHERE o.type IN ('U', 'V', 'SN', 'ET') AND {schemas} AND {wanted}
          ORDER BY CASE WHEN s.name = 'dbo' THEN 1 ELSE 0 END"
@@ -59,54 +66,45 @@ pub async fn tables(connection: &mut dyn Connection, schema: Option<&str>, searc
         name,
         stamp: present(modified).map(|modified| format!("{id}/{modified}")).unwrap_or_default(),
     };
-    Ok(fetch(connection, &query, &[schema.unwrap_or_default(), name]).await?.into_iter().map(listed).collect())
+    Ok(fetch(session, &query, &[schema.unwrap_or_default(), name]).await?.into_iter().map(listed).collect())
 }
 
-/// `database` is the connection's, unless that is the one that the URL leads to.
-pub async fn describe(
-    connection: &mut dyn Connection,
-    mut database: Option<String>,
-    table: &Listed,
-) -> Result<RemoteTable> {
+pub async fn describe(session: &mut Session, table: &Listed) -> Result<RemoteTable> {
     let name = format!("{}.{}", SqlServerDialect.quote(&table.schema), SqlServerDialect.quote(&table.name));
-    let mut columns: Vec<_> = fetch(connection, COLUMNS, &[&name]).await?.into_iter().map(column).collect();
+    let mut columns: Vec<_> = fetch(session, COLUMNS, &[&name]).await?.into_iter().map(column).collect();
     let (mut primary_key, mut rows) = (Vec::new(), None);
     if columns.is_empty() {
         let select = Marked { text: format!("SELECT * FROM {name}"), markers: Vec::new() };
-        columns = result_columns(connection, &select, &[]).await?;
+        columns = result_columns(session, &select, &[]).await?;
     } else {
-        primary_key = key_positions(&columns, &fetch(connection, KEY, &[&name]).await?);
-        rows = match fetch_one(connection, ROWS, &[&name]).await {
+        primary_key = key_positions(&columns, &fetch(session, KEY, &[&name]).await?);
+        rows = match fetch_one(session, ROWS, &[&name]).await {
             Err(why) if why.is_connection_failure() => return Err(why),
             statistics => statistics.ok().and_then(|[rows]| row_count(&rows)),
         };
     }
-    let mut path = vec![table.schema.clone(), table.name.clone()];
+    let (mut database, mut path) = (session.database.clone(), vec![table.schema.clone(), table.name.clone()]);
     if database.is_some() {
-        let [edition] = fetch_one(connection, "SELECT CAST(SERVERPROPERTY('EngineEdition') AS int)", &[]).await?;
+        let [edition] = fetch_one(session, "SELECT CAST(SERVERPROPERTY('EngineEdition') AS int)", &[]).await?;
         path.splice(..0, database.take_if(|_| !SINGLE_DATABASE_EDITIONS.contains(&edition.as_str())));
     }
     Ok(RemoteTable { database, path, columns, primary_key, rows })
 }
 
-pub async fn result_columns(
-    connection: &mut dyn Connection,
-    text: &Marked,
-    arguments: &[SqlType],
-) -> Result<Vec<RemoteColumn>> {
-    let declared = [text.fill(|number| format!("@P{number}")), values::declarations(arguments)?];
-    let rows: Vec<[String; 14]> = match fetch(connection, DESCRIBE, &[&declared[0], &declared[1]]).await {
-        // Babelfish ignores the declarations, but takes a NULL of the type in a parameter's place.
-        Err(why) if !arguments.is_empty() && !why.is_connection_failure() => {
-            let names = arguments.iter().map(|ty| Ok(values::parameter_type(ty)?.0)).collect::<Result<Vec<_>>>()?;
-            let inlined = text.fill(|number| format!("CAST(NULL AS {})", names[number - 1]));
-            fetch(connection, DESCRIBE, &[&inlined, ""]).await?
-        }
-        outcome => outcome?,
-    };
+pub async fn result_columns(session: &mut Session, text: &Marked, arguments: &[SqlType]) -> Result<Vec<RemoteColumn>> {
+    // Babelfish ignores the declarations, but takes a NULL of the type in a parameter's place.
+    let is_babelfish = session.is_babelfish;
+    let types = arguments.iter().map(|ty| Ok(values::parameter_type(ty)?.0)).collect::<Result<Vec<_>>>()?;
+    let text = text.fill(|number| match types.get(number - 1) {
+        Some(ty) if is_babelfish => format!("CAST(NULL AS {ty})"),
+        _ => format!("@P{number}"),
+    });
+    let rows: Vec<[String; 14]> = fetch(session, DESCRIBE, &[&text, &values::declarations(arguments)?]).await?;
     let described =
         |[_, _, name, nullable, _, system_type, length, precision, scale, collation, .., user_type]: [String; 14]| {
             let base = present(system_type).map_or(user_type, |full| full.split('(').next().unwrap_or_default().into());
+            // That is how Babelfish describes a computed decimal, whose scale it does not know.
+            let precision = if is_babelfish && scale == "38" { String::new() } else { precision };
             column([name, base, length, precision, scale, collation, nullable])
         };
     Ok(rows.into_iter().map(described).collect())
@@ -126,7 +124,7 @@ fn column([name, base, length, precision, scale, collation, nullable]: [String; 
         "char" | "nchar" | "varchar" | "nvarchar" | "binary" | "varbinary" => {
             format!("{base}({})", length.map_or("max".into(), |length| length.to_string()))
         }
-        "decimal" | "numeric" => format!("{base}({precision},{scale})"),
+        "decimal" | "numeric" if precision > 0 => format!("{base}({precision},{scale})"),
         "time" | "datetime2" | "datetimeoffset" => format!("{base}({scale})"),
         "timestamp" => "rowversion".into(),
         _ => base.clone(),

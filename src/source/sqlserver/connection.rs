@@ -21,15 +21,20 @@ use crate::types::SqlType;
 pub struct Session {
     client: Client,
     /// `None` for the one that the URL leads to.
-    database: Option<String>,
+    pub database: Option<String>,
+    /// Babelfish, which is PostgreSQL speaking T-SQL, has gaps in its catalog.
+    pub is_babelfish: bool,
     writable: bool,
     /// Whether something may have changed the session for good.
     spent: bool,
 }
 
 impl Session {
-    pub fn new(client: Client, database: Option<&str>, writable: bool) -> Self {
-        Self { client, database: database.map(str::to_owned), writable, spent: false }
+    pub async fn open(client: Client, database: Option<&str>, writable: bool) -> Result<Self> {
+        let mut session =
+            Self { client, database: database.map(str::to_owned), is_babelfish: false, writable, spent: false };
+        session.is_babelfish = session.identity().await?.product.starts_with("Babelfish");
+        Ok(session)
     }
 
     /// Sends a batch as it is. Inside `sp_executesql`, a setting or a transaction would not last.
@@ -70,8 +75,7 @@ impl Connection for Session {
     }
 
     async fn describe(&mut self, table: &Listed) -> Result<RemoteTable> {
-        let database = self.database.clone();
-        catalog::describe(self, database, table).await
+        catalog::describe(self, table).await
     }
 
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {

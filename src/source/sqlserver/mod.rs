@@ -70,7 +70,7 @@ impl Source for SqlServer {
             }
             outcome => outcome,
         };
-        Ok(Box::new(connection::Session::new(client.map_err(failure)?, database, self.writable)))
+        Ok(Box::new(connection::Session::open(client.map_err(failure)?, database, self.writable).await?))
     }
 }
 

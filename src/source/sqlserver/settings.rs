@@ -216,3 +216,54 @@ fn unquote(mut rest: &str, close: char) -> Option<(String, &str)> {
         rest = more;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_three_forms_say_the_same() {
+        let forms = [
+            "sqlserver://sa:p%3B%3D%7D%27%C3%A9@db.example:1444/Sales%20EU",
+            "mssql://db.example:1444?database=Sales%20EU&user%20id=sa&password=p%3B=%7D'%C3%A9",
+            "Server=tcp:db.example,1444; Initial Catalog=Sales EU;User ID=sa;Password='p;=}''é';Persist Security Info=False",
+            "data source = db.example, 1444\r\n;UID=sa;PWD={p;=}}'é};Database=\"Sales EU\";",
+            "jdbc:sqlserver://db.example:1444;databaseName=Sales EU;user=sa;password={p;=}}'é}",
+        ];
+        for form in forms {
+            let settings = Settings::parse(form).unwrap();
+            let read = (settings.address(), settings.user.as_str(), settings.password.as_str());
+            assert_eq!(read, ("db.example:1444/Sales EU".into(), "sa", "p;=}'é"), "{form}");
+        }
+    }
+
+    #[test]
+    fn an_instance_is_looked_up_unless_a_port_is_given() {
+        let address = |text| Settings::parse(text).unwrap().config(None).unwrap().get_addr();
+        assert_eq!(address(r"Server=.\EXPRESS;User=sa"), "localhost:1434");
+        assert_eq!(address(r"jdbc:sqlserver://db\EXPRESS:1500;user=sa"), "db:1500");
+        assert_eq!(address("sqlserver://sa@[::1]"), "[::1]:1433");
+    }
+
+    #[test]
+    fn asking_for_encryption_checks_the_certificate() {
+        let modes = [
+            ("", Mode::Prefer),
+            ("encrypt=false", Mode::Prefer),
+            ("encrypt=disable", Mode::Disable),
+            ("encrypt=true", Mode::VerifyFull),
+            ("encrypt=true&trustServerCertificate=true", Mode::Require),
+            ("encrypt=strict&trustServerCertificate=true", Mode::VerifyFull),
+            ("trustServerCertificate=false", Mode::VerifyFull),
+            ("trustServerCertificateCA=ca.pem", Mode::VerifyFull),
+        ];
+        for (query, mode) in modes {
+            assert_eq!(Settings::parse(&format!("sqlserver://sa@db?{query}")).unwrap().tls.mode, mode, "{query}");
+        }
+    }
+
+    #[test]
+    fn a_query_may_be_silent_for_as_long_as_it_likes() {
+        assert_eq!(Settings::parse("sqlserver://sa@db").unwrap().config(None).unwrap().get_command_timeout(), None);
+    }
+}

@@ -161,3 +161,117 @@ pub fn declarations<'a>(types: impl IntoIterator<Item = &'a SqlType>) -> Result<
     let declared = (1..).zip(types).map(|(number, ty): (usize, _)| Ok(format!("@P{number} {}", parameter_type(ty)?.0)));
     Ok(declared.collect::<Result<Vec<_>>>()?.join(", "))
 }
+
+#[cfg(test)]
+mod tests {
+    use datafusion::scalar::ScalarValue;
+
+    use super::*;
+    use crate::types::{Numeric, Zone};
+
+    const MONEY: SqlType = SqlType::Numeric(Numeric::declared(19, 4));
+    /// 2025-01-10 in each of the two calendars.
+    const SINCE_1900: i32 = 45_665;
+    const SINCE_YEAR_1: u32 = 739_260;
+
+    fn try_read(value: ColumnData, kind: ColumnType, ty: SqlType) -> Result<Option<String>> {
+        let mut builder = Builder::new(&ty);
+        push(&value, kind, &mut builder)?;
+        Ok(Value { scalar: ScalarValue::try_from_array(&builder.finish(), 0)?, ty }.to_text(Zone::UTC))
+    }
+
+    fn read(value: ColumnData, ty: SqlType) -> String {
+        try_read(value, ColumnType::SSVariant, ty).unwrap().unwrap_or("NULL".into())
+    }
+
+    fn moment(day: u32, ticks: u64) -> DateTime2 {
+        DateTime2::new(Date::new(day), Time::new(ticks, 7))
+    }
+
+    #[test]
+    fn datetime_ticks_become_the_milliseconds_that_sql_server_shows() {
+        let at = |day, ticks| read(ColumnData::DateTime(Some(DateTime::new(day, ticks))), SqlType::Timestamp);
+        assert_eq!(at(SINCE_1900, 8 * 3600 * 300 + 1), "2025-01-10 08:00:00.003");
+        assert_eq!(at(SINCE_1900, 8 * 3600 * 300 + 2), "2025-01-10 08:00:00.007");
+        assert_eq!(at(SINCE_1900, 24 * 3600 * 300 - 1), "2025-01-10 23:59:59.997");
+        assert_eq!(at(-53_690, 0), "1753-01-01 00:00:00");
+        let small = ColumnData::SmallDateTime(Some(SmallDateTime::new(SINCE_1900 as u16, 61)));
+        assert_eq!(read(small, SqlType::Timestamp), "2025-01-10 01:01:00");
+    }
+
+    #[test]
+    fn a_seventh_digit_is_cut() {
+        let last = moment(3_652_058, 864_000_000_000 - 1);
+        assert_eq!(read(ColumnData::DateTime2(Some(last)), SqlType::Timestamp), "9999-12-31 23:59:59.999999");
+        assert_eq!(read(ColumnData::Time(Some(last.time())), SqlType::Time), "23:59:59.999999");
+        // Two watermarks within one microsecond read alike, so a delta from the first finds the second.
+        for ticks in [3, 6] {
+            assert_eq!(read(ColumnData::DateTime2(Some(moment(0, ticks))), SqlType::Timestamp), "0001-01-01 00:00:00");
+        }
+    }
+
+    #[test]
+    fn datetimeoffset_is_shifted_once() {
+        let value = DateTimeOffset::new(moment(SINCE_YEAR_1, 210 * 60 * 10_000_000), 330);
+        assert_eq!(read(ColumnData::DateTimeOffset(Some(value)), SqlType::TimestampTz), "2025-01-10 03:30:00+00");
+    }
+
+    #[test]
+    fn money_keeps_every_digit_or_fails() {
+        let cast = ColumnData::Numeric(Some(Decimal::new_with_scale(i64::MAX.into(), 4)));
+        assert_eq!(read(cast, MONEY), "922337203685477.5807");
+        let raw = |units: i64| try_read(ColumnData::F64(Some(units as f64 / 1e4)), ColumnType::Money, MONEY);
+        assert_eq!(raw(-1).unwrap().unwrap(), "-0.0001");
+        assert_eq!(raw((1 << 51) - 1).unwrap().unwrap(), "225179981368.5247");
+        assert_eq!(raw(i64::MAX).unwrap_err().state().code(), "22003");
+    }
+
+    #[test]
+    fn a_variant_reads_as_the_text_of_what_it_holds() {
+        let held = [
+            (ColumnData::I32(Some(7)), "7"),
+            (ColumnData::String(Some("on".into())), "on"),
+            (ColumnData::String(None), "NULL"),
+            (ColumnData::Bit(Some(true)), "1"),
+            (ColumnData::Numeric(Some(Decimal::new_with_scale(150, 2))), "1.50"),
+            (ColumnData::Binary(Some(vec![0, 255].into())), "\\x00ff"),
+            (ColumnData::Date(Some(Date::new(SINCE_YEAR_1))), "2025-01-10"),
+        ];
+        for (value, text) in held {
+            assert_eq!(read(value, SqlType::Text), text);
+        }
+    }
+
+    #[test]
+    fn clr_types_read_as_bytes_and_text_as_it_was_decoded() {
+        assert_eq!(read(ColumnData::Binary(Some(vec![0x58].into())), SqlType::Bytea), "\\x58");
+        assert_eq!(read(ColumnData::String(Some("crème 東京\0".into())), SqlType::Text), "crème 東京\u{fffd}");
+    }
+
+    #[test]
+    fn what_is_bound_reads_back_the_same() {
+        let values = [
+            (SqlType::Uuid, "01020304-0506-0708-090a-0b0c0d0e0f10", "Guid"),
+            (SqlType::Timestamp, "2025-01-10 08:00:00.003", "DateTime2"),
+            (SqlType::Timestamp, "0001-01-01 00:00:00", "DateTime2"),
+            (SqlType::TimestampTz, "1969-12-31 23:59:59.999999+00", "DateTimeOffset"),
+            (SqlType::Date, "9999-12-31", "Date"),
+            (MONEY, "922337203685477.5807", "Numeric"),
+            (SqlType::Text, "東京", "String"),
+        ];
+        for (ty, text, variant) in values {
+            let value = Value::from_text(&ty, text, Zone::UTC).unwrap();
+            let bound = bind(&value).unwrap();
+            assert!(format!("{bound:?}").starts_with(&format!("{variant}(")), "{bound:?}");
+            assert_eq!(read(bound, ty), text);
+        }
+    }
+
+    #[test]
+    fn what_sql_server_cannot_hold_is_not_bound() {
+        let values = [(SqlType::Timestamp, "infinity"), (SqlType::Float8, "NaN"), (SqlType::NUMERIC, "1e38")];
+        for (ty, text) in values {
+            assert!(bind(&Value::from_text(&ty, text, Zone::UTC).unwrap()).is_err(), "{text}");
+        }
+    }
+}

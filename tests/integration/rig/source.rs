@@ -50,9 +50,11 @@ impl Source {
         Self::new(Kind::Postgres, format!("{server}/postgres"), "postgres").new_database(&server, options)
     }
 
-    /// A new database that is blind to case, accents and trailing spaces.
+    /// A new database that is blind to case, accents and trailing spaces. It is on the rig's MariaDB,
+    /// unless `LINKWIRE_TEST_MYSQL_URL` gives a throw-away server as `mysql://user:password@host:port`.
     pub fn mysql() -> Self {
-        let server = format!("mysql://rig:{PASSWORD}@127.0.0.1:{}", MARIADB.port);
+        let server = std::env::var("LINKWIRE_TEST_MYSQL_URL")
+            .unwrap_or_else(|_| format!("mysql://rig:{PASSWORD}@127.0.0.1:{}", MARIADB.port));
         Self::new(Kind::Mysql, format!("{server}/mysql"), "mysql").new_database(&server, "COLLATE utf8mb4_general_ci")
     }
 
