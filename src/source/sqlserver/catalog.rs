@@ -17,8 +17,8 @@ use crate::types::{Numeric, SqlType};
 /// A view's columns follow its tables without its own date changing, so it gets no stamp.
 const CHANGED: &str = "CASE WHEN o.type = 'U' THEN o.modify_date END";
 /// There `modify_date` never changes.
-const BABELFISH_CHANGED: &str = "(SELECT SUM(pg_catalog.hashtext(CONCAT(attname, '/', atttypid, '/', atttypmod, '/',
-    attcollation, attnotnull))) FROM pg_catalog.pg_attribute WHERE attrelid = o.object_id)";
+const BABELFISH_CHANGED: &str = "(SELECT SUM(CAST(pg_catalog.hashtext(CONCAT(attnum, attname, '/', atttypid, '/',
+    atttypmod, '/', attcollation, attnotnull)) AS bigint)) FROM pg_catalog.pg_attribute WHERE attrelid = o.object_id)";
 /// An alias type goes by its base type. A CLR type has none.
 const COLUMNS: &str =
     "SELECT c.name, COALESCE(b.name, u.name), c.max_length, c.precision, c.scale, c.collation_name, c.is_nullable

@@ -6,7 +6,7 @@
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use tiberius::{Query, QueryItem, Row};
+use tiberius::{QueryItem, Row};
 
 use super::{Client, batch, catalog, failure, values};
 use crate::error::Result;
@@ -84,10 +84,7 @@ impl Connection for Session {
     }
 
     async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
-        let mut query = Query::new(statement.text.as_str());
-        for value in &statement.parameters {
-            query.bind(values::bind(value)?);
-        }
+        let query = values::query(statement)?;
         if statement.passthrough {
             self.spent |= !batch::only_selects(&statement.text);
             if !self.writable {

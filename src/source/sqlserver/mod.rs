@@ -30,6 +30,8 @@ type Client = tiberius::Client<Compat<TcpStream>>;
 
 /// An error this severe ends the connection.
 const FATAL_CLASS: u8 = 20;
+/// Babelfish gives most of PostgreSQL's errors this one number, and leaves them their words.
+const BABELFISH_ERROR: u32 = 33_557_097;
 
 struct SqlServer {
     settings: Settings,
@@ -84,7 +86,7 @@ async fn log_in(config: Config) -> tiberius::Result<Client> {
 fn failure(why: TdsError) -> Error {
     match why {
         TdsError::Server(reported) if reported.class() >= FATAL_CLASS => lost(reported.message()),
-        TdsError::Server(reported) => Error::new(state(reported.code()), reported.message())
+        TdsError::Server(reported) => Error::new(state(reported.code(), reported.message()), reported.message())
             .detail(format!("SQL Server error {}.", reported.code())),
         TdsError::Encoding(why) => error!(UNTRANSLATABLE_CHARACTER, "a char or varchar column cannot be read: {why}")
             .hint("Cast the column to nvarchar in the OPENQUERY text."),
@@ -94,7 +96,7 @@ fn failure(why: TdsError) -> Error {
 }
 
 /// PostgreSQL's SQLSTATE for an SQL Server error number.
-fn state(number: u32) -> SqlState {
+fn state(number: u32, message: &str) -> SqlState {
     match number {
         596 | 6005 | 40197 | 40613 => SqlState::CONNECTION_FAILURE,
         8134 => SqlState::DIVISION_BY_ZERO,
@@ -122,6 +124,13 @@ fn state(number: u32) -> SqlState {
         8003 | 8623 | 8632 => SqlState::PROGRAM_LIMIT_EXCEEDED,
         // sp_describe_first_result_set cannot tell the shape: a temporary table, dynamic SQL.
         11509..=11529 => SqlState::FEATURE_NOT_SUPPORTED,
+        BABELFISH_ERROR => match message.split(' ').next() {
+            Some("syntax") => SqlState::SYNTAX_ERROR,
+            Some("relation") if message.ends_with("does not exist") => SqlState::UNDEFINED_TABLE,
+            Some("column") if message.ends_with("does not exist") => SqlState::UNDEFINED_COLUMN,
+            Some("permission") => SqlState::INSUFFICIENT_PRIVILEGE,
+            _ => SqlState::FDW_ERROR,
+        },
         _ => SqlState::FDW_ERROR,
     }
 }

@@ -3,9 +3,10 @@
 use datafusion::arrow::datatypes::i256;
 use tiberius::numeric::Numeric as Decimal;
 use tiberius::time::{Date, DateTime, DateTime2, DateTimeOffset, SmallDateTime, Time};
-use tiberius::{ColumnData, ColumnType, Uuid};
+use tiberius::{ColumnData, ColumnType, Query, Uuid};
 
 use crate::error::{Error, Result};
+use crate::source::RemoteStatement;
 use crate::source::datum::{Datum, check_bindable, four_digit_date, reduced};
 use crate::types::calendar::{DAY, MINUTE};
 use crate::types::{Builder, NumericForm, SqlType, Value};
@@ -86,7 +87,19 @@ fn smalldatetime(moment: SmallDateTime) -> i64 {
     (i64::from(moment.days()) - DAYS_FROM_1900) * DAY + i64::from(moment.seconds_fragments()) * MINUTE
 }
 
-pub fn bind(value: &Value) -> Result<ColumnData<'_>> {
+/// A statement with its parameters bound. The library sends a NULL without its type, which not every
+/// server takes, so some value of the type is sent and the statement first sets it to NULL.
+pub fn query(statement: &RemoteStatement) -> Result<Query<'_>> {
+    let nulls = (1..).zip(&statement.parameters).filter(|(_, value)| value.is_null());
+    let preface: String = nulls.map(|(number, _): (usize, _)| format!("SET @P{number} = NULL; ")).collect();
+    let mut query = Query::new(preface + &statement.text);
+    for value in &statement.parameters {
+        query.bind(bind(value)?);
+    }
+    Ok(query)
+}
+
+fn bind(value: &Value) -> Result<ColumnData<'_>> {
     check_bindable(value)?;
     let moment =
         |micros: i64| Ok::<_, Error>(DateTime2::new(date(micros.div_euclid(DAY))?, time(micros.rem_euclid(DAY))));
@@ -128,32 +141,33 @@ fn time(micros: i64) -> Time {
     Time::new(micros.unsigned_abs() * 10, 7)
 }
 
-/// The name that a parameter is declared by, and its NULL.
+/// The name that a parameter is declared by, and some value of it.
 pub fn parameter_type(ty: &SqlType) -> Result<(String, ColumnData<'static>)> {
-    let (name, null) = match ty {
+    let moment = DateTime2::new(Date::new(0), time(0));
+    let (name, sample) = match ty {
         SqlType::Numeric(numeric) => {
             let fits = numeric.form != NumericForm::Bare && numeric.precision <= MOST_DIGITS;
             let (precision, scale) = if fits { (numeric.precision, numeric.scale) } else { (MOST_DIGITS, 12) };
-            return Ok((format!("numeric({precision},{scale})"), ColumnData::Numeric(None)));
+            return Ok((format!("numeric({precision},{scale})"), ColumnData::Numeric(decimal((i256::ZERO, 0)))));
         }
-        SqlType::Bool => ("bit", ColumnData::Bit(None)),
-        SqlType::Int2 => ("smallint", ColumnData::I16(None)),
-        SqlType::Int4 => ("int", ColumnData::I32(None)),
-        SqlType::Int8 => ("bigint", ColumnData::I64(None)),
-        SqlType::Float4 => ("real", ColumnData::F32(None)),
-        SqlType::Float8 => ("float", ColumnData::F64(None)),
-        SqlType::Bytea => ("varbinary(8000)", ColumnData::Binary(None)),
-        SqlType::Uuid => ("uniqueidentifier", ColumnData::Guid(None)),
-        SqlType::Date => ("date", ColumnData::Date(None)),
-        SqlType::Time => ("time", ColumnData::Time(None)),
-        SqlType::Timestamp => ("datetime2", ColumnData::DateTime2(None)),
-        SqlType::TimestampTz => ("datetimeoffset", ColumnData::DateTimeOffset(None)),
+        SqlType::Bool => ("bit", ColumnData::Bit(Some(false))),
+        SqlType::Int2 => ("smallint", ColumnData::I16(Some(0))),
+        SqlType::Int4 => ("int", ColumnData::I32(Some(0))),
+        SqlType::Int8 => ("bigint", ColumnData::I64(Some(0))),
+        SqlType::Float4 => ("real", ColumnData::F32(Some(0.0))),
+        SqlType::Float8 => ("float", ColumnData::F64(Some(0.0))),
+        SqlType::Bytea => ("varbinary(8000)", ColumnData::Binary(Some(vec![0].into()))),
+        SqlType::Uuid => ("uniqueidentifier", ColumnData::Guid(Some(Uuid::nil()))),
+        SqlType::Date => ("date", ColumnData::Date(Some(moment.date()))),
+        SqlType::Time => ("time", ColumnData::Time(Some(moment.time()))),
+        SqlType::Timestamp => ("datetime2", ColumnData::DateTime2(Some(moment))),
+        SqlType::TimestampTz => ("datetimeoffset", ColumnData::DateTimeOffset(Some(DateTimeOffset::new(moment, 0)))),
         SqlType::Interval | SqlType::Array(_) => {
             bail!(FEATURE_NOT_SUPPORTED, "SQL Server has no type for an argument of type {ty}")
         }
-        _ => ("nvarchar(4000)", ColumnData::String(None)),
+        _ => ("nvarchar(4000)", ColumnData::String(Some("".into()))),
     };
-    Ok((name.into(), null))
+    Ok((name.into(), sample))
 }
 
 /// `@P1 int, @P2 date`

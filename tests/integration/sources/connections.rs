@@ -148,7 +148,7 @@ fn cancelling_stops_the_source_and_frees_a_pool_of_one() {
         let in_use = "SELECT open_connections - idle_connections FROM linkwire.servers";
         while_busy(&source, &mut db, || eventually(|| watcher.row(in_use), "1"));
         await_sleepers(&source, "0");
-        assert_eq!(db.row(&openquery("SELECT 42 AS n")), "42");
+        assert_eq!(watcher.row(&openquery("SELECT 42 AS n")), "42");
     }
 }
 

@@ -58,10 +58,9 @@ fn endless(source: &Source) -> String {
     match source.kind {
         Kind::Postgres => "SELECT 1 AS n FROM pg_sleep(3600)".into(),
         Kind::Mysql => "SELECT SLEEP(3600) AS n".into(),
-        Kind::Sqlite | Kind::SqlServer => format!(
-            "SELECT max(n) AS n FROM ({} WHERE t0.d + t13.d >= 0) x",
-            numbers(14).replace("t0.d * 1 ", "CAST(t0.d AS bigint) ")
-        ),
+        Kind::Sqlite | Kind::SqlServer => {
+            format!("SELECT max(a.n % 7 + b.n % 7) AS n FROM ({0}) a CROSS JOIN ({0}) b", numbers(7))
+        }
     }
 }
 

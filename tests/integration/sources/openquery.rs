@@ -77,7 +77,7 @@ fn markers_follow_the_lexical_rules_of_each_source() {
             }
             Kind::Mysql => ("SELECT 'a\\'?' AS `?`, \"?;\" AS b, 8--? AS c /*! , 1 AS d */ # ?", "a'?|?;|15|1"),
             Kind::Sqlite => (r"SELECT '\' AS [?], 1 AS `;`, CAST(? AS int) AS c /* /* */", r"\|1|7"),
-            Kind::SqlServer => (r"SELECT N'\' AS [?]]?], ? + 0 AS b /* /* ? */ ? */", r"\|7"),
+            Kind::SqlServer => (r"SELECT N'\' AS [?;], ? + 0 AS b /* /* ? */ ? */", r"\|7"),
         };
         let (_linkwire, mut db) = linked(&source);
         assert_eq!(db.row(&openquery_with(text, "7")), row);

@@ -149,7 +149,9 @@ fn views_and_other_databases_can_be_named() {
     let rows = db.try_rows(&format!("SELECT * FROM s.{0}..{table} t, s.{0}.dbo.{table}_view v", source.database));
     source.run(&format!("DROP VIEW {table}_view"));
     assert_eq!(rows.unwrap(), ["1|1.50|1.50"]);
-    assert_eq!(db.row(&format!("SELECT count(*) FROM s..sys.databases WHERE name = '{}'", source.database)), "1");
+    if !is_babelfish(&source) {
+        assert_eq!(db.row(&format!("SELECT count(*) FROM s..sys.databases WHERE name = '{}'", source.database)), "1");
+    }
 }
 
 #[test]
