@@ -13,9 +13,11 @@ use datafusion::logical_expr::utils::{conjunction, disjunction};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::query::CachedQuery;
+use crate::engine::Plan;
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
-use crate::remote::{DIGEST_BITS, Digest};
+use crate::remote::Digest;
+use crate::source::dialect::digest::DIGEST_BITS;
 use crate::types::{SqlType, Value};
 
 /// How many buckets a round makes of the first span, and at most of each bucket after that.
@@ -47,9 +49,13 @@ pub struct Difference {
     pub exact: bool,
 }
 
+impl Difference {
+    pub const ALL: Self = Self { condition: None, exact: true };
+}
+
 pub struct Comparison<'a> {
     query: &'a CachedQuery,
-    digest: Digest,
+    summer: Summer<'a>,
     cache: LogicalPlan,
     /// The rows still in question.
     scope: Option<Expr>,
@@ -74,21 +80,21 @@ struct Buckets {
 }
 
 impl<'a> Comparison<'a> {
-    /// None if the checksums cannot be computed at one source, so that reading the rows costs no more.
-    pub fn new(query: &'a CachedQuery, cache: LogicalPlan, scope: Option<Expr>) -> Option<Self> {
-        Some(Self { digest: digest_of(query)?, query, cache, scope, source_rows: None })
+    /// Compares the source's rows with those of `cache`, among the rows that meet `scope`.
+    pub fn new(summer: Summer<'a>, cache: LogicalPlan, scope: Option<Expr>) -> Self {
+        Self { query: summer.query, summer, cache, scope, source_rows: None }
     }
 
     /// None if the two sides are the same.
     pub async fn difference(&mut self) -> Result<Option<Difference>> {
         let key = self.query.key_columns();
         if key.is_empty() {
-            let total = |rows| total(self.query, rows, self.scope.clone());
+            let total = |rows| self.summer.total(rows, self.scope.clone());
             let same = total(&self.query.rows).await? == total(&self.cache).await?;
-            return Ok((!same).then_some(Difference { condition: None, exact: true }));
+            return Ok((!same).then_some(Difference::ALL));
         }
-        let mut difference = Difference { condition: None, exact: true };
-        let hashed = Axis { position: self.digest.of(key.clone()), is_key: false, span: 1 << DIGEST_BITS };
+        let mut difference = Difference::ALL;
+        let hashed = Axis { position: self.summer.digest.of(key.clone()), is_key: false, span: 1 << DIGEST_BITS };
         // Rows that share their leading key, as a tenant's do, are told apart by the hash afterwards.
         for axis in self.key_axis(&key[0]).await?.into_iter().chain([hashed]) {
             let Some(buckets) = self.narrow(&axis).await? else { break };
@@ -109,7 +115,7 @@ impl<'a> Comparison<'a> {
         }
         let ends = vec![("min", vec![leading.clone()]), ("max", vec![leading.clone()])];
         let mut span = 0;
-        for batch in self.query.summarize(None, ends, &self.cache, self.scope.clone()).await? {
+        for batch in self.query.fetch(&self.query.summary(None, ends, &self.cache, self.scope.clone())?).await? {
             for (least, greatest) in integers(batch.column(0))?.iter().zip(&integers(batch.column(1))?) {
                 span = greatest.unwrap_or(0).saturating_sub(least.unwrap_or(0));
             }
@@ -139,7 +145,7 @@ impl<'a> Comparison<'a> {
 
     async fn round(&mut self, axis: &Axis, width: i64, scope: Option<Expr>) -> Result<Buckets> {
         let bucket = self.bucket(axis, width)?;
-        let side = |rows| checksums(self.query, self.digest, Some(bucket.clone()), rows, scope.clone());
+        let side = |rows| self.summer.by(Some(bucket.clone()), rows, scope.clone());
         let (source, cache) = tokio::try_join!(side(&self.query.rows), side(&self.cache))?;
         self.source_rows.get_or_insert(source.values().map(|checksum| checksum.rows).sum());
         let differs = |number: &i64| source.get(number) != cache.get(number);
@@ -190,30 +196,44 @@ impl Buckets {
     }
 }
 
-/// How the query's one source digests rows, if it has just one.
-pub fn digest_of(query: &CachedQuery) -> Option<Digest> {
-    query.only_server().map(|server| Digest::at(server))
-}
-
-/// The checksum of all rows that meet a condition. None if they do not come from one source.
-pub async fn total(query: &CachedQuery, rows: &LogicalPlan, condition: Option<Expr>) -> Result<Option<Checksum>> {
-    let Some(digest) = digest_of(query) else { return Ok(None) };
-    Ok(checksums(query, digest, None, rows, condition).await?.into_values().next())
-}
-
-async fn checksums(
-    query: &CachedQuery,
+/// Takes checksums of the query's rows, on either side, in the way of its source.
+#[derive(Clone, Copy)]
+pub struct Summer<'a> {
+    query: &'a CachedQuery,
     digest: Digest,
-    bucket: Option<Typed>,
-    rows: &LogicalPlan,
-    condition: Option<Expr>,
-) -> Result<BTreeMap<i64, Checksum>> {
-    let aggregates = vec![("count", vec![]), ("sum", vec![digest.of(query.columns())])];
-    let mut found = BTreeMap::new();
-    for batch in query.summarize(bucket, aggregates, rows, condition).await? {
-        found.extend(decode(&batch)?);
+}
+
+impl<'a> Summer<'a> {
+    /// None if the source cannot compute the checksums, so that reading the rows costs no more.
+    pub async fn new(query: &'a CachedQuery) -> Result<Option<Self>> {
+        let Some(server) = query.server() else { return Ok(None) };
+        let Some(digest) = Digest::at(server).await? else { return Ok(None) };
+        let summer = Self { query, digest };
+        Ok(query.is_pushed(&summer.plan(None, &query.rows, None)?).await?.then_some(summer))
     }
-    Ok(found)
+
+    /// The checksum of all rows that meet a condition.
+    pub async fn total(self, rows: &LogicalPlan, condition: Option<Expr>) -> Result<Checksum> {
+        Ok(self.by(None, rows, condition).await?.into_values().next().unwrap_or_default())
+    }
+
+    async fn by(
+        self,
+        bucket: Option<Typed>,
+        rows: &LogicalPlan,
+        condition: Option<Expr>,
+    ) -> Result<BTreeMap<i64, Checksum>> {
+        let mut found = BTreeMap::new();
+        for batch in self.query.fetch(&self.plan(bucket, rows, condition)?).await? {
+            found.extend(decode(&batch)?);
+        }
+        Ok(found)
+    }
+
+    fn plan(self, bucket: Option<Typed>, rows: &LogicalPlan, condition: Option<Expr>) -> Result<Plan> {
+        let aggregates = vec![("count", vec![]), ("sum", vec![self.digest.of(self.query.columns())])];
+        self.query.summary(bucket, aggregates, rows, condition)
+    }
 }
 
 /// Reads rows of bucket, count and sum. Without a bucket, there is one row.

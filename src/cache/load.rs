@@ -8,13 +8,14 @@ use datafusion::logical_expr::utils::{conjunction, disjunction};
 use datafusion::logical_expr::{Expr, lit};
 use parking_lot::Mutex;
 
-use super::checksum::{self, Comparison};
+use super::checksum::{Comparison, Difference, Summer};
 use super::merge::{Gauge, Merge};
 use super::query::CachedQuery;
 use super::unfilter::Unfiltered;
 use super::watermark::{Caps, Kind, Stamp, Tally};
 use crate::catalog::{Bookmark, Counts, Facts, LoadType};
 use crate::error::Result;
+use crate::remote::is_unset;
 use crate::store::{Budget, Snapshot, Version};
 
 /// A time that differs from now in every field, for finding out whether a query depends on the clock.
@@ -71,7 +72,7 @@ async fn full(merge: &mut Merge<'_>) -> Result<Option<Bookmark>> {
     let mut tally = Tally::new(stamp, stamp.caps(&query.lineage).await?, None);
     // The rows that match may all be old, and the first delta would then read every row since.
     let rows = query.unfiltered(None)?;
-    if rows.matches.is_some() && query.only_server().is_some() {
+    if rows.matches.is_some() {
         latest(query, stamp, &tally.caps, &rows, None).await?.inspect(|latest| tally.advance(*latest));
     }
     merge.tally = Some(tally);
@@ -91,12 +92,11 @@ async fn delta(merge: &mut Merge<'_>, stamp: Stamp, last: &Bookmark) -> Result<B
     }
     let window = Window::new(query, &tally)?;
     merge.tally = Some(tally);
-    let mut excluded = None;
-    if last.crowded && checksum::digest_of(query).is_some() {
-        excluded = read_crowded(merge, stamp, window, last).await?;
-    } else {
-        merge.read(&query.unfiltered(None)?, window.all).await?;
-    }
+    let summer = if last.crowded { Summer::new(query).await? } else { None };
+    let excluded = match summer {
+        Some(summer) => read_crowded(merge, summer, window, last).await?,
+        None => merge.read(&query.unfiltered(None)?, window.all).await.map(|()| None)?,
+    };
     merge.settle_doubts().await?;
     let next = merge.tally.take().map(|tally| tally.bookmark()).unwrap_or_default();
     Ok(Bookmark { excluded, filtered_at: last.filtered_at.map(|_| query.context.now), ..next })
@@ -110,6 +110,7 @@ struct Window {
     fresh: Expr,
     /// The rest, which have probably been read before.
     settled: Expr,
+    stamp: Stamp,
     caps: Caps,
 }
 
@@ -121,32 +122,33 @@ impl Window {
             bound.map(|bound| query.compare(column.clone(), operator, stamp.kind.value(bound))).transpose()
         };
         let (lower, horizon) = (bound(">=", tally.lower_bound())?, stamp.horizon(&caps));
-        let (unstamped, stamped) = (column.expr.clone().is_null(), column.expr.clone().is_not_null());
+        let (unstamped, stamped) = (is_unset(column.expr.clone()), column.expr.clone().is_not_null());
         let fresh = conjunction([bound(">", newest)?, bound("<=", horizon)?].into_iter().flatten()).unwrap_or(stamped);
         let read_before = bound("<=", newest)?.and_then(|upper| conjunction(lower.clone().into_iter().chain([upper])));
         let settled = [read_before, bound(">", horizon)?].into_iter().flatten().fold(unstamped.clone(), Expr::or);
-        Ok(Self { all: lower.map(|lower| lower.or(unstamped)), fresh, settled, caps })
+        Ok(Self { all: lower.map(|lower| lower.or(unstamped)), fresh, settled, stamp, caps })
     }
 }
 
 /// A delta whose overlap holds many rows: reads the fresh ones, and of the rest only what differs.
 /// Returns the checksum of the settled rows that the query's filter leaves out.
-async fn read_crowded(merge: &mut Merge<'_>, stamp: Stamp, window: Window, last: &Bookmark) -> Result<Option<String>> {
+async fn read_crowded(
+    merge: &mut Merge<'_>,
+    summer: Summer<'_>,
+    window: Window,
+    last: &Bookmark,
+) -> Result<Option<String>> {
     let query = merge.query;
     let rows = query.unfiltered(None)?;
-    let latest = latest(query, stamp, &window.caps, &rows, window.all).await?;
+    let latest = latest(query, window.stamp, &window.caps, &rows, window.all).await?;
     merge.read(&rows, Some(window.fresh.clone())).await?;
 
-    let Some(mut comparison) = Comparison::new(query, merge.cached()?, Some(window.settled.clone())) else {
-        return Ok(None);
-    };
+    let mut comparison = Comparison::new(summer, merge.cached()?, Some(window.settled.clone()));
     let differing = comparison.difference().await?.map(|found| found.condition.unwrap_or(lit(true)));
     // The cache has nothing to compare these with, so they are compared with what they were last time.
     let left_out = rows.matches.clone().map(Expr::is_not_true);
     let excluded = match &left_out {
-        Some(left_out) => {
-            checksum::total(query, &rows.plan, Some(window.settled.clone().and(left_out.clone()))).await?
-        }
+        Some(left_out) => Some(summer.total(&rows.plan, Some(window.settled.clone().and(left_out.clone()))).await?),
         None => None,
     };
     let fingerprint = excluded.map(|excluded| format!("{}:{}", excluded.rows, excluded.sum));
@@ -175,19 +177,21 @@ async fn verify(merge: &mut Merge<'_>, last: Option<(Stamp, &Bookmark)>) -> Resu
         fresh = Some(Window::new(query, &tally)?.fresh);
         next = Some(Bookmark { filtered_at: last.filtered_at.map(|_| query.context.now), ..last.clone() });
         // No clock caps a number, so one that was too great, or a counter that started over, is undone here.
-        if let (Kind::Integer, Some(next), Some(_)) = (stamp.kind, &mut next, query.only_server()) {
-            let latest = latest(query, stamp, &tally.caps, &rows, None).await?;
-            (next.watermark, next.newest) = (next.watermark.min(latest), next.newest.min(latest));
+        if let (Kind::Integer, Some(next)) = (stamp.kind, &mut next)
+            && let Some(latest) = latest(query, stamp, &tally.caps, &rows, None).await?
+        {
+            (next.watermark, next.newest) = (next.watermark.min(Some(latest)), next.newest.min(Some(latest)));
         }
     }
-    let difference = match Comparison::new(query, merge.cached()?, None) {
-        Some(mut comparison) => match comparison.difference().await? {
-            None => return Ok(next),
-            Some(difference) => difference.condition.zip(Some(difference.exact)),
-        },
-        None => None,
+    let difference = match Summer::new(query).await? {
+        Some(summer) => Comparison::new(summer, merge.cached()?, None).difference().await?,
+        None => Some(Difference::ALL),
     };
-    let Some((differing, exact)) = difference else { return merge.read_all().await.map(|()| next) };
+    let (differing, exact) = match difference {
+        None => return Ok(next),
+        Some(Difference { condition: None, .. }) => return merge.read_all().await.map(|()| next),
+        Some(Difference { condition: Some(condition), exact }) => (condition, exact),
+    };
     // With the fresh rows, so that a transaction that came after the checksums is not merged in part.
     let wanted = rows.matches.clone().into_iter().fold(differing.clone(), Expr::and);
     merge.read(&rows, Some(fresh.into_iter().fold(wanted, Expr::or))).await?;
@@ -197,6 +201,7 @@ async fn verify(merge: &mut Merge<'_>, last: Option<(Stamp, &Bookmark)>) -> Resu
 }
 
 /// The greatest stamp at the source that can be a watermark, among the rows that meet a condition.
+/// It is only a help, so it is not asked for where the source cannot find it without sending rows.
 async fn latest(
     query: &CachedQuery,
     stamp: Stamp,
@@ -211,8 +216,10 @@ async fn latest(
     let column = query.column(stamp.column);
     let capped = (*caps != Caps::NONE).then(|| query.compare(column.clone(), "<=", stamp.kind.value(caps.low)));
     let condition = conjunction(condition.into_iter().chain(capped.transpose()?));
+    let summary = query.summary(None, vec![("max", vec![column])], &rows.plan, condition)?;
+    let batches = if query.is_pushed(&summary).await? { query.fetch(&summary).await? } else { vec![] };
     let mut latest = None;
-    for batch in query.summarize(None, vec![("max", vec![column])], &rows.plan, condition).await? {
+    for batch in batches {
         latest = latest.max(stamp.kind.numbers(batch.column(0))?.iter().flatten().max());
     }
     Ok(latest)

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{
     Aggregate, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Projection, WindowFunctionDefinition, ident,
@@ -114,37 +115,28 @@ impl CachedQuery {
         rename(scan, columns.into_iter().map(Expr::Column))
     }
 
-    /// The one linked server that all rows come from, if there is one.
-    pub fn only_server(&self) -> Option<&Arc<Server>> {
-        let mut servers = self.lineage.inputs.iter().map(|input| match input {
+    /// The linked server of the first table that the query reads.
+    pub fn server(&self) -> Option<&Arc<Server>> {
+        match self.lineage.inputs.first()? {
             Input::Remote(remote) => Some(&remote.server),
             _ => None,
-        });
-        let first = servers.next()??;
-        servers.all(|other| other.is_some_and(|other| other.name() == first.name())).then_some(first)
+        }
     }
 
     /// `SELECT outputs FROM rows WHERE condition`.
     pub async fn select(&self, outputs: Vec<Typed>, rows: &LogicalPlan, condition: Option<Expr>) -> Result<Batches> {
-        let name = |position| format!("output {position}");
-        let columns =
-            outputs.iter().enumerate().map(|(position, output)| Column::new(name(position), output.ty.clone()));
-        let columns = columns.collect();
-        let exprs = outputs.into_iter().enumerate().map(|(position, output)| output.expr.alias(name(position)));
-        let logical = project(filter(rows, condition)?, exprs)?;
-        let plan = Plan { logical, columns, reads: Default::default(), warnings: vec![], pushdown: true };
-        self.engine.execute(&plan).await
+        self.engine.execute(&selection(outputs, filter(rows, condition)?)?).await
     }
 
     /// `SELECT group, aggregates FROM rows WHERE condition GROUP BY group`, where each aggregate is
     /// a function's name and its arguments.
-    pub async fn summarize(
+    pub fn summary(
         &self,
         group: Option<Typed>,
         aggregates: Vec<(&str, Vec<Typed>)>,
         rows: &LogicalPlan,
         condition: Option<Expr>,
-    ) -> Result<Vec<RecordBatch>> {
+    ) -> Result<Plan> {
         let mut outputs: Vec<Typed> = group.iter().map(|group| Typed::new(ident("group"), group.ty.clone())).collect();
         let mut calls: Vec<Expr> = Vec::new();
         for (function, arguments) in aggregates {
@@ -162,8 +154,17 @@ impl CachedQuery {
         }
         let group = group.into_iter().map(|group| group.expr.alias("group")).collect();
         let input = Arc::new(filter(rows, condition)?);
-        let grouped = LogicalPlan::Aggregate(Aggregate::try_new(input, group, calls)?);
-        self.select(outputs, &grouped, None).await?.try_collect().await
+        selection(outputs, LogicalPlan::Aggregate(Aggregate::try_new(input, group, calls)?))
+    }
+
+    /// Whether the source would work out a summary itself, so that no rows travel for it.
+    pub async fn is_pushed(&self, summary: &Plan) -> Result<bool> {
+        let local = self.engine.local_steps(summary).await?;
+        Ok(!local.exists(|step| Ok(matches!(step, LogicalPlan::Aggregate(_))))?)
+    }
+
+    pub async fn fetch(&self, summary: &Plan) -> Result<Vec<RecordBatch>> {
+        self.engine.execute(summary).await?.try_collect().await
     }
 
     pub fn compare(&self, left: Typed, operator: &str, right: impl Into<Typed>) -> Result<Expr> {
@@ -197,6 +198,13 @@ fn refuse_twin_columns(columns: &[Column]) -> Result<()> {
         None if columns.is_empty() => bail!(INVALID_TABLE_DEFINITION, "a cached table needs at least one column"),
         None => Ok(()),
     }
+}
+
+fn selection(outputs: Vec<Typed>, rows: LogicalPlan) -> Result<Plan> {
+    let name = |position| format!("output {position}");
+    let columns = outputs.iter().enumerate().map(|(at, output)| Column::new(name(at), output.ty.clone())).collect();
+    let logical = project(rows, outputs.into_iter().enumerate().map(|(at, output)| output.expr.alias(name(at))))?;
+    Ok(Plan { logical, columns, reads: Default::default(), warnings: vec![], pushdown: true })
 }
 
 fn name_of(position: usize) -> String {

@@ -138,6 +138,11 @@ impl Engine {
         Run::new(self, plan).start(plan.logical.clone()).await
     }
 
+    /// The steps of a plan that linkwire itself would take, once its sources have taken theirs.
+    pub async fn local_steps(self: &Arc<Self>, plan: &Plan) -> Result<LogicalPlan> {
+        Run::new(self, plan).prepare(plan.logical.clone(), false).await
+    }
+
     /// The binder cannot wait for a source. When it lacks metadata it says which, and starts over.
     async fn bind(
         &self,

@@ -42,7 +42,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use key_join::{KeyJoinExec, ReplayExec};
 
-pub use digest::{DIGEST_BITS, Digest};
+pub use digest::Digest;
 pub use history::{History, Sent, describe_parameters};
 pub use relation::{RemoteRelation, RemoteRows};
 pub use rewrite::push_down;

@@ -19,7 +19,7 @@ pub use condition::{Condition, not_true};
 pub use describe::describe;
 
 use super::draft::Slots;
-use super::{Local, Pushed};
+use super::{Local, Pushed, digest};
 use crate::functions::Builtin;
 use crate::source::dialect::{Dialect, Function, Key, Purpose, Sql, Term, digits};
 use crate::sql;
@@ -106,6 +106,10 @@ impl<'a> Scope<'a> {
     fn readable(&self, expr: &Expr) -> Pushed<Term> {
         if let Some((builtin, args)) = Builtin::of(expr).filter(|(builtin, _)| builtin.returns != SqlType::Bool) {
             return self.builtin(builtin, args);
+        }
+        if let Some((call, args)) = digest::Call::of(expr) {
+            let args = args.iter().map(|arg| self.readable(arg)).collect::<Pushed<_>>()?;
+            return call.term(args).ok_or_else(|| unsent(expr));
         }
         match expr {
             Expr::Column(column) => {

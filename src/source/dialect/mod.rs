@@ -10,6 +10,7 @@
 //!   the stored column that keeps every wanted row, and perhaps more.
 //! - A *function* is one entry of a short list whose meaning does not depend on the source.
 
+pub mod digest;
 mod fragment;
 mod function;
 mod pattern;
@@ -94,6 +95,11 @@ pub trait Dialect: Send + Sync {
 
     /// A sum that does not overflow sooner than PostgreSQL's.
     fn sum(&self, term: &Term) -> Option<Term>;
+
+    /// The ways that a source of this kind may digest rows. With none, verification reads them.
+    fn digesters(&self) -> &'static [&'static dyn digest::Digester] {
+        &[]
+    }
 
     /// The `ORDER BY` items for one key. The default suits sources where NULL is the least value.
     fn order(&self, key: &SortKey) -> Vec<(Sql, &'static str)> {

@@ -4,10 +4,12 @@
 //! statement that holds an `OPENQUERY` runs under the source's `sql_mode`, so nothing here uses a
 //! backslash, a double quote, `||` or a `NOT` without parentheses.
 
+mod digest;
 mod functions;
 
 use datafusion::scalar::ScalarValue;
 
+use crate::source::dialect::digest::Digester;
 use crate::source::dialect::{
     Dialect, Function, Key, Limits, Pattern, Purpose, Seek, Sql, Stored, Term, digits, fits_calendar, float, text,
 };
@@ -150,6 +152,10 @@ impl Dialect for MySqlDialect {
 
     fn call(&self, function: Function, args: &[Term], returns: &SqlType) -> Option<Sql> {
         functions::call(function, args, returns)
+    }
+
+    fn digesters(&self) -> &'static [&'static dyn Digester] {
+        &[&digest::Fields]
     }
 
     fn sum(&self, term: &Term) -> Option<Term> {

@@ -3,6 +3,9 @@
 //! Nearly everything means the same there. What differs is the collation, which is pinned to "C"
 //! wherever it matters, and the session, of which nothing is assumed.
 
+mod digest;
+
+use crate::source::dialect::digest::Digester;
 use crate::source::dialect::{
     Dialect, Function, Key, Limits, Page, Pattern, Purpose, Seek, SortKey, Sql, Stored, Term, text,
 };
@@ -142,6 +145,10 @@ impl Dialect for PostgresDialect {
             }
             _ => None,
         }
+    }
+
+    fn digesters(&self) -> &'static [&'static dyn Digester] {
+        &[&digest::Record]
     }
 
     fn sum(&self, term: &Term) -> Option<Term> {

@@ -3,11 +3,13 @@
 //! Nothing here depends on the login's language, `DATEFORMAT` or `DATEFIRST`. A condition is not a
 //! value in T-SQL, nor a `bit` a condition, so each is turned into the other where needed.
 
+mod digest;
 mod functions;
 mod text;
 
 use datafusion::scalar::ScalarValue;
 
+use crate::source::dialect::digest::Digester;
 use crate::source::dialect::{
     Comparison, Dialect, Function, Key, Limits, Page, Pattern, Purpose, Seek, Sql, Stored, Term, compare_keys,
     fits_calendar, float,
@@ -171,6 +173,10 @@ impl Dialect for SqlServerDialect {
 
     fn count(&self, counted: &Sql) -> Sql {
         sql!("COUNT_BIG({})", counted)
+    }
+
+    fn digesters(&self) -> &'static [&'static dyn Digester] {
+        &[&digest::Hashed::Utf16, &digest::Hashed::Utf8]
     }
 
     fn sum(&self, term: &Term) -> Option<Term> {
