@@ -20,7 +20,7 @@ use crate::types::{SqlType, Value};
 use crate::{bail, error};
 
 /// T-SQL functions whose first argument is a bare word such as `day`.
-const TAKE_A_DATE_PART: [&str; 4] = ["dateadd", "datediff", "datepart", "datename"];
+const TAKE_A_DATE_PART: [&str; 5] = ["dateadd", "datediff", "datediff_big", "datepart", "datename"];
 
 /// A call, apart from its `OVER`.
 pub struct Call<'q> {
