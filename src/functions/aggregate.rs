@@ -11,6 +11,7 @@ use datafusion::functions_aggregate::{
 };
 use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, cast, lit};
 
+use super::adapt::adapted;
 use super::builtin::exactly;
 use super::conditional::choice;
 use super::number::decimal::{self, QUOTIENT};
@@ -19,7 +20,7 @@ use super::resolve::{ambiguous_function, no_function, plain};
 use super::{Coercion, Context, Fold, Part, Typed};
 use crate::bail;
 use crate::error::Result;
-use crate::types::{Numeric, NumericForm, SqlType};
+use crate::types::{Numeric, SqlType};
 
 #[rustfmt::skip]
 pub const NAMES: &[&str] = &[
@@ -99,7 +100,7 @@ impl Folder<'_> {
                     && number(x)
                     && let Some(function) = regression(name) =>
             {
-                self.regression(function, args)
+                self.regression(adapted(function), args)
             }
             ("array_agg", [SqlType::Array(_)]) => {
                 bail!(FEATURE_NOT_SUPPORTED, "array_agg of arrays would have two dimensions")
@@ -138,8 +139,9 @@ impl Folder<'_> {
 
     /// Counts the key, so that `DISTINCT` tells values apart as PostgreSQL does.
     fn count(&self, value: Typed) -> Result<Fold> {
-        let key = self.cx.sort_key(&value).unwrap_or(value.expr);
-        Ok(Fold::of(count::count_udaf(), vec![key], SqlType::Int8))
+        let function =
+            if value.ty.is_float() && !self.sliding { adapted(count::count_udaf()) } else { count::count_udaf() };
+        Ok(Fold::of(function, vec![self.cx.sort_key(&value).unwrap_or(value.expr)], SqlType::Int8))
     }
 
     /// Widens the argument, so that ten billion of its largest values still fit.
@@ -194,11 +196,9 @@ impl Folder<'_> {
 
     fn logical(&self, and: bool, value: Typed) -> Result<Fold> {
         let value = self.cx.convert(value, &SqlType::Bool)?;
-        if self.sliding {
-            return self.reduce(if and { Reducer::Min } else { Reducer::Max }, value, SqlType::Bool);
-        }
+
         let function = if and { bool_and_or::bool_and_udaf() } else { bool_and_or::bool_or_udaf() };
-        Ok(Fold::of(function, vec![value.expr], SqlType::Bool))
+        Ok(Fold::of(if self.sliding { adapted(function) } else { function }, vec![value.expr], SqlType::Bool))
     }
 
     fn bitwise(&self, reducer: Reducer, value: Typed) -> Result<Fold> {
@@ -210,15 +210,15 @@ impl Folder<'_> {
         let cx = self.cx;
         let Some(layout) = decimal::layout_of(&value.ty) else {
             let function = if sample { variance::var_samp_udaf() } else { variance::var_pop_udaf() };
-            let fold = Fold::of(function, vec![cx.convert(value, &SqlType::Float8)?.expr], SqlType::Float8);
-            return Ok(self.join([fold], move |cx, [variance]| {
-                // A sliding frame can leave a variance just below zero.
-                let variance = cx.call("abs", vec![variance])?;
-                if root { cx.call("sqrt", vec![variance]) } else { Ok(variance) }
-            }));
+            let fold = Fold::of(adapted(function), vec![cx.convert(value, &SqlType::Float8)?.expr], SqlType::Float8);
+            return Ok(self.join(
+                [fold],
+                move |cx, [variance]| {
+                    if root { cx.call("sqrt", vec![variance]) } else { Ok(variance) }
+                },
+            ));
         };
-        let value =
-            cx.convert(value, &SqlType::Numeric(if layout.form == NumericForm::Bare { QUOTIENT } else { layout }))?;
+        let value = cx.convert(value, &SqlType::Numeric(if layout == Numeric::BARE { QUOTIENT } else { layout }))?;
         let square = cx.operator("*", value.clone(), value.clone())?;
         // Squares are summed by sign, so that DISTINCT keeps both x and -x.
         let squares = |symbol| {

@@ -1,14 +1,16 @@
 //! Arrays, which have one dimension and count from 1.
 
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, new_empty_array};
-use datafusion::arrow::compute::{concat, filter, interleave};
+use datafusion::arrow::compute::{SortOptions, concat, filter, interleave};
+use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::common::utils::normalize_float_zero;
 use datafusion::logical_expr::Operator;
 use datafusion::scalar::ScalarValue;
 
 use super::builtin::{Builtin, Call, Implementation};
 use super::compare::Comparison;
 use super::conditional::order;
-use super::rows::{AnyArray, Bool, Element, Int4, List, Maybe, Parse, Parsed, Text, element_type, list_of};
+use super::rows::{AnyArray, Bool, Bytea, Element, Int4, List, Maybe, Parse, Parsed, Text, element_type, list_of};
 use super::table::{Body, Param, Table, like_first};
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
@@ -37,6 +39,7 @@ pub fn define(table: &mut Table) {
         try "@>"(a: AnyArray, b: AnyArray) -> Bool = shared(&b, &a)? == b.len();
         try "<@"(a: AnyArray, b: AnyArray) -> Bool = shared(&a, &b)? == a.len();
         try "&&"(a: AnyArray, b: AnyArray) -> Bool = shared(&a, &b)? > 0;
+        try "sort_key"(array: AnyArray) -> Bytea = sort_key(&array)?;
         try "op any"(test: Parsed<Comparison>, value: Element, array: AnyArray) -> Maybe<Bool> = any(test, &value, &array, true)?;
         try "op all"(test: Parsed<Comparison>, value: Element, array: AnyArray) -> Maybe<Bool> = any(test, &value, &array, false)?.map(|found| !found);
         fn "array_to_string"(texts: List<Text>, separator: Text) -> Text = Vec::from_iter(texts.into_iter().flatten()).join(separator);
@@ -150,6 +153,14 @@ fn replace(array: &ArrayRef, old: &ArrayRef, new: &ArrayRef) -> Result<ArrayRef>
 fn shared(a: &ArrayRef, b: &ArrayRef) -> Result<usize> {
     let order = order(a, b)?;
     Ok((0..a.len()).filter(|i| a.is_valid(*i) && (0..b.len()).any(|j| b.is_valid(j) && order(*i, j).is_eq())).count())
+}
+
+/// Bytes that sort element by element, with a NULL after any value whichever way the arrays are sorted.
+fn sort_key(array: &ArrayRef) -> Result<Vec<u8>> {
+    let field =
+        SortField::new_with_options(array.data_type().clone(), SortOptions { descending: false, nulls_first: false });
+    let rows = RowConverter::new(vec![field])?.convert_columns(&[normalize_float_zero(array)])?;
+    Ok(rows.iter().flat_map(|row| row.data()).copied().collect())
 }
 
 impl Parse for Comparison {

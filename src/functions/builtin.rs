@@ -166,6 +166,10 @@ impl Builtin {
         }
     }
 
+    pub(super) fn is_volatile(&self) -> bool {
+        self.implementation.volatile
+    }
+
     pub(super) fn call(self, args: Vec<Typed>) -> Typed {
         let ty = self.returns.clone();
         let args = args.into_iter().map(|arg| arg.expr).collect();

@@ -20,8 +20,15 @@ use crate::error::Result;
 use crate::types::{Builder, Encoder, Format, Numeric, SqlType, Value};
 use crate::{bail, error};
 
+const OVERSIZED: &str = "oversized number";
+
 impl Context {
     pub(super) fn convert_as(&self, value: Typed, to: &SqlType, allowed: Coercion) -> Result<Typed> {
+        if let Some((Builtin { name: OVERSIZED, .. }, [digits])) = Builtin::of(&value.expr)
+            && to.is_float()
+        {
+            return self.convert(Typed::new(digits.clone(), SqlType::Text), to);
+        }
         if changes_nothing(&value.ty, to) {
             return Ok(Typed::new(value.expr, to.clone()));
         }
@@ -45,6 +52,12 @@ impl Context {
         let args = vec![value];
         let builtin = Builtin::new(name, &args, to.clone(), self.zone, implementation);
         Ok(builtin.fold(&args, false)?.unwrap_or_else(|| builtin.call(args)))
+    }
+
+    /// A number with too many digits for a numeric, such as `1e308`. It is an error unless it becomes a float.
+    pub(super) fn oversized(&self, digits: &str) -> Typed {
+        let (args, implementation) = (vec![Typed::text(digits)], Implementation::new(|_| Err(decimal::overflow())));
+        Builtin::new(OVERSIZED, &args, SqlType::NUMERIC, self.zone, implementation).call(args)
     }
 
     /// A literal of another type as a numeric with just its own digits.

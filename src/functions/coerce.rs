@@ -11,7 +11,7 @@ use super::number::decimal;
 use super::resolve::plain;
 use super::{Coercion, Context, Typed};
 use crate::error;
-use crate::error::Result;
+use crate::error::{Result, SqlState};
 use crate::types::{Numeric, SqlType, Value};
 
 /// PostgreSQL's `typcategory`.
@@ -127,7 +127,10 @@ impl Context {
     pub fn number(&self, digits: &str) -> Result<Typed> {
         match digits.parse::<i64>() {
             Ok(whole) => Ok(i32::try_from(whole).map_or_else(|_| Value::int(whole).into(), Typed::int)),
-            Err(_) => Ok(Value::from_text(&SqlType::NUMERIC, digits, self.zone)?.into()),
+            Err(_) => match Value::from_text(&SqlType::NUMERIC, digits, self.zone) {
+                Err(error) if *error.state() == SqlState::NUMERIC_VALUE_OUT_OF_RANGE => Ok(self.oversized(digits)),
+                value => Ok(value?.into()),
+            },
         }
     }
 

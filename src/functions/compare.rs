@@ -78,7 +78,7 @@ impl Context {
                 let error = error!(UNDEFINED_FUNCTION, "could not identify an equality operator for type {}", value.ty);
                 Err(error.hint("Cast the value to jsonb or text."))
             }
-            _ if matches!(value.ty, SqlType::Interval | SqlType::Jsonb) => {
+            _ if matches!(value.ty, SqlType::Interval | SqlType::Jsonb | SqlType::Array(_)) => {
                 Ok(self.call("sort_key", vec![value.clone()])?.expr)
             }
             _ => Ok(value.expr.clone()),

@@ -5,10 +5,12 @@ use std::cmp::Ordering;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, make_comparator};
 use datafusion::arrow::compute::{SortOptions, interleave};
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, IntervalMonthDayNanoType};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Case, Expr};
 
 use super::builtin::{Builtin, Call, Implementation, Kernel, exactly};
 use super::resolve::plain;
+use super::rows::{Element, Many, Maybe};
 use super::table::{Table, like_first};
 use super::time::calendar;
 use super::{Coercion, Context, Typed};
@@ -16,6 +18,11 @@ use crate::error::Result;
 use crate::types::SqlType;
 
 pub fn define(table: &mut Table) {
+    functions! { table;
+        fn "coalesce once"(values: Many<Element>) -> Maybe<Element> = values.into_iter().flatten().find(|value| value.is_valid(0));
+        try "nullif once"(value: Element, other: Element) -> Maybe<Element>
+            = (value.is_null(0) || other.is_null(0) || order(&value, &other)?(0, 0).is_ne()).then_some(value);
+    }
     table.variadic("coalesce", coalesce);
     table.generic("nullif", 2, nullif);
     table.variadic("greatest", |cx, args| extreme(cx, "greatest", args, |call| pick(call, Ordering::Greater)));
@@ -31,6 +38,18 @@ pub fn choice(test: Expr, then: Typed, otherwise: Typed) -> Typed {
     Typed::new(Expr::Case(case), otherwise.ty)
 }
 
+/// A `CASE` is lazy and can go to a source, but it spells its operand out twice. That is wrong for
+/// `random()`, and would double the size of the plan with each level of nesting.
+fn may_repeat(value: &Typed) -> bool {
+    const MAX_NODES: usize = 500;
+    let mut nodes = 0;
+    let unfit = value.expr.exists(|node| {
+        nodes += 1;
+        Ok(nodes > MAX_NODES || Builtin::of(node).is_some_and(|(builtin, _)| builtin.is_volatile()))
+    });
+    matches!(unfit, Ok(false))
+}
+
 fn coalesce(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
     let mut args = cx.unify("COALESCE", args)?;
     let ty = like_first(&args);
@@ -41,6 +60,9 @@ fn coalesce(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
     let last = args.pop().unwrap_or_else(|| Typed::null(ty.clone()));
     if args.is_empty() {
         return Ok(last);
+    }
+    if !args.iter().all(may_repeat) {
+        return cx.call("coalesce once", [args, vec![last]].concat());
     }
     let branches = args.into_iter().map(|arg| (Box::new(arg.expr.clone().is_not_null()), Box::new(arg.expr)));
     Ok(Typed::new(Expr::Case(Case::new(None, branches.collect(), Some(Box::new(last.expr)))), ty))
@@ -56,6 +78,10 @@ fn nullif(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
         }
         _ => value,
     };
+    if !may_repeat(&value) {
+        let ty = value.ty.clone();
+        return cx.convert(cx.call("nullif once", vec![value, other])?, &ty);
+    }
     Ok(choice(equal.expr, Typed::null(value.ty.clone()), value))
 }
 

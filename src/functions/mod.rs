@@ -13,6 +13,7 @@
 #[macro_use]
 mod table;
 
+mod adapt;
 mod aggregate;
 mod array;
 mod builtin;

@@ -1,8 +1,7 @@
 //! Aggregates that boil values down to one more of their type, where DataFusion's own would differ.
 //!
-//! DataFusion's `sum` wraps, its `min` and `max` mishandle NaN and order intervals by field, and some
-//! cannot slide over a window or do so by subtracting floats. A [`Reduce`] needs only a function
-//! from an array to one value, which it may apply to its own results again.
+//! DataFusion's `sum` wraps, and its `min` and `max` mishandle NaN and order intervals by field. A
+//! [`Reduce`] needs only a function from an array to one value, which it may apply to its own results.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -22,6 +21,7 @@ use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_na
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
 use datafusion::scalar::ScalarValue;
 
+use super::adapt::adapted;
 use super::conditional::order;
 use super::number::{decimal, float};
 use super::rows::{joined, list_of};
@@ -49,7 +49,8 @@ struct Reduce {
 impl Reducer {
     /// The aggregate over values of type `ty`. The bitwise ones take `bigint`.
     pub fn over(self, ty: &SqlType) -> Arc<AggregateUDF> {
-        Arc::new(Reduce { reducer: self, ty: ty.clone(), signature: Signature::any(1, Volatility::Immutable) }.into())
+        let signature = Signature::any(1, Volatility::Immutable);
+        adapted(Arc::new(Reduce { reducer: self, ty: ty.clone(), signature }.into()))
     }
 
     /// An array of one value, which is NULL if all of `values` are.
@@ -110,12 +111,6 @@ fn distinct(values: &ArrayRef) -> Result<ArrayRef> {
     Ok(filter(values, &firsts)?)
 }
 
-impl Reduce {
-    fn start(&self, keep: Keep) -> DataFusionResult<Box<dyn Accumulator>> {
-        Ok(Box::new(Held { reducer: self.reducer, ty: self.ty.clone(), keep, pieces: Vec::new() }))
-    }
-}
-
 impl AggregateUDFImpl for Reduce {
     fn name(&self) -> &str {
         match self.reducer {
@@ -146,27 +141,21 @@ impl AggregateUDFImpl for Reduce {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> DataFusionResult<Box<dyn Accumulator>> {
-        self.start(if args.is_distinct { Keep::Distinct } else { Keep::Result })
+        Ok(Box::new(Held {
+            reducer: self.reducer,
+            ty: self.ty.clone(),
+            distinct: args.is_distinct,
+            pieces: Vec::new(),
+        }))
     }
-
-    fn create_sliding_accumulator(&self, _: AccumulatorArgs) -> DataFusionResult<Box<dyn Accumulator>> {
-        self.start(Keep::Frame)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Keep {
-    Result,
-    Distinct,
-    /// Every row of a sliding frame, which is reduced anew each time.
-    Frame,
 }
 
 #[derive(Debug)]
 struct Held {
     reducer: Reducer,
     ty: SqlType,
-    keep: Keep,
+    /// Whether every distinct value is held, and not just the result so far.
+    distinct: bool,
     pieces: Vec<ArrayRef>,
 }
 
@@ -174,11 +163,7 @@ impl Held {
     /// The values held, as one piece.
     fn compact(&mut self) -> Result<ArrayRef> {
         let all = joined(&self.pieces, &self.ty)?;
-        let kept = match self.keep {
-            Keep::Result => self.reducer.apply(&all)?,
-            Keep::Distinct => distinct(&all)?,
-            Keep::Frame => all,
-        };
+        let kept = if self.distinct { distinct(&all)? } else { self.reducer.apply(&all)? };
         self.pieces = vec![kept.clone()];
         Ok(kept)
     }
@@ -188,7 +173,7 @@ impl Held {
         // Waiting until the values have doubled keeps the search for duplicates linear in all.
         let (old, all) =
             (self.pieces.first().map_or(0, |piece| piece.len()), self.pieces.iter().map(|piece| piece.len()));
-        if self.keep == Keep::Result || (self.keep == Keep::Distinct && all.sum::<usize>() > 2 * old) {
+        if !self.distinct || all.sum::<usize>() > 2 * old {
             self.compact()?;
         }
         Ok(())
@@ -202,17 +187,6 @@ impl Accumulator for Held {
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> DataFusionResult<()> {
         self.add(states.iter().flat_map(|state| state.as_list::<i32>().iter().flatten()))
-    }
-
-    fn retract_batch(&mut self, values: &[ArrayRef]) -> DataFusionResult<()> {
-        let frame = self.compact()?;
-        let gone = values.first().map_or(0, |values| values.len()).min(frame.len());
-        self.pieces = vec![frame.slice(gone, frame.len() - gone)];
-        Ok(())
-    }
-
-    fn supports_retract_batch(&self) -> bool {
-        self.keep == Keep::Frame
     }
 
     fn state(&mut self) -> DataFusionResult<Vec<ScalarValue>> {

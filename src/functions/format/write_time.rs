@@ -56,7 +56,8 @@ impl Moment {
                 Item::Char { c, .. } => out.push(*c),
                 Item::Field(field) => match self.number(field)? {
                     Some((number, width)) => {
-                        let width = if field.compact { 0 } else { width + usize::from(number < 0) };
+                        let width =
+                            if field.compact { 0 } else { width + usize::from(number < 0 && field.pattern != "DD") };
                         let digits = format!("{number:0width$}");
                         out += &digits;
                         out.extend(field.ordinal.map(|upper| ordinal_suffix(&digits, upper)));

@@ -2,7 +2,7 @@
 //!
 //! Sums and products have PostgreSQL's scale and room for every possible result, up to 76 digits.
 //! Where the scale is not known beforehand the result is [`Numeric::BARE`], and one that does not fit
-//! is an error. Only a [`QUOTIENT`], and what is computed from one, may be rounded to fit.
+//! is an error. Only a quotient, and what is computed from one, may be rounded to fit.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::functions::rows::{Input, Marker, Output, Reader, Rows, first, reader}
 use crate::functions::table::Param;
 use crate::types::{Numeric, NumericForm, SqlType, Zone};
 
-/// The layout of quotients, averages, roots and logarithms.
+/// The usual layout of quotients, averages, roots and logarithms.
 pub const QUOTIENT: Numeric = Numeric { precision: Numeric::MAX_PRECISION, scale: 38, form: NumericForm::Bare };
 /// PostgreSQL gives such results at least this many significant digits.
 pub const SIGNIFICANT_DIGITS: i64 = 16;
@@ -49,19 +49,35 @@ pub fn sized(whole: u8, scale: u8) -> Numeric {
     Numeric::computed(whole.saturating_add(scale).clamp(1, Numeric::MAX_PRECISION), scale)
 }
 
-/// The layout of a result that has `exact` digits if both operands have a known scale.
-pub fn combined(a: Numeric, b: Numeric, exact: Numeric) -> Numeric {
-    if a == QUOTIENT || b == QUOTIENT {
-        QUOTIENT
-    } else if a.form == NumericForm::Bare || b.form == NumericForm::Bare {
+/// Whether values of this layout may be rounded to fit. Its scale tells it from a bare numeric.
+pub fn is_quotient(layout: Numeric) -> bool {
+    layout.form == NumericForm::Bare && layout != Numeric::BARE
+}
+
+/// The layout of a quotient with up to these digits: [`QUOTIENT`], with its point moved if one side
+/// needs more room and the other has some to spare.
+pub fn quotient_layout(whole: u8, scale: u8) -> Numeric {
+    let spare = Numeric::MAX_PRECISION.saturating_sub(whole);
+    let scale = match QUOTIENT.scale {
+        usual if spare >= usual => scale.clamp(usual, spare),
+        usual => scale.clamp(spare, usual),
+    };
+    Numeric { scale: scale + u8::from(scale == Numeric::BARE.scale), ..QUOTIENT }
+}
+
+/// The layout of a result that would have these digits if both operands had a known scale.
+pub fn combined(a: Numeric, b: Numeric, whole: u8, scale: u8) -> Numeric {
+    if let Some(scale) = [a, b].into_iter().filter(|layout| is_quotient(*layout)).map(|layout| layout.scale).max() {
+        quotient_layout(whole, scale)
+    } else if a == Numeric::BARE || b == Numeric::BARE {
         Numeric::BARE
     } else {
-        exact
+        sized(whole, scale)
     }
 }
 
 pub fn holding_both(a: Numeric, b: Numeric) -> Numeric {
-    combined(a, b, sized(a.whole_digits().max(b.whole_digits()), a.scale.max(b.scale)))
+    combined(a, b, a.whole_digits().max(b.whole_digits()), a.scale.max(b.scale))
 }
 
 pub fn overflow() -> Error {
@@ -108,7 +124,7 @@ pub fn rounded_for(value: BigDecimal, layout: Numeric) -> BigDecimal {
 
 fn unscaled(value: &BigDecimal, layout: Numeric) -> Result<i256> {
     let held = round(value, layout.scale.into());
-    let may_round = layout == QUOTIENT && held.digits() as i64 >= SIGNIFICANT_DIGITS;
+    let may_round = is_quotient(layout) && held.digits() as i64 >= SIGNIFICANT_DIGITS;
     if held.digits() > layout.precision.into() {
         return Err(too_big(layout));
     }

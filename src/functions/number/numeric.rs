@@ -8,9 +8,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{Decimal128Type, Decimal256Type, i256};
 
 use super::convert::double;
-use super::decimal::{
-    self, MAX_WORKING_SCALE, Num, QUOTIENT, SIGNIFICANT_DIGITS, Unscaled, magnitude, power_of_ten, sized,
-};
+use super::decimal::{self, MAX_WORKING_SCALE, Num, SIGNIFICANT_DIGITS, Unscaled, magnitude, power_of_ten, sized};
 use super::{division_by_zero, float};
 use crate::bail;
 use crate::error::Result;
@@ -59,16 +57,21 @@ pub fn common_type(args: &[Typed]) -> SqlType {
 
 fn sum_type(args: &[Typed]) -> SqlType {
     let (a, b) = layouts(args);
-    SqlType::Numeric(decimal::combined(a, b, sized(a.whole_digits().max(b.whole_digits()) + 1, a.scale.max(b.scale))))
+    SqlType::Numeric(decimal::combined(a, b, a.whole_digits().max(b.whole_digits()) + 1, a.scale.max(b.scale)))
 }
 
 fn product_type(args: &[Typed]) -> SqlType {
     let (a, b) = layouts(args);
-    SqlType::Numeric(decimal::combined(a, b, sized(a.whole_digits() + b.whole_digits(), a.scale + b.scale)))
+    SqlType::Numeric(decimal::combined(a, b, a.whole_digits() + b.whole_digits(), a.scale + b.scale))
 }
 
-pub fn quotient_type(_: &[Typed]) -> SqlType {
-    SqlType::Numeric(QUOTIENT)
+/// Room for the largest dividend over the smallest divisor, and for the digits of the reverse.
+pub fn quotient_type(args: &[Typed]) -> SqlType {
+    let (a, b) = layouts(args);
+    SqlType::Numeric(decimal::quotient_layout(
+        a.whole_digits() + b.scale,
+        a.scale + b.whole_digits() + SIGNIFICANT_DIGITS as u8,
+    ))
 }
 
 fn whole_type(args: &[Typed]) -> SqlType {

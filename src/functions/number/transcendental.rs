@@ -12,23 +12,36 @@ use super::decimal::{self, Num, magnitude, round};
 use super::float::{check_power, loggable, negative_root};
 use super::numeric::{leading_group, product, quotient, quotient_scale, quotient_type, scale_for};
 use crate::error::Result;
+use crate::functions::Typed;
 use crate::functions::rows::{Bool, Maybe};
 use crate::functions::table::Table;
-use crate::types::Numeric;
+use crate::types::{Numeric, SqlType};
 
 /// Covers what the series and the repeated squaring lose.
 const SPARE_DIGITS: i64 = 24;
 
 pub fn define(table: &mut Table) {
     functions! { table;
-        try "sqrt"(x: Num) -> Num where quotient_type = sqrt(&x, scale_for(2 * leading_group(&x).0 + 1, &[&x]))?;
-        try "exp"(x: Num) -> Num where quotient_type = exp(&x, scale_for((double(&x) * LOG10_E) as i64, &[&x]))?;
-        try "ln"(x: Num) -> Num where quotient_type = ln(&x, scale_for(ln_magnitude(&x), &[&x]))?;
-        try "log"(x: Num) -> Num where quotient_type = log(&10.into(), &x)?;
-        try "log"(base: Num, x: Num) -> Num where quotient_type = log(&base, &x)?;
-        try "power"(base: Num, exponent: Num) -> Num where quotient_type = power(&base, &exponent)?;
-        try "exact variance"(count: Num, sum: Num, squares: Num, sample: Bool, root: Bool) -> Maybe<Num> where quotient_type
+        try "sqrt"(x: Num) -> Num where usual_type = sqrt(&x, scale_for(2 * leading_group(&x).0 + 1, &[&x]))?;
+        try "exp"(x: Num) -> Num where usual_type = exp(&x, scale_for((double(&x) * LOG10_E) as i64, &[&x]))?;
+        try "ln"(x: Num) -> Num where usual_type = ln(&x, scale_for(ln_magnitude(&x), &[&x]))?;
+        try "log"(x: Num) -> Num where usual_type = log(&10.into(), &x)?;
+        try "log"(base: Num, x: Num) -> Num where usual_type = log(&base, &x)?;
+        try "power"(base: Num, exponent: Num) -> Num where usual_type = power(&base, &exponent)?;
+        try "exact variance"(count: Num, sum: Num, squares: Num, sample: Bool, root: Bool) -> Maybe<Num> where variance_type
             = variance(&count, &sum, &squares, sample, root)?;
+    }
+}
+
+fn usual_type(_: &[Typed]) -> SqlType {
+    SqlType::Numeric(decimal::QUOTIENT)
+}
+
+/// A variance is no larger than the squares over the count.
+fn variance_type(args: &[Typed]) -> SqlType {
+    match args {
+        [count, _, squares, ..] => quotient_type(&[squares.clone(), count.clone()]),
+        _ => usual_type(args),
     }
 }
 
