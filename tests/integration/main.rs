@@ -5,6 +5,8 @@
 pub mod rig;
 
 mod cli;
+mod differential;
+mod expressions;
 mod grammar;
 mod login;
 mod protocol;

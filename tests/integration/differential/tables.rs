@@ -1,0 +1,115 @@
+//! Two tables of awkward rows, the same at a source and in PostgreSQL.
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use crate::rig::{Kind, Source};
+
+pub const TABLES: [&str; 2] = ["items", "owners"];
+const ROWS: [usize; 2] = [40, 12];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ty {
+    Int,
+    Numeric,
+    Float,
+    Text,
+    Bool,
+    Date,
+    Timestamp,
+}
+
+pub const INTS: &[&str] = &["0", "1", "2", "3", "-1", "-7", "7", "10", "100"];
+const BIGS: &[&str] = &["0", "1", "-3", "7", "2147483648", "9007199254740993", "-9007199254740992"];
+pub const NUMERICS: &[&str] = &["0.00", "0.50", "1.00", "2.50", "-2.50", "0.05", "7.00", "12.99", "-0.01", "99999.99"];
+/// Sums and products of these are exact, so their order cannot matter.
+pub const FLOATS: &[&str] = &["0", "0.5", "1", "1.5", "2.5", "-2.5", "-0.25", "7", "1024.125"];
+#[rustfmt::skip]
+pub const TEXTS: &[&str] = &[
+    "bolt", "Bolt", "BOLT", "bolt ", " bolt", "nut", "", " ", "eclair", "éclair", "Éclair", "straße", "strasse", "螺丝",
+    "🔩", "a_b", "a%b", "[ab]", "a\\b", "o'clock", "10", "9", "?", "Z", "a",
+];
+pub const DATES: &[&str] =
+    &["2024-02-29", "2024-01-31", "2023-12-31", "2024-03-03", "2021-01-03", "1969-12-31", "2024-12-30", "1900-03-01"];
+#[rustfmt::skip]
+pub const TIMESTAMPS: &[&str] = &[
+    "2024-02-29 00:00:00", "2024-02-29 12:00:00", "2024-02-29 12:00:00.000001", "2024-01-31 23:59:59.999999",
+    "2023-12-31 06:30:15.5", "1969-12-31 23:59:59.25", "2021-01-03 00:00:00",
+];
+
+/// Each column's name, type and values.
+pub const COLUMNS: &[(&str, Ty, &[&str])] = &[
+    ("id", Ty::Int, &[]),
+    ("qty", Ty::Int, INTS),
+    ("small", Ty::Int, INTS),
+    ("big", Ty::Int, BIGS),
+    ("price", Ty::Numeric, NUMERICS),
+    ("ratio", Ty::Float, FLOATS),
+    ("name", Ty::Text, TEXTS),
+    ("note", Ty::Text, TEXTS),
+    ("flag", Ty::Bool, &["0", "1"]),
+    ("made", Ty::Date, DATES),
+    ("stamp", Ty::Timestamp, TIMESTAMPS),
+];
+
+/// The types of [`COLUMNS`] at a source.
+fn declarations(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Postgres => {
+            "int PRIMARY KEY|int|smallint|bigint|numeric(12,2)|double precision|varchar(30)|text|boolean|date|timestamp"
+        }
+        Kind::Mysql => {
+            "int PRIMARY KEY|int|smallint|bigint|decimal(12,2)|double|varchar(30)|text|bit(1)|date|datetime(6)"
+        }
+        Kind::Sqlite => {
+            "bigint PRIMARY KEY|bigint|bigint|bigint|decimal(12,2)|double precision|text COLLATE NOCASE|text|boolean|date|timestamp"
+        }
+        Kind::SqlServer => {
+            "int PRIMARY KEY|int|smallint|bigint|decimal(12,2)|float|nvarchar(30)|nvarchar(max)|bit|date|datetime2(6)"
+        }
+    }
+}
+
+/// Creates the tables in both, and returns their names at the source.
+pub fn create(source: &Source, oracle: &Source) -> Vec<String> {
+    // SQLite has one integer type and one text type, so PostgreSQL must have the same.
+    let like = if source.kind == Kind::Sqlite { Kind::Sqlite } else { Kind::Postgres };
+    let create = |(name, rows): (&str, usize)| {
+        oracle.run(&format!("CREATE TABLE {name} ({})", definition(like).replace(" COLLATE NOCASE", "")));
+        oracle.run(&format!("INSERT INTO {name} VALUES {}", values(Kind::Postgres, rows)));
+        let remote = source.table(&definition(source.kind));
+        source.run(&format!("INSERT INTO {remote} VALUES {}", values(source.kind, rows)));
+        remote
+    };
+    TABLES.into_iter().zip(ROWS).map(create).collect()
+}
+
+fn definition(kind: Kind) -> String {
+    let columns =
+        COLUMNS.iter().zip(declarations(kind).split('|')).map(|((name, ..), declared)| format!("{name} {declared}"));
+    columns.collect::<Vec<_>>().join(", ")
+}
+
+fn values(kind: Kind, rows: usize) -> String {
+    let mut random = StdRng::seed_from_u64(rows as u64);
+    let mut row = |id: usize| {
+        let value = |(_, ty, pool): &(&str, Ty, &[&str])| match pool.choose(&mut random) {
+            None => id.to_string(),
+            Some(_) if random.random_bool(0.15) => "NULL".into(),
+            Some(value) => literal(kind, *ty, value),
+        };
+        format!("({})", COLUMNS.iter().map(value).collect::<Vec<_>>().join(", "))
+    };
+    (1..=rows).map(&mut row).collect::<Vec<_>>().join(", ")
+}
+
+pub fn literal(kind: Kind, ty: Ty, value: &str) -> String {
+    let quoted = format!("'{}'", value.replace('\'', "''"));
+    match (kind, ty) {
+        (Kind::Mysql, Ty::Text) => quoted.replace('\\', r"\\"),
+        (Kind::SqlServer, Ty::Text) => format!("N{quoted}"),
+        (Kind::Postgres, Ty::Bool) | (_, Ty::Text | Ty::Date | Ty::Timestamp) => quoted,
+        _ => value.into(),
+    }
+}
