@@ -77,15 +77,22 @@ fn without_select_list(plan: &LogicalPlan) -> &LogicalPlan {
 
 /// Joins to `input` what the correlated subqueries of `exprs` need, and returns both as they then are.
 pub fn hoist(names: &Names, mut input: LogicalPlan, exprs: Vec<Expr>) -> Result<(LogicalPlan, Vec<Expr>)> {
+    // `COALESCE` and `BETWEEN` spell an operand twice, and its columns can be joined only once.
+    let mut joined: Vec<(Expr, Expr)> = Vec::new();
     let mut hoist_call = |expr: &Expr| {
         let (subplan, args) = or_give_up!(Subplan::of(expr));
+        if let Some((_, value)) = joined.iter().find(|(call, _)| call == expr) {
+            return Ok(Some(value.clone()));
+        }
         if !args.iter().any(Expr::any_column_refs) || is_volatile(&subplan.plan) {
             return Ok(None);
         }
         let (pulled, value) = or_give_up!(per_outer_row(names, subplan)?);
         let outer = subplan.bindings(args);
         input = pulled.join_to(input.clone(), JoinType::Left, &outer, Vec::new())?;
-        move_out(value, &outer).map(Some)
+        let value = move_out(value, &outer)?;
+        joined.push((expr.clone(), value.clone()));
+        Ok(Some(value))
     };
     let exprs = exprs.into_iter().map(|expr| nodes::replace(expr, &mut hoist_call)).collect::<Result<_>>()?;
     Ok((input, exprs))
