@@ -256,7 +256,7 @@ impl Folder<'_> {
         let converted = args.iter().map(|arg| self.cx.cast(arg.clone(), &ty, Coercion::Implicit));
         let [value, separator] =
             exactly(converted.collect::<Result<_>>().map_err(|_| no_function("string_agg", &args))?)?;
-        if separator.is_literal() {
+        if separator.is_literal() && ty == SqlType::Text {
             return self.of_values("joined by", value, vec![separator]);
         }
         let pairs = self.cx.call("array", vec![separator, value])?;

@@ -12,6 +12,7 @@ use super::compare::Comparison;
 use super::conditional::order;
 use super::rows::{AnyArray, Bool, Bytea, Element, Int4, List, Maybe, Parse, Parsed, Text, element_type, list_of};
 use super::table::{Body, Param, Table, like_first};
+use super::text::join;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
 use crate::types::SqlType;
@@ -42,9 +43,9 @@ pub fn define(table: &mut Table) {
         try "sort_key"(array: AnyArray) -> Bytea = sort_key(&array)?;
         try "op any"(test: Parsed<Comparison>, value: Element, array: AnyArray) -> Maybe<Bool> = any(test, &value, &array, true)?;
         try "op all"(test: Parsed<Comparison>, value: Element, array: AnyArray) -> Maybe<Bool> = any(test, &value, &array, false)?.map(|found| !found);
-        fn "array_to_string"(texts: List<Text>, separator: Text) -> Text = Vec::from_iter(texts.into_iter().flatten()).join(separator);
-        fn "array_to_string"(texts: List<Text>, separator: Text, null: Maybe<Text>) -> Text
-            = Vec::from_iter(texts.into_iter().filter_map(|text| text.or(null))).join(separator);
+        try "array_to_string"(texts: List<Text>, separator: Text) -> Text = join(texts, separator)?;
+        try "array_to_string"(texts: List<Text>, separator: Text, null: Maybe<Text>) -> Text
+            = join(texts.into_iter().map(|text| text.or(null)), separator)?;
     }
     table.alias("array_upper", "array_length");
     table.generic("array", 0, |_, _| Ok(Typed::literal(empty_list()?, SqlType::Array(Box::new(SqlType::Unknown)))));

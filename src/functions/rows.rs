@@ -175,7 +175,7 @@ fn collect_text<V: AsRef<str>>(call: Call, rows: Rows<V>) -> Result<ArrayRef> {
     Ok(Arc::new(out.finish()))
 }
 
-fn check_batch(bytes: usize) -> Result<()> {
+pub fn check_batch(bytes: usize) -> Result<()> {
     if bytes > MAX_BATCH_BYTES {
         bail!(PROGRAM_LIMIT_EXCEEDED, "the results of a function for one batch of rows pass 1 GiB");
     }
@@ -449,9 +449,16 @@ impl Output<ArrayRef> for Element {
     }
 }
 
+fn text_bytes(array: &ArrayRef) -> usize {
+    let offsets = array.as_string_opt::<i32>().map(|text| text.value_offsets());
+    let offsets = offsets.or(array.as_binary_opt::<i32>().map(|bytes| bytes.value_offsets())).unwrap_or_default();
+    offsets.last().zip(offsets.first()).map_or(0, |(end, start)| (end - start) as usize)
+}
+
 pub fn joined(pieces: &[ArrayRef], ty: &SqlType) -> Result<ArrayRef> {
     if pieces.is_empty() {
         return Ok(new_empty_array(&ty.arrow()));
     }
+    check_batch(pieces.iter().map(text_bytes).sum())?;
     Ok(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
 }

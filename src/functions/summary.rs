@@ -9,6 +9,7 @@ use datafusion::arrow::compute::{filter, is_not_null, take};
 use super::conditional::order;
 use super::rows::{AnyArray, Bytea, Element, Float8, Interval, List, Maybe, Text};
 use super::table::Table;
+use super::text::join;
 use super::time::arithmetic::{negate, scale, sum};
 use super::time::calendar::Span;
 use crate::bail;
@@ -16,8 +17,8 @@ use crate::error::Result;
 
 pub fn define(table: &mut Table) {
     functions! { table;
-        fn "joined by"(values: List<Text>, separator: Maybe<Text>) -> Maybe<Text> = present(values).map(|values| values.join(separator.unwrap_or_default()));
-        fn "joined by"(values: List<Bytea>, separator: Maybe<Bytea>) -> Maybe<Bytea> = present(values).map(|values| values.join(separator.unwrap_or_default()));
+        try "joined by"(values: List<Text>, separator: Maybe<Text>) -> Maybe<Text>
+            = values.iter().any(Option::is_some).then(|| join(values, separator.unwrap_or_default())).transpose()?;
         fn "joined by"(pairs: List<List<Text>>) -> Maybe<Text> = separated(pairs).map(|pieces| pieces.concat());
         fn "joined by"(pairs: List<List<Bytea>>) -> Maybe<Bytea> = separated(pairs).map(|pieces| pieces.concat());
         try "mode of"(values: AnyArray) -> Maybe<Element> = mode(&without_nulls(&values)?)?;

@@ -186,7 +186,7 @@ pub fn quotient_scale(a: &BigDecimal, b: &BigDecimal) -> i64 {
 /// Places for 16 significant digits of a result near `10^magnitude`, and no fewer than an operand's.
 pub fn scale_for(magnitude: i64, operands: &[&BigDecimal]) -> i64 {
     let scales = operands.iter().map(|operand| operand.fractional_digit_count());
-    scales.fold(SIGNIFICANT_DIGITS - magnitude, i64::max).clamp(0, MAX_WORKING_SCALE)
+    scales.fold(SIGNIFICANT_DIGITS.saturating_sub(magnitude), i64::max).clamp(0, MAX_WORKING_SCALE)
 }
 
 pub fn divide(a: &BigDecimal, b: &BigDecimal) -> Result<BigDecimal> {

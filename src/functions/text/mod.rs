@@ -6,6 +6,7 @@ mod quote;
 pub mod regex;
 pub mod string;
 
+use super::rows::check_batch;
 use super::table::Table;
 use crate::bail;
 use crate::error::Result;
@@ -26,6 +27,13 @@ fn check_size(bytes: usize) -> Result<()> {
         bail!(PROGRAM_LIMIT_EXCEEDED, "requested length too large: a function makes values of up to 64 MiB");
     }
     Ok(())
+}
+
+/// The pieces that are not NULL, with a separator between them. Its size is checked before it is made.
+pub fn join<'a>(pieces: impl IntoIterator<Item = Option<&'a str>>, separator: &str) -> Result<String> {
+    let pieces = Vec::from_iter(pieces.into_iter().flatten());
+    check_batch(pieces.iter().map(|piece| piece.len() + separator.len()).sum())?;
+    Ok(pieces.join(separator))
 }
 
 /// The zero-based start and the length of `substr(_, from, count)`. Positions before 1 use up count.

@@ -1,6 +1,6 @@
 //! String functions. Positions count characters from 1, and case changes one character at a time.
 
-use super::{check_size, window};
+use super::{check_size, join, window};
 use crate::error::Result;
 use crate::functions::builtin::exactly;
 use crate::functions::rows::{AsText, Bool, Int4, List, Many, Maybe, Padded, Shown, Text};
@@ -14,7 +14,7 @@ pub fn define(table: &mut Table) {
         fn "||"(a: Text, b: AsText) -> Text = [a, b].concat();
         fn "||"(a: AsText, b: Text) -> Text = [a, b].concat();
         fn "concat"(parts: Many<Shown>) -> Text = parts.into_iter().flatten().collect::<String>();
-        fn "concat_ws"(separator: Text, parts: Many<Shown>) -> Text = Vec::from_iter(parts.into_iter().flatten()).join(separator);
+        try "concat_ws"(separator: Text, parts: Many<Shown>) -> Text = join(parts, separator)?;
         fn "length"(text: Text) -> Int4 = length(text);
         fn "octet_length"(text: Padded) -> Int4 = text.len() as i32;
         fn "bit_length"(text: Text) -> Int4 = (text.len() as i32).saturating_mul(8);

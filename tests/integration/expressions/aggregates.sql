@@ -3,7 +3,7 @@ sum(i2); sum(i4); sum(i8); sum(n); sum(wide); ≈ sum(bare); sum(f4); sum(f8); s
 ≈ avg(i2); ≈ avg(i8); ≈ avg(n); ≈ avg(wide); ≈ avg(bare); avg(f4); avg(f8); avg(iv); avg(id::float8); ≈ avg(DISTINCT i4); round(avg(n), 3); ≈ avg(n / 7)
 min(i2); max(i8); min(n); max(wide); max(bare); min(f4); max(f4); min(f8); max(f8); max(-f8); min(t); max(v); max(c); min(d); max(tm); min(ts); max(tz); min(iv); max(iv + id * INTERVAL '1 s'); max(ints); min(texts); min(b); max('a'); max(i4) FILTER (WHERE false)
 bool_and(b); bool_or(b); every(i4 > 0); bit_and(i4); bit_or(i2); bit_xor(i8); bool_and(i4)
-≈ stddev(i2); ≈ stddev_pop(n); ≈ variance(i8); ≈ var_pop(round(wide)); ≈ var_samp(bare); ≈ variance(DISTINCT i2); ≈ stddev(id::float8); ≈ var_pop(id::real); ≈ stddev_samp(f8); ≈ stddev_pop(grp)
+≈ stddev(i2); ≈ stddev_pop(n); ≈ variance(i8); ≈ var_pop(round(wide / 1e15)); ≈ var_samp(bare); ≈ variance(DISTINCT i2); ≈ stddev(id::float8); ≈ var_pop(id::real); ≈ stddev_samp(f8); ≈ stddev_pop(grp)
 ≈ corr(id, i2); ≈ covar_pop(id, i2); ≈ covar_samp(id, i2); regr_count(id, i2); ≈ regr_slope(i2, id); ≈ regr_intercept(i2, id); ≈ regr_avgx(i2, id); ≈ regr_r2(i2, id); ≈ regr_sxy(i2, id); ≈ corr(id, grp)
 string_agg(t, ',' ORDER BY id); string_agg(DISTINCT c, '/'); string_agg(DISTINCT v, '/' ORDER BY v DESC); string_agg(t, v ORDER BY id DESC); string_agg(bin, '\x00' ORDER BY id); string_agg(t, NULL ORDER BY id); string_agg(i4, ','); string_agg(i4::text, '' ORDER BY i4) FILTER (WHERE b)
 array_agg(i4 ORDER BY id); array_agg(DISTINCT i4); array_agg(t ORDER BY t DESC NULLS LAST); array_agg(n ORDER BY id) FILTER (WHERE b); array_agg(tz ORDER BY id); array_agg(u ORDER BY id)

@@ -8,7 +8,7 @@ d::timestamp; d::timestamptz; ts::date; ts::time; ts::timestamptz; tz::date; tz:
 -- Arithmetic.
 i2 + i2; i2 + i4; i4 * i8; i4 - 1; i8 + 1; 100 / i4; i4 / -1; i4 % 3; i8 % -1; -i2; abs(i8); i4 & i2; ~i8; i2 << 2; i4 + NULL; i4 / 0
 n + 1; n - 0.005; n * n; n * 1.075; n * i4; n + i8; n * n * n * n; wide + wide; wide * wide; wide * n; wide - n; -n; abs(wide); n % 2; 7 % n; n * (1 - n) * (1 + n); n + NULL
-≈ n / 3; ≈ 1 / n; ≈ i4 / 7.0; ≈ wide / 3; ≈ n / wide; ≈ n / wide * 100; ≈ wide * wide / 3; ≈ n / wide + n / 3; ≈ n / 3 * 3; ≈ (n / 7) * (n / 3); ≈ n / 7 + bare; round(n / 3, 4); round(100.0 * i2 / 7, 2); n / 3 > 4; trunc(n / 7); (n / 3)::int; (n / 3)::float8; div(n, 2)
+≈ n / 3; ≈ 1 / n; ≈ i4 / 7.0; ≈ wide / 3; ≈ n / wide; ≈ n / wide * 100; ≈ (wide * 1e20)::numeric(50,0) / 3; ≈ n / wide + n / 3; ≈ n / 3 * 3; ≈ (n / 7) * (n / 3); ≈ n / 7 + bare; round(n / 3, 4); round(100.0 * i2 / 7, 2); n / 3 > 4; trunc(n / 7); (n / 3)::int; (n / 3)::float8; div(n, 2)
 ≈ bare + 1; ≈ bare * bare; ≈ bare * n; ≈ bare / 7; ≈ bare - wide; ≈ bare % 2; -bare; round(bare, 2); round(bare); sign(bare)
 round(n); round(n, 1); round(n, 5); round(n, -1); ≈ round(n, grp); trunc(n); trunc(n, 1); ceil(n); floor(n); ceil(wide); round(wide, 9); sign(n); round(i4); round(i4, 2); round(f8); ceil(f4); sign(f8); trunc(f8)
 ≈ sqrt(n); ≈ ln(n); ≈ log(n); ≈ power(n, 2); ≈ exp(n / 1e9); sqrt(i4); ln(f8); power(f8, 2); i2 ^ 2; width_bucket(n, 0, 20, 4)
@@ -22,7 +22,7 @@ d = '2024-02-29'; d = TIMESTAMP '2024-02-29'; d < TIMESTAMP '2024-02-29 00:00:01
 iv = '1 day'; iv >= '30 days'; iv IN ('24:00', '1 mon'); u = '00000000-0000-0000-0000-000000000001'; u > 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a10'; bin < 'b'; jb = '1'; jb > '2'; ints = '{1,2}'; ints > '{3,1}'; ints < ARRAY[1,2,4]
 i4 IN (7, 0); i2 IN (1, 100000); i4 IN (7.0, 0.5); i4 NOT IN (7, NULL); n IN (12.5, 0, 1, 2); i4 IN (i2, 7); i4 BETWEEN 0 AND 7.5; i2 IS DISTINCT FROM i8; iv IS NOT DISTINCT FROM '1 day'
 i2 = ANY (ints); i8 <> ALL (ints); 2 < ANY (ints); n > ALL (ints); t = ANY (texts); 'a' = ANY (texts); i4 = ANY ('{7,0}'); i4 <> ALL ('{7}'); v = ANY ('{12,Bolt}'); t LIKE ANY ('{b%,s%}')
-coalesce(i2, i8); coalesce(t, v, 'none'); coalesce(v, 'none'); coalesce(c, 'x')::text; ≈ coalesce(n, 0); ≈ coalesce(n, bare); coalesce(d, ts); coalesce(i4, 1 / (id - 1)); coalesce(ints, '{}'); nullif(i4, 7); nullif(n, 0); nullif(v, ''); nullif(i4, 7.0); nullif(c, 'ab')
+coalesce(i2, i8); coalesce(t, v, 'none'); coalesce(v, 'none'); coalesce(c, 'x')::text; ≈ coalesce(n, 0); ≈ coalesce(n, bare); coalesce(d, ts); coalesce(i4, 1 / (id - 1)); coalesce((SELECT max(a.i4) FROM awkward a WHERE a.grp = awkward.id), 0); coalesce(ints, '{}'); nullif(i4, 7); nullif(n, 0); nullif(v, ''); nullif(i4, 7.0); nullif(c, 'ab')
 greatest(i2, i4, 3); least(f8, 1); greatest(t, v); ≈ least(n, i4); greatest(d, ts); least(iv, '1 day 1 s'); CASE WHEN b THEN i2 ELSE f4 END; ≈ CASE WHEN b THEN n ELSE 0 END; CASE i2 WHEN 1.0 THEN 'one' END; CASE WHEN i4 <> 0 THEN 14 / i4 END
 -- Text.
 t || v; c || '|'; t || i4 || b; n || v; bin || bin; concat(t, c, b, n, tz); concat_ws('-', t, i4, ints); format('%s/%L', c, t); length(t); length(c); octet_length(c); length(bin); upper(t); lower(c); initcap(t)

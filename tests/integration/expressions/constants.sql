@@ -23,7 +23,7 @@ pg_typeof(1.5)::text; pg_typeof('a'::varchar(3))::text; pg_typeof(ARRAY[1])::tex
 'inf'::float8 - 'inf'; 1e38::real * 10::real; 5::float8 % 2; - 0::float8; 2 ^ 10; 2 ^ 0.5; 2.0 ^ 10; 2.5 ^ -2; 0 ^ -1; (-8) ^ 0.5; |/ 16; ||/ 8
 round(2.5); round(-2.5); round(2.5::float8); round(7); round(1.005, 2); round(1.5, 3); round(1250, -2); round(1.5::float8, 1); round(9.999, 2); round('2.5')
 trunc(-2.7); trunc(2.789, 2); trunc(1299, -2); ceil(-2.5); ceiling(2.1); floor(-2.5); floor(0.001); ceil(0.001); ceil(7); sign(-2.5); sign(0); sign(-3)
-sqrt(2); sqrt(2.0); sqrt(1e10); sqrt(0.0001); sqrt(0.0); sqrt(-1); sqrt(-1.0); cbrt(8); exp(1); exp(1.0); exp(10.0); exp(-10.0); exp(0.0); exp(1000)
+sqrt(2); sqrt(2.0); sqrt(1e10); sqrt(0.0001); sqrt(0.0); sqrt(-1); sqrt(-1.0); cbrt(8); exp(1); exp(1.0); exp(10.0); exp(-10.0); exp(0.0); exp(1000); exp(1e30); power(2.0, 1e30)
 ln(2); ln(2.0); ln(1.001); ln(1e20); ln(0.001); ln(1.0); ln(0); ln(-1.0); log(100); log(100.0); log(2, 8); log(2.0); log10(1000); log(1, 5); log(0.5)
 power(2, 0.5); power(1.1, 100); power(10.0, 20); power(-2.0, 3); power(-1.01, 101); power(0.0, 0); power(9.0, 0.5); pow(2, 3); power(1234.5, 2.5)
 pi(); degrees(1); radians(180); sin(1); cos(0); tan(1); cot(0); asin(2); acos(0.5); atan2(1, 2); sinh(1); tanh(1); sin('inf'); scale(1.50); min_scale(1.50); trim_scale(1.50)
