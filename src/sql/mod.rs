@@ -25,7 +25,7 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
     Reader::read(text, &[], |reader| {
         let mut statements = Vec::new();
         while reader.next_statement() {
-            statements.push(reader.statement()?);
+            statements.push(reader.placing_errors(Reader::statement)?);
             reader.end_of_statement()?;
         }
         Ok(statements)

@@ -167,6 +167,15 @@ impl Reader<'_> {
         Ok(Query { tree: Arc::new(*tree), text: self.text.0[start..end].into(), parameters })
     }
 
+    /// Gives an error that has no place of its own the place where `read` began.
+    pub fn placing_errors<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let start = self.parser.peek_token_ref().span.start;
+        read(self).map_err(|error| match error.report().position {
+            Some(_) => error,
+            None => error.at(self.text.position(start)),
+        })
+    }
+
     /// A syntax error at the next token.
     pub fn expected(&self, what: &str) -> Error {
         self.error_at(self.parser.peek_token_ref()).detail(format!("Expected {what}."))
@@ -183,6 +192,10 @@ impl Reader<'_> {
             }
             other if other.to_string().ends_with(['\'', '$']) => {
                 error!(SYNTAX_ERROR, "syntax error at or near a string")
+            }
+            Token::Word(word) if word.value.contains('\u{a0}') => {
+                error!(SYNTAX_ERROR, "syntax error at or near \"{word}\"")
+                    .hint("It holds a no-break space (U+00A0). Replace that with a plain space.")
             }
             other => error!(SYNTAX_ERROR, "syntax error at or near \"{other}\""),
         };
