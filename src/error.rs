@@ -94,6 +94,11 @@ impl Error {
         }
     }
 
+    /// The message for a log, where a line break in a user's text must not start a new entry.
+    pub fn one_line(&self) -> String {
+        self.0.message.replace(char::is_control, " ")
+    }
+
     /// Whether a connection failed, so that trying again on another may help.
     pub fn is_connection_failure(&self) -> bool {
         self.0.state.code().starts_with("08")

@@ -66,7 +66,9 @@ impl Config {
         let text = read_text(path)?;
         let table = text.parse().map_err(|why: toml::de::Error| {
             let before = why.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            error!(CONFIG_FILE_ERROR, "{}, line {}: {}", path.display(), line_after(before.chars()), why.message())
+            let (line, column) =
+                (line_after(before.chars()), before.chars().rev().take_while(|c| *c != '\n').count() + 1);
+            error!(CONFIG_FILE_ERROR, "{}, line {line}, column {column}: {}", path.display(), why.message())
                 .hint("The file is TOML. Put text in quotes, and a path with backslashes in single quotes.")
         })?;
         let folder = path.parent().unwrap_or(Path::new(""));
@@ -176,12 +178,11 @@ impl Section {
 
     fn require(&mut self, key: &'static str) -> Result<String> {
         self.take(key, text)?.ok_or_else(|| {
-            let present = self.table.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            let misspelt = self.table.keys().find(|other| strsim::damerau_levenshtein(&other.to_lowercase(), key) <= 2);
             let missing = error!(CONFIG_FILE_ERROR, "the key \"{}{key}\" is missing", self.prefix);
-            if present.is_empty() {
-                missing
-            } else {
-                missing.hint(format!("Is it misspelt as one of these? {present}"))
+            match misspelt {
+                Some(other) => missing.hint(format!("Did you mean it by \"{other}\"?")),
+                None => missing,
             }
         })
     }

@@ -66,7 +66,12 @@ impl Files {
 
 pub fn main() -> ExitCode {
     let command = Command::parse();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "error,linkwire=info".into());
+    let default_filter = match command {
+        // A line for each load would scroll the demo's instructions away.
+        Command::Demo { .. } => "error,linkwire=warn,linkwire::cli=info",
+        _ => "error,linkwire=info",
+    };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into());
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
     log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
     match on_runtime(run(command)) {

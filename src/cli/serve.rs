@@ -51,10 +51,13 @@ impl Server {
 
     /// Creates the admin in a new data folder. Returns the password if it had to make one up.
     pub fn ensure_admin(&self) -> Result<Option<String>> {
+        let given = std::env::var(PASSWORD_VARIABLE).ok().filter(|password| !password.is_empty());
         if self.instance.an_admin().is_some() {
+            if given.is_some() {
+                tracing::info!("{PASSWORD_VARIABLE} is not used, because the data folder already has its users");
+            }
             return Ok(None);
         }
-        let given = std::env::var(PASSWORD_VARIABLE).ok().filter(|password| !password.is_empty());
         let password = given.clone().unwrap_or_else(|| Alphanumeric.sample_string(&mut rand::rng(), 20));
         self.instance.create_admin(ADMIN, &password)?;
         Ok(given.is_none().then_some(password))
@@ -83,7 +86,7 @@ impl Server {
             match script.run(self.instance.session(&admin)?).await {
                 // Cached tables are served while their source is down, so that must not stop the start.
                 Err(error) if error.is_connection_failure() => {
-                    tracing::error!("{error}; the rest of the file is skipped")
+                    tracing::error!("{}; the rest of the file is skipped", error.one_line())
                 }
                 result => result?,
             }

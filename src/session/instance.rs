@@ -35,7 +35,7 @@ impl Instance {
             // One bad definition must not keep an admin from logging in to mend it.
             match Server::new(definition) {
                 Ok(server) => engine.servers.put(server),
-                Err(error) => tracing::error!(server = definition.name, "cannot link the server: {error}"),
+                Err(error) => tracing::error!(server = definition.name, "cannot link the server: {}", error.one_line()),
             }
         }
         for definition in servers {
@@ -87,8 +87,8 @@ impl Instance {
     /// A session for no client, whose notices go to the log.
     pub fn session(self: &Arc<Self>, user: &str) -> Result<Session> {
         let log = |severity, notice: crate::error::Error| match severity {
-            Severity::Notice => tracing::info!("{}", notice.to_string().escape_debug()),
-            _ => tracing::warn!("{}", notice.to_string().escape_debug()),
+            Severity::Notice => tracing::info!("{}", notice.one_line()),
+            _ => tracing::warn!("{}", notice.one_line()),
         };
         Session::open(self.clone(), user, 0, &[], Arc::new(log))
     }

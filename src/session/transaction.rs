@@ -58,10 +58,13 @@ impl Session {
         }
     }
 
-    /// To be called after any error.
+    /// To be called after any error. A block's settings go back to its last savepoint at once.
     pub fn fail(&mut self) {
         match &mut self.transaction {
-            Some(block) if block.status != Status::Idle => block.status = Status::Failed,
+            Some(block) if block.status != Status::Idle => {
+                block.status = Status::Failed;
+                self.settings.restore(block.savepoints.last().map_or(&block.start, |(_, mark)| mark).settings.clone());
+            }
             _ => self.end(false),
         }
     }

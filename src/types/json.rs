@@ -14,6 +14,9 @@ use crate::{bail, error};
 
 const MAX_DEPTH: usize = 256;
 
+/// As in PostgreSQL. A short text can pass it, because `1e100000` is written out in full.
+const MAX_BYTES: usize = 256 << 20;
+
 /// The digits that PostgreSQL's `numeric` allows before and after the point.
 const SCALES: std::ops::RangeInclusive<i64> = -131_071..=16_383;
 
@@ -34,6 +37,9 @@ fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
 fn write_value(value: &RawValue, depth: usize, out: &mut Vec<u8>) -> Result<()> {
     if depth > MAX_DEPTH {
         bail!(STATEMENT_TOO_COMPLEX, "jsonb value is nested more than {MAX_DEPTH} levels deep");
+    }
+    if out.len() > MAX_BYTES {
+        bail!(PROGRAM_LIMIT_EXCEEDED, "jsonb value is larger than {} MB", MAX_BYTES >> 20);
     }
     let text = value.get();
     match text.bytes().next() {

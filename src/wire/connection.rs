@@ -88,7 +88,7 @@ impl Connection {
                 .detail("The server's log says where. The connection can be used again."),
         };
         if *error.state() == SqlState::INTERNAL_ERROR {
-            tracing::error!("{}", error.to_string().escape_debug());
+            tracing::error!("{}", error.one_line());
         }
         self.session.fail();
         self.link.pass_on_notices();

@@ -37,7 +37,7 @@ pub async fn admit(stream: TcpStream, service: &Service) -> Option<Connection> {
             Ok(connect) => Some(connect(socket)),
             Err(stop) => {
                 if let Stop::Failed(error) | Stop::Fatal(error) = &stop {
-                    tracing::warn!("refused: {}", error.to_string().escape_debug());
+                    tracing::warn!("refused: {}", error.one_line());
                 }
                 socket.close(stop).await;
                 None

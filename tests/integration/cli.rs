@@ -68,7 +68,8 @@ fn servers_and_start_up_sql_come_from_the_config() {
     let config =
         format!("\u{feff}startup_sql = ['a.sql', 'b.sql']\r\n[servers.Shop]\r\nwrapper = 'mysql'\r\nurl = '{url}'");
     linkwire.write("linkwire.toml", config);
-    linkwire.write("a.sql", "\u{feff}CREATE SCHEMA IF NOT EXISTS s\r\nGO\r\n\r\n-- the end\r\n");
+    linkwire
+        .write("a.sql", "\u{feff}SET ANSI_NULLS ON\r\nGO\r\nCREATE SCHEMA IF NOT EXISTS s\r\nGO\r\n\r\n-- the end\r\n");
     let utf16 = "\u{feff}CREATE OR REPLACE VIEW s.v AS SELECT id, 'é' FROM shop...t\r\ngo\r\n".encode_utf16();
     linkwire.write("b.sql", utf16.flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     for _ in 0..2 {

@@ -182,6 +182,14 @@ fn stopping_the_server_tells_its_clients() {
 }
 
 #[test]
+fn a_notice_comes_while_its_statement_still_runs() {
+    let (linkwire, _source) = linked_to_postgres();
+    let mut db = raw(&linkwire);
+    db.query(&format!("CREATE CACHED TABLE c AS {NAP}"));
+    assert_eq!(db.reply(), "notice 00000");
+}
+
+#[test]
 fn an_idle_transaction_can_be_timed_out() {
     let linkwire = Linkwire::start();
     let mut db = raw(&linkwire);

@@ -1,6 +1,6 @@
 //! The settings that exist, and the values that each takes.
 //!
-//! Drivers set several at connect only to be sure of them. Such a setting is listed with the values
+//! Drivers and SQL Server's scripts set several only to be sure of them. Such a setting is listed with the values
 //! under which linkwire already behaves as asked, and any other value is refused.
 
 use std::time::Duration;
@@ -36,6 +36,7 @@ const fn reported(known: Known) -> Known {
 
 /// `transaction_isolation` and `transaction_read_only` follow their `default_` settings until set.
 pub static KNOWN: &[Known] = &[
+    setting("ansi_nulls", "on", always_on),
     reported(setting("application_name", "", |_, name| Ok(name[..name.floor_char_boundary(63)].into()))),
     setting("bytea_output", "hex", |_, value| one_of(value, &["hex"])),
     reported(setting("client_encoding", "UTF8", |_, value| encoding(value))),
@@ -60,13 +61,16 @@ pub static KNOWN: &[Known] = &[
     // No statement waits for a lock, so any limit on that is kept.
     setting("lock_timeout", "0", |_, value| timeout(&mut None, value)),
     fixed("max_identifier_length", "63"),
+    // It silences SQL Server's "rows affected" messages, which linkwire never sends.
+    setting("nocount", "off", |_, value| switch(&mut false, value)),
     setting("password_encryption", "scram-sha-256", |_, value| one_of(value, &["scram-sha-256"])),
+    setting("quoted_identifier", "on", always_on),
     setting("search_path", "\"$user\", public", search_path),
     reported(fixed("server_encoding", "UTF8")),
     reported(fixed("server_version", concat!("15.0 (linkwire ", env!("CARGO_PKG_VERSION"), ")"))),
     fixed("server_version_num", "150000"),
     reported(fixed("session_authorization", "")),
-    reported(setting("standard_conforming_strings", "on", |_, value| one_of(&switch(&mut false, value)?, &["on"]))),
+    reported(setting("standard_conforming_strings", "on", always_on)),
     setting("statement_timeout", "0", |values, value| timeout(&mut values.statement_timeout, value)),
     reported(setting("TimeZone", "UTC", time_zone)),
     setting("transaction_isolation", ISOLATION[0], |_, value| one_of(value, ISOLATION)),
@@ -95,6 +99,10 @@ fn one_of(value: &str, supported: &[&str]) -> Result<String> {
 fn switch(field: &mut bool, value: &str) -> Result<String> {
     *field = parse_bool(value).map_err(|_| error!(INVALID_PARAMETER_VALUE, "\"{value}\" is neither on nor off"))?;
     Ok(on_off(*field).into())
+}
+
+fn always_on(_: &mut Values, value: &str) -> Result<String> {
+    one_of(&switch(&mut false, value)?, &["on"])
 }
 
 /// `SQL_ASCII` asks for no conversion, and is what psql sends under the C locale.
