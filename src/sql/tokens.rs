@@ -70,7 +70,7 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&Tok
         (Token::Word(_), Token::Word(word)) if is_bracketed_number(&word) && !wants_operand(previous) => {
             vec![Token::LBracket, Token::Number(word.value, false), Token::RBracket]
         }
-        (_, Token::Word(word)) if is_word(&word, "GO") && alone && !wants_operand(previous) => vec![Token::SemiColon],
+        (_, Token::Word(word)) if is_word(&word, "GO") && alone && can_end(tokens) => vec![Token::SemiColon],
         (_, Token::Word(word)) if word.keyword == Keyword::TABLE && starts_query(previous) => {
             vec![keyword("SELECT"), Token::Mul, keyword("FROM")]
         }
@@ -89,6 +89,16 @@ pub fn is_word(word: &Word, wanted: &str) -> bool {
 /// `a [1]` is a subscript to PostgreSQL and an alias to T-SQL, and PostgreSQL wins.
 fn is_bracketed_number(word: &Word) -> bool {
     word.quote_style == Some('[') && word.value.parse::<u32>().is_ok()
+}
+
+/// Whether a statement can end here. In `SET ANSI_NULLS ON` and `RESET ALL`, the keyword is a value.
+fn can_end(tokens: &[TokenWithSpan]) -> bool {
+    use Keyword::{DEALLOCATE, DISCARD, RESET, SET, SHOW};
+    let statement = tokens.iter().rev().take(4).take_while(|token| token.token != Token::SemiColon);
+    match statement.last().map(|first| &first.token) {
+        Some(Token::Word(first)) if matches!(first.keyword, SET | RESET | SHOW | DISCARD | DEALLOCATE) => true,
+        _ => tokens.last().is_none_or(|last| !wants_operand(&last.token)),
+    }
 }
 
 /// Whether a name or a value must come next.
