@@ -75,7 +75,7 @@ async fn full(merge: &mut Merge<'_>) -> Result<Option<Bookmark>> {
     if rows.matches.is_some() {
         latest(query, stamp, &tally.caps, &rows, None).await?.inspect(|latest| tally.advance(*latest));
     }
-    merge.tally = Some(tally);
+    merge.follow(tally);
     merge.read_all().await?;
     let filtered_at = uses_clock.then_some(query.context.now);
     Ok(merge.tally.take().map(|tally| Bookmark { filtered_at, ..tally.bookmark() }))
@@ -91,7 +91,7 @@ async fn delta(merge: &mut Merge<'_>, stamp: Stamp, last: &Bookmark) -> Result<B
         }
     }
     let window = Window::new(query, &tally)?;
-    merge.tally = Some(tally);
+    merge.follow(tally);
     let summer = if last.crowded { Summer::new(query).await? } else { None };
     let excluded = match summer {
         Some(summer) => read_crowded(merge, summer, window, last).await?,

@@ -38,6 +38,8 @@ pub struct Merge<'a> {
     pub draft: Draft,
     /// Follows the stamps of the rows read, where the load moves the watermark.
     pub tally: Option<Tally>,
+    /// The stamp's column, and its least value that the load is about.
+    window_start: Option<(usize, i64)>,
     gauge: &'a Mutex<Gauge>,
     /// Keys of cached rows that may be gone, though no read has shown that they are.
     doubtful: Vec<RecordBatch>,
@@ -45,12 +47,29 @@ pub struct Merge<'a> {
 
 impl<'a> Merge<'a> {
     pub fn new(query: &'a CachedQuery, base: Snapshot, budget: &Arc<Budget>, gauge: &'a Mutex<Gauge>) -> Self {
-        Self { query, draft: Draft::new(base, budget, query.key.repeats()), tally: None, gauge, doubtful: vec![] }
+        Self {
+            query,
+            draft: Draft::new(base, budget, query.key.repeats()),
+            tally: None,
+            window_start: None,
+            gauge,
+            doubtful: vec![],
+        }
     }
 
-    /// The draft's rows, as a plan like the query's.
+    /// The draft's rows as a plan like the query's. In a delta, most of those before its window are left out.
     pub fn cached(&self) -> Result<LogicalPlan> {
-        self.query.scan(self.draft.snapshot())
+        let snapshot = self.draft.snapshot();
+        self.query.scan(match self.window_start {
+            Some((column, bound)) => snapshot.without_chunks_below(column, bound),
+            None => snapshot,
+        })
+    }
+
+    /// From now on, follows the stamps of the rows read, and minds only the rows of the tally's window.
+    pub fn follow(&mut self, tally: Tally) {
+        self.window_start = tally.lower_bound().map(|bound| (tally.stamp.column, bound));
+        self.tally = Some(tally);
     }
 
     /// Makes the draft equal to the query's whole result.

@@ -4,9 +4,11 @@
 //! committed and visible, or has changed nothing.
 
 use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::block_in_place;
@@ -50,7 +52,10 @@ impl Job {
     }
 
     async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(cancelled()))
+        // A bug must fail one load, not end the table's schedule with a load that stays RUNNING.
+        let outcome =
+            self.cancel.run_until_cancelled(AssertUnwindSafe(work).catch_unwind()).await.ok_or_else(cancelled)?;
+        outcome.unwrap_or_else(|_| Err(error!(INTERNAL_ERROR, "the load panicked; see the server's log")))
     }
 }
 

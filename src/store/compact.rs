@@ -28,7 +28,7 @@ pub fn compact(snapshot: &Snapshot, budget: &Arc<Budget>) -> Result<Option<Snaps
             parts.push(part.clone());
             continue;
         }
-        for chunk in 0..part.segment.chunks.len() {
+        for chunk in part.live_chunks() {
             let (rows, live) = part.chunk(chunk);
             let is_live = |at: &u32| live.as_ref().is_none_or(|live| live.value(*at as usize));
             writer.push(rows, &(0..rows.num_rows() as u32).filter(is_live).collect::<Vec<_>>())?;

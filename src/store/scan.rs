@@ -211,7 +211,7 @@ impl DataSource for Scan {
             }
             Access::Chunks { partitions } => {
                 let parts = self.snapshot.parts.iter().enumerate();
-                let chunks = parts.flat_map(|(number, part)| (0..part.segment.chunks.len()).map(move |c| (number, c)));
+                let chunks = parts.flat_map(|(number, part)| part.live_chunks().map(move |chunk| (number, chunk)));
                 let share: Vec<_> = chunks.skip(partition).step_by(*partitions).collect();
                 Box::new(share.into_iter().map(move |(part, chunk)| scan.read_chunk(part, chunk)))
             }

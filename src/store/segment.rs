@@ -4,11 +4,11 @@
 //! address is its chunk's number times [`CHUNK_ROWS`] plus its place there.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{concat_batches, take_record_batch};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{cast, concat_batches, max, take_record_batch};
+use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use roaring::RoaringBitmap;
 
 use super::budget::{Budget, Charge, Overdraft};
@@ -50,13 +50,23 @@ impl Layout {
 pub(super) struct Chunk {
     pub rows: RecordBatch,
     key: Vec<ArrayRef>,
+    /// For each column, once it has been asked for. See [`Chunk::greatest`].
+    greatest: Vec<OnceLock<Option<i64>>>,
     charge: Charge,
 }
 
 impl Chunk {
     pub fn new(rows: RecordBatch, layout: &Layout, budget: &Arc<Budget>, overdraft: Overdraft) -> Result<Self> {
         let charge = budget.charge(size_of_rows(&rows)?, overdraft)?;
-        Ok(Self { key: layout.key_of(&rows), rows, charge })
+        Ok(Self { key: layout.key_of(&rows), greatest: vec![OnceLock::new(); rows.num_columns()], rows, charge })
+    }
+
+    /// A column's greatest value as a whole number, unless some value is NULL or has no such form.
+    pub fn greatest(&self, column: usize) -> Option<i64> {
+        *self.greatest[column].get_or_init(|| {
+            let numbers = cast(self.rows.column(column), &DataType::Int64).ok()?;
+            max(numbers.as_primitive::<Int64Type>()).filter(|_| numbers.null_count() == 0)
+        })
     }
 }
 

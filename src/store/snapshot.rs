@@ -45,6 +45,19 @@ impl Snapshot {
         self.parts.len() == other.parts.len() && self.parts.iter().zip(&other.parts).all(same)
     }
 
+    /// Leaves out the chunks whose values of a column, as whole numbers, are all below `bound`.
+    /// Rows are stored in the order that they changed, so few chunks remain for a recent stamp.
+    pub fn without_chunks_below(mut self, column: usize, bound: i64) -> Self {
+        for Part { segment, deleted } in &mut self.parts {
+            for (number, chunk) in segment.chunks.iter().enumerate() {
+                if chunk.greatest(column).is_some_and(|greatest| greatest < bound) {
+                    Arc::make_mut(deleted).insert_range(addresses(number, &chunk.rows));
+                }
+            }
+        }
+        self
+    }
+
     /// The row with the key that `keys` hold at position `at`, as a batch of one row.
     pub fn lookup(&self, keys: &[ArrayRef], at: usize) -> Option<RecordBatch> {
         let (chunk, at) = self.locate(self.find(Row { columns: keys, at })?);
@@ -67,6 +80,14 @@ impl Snapshot {
 impl Part {
     pub fn rows(&self) -> usize {
         self.segment.rows().saturating_sub(self.deleted.len() as usize)
+    }
+
+    /// The numbers of the chunks that have a live row.
+    pub(super) fn live_chunks(&self) -> impl Iterator<Item = usize> {
+        let chunks = self.segment.chunks.iter().enumerate();
+        chunks
+            .filter(|(number, chunk)| !self.deleted.contains_range(addresses(*number, &chunk.rows)))
+            .map(|(number, _)| number)
     }
 
     /// Chunk `number`, and which of its rows are live, unless all are.

@@ -2,6 +2,7 @@
 //!
 //! There is one module for each topic, and `rig` starts what they need.
 
+mod caches;
 pub mod rig;
 
 mod cli;

@@ -1,0 +1,168 @@
+//! Writers change a source while its connections are cut and the server is killed.
+//!
+//! The rows are accounts, and every transaction moves money between them, so a reader that saw part
+//! of a load, or part of a transaction, would find a total other than zero. Only accounts that never
+//! held money are deleted, since a delete reaches a cache later than the updates around it.
+//!
+//! `LINKWIRE_FAULT_KILLS` and `LINKWIRE_FAULT_SEED` make a longer or another run.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use postgres::{Config, NoTls, SimpleQueryMessage};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::{BY_STAMP, Bench};
+use crate::rig::{Fails, Source, Sql, eventually, retry};
+
+const ACCOUNTS: u32 = 300;
+const WRITERS: u32 = 2;
+const CACHES: [&str; 3] = ["c", "funded", "whole"];
+
+#[derive(Default)]
+struct Run {
+    done: AtomicBool,
+    transactions: AtomicUsize,
+    reads: AtomicUsize,
+}
+
+/// Ends the other threads also when the test fails.
+struct Finish<'a>(&'a Run);
+
+impl Drop for Finish<'_> {
+    fn drop(&mut self) {
+        self.0.done.store(true, Relaxed);
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect("a number"))
+}
+
+#[test]
+fn caches_of_postgres_converge_through_cuts_and_kills() {
+    converge(Source::postgres());
+}
+
+#[test]
+fn caches_of_mysql_converge_through_cuts_and_kills() {
+    converge(Source::mysql());
+}
+
+fn converge(source: Source) {
+    let (kills, seed) = (setting("LINKWIRE_FAULT_KILLS", 4), setting("LINKWIRE_FAULT_SEED", 1));
+    let mut bench = Bench::new(source, "id int PRIMARY KEY, balance int, changed stamp");
+    bench.fill(ACCOUNTS as usize, "{n}, 0, {now}");
+    let often = "refresh = '30ms', verify = '400ms', log = 'off'";
+    bench.cache(&format!("{BY_STAMP}, {often}, overlap = '10s'"), "SELECT * FROM {t}");
+    let funded = "SELECT * FROM {t} WHERE balance <> 0";
+    bench.db.run(&bench.statement("funded", &format!("{BY_STAMP}, {often}, overlap = '10s'"), funded));
+    bench.db.run(&bench.statement("whole", &format!("mode = 'multi', {often}"), "SELECT * FROM {t}"));
+
+    let (run, mut random) = (Run::default(), StdRng::seed_from_u64(seed));
+    thread::scope(|scope| {
+        let _finish = Finish(&run);
+        let login = bench.linkwire.login();
+        let mut threads = vec![scope.spawn(|| read(login, &run))];
+        for writer in 0..WRITERS {
+            let (connection, template, run) = (bench.source.connect(), bench.at_source("{t}|{now}"), &run);
+            let random = StdRng::from_rng(&mut random);
+            threads.push(scope.spawn(move || write(connection, &template, writer, random, run)));
+        }
+        for _ in 0..kills {
+            if !threads.iter().any(|thread| thread.is_finished()) {
+                disturb(&mut bench, &mut random, &run);
+            }
+        }
+    });
+
+    // Only the schedule is at work here.
+    for cache in CACHES {
+        let rows = format!("SELECT * FROM {cache} ORDER BY id");
+        let wanted = retry(|| bench.linkwire.connect().try_rows(&format!("SET linkwire.use_cache = off; {rows}")));
+        eventually(|| bench.db.rows(&rows), wanted);
+    }
+    let cut_off = bench.db.row("SELECT count(*) FROM linkwire.control_table WHERE error LIKE 'interrupted%'");
+    assert!(!bench.linkwire.log().contains("damaged"));
+    let (kind, transactions, reads) = (bench.source.kind, run.transactions.into_inner(), run.reads.into_inner());
+    println!(
+        "{kind:?}, seed {seed}: {kills} kills, {transactions} transactions, {reads} reads, {cut_off} recent loads cut off"
+    );
+}
+
+/// Lets some work happen, perhaps cuts the connections, and kills the server. No committed load may be lost.
+fn disturb(bench: &mut Bench, random: &mut StdRng, run: &Run) {
+    let pass = |transactions: usize| {
+        let goal = run.transactions.load(Relaxed) + transactions;
+        eventually(|| run.transactions.load(Relaxed) >= goal, true);
+    };
+    let batches = "SELECT sum(batch_id) FROM linkwire.caches";
+    let batch = |bench: &mut Bench| bench.db.row(batches).parse::<i64>().unwrap();
+    let goal = batch(bench) + random.random_range(0..8);
+    eventually(|| batch(bench) >= goal, true);
+    if random.random_bool(0.5) {
+        bench.relay().cut();
+    }
+    pass(random.random_range(0..30));
+    let committed = batch(bench);
+    bench.linkwire.kill();
+    bench.relay().down();
+    bench.restart();
+    assert!(batch(bench) >= committed);
+    CACHES.iter().for_each(|cache| assert_eq!(bench.db.row(&total_of(cache)), "0", "{cache} after a restart"));
+    bench.relay().up();
+}
+
+fn total_of(cache: &str) -> String {
+    format!("SELECT coalesce(sum(balance), 0) + count(*) - count(DISTINCT id) FROM {cache}")
+}
+
+fn read(login: Config, run: &Run) {
+    while !run.done.load(Relaxed) {
+        let mut db = retry(|| login.connect(NoTls));
+        for cache in CACHES.iter().cycle().take_while(|_| !run.done.load(Relaxed)) {
+            match db.simple_query(&total_of(cache)) {
+                Ok(messages) => {
+                    let Some(SimpleQueryMessage::Row(row)) = messages.get(1) else { panic!("no row") };
+                    assert_eq!(row.get(0), Some("0"), "a reader saw part of a load of {cache}");
+                    run.reads.fetch_add(1, Relaxed);
+                }
+                Err(error) if error.as_db_error().is_some() => panic!("a reader of {cache} got {error:?}"),
+                Err(_) => break,
+            }
+        }
+    }
+}
+
+/// Each writer has accounts of its own, so no two wait for each other.
+fn write(mut source: impl Sql, template: &str, writer: u32, mut random: StdRng, run: &Run) {
+    let (table, now) = template.split_once('|').unwrap();
+    let mut open: Vec<u32> = (1..=ACCOUNTS).filter(|id| id % WRITERS == writer).collect();
+    let mut unused = (ACCOUNTS + 1..).filter(|id| id % WRITERS == writer);
+    let mut empty = Vec::new();
+    while !run.done.load(Relaxed) {
+        let amount = random.random_range(1..3);
+        let mut add = |amount: i32| {
+            let id = open[random.random_range(0..open.len())];
+            format!("UPDATE {table} SET balance = balance + {amount}, changed = {now} WHERE id = {id}")
+        };
+        let (debit, credit) = (add(-amount), add(amount));
+        let work = match random.random_range(0..100) {
+            0 => {
+                open.extend(unused.next());
+                format!("{debit}; INSERT INTO {table} VALUES ({}, {amount}, {now})", open[open.len() - 1])
+            }
+            1..5 => {
+                empty.extend(unused.next());
+                format!("INSERT INTO {table} VALUES ({}, 0, {now})", empty[empty.len() - 1])
+            }
+            5..9 if empty.len() > 20 => {
+                format!("DELETE FROM {table} WHERE id = {}", empty.swap_remove(random.random_range(0..empty.len())))
+            }
+            _ => format!("{debit}; {credit}"),
+        };
+        source.run(&format!("BEGIN; {work}; COMMIT"));
+        run.transactions.fetch_add(1, Relaxed);
+    }
+}
