@@ -44,10 +44,11 @@ pub async fn load(
     let base =
         usable.map_or_else(|| Snapshot::empty(query.layout.clone()), |version| Snapshot::clone(&version.snapshot));
     let mut merge = Merge::new(query, base, budget, gauge);
-    let last = usable.and_then(|version| query.stamp.zip(version.facts.bookmark.as_ref()));
+    let resumable = usable.filter(|version| version.facts.fingerprint == query.fingerprint);
+    let last = resumable.and_then(|version| query.stamp.zip(version.facts.bookmark.as_ref()));
     let (load_type, bookmark) = match (wanted, last) {
         (LoadType::Incremental, Some((stamp, last))) => (wanted, Some(delta(&mut merge, stamp, last).await?)),
-        (LoadType::Verify, _) if usable.is_some() => (wanted, verify(&mut merge, last).await?),
+        (LoadType::Verify, _) if resumable.is_some() => (wanted, verify(&mut merge, last).await?),
         _ => (LoadType::Full, full(&mut merge).await?),
     };
 
@@ -58,6 +59,7 @@ pub async fn load(
         columns: query.layout.columns.clone(),
         primary_key: query.layout.key.clone(),
         origins: query.origins.clone(),
+        fingerprint: query.fingerprint,
         read_at: query.context.now,
         verified_at: verified.map_or(query.context.now, |version| version.facts.verified_at),
         bookmark,

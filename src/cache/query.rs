@@ -17,6 +17,7 @@ use futures::TryStreamExt;
 use super::keys::{self, Key};
 use super::lineage::{Input, Lineage};
 use super::options::Options;
+use super::reach::Reach;
 use super::unfilter::{self, Crossing, Unfiltered};
 use super::watermark::Stamp;
 use crate::catalog::{Origin, Relation, RelationKind};
@@ -42,11 +43,15 @@ pub struct CachedQuery {
     /// The incremental key, if the table has one.
     pub stamp: Option<Stamp>,
     pub context: Context,
+    /// See [`Reach::fingerprint`].
+    pub fingerprint: u32,
 }
 
 impl CachedQuery {
     /// The table's columns keep their order, whatever the source does, and new ones come last.
     pub async fn plan(engine: &Arc<Engine>, relation: &Arc<Relation>, options: &Options, now: i64) -> Result<Self> {
+        // Taken first, so that a change during planning shows at the next load.
+        let fingerprint = Reach::of(engine, relation).fingerprint(engine);
         let plan = bind(engine, relation, now).await?;
         refuse_twin_columns(&plan.columns)?;
         let mut order: Vec<usize> = (0..plan.columns.len()).collect();
@@ -79,6 +84,7 @@ impl CachedQuery {
             lineage,
             origins,
             stamp,
+            fingerprint,
         })
     }
 

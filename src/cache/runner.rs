@@ -19,9 +19,10 @@ use super::disk::Change;
 use super::load::{self, Loaded};
 use super::merge::Gauge;
 use super::query::CachedQuery;
+use super::reach::Reach;
 use super::schedule::now;
 use super::table::{Definition, Running, Table};
-use crate::catalog::{Counts, Definitions, Ending, LoadId, LoadType, Reads, Relation};
+use crate::catalog::{Counts, Definitions, Ending, LoadId, LoadType, Relation};
 use crate::error::{Error, Result, SqlState};
 use crate::store::Version;
 use crate::{bail, error};
@@ -98,17 +99,16 @@ impl Caches {
     /// The part of a load that its control row is about.
     async fn run_recorded(&self, job: &Job) -> Result<Ending> {
         let Definition { relation, options } = &job.definition;
-        let servers = self.servers_of(&relation.reads);
+        let reach = Reach::of(&self.engine, relation);
         // The hook comes first, since it may load another table, and need a place at the same source.
         let prepare = async {
             self.run_hook(relation, "before_refresh", options.before_refresh.as_deref()).await?;
-            self.wait_for_places(&servers).await
+            self.wait_for_places(&reach.servers).await
         };
         let places = job.unless_cancelled(prepare).await;
 
         let (started, load_type) = (Instant::now(), job.expected_type());
-        let id =
-            block_in_place(|| self.engine.catalog.begin_load(relation, &self.source_of(relation), load_type, now()))?;
+        let id = block_in_place(|| self.engine.catalog.begin_load(relation, &reach.source(), load_type, now()))?;
         job.table.state.lock().running = Some(Running { id, gauge: Arc::clone(&job.gauge) });
         let ending = |load_type, counts, error: Option<String>| {
             let duration_ms = started.elapsed().as_millis() as i64;
@@ -193,30 +193,6 @@ impl Caches {
             places.push(gate.acquire_owned().await.map_err(|_| cancelled())?);
         }
         Ok(places)
-    }
-
-    /// The servers that a query reads, itself or through views.
-    fn servers_of(&self, reads: &Reads) -> BTreeSet<String> {
-        let definitions = self.engine.catalog.definitions();
-        let (mut servers, mut seen, mut next) = (BTreeSet::new(), BTreeSet::new(), vec![reads]);
-        while let Some(reads) = next.pop() {
-            servers.extend(reads.servers.iter().cloned());
-            let relations =
-                reads.relations.iter().filter(|id| seen.insert(**id)).filter_map(|id| definitions.relations.get(id));
-            next.extend(relations.filter(|relation| relation.cache_options().is_none()).map(|view| &view.reads));
-        }
-        servers
-    }
-
-    /// What the control table calls a table's source: its servers, or else the relations that it reads.
-    pub(super) fn source_of(&self, relation: &Relation) -> String {
-        let definitions = self.engine.catalog.definitions();
-        let mut names: Vec<String> = self.servers_of(&relation.reads).into_iter().collect();
-        if names.is_empty() {
-            let relations = relation.reads.relations.iter().filter_map(|id| definitions.relations.get(id));
-            names.extend(relations.map(|relation| relation.name.clone()));
-        }
-        names.join(", ")
     }
 }
 

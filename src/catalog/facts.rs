@@ -13,6 +13,8 @@ pub struct Facts {
     pub primary_key: Vec<usize>,
     /// For each column, where it comes from, unless it is computed.
     pub origins: Vec<Option<Origin>>,
+    /// A checksum of the views and the server addresses that the query was read through.
+    pub fingerprint: u32,
     /// When the load began to read.
     pub read_at: i64,
     /// When all rows were last compared with the source, or read from it.

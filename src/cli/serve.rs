@@ -110,6 +110,8 @@ async fn listen(address: &str) -> Result<TcpListener> {
 pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // A write past `ulimit -f` should fail as on a full disk, and SIGXFSZ would end the process instead.
+    drop(signal(SignalKind::from_raw(25))?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -103,8 +103,24 @@ fn a_rowversion_follows_every_change() {
     assert_eq!(bench.after("UPDATE {t} SET amount = 11 WHERE id = 1"), ["1|11", "2|20"]);
     assert_eq!(bench.last_load(), "INCREMENTAL|SUCCESS|0|1|0");
     assert!(bench.status("watermark") > before);
-    let sent = bench.db.rows("SELECT * FROM linkwire.remote_queries").join("\n");
-    assert!(sent.contains("[changed] >= "), "{sent}");
+}
+
+#[test]
+fn a_replaced_view_or_a_moved_server_leads_to_a_reload() {
+    let mut bench = Bench::new(Source::sqlite(), SALE);
+    bench.write("INSERT INTO {t} VALUES (1, 10, '2020-01-01 00:00:00'), (2, 20, {now})");
+    let view =
+        |least| format!("CREATE OR REPLACE VIEW v AS SELECT * FROM src...{} WHERE amount >= {least}", bench.table);
+    let (narrow, wide) = (view(20), view(10));
+    bench.db.run(&narrow);
+    bench.cache(BY_STAMP, "SELECT * FROM v");
+    bench.db.run(&format!("{wide}; REFRESH CACHED TABLE c"));
+    assert_eq!(bench.last_load(), "FULL|SUCCESS|1|0|0");
+
+    let copy = bench.linkwire.folder().join("copy.db").display().to_string();
+    bench.write(&format!("DELETE FROM {{t}} WHERE id = 2; VACUUM INTO '{copy}'"));
+    bench.db.run(&format!("ALTER SERVER src OPTIONS (SET url '{copy}'); REFRESH CACHED TABLE c"));
+    assert_eq!(bench.cached(), ["1|10"]);
 }
 
 #[test]

@@ -120,7 +120,7 @@ fn alter_and_drop_stop_a_scheduled_load() {
 #[test]
 fn old_control_rows_are_pruned() {
     let mut bench = Bench::new(Source::sqlite(), SALE);
-    bench.cache("before_refresh = 'SELECT 1'", "SELECT 1 AS one");
+    bench.cache("", "SELECT 1 AS one");
     bench.linkwire.kill();
     let catalog = rusqlite::Connection::open(bench.linkwire.data_folder().join("catalog.db")).unwrap();
     let many = "WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 1500)

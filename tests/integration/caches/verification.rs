@@ -158,6 +158,7 @@ fn awkward_values(kind: Kind) -> Vec<(&'static str, &'static [&'static str])> {
 
 #[test]
 fn source_and_cache_agree_on_the_checksum_of_every_type() {
+    const BULK: usize = 30_000;
     for mut bench in Bench::remote("id int") {
         let mut disagreements = Vec::new();
         let mut writer = bench.source.connect();
@@ -165,17 +166,16 @@ fn source_and_cache_agree_on_the_checksum_of_every_type() {
             writer.run("SET sql_mode = ''");
         }
         for (ty, values) in awkward_values(bench.source.kind) {
-            bench.table = bench.source.table(&format!("id int PRIMARY KEY, v {ty} NULL"));
+            bench.table = bench.source.table(&format!("id int PRIMARY KEY, v {ty} NULL, bulk_text text"));
             for (id, value) in values.iter().chain(&["NULL"]).enumerate() {
-                writer.run(&format!("INSERT INTO {} VALUES ({id}, {value})", bench.table));
+                writer.run(&format!("INSERT INTO {} VALUES ({id}, {value}, '{}')", bench.table, "x".repeat(BULK)));
             }
             bench.cache("", "SELECT * FROM {t}");
-            bench.db.run("VERIFY CACHED TABLE c; DROP CACHED TABLE c");
-            // Rows are asked for after the checksums only if those differ.
-            let last = bench.db.row("SELECT statement FROM linkwire.remote_queries ORDER BY started_at DESC LIMIT 1");
-            if !last.contains("GROUP BY") {
-                disagreements.push(format!("{ty}: {last}"));
+            // A row is sent only if the checksums differ.
+            if bench.traffic("VERIFY CACHED TABLE c") > BULK {
+                disagreements.push(ty);
             }
+            bench.db.run("DROP CACHED TABLE c");
         }
         assert!(disagreements.is_empty(), "{disagreements:#?}");
     }

@@ -1,0 +1,50 @@
+//! What a cached query depends on, as the catalog tells it without asking any source.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::catalog::Relation;
+use crate::engine::Engine;
+use crate::sql::Name;
+
+/// What a query reads, itself or through views.
+#[derive(Default)]
+pub struct Reach {
+    pub servers: BTreeSet<String>,
+    views: Vec<Arc<Relation>>,
+    caches: BTreeSet<String>,
+}
+
+impl Reach {
+    pub fn of(engine: &Engine, table: &Relation) -> Self {
+        let definitions = engine.catalog.definitions();
+        let (mut reach, mut seen, mut next) = (Self::default(), BTreeSet::new(), vec![&table.reads]);
+        while let Some(reads) = next.pop() {
+            reach.servers.extend(reads.servers.iter().cloned());
+            let unseen = reads.relations.iter().filter(|id| seen.insert(**id));
+            for relation in unseen.filter_map(|id| definitions.relations.get(id)) {
+                if relation.cache_options().is_some() {
+                    reach.caches.insert(relation.name.clone());
+                } else {
+                    reach.views.push(Arc::clone(relation));
+                    next.push(&relation.reads);
+                }
+            }
+        }
+        reach
+    }
+
+    /// What the control table calls the source: the servers, or else the cached tables.
+    pub fn source(&self) -> String {
+        let names = if self.servers.is_empty() { &self.caches } else { &self.servers };
+        names.iter().map(String::as_str).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Changes when a view is replaced or a server is pointed elsewhere, which voids a watermark.
+    pub fn fingerprint(&self, engine: &Engine) -> u32 {
+        let servers = self.servers.iter().filter_map(|name| engine.servers.find(&Name::exact(name)).ok()?);
+        let texts =
+            servers.map(|server| server.status().address).chain(self.views.iter().map(|view| view.query.clone()));
+        crc32fast::hash(texts.collect::<Vec<_>>().join("\0").as_bytes())
+    }
+}
