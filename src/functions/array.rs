@@ -20,12 +20,14 @@ use crate::{bail, error};
 
 pub fn define(table: &mut Table) {
     functions! { table;
-        fn "subscript"(array: AnyArray, at: Int4) -> Maybe<Element> = (1..=size(&array)).contains(&at).then(|| array.slice(at as usize - 1, 1));
+        fn "subscript"(array: AnyArray, at: Int4) -> Maybe<Element>
+            = (1..=size(&array)).contains(&at).then(|| array.slice(at as usize - 1, 1));
         fn "slice"(array: AnyArray, from: Int4, to: Int4) -> AnyArray = slice(&array, from, to);
         fn "cardinality"(array: AnyArray) -> Int4 = size(&array);
         fn "array_ndims"(array: AnyArray) -> Maybe<Int4> = has(&array, 1).then_some(1);
         fn "array_dims"(array: AnyArray) -> Maybe<Text> = has(&array, 1).then(|| format!("[1:{}]", array.len()));
-        fn "array_length"(array: AnyArray, dimension: Int4) -> Maybe<Int4> = has(&array, dimension).then(|| size(&array));
+        fn "array_length"(array: AnyArray, dimension: Int4) -> Maybe<Int4>
+            = has(&array, dimension).then(|| size(&array));
         fn "array_lower"(array: AnyArray, dimension: Int4) -> Maybe<Int4> = has(&array, dimension).then_some(1);
         try "array_cat"(a: Maybe<AnyArray>, b: Maybe<AnyArray>) -> Maybe<AnyArray> = chain(a, b)?;
         try "array_append"(array: Maybe<AnyArray>, last: Element) -> Maybe<AnyArray> = chain(array, Some(last))?;
@@ -33,16 +35,20 @@ pub fn define(table: &mut Table) {
         try "||"(a: Maybe<AnyArray>, b: Maybe<AnyArray>) -> Maybe<AnyArray> = chain(a, b)?;
         try "||"(array: Maybe<AnyArray>, last: Element) -> Maybe<AnyArray> = chain(array, Some(last))?;
         try "||"(first: Element, array: Maybe<AnyArray>) -> Maybe<AnyArray> = chain(Some(first), array)?;
-        try "array_position"(array: AnyArray, sought: Element) -> Maybe<Int4> = positions(&array, &sought)?.first().copied().flatten();
+        try "array_position"(array: AnyArray, sought: Element) -> Maybe<Int4>
+            = positions(&array, &sought)?.first().copied().flatten();
         try "array_positions"(array: AnyArray, sought: Element) -> List<Int4> = positions(&array, &sought)?;
-        try "array_remove"(array: AnyArray, gone: Element) -> AnyArray = filter(&array, &BooleanArray::from_iter(same(&array, &gone)?.into_iter().map(|same| Some(!same))))?;
+        try "array_remove"(array: AnyArray, gone: Element) -> AnyArray
+            = filter(&array, &BooleanArray::from_iter(same(&array, &gone)?.into_iter().map(|same| Some(!same))))?;
         try "array_replace"(array: AnyArray, old: Element, new: Element) -> AnyArray = replace(&array, &old, &new)?;
         try "@>"(a: AnyArray, b: AnyArray) -> Bool = shared(&b, &a)? == b.len();
         try "<@"(a: AnyArray, b: AnyArray) -> Bool = shared(&a, &b)? == a.len();
         try "&&"(a: AnyArray, b: AnyArray) -> Bool = shared(&a, &b)? > 0;
         try "sort_key"(array: AnyArray) -> Bytea = sort_key(&array)?;
-        try "op any"(test: Parsed<Comparison>, value: Element, array: AnyArray) -> Maybe<Bool> = any(test, &value, &array, true)?;
-        try "op all"(test: Parsed<Comparison>, value: Element, array: AnyArray) -> Maybe<Bool> = any(test, &value, &array, false)?.map(|found| !found);
+        try "op any"(test: Parsed<Comparison>, value: Element, array: AnyArray) -> Maybe<Bool>
+            = any(test, &value, &array, true)?;
+        try "op all"(test: Parsed<Comparison>, value: Element, array: AnyArray) -> Maybe<Bool>
+            = any(test, &value, &array, false)?.map(|found| !found);
         try "array_to_string"(texts: List<Text>, separator: Text) -> Text = join(texts, separator)?;
         try "array_to_string"(texts: List<Text>, separator: Text, null: Maybe<Text>) -> Text
             = join(texts.into_iter().map(|text| text.or(null)), separator)?;

@@ -7,8 +7,9 @@ use datafusion::arrow::array::Array;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
 use datafusion::scalar::ScalarValue;
 
+use super::builtin::exactly;
 use super::coerce::{Category, category, common_type, same_family};
-use super::resolve::{no_operator, plain};
+use super::resolve::{Miss, plain};
 use super::rows::element_type;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
@@ -60,14 +61,12 @@ impl Context {
     /// Two operands as expressions of one layout that DataFusion compares as PostgreSQL would.
     pub fn comparable(&self, operator: &str, left: Typed, right: Typed) -> Result<(Expr, Expr)> {
         let family = comparing(operator, &left.ty, &right.ty)?;
-        let (left, right) = if left.is_literal() && !right.is_literal() {
-            let (right, [left]) = self.align_one(right, left, &family)?;
-            (left, right)
-        } else {
-            let (left, [right]) = self.align_one(left, right, &family)?;
-            (left, right)
-        };
-        Ok((self.sort_key(&left)?, self.sort_key(&right)?))
+        let turned = left.is_literal() && !right.is_literal();
+        let (value, other) = if turned { (right, left) } else { (left, right) };
+        let (value, others) = self.align(value, vec![other], &family)?;
+        let [other] = exactly(others)?;
+        let (value, other) = (self.sort_key(&value)?, self.sort_key(&other)?);
+        Ok(if turned { (other, value) } else { (value, other) })
     }
 
     /// The expression to sort or group by in place of `value`: itself, unless DataFusion would
@@ -154,11 +153,6 @@ impl Context {
         Ok(Typed::new(self.sort_key(&value)?.in_list(keys, false), SqlType::Bool))
     }
 
-    fn align_one(&self, value: Typed, other: Typed, family: &SqlType) -> Result<(Typed, [Typed; 1])> {
-        let (value, others) = self.align(value, vec![other], family)?;
-        Ok((value, super::builtin::exactly(others)?))
-    }
-
     /// Brings `value` and `others` to one layout in `family`, or better, to that of `value`.
     fn align(&self, value: Typed, others: Vec<Typed>, family: &SqlType) -> Result<(Typed, Vec<Typed>)> {
         let others = others.into_iter().map(|other| self.cast(other, family, Coercion::Implicit));
@@ -193,7 +187,7 @@ impl Context {
 }
 
 fn comparing(symbol: &str, a: &SqlType, b: &SqlType) -> Result<SqlType> {
-    compared_as(a, b).ok_or_else(|| no_operator(&format!("{} {symbol} {}", plain(a), plain(b))))
+    compared_as(a, b).ok_or_else(|| Miss::None.operator(Some(a), symbol, b))
 }
 
 /// The elements of an array literal that is not NULL.

@@ -19,7 +19,8 @@ use crate::types::SqlType;
 
 pub fn define(table: &mut Table) {
     functions! { table;
-        fn "coalesce once"(values: Many<Element>) -> Maybe<Element> = values.into_iter().flatten().find(|value| value.is_valid(0));
+        fn "coalesce once"(values: Many<Element>) -> Maybe<Element>
+            = values.into_iter().flatten().find(|value| value.is_valid(0));
         try "nullif once"(value: Element, other: Element) -> Maybe<Element>
             = (value.is_null(0) || other.is_null(0) || order(&value, &other)?(0, 0).is_ne()).then_some(value);
     }

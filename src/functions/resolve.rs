@@ -36,8 +36,7 @@ impl Context {
         let assumed = [&left.ty, &right.ty].map(|ty| if *ty == SqlType::Unknown { known } else { ty });
         let exact = overloads.iter().find(|overload| overload.takes(2) && overload.exact_matches(&assumed) == 2);
         let chosen = exact.map_or_else(|| choose(overloads, &[&left.ty, &right.ty]), Ok);
-        let overload =
-            chosen.map_err(|miss| miss.operator(&format!("{} {symbol} {}", plain(&left.ty), plain(&right.ty))))?;
+        let overload = chosen.map_err(|miss| miss.operator(Some(&left.ty), symbol, &right.ty))?;
         self.apply(overload, vec![left, right], true)
     }
 
@@ -45,7 +44,7 @@ impl Context {
     pub fn prefix(&self, symbol: &str, operand: Typed) -> Result<Typed> {
         let name = if symbol == "-" { "neg" } else { symbol };
         let chosen = choose(SCALARS.overloads(name), &[&operand.ty]);
-        let overload = chosen.map_err(|miss| miss.operator(&format!("{symbol} {}", plain(&operand.ty))))?;
+        let overload = chosen.map_err(|miss| miss.operator(None, symbol, &operand.ty))?;
         self.apply(overload, vec![operand], true)
     }
 
@@ -82,7 +81,7 @@ impl Context {
     }
 }
 
-enum Miss {
+pub enum Miss {
     None,
     Many,
 }
@@ -90,16 +89,22 @@ enum Miss {
 const ADD_CASTS: &str = "You might need to add explicit type casts.";
 
 impl Miss {
-    fn operator(self, call: &str) -> Error {
+    /// The hints are for those who come from T-SQL.
+    pub fn operator(self, left: Option<&SqlType>, symbol: &str, right: &SqlType) -> Error {
+        let call = format!("{}{symbol} {}", left.map(|ty| format!("{} ", plain(ty))).unwrap_or_default(), plain(right));
+        let either = |test: fn(&SqlType) -> bool| left.is_some_and(|left| test(left) || test(right));
+        let hint = if symbol == "+" && either(SqlType::is_text) {
+            "To join text, use || or concat."
+        } else if either(|ty| *ty == SqlType::Bool) && either(SqlType::is_integer) {
+            "Compare a boolean or bit column with true or false, or cast it to integer."
+        } else {
+            ADD_CASTS
+        };
         match self {
-            Self::None => no_operator(call),
-            Self::Many => error!(AMBIGUOUS_FUNCTION, "operator is not unique: {call}").hint(ADD_CASTS),
+            Self::None => error!(UNDEFINED_FUNCTION, "operator does not exist: {call}").hint(hint),
+            Self::Many => error!(AMBIGUOUS_FUNCTION, "operator is not unique: {call}").hint(hint),
         }
     }
-}
-
-pub fn no_operator(call: &str) -> Error {
-    error!(UNDEFINED_FUNCTION, "operator does not exist: {call}").hint(ADD_CASTS)
 }
 
 pub fn no_function(name: &str, args: &[Typed]) -> Error {

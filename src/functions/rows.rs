@@ -97,7 +97,8 @@ macro_rules! primitives {
 
         impl Output<$native> for $name {
             fn collect(call: Call, rows: Rows<$native>) -> Result<ArrayRef> {
-                let mut out = PrimitiveBuilder::<$layout>::with_capacity(call.rows).with_data_type(SqlType::$name.arrow());
+                let layout = SqlType::$name.arrow();
+                let mut out = PrimitiveBuilder::<$layout>::with_capacity(call.rows).with_data_type(layout);
                 for row in 0..call.rows {
                     out.append_option(rows(row)?.map($tidy));
                 }

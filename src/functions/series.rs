@@ -19,10 +19,14 @@ pub fn define(table: &mut Table) {
         try "generate_series"(from: Int8, to: Int8) -> List<Int8> = integers(from, to, 1)?;
         try "generate_series"(from: Int8, to: Int8, step: Int8) -> List<Int8> = integers(from, to, step)?;
         try "generate_series"(from: Num, to: Num) -> List<Num> where numerics_type = numerics(from, &to, &1.into())?;
-        try "generate_series"(from: Num, to: Num, step: Num) -> List<Num> where numerics_type = numerics(from, &to, &step)?;
-        try "generate_series"(from: Timestamp, to: Timestamp, step: Interval) -> List<Timestamp> = times(from, to, step, None)?;
-        try "generate_series"(from: TimestampTz, to: TimestampTz, step: Interval, zone: InZone) -> List<TimestampTz> = times(from, to, step, Some(zone))?;
-        try "generate_subscripts"(array: AnyArray, dimension: Int4) -> List<Int4> = integers(1, if dimension == 1 { array.len() as i32 } else { 0 }, 1)?;
+        try "generate_series"(from: Num, to: Num, step: Num) -> List<Num> where numerics_type
+            = numerics(from, &to, &step)?;
+        try "generate_series"(from: Timestamp, to: Timestamp, step: Interval) -> List<Timestamp>
+            = times(from, to, step, None)?;
+        try "generate_series"(from: TimestampTz, to: TimestampTz, step: Interval, zone: InZone) -> List<TimestampTz>
+            = times(from, to, step, Some(zone))?;
+        try "generate_subscripts"(array: AnyArray, dimension: Int4) -> List<Int4>
+            = integers(1, if dimension == 1 { array.len() as i32 } else { 0 }, 1)?;
     }
     table.add("unnest", vec![Param::Array], false, Body::Rewrite(|_, args| exactly(args).map(|[array]| array)));
     for count in 2..=3 {

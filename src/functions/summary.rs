@@ -22,14 +22,18 @@ pub fn define(table: &mut Table) {
         fn "joined by"(pairs: List<List<Text>>) -> Maybe<Text> = separated(pairs).map(|pieces| pieces.concat());
         fn "joined by"(pairs: List<List<Bytea>>) -> Maybe<Bytea> = separated(pairs).map(|pieces| pieces.concat());
         try "mode of"(values: AnyArray) -> Maybe<Element> = mode(&without_nulls(&values)?)?;
-        try "discrete percentile"(values: AnyArray, fraction: Float8) -> Maybe<Element> = discrete(&values, &[Some(fraction)])?;
-        try "discrete percentile"(values: AnyArray, fractions: List<Float8>) -> Maybe<AnyArray> = discrete(&values, &fractions)?;
+        try "discrete percentile"(values: AnyArray, fraction: Float8) -> Maybe<Element>
+            = discrete(&values, &[Some(fraction)])?;
+        try "discrete percentile"(values: AnyArray, fractions: List<Float8>) -> Maybe<AnyArray>
+            = discrete(&values, &fractions)?;
         try "continuous percentile"(values: List<Float8>, fraction: Float8) -> Maybe<Float8>
             = continuous(values, &[Some(fraction)], between_floats)?.and_then(|found| found[0]);
         try "continuous percentile"(values: List<Interval>, fraction: Float8) -> Maybe<Interval>
             = continuous(values, &[Some(fraction)], between_intervals)?.and_then(|found| found[0]);
-        try "continuous percentile"(values: List<Float8>, fractions: List<Float8>) -> Maybe<List<Float8>> = continuous(values, &fractions, between_floats)?;
-        try "continuous percentile"(values: List<Interval>, fractions: List<Float8>) -> Maybe<List<Interval>> = continuous(values, &fractions, between_intervals)?;
+        try "continuous percentile"(values: List<Float8>, fractions: List<Float8>) -> Maybe<List<Float8>>
+            = continuous(values, &fractions, between_floats)?;
+        try "continuous percentile"(values: List<Interval>, fractions: List<Float8>) -> Maybe<List<Interval>>
+            = continuous(values, &fractions, between_intervals)?;
     }
 }
 

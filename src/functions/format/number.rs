@@ -19,10 +19,13 @@ use crate::{bail, error};
 
 pub fn define(table: &mut Table) {
     functions! { table;
-        try "to_char"(value: Int4, template: Parsed<Template>) -> Text = template.0.write(&value.into(), template.0.places);
-        try "to_char"(value: Int8, template: Parsed<Template>) -> Text = template.0.write(&value.into(), template.0.places);
+        try "to_char"(value: Int4, template: Parsed<Template>) -> Text
+            = template.0.write(&value.into(), template.0.places);
+        try "to_char"(value: Int8, template: Parsed<Template>) -> Text
+            = template.0.write(&value.into(), template.0.places);
         try "to_char"(value: Num, template: Parsed<Template>) -> Text = template.0.write(&value, template.0.places);
-        try "to_char"(value: Float4, template: Parsed<Template>) -> Text = template.0.write_float(value.into(), f32::DIGITS)?;
+        try "to_char"(value: Float4, template: Parsed<Template>) -> Text
+            = template.0.write_float(value.into(), f32::DIGITS)?;
         try "to_char"(value: Float8, template: Parsed<Template>) -> Text = template.0.write_float(value, f64::DIGITS)?;
         try "to_number"(text: Text, template: Parsed<Template>) -> Maybe<Num> = template.0.read(text)?;
     }

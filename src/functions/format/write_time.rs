@@ -15,7 +15,8 @@ use crate::types::Zone;
 pub fn define(table: &mut Table) {
     functions! { table;
         try "to_char"(at: Timestamp, template: Parsed<Template>) -> Maybe<Text> = of_timestamp(at, None, &template)?;
-        try "to_char"(at: TimestampTz, template: Parsed<Template>, zone: InZone) -> Maybe<Text> = of_timestamp(at, Some(zone), &template)?;
+        try "to_char"(at: TimestampTz, template: Parsed<Template>, zone: InZone) -> Maybe<Text>
+            = of_timestamp(at, Some(zone), &template)?;
         try "to_char"(span: Interval, template: Parsed<Template>) -> Maybe<Text> = of_interval(span).write(&template)?;
     }
 }

@@ -23,7 +23,8 @@ pub fn define(table: &mut Table) {
         fn "json_build_object"() -> Json = "{}";
         try "json_build_object"(items: Many<AsJson>) -> Json = object(&items)?;
         try "json member"(key: Maybe<AsJson>, value: Maybe<AsJson>) -> Text = member(key, value)?;
-        fn "json object"(members: List<Text>) -> Json = format!("{{ {} }}", Vec::from_iter(members.into_iter().flatten()).join(", "));
+        fn "json object"(members: List<Text>) -> Json
+            = format!("{{ {} }}", Vec::from_iter(members.into_iter().flatten()).join(", "));
         try "||"(a: Jsonb, b: Jsonb) -> Jsonb = merge(a, b)?;
         try "-"(json: Jsonb, key: Text) -> Jsonb = without_keys(json, &[Some(key)])?;
         try "-"(json: Jsonb, keys: List<Text>) -> Jsonb = without_keys(json, &keys)?;

@@ -28,7 +28,8 @@ fn from_exact(call: Call, from: Numeric) -> Result<ArrayRef> {
         SqlType::Float8 => each_row!(call, (digits: Unscaled) -> Float8 = to_double(digits, from.scale)),
         SqlType::Numeric(to) if to.scale >= from.scale => {
             let factor = power_of_ten(to.scale - from.scale);
-            each_row!(call, (digits: Unscaled) -> Unscaled = digits.checked_mul(factor).ok_or_else(|| decimal::too_big(*to))?)
+            let rescaled = |digits: i256| digits.checked_mul(factor).ok_or_else(|| decimal::too_big(*to));
+            each_row!(call, (digits: Unscaled) -> Unscaled = rescaled(digits)?)
         }
         SqlType::Numeric(to) if to.form != NumericForm::Bare => {
             let unit = power_of_ten(from.scale - to.scale);

@@ -67,7 +67,8 @@ pub fn define(table: &mut Table) {
         fn "asinh"(x: Float8) -> Float8 = x.asinh();
         try "acosh"(x: Float8) -> Float8 = within(x, 1.0, f64::INFINITY)?.acosh();
         try "atanh"(x: Float8) -> Float8 = within(x, -1.0, 1.0)?.atanh();
-        try "width_bucket"(x: Float8, low: Float8, high: Float8, count: Int4) -> Int4 = width_bucket(x, low, high, count)?;
+        try "width_bucket"(x: Float8, low: Float8, high: Float8, count: Int4) -> Int4
+            = width_bucket(x, low, high, count)?;
         volatile "random"() -> Float8 = rand::random::<f64>();
         volatile "gen_random_uuid"() -> Uuid = uuid::Uuid::new_v4();
     }

@@ -28,8 +28,8 @@ pub fn define(table: &mut Table) {
         try "log"(x: Num) -> Num where usual_type = log(&10.into(), &x)?;
         try "log"(base: Num, x: Num) -> Num where usual_type = log(&base, &x)?;
         try "power"(base: Num, exponent: Num) -> Num where usual_type = power(&base, &exponent)?;
-        try "exact variance"(count: Num, sum: Num, squares: Num, sample: Bool, root: Bool) -> Maybe<Num> where variance_type
-            = variance(&count, &sum, &squares, sample, root)?;
+        try "exact variance"(count: Num, sum: Num, squares: Num, sample: Bool, root: Bool) -> Maybe<Num>
+            where variance_type = variance(&count, &sum, &squares, sample, root)?;
     }
 }
 

@@ -21,7 +21,8 @@ pub fn define(table: &mut Table) {
         fn "bit_count"(bytes: Bytea) -> Int8 = bytes.iter().map(|byte| i64::from(byte.count_ones())).sum::<i64>();
         try "substr"(bytes: Bytea, from: Int4) -> Bytea = substr(bytes, from, None)?;
         try "substr"(bytes: Bytea, from: Int4, count: Int4) -> Bytea = substr(bytes, from, Some(count))?;
-        fn "strpos"(bytes: Bytea, sought: Bytea) -> Int4 = (0..=bytes.len()).find(|at| bytes[*at..].starts_with(sought)).map_or(0, |at| at as i32 + 1);
+        fn "strpos"(bytes: Bytea, sought: Bytea) -> Int4
+            = (0..=bytes.len()).find(|at| bytes[*at..].starts_with(sought)).map_or(0, |at| at as i32 + 1);
         try "get_byte"(bytes: Bytea, at: Int4) -> Int4 = i32::from(bytes[index(bytes, at)?]);
         try "set_byte"(bytes: Bytea, at: Int4, new: Int4) -> Bytea = {
             let mut changed = bytes.to_vec();

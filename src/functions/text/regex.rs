@@ -24,20 +24,29 @@ pub fn define(table: &mut Table) {
         try "!~*"(text: Padded, pattern: Text) -> Bool = !compile(pattern, "i")?.is_match(text);
         try "regexp_like"(text: Text, pattern: Text) -> Bool = compile(pattern, "")?.is_match(text);
         try "regexp_like"(text: Text, pattern: Text, flags: Text) -> Bool = compile(pattern, flags)?.is_match(text);
-        try "substring"(text: Text, pattern: Text) -> Maybe<Text> = first_match(text, pattern, "")?.and_then(|groups| groups[0]);
+        try "substring"(text: Text, pattern: Text) -> Maybe<Text>
+            = first_match(text, pattern, "")?.and_then(|groups| groups[0]);
         try "regexp_match"(text: Text, pattern: Text) -> Maybe<List<Text>> = first_match(text, pattern, "")?;
-        try "regexp_match"(text: Text, pattern: Text, flags: Text) -> Maybe<List<Text>> = first_match(text, pattern, flags)?;
+        try "regexp_match"(text: Text, pattern: Text, flags: Text) -> Maybe<List<Text>>
+            = first_match(text, pattern, flags)?;
         try "regexp_replace"(text: Text, pattern: Text, new: Text) -> Text = replace(text, pattern, new, "")?;
-        try "regexp_replace"(text: Text, pattern: Text, new: Text, flags: Text) -> Text = replace(text, pattern, new, flags)?;
+        try "regexp_replace"(text: Text, pattern: Text, new: Text, flags: Text) -> Text
+            = replace(text, pattern, new, flags)?;
         try "regexp_split_to_array"(text: Text, pattern: Text) -> List<Text> = pieces(text, pattern, "")?;
-        try "regexp_split_to_array"(text: Text, pattern: Text, flags: Text) -> List<Text> = pieces(text, pattern, flags)?;
+        try "regexp_split_to_array"(text: Text, pattern: Text, flags: Text) -> List<Text>
+            = pieces(text, pattern, flags)?;
         try "regexp_count"(text: Text, pattern: Text) -> Int4 = matches(text, pattern, 1, "")?.len() as i32;
-        try "regexp_count"(text: Text, pattern: Text, from: Int4) -> Int4 = matches(text, pattern, from, "")?.len() as i32;
-        try "regexp_count"(text: Text, pattern: Text, from: Int4, flags: Text) -> Int4 = matches(text, pattern, from, flags)?.len() as i32;
+        try "regexp_count"(text: Text, pattern: Text, from: Int4) -> Int4
+            = matches(text, pattern, from, "")?.len() as i32;
+        try "regexp_count"(text: Text, pattern: Text, from: Int4, flags: Text) -> Int4
+            = matches(text, pattern, from, flags)?.len() as i32;
         try "regexp_substr"(text: Text, pattern: Text) -> Maybe<Text> = nth_match(text, pattern, 1, 1, "")?;
-        try "regexp_substr"(text: Text, pattern: Text, from: Int4) -> Maybe<Text> = nth_match(text, pattern, from, 1, "")?;
-        try "regexp_substr"(text: Text, pattern: Text, from: Int4, n: Int4) -> Maybe<Text> = nth_match(text, pattern, from, n, "")?;
-        try "regexp_substr"(text: Text, pattern: Text, from: Int4, n: Int4, flags: Text) -> Maybe<Text> = nth_match(text, pattern, from, n, flags)?;
+        try "regexp_substr"(text: Text, pattern: Text, from: Int4) -> Maybe<Text>
+            = nth_match(text, pattern, from, 1, "")?;
+        try "regexp_substr"(text: Text, pattern: Text, from: Int4, n: Int4) -> Maybe<Text>
+            = nth_match(text, pattern, from, n, "")?;
+        try "regexp_substr"(text: Text, pattern: Text, from: Int4, n: Int4, flags: Text) -> Maybe<Text>
+            = nth_match(text, pattern, from, n, flags)?;
         try "regexp_instr"(text: Text, pattern: Text) -> Int4
             = compile(pattern, "")?.find(text).map_or(0, |found| text[..found.start()].chars().count() as i32 + 1);
     }
@@ -46,9 +55,11 @@ pub fn define(table: &mut Table) {
 pub fn define_sets(table: &mut Table) {
     functions! { table;
         try "regexp_matches"(text: Text, pattern: Text) -> List<List<Text>> = all_groups(text, pattern, "")?;
-        try "regexp_matches"(text: Text, pattern: Text, flags: Text) -> List<List<Text>> = all_groups(text, pattern, flags)?;
+        try "regexp_matches"(text: Text, pattern: Text, flags: Text) -> List<List<Text>>
+            = all_groups(text, pattern, flags)?;
         try "regexp_split_to_table"(text: Text, pattern: Text) -> List<Text> = pieces(text, pattern, "")?;
-        try "regexp_split_to_table"(text: Text, pattern: Text, flags: Text) -> List<Text> = pieces(text, pattern, flags)?;
+        try "regexp_split_to_table"(text: Text, pattern: Text, flags: Text) -> List<Text>
+            = pieces(text, pattern, flags)?;
     }
 }
 

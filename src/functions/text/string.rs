@@ -18,13 +18,16 @@ pub fn define(table: &mut Table) {
         fn "length"(text: Text) -> Int4 = length(text);
         fn "octet_length"(text: Padded) -> Int4 = text.len() as i32;
         fn "bit_length"(text: Text) -> Int4 = (text.len() as i32).saturating_mul(8);
-        fn "upper"(text: Text) -> Text = if text.is_ascii() { text.to_ascii_uppercase() } else { text.chars().map(upper).collect() };
-        fn "lower"(text: Text) -> Text = if text.is_ascii() { text.to_ascii_lowercase() } else { text.chars().map(lower).collect() };
+        fn "upper"(text: Text) -> Text
+            = if text.is_ascii() { text.to_ascii_uppercase() } else { text.chars().map(upper).collect() };
+        fn "lower"(text: Text) -> Text
+            = if text.is_ascii() { text.to_ascii_lowercase() } else { text.chars().map(lower).collect() };
         fn "initcap"(text: Text) -> Text = initcap(text);
         fn "substr"(text: Text, from: Int4) -> Text = split(text, from.max(1) as usize - 1).1;
         try "substr"(text: Text, from: Int4, count: Int4) -> Text = substr(text, from, Some(count))?;
         fn "left"(text: Text, count: Int4) -> Text = split(text, from_either_end(text, count.into())).0;
-        fn "right"(text: Text, count: Int4) -> Text = if count == 0 { "" } else { split(text, from_either_end(text, -i64::from(count))).1 };
+        fn "right"(text: Text, count: Int4) -> Text
+            = if count == 0 { "" } else { split(text, from_either_end(text, -i64::from(count))).1 };
         fn "strpos"(text: Text, sought: Text) -> Int4 = text.find(sought).map_or(0, |at| length(&text[..at]) + 1);
         fn "starts_with"(text: Text, prefix: Text) -> Bool = text.starts_with(prefix);
         fn "btrim"(text: Text) -> Text = text.trim_matches(' ');
@@ -34,9 +37,12 @@ pub fn define(table: &mut Table) {
         fn "ltrim"(text: Text, set: Text) -> Text = text.trim_start_matches(|c| set.contains(c));
         fn "rtrim"(text: Text, set: Text) -> Text = text.trim_end_matches(|c| set.contains(c));
         try "lpad"(text: Text, width: Int4) -> Text = pad(text, width, " ").map(|(text, fill)| fill + text)?;
-        try "lpad"(text: Text, width: Int4, fill: Text) -> Text = pad(text, width, fill).map(|(text, fill)| fill + text)?;
-        try "rpad"(text: Text, width: Int4) -> Text = pad(text, width, " ").map(|(text, fill)| text.to_owned() + &fill)?;
-        try "rpad"(text: Text, width: Int4, fill: Text) -> Text = pad(text, width, fill).map(|(text, fill)| text.to_owned() + &fill)?;
+        try "lpad"(text: Text, width: Int4, fill: Text) -> Text
+            = pad(text, width, fill).map(|(text, fill)| fill + text)?;
+        try "rpad"(text: Text, width: Int4) -> Text
+            = pad(text, width, " ").map(|(text, fill)| text.to_owned() + &fill)?;
+        try "rpad"(text: Text, width: Int4, fill: Text) -> Text
+            = pad(text, width, fill).map(|(text, fill)| text.to_owned() + &fill)?;
         try "repeat"(text: Text, count: Int4) -> Text = repeat(text, count.max(0) as usize)?;
         try "replace"(text: Text, old: Text, new: Text) -> Text = replace(text, old, new)?;
         fn "reverse"(text: Text) -> Text = text.chars().rev().collect::<String>();
@@ -45,7 +51,8 @@ pub fn define(table: &mut Table) {
         try "overlay"(text: Text, new: Text, from: Int4, count: Int4) -> Text = overlay(text, new, from, count)?;
         try "split_part"(text: Text, separator: Text, field: Int4) -> Text = split_part(text, separator, field)?;
         fn "string_to_array"(text: Text, separator: Maybe<Text>) -> List<Text> = fields(text, separator, None);
-        fn "string_to_array"(text: Text, separator: Maybe<Text>, null: Maybe<Text>) -> List<Text> = fields(text, separator, null);
+        fn "string_to_array"(text: Text, separator: Maybe<Text>, null: Maybe<Text>) -> List<Text>
+            = fields(text, separator, null);
         fn "ascii"(text: Text) -> Int4 = text.chars().next().map_or(0, |c| c as i32);
         try "chr"(code: Int4) -> Text = chr(code)?.to_string();
     }

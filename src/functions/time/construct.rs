@@ -27,20 +27,25 @@ pub fn define(table: &mut Table) {
         fn "isfinite"(_span: Interval) -> Bool = true;
         try "make_date"(year: Int4, month: Int4, day: Int4) -> Date = make_date(year, month, day)?;
         try "make_time"(hour: Int4, minute: Int4, second: Float8) -> Time = make_time(hour, minute, second)?;
-        try "make_timestamp"(y: Int4, m: Int4, d: Int4, h: Int4, min: Int4, s: Float8) -> Timestamp = make_timestamp([y, m, d, h, min], s)?;
+        try "make_timestamp"(y: Int4, m: Int4, d: Int4, h: Int4, min: Int4, s: Float8) -> Timestamp
+            = make_timestamp([y, m, d, h, min], s)?;
         try "make_timestamptz"(y: Int4, m: Int4, d: Int4, h: Int4, min: Int4, s: Float8, zone: InZone) -> TimestampTz
             = zone.to_instant(make_timestamp([y, m, d, h, min], s)?);
-        try "make_timestamptz"(y: Int4, m: Int4, d: Int4, h: Int4, min: Int4, s: Float8, zone: Parsed<Zone>) -> TimestampTz
-            = zone.to_instant(make_timestamp([y, m, d, h, min], s)?);
-        try "make_interval"(y: Int4, m: Int4, w: Int4, d: Int4, h: Int4, min: Int4, s: Float8) -> Interval = make_interval([y, m, w, d, h, min], s)?;
+        try "make_timestamptz"(y: Int4, m: Int4, d: Int4, h: Int4, min: Int4, s: Float8, zone: Parsed<Zone>)
+            -> TimestampTz = zone.to_instant(make_timestamp([y, m, d, h, min], s)?);
+        try "make_interval"(y: Int4, m: Int4, w: Int4, d: Int4, h: Int4, min: Int4, s: Float8) -> Interval
+            = make_interval([y, m, w, d, h, min], s)?;
         try "to_timestamp"(epoch: Float8) -> TimestampTz = from_epoch(epoch)?;
         try "timezone"(zone: Parsed<Zone>, at: Timestamp) -> TimestampTz = zone.to_instant(at);
         try "timezone"(zone: Parsed<Zone>, at: TimestampTz) -> Timestamp = zone.to_local(at);
         try "timezone"(east: Interval, at: Timestamp) -> TimestampTz = fixed_zone(east)?.to_instant(at);
         try "timezone"(east: Interval, at: TimestampTz) -> Timestamp = fixed_zone(east)?.to_local(at);
-        fn "overlaps"(a: Maybe<Timestamp>, b: Maybe<Timestamp>, c: Maybe<Timestamp>, d: Maybe<Timestamp>) -> Maybe<Bool> = overlaps([a, b], [c, d]);
-        fn "overlaps"(a: Maybe<TimestampTz>, b: Maybe<TimestampTz>, c: Maybe<TimestampTz>, d: Maybe<TimestampTz>) -> Maybe<Bool> = overlaps([a, b], [c, d]);
-        fn "overlaps"(a: Maybe<Time>, b: Maybe<Time>, c: Maybe<Time>, d: Maybe<Time>) -> Maybe<Bool> = overlaps([a, b], [c, d]);
+        fn "overlaps"(a: Maybe<Timestamp>, b: Maybe<Timestamp>, c: Maybe<Timestamp>, d: Maybe<Timestamp>) -> Maybe<Bool>
+            = overlaps([a, b], [c, d]);
+        fn "overlaps"(a: Maybe<TimestampTz>, b: Maybe<TimestampTz>, c: Maybe<TimestampTz>, d: Maybe<TimestampTz>)
+            -> Maybe<Bool> = overlaps([a, b], [c, d]);
+        fn "overlaps"(a: Maybe<Time>, b: Maybe<Time>, c: Maybe<Time>, d: Maybe<Time>) -> Maybe<Bool>
+            = overlaps([a, b], [c, d]);
     }
     let clocks: [(_, Rewrite); 4] = [
         ("current_timestamp", |cx, digits| now_as(cx, &SqlType::TimestampTz, digits)),

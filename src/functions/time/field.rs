@@ -25,12 +25,16 @@ pub fn define(table: &mut Table) {
         try "extract"(unit: Parsed<Unit>, day: Date) -> Maybe<Exact> where field_type = of_date(unit, day)?;
         try "extract"(unit: Parsed<Unit>, time: Time) -> Exact where field_type = of_time(unit, time)?;
         try "extract"(unit: Parsed<Unit>, at: Timestamp) -> Maybe<Exact> where field_type = of_timestamp(unit, at)?;
-        try "extract"(unit: Parsed<Unit>, at: TimestampTz, zone: InZone) -> Maybe<Exact> where field_type = of_instant(unit, at, zone)?;
+        try "extract"(unit: Parsed<Unit>, at: TimestampTz, zone: InZone) -> Maybe<Exact> where field_type
+            = of_instant(unit, at, zone)?;
         try "extract"(unit: Parsed<Unit>, span: Interval) -> Exact where field_type = of_interval(unit, span)?;
-        try "date_part"(unit: Parsed<Unit>, day: Date) -> Maybe<Float8> = of_timestamp(unit, midnight(day)?)?.map(Field::double);
+        try "date_part"(unit: Parsed<Unit>, day: Date) -> Maybe<Float8>
+            = of_timestamp(unit, midnight(day)?)?.map(Field::double);
         try "date_part"(unit: Parsed<Unit>, time: Time) -> Float8 = of_time(unit, time)?.double();
-        try "date_part"(unit: Parsed<Unit>, at: Timestamp) -> Maybe<Float8> = of_timestamp(unit, at)?.map(Field::double);
-        try "date_part"(unit: Parsed<Unit>, at: TimestampTz, zone: InZone) -> Maybe<Float8> = of_instant(unit, at, zone)?.map(Field::double);
+        try "date_part"(unit: Parsed<Unit>, at: Timestamp) -> Maybe<Float8>
+            = of_timestamp(unit, at)?.map(Field::double);
+        try "date_part"(unit: Parsed<Unit>, at: TimestampTz, zone: InZone) -> Maybe<Float8>
+            = of_instant(unit, at, zone)?.map(Field::double);
         try "date_part"(unit: Parsed<Unit>, span: Interval) -> Float8 = of_interval(unit, span)?.double();
     }
 }

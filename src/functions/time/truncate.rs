@@ -16,11 +16,14 @@ use crate::types::{SqlType, Zone};
 pub fn define(table: &mut Table) {
     functions! { table;
         try "date_trunc"(unit: Parsed<Unit>, at: Timestamp) -> Timestamp = truncate(unit, at)?;
-        try "date_trunc"(unit: Parsed<Unit>, at: TimestampTz, zone: InZone) -> TimestampTz = truncate_in(unit, at, zone)?;
-        try "date_trunc"(unit: Parsed<Unit>, at: TimestampTz, zone: Parsed<Zone>) -> TimestampTz = truncate_in(unit, at, zone)?;
+        try "date_trunc"(unit: Parsed<Unit>, at: TimestampTz, zone: InZone) -> TimestampTz
+            = truncate_in(unit, at, zone)?;
+        try "date_trunc"(unit: Parsed<Unit>, at: TimestampTz, zone: Parsed<Zone>) -> TimestampTz
+            = truncate_in(unit, at, zone)?;
         try "date_trunc"(unit: Parsed<Unit>, span: Interval) -> Interval = truncate_interval(unit, span)?;
         try "date_bin"(stride: Interval, at: Timestamp, origin: Timestamp) -> Timestamp = bin(stride, at, origin)?;
-        try "date_bin"(stride: Interval, at: TimestampTz, origin: TimestampTz) -> TimestampTz = bin(stride, at, origin)?;
+        try "date_bin"(stride: Interval, at: TimestampTz, origin: TimestampTz) -> TimestampTz
+            = bin(stride, at, origin)?;
         fn "round_fraction"(time: Time, digits: Int4) -> Time = round(time, digits);
         fn "round_fraction"(at: Timestamp, digits: Int4) -> Timestamp = round_timestamp(at, digits);
         fn "round_fraction"(at: TimestampTz, digits: Int4) -> TimestampTz = round_timestamp(at, digits);

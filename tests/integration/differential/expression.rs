@@ -32,8 +32,8 @@ fn forms(ty: Ty) -> &'static str {
         Ty::Bool => {
             "(<x> <comparison> <x>); (<x> <comparison> <X>); (<x> <comparison> <X>); (<x> = <X>); (<t> = <T>); \
             (<i> <comparison> <n>); (<i> <comparison> <N>); (<f> <comparison> <I>); (<d> <comparison> <s>); \
-            (<d> <comparison> <S>); (<b> AND <b>); (<b> OR <b>); (<b> AND <b>); (<b> OR <b>); (NOT <b>); (<x> IS NULL); \
-            (<x> IS NOT NULL); (<b> IS NOT TRUE); (<b> IS FALSE); (<x> IS DISTINCT FROM <x>); \
+            (<d> <comparison> <S>); (<b> AND <b>); (<b> OR <b>); (<b> AND <b>); (<b> OR <b>); (NOT <b>); \
+            (<x> IS NULL); (<x> IS NOT NULL); (<b> IS NOT TRUE); (<b> IS FALSE); (<x> IS DISTINCT FROM <x>); \
             (<x> IS NOT DISTINCT FROM <X>); (<x> IN (<X>, <X>)); (<x> NOT IN (<X>, <X>, <X>, <X>)); \
             (<x> IN (<X>, NULL, <x>)); (<x> NOT IN (<X>, NULL)); (<x> BETWEEN <X> AND <X>); \
             (<x> NOT BETWEEN <x> AND <X>); (<t> LIKE <pattern>); (<t> NOT LIKE <pattern>); (<t> ILIKE <pattern>); \

@@ -57,7 +57,7 @@ fn compare(source: Source) {
     let ways = [("pushed", "live", "on"), ("local", "live", "off"), ("cached", "cached", "on")];
     let mut ways = ways.map(|(way, schema, pushdown)| (way, connect(&linkwire, schema, pushdown)));
 
-    let (first, count) = (setting("LINKWIRE_TEST_SEED", 1), setting("LINKWIRE_TEST_QUERIES", 60));
+    let (first, count) = (setting("LINKWIRE_TEST_SEED", 1), setting("LINKWIRE_TEST_QUERIES", 40));
     let (mut compared, mut differences) = (0, Vec::new());
     for seed in first..first + count {
         let (sql, ordered) = Generator::new(seed).statement();

@@ -20,10 +20,12 @@ pub struct Generator {
 fn aggregates(ty: Ty) -> &'static str {
     match ty {
         Ty::Int => {
-            "count(*); count(*); count(<x>); count(DISTINCT <x>); count(*) FILTER (WHERE <b>); sum((<i> % 1000)::int); min(<i>); max(<i>)"
+            "count(*); count(*); count(<x>); count(DISTINCT <x>); count(*) FILTER (WHERE <b>); \
+            sum((<i> % 1000)::int); min(<i>); max(<i>)"
         }
         Ty::Numeric => {
-            "sum(<n>); sum(DISTINCT <n>); sum((<i>)::bigint); round(avg(<n>), 6); round(avg(<i>), 3); min(<n>); max(<n>); sum(<n>) FILTER (WHERE <b>)"
+            "sum(<n>); sum(DISTINCT <n>); sum((<i>)::bigint); round(avg(<n>), 6); round(avg(<i>), 3); \
+            min(<n>); max(<n>); sum(<n>) FILTER (WHERE <b>)"
         }
         Ty::Float => "sum(<f>); min(<f>); max(<f>); floor(avg(<f>) * 8)",
         Ty::Text => "min(<t>); max(<t>); max(<t>) FILTER (WHERE <b>)",
@@ -37,7 +39,8 @@ fn aggregates(ty: Ty) -> &'static str {
 fn windows(ty: Ty) -> Option<&'static str> {
     match ty {
         Ty::Int => Some(
-            "rank() OVER (PARTITION BY <t> ORDER BY <x>); dense_rank() OVER (ORDER BY <x> DESC); count(<i>) OVER (PARTITION BY <x>)",
+            "rank() OVER (PARTITION BY <t> ORDER BY <x>); dense_rank() OVER (ORDER BY <x> DESC); \
+            count(<i>) OVER (PARTITION BY <x>)",
         ),
         Ty::Numeric => Some("sum(<n>) OVER (ORDER BY <x>); max(<n>) OVER (PARTITION BY <x>)"),
         _ => None,

@@ -63,7 +63,8 @@ fn declarations(kind: Kind) -> &'static str {
             "int PRIMARY KEY|int|smallint|bigint|decimal(12,2)|double|varchar(30)|text|bit(1)|date|datetime(6)"
         }
         Kind::Sqlite => {
-            "bigint PRIMARY KEY|bigint|bigint|bigint|decimal(12,2)|double precision|text COLLATE NOCASE|text|boolean|date|timestamp"
+            "bigint PRIMARY KEY|bigint|bigint|bigint|decimal(12,2)|double precision|text COLLATE NOCASE|\
+            text|boolean|date|timestamp"
         }
         Kind::SqlServer => {
             "int PRIMARY KEY|int|smallint|bigint|decimal(12,2)|float|nvarchar(30)|nvarchar(max)|bit|date|datetime2(6)"

@@ -167,6 +167,8 @@ fn nesting_does_not_multiply_an_expression() {
 fn what_cannot_be_answered_rightly_is_refused() {
     let db = &mut Pair::new();
     db.ours.fails("SELECT lenght(t) FROM awkward", "42883", "Did you mean \"length\"?");
+    db.ours.fails("SELECT t + v FROM awkward", "42883", "use ||");
+    db.ours.fails("SELECT b = 1 FROM awkward", "42883", "true or false");
     db.ours.fails("SELECT wide * wide * wide FROM awkward", "22003", "overflows numeric");
     db.ours.fails("SELECT bare * 1e-35 FROM awkward", "22003", "more than 36 decimal places");
     db.ours.fails("SELECT 1e308", "22003", "76 digits");
