@@ -9,7 +9,7 @@ mod serve;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::{Args, Parser};
 use config::Config;
@@ -21,6 +21,9 @@ use crate::error::{Error, Result};
 /// Parsing, binding and planning recurse as deeply as a statement nests. The pages of a stack that
 /// are never reached cost nothing.
 const STACK_SIZE: usize = 64 << 20;
+
+/// How long the exit waits for tasks that are still running.
+const CLEAN_UP_TIME: Duration = Duration::from_secs(5);
 
 /// A PostgreSQL-protocol server that links SQL Server, MySQL, PostgreSQL and SQLite, and keeps
 /// cached tables fresh.
@@ -87,7 +90,12 @@ pub fn main() -> ExitCode {
 fn on_runtime(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_SIZE).build()?;
     let result = runtime.block_on(runtime.spawn(work));
-    runtime.shutdown_timeout(Duration::from_secs(2));
+    // A statement that was dropped stops its source from a task, which must get to send that request.
+    let deadline = Instant::now() + CLEAN_UP_TIME;
+    while runtime.metrics().num_alive_tasks() > 0 && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    runtime.shutdown_timeout(deadline.saturating_duration_since(Instant::now()));
     result?
 }
 
