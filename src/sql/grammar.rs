@@ -3,8 +3,9 @@
 
 use std::any::TypeId;
 use std::cell::Cell;
+use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
+use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator, visit_expressions};
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -13,6 +14,9 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use super::tokens::is_word;
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
+
+/// A copy recurses as deep as its expression goes.
+const MAX_COPIED: usize = 2_000;
 
 type Parsed<T> = Option<Result<T, ParserError>>;
 
@@ -32,6 +36,16 @@ impl Grammar {
     fn step(&self) -> Result<(), ParserError> {
         self.steps_left.set(self.steps_left.get().checked_sub(1).ok_or(ParserError::RecursionLimitExceeded)?);
         Ok(())
+    }
+
+    /// sqlparser only lends an operator its left side. Copying that takes steps too.
+    fn copy(&self, left: &Expr) -> Result<Box<Expr>, ParserError> {
+        let parts = Cell::new(0);
+        let counted = visit_expressions(left, |_| match self.step() {
+            Ok(()) if parts.replace(parts.get() + 1) < MAX_COPIED => ControlFlow::Continue(()),
+            _ => ControlFlow::Break(()),
+        });
+        if counted.is_break() { Err(ParserError::RecursionLimitExceeded) } else { Ok(Box::new(left.clone())) }
     }
 }
 
@@ -64,7 +78,7 @@ impl Dialect for Grammar {
         use Keyword::{DISTINCT, FROM, IS, NOT};
         if at_isnull(parser) {
             parser.advance_token();
-            return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
+            return Some(self.copy(left).map(Expr::IsNull));
         }
         let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
             Expr::IsDistinctFrom
@@ -73,7 +87,7 @@ impl Dialect for Grammar {
         } else {
             return None;
         };
-        Some(parser.parse_subexpr(precedence).map(|right| test(Box::new(left.clone()), Box::new(right))))
+        Some(parser.parse_subexpr(precedence).and_then(|right| Ok(test(self.copy(left)?, Box::new(right)))))
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Parsed<u8> {

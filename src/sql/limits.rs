@@ -8,6 +8,8 @@ use crate::error::{Error, Result};
 
 /// Parentheses and brackets inside one another.
 pub const MAX_NESTING: usize = 200;
+/// More than the tables that a FROM clause may join.
+const MAX_UNBRACKETED: usize = 300;
 /// Tokens in one expression, not counting the items of lists. Each can make the tree one deeper.
 const MAX_CHAIN: usize = 50_000;
 /// `UNION`, `INTERSECT` and `EXCEPT` in one statement.
@@ -21,15 +23,30 @@ struct Group {
     /// The longest chain in the groups that closed since that comma.
     inner: usize,
     longest: usize,
+    /// Levels that sqlparser may have entered without a parenthesis, here and in the groups around.
+    unbracketed: usize,
+}
+
+/// Whether sqlparser may call itself at `token` without counting that as a level.
+fn nests(previous: &Token, token: &Token) -> bool {
+    let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
+    is(token, Keyword::JOIN)
+        || is(previous, Keyword::INTERVAL) && is(token, Keyword::INTERVAL)
+        || is(previous, Keyword::ARRAY) && *token == Token::Lt
 }
 
 pub fn check(tokens: &[TokenWithSpan]) -> Result<()> {
-    let mut outer = Vec::new();
+    let mut outer: Vec<Group> = Vec::new();
     let mut group = Group::default();
     let mut set_operations = 0;
+    let mut previous = &Token::EOF;
     for token in tokens {
+        group.unbracketed += usize::from(nests(std::mem::replace(&mut previous, &token.token), &token.token));
         match &token.token {
-            Token::LParen | Token::LBracket => outer.push(std::mem::take(&mut group)),
+            Token::LParen | Token::LBracket => {
+                let inner = Group { unbracketed: group.unbracketed, ..Group::default() };
+                outer.push(std::mem::replace(&mut group, inner));
+            }
             Token::RParen | Token::RBracket => {
                 let longest = group.longest;
                 group = outer.pop().unwrap_or_default();
@@ -40,12 +57,13 @@ pub fn check(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::SemiColon => (group, set_operations) = (Group::default(), 0),
             Token::Word(word) if matches!(word.keyword, Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT) => {
                 (group.chain, group.inner) = (0, 0);
+                group.unbracketed = outer.last().map_or(0, |around| around.unbracketed);
                 set_operations += 1;
             }
             _ => group.chain += 1,
         }
         group.longest = group.longest.max(group.chain + group.inner);
-        if outer.len() > MAX_NESTING {
+        if outer.len() > MAX_NESTING || group.unbracketed > MAX_UNBRACKETED {
             return Err(too_deep());
         }
         if group.longest > MAX_CHAIN {

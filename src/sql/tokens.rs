@@ -132,6 +132,8 @@ fn wants_operand(token: &Token) -> bool {
                 | TABLE
                 | EXEC
                 | EXECUTE
+                | TIES
+                | PERCENT
         ),
         Token::Comma | Token::Period | Token::LParen => true,
         _ => false,

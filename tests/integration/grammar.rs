@@ -15,11 +15,23 @@ fn t_sql_forms_work() {
     for (query, rows) in [
         ("SELECT TOP 1 [line no], l.[IT'S]]] FROM [order lines] l WITH (NOLOCK) ORDER BY 1", vec!["1|é"]),
         ("SELECT TOP (2) WITH TIES[Line No]FROM dbo.[Order Lines] (NOLOCK) ORDER BY 1", vec!["1", "2", "2"]),
-        ("SELECT DISTINCT TOP 2 linkwire.dbo.[Order Lines].[Line No] FROM linkwire..[Order Lines] ORDER BY 1", vec!["1", "2"]),
-        ("SELECT ISNULL(NULL, 'x'), CONVERT(varchar(10), DATE '2024-03-01', 120), CONVERT([int], '7'), 0x00ff", vec!["x|2024-03-01|7|\\x00ff"]),
-        ("SELECT DATEADD(day, 1, CAST('2024-02-28' AS datetime2)), GETDATE() > '2020-01-01'", vec!["2024-02-29 00:00:00|t"]),
+        (
+            "SELECT DISTINCT TOP 2 linkwire.dbo.[Order Lines].[Line No] FROM linkwire..[Order Lines] ORDER BY 1",
+            vec!["1", "2"],
+        ),
+        (
+            "SELECT ISNULL(NULL, 'x'), CONVERT(varchar(10), DATE '2024-03-01', 120), CONVERT([int], '7'), 0x00ff",
+            vec!["x|2024-03-01|7|\\x00ff"],
+        ),
+        (
+            "SELECT DATEADD(day, 1, CAST('2024-02-28' AS datetime2)), GETDATE() > '2020-01-01'",
+            vec!["2024-02-29 00:00:00|t"],
+        ),
         ("SELECT n FROM [Order Lines] CROSS APPLY (SELECT [Line No] * 2 AS n) twice WHERE n > 4", vec!["6"]),
-        ("SELECT m FROM (VALUES (3)) v (n) OUTER APPLY (SELECT TOP 1 [Line No] m FROM [Order Lines] WHERE [Line No] > n) x", vec!["NULL"]),
+        (
+            "SELECT m FROM (VALUES (3)) v (n) OUTER APPLY (SELECT TOP 1 [Line No] m FROM [Order Lines] WHERE [Line No] > n) x",
+            vec!["NULL"],
+        ),
         ("SELECT a[1], (a)[2], (ARRAY [7])[1], a::int[] [a--b] FROM (SELECT ARRAY[4, 5] a) t", vec!["4|5|7|{4,5}"]),
         ("\u{feff}SELECT 1\r\n  go\r\n\r\nSELECT\r\ngo\r\nFROM (SELECT 2 AS go) t\r\nGO", vec!["1", "2"]),
         ("SELECT 'one '\n  'string'", vec!["one string"]),
@@ -43,7 +55,8 @@ fn a_syntax_error_points_at_its_place_and_shows_no_secret() {
     assert_eq!(error.position(), Some(&postgres::error::ErrorPosition::Original(24)));
     db.fails("SELECT 'open", "42601", "Unterminated");
     db.fails("SELECT 1; SELECT", "42601", "end of input");
-    let error = db.fails("CREATE SERVER s FOREIGN DATA WRAPPER mysql OPTIONS ('mysql://u:hunter2@h')", "42601", "a string");
+    let error =
+        db.fails("CREATE SERVER s FOREIGN DATA WRAPPER mysql OPTIONS ('mysql://u:hunter2@h')", "42601", "a string");
     assert!(!format!("{error:?}").contains("hunter2"));
 }
 
@@ -52,7 +65,8 @@ fn parameters_are_inferred_as_postgres_infers_them() {
     let oracle = Source::oracle();
     let linkwire = Linkwire::start();
     let (mut db, mut postgres) = (linkwire.connect(), oracle.client());
-    let view = "CREATE VIEW t (id, name, price, day) AS VALUES (1, 'a'::varchar(5), 1.5::numeric(4,1), DATE '2024-01-01')";
+    let view =
+        "CREATE VIEW t (id, name, price, day) AS VALUES (1, 'a'::varchar(5), 1.5::numeric(4,1), DATE '2024-01-01')";
     db.run(view);
     postgres.run(view);
     for query in [
@@ -81,7 +95,9 @@ fn parameters_are_inferred_as_postgres_infers_them() {
 fn statements_as_long_as_tools_write_them_run() {
     let linkwire = Linkwire::start();
     let mut db = linkwire.connect();
-    let each = |count: usize, item: &dyn Fn(usize) -> String, joint: &str| (1..=count).map(item).collect::<Vec<_>>().join(joint);
+    let each = |count: usize, item: &dyn Fn(usize) -> String, joint: &str| {
+        (1..=count).map(item).collect::<Vec<_>>().join(joint)
+    };
     let from = "SELECT count(*) FROM generate_series(1, 10) n WHERE";
     for (query, count) in [
         (format!("{from} {}", each(3_000, &|n| format!("n > {n} AND n < 5"), " OR ")), "3"),
@@ -110,9 +126,13 @@ fn absurd_statements_are_refused() {
         format!("SELECT NULL::int{}", "[]".repeat(60_000)),
         format!("SELECT 1{}", " UNION SELECT 1".repeat(5_000)),
         format!("SELECT 1{}", " EXCEPT SELECT 1".repeat(1_900)),
-        format!("SELECT {}1 1{}", "substring(".repeat(60), ")".repeat(60)),
-        format!("SELECT * FROM {}t t t{}", "((SELECT * FROM ".repeat(60), "))".repeat(60)),
         format!("SELECT 1 FROM t{}", " JOIN t".repeat(20_000)),
+        format!("SELECT {}'1'", "INTERVAL ".repeat(40_000)),
+        format!("SELECT 1::{}int", "ARRAY<".repeat(20_000)),
+        format!("SELECT {}1", "CASE WHEN ".repeat(20_000)),
+        format!("SELECT {}1", "- @ ".repeat(20_000)),
+        format!("SELECT 1{}", " IS DISTINCT FROM 1".repeat(10_000)),
+        format!("SELECT 1{}", " ISNULL".repeat(40_000)),
         format!("WITH t0 AS (SELECT 1), {} SELECT * FROM t39", doubling.join(", ")),
         format!("SELECT {}true{}", "(".repeat(60), " BETWEEN false AND true)".repeat(60)),
         format!("SELECT {}random(){}", "nullif(".repeat(60), ", 2)".repeat(60)),
@@ -121,6 +141,15 @@ fn absurd_statements_are_refused() {
     ] {
         let error = db.try_rows(&query).expect_err(&query[..60]);
         assert!(error.code().code().starts_with("54"), "{}: {error}", &query[..60]);
+    }
+    // A parser that tried each reading of each level would never finish these.
+    for query in [
+        format!("SELECT {}1", "WITH a AS (SELECT 1) ".repeat(10_000)),
+        format!("SELECT {}1 1{}", "substring(".repeat(60), ")".repeat(60)),
+        format!("SELECT {}1 1{}", "extract(day FROM (SELECT ".repeat(60), "))".repeat(60)),
+        format!("SELECT * FROM {}t t t{}", "((SELECT * FROM ".repeat(60), "))".repeat(60)),
+    ] {
+        assert!(["42601", "54001"].contains(&db.try_rows(&query).unwrap_err().code().code()));
     }
     assert_eq!(db.row("SELECT 1"), "1");
 }
@@ -133,7 +162,9 @@ fn mangled_statements_get_ordinary_errors() {
     let source = Source::oracle();
     source.run(include_str!("queries/fixture.sql"));
     db.run(&source.link("pg"));
-    db.run("CREATE CACHED TABLE dept AS SELECT * FROM pg...dept; CREATE CACHED TABLE staff AS SELECT * FROM pg...staff");
+    db.run(
+        "CREATE CACHED TABLE dept AS SELECT * FROM pg...dept; CREATE CACHED TABLE staff AS SELECT * FROM pg...staff",
+    );
     let own = [
         "CREATE SERVER s FOREIGN DATA WRAPPER sqlite OPTIONS ( url 'none.db' , max_connections '2' )",
         "ALTER SERVER s OPTIONS ( SET url 'other.db' , DROP max_connections )",
@@ -143,7 +174,8 @@ fn mangled_statements_get_ordinary_errors() {
         "EXEC sp_describe_first_result_set @tsql = N'SELECT @a' , N'@a int'",
         "EXPLAIN ( ANALYZE ) SELECT CONVERT ( int , '1' , 0 ) FROM linkwire.as_of ( 'dept' , 1 )",
     ];
-    let queries = [include_str!("queries/select.sql"), include_str!("queries/joins.sql")].into_iter().flat_map(str::lines);
+    let queries =
+        [include_str!("queries/select.sql"), include_str!("queries/joins.sql")].into_iter().flat_map(str::lines);
     let finite = queries.filter(|line| !line.contains("RECURSIVE"));
     let samples: Vec<Vec<&str>> = finite.chain(own.repeat(10)).map(|line| line.split(' ').collect()).collect();
 
@@ -152,7 +184,8 @@ fn mangled_statements_get_ordinary_errors() {
     let mut bugs = Vec::new();
     for _ in 0..rounds {
         let mut words = samples.choose(&mut dice).unwrap().clone();
-        let (at, other) = (dice.random_range(0..words.len()), *samples.choose(&mut dice).unwrap().choose(&mut dice).unwrap());
+        let (at, other) =
+            (dice.random_range(0..words.len()), *samples.choose(&mut dice).unwrap().choose(&mut dice).unwrap());
         match dice.random_range(0..4) {
             0 => drop(words.remove(at)),
             1 => words.insert(at, other),

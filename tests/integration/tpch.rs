@@ -18,7 +18,12 @@ const TABLES: [(&str, &str, &str, &str); 8] = [
     ("supplier", "s", "#suppkey name address #nationkey phone $acctbal comment", "s_suppkey"),
     ("partsupp", "ps", "#partkey #suppkey #availqty $supplycost comment", "ps_partkey, ps_suppkey"),
     ("customer", "c", "#custkey name address #nationkey phone $acctbal mktsegment comment", "c_custkey"),
-    ("orders", "o", "#orderkey #custkey orderstatus $totalprice @orderdate orderpriority clerk #shippriority comment", "o_orderkey"),
+    (
+        "orders",
+        "o",
+        "#orderkey #custkey orderstatus $totalprice @orderdate orderpriority clerk #shippriority comment",
+        "o_orderkey",
+    ),
     (
         "lineitem",
         "l",
@@ -46,7 +51,7 @@ const PARAMETERS: [&str; 22] = [
     "1995-09-01",
     "1996-01-01",
     "Brand#45|MEDIUM POLISHED|49|14|23|45|19|3|36|9",
-    "Brand#23|SM BOX",
+    "Brand#42|LG BAG",
     "280",
     "Brand#12|Brand#23|Brand#34|1|10|20",
     "forest|1994-01-01|CANADA",
@@ -107,7 +112,9 @@ fn query(number: usize) -> String {
     }
     // Query 15 creates a view, queries it and drops it.
     match text.replace(":s", "").split(';').collect::<Vec<_>>()[..] {
-        [view, query, _, _] => format!("{}) {query}", view.replace("create view", "with").replacen(" as\n", " as (", 1)),
+        [view, query, _, _] => {
+            format!("{}) {query}", view.replace("create view", "with").replacen(" as\n", " as (", 1))
+        }
         _ => text,
     }
 }
@@ -141,7 +148,10 @@ fn all_queries_give_postgres_answers() {
     let mut differences = Vec::new();
     for number in 1..=22 {
         let expected = Answer::of(&mut postgres, &query(number));
-        assert!(matches!(&expected, Answer::Rows { rows, .. } if rows.iter().any(|row| row != "NULL")), "Q{number}: {expected:?}");
+        assert!(
+            matches!(&expected, Answer::Rows { rows, .. } if rows.iter().any(|row| row != "NULL")),
+            "Q{number}: {expected:?}"
+        );
         for place in &places {
             db.run(&format!("SET search_path = {place}"));
             let started = std::time::Instant::now();

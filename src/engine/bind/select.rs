@@ -118,7 +118,9 @@ impl Binder<'_> {
                 match self.level()?.scope.table(&qualifier)? {
                     Some(table) => table.fields.clone(),
                     None => {
-                        return Err(qualifier.last().map_or_else(|| unsupported(item), |name| self.missing_table(name)));
+                        return Err(qualifier
+                            .last()
+                            .map_or_else(|| unsupported(item), |name| self.missing_table(name)));
                     }
                 }
             }

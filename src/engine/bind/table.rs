@@ -187,7 +187,10 @@ impl Binder<'_> {
         let own_zone = std::mem::replace(&mut self.cx.zone, zone);
         let rows = self.expand(table, &table.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>())?;
         self.cx.zone = own_zone;
-        Ok((rows, Vec::new()))
+        // A query that groups by the key must be valid with and without the cache.
+        let last_load = self.metadata.reading(&self.engine.store, table.id, None).ok();
+        let alike = last_load.filter(|reading| reading.columns == table.columns);
+        Ok((rows, alike.map(|reading| reading.primary_key.clone()).unwrap_or_default()))
     }
 
     /// Binds a relation's query in its place. Its columns are picked by the names in `outputs`, so

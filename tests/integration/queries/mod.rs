@@ -22,7 +22,8 @@ fn agrees_with_postgres(queries: &str) {
         for (use_cache, pushdown) in [("on", "on"), ("off", "on"), ("off", "off")] {
             db.run(&format!("SET linkwire.use_cache = {use_cache}; SET linkwire.pushdown = {pushdown}"));
             if let Some(difference) = Answer::of(&mut db, query).difference(&expected, is_ordered(query)) {
-                differences.push(format!("{query}\n  with use_cache {use_cache} and pushdown {pushdown}: {difference}"));
+                differences
+                    .push(format!("{query}\n  with use_cache {use_cache} and pushdown {pushdown}: {difference}"));
                 break;
             }
         }

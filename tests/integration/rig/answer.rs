@@ -7,8 +7,14 @@ use super::Fails;
 #[derive(Debug)]
 pub enum Answer {
     /// Each column as `name type`, and the rows as text.
-    Rows { columns: Vec<String>, rows: Vec<String> },
-    Error { state: String, message: String },
+    Rows {
+        columns: Vec<String>,
+        rows: Vec<String>,
+    },
+    Error {
+        state: String,
+        message: String,
+    },
 }
 
 impl Answer {
@@ -17,7 +23,8 @@ impl Answer {
         match client.try_rows(sql) {
             Err(error) => Self::Error { state: error.code().code().into(), message: error.message().into() },
             Ok(rows) => {
-                let statement = client.prepare(sql).unwrap_or_else(|error| panic!("{sql}\nran but did not prepare: {error:?}"));
+                let statement =
+                    client.prepare(sql).unwrap_or_else(|error| panic!("{sql}\nran but did not prepare: {error:?}"));
                 let columns = statement.columns().iter().map(|column| format!("{} {}", column.name(), column.type_()));
                 Self::Rows { columns: columns.collect(), rows }
             }
@@ -41,7 +48,8 @@ impl Answer {
                     (Some(row), Some(wanted)) => !same_row(row, wanted),
                     _ => true,
                 })?;
-                let (row, wanted_row, count, wanted_count) = (rows.get(first), wanted.get(first), rows.len(), wanted.len());
+                let (row, wanted_row, count, wanted_count) =
+                    (rows.get(first), wanted.get(first), rows.len(), wanted.len());
                 Some(format!("row {first} of {count} is {row:?}, expected {wanted_row:?} of {wanted_count}"))
             }
             _ => Some(format!("{self:?}, expected {expected:?}").chars().take(600).collect()),
@@ -53,7 +61,9 @@ impl Answer {
 fn same_row(row: &str, expected: &str) -> bool {
     let same = |(value, wanted): (&str, &str)| match (value.parse::<f64>(), wanted.parse::<f64>()) {
         _ if value == wanted => true,
-        (Ok(a), Ok(b)) => wanted.split_once('.').is_some_and(|(_, digits)| digits.len() > 8) && (a - b).abs() <= b.abs() * 1e-12,
+        (Ok(a), Ok(b)) => {
+            wanted.split_once('.').is_some_and(|(_, digits)| digits.len() > 8) && (a - b).abs() <= b.abs() * 1e-12
+        }
         _ => false,
     };
     row.split('|').count() == expected.split('|').count() && row.split('|').zip(expected.split('|')).all(same)
