@@ -36,6 +36,31 @@ fn nests(previous: &Token, token: &Token) -> bool {
 }
 
 pub fn check(tokens: &[TokenWithSpan]) -> Result<()> {
+    check_sizes(tokens)?;
+    check_rereading(tokens)
+}
+
+/// In `FROM (((SELECT`, sqlparser tries each parenthesis as the subquery's own, and reads the
+/// subquery anew each time. Nesting multiplies that.
+fn check_rereading(tokens: &[TokenWithSpan]) -> Result<()> {
+    let mut allowance = 1_000_000 + 20 * tokens.len();
+    let (mut outer, mut readings, mut run) = (Vec::new(), 1_usize, 0);
+    for token in tokens {
+        match &token.token {
+            Token::LParen => outer.push(readings),
+            Token::RParen => readings = outer.pop().unwrap_or(1),
+            Token::Word(word) if matches!(word.keyword, Keyword::SELECT | Keyword::WITH) => {
+                readings = readings.saturating_mul(run.max(1));
+            }
+            _ => {}
+        }
+        run = if token.token == Token::LParen { run + 1 } else { 0 };
+        allowance = allowance.checked_sub(readings).ok_or_else(too_deep)?;
+    }
+    Ok(())
+}
+
+fn check_sizes(tokens: &[TokenWithSpan]) -> Result<()> {
     let mut outer: Vec<Group> = Vec::new();
     let mut group = Group::default();
     let mut set_operations = 0;
@@ -82,6 +107,7 @@ pub fn check(tokens: &[TokenWithSpan]) -> Result<()> {
 }
 
 pub fn too_deep() -> Error {
-    error!(STATEMENT_TOO_COMPLEX, "the statement is nested too deeply")
-        .detail(format!("The limit is {MAX_NESTING} levels, and fewer where a nested part does not parse."))
+    error!(STATEMENT_TOO_COMPLEX, "the statement is nested too deeply").detail(format!(
+        "The limit is {MAX_NESTING} levels, and fewer where parentheses are doubled or a nested part does not parse."
+    ))
 }

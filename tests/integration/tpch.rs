@@ -51,7 +51,7 @@ const PARAMETERS: [&str; 22] = [
     "1995-09-01",
     "1996-01-01",
     "Brand#45|MEDIUM POLISHED|49|14|23|45|19|3|36|9",
-    "Brand#42|LG BAG",
+    "Brand#13|JUMBO PKG",
     "280",
     "Brand#12|Brand#23|Brand#34|1|10|20",
     "forest|1994-01-01|CANADA",
@@ -148,10 +148,9 @@ fn all_queries_give_postgres_answers() {
     let mut differences = Vec::new();
     for number in 1..=22 {
         let expected = Answer::of(&mut postgres, &query(number));
-        assert!(
-            matches!(&expected, Answer::Rows { rows, .. } if rows.iter().any(|row| row != "NULL")),
-            "Q{number}: {expected:?}"
-        );
+        if !matches!(&expected, Answer::Rows { rows, .. } if rows.iter().any(|row| row != "NULL")) {
+            differences.push(format!("Q{number} shows nothing, since PostgreSQL gives {expected:?}"));
+        }
         for place in &places {
             db.run(&format!("SET search_path = {place}"));
             let started = std::time::Instant::now();
