@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::types::Zone;
 
 type Lookup = dyn Fn(&str) -> Option<String> + Send + Sync;
+type Listing = dyn Fn() -> Vec<(String, String)> + Send + Sync;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -21,6 +22,8 @@ pub struct Caller {
     pub process_id: i32,
     /// For `current_setting`. `version()` is built from `server_version`.
     pub setting: Arc<Lookup>,
+    /// Every setting's name and value, for `pg_settings`.
+    pub settings: Arc<Listing>,
 }
 
 impl Caller {
@@ -36,6 +39,7 @@ impl Caller {
             use_cache: true,
             process_id: 0,
             setting: Arc::new(|_| None),
+            settings: Arc::new(Vec::new),
         }
     }
 }

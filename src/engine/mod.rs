@@ -10,6 +10,7 @@ mod guard;
 mod metadata;
 mod nodes;
 mod optimize;
+mod pg_catalog;
 mod run;
 mod subquery;
 mod system_view;

@@ -71,6 +71,7 @@ pub struct Folder<'a> {
 impl Folder<'_> {
     pub fn aggregate(&self, name: &str, args: Vec<Typed>) -> Result<Fold> {
         let cx = self.cx;
+        let args = if name == "array_agg" { args } else { args.into_iter().map(Typed::into_base).collect() };
         let types: Vec<&SqlType> = args.iter().map(|arg| &arg.ty).collect();
         let summable = |ty: &SqlType| ty.is_number() || matches!(ty, SqlType::Interval | SqlType::Time);
         let number = |ty: &SqlType| ty.is_number() || *ty == SqlType::Unknown;

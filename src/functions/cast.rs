@@ -29,6 +29,9 @@ impl Context {
         {
             return self.convert(Typed::new(digits.clone(), SqlType::Text), to);
         }
+        if value.ty != value.ty.base() || *to != to.base() {
+            return Ok(Typed::new(self.convert_as(value.into_base(), &to.base(), allowed)?.expr, to.clone()));
+        }
         if changes_nothing(&value.ty, to) {
             return Ok(Typed::new(value.expr, to.clone()));
         }

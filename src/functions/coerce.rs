@@ -29,6 +29,7 @@ pub enum Category {
 
 pub fn category(ty: &SqlType) -> Category {
     match ty {
+        SqlType::Catalog(ty) => category(&ty.base()),
         SqlType::Array(_) => Category::Array,
         SqlType::Bool => Category::Bool,
         SqlType::Date | SqlType::Time | SqlType::Timestamp | SqlType::TimestampTz => Category::DateTime,
@@ -48,6 +49,7 @@ pub fn is_preferred(ty: &SqlType) -> bool {
 pub fn same_family(a: &SqlType, b: &SqlType) -> bool {
     match (a, b) {
         (SqlType::Array(a), SqlType::Array(b)) => same_family(a, b),
+        (SqlType::Catalog(a), SqlType::Catalog(b)) => a == b,
         _ => discriminant(a) == discriminant(b),
     }
 }
@@ -61,6 +63,9 @@ fn rank(ty: &SqlType) -> Option<usize> {
 /// The least that must be asked for to convert one type to another, if it can be done at all.
 pub fn coercion(from: &SqlType, to: &SqlType) -> Option<Coercion> {
     use SqlType::{Array, Bool, Date, Int4, Interval, Json, Jsonb, Time, Timestamp, TimestampTz, Unknown};
+    if matches!(from, SqlType::Catalog(_)) || matches!(to, SqlType::Catalog(_)) {
+        return coercion(&from.base(), &to.base());
+    }
     if let (Some(from), Some(to)) = (rank(from), rank(to)) {
         return Some(if from <= to { Coercion::Implicit } else { Coercion::Assignment });
     }
@@ -90,6 +95,13 @@ fn wider(a: &SqlType, b: &SqlType) -> Option<SqlType> {
         _ if a == b => return Some(a.clone()),
         (SqlType::Array(a), SqlType::Array(b)) => {
             return Some(SqlType::Array(Box::new(common_type([&**a, &**b]).ok()?)));
+        }
+        (SqlType::Catalog(ty), other) | (other, SqlType::Catalog(ty)) => {
+            return if ty.is_oid() && other.base().is_integer() {
+                Some(SqlType::OID)
+            } else {
+                wider(&a.base(), &b.base())
+            };
         }
         _ if category(a) != category(b) => return None,
         _ if implicit(b, a) => a,

@@ -60,6 +60,7 @@ impl Context {
 
     /// Two operands as expressions of one layout that DataFusion compares as PostgreSQL would.
     pub fn comparable(&self, operator: &str, left: Typed, right: Typed) -> Result<(Expr, Expr)> {
+        let (left, right) = (left.into_base(), right.into_base());
         let family = comparing(operator, &left.ty, &right.ty)?;
         let turned = left.is_literal() && !right.is_literal();
         let (value, other) = if turned { (right, left) } else { (left, right) };
@@ -86,6 +87,7 @@ impl Context {
 
     /// `value IN (list)`.
     pub fn in_list(&self, value: Typed, list: Vec<Typed>) -> Result<Typed> {
+        let (value, list) = (value.into_base(), list.into_iter().map(Typed::into_base).collect::<Vec<_>>());
         let common = common_type([&value].into_iter().chain(&list).map(|item| &item.ty));
         // As in PostgreSQL, only several constants of one type make a list. The rest is `=` and `OR`.
         let constants = list.iter().all(|item| item.is_literal() || matches!(item.expr, Expr::Placeholder(_)));
@@ -104,6 +106,7 @@ impl Context {
 
     /// `value <symbol> ANY (array)`, or `ALL`. A constant array with `= ANY` becomes an `IN` list.
     pub fn quantified(&self, symbol: &str, value: Typed, array: Typed, all: bool) -> Result<Typed> {
+        let (value, array) = (value.into_base(), array.into_base());
         let array = match &array.ty {
             SqlType::Array(_) => array,
             SqlType::Unknown => {

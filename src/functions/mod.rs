@@ -28,6 +28,7 @@ mod reduce;
 mod resolve;
 mod rows;
 mod series;
+mod sleep;
 mod summary;
 mod text;
 mod time;
@@ -39,6 +40,7 @@ use datafusion::scalar::ScalarValue;
 use parking_lot::Mutex;
 
 pub use builtin::Builtin;
+pub use text::quote::{identifier as quote_ident, keywords};
 
 use crate::error::Result;
 use crate::types::{SqlType, Value, Zone};
@@ -58,6 +60,11 @@ impl Typed {
     /// The value, if this is a literal.
     pub fn constant(&self) -> Option<Value> {
         self.expr.as_literal().map(|scalar| Value { ty: self.ty.clone(), scalar: scalar.clone() })
+    }
+
+    /// The same value as the ordinary type that it is computed as.
+    pub fn into_base(self) -> Self {
+        Self { ty: self.ty.base(), expr: self.expr }
     }
 
     fn literal(value: impl Into<ScalarValue>, ty: SqlType) -> Self {

@@ -12,7 +12,7 @@ use super::table::{Body, Overload, Param, SCALARS, SETS, Table};
 use super::{Coercion, Context, Typed, aggregate, window};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::types::SqlType;
+use crate::types::{CatalogType, SqlType};
 
 impl Context {
     /// A scalar function by its lower-case name.
@@ -30,7 +30,7 @@ impl Context {
         if let Some(comparison) = Comparison::from_symbol(symbol) {
             return self.compare(comparison, left, right);
         }
-        let overloads = SCALARS.overloads(symbol);
+        let (left, right, overloads) = (left.into_base(), right.into_base(), SCALARS.overloads(symbol));
         // An unknown operand is first tried as the type of the other.
         let known = if left.ty == SqlType::Unknown { &right.ty } else { &left.ty };
         let assumed = [&left.ty, &right.ty].map(|ty| if *ty == SqlType::Unknown { known } else { ty });
@@ -49,8 +49,10 @@ impl Context {
     }
 
     fn call_in(&self, table: &Table, name: &str, args: Vec<Typed>, fold: bool) -> Result<Typed> {
-        let types: Vec<&SqlType> = args.iter().map(|arg| &arg.ty).collect();
-        match choose(table.overloads(name), &types) {
+        // A catalog's type is kept where the result has it too, as in `coalesce`.
+        let args: Vec<_> = args.into_iter().map(as_array_if_vector).collect();
+        let types: Vec<SqlType> = args.iter().map(|arg| arg.ty.base()).collect();
+        match choose(table.overloads(name), &types.iter().collect::<Vec<_>>()) {
             Ok(overload) => self.apply(overload, args, fold),
             Err(Miss::None) => Err(no_function(name, &args)),
             Err(Miss::Many) => Err(ambiguous_function(name, &args)),
@@ -78,6 +80,14 @@ impl Context {
         };
         let builtin = Builtin::new(overload.name, &args, returns, self.zone, *implementation);
         Ok(if fold { builtin.call_or_fold(args) } else { builtin.call(args) })
+    }
+}
+
+fn as_array_if_vector(value: Typed) -> Typed {
+    match value.ty {
+        SqlType::Catalog(CatalogType::OidVector) => Typed::new(value.expr, SqlType::Array(Box::new(SqlType::OID))),
+        SqlType::Catalog(CatalogType::Int2Vector) => value.into_base(),
+        _ => value,
     }
 }
 

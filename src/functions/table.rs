@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use super::builtin::{Implementation, Kernel};
-use super::{Context, Typed, array, conditional, format, json, number, series, summary, text, time, tsql};
+use super::{Context, Typed, array, conditional, format, json, number, series, sleep, summary, text, time, tsql};
 use crate::error::Result;
 use crate::types::SqlType;
 
@@ -27,6 +27,7 @@ pub static SCALARS: LazyLock<Table> = LazyLock::new(|| {
         format::define,
         json::define,
         number::define,
+        sleep::define,
         summary::define,
         text::define,
         time::define,

@@ -231,6 +231,10 @@ impl Session {
             pushdown: values.pushdown,
             use_cache: values.use_cache,
             process_id: self.process_id,
+            settings: Arc::new({
+                let values = values.clone();
+                move || values.all().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+            }),
             setting: Arc::new(move |name| values.get(name).ok().map(|(_, value)| value.to_owned())),
         })
     }

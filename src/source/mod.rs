@@ -34,3 +34,8 @@ pub use servers::Servers;
 
 /// The kinds of source that `FOREIGN DATA WRAPPER` can name.
 const WRAPPERS: &[&driver::Wrapper] = &[&mysql::WRAPPER, &postgres::WRAPPER, &sqlite::WRAPPER, &sqlserver::WRAPPER];
+
+/// What `FOREIGN DATA WRAPPER` may be followed by.
+pub fn wrapper_names() -> impl Iterator<Item = &'static str> {
+    WRAPPERS.iter().map(|wrapper| wrapper.name)
+}

@@ -1,10 +1,9 @@
 //! Statements that define nothing: queries, settings, transactions and `EXEC`.
 
-use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{Statement, TransactionModes, sql_type};
+use super::{Statement, TransactionModes};
 use crate::error::Result;
 use crate::types::SqlType;
 use crate::{bail, error};
@@ -217,6 +216,6 @@ impl Reader<'_> {
         self.expect_token(&Token::AtSign)?;
         let name = self.name()?.text;
         self.take("AS");
-        Ok((name, sql_type(&self.with_parser(Parser::parse_data_type)?)?))
+        Ok((name, self.data_type()?))
     }
 }

@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
 
 use crate::error::{Error, Result};
-use crate::types::{Numeric, SqlType};
+use crate::types::{CatalogType, Numeric, SqlType};
 use crate::{bail, error};
 
 /// PostgreSQL's limit on `varchar(n)`.
@@ -33,6 +33,7 @@ pub fn sql_type(name: &DataType) -> Result<SqlType> {
         T::Timestamp(_, zone) if zoned(zone) => SqlType::TimestampTz,
         T::Timestamp(..) | T::Datetime(None) => SqlType::Timestamp,
         T::Interval { fields: None, .. } => SqlType::Interval,
+        T::Regclass => SqlType::Catalog(CatalogType::RegClass),
         T::Uuid => SqlType::Uuid,
         T::JSON => SqlType::Json,
         T::JSONB => SqlType::Jsonb,
@@ -80,9 +81,10 @@ fn named(name: &str, arguments: &[String]) -> Result<SqlType> {
         })?,
         "money" => SqlType::Numeric(Numeric::declared(19, 4)),
         "smallmoney" => SqlType::Numeric(Numeric::declared(10, 4)),
-        "text" | "ntext" | "name" | "sysname" => SqlType::Text,
+        "text" | "ntext" | "sysname" => SqlType::Text,
         "varchar" | "nvarchar" => SqlType::Varchar(size()?),
         "bpchar" => SqlType::Char(size()?),
+        "char" if arguments.is_empty() => SqlType::Catalog(CatalogType::Char),
         "char" | "nchar" => SqlType::Char(size()?.or(Some(1))),
         "bytea" | "varbinary" => SqlType::Bytea,
         "date" => SqlType::Date,
@@ -93,7 +95,10 @@ fn named(name: &str, arguments: &[String]) -> Result<SqlType> {
         "uuid" | "uniqueidentifier" => SqlType::Uuid,
         "json" => SqlType::Json,
         "jsonb" => SqlType::Jsonb,
-        _ => return Err(unknown(name)),
+        _ if let Some(element) = name.strip_prefix('_').filter(|element| !element.starts_with('_')) => {
+            SqlType::Array(Box::new(named(element, arguments)?))
+        }
+        _ => SqlType::Catalog(CatalogType::named(name).ok_or_else(|| unknown(name))?),
     })
 }
 

@@ -131,7 +131,7 @@ impl Reader<'_> {
         Ok((self.take("IF EXISTS"), self.list(name)?, self.take_any(&["CASCADE", "RESTRICT"]) == Some("CASCADE")))
     }
 
-    fn options(&mut self, option: impl FnMut(&mut Self) -> Result<(String, Option<String>)>) -> Result<Options> {
+    pub fn options(&mut self, option: impl FnMut(&mut Self) -> Result<(String, Option<String>)>) -> Result<Options> {
         let options = self.list_in_parentheses(option)?;
         let mut seen = std::collections::HashSet::new();
         if let Some((key, _)) = options.iter().find(|(key, _)| !seen.insert(key)) {
@@ -145,7 +145,7 @@ impl Reader<'_> {
     }
 
     /// `key 'value'` or `key = 'value'`.
-    fn option(&mut self) -> Result<(String, Option<String>)> {
+    pub fn option(&mut self) -> Result<(String, Option<String>)> {
         let key = self.option_name()?;
         self.take_token(&Token::Eq);
         Ok((key, Some(self.value()?)))

@@ -11,13 +11,16 @@ mod limits;
 mod name;
 mod reader;
 mod statement;
+mod table_definition;
 mod tokens;
 
 pub use data_type::{fraction_digits, sql_type};
 pub use name::{Name, QualifiedName, Quoting};
 pub use statement::{Options, Query, Statement, TransactionModes};
+pub use table_definition::{TableDefinition, parse_tables};
 
 use crate::error::Result;
+use crate::types::SqlType;
 use reader::Reader;
 
 /// The statements of a message or a script. They end at `;` or at a line that holds only `GO`.
@@ -45,4 +48,9 @@ pub fn parse_names(text: &str) -> Result<Vec<Name>> {
 /// `name` or `schema.name`, given as a string.
 pub fn parse_qualified_name(text: &str) -> Result<QualifiedName> {
     Reader::read(text, &[], |reader| reader.qualified_name())
+}
+
+/// A type's name, given as a string.
+pub fn parse_type(text: &str) -> Result<SqlType> {
+    Reader::read(text, &[], |reader| reader.data_type())
 }

@@ -7,8 +7,9 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::grammar::Grammar;
 use super::tokens::{Text, is_word, tokenize};
-use super::{Name, QualifiedName, Query, limits};
+use super::{Name, QualifiedName, Query, limits, sql_type};
 use crate::error::{Error, Result};
+use crate::types::SqlType;
 use crate::{bail, error};
 
 /// As many as the protocol can count.
@@ -123,6 +124,10 @@ impl Reader<'_> {
 
     pub fn qualified_name(&mut self) -> Result<QualifiedName> {
         QualifiedName::from_parts(self.dotted_names()?)
+    }
+
+    pub fn data_type(&mut self) -> Result<SqlType> {
+        sql_type(&self.with_parser(Parser::parse_data_type)?)
     }
 
     pub fn string(&mut self) -> Result<String> {

@@ -74,6 +74,13 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&Tok
         (_, Token::Word(word)) if word.keyword == Keyword::TABLE && starts_query(previous) => {
             vec![keyword("SELECT"), Token::Mul, keyword("FROM")]
         }
+        // sqlparser wants the characters of `trim(LEADING FROM text)` spelt out.
+        (Token::Word(side), Token::Word(word))
+            if word.keyword == Keyword::FROM
+                && matches!(side.keyword, Keyword::LEADING | Keyword::TRAILING | Keyword::BOTH) =>
+        {
+            vec![Token::SingleQuotedString(" ".into()), Token::Word(word)]
+        }
         (_, Token::Word(word)) if is_only_a_name(&word, next) => {
             vec![Token::Word(Word { keyword: Keyword::NoKeyword, ..word })]
         }

@@ -94,6 +94,11 @@ impl Store {
         })
     }
 
+    /// The current load of a table, if it has one.
+    pub fn latest(&self, table: RelationId) -> Option<Version> {
+        self.tables.read().get(&table)?.versions.as_ref().ok()?.last().cloned()
+    }
+
     pub fn serve(&self, table: RelationId, served: Served) {
         // Freeing the old rows takes a while, so it happens after the lock is released.
         let replaced = self.tables.write().insert(table, Arc::new(served));

@@ -92,6 +92,7 @@ impl Builder {
             SqlType::Interval => Values::Interval(empty(ty)),
             SqlType::Uuid => Values::Uuid(FixedSizeBinaryBuilder::with_capacity(0, 16)),
             SqlType::Array(element) => Values::List(Box::new(Lists::new(element))),
+            SqlType::Catalog(catalog) => Self::new(&catalog.base()).values,
         };
         Self { ty: ty.clone(), values, scratch: Vec::new() }
     }
@@ -208,6 +209,9 @@ impl Builder {
             Values::Bool(builder) => builder.append_value(exactly(bytes)? != [0]),
             Values::Int2(builder) => builder.append_value(i16::from_be_bytes(exactly(bytes)?)),
             Values::Int4(builder) => builder.append_value(i32::from_be_bytes(exactly(bytes)?)),
+            Values::Int8(builder) if self.ty.size() == 4 => {
+                builder.append_value(u32::from_be_bytes(exactly(bytes)?).into())
+            }
             Values::Int8(builder) => builder.append_value(i64::from_be_bytes(exactly(bytes)?)),
             Values::Float4(_) => return self.push_float(f32::from_be_bytes(exactly(bytes)?).into()),
             Values::Float8(_) => return self.push_float(f64::from_be_bytes(exactly(bytes)?)),

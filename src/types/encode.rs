@@ -11,7 +11,7 @@ use super::calendar::{self, DAYS_TO_2000, MICROS_TO_2000};
 use super::decimal::Unscaled;
 use super::number::{write_float, write_int};
 use super::zone::shift;
-use super::{NumericForm, SqlType, Zone, array, interval, octets};
+use super::{CatalogType, NumericForm, SqlType, Zone, array, interval, octets};
 use crate::error;
 use crate::error::Result;
 
@@ -90,8 +90,27 @@ fn writer<'a>(array: &'a ArrayRef, ty: &SqlType, format: Format, zone: Zone) -> 
             Some(Box::new(move |row, out| write(values.value(row), out)))
         }
         (SqlType::Array(element), _) => lists(array, element, format, zone),
+        (SqlType::Catalog(catalog), _) => catalog_values(array, *catalog, format, zone),
         (_, Format::Text) => fixed_width_text(array, ty, zone),
         (_, Format::Binary) => fixed_width_binary(array, ty),
+    }
+}
+
+fn catalog_values(array: &ArrayRef, ty: CatalogType, format: Format, zone: Zone) -> Option<Write<'_>> {
+    match (ty, format) {
+        (_, Format::Binary) if ty.is_oid() => {
+            each::<Int64Type>(array, |oid, out| out.extend((oid as u32).to_be_bytes()))
+        }
+        (CatalogType::OidVector, Format::Binary) => lists(array, &SqlType::OID, format, zone),
+        (_, Format::Text) if ty.is_vector() => {
+            let as_array = writer(array, &ty.base(), format, zone)?;
+            Some(Box::new(move |row, out| {
+                let mut braced = Vec::new();
+                as_array(row, &mut braced);
+                out.extend(braced.iter().filter(|c| !b"{}".contains(c)).map(|c| if *c == b',' { b' ' } else { *c }));
+            }))
+        }
+        _ => writer(array, &ty.base(), format, zone),
     }
 }
 

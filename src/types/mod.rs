@@ -8,6 +8,7 @@ mod array;
 mod binary;
 mod builder;
 pub mod calendar;
+mod catalog_type;
 mod datetime;
 mod decimal;
 mod encode;
@@ -22,6 +23,7 @@ mod zone;
 
 pub use binary::{Reader, utf8};
 pub use builder::Builder;
+pub use catalog_type::CatalogType;
 pub use encode::{Encoder, Format};
 pub use number::parse_bool;
 pub use sql_type::{Column, Numeric, NumericForm, SqlType, arrow_schema};

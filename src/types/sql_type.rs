@@ -1,11 +1,14 @@
 //! The types, their names and identifiers in PostgreSQL, and their Arrow layouts.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::{Kind, Type};
+
+use super::CatalogType;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,6 +41,7 @@ pub enum SqlType {
     Jsonb,
     /// One dimension, counted from 1.
     Array(Box<SqlType>),
+    Catalog(CatalogType),
     /// A quoted literal, NULL or parameter whose type the context has yet to decide. Held as text.
     Unknown,
 }
@@ -104,6 +108,7 @@ impl SqlType {
             Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
             Self::Uuid => DataType::FixedSizeBinary(16),
             Self::Array(element) => DataType::new_list(element.arrow(), true),
+            Self::Catalog(ty) => ty.base().arrow(),
         }
     }
 
@@ -159,6 +164,7 @@ impl SqlType {
             Self::Uuid => (Type::UUID, Type::UUID_ARRAY),
             Self::Json => (Type::JSON, Type::JSON_ARRAY),
             Self::Jsonb => (Type::JSONB, Type::JSONB_ARRAY),
+            Self::Catalog(ty) => ty.postgres_pair(),
             Self::Array(element) => {
                 let array = element.postgres_pair().1;
                 (array.clone(), array)
@@ -222,6 +228,9 @@ impl SqlType {
             Self::Int4 | Self::Float4 | Self::Date => 4,
             Self::Int8 | Self::Float8 | Self::Time | Self::Timestamp | Self::TimestampTz => 8,
             Self::Interval | Self::Uuid => 16,
+            Self::Catalog(CatalogType::Char) => 1,
+            Self::Catalog(CatalogType::Name) => 64,
+            Self::Catalog(ty) if ty.is_oid() => 4,
             _ => -1,
         }
     }
@@ -253,6 +262,8 @@ impl fmt::Display for SqlType {
             Self::Varchar(Some(length)) => return write!(f, "character varying({length})"),
             Self::Char(Some(length)) => return write!(f, "character({length})"),
             Self::Array(element) => return write!(f, "{element}[]"),
+            Self::Catalog(CatalogType::Char) => "\"char\"",
+            Self::Catalog(_) => return f.write_str(self.postgres().name()),
             Self::Bool => "boolean",
             Self::Int2 => "smallint",
             Self::Int4 => "integer",
@@ -278,15 +289,31 @@ impl fmt::Display for SqlType {
 }
 
 /// A column of a table or a result.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
     pub ty: SqlType,
+    /// For a result column that is a table's own, the table's OID and the column's number in it.
+    /// Drivers look up nullability by these. Two columns are equal whatever their origins.
+    #[serde(skip)]
+    pub origin: Option<(u32, i16)>,
 }
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: SqlType) -> Self {
-        Self { name: name.into(), ty }
+        Self { name: name.into(), ty, origin: None }
+    }
+}
+
+impl PartialEq for Column {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.ty == other.ty
+    }
+}
+
+impl Hash for Column {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.name, &self.ty).hash(state);
     }
 }
 

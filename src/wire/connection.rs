@@ -233,8 +233,7 @@ impl Connection {
 fn declared_type(oid: u32, number: usize) -> Result<SqlType> {
     match Type::from_oid(oid) {
         None if oid == 0 => Ok(SqlType::Unknown),
-        Some(Type::NAME) => Ok(SqlType::Text),
-        known => SqlType::from_postgres(oid, -1).ok_or_else(|| {
+        known => SqlType::from_postgres(oid, -1).or_else(|| SqlType::catalog_type(oid)).ok_or_else(|| {
             let name = known.map_or_else(|| format!("with OID {oid}"), |known| known.name().into());
             error!(FEATURE_NOT_SUPPORTED, "parameter ${number} is of type {name}, which is not supported")
         }),

@@ -67,9 +67,18 @@ impl Replies {
         if columns.len() > i16::MAX as usize {
             bail!(TOO_MANY_COLUMNS, "a result can have at most {} columns", i16::MAX);
         }
-        let field = |(position, Column { name, ty }): (usize, &Column)| {
+        let field = |(position, Column { name, ty, origin }): (usize, &Column)| {
             let format = i16::from(formats.get(position) == Format::Binary);
-            FieldDescription::new(without_nul(name), 0, 0, ty.postgres().oid(), ty.size(), ty.modifier(), format)
+            let (table, number) = origin.unwrap_or_default();
+            FieldDescription::new(
+                without_nul(name),
+                table as i32,
+                number,
+                ty.postgres().oid(),
+                ty.size(),
+                ty.modifier(),
+                format,
+            )
         };
         self.send(RowDescription::new(columns.iter().enumerate().map(field).collect()));
         Ok(())

@@ -13,6 +13,6 @@ mod login;
 mod protocol;
 mod queries;
 mod session;
+mod sources;
 mod tpch;
 mod values;
-mod sources;

@@ -8,11 +8,13 @@ use datafusion::sql::sqlparser::ast::{
     OrderByExpr,
 };
 
+use super::catalogs::EXPAND_ARRAY;
 use super::scope::{Clause, Level};
 use super::table::name_parts;
 use super::table_function::element;
 use super::{Binder, refuse, unsupported};
 use crate::engine::guard::can_fail;
+use crate::engine::pg_catalog::SCHEMAS;
 use crate::engine::{nodes, subquery};
 use crate::error::Result;
 use crate::functions::{self, Kind, Typed};
@@ -34,7 +36,7 @@ pub struct Call<'q> {
 pub fn function_name(name: &ObjectName) -> Result<String> {
     match &name_parts(name)[..] {
         [only] => Ok(only.spelling()),
-        [schema, function] if schema.matches("pg_catalog") => Ok(function.spelling()),
+        [schema, function] if SCHEMAS.iter().any(|own| schema.matches(own)) => Ok(function.spelling()),
         _ => bail!(UNDEFINED_FUNCTION, "function {name} does not exist"),
     }
 }
@@ -112,6 +114,7 @@ impl Binder<'_> {
                 )
             }
             Kind::SetReturning => self.set_call(&call),
+            Kind::Scalar if name == EXPAND_ARRAY => self.set_call(&call),
             Kind::Scalar if name == "grouping" => self.grouping_call(&call),
             Kind::Scalar => {
                 let args = match call.args.split_first() {
@@ -127,10 +130,17 @@ impl Binder<'_> {
     }
 
     pub(super) fn scalar_call(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
-        match self.session_function(name, &args)? {
-            Some(value) => Ok(value.into()),
-            None => self.cx.call(name, args),
+        if let Some(value) = self.session_function(name, &args)? {
+            return Ok(value.into());
         }
+        if let Some(value) = self.catalog_function(name, &args)? {
+            return Ok(value);
+        }
+        // To a function that is not a choice among its arguments, a `regclass` is its name.
+        if matches!(name, "coalesce" | "nullif" | "greatest" | "least" | "pg_typeof") {
+            return self.cx.call(name, args);
+        }
+        self.cx.call(name, args.into_iter().map(|arg| self.by_name(arg)).collect::<Result<_>>()?)
     }
 
     /// The innermost select, and the names to note its calls under.
@@ -213,7 +223,7 @@ impl Binder<'_> {
         }
         let inner = Clause::grouped("the arguments of a set-returning function");
         let args = self.in_clause(inner, |binder| binder.exprs(call.args.iter().copied()))?;
-        let array = self.cx.set_returning(&call.name, args)?;
+        let array = self.set_of(&call.name, args)?;
         let (names, level) = self.noting()?;
         Ok(Typed::new(note(names, &mut level.sets, &call.name, array.expr), element(&array.ty)))
     }

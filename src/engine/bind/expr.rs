@@ -82,6 +82,10 @@ impl Binder<'_> {
             E::Function(call) => self.call(call),
             E::Subquery(query) => Ok(self.scalar_subquery(query)?.0),
             E::UnaryOp { op, expr } => self.prefixed(op, expr),
+            E::BinaryOp { left, op: BinaryOperator::StringConcat, right } => {
+                let (left, right) = (self.expr(left)?, self.expr(right)?);
+                self.cx.operator("||", self.by_name(left)?, self.by_name(right)?)
+            }
             E::BinaryOp { left, op, right } => {
                 let (left, right) = (self.expr(left)?, self.expr(right)?);
                 self.cx.operator(&symbol(op), left, right)
@@ -179,7 +183,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn cast(&self, value: Typed, to: &ast::DataType) -> Result<Typed> {
-        let value = self.cx.cast(value, &sql_type(to)?, Coercion::Explicit)?;
+        let value = self.explicit_cast(value, &sql_type(to)?)?;
         match fraction_digits(to) {
             Some(digits) => self.cx.call("round_fraction", vec![value, self.cx.number(&digits.to_string())?]),
             None => Ok(value),
@@ -206,7 +210,14 @@ impl Binder<'_> {
         let mut value = if path.is_empty() { self.expr(root)? } else { self.column(&path)? };
         for access in subscripts {
             let (name, bounds) = match access {
-                AccessExpr::Subscript(Subscript::Index { index }) => ("array_subscript", vec![self.expr(index)?]),
+                AccessExpr::Subscript(Subscript::Index { index }) => {
+                    let index = self.expr(index)?;
+                    ("array_subscript", vec![self.subscript_of(&value, index)?])
+                }
+                AccessExpr::Dot(ast::Expr::Identifier(field)) => {
+                    value = self.field_of(value, field)?;
+                    continue;
+                }
                 AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }) => {
                     let mut bound = |given: &Option<ast::Expr>, default: i32| match given {
                         Some(bound) => self.expr(bound),

@@ -5,6 +5,7 @@
 //! parameters, and at each execution with their values as literals, which sources can then be sent.
 
 mod call;
+mod catalogs;
 mod cte;
 mod expr;
 mod from;
@@ -22,6 +23,8 @@ mod table;
 mod table_function;
 mod window;
 
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -31,13 +34,14 @@ use parking_lot::Mutex;
 
 use super::metadata::Metadata;
 use super::nodes::{self, Names};
+use super::pg_catalog::Objects;
 use super::subquery::Outer;
 use super::{Caller, Engine, Plan};
 use crate::catalog::{Definitions, Reads, RelationId};
 use crate::error::{Error, Result};
 use crate::functions::{Context, Typed};
 use crate::sql::Query;
-use crate::types::{Column, SqlType, Value};
+use crate::types::{CatalogType, Column, SqlType, Value};
 use crate::{bail, error};
 use cte::Cte;
 use scope::{Field, Label, Level};
@@ -79,6 +83,10 @@ pub struct Binder<'a> {
     place: Place,
     /// For each subquery that is being bound, outermost first, the outer columns that it uses.
     frames: Vec<Vec<Outer>>,
+    /// Made when a statement first needs the system catalogs.
+    objects: OnceCell<Result<Arc<Objects>>>,
+    /// The plan's columns that are a table's own, unchanged.
+    origins: RefCell<HashMap<String, Column>>,
     reads: Reads,
     warnings: Vec<Error>,
     depth: usize,
@@ -93,6 +101,14 @@ struct Place {
     search_path: Vec<String>,
     /// The views being expanded. Inside one, its owner's rights apply.
     views: Vec<RelationId>,
+    /// What `$1`... mean in the body of a catalog function.
+    arguments: Option<Vec<Typed>>,
+}
+
+impl Place {
+    fn new(search_path: Vec<String>) -> Self {
+        Self { levels: Vec::new(), ctes: Vec::new(), search_path, views: Vec::new(), arguments: None }
+    }
 }
 
 impl<'a> Binder<'a> {
@@ -112,22 +128,53 @@ impl<'a> Binder<'a> {
             parameters,
             cx: Context { zone: caller.zone, now: caller.now, parameters: Mutex::new(types) },
             names: Names::default(),
-            place: Place {
-                levels: Vec::new(),
-                ctes: Vec::new(),
-                search_path: caller.search_path.clone(),
-                views: Vec::new(),
-            },
+            place: Place::new(caller.search_path.clone()),
+            objects: OnceCell::new(),
+            origins: RefCell::default(),
             frames: Vec::new(),
             reads: Reads::default(),
             warnings: Vec::new(),
             depth: 0,
             tables: 0,
         };
-        let Rows { plan: logical, fields } = binder.query(&query.tree)?;
-        let columns = fields.into_iter().map(|field| Column::new(field.label.text, field.ty)).collect();
+        let rows = binder.query(&query.tree)?;
+        let Rows { plan: logical, fields } = binder.for_client(rows)?;
+        let column =
+            |field: Field| Column { origin: binder.origin(&field.typed()), ..Column::new(field.label.text, field.ty) };
+        let columns = fields.into_iter().map(column).collect();
         let plan = Plan { logical, columns, reads: binder.reads, warnings: binder.warnings, pushdown: caller.pushdown };
         Ok(Bound { plan, parameters: binder.cx.parameters.into_inner() })
+    }
+
+    /// A client is sent the name that a `regclass` stands for, and a record, as text.
+    fn for_client(&self, rows: Rows) -> Result<Rows> {
+        let shown = |field: &Field| match self.by_name(field.typed())? {
+            record @ Typed { ty: SqlType::Catalog(CatalogType::Record), .. } => {
+                Ok((field.label.clone(), record.into_base()))
+            }
+            value => Ok((field.label.clone(), value)),
+        };
+        let values = rows.fields.iter().map(shown).collect::<Result<Vec<_>>>()?;
+        let unchanged = values.iter().zip(&rows.fields).all(|((_, value), field)| value.ty == field.ty);
+        if unchanged { Ok(rows) } else { self.project(rows.plan, values) }
+    }
+
+    fn origin(&self, value: &Typed) -> Option<(u32, i16)> {
+        let origins = self.origins.borrow();
+        origins.get(value.expr.try_as_col()?.name()).filter(|column| column.ty == value.ty)?.origin
+    }
+
+    fn note_origin(&self, field: &Field, origin: (u32, i16)) {
+        let column = Column { origin: Some(origin), ..Column::new("", field.ty.clone()) };
+        self.origins.borrow_mut().insert(field.column.clone(), column);
+    }
+
+    /// Binds the query of a view, which sees nothing of the one that uses it.
+    fn in_place<T>(&mut self, inside: Place, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outside = std::mem::replace(&mut self.place, inside);
+        let result = bind(self);
+        self.place = outside;
+        result
     }
 
     /// Binds something one level further in.
@@ -160,7 +207,10 @@ impl<'a> Binder<'a> {
         let (mut fields, mut exprs) = (Vec::new(), Vec::new());
         for (label, value) in values {
             let untyped = (value.ty == SqlType::Unknown).then(|| value.expr.clone());
-            let field = Field { untyped, ..self.field(label, value.ty) };
+            let field = Field { untyped, ..self.field(label, value.ty.clone()) };
+            if let Some(origin) = self.origin(&value) {
+                self.note_origin(&field, origin);
+            }
             exprs.push(value.expr.alias(&field.column));
             fields.push(field);
         }

@@ -1,6 +1,6 @@
 //! The names that PostgreSQL gives to result columns that have no alias.
 
-use datafusion::sql::sqlparser::ast::{self, DataType};
+use datafusion::sql::sqlparser::ast::{self, AccessExpr, DataType};
 
 use super::Binder;
 use super::expr::{column_path, trim_function};
@@ -50,6 +50,11 @@ impl Binder<'_> {
         match expr {
             E::Identifier(name) => column(std::slice::from_ref(name)),
             E::CompoundIdentifier(path) => column(path),
+            E::CompoundFieldAccess { access_chain, .. }
+                if let Some(AccessExpr::Dot(E::Identifier(field))) = access_chain.last() =>
+            {
+                Guess::Strong(Label::of(field))
+            }
             E::CompoundFieldAccess { root, access_chain } => match column_path(root, access_chain).0 {
                 path if path.is_empty() => self.guess(root),
                 path => column(&path),

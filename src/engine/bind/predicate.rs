@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::{self, BinaryOperator, FunctionArguments, U
 use super::Binder;
 use super::call::plain_arguments;
 use super::expr::symbol;
+use super::table::name_parts;
 use crate::bail;
 use crate::engine::nodes::chain;
 use crate::error::Result;
@@ -17,11 +18,16 @@ pub fn row_members(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     match expr {
         ast::Expr::Tuple(members) => Some(members.iter().collect()),
         ast::Expr::Nested(inner) => row_members(inner),
-        ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) if matches!(&super::table::name_parts(name)[..], [only] if only.spelling() == "row") => {
-            plain_arguments(&list.args).ok()
-        }
-        _ => None,
+        _ => arguments_of(expr, "row"),
     }
+}
+
+/// sqlparser reads `ROW(...)`, and the `ALL (...)` after `LIKE`, as calls.
+fn arguments_of<'e>(expr: &'e ast::Expr, word: &str) -> Option<Vec<&'e ast::Expr>> {
+    let ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = expr else {
+        return None;
+    };
+    plain_arguments(&list.args).ok().filter(|_| matches!(&name_parts(name)[..], [only] if only.spelling() == word))
 }
 
 pub fn negate_if(negated: bool, test: Expr) -> Expr {
@@ -78,15 +84,11 @@ impl Binder<'_> {
                     if *negated { "!" } else { "" },
                     if let E::ILike { .. } = expr { "*" } else { "" }
                 );
-                match any {
-                    true => self.quantified(&symbol, text, pattern, false)?,
-                    false => self.pattern_match(
-                        &symbol,
-                        text,
-                        pattern,
-                        escape_char.as_ref().map(|_| "like_escape"),
-                        escape_char,
-                    )?,
+                let translate = escape_char.as_ref().map(|_| "like_escape");
+                match (any, arguments_of(pattern, "all").as_deref()) {
+                    (true, _) => self.quantified(&symbol, text, pattern, false)?,
+                    (_, Some([patterns])) => self.quantified(&symbol, text, patterns, true)?,
+                    _ => self.pattern_match(&symbol, text, pattern, translate, escape_char)?,
                 }
             }
             E::SimilarTo { negated, expr, pattern, escape_char } => self.pattern_match(

@@ -12,6 +12,7 @@ use super::scope::{Label, Table};
 use super::{Binder, Place, Rows, unsupported};
 use crate::catalog::{Relation, RelationKind};
 use crate::engine::nodes;
+use crate::engine::pg_catalog::{SystemTable, relation_oid};
 use crate::error::Result;
 use crate::functions::Typed;
 use crate::remote::{RemoteRelation, RemoteRows};
@@ -32,12 +33,12 @@ pub fn is_harmless_hint(hint: &ast::Expr) -> bool {
     matches!(hint, ast::Expr::Identifier(word) if HARMLESS_HINTS.contains(&word.value.to_lowercase().as_str()))
 }
 
-fn labelled(columns: &[Column]) -> impl Iterator<Item = (Label, SqlType)> {
+pub fn labelled(columns: &[Column]) -> impl Iterator<Item = (Label, SqlType)> {
     columns.iter().map(|column| (Label::any_case(&column.name), column.ty.clone()))
 }
 
 /// A table known as `path`, with the columns at `key` as its primary key.
-fn named(rows: Rows, mut path: Vec<String>, key: &[usize], alias: Option<&TableAlias>) -> Result<Joined> {
+pub(super) fn named(rows: Rows, mut path: Vec<String>, key: &[usize], alias: Option<&TableAlias>) -> Result<Joined> {
     let key = key.iter().map(|position| rows.fields[*position].column.clone()).collect();
     let label = Label::any_case(path.pop().unwrap_or_default());
     Joined::of(rows.plan, Table { label, path, fields: rows.fields, key }, alias)
@@ -65,6 +66,11 @@ impl Binder<'_> {
             return Joined::of_rows(rows, label, alias);
         }
         let name = QualifiedName::from_parts(parts)?;
+        if let Some(table) = SystemTable::find(name.schema.as_ref(), &name.name, &self.place.search_path)?
+            && table.arguments.is_none()
+        {
+            return self.catalog_table(table, Vec::new(), alias);
+        }
         if let Some(joined) = self.system_view(&name, alias)? {
             return Ok(joined);
         }
@@ -161,6 +167,9 @@ impl Binder<'_> {
             RelationKind::View { outputs } => (self.expand(&relation, outputs)?, Vec::new()),
             RelationKind::Cache { zone, .. } => self.cached(&relation, batch, Zone::parse(zone)?)?,
         };
+        for (field, number) in rows.fields.iter().zip(1..) {
+            self.note_origin(field, (relation_oid(relation.id) as u32, number));
+        }
         named(rows, vec!["linkwire".into(), relation.schema.clone(), relation.name.clone()], &key, alias)
     }
 
@@ -202,10 +211,8 @@ impl Binder<'_> {
         }
         let query = sql::parse_query(&relation.query)?;
         let views = [&self.place.views[..], &[relation.id]].concat();
-        let inside = Place { levels: Vec::new(), ctes: Vec::new(), search_path: relation.search_path.clone(), views };
-        let outside = std::mem::replace(&mut self.place, inside);
-        let Rows { plan, mut fields } = self.query(&query.tree)?;
-        self.place = outside;
+        let inside = Place { views, ..Place::new(relation.search_path.clone()) };
+        let Rows { plan, mut fields } = self.in_place(inside, |binder| binder.query(&query.tree))?;
 
         let mut values = Vec::new();
         for (output, column) in outputs.iter().zip(&relation.columns) {

@@ -11,6 +11,7 @@ use super::scope::Label;
 use super::table::{is_harmless_hint, name_parts};
 use super::{Binder, Parameters, Rows, refuse};
 use crate::engine::nodes;
+use crate::engine::pg_catalog::{SCHEMAS, SystemTable};
 use crate::engine::subquery::{Kind, Subplan};
 use crate::error::Result;
 use crate::functions::{self, Coercion, Typed};
@@ -44,7 +45,15 @@ impl Binder<'_> {
         if !args.is_empty() && args.iter().all(|arg| is_harmless_hint(arg)) {
             return self.table(name, &[], alias);
         }
-        self.function_rows(&function_name(name)?, &args, ordinality, alias)
+        let function = function_name(name)?;
+        if let Some(table) = SystemTable::find(None, &Name::exact(&function), &SCHEMAS.map(String::from))?
+            && table.arguments == Some(args.len())
+            && !ordinality
+        {
+            let args = args.iter().map(|arg| self.lone_expr(arg, "functions in FROM")).collect::<Result<_>>()?;
+            return self.catalog_table(table, args, alias);
+        }
+        self.function_rows(&function, &args, ordinality, alias)
     }
 
     fn open_query(&mut self, args: &[&ast::Expr]) -> Result<Rows> {
@@ -54,7 +63,8 @@ impl Binder<'_> {
         };
         let server = self.server(&Name::from(server))?;
         let text = self.constant_text(text, "the query of OPENQUERY")?;
-        let args = args.iter().map(|arg| self.lone_expr(arg, "OPENQUERY")).collect::<Result<Vec<_>>>()?;
+        let args = args.iter().map(|arg| self.lone_expr(arg, "OPENQUERY").map(Typed::into_base));
+        let args = args.collect::<Result<Vec<_>>>()?;
         let query = self.metadata.passthrough(&server, text, args.iter().map(|arg| arg.ty.clone()).collect())?;
 
         let (mut arguments, mut exprs, mut all_known) = (Vec::new(), Vec::new(), true);
@@ -111,7 +121,7 @@ impl Binder<'_> {
             _ if name == "unnest" && args.len() > 1 => {
                 args.into_iter().map(|array| self.cx.set_returning(name, vec![array])).collect::<Result<_>>()?
             }
-            functions::Kind::SetReturning => vec![self.cx.set_returning(name, args)?],
+            functions::Kind::SetReturning => vec![self.set_of(name, args)?],
             _ => vec![self.scalar_call(name, args)?],
         };
         let is_set = functions::kind(name) == functions::Kind::SetReturning;

@@ -2,7 +2,7 @@
 
 mod bytes;
 mod like;
-mod quote;
+pub mod quote;
 pub mod regex;
 pub mod string;
 

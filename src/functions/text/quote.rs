@@ -1,5 +1,8 @@
 //! Quoting names and values as SQL, reading a quoted name back, and `format`.
 
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
 use std::iter::Peekable;
 use std::str::Chars;
 
@@ -9,19 +12,14 @@ use crate::functions::rows::{AsText, List, Many, Maybe, Shown, Text};
 use crate::functions::table::Table;
 use crate::{bail, error};
 
-/// The keywords that PostgreSQL does not take as a name everywhere.
-const KEYWORDS: &str = "\
-    all analyse analyze and any array as asc asymmetric authorization between bigint binary bit boolean both case \
-    cast char character check coalesce collate collation column concurrently constraint create cross \
-    current_catalog current_date current_role current_schema current_time current_timestamp current_user dec \
-    decimal default deferrable desc distinct do else end except exists extract false fetch float for foreign freeze \
-    from full grant greatest group grouping having ilike in initially inner inout int integer intersect interval \
-    into is isnull join lateral leading least left like limit localtime localtimestamp national natural nchar none \
-    normalize not notnull null nullif numeric offset on only or order out outer overlaps overlay placing position \
-    precision primary real references returning right row select session_user setof similar smallint some substring \
-    symmetric table tablesample then time timestamp to trailing treat trim true union unique user using values \
-    varchar variadic verbose when where window with xmlattributes xmlconcat xmlelement xmlexists xmlforest \
-    xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable";
+/// Each keyword and its category. Any but a `U` must be quoted to be a name.
+pub fn keywords() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let lines = include_str!("keywords.txt").lines().skip(1).filter_map(|line| line.split_once(' '));
+    lines.flat_map(|(category, words)| words.split(' ').map(move |word| (word, category)))
+}
+
+static QUOTED_KEYWORDS: LazyLock<HashSet<&str>> =
+    LazyLock::new(|| keywords().filter(|(_, category)| *category != "U").map(|(word, _)| word).collect());
 
 pub fn define(table: &mut Table) {
     functions! { table;
@@ -35,10 +33,10 @@ pub fn define(table: &mut Table) {
     }
 }
 
-fn identifier(name: &str) -> String {
+pub fn identifier(name: &str) -> String {
     let plain = name.starts_with(|c: char| !c.is_ascii_digit())
         && name.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-    if plain && !KEYWORDS.split(' ').any(|keyword| keyword == name) {
+    if plain && !QUOTED_KEYWORDS.contains(name) {
         return name.to_owned();
     }
     format!("\"{}\"", name.replace('"', "\"\""))

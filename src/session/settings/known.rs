@@ -42,6 +42,7 @@ pub static KNOWN: &[Known] = &[
     reported(setting("client_encoding", "UTF8", |_, value| encoding(value))),
     setting("client_min_messages", "notice", least_severity),
     reported(setting("DateStyle", "ISO, MDY", |_, value| date_style(value))),
+    fixed("default_table_access_method", "heap"),
     setting("default_transaction_isolation", ISOLATION[0], |_, value| one_of(value, ISOLATION)),
     reported(setting("default_transaction_read_only", "off", |_, value| switch(&mut false, value))),
     setting("extra_float_digits", "1", |_, value| one_of(value, &["1", "2", "3"])),
@@ -61,6 +62,7 @@ pub static KNOWN: &[Known] = &[
     // No statement waits for a lock, so any limit on that is kept.
     setting("lock_timeout", "0", |_, value| timeout(&mut None, value)),
     fixed("max_identifier_length", "63"),
+    fixed("max_index_keys", "32"),
     // It silences SQL Server's "rows affected" messages, which linkwire never sends.
     setting("nocount", "off", |_, value| switch(&mut false, value)),
     setting("password_encryption", "scram-sha-256", |_, value| one_of(value, &["scram-sha-256"])),

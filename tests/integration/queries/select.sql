@@ -14,10 +14,11 @@ SELECT pay ISNULL, pay NOTNULL, NOT pay IS NULL, tags [1], tags[1:1], tags[2:], 
 SELECT 'a' || 'b' ~ 'ab', 'ab' LIKE 'a' || '%', 1 + 2 BETWEEN 3 AND 4 AND true
 SELECT E'a\tb', $$it's$$, $x$ $$ $x$, U&'\00e9', 'a''b' /* one /* two */ three */
 SELECT name COLLATE "C", name SIMILAR TO '(A|b)%', name LIKE 'b#o' ESCAPE '#', name NOT ILIKE 'BO' FROM staff
-SELECT name LIKE ANY (ARRAY['A%', '%o']), pay OPERATOR(pg_catalog.+) 1, pg_catalog.abs(pay) FROM staff
+SELECT name NOT ILIKE ALL (ARRAY['a%', '%O']), trim(TRAILING FROM ' a '), name LIKE ANY (ARRAY['A%', '%o']), pay OPERATOR(pg_catalog.+) 1, pg_catalog.abs(pay) FROM staff
 SELECT INTERVAL '1' YEAR, INTERVAL '1-2' YEAR TO MONTH, INTERVAL '1 2:03:04' DAY TO MINUTE, INTERVAL '1.5' SECOND
 SELECT '2024-01-01 10:00:00.567'::timestamp(1), '10:00:00.5'::time(0), 'abc'::varchar(2), 'a'::char(3), 1.005::numeric(4,2)
 SELECT count(CASE (random() < 0.5)::int WHEN 0 THEN 1 WHEN 1 THEN 1 END) FROM generate_series(1, 200)
+SELECT rate > 1.5e-300, -1e300 < rate, 1e200::float8, CAST(-1e-200 AS double precision) FROM staff
 -- Rows.
 SELECT id FROM staff WHERE (dept_id, pay) = (2, 300) OR (dept_id, pay) IN ((1, 900), (3, NULL))
 SELECT id, (dept_id, pay) < (2, 301), (dept_id, pay) >= (2, 300), ROW(dept_id, pay) <> ROW(2, 300) FROM staff

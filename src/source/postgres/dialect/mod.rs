@@ -208,7 +208,7 @@ fn type_name(ty: &SqlType) -> Option<&'static str> {
         SqlType::Uuid => "uuid",
         SqlType::Json => "json",
         SqlType::Jsonb => "jsonb",
-        SqlType::Array(_) | SqlType::Unknown => return None,
+        SqlType::Array(_) | SqlType::Catalog(_) | SqlType::Unknown => return None,
     })
 }
 

@@ -1,0 +1,258 @@
+//! The functions that tools call beside the catalogs, such as `format_type` and `pg_get_indexdef`.
+
+use std::sync::Arc;
+
+use super::lookup::{Args, lookup};
+use super::objects::Class;
+use super::scan::Cell;
+use super::{Objects, types};
+use crate::bail;
+use crate::error::Result;
+use crate::functions::{Typed, quote_ident};
+use crate::types::CatalogType::{self, RegClass, RegNamespace, RegRole, RegType};
+use crate::types::SqlType::{self, Bool, Catalog, Int4, Int8, Text};
+
+type Body = fn(&Objects, &Args) -> Result<Cell<'static>>;
+
+pub struct Function {
+    /// An argument may be anything that can be cast to its parameter, so a name will do for a `regclass`.
+    pub parameters: Vec<SqlType>,
+    /// How many of the last parameters may be left out.
+    pub optional: usize,
+    returns: SqlType,
+    body: Body,
+}
+
+const CLASS: SqlType = Catalog(RegClass);
+const ROLE: SqlType = Catalog(RegRole);
+const OID: SqlType = SqlType::OID;
+
+/// For comments, defaults, triggers and the other things that linkwire has none of.
+const NOTHING: Body = |_, _| Ok(Cell::Null);
+const NO: Body = |_, _| Ok(false.into());
+
+impl Function {
+    pub fn named(name: &str) -> Option<Self> {
+        let function = |parameters: &[SqlType], optional, returns, body: Body| Self {
+            parameters: parameters.into(),
+            optional,
+            returns,
+            body,
+        };
+        Some(match name {
+            "format_type" => function(&[OID, Int4], 0, Text, format_type),
+            "pg_get_userbyid" => function(&[OID], 0, SqlType::NAME, |objects, args| {
+                Ok(objects
+                    .role(args.oid(0))
+                    .map_or_else(|| format!("unknown (OID={})", args.oid(0)), String::from)
+                    .into())
+            }),
+            "current_schemas" => function(&[Bool], 0, SqlType::Array(Box::new(SqlType::NAME)), |objects, args| {
+                Ok(Cell::list(objects.search_path(args.flag(0))))
+            }),
+            "pg_table_is_visible" => function(&[OID], 0, Bool, |objects, args| {
+                Ok(objects.class(args.oid(0)).map(|class| objects.is_visible(class)).into())
+            }),
+            // All of these are in pg_catalog.
+            "pg_type_is_visible" | "pg_function_is_visible" | "pg_collation_is_visible" => {
+                function(&[OID], 0, Bool, |_, _| Ok(true.into()))
+            }
+            "pg_get_indexdef" => function(&[OID, Int4, Bool], 2, Text, index_definition),
+            "pg_get_constraintdef" => function(&[OID, Bool], 1, Text, |objects, args| {
+                Ok(index(objects, args.oid(0) - 1)
+                    .map(|index| format!("PRIMARY KEY ({})", key_columns(index).join(", ")))
+                    .into())
+            }),
+            "pg_get_viewdef" => function(&[CLASS, Text], 1, Text, view_definition),
+            "pg_get_expr" => function(&[Text, OID, Bool], 1, Text, |_, args| Ok(args.text(0).to_owned().into())),
+            "obj_description" | "shobj_description" => function(&[OID, Text], 1, Text, NOTHING),
+            "col_description" => function(&[OID, Int4], 0, Text, NOTHING),
+            "pg_get_serial_sequence" => function(&[Text, Text], 0, Text, NOTHING),
+            "pg_get_partkeydef"
+            | "pg_get_triggerdef"
+            | "pg_get_ruledef"
+            | "pg_get_statisticsobjdef_columns"
+            | "pg_get_function_result"
+            | "pg_get_function_arguments"
+            | "pg_get_function_identity_arguments"
+            | "pg_tablespace_location" => function(&[OID, Bool], 1, Text, NOTHING),
+            "pg_relation_is_publishable" | "pg_is_other_temp_schema" => function(&[OID], 0, Bool, NO),
+            "pg_is_in_recovery" => function(&[], 0, Bool, NO),
+            "pg_my_temp_schema" => function(&[], 0, OID, |_, _| Ok(0.into())),
+            "pg_client_encoding" | "getdatabaseencoding" => function(&[], 0, SqlType::NAME, |_, _| Ok("UTF8".into())),
+            "pg_encoding_to_char" => function(&[Int4], 0, SqlType::NAME, |_, args| {
+                Ok(if args.int(0) == Some(6) { "UTF8" } else { "" }.into())
+            }),
+            "pg_relation_size" | "pg_table_size" | "pg_total_relation_size" => {
+                function(&[CLASS], 0, Int8, |objects, args| Ok(objects.class(args.oid(0)).map(bytes).into()))
+            }
+            "pg_database_size" => {
+                function(&[Text], 0, Int8, |objects, _| Ok(objects.classes.iter().map(bytes).sum::<usize>().into()))
+            }
+            "pg_size_pretty" => function(&[Int8], 0, Text, |_, args| Ok(pretty_size(args.oid(0)).into())),
+            "linkwire_row_count" => function(&[CLASS], 0, Int8, |objects, args| {
+                Ok(objects.class(args.oid(0)).and_then(|class| class.size).map(|(rows, _)| rows).into())
+            }),
+            "to_regclass" => {
+                function(&[Text], 0, CLASS, |objects, args| Ok(objects.oid_of(RegClass, args.text(0)).ok().into()))
+            }
+            "to_regtype" => function(&[Text], 0, Catalog(RegType), |objects, args| {
+                Ok(objects.oid_of(RegType, args.text(0)).ok().into())
+            }),
+            "to_regnamespace" => function(&[Text], 0, Catalog(RegNamespace), |objects, args| {
+                Ok(objects.oid_of(RegNamespace, args.text(0)).ok().into())
+            }),
+            "to_regrole" => {
+                function(&[Text], 0, ROLE, |objects, args| Ok(objects.oid_of(RegRole, args.text(0)).ok().into()))
+            }
+
+            "has_table_privilege" | "has_any_column_privilege" => {
+                function(&[ROLE, CLASS, Text], 0, Bool, |objects, args| may_read(objects, args, 2))
+            }
+            "has_column_privilege" => {
+                function(&[ROLE, CLASS, Text, Text], 0, Bool, |objects, args| may_read(objects, args, 3))
+            }
+            "has_schema_privilege" => function(&[ROLE, Catalog(RegNamespace), Text], 0, Bool, |objects, args| {
+                let user = objects.role(args.oid(0)).unwrap_or_default();
+                let usage = objects.schema(args.oid(1)).is_some_and(|schema| objects.may_use_schema(user, schema));
+                holds(args.text(2), &[("USAGE", usage), ("CREATE", objects.is_admin(user))])
+            }),
+            "has_database_privilege" => function(&[ROLE, Text, Text], 0, Bool, |objects, args| {
+                let admin = objects.is_admin(objects.role(args.oid(0)).unwrap_or_default());
+                holds(args.text(2), &[("CONNECT", true), ("CREATE", admin), ("TEMPORARY", false), ("TEMP", false)])
+            }),
+            "pg_has_role" => function(&[ROLE, ROLE, Text], 0, Bool, |objects, args| {
+                let (user, role) =
+                    (objects.role(args.oid(0)).unwrap_or_default(), objects.role(args.oid(1)).unwrap_or_default());
+                let member = objects.is_member(user, role);
+                holds(args.text(2), &[("MEMBER", member), ("USAGE", member)])
+            }),
+            _ => return None,
+        })
+    }
+
+    /// Whether its first argument is a user, who is the caller if left out.
+    pub fn takes_a_user(&self) -> bool {
+        self.parameters.first() == Some(&ROLE)
+    }
+
+    pub fn call(self, objects: &Arc<Objects>, name: &str, args: Vec<Typed>) -> Typed {
+        lookup(objects, name.into(), args, self.returns, self.body)
+    }
+}
+
+/// A `regclass` or the like as text.
+pub fn name_of(objects: &Arc<Objects>, ty: CatalogType, oid: Typed) -> Typed {
+    lookup(objects, format!("{}out", Catalog(ty)), vec![oid], Text, move |objects, args| {
+        Ok(objects.name_of(ty, args.oid(0)).into())
+    })
+}
+
+/// OIDs with commas between them, as an array of their names.
+pub fn names_of(objects: &Arc<Objects>, ty: CatalogType, oids: Typed) -> Typed {
+    lookup(
+        objects,
+        format!("{}[]out", Catalog(ty)),
+        vec![oids],
+        SqlType::Array(Box::new(Text)),
+        move |objects, args| {
+            Ok(Cell::list(args.text(0).split(',').filter_map(|oid| Some(objects.name_of(ty, oid.parse().ok()?)))))
+        },
+    )
+}
+
+/// Numbers with commas between them, as an array of records of each and its place.
+pub fn numbered(objects: &Arc<Objects>, numbers: Typed) -> Typed {
+    lookup(
+        objects,
+        "numbered".into(),
+        vec![numbers],
+        SqlType::Array(Box::new(Catalog(CatalogType::Record))),
+        |_, args| {
+            Ok(Cell::list(
+                args.text(0).split_terminator(',').zip(1..).map(|(number, place)| format!("({number},{place})")),
+            ))
+        },
+    )
+}
+
+/// Text as a `regclass` or the like.
+pub fn oid_of(objects: &Arc<Objects>, ty: CatalogType, name: Typed) -> Typed {
+    lookup(objects, format!("{}in", Catalog(ty)), vec![name], Catalog(ty), move |objects, args| {
+        Ok(objects.oid_of(ty, args.text(0))?.into())
+    })
+}
+
+fn format_type(_: &Objects, args: &Args) -> Result<Cell<'static>> {
+    let modifier = args.int(1).and_then(|modifier| i32::try_from(modifier).ok()).filter(|modifier| *modifier >= -1);
+    Ok(match (types::with_oid(args.oid(0), modifier.unwrap_or(-1)), modifier) {
+        // Plain `character` would mean `character(1)`.
+        (Some(SqlType::Char(None)), Some(_)) => "bpchar".into(),
+        (Some(ty), _) => ty.to_string().into(),
+        (None, _) => if args.oid(0) == 0 { "-" } else { "???" }.into(),
+    })
+}
+
+fn index(objects: &Objects, oid: i64) -> Option<&Class> {
+    objects.class(oid).filter(|class| class.kind == "i")
+}
+
+fn key_columns(index: &Class) -> Vec<String> {
+    index.columns().iter().map(|column| quote_ident(&column.name)).collect()
+}
+
+/// The whole statement, or given a number, that column.
+fn index_definition(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
+    let Some((index, table)) = index(objects, args.oid(0)).zip(objects.class(args.oid(0) - 1)) else {
+        return Ok(Cell::Null);
+    };
+    let columns = key_columns(index);
+    if let Some(number @ 1..) = args.int(1) {
+        return Ok(columns.get(number as usize - 1).cloned().unwrap_or_default().into());
+    }
+    let table = if args.flag(2) { objects.name_of(RegClass, table.oid) } else { objects.qualified(table) };
+    Ok(format!("CREATE UNIQUE INDEX {} ON {table} USING btree ({})", quote_ident(&index.name), columns.join(", "))
+        .into())
+}
+
+/// A view's text names servers and tables, so only who may read the view sees it.
+fn view_definition(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
+    let view =
+        objects.class(args.oid(0)).filter(|class| class.kind == "v" && objects.may_select(&objects.caller.user, class));
+    Ok(view.and_then(Class::relation).map(|view| format!("{};", view.query)).into())
+}
+
+fn bytes(class: &Class) -> usize {
+    class.size.map_or(0, |(_, bytes)| bytes)
+}
+
+/// In the smallest unit that keeps the number under 10,240.
+fn pretty_size(bytes: i64) -> String {
+    let in_unit = |power: i32| (bytes as f64 / 1024_f64.powi(power)).round();
+    let (power, unit) = (0..)
+        .zip(["bytes", "kB", "MB", "GB", "TB"])
+        .find(|(power, _)| in_unit(*power).abs() < 10_240.0)
+        .unwrap_or((5, "PB"));
+    format!("{} {unit}", in_unit(power))
+}
+
+/// Tables can only be read. `asked` is the position of the argument that lists the rights.
+fn may_read(objects: &Objects, args: &Args, asked: usize) -> Result<Cell<'static>> {
+    let Some(class) = objects.class(args.oid(1)) else { return Ok(Cell::Null) };
+    let select = objects.may_select(objects.role(args.oid(0)).unwrap_or_default(), class);
+    let others = ["INSERT", "UPDATE", "DELETE", "TRUNCATE", "REFERENCES", "TRIGGER"].map(|right| (right, false));
+    holds(args.text(asked), &[&[("SELECT", select)], &others[..]].concat())
+}
+
+/// Whether any of the rights in the list `asked` is held.
+fn holds(asked: &str, rights: &[(&str, bool)]) -> Result<Cell<'static>> {
+    let mut any = false;
+    for right in asked.to_uppercase().split(',').map(str::trim) {
+        let bare = right.trim_end_matches(" WITH GRANT OPTION").trim_end_matches(" WITH ADMIN OPTION");
+        let Some((_, held)) = rights.iter().find(|(known, _)| *known == bare) else {
+            bail!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{right}\"");
+        };
+        any |= *held && bare == right;
+    }
+    Ok(any.into())
+}

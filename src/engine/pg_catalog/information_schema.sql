@@ -1,0 +1,120 @@
+-- The views of information_schema. As in PostgreSQL, they show only what the user may read.
+
+CREATE TABLE information_schema.character_sets (
+    character_set_catalog name, character_set_schema name, character_set_name name, character_repertoire name,
+    form_of_use name, default_collate_catalog name, default_collate_schema name, default_collate_name name
+) AS
+SELECT 'UTF8' AS character_set_name, 'UCS' AS character_repertoire, 'UTF8' AS form_of_use,
+    current_database() AS default_collate_catalog, 'pg_catalog' AS default_collate_schema, 'C' AS default_collate_name;
+
+CREATE TABLE information_schema.schemata (
+    catalog_name name, schema_name name, schema_owner name, default_character_set_catalog name,
+    default_character_set_schema name, default_character_set_name name, sql_path varchar
+) AS
+SELECT current_database() AS catalog_name, nspname AS schema_name, pg_get_userbyid(nspowner) AS schema_owner
+FROM pg_namespace WHERE has_schema_privilege(oid, 'USAGE');
+
+CREATE TABLE information_schema.tables (
+    table_catalog name, table_schema name, table_name name, table_type varchar, self_referencing_column_name name,
+    reference_generation varchar, user_defined_type_catalog name, user_defined_type_schema name,
+    user_defined_type_name name, is_insertable_into varchar(3), is_typed varchar(3), commit_action varchar
+) AS
+SELECT current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
+    CASE relkind WHEN 'r' THEN 'BASE TABLE' WHEN 'v' THEN 'VIEW' ELSE 'FOREIGN' END AS table_type,
+    'NO' AS is_insertable_into, 'NO' AS is_typed
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE relkind <> 'i' AND has_table_privilege(c.oid, 'SELECT');
+
+CREATE TABLE information_schema.views (
+    table_catalog name, table_schema name, table_name name, view_definition varchar, check_option varchar,
+    is_updatable varchar(3), is_insertable_into varchar(3), is_trigger_updatable varchar(3),
+    is_trigger_deletable varchar(3), is_trigger_insertable_into varchar(3)
+) AS
+SELECT current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
+    pg_get_viewdef(c.oid) AS view_definition, 'NONE' AS check_option, 'NO' AS is_updatable, 'NO' AS is_insertable_into,
+    'NO' AS is_trigger_updatable, 'NO' AS is_trigger_deletable, 'NO' AS is_trigger_insertable_into
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE relkind = 'v' AND has_table_privilege(c.oid, 'SELECT');
+
+CREATE TABLE information_schema.foreign_tables (
+    foreign_table_catalog name, foreign_table_schema name, foreign_table_name name, foreign_server_catalog name,
+    foreign_server_name name
+) AS
+SELECT current_database() AS foreign_table_catalog, nspname AS foreign_table_schema, relname AS foreign_table_name,
+    current_database() AS foreign_server_catalog, srvname AS foreign_server_name
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+JOIN pg_foreign_table ON ftrelid = c.oid JOIN pg_foreign_server s ON s.oid = ftserver
+WHERE has_table_privilege(c.oid, 'SELECT');
+
+CREATE TABLE information_schema.columns (
+    table_catalog name, table_schema name, table_name name, column_name name, ordinal_position int4,
+    column_default varchar, is_nullable varchar(3), data_type varchar, character_maximum_length int4,
+    character_octet_length int4, numeric_precision int4, numeric_precision_radix int4, numeric_scale int4,
+    datetime_precision int4, interval_type varchar, interval_precision int4, character_set_catalog name,
+    character_set_schema name, character_set_name name, collation_catalog name, collation_schema name,
+    collation_name name, domain_catalog name, domain_schema name, domain_name name, udt_catalog name,
+    udt_schema name, udt_name name, scope_catalog name, scope_schema name, scope_name name,
+    maximum_cardinality int4, dtd_identifier name, is_self_referencing varchar(3), is_identity varchar(3),
+    identity_generation varchar, identity_start varchar, identity_increment varchar, identity_maximum varchar,
+    identity_minimum varchar, identity_cycle varchar(3), is_generated varchar, generation_expression varchar,
+    is_updatable varchar(3)
+) AS
+SELECT current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
+    attname AS column_name, attnum AS ordinal_position, CASE WHEN attnotnull THEN 'NO' ELSE 'YES' END AS is_nullable,
+    CASE WHEN typcategory = 'A' THEN 'ARRAY' ELSE format_type(atttypid, NULL) END AS data_type,
+    CASE WHEN typcategory = 'S' THEN size END AS character_maximum_length,
+    CASE WHEN typname IN ('text', 'varchar', 'bpchar') THEN coalesce(size * 4, 1 << 30) END AS character_octet_length,
+    CASE typname WHEN 'int2' THEN 16 WHEN 'int4' THEN 32 WHEN 'int8' THEN 64 WHEN 'float4' THEN 24
+        WHEN 'float8' THEN 53 WHEN 'numeric' THEN size >> 16 END AS numeric_precision,
+    CASE WHEN typname = 'numeric' THEN 10 WHEN typname ~ '^(int|float)[248]$' THEN 2 END AS numeric_precision_radix,
+    CASE WHEN typname = 'numeric' THEN size & 65535 WHEN typname ~ '^int[248]$' THEN 0 END AS numeric_scale,
+    CASE WHEN typname = 'date' THEN 0 WHEN typcategory IN ('D', 'T') THEN 6 END AS datetime_precision,
+    current_database() AS udt_catalog, 'pg_catalog' AS udt_schema, typname AS udt_name, attnum AS dtd_identifier,
+    'NO' AS is_self_referencing, 'NO' AS is_identity, 'NO' AS identity_cycle, 'NEVER' AS is_generated,
+    'NO' AS is_updatable
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+JOIN (SELECT *, nullif(atttypmod, -1) - 4 AS size FROM pg_attribute) a ON attrelid = c.oid
+JOIN pg_type t ON t.oid = atttypid
+WHERE relkind <> 'i' AND has_table_privilege(c.oid, 'SELECT');
+
+CREATE TABLE information_schema.table_constraints (
+    constraint_catalog name, constraint_schema name, constraint_name name, table_catalog name, table_schema name,
+    table_name name, constraint_type varchar, is_deferrable varchar(3), initially_deferred varchar(3),
+    enforced varchar(3), nulls_distinct varchar(3)
+) AS
+SELECT current_database() AS constraint_catalog, nspname AS constraint_schema, conname AS constraint_name,
+    current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
+    'PRIMARY KEY' AS constraint_type, 'NO' AS is_deferrable, 'NO' AS initially_deferred, 'YES' AS enforced
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_constraint ON conrelid = c.oid
+WHERE has_table_privilege(c.oid, 'SELECT');
+
+CREATE TABLE information_schema.key_column_usage (
+    constraint_catalog name, constraint_schema name, constraint_name name, table_catalog name, table_schema name,
+    table_name name, column_name name, ordinal_position int4, position_in_unique_constraint int4
+) AS
+SELECT current_database() AS constraint_catalog, nspname AS constraint_schema, conname AS constraint_name,
+    current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
+    attname AS column_name, array_position(conkey, attnum) AS ordinal_position
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_constraint ON conrelid = c.oid
+JOIN pg_attribute ON attrelid = c.oid AND attnum = ANY (conkey)
+WHERE has_table_privilege(c.oid, 'SELECT');
+
+CREATE TABLE information_schema.constraint_column_usage (
+    table_catalog name, table_schema name, table_name name, column_name name, constraint_catalog name,
+    constraint_schema name, constraint_name name
+) AS
+SELECT * FROM information_schema.key_column_usage;
+
+CREATE TABLE information_schema.table_privileges (
+    grantor name, grantee name, table_catalog name, table_schema name, table_name name, privilege_type varchar,
+    is_grantable varchar(3), with_hierarchy varchar(3)
+) AS
+SELECT pg_get_userbyid(relowner) AS grantor, rolname AS grantee,
+    current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
+    'SELECT' AS privilege_type, CASE WHEN rolsuper THEN 'YES' ELSE 'NO' END AS is_grantable, 'NO' AS with_hierarchy
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_roles r ON pg_has_role(r.oid, 'MEMBER')
+WHERE relkind <> 'i' AND has_table_privilege(r.oid, c.oid, 'SELECT');
+
+-- Each element of an array of numbers, and its place. In a select list, a row of this is a record.
+CREATE TABLE information_schema._pg_expandarray (x int4, n int4) WITH (arguments = 1) AS
+SELECT * FROM unnest($1) WITH ORDINALITY AS pair (x, n);

@@ -1,0 +1,234 @@
+//! One statement's picture of the schemas, relations, users and servers, each with its OID.
+//!
+//! An OID must be the same after a restart, since tools keep them. A relation's follows from its
+//! number in the catalog, and the others' from their names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{SCHEMAS, SystemTable};
+use crate::catalog::{Definitions, Relation, RelationId, RelationKind};
+use crate::engine::{Caller, Engine, SystemView};
+use crate::error::Result;
+use crate::types::Column;
+
+/// PostgreSQL's own objects are below this.
+const FIRST_USER_OID: i64 = 16_384;
+
+/// The next two are the relation's index and its constraint.
+pub fn relation_oid(id: RelationId) -> i64 {
+    FIRST_USER_OID + 4 * i64::from(id.0)
+}
+
+/// Between 2^30 and 2^31, out of the way of relations and safe for tools that read a signed integer.
+pub fn named_oid(kind: &str, name: &str) -> i64 {
+    match (kind, name) {
+        ("schema", "pg_catalog") => 11,
+        ("schema", "public") => 2_200,
+        _ => i64::from(crc32fast::hash(format!("{kind} {name}").as_bytes()) >> 2 | 1 << 30),
+    }
+}
+
+pub struct Objects {
+    pub definitions: Arc<Definitions>,
+    pub caller: Caller,
+    pub schemas: Vec<String>,
+    /// Each linked server's name and wrapper.
+    pub servers: Vec<(String, &'static str)>,
+    pub classes: Vec<Class>,
+    by_oid: HashMap<i64, usize>,
+    /// By the name in lower case.
+    by_name: HashMap<String, Vec<usize>>,
+}
+
+/// A row of `pg_class`.
+#[derive(Clone)]
+pub struct Class {
+    pub oid: i64,
+    pub schema: String,
+    pub name: String,
+    /// `r` for a table, `v` for a view, `f` for a foreign table and `i` for an index.
+    pub kind: &'static str,
+    pub owner: Owner,
+    /// The positions of the primary key's columns in the table.
+    pub key: Vec<usize>,
+    pub not_null: Vec<usize>,
+    /// Rows and bytes, for a cached table that is loaded.
+    pub size: Option<(usize, usize)>,
+}
+
+/// What a class stands for. An index has its table's.
+#[derive(Clone)]
+pub enum Owner {
+    Relation(Arc<Relation>),
+    Catalog(&'static SystemTable),
+    System(Arc<SystemView>),
+}
+
+impl Class {
+    fn new(oid: i64, schema: &str, name: &str, kind: &'static str, owner: Owner) -> Self {
+        Self {
+            oid,
+            schema: schema.into(),
+            name: name.into(),
+            kind,
+            owner,
+            key: Vec::new(),
+            not_null: Vec::new(),
+            size: None,
+        }
+    }
+
+    fn of_relation(engine: &Engine, relation: &Arc<Relation>) -> Self {
+        let owner = Owner::Relation(relation.clone());
+        let mut class = Self::new(relation_oid(relation.id), &relation.schema, &relation.name, "v", owner);
+        match &relation.kind {
+            RelationKind::View { .. } => {}
+            RelationKind::Cache { .. } => {
+                class.kind = "r";
+                if let Some(version) =
+                    engine.store.latest(relation.id).filter(|last| last.facts.columns == relation.columns)
+                {
+                    let bytes = crate::store::Version::bytes(std::slice::from_ref(&version));
+                    class.size = Some((version.snapshot.rows(), bytes));
+                    class.key = version.facts.primary_key.clone();
+                    class.not_null = class.key.clone();
+                }
+            }
+        }
+        class
+    }
+
+    fn index(&self) -> Option<Self> {
+        let name = format!("{}_pkey", self.name);
+        (!self.key.is_empty()).then(|| Self {
+            oid: self.oid + 1,
+            name,
+            kind: "i",
+            size: None,
+            not_null: Vec::new(),
+            ..self.clone()
+        })
+    }
+
+    pub fn columns(&self) -> Vec<&Column> {
+        let all = match &self.owner {
+            Owner::Relation(relation) => &relation.columns,
+            Owner::Catalog(table) => &table.definition.columns,
+            Owner::System(view) => &view.columns,
+        };
+        if self.kind == "i" {
+            self.key.iter().filter_map(|position| all.get(*position)).collect()
+        } else {
+            all.iter().collect()
+        }
+    }
+
+    pub fn relation(&self) -> Option<&Relation> {
+        if let Owner::Relation(relation) = &self.owner { Some(relation) } else { None }
+    }
+}
+
+impl Objects {
+    pub fn new(engine: &Engine, definitions: Arc<Definitions>, caller: &Caller) -> Result<Self> {
+        let mut classes = Vec::new();
+        for table in SystemTable::all()?.iter().filter(|table| table.arguments.is_none()) {
+            let oid = table.oid.unwrap_or_else(|| named_oid(&table.schema, table.name()));
+            let class = Class::new(
+                oid,
+                &table.schema,
+                table.name(),
+                if table.oid.is_some() { "r" } else { "v" },
+                Owner::Catalog(table),
+            );
+            classes.push(Class { not_null: table.definition.not_null.clone(), ..class });
+        }
+        for view in engine.system_views.read().values() {
+            classes.push(Class::new(
+                named_oid("linkwire", view.name),
+                "linkwire",
+                view.name,
+                "v",
+                Owner::System(view.clone()),
+            ));
+        }
+        for relation in definitions.relations.values() {
+            let class = Class::of_relation(engine, relation);
+            classes.extend([class.index(), Some(class)].into_iter().flatten());
+        }
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        for (position, class) in classes.iter().enumerate() {
+            by_name.entry(class.name.to_lowercase()).or_default().push(position);
+        }
+        let own = SCHEMAS.into_iter().chain(["linkwire"]).map(String::from);
+        Ok(Self {
+            schemas: own.chain(definitions.schemas.iter().cloned()).collect(),
+            servers: engine
+                .servers
+                .all()
+                .iter()
+                .map(|server| (server.name().to_owned(), server.status().wrapper))
+                .collect(),
+            by_oid: classes.iter().enumerate().map(|(position, class)| (class.oid, position)).collect(),
+            by_name,
+            classes,
+            definitions,
+            caller: caller.clone(),
+        })
+    }
+
+    pub fn class(&self, oid: i64) -> Option<&Class> {
+        self.by_oid.get(&oid).map(|position| &self.classes[*position])
+    }
+
+    /// Those of a schema that have this name in any letter case.
+    pub fn classes_like<'a>(&'a self, schema: &'a str, name: &str) -> impl Iterator<Item = &'a Class> + use<'a> {
+        let positions = self.by_name.get(&name.to_lowercase()).into_iter().flatten();
+        positions.map(|position| &self.classes[*position]).filter(move |class| class.schema == schema)
+    }
+
+    pub fn indexes(&self) -> Vec<&Class> {
+        self.classes.iter().filter(|class| class.kind == "i").collect()
+    }
+
+    pub fn schema(&self, oid: i64) -> Option<&str> {
+        self.schemas.iter().map(String::as_str).find(|name| named_oid("schema", name) == oid)
+    }
+
+    pub fn role(&self, oid: i64) -> Option<&str> {
+        self.definitions.users.keys().map(String::as_str).find(|name| named_oid("role", name) == oid)
+    }
+
+    /// Who is shown as the owner of what has none of its own.
+    pub fn first_admin(&self) -> i64 {
+        let admins = self.definitions.users.values().filter(|user| user.admin);
+        admins.map(|user| named_oid("role", &user.name)).min().unwrap_or_default()
+    }
+
+    /// The schemas that are searched for a bare name, of those that exist.
+    pub fn search_path(&self, implicit: bool) -> Vec<&str> {
+        let named = self.caller.search_path.iter().filter(|name| self.schemas.contains(name)).map(String::as_str);
+        let first = (implicit && !self.caller.search_path.iter().any(|name| name == SCHEMAS[0])).then_some(SCHEMAS[0]);
+        first.into_iter().chain(named).collect()
+    }
+
+    pub fn is_admin(&self, user: &str) -> bool {
+        self.definitions.users.get(user).is_some_and(|user| user.admin)
+    }
+
+    pub fn may_use_schema(&self, _user: &str, _schema: &str) -> bool {
+        true
+    }
+
+    pub fn is_member(&self, user: &str, role: &str) -> bool {
+        user == role || self.is_admin(user)
+    }
+
+    pub fn may_select(&self, user: &str, class: &Class) -> bool {
+        match &class.owner {
+            Owner::Relation(_) => true,
+            Owner::Catalog(_) => true,
+            Owner::System(view) => !view.admin_only || self.is_admin(user),
+        }
+    }
+}

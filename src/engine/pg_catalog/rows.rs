@@ -1,0 +1,206 @@
+//! The rows of the catalog tables that have no query.
+
+use super::objects::{Class, named_oid};
+use super::scan::{Cell, Fill};
+use super::{Objects, types};
+use crate::error::Result;
+use crate::functions::keywords;
+use crate::types::{CatalogType, SqlType};
+
+/// One row for each item, with these columns.
+macro_rules! rows {
+    ($fill:ident, $items:expr, |$item:pat_param| { $($column:ident: $value:expr),* $(,)? }) => {{
+        let items: Vec<_> = $items.into_iter().collect();
+        $fill.rows = items.len();
+        $(
+            #[allow(unused_variables)]
+            $fill.column(stringify!($column), &mut items.iter().map(|$item| Cell::from($value)))?;
+        )*
+    }};
+}
+
+const HEAP: i64 = 2;
+const BTREE: i64 = 403;
+
+pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
+    match table {
+        "pg_class" | "pg_attribute" | "pg_index" | "pg_constraint" => relations(table, objects, fill),
+        "pg_type" | "pg_proc" => data_types(table, objects, fill),
+        "pg_foreign_server" | "pg_foreign_data_wrapper" | "pg_foreign_table" => foreign(table, objects, fill),
+        _ => others(table, objects, fill),
+    }
+}
+
+fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
+    let admin = objects.first_admin();
+    let key_numbers = |index: &Class| Cell::list(index.key.iter().map(|position| position + 1));
+    let for_each_key = |index: &Class, number: i32| Cell::list(index.key.iter().map(|_| number));
+    match table {
+        "pg_class" => rows!(fill, &objects.classes, |class| {
+            oid: class.oid,
+            relname: &class.name,
+            relnamespace: named_oid("schema", &class.schema),
+            relowner: class.relation().map_or(admin, |relation| named_oid("role", &relation.owner)),
+            relam: match class.kind { "r" => HEAP, "i" => BTREE, _ => 0 },
+            relpages: class.size.map_or(0, |(_, bytes)| bytes.div_ceil(8_192)),
+            reltuples: class.size.map_or("-1".into(), |(rows, _)| rows.to_string()),
+            relhasindex: class.kind != "i" && !class.key.is_empty(),
+            relpersistence: "p",
+            relkind: class.kind,
+            relnatts: class.columns().len(),
+            relispopulated: true,
+            relreplident: if class.kind == "r" { "d" } else { "n" },
+        }),
+        "pg_attribute" => {
+            let of_class =
+                |class| Class::columns(class).into_iter().enumerate().map(move |(at, column)| (class, at, column));
+            rows!(fill, objects.classes.iter().flat_map(of_class), |(class, at, column)| {
+                attrelid: class.oid,
+                attname: &column.name,
+                atttypid: types::oid(&column.ty),
+                attstattarget: -1,
+                attlen: column.ty.size(),
+                attnum: at + 1,
+                attndims: i32::from(matches!(column.ty, SqlType::Array(_))),
+                attcacheoff: -1,
+                atttypmod: column.ty.modifier(),
+                attbyval: (1..=8).contains(&column.ty.size()),
+                attalign: types::alignment(&column.ty),
+                attstorage: types::storage(&column.ty),
+                attnotnull: class.not_null.contains(at),
+                attislocal: true,
+                attcollation: types::collation(&column.ty),
+            })
+        }
+        "pg_index" => rows!(fill, objects.indexes(), |index| {
+            indexrelid: index.oid,
+            indrelid: index.oid - 1,
+            indnatts: index.key.len(),
+            indnkeyatts: index.key.len(),
+            indisunique: true,
+            indisprimary: true,
+            indimmediate: true,
+            indisvalid: true,
+            indisready: true,
+            indislive: true,
+            indkey: key_numbers(index),
+            indcollation: Cell::list(index.columns().iter().map(|column| types::collation(&column.ty))),
+            indclass: for_each_key(index, 0),
+            indoption: for_each_key(index, 0),
+        }),
+        _ => rows!(fill, objects.indexes(), |index| {
+            oid: index.oid + 1,
+            conname: &index.name,
+            connamespace: named_oid("schema", &index.schema),
+            contype: "p",
+            convalidated: true,
+            conrelid: index.oid - 1,
+            conindid: index.oid,
+            confupdtype: " ",
+            confdeltype: " ",
+            confmatchtype: " ",
+            conislocal: true,
+            connoinherit: true,
+            conkey: key_numbers(index),
+        }),
+    }
+    Ok(())
+}
+
+fn data_types(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
+    let (schema, admin) = (named_oid("schema", "pg_catalog"), objects.first_admin());
+    match table {
+        "pg_type" => rows!(fill, types::TYPES.iter(), |ty| {
+            oid: types::oid(ty),
+            typname: ty.postgres().name().to_owned(),
+            typnamespace: schema,
+            typowner: admin,
+            typlen: ty.size(),
+            typbyval: (1..=8).contains(&ty.size()),
+            typtype: if types::element(ty).as_ref().unwrap_or(ty) == &SqlType::Catalog(CatalogType::Record) { "p" } else { "b" },
+            typcategory: types::category(ty),
+            typispreferred: matches!(ty, SqlType::Bool | SqlType::Float8 | SqlType::Text | SqlType::TimestampTz | SqlType::Interval),
+            typisdefined: true,
+            typdelim: ",",
+            typelem: types::element(ty).as_ref().map_or(0, types::oid),
+            typarray: if let SqlType::Array(_) = ty { 0 } else { types::oid(&SqlType::Array(Box::new((*ty).clone()))) },
+            typinput: types::function(ty, "in"),
+            typoutput: types::function(ty, "out"),
+            typreceive: types::function(ty, "recv"),
+            typsend: types::function(ty, "send"),
+            typalign: types::alignment(ty),
+            typstorage: types::storage(ty),
+            typtypmod: -1,
+            typcollation: types::collation(ty),
+        }),
+        _ => rows!(fill, types::FUNCTIONS.iter(), |(oid, name)| {
+            oid: *oid,
+            proname: name,
+            pronamespace: schema,
+            proowner: admin,
+            prokind: "f",
+            provolatile: "i",
+            proparallel: "s",
+            prosrc: name,
+        }),
+    }
+    Ok(())
+}
+
+/// No options are shown, since a URL holds a password.
+fn foreign(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
+    let admin = objects.first_admin();
+    match table {
+        "pg_foreign_server" => rows!(fill, &objects.servers, |(name, wrapper)| {
+            oid: named_oid("server", name),
+            srvname: name,
+            srvowner: admin,
+            srvfdw: named_oid("wrapper", wrapper),
+        }),
+        "pg_foreign_data_wrapper" => rows!(fill, crate::source::wrapper_names(), |name| {
+            oid: named_oid("wrapper", name),
+            fdwname: *name,
+            fdwowner: admin,
+        }),
+        _ => rows!(fill, objects.classes.iter().filter(|class| class.kind == "f"), |class| {
+            ftrelid: class.oid,
+            ftserver: class.relation().and_then(|table| table.reads.servers.first()).map(|name| named_oid("server", name)),
+        }),
+    }
+    Ok(())
+}
+
+fn others(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
+    let admin = objects.first_admin();
+    match table {
+        "pg_namespace" => {
+            rows!(fill, &objects.schemas, |name| { oid: named_oid("schema", name), nspname: *name, nspowner: admin })
+        }
+        "pg_roles" => rows!(fill, objects.definitions.users.values(), |user| {
+            oid: named_oid("role", &user.name),
+            rolname: &user.name,
+            rolsuper: user.admin,
+            rolinherit: true,
+            rolcreaterole: user.admin,
+            rolcreatedb: false,
+            rolcanlogin: user.verifier.is_some(),
+            rolreplication: false,
+            rolconnlimit: -1,
+            rolpassword: "********",
+            rolbypassrls: false,
+        }),
+        "pg_settings" => rows!(fill, (objects.caller.settings)(), |(name, value)| { name: name, setting: value }),
+        "pg_get_keywords" => rows!(fill, keywords(), |(word, category)| {
+            word: *word,
+            catcode: *category,
+            catdesc: match *category {
+                "R" => "reserved",
+                "T" => "reserved (can be function or type name)",
+                "C" => "unreserved (cannot be function or type name)",
+                _ => "unreserved",
+            },
+        }),
+        _ => {}
+    }
+    Ok(())
+}
