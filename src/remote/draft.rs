@@ -129,7 +129,7 @@ impl Draft {
     }
 
     pub fn scope(&self) -> Scope<'_> {
-        Scope::new(self.dialect(), &self.slots, &self.select.passed)
+        Scope::new(self.dialect(), &self.slots, &self.select.passed).after_local_filter(!self.recheck.is_empty())
     }
 
     /// Makes a slot, and returns the expression that reads it.

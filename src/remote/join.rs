@@ -155,6 +155,7 @@ impl Sides {
                 "JOIN"
             }
             JoinType::Full => {
+                first.size.unique = None;
                 make_nullable(&mut first);
                 make_nullable(&mut second);
                 "FULL JOIN"

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::NullEquality;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan};
+use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -114,17 +114,11 @@ impl Rewriter {
         }
     }
 
-    async fn keep_local(&self, plan: &LogicalPlan, mut parts: Vec<Part>) -> Result<Part> {
-        match (plan, parts.as_mut_slice()) {
-            (LogicalPlan::Aggregate(aggregate), [Part::Remote(draft)])
-                if let Some(grouped) = draft.pregroup(aggregate) =>
-            {
-                return Ok(Part::Local(partial::regroup(aggregate, self.finish(Part::Remote(Box::new(grouped)))?)?));
-            }
-            (LogicalPlan::Sort(sort), [Part::Remote(draft)]) if let Ok(sorted) = draft.clone().presort(sort) => {
-                **draft = sorted
-            }
-            _ => {}
+    async fn keep_local(&self, plan: &LogicalPlan, parts: Vec<Part>) -> Result<Part> {
+        if let [Part::Remote(draft)] = parts.as_slice()
+            && let Some(plan) = self.share(plan, draft)?
+        {
+            return Ok(Part::Local(plan));
         }
         let mut settled = Vec::new();
         for (part, input) in parts.into_iter().zip(plan.inputs()) {
@@ -135,6 +129,24 @@ impl Rewriter {
             _ => with_inputs(plan, settled.into_iter().map(|part| self.finish(part)).collect::<Result<_>>()?)?,
         };
         Ok(Part::Local(plan))
+    }
+
+    /// A step that the source cannot finish, with as much of it done there as can be.
+    fn share(&self, plan: &LogicalPlan, draft: &Draft) -> Result<Option<LogicalPlan>> {
+        let finish = |draft| self.finish(Part::Remote(Box::new(draft)));
+        Ok(Some(match plan {
+            LogicalPlan::Aggregate(aggregate) if let Some(grouped) = draft.pregroup(aggregate) => {
+                partial::regroup(aggregate, finish(grouped)?)?
+            }
+            // The rows come in order, so reading stops when enough have passed the local filter.
+            LogicalPlan::Sort(sort) if let Ok(sorted) = draft.clone().sort_all(sort) => {
+                LogicalPlanBuilder::from(finish(sorted)?).limit(0, sort.fetch)?.build()?
+            }
+            LogicalPlan::Sort(sort) if let Ok(first) = draft.clone().presort(sort) => {
+                with_inputs(plan, vec![finish(first)?])?
+            }
+            _ => return Ok(None),
+        }))
     }
 
     /// Called when nothing more will be added to a draft. If it holds a join that multiplies rows
@@ -162,9 +174,11 @@ impl Rewriter {
     /// A join that runs here, with the small side's keys sent to the large one where that can be done.
     async fn local_join(&self, plan: &LogicalPlan, join: &Join, mut parts: Vec<Part>) -> Result<LogicalPlan> {
         let rows = futures::future::join_all(parts.iter_mut().map(Part::rows)).await;
-        let large = usize::from(rows[1] >= rows[0]);
+        // Local rows cost nothing to count, so their keys are tried however many are expected.
+        let local = parts.iter().position(|part| matches!(part, Part::Local(_)));
+        let large = local.map_or(usize::from(rows[1] >= rows[0]), |local| 1 - local);
         let (small_rows, large_rows) = (rows[1 - large], rows[large]);
-        let worthwhile = large_rows > FEW_ROWS && small_rows < large_rows / 2;
+        let worthwhile = large_rows > FEW_ROWS && (local.is_some() || small_rows < large_rows / 2);
         let keyed = parts[large].draft().filter(|_| worthwhile).and_then(|draft| lookup_key(draft, join, large));
         let Some((draft, key, small_key)) = keyed else {
             return with_inputs(plan, parts.into_iter().map(|part| self.finish(part)).collect::<Result<_>>()?);
@@ -229,7 +243,7 @@ fn lookup_key(draft: &Draft, join: &Join, side: usize) -> Option<(Draft, Expr, E
     let usable = |(left, right): &(Expr, Expr)| {
         let (own, other) = if side == 0 { (left, right) } else { (right, left) };
         let key = draft.resolve(own).ok().filter(|_| !other.is_volatile())?;
-        let scope = draft.scope().after_local_filter(!draft.recheck.is_empty());
+        let scope = draft.scope();
         scope.key(&scope.operand(&key).ok()?, Purpose::Equal).ok().map(|_| (key, other.clone()))
     };
     // A part of the primary key is likeliest to have an index, and then any plain column.
@@ -251,6 +265,7 @@ fn step_name(plan: &LogicalPlan) -> &'static str {
     match plan {
         LogicalPlan::Projection(_) => "the select list",
         LogicalPlan::Filter(_) => "the filter",
+        LogicalPlan::Sort(sort) if sort.fetch.is_some() => "the choice of the first rows",
         LogicalPlan::Sort(_) => "ORDER BY",
         LogicalPlan::Limit(_) => "LIMIT",
         LogicalPlan::Union(_) => "UNION",

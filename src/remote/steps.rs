@@ -39,7 +39,7 @@ impl Draft {
         for conjunct in split_conjunction(&predicate) {
             let condition = match &self.sealed {
                 Some(reason) => Condition::local(reason.clone()),
-                None => self.scope().after_local_filter(!self.recheck.is_empty()).condition(conjunct),
+                None => self.scope().condition(conjunct),
             };
             self.apply(conjunct, condition);
         }
@@ -67,14 +67,22 @@ impl Draft {
         }
     }
 
-    pub fn sort(mut self, sort: &Sort) -> Pushed<Self> {
-        self.require_exact()?;
+    pub fn sort(self, sort: &Sort) -> Pushed<Self> {
+        if sort.fetch.is_some() {
+            self.require_exact()?;
+        }
+        self.sort_all(sort)?.page(0, sort.fetch)
+    }
+
+    /// The order without its limit, which a local filter does not stand in the way of.
+    pub fn sort_all(mut self, sort: &Sort) -> Pushed<Self> {
+        self.sealed.clone().map_or(Ok(()), Err)?;
         self.forget_order();
         if self.select.is_paged() {
             self.wrap();
         }
         self.select.order = self.order(sort, |term, purpose| Ok(self.scope().key(term, purpose)?.sql))?;
-        self.page(0, sort.fetch)
+        Ok(self)
     }
 
     pub fn order(&self, sort: &Sort, mut key: impl FnMut(&Term, Purpose) -> Pushed<Sql>) -> Pushed<Vec<SortKey>> {

@@ -11,6 +11,7 @@ mod expressions;
 mod grammar;
 mod login;
 mod protocol;
+mod pushdown;
 mod queries;
 mod session;
 mod sources;

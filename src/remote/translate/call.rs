@@ -112,8 +112,7 @@ impl Scope<'_> {
         let count = |position: usize| u32::try_from(constant::integer(args.get(position)?)?).ok();
         let substring = |start: u32, length: Option<u32>| {
             let fits = (1..1 << 30).contains(&start) && length.is_none_or(|length| length < 1 << 30);
-            // SQL Server counts a character past U+FFFF as two.
-            let width = [text.width(), length.map(|length| length.saturating_mul(2))].into_iter().flatten().min();
+            let width = [text.width(), length].into_iter().flatten().min();
             fits.then_some((Function::Substring { start, length }, SqlType::Varchar(width)))
         };
         let trim = |leading, trailing| (Function::Trim { leading, trailing }, SqlType::Varchar(text.width()));

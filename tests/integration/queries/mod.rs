@@ -1,11 +1,6 @@
 //! Each line of the SQL files here must give what PostgreSQL gives: names, types, rows or SQLSTATE.
 
-use crate::rig::{Answer, Linkwire, Source, Sql};
-
-/// Whether a query ends in its own `ORDER BY`.
-fn is_ordered(query: &str) -> bool {
-    query.rsplit_once("ORDER BY").is_some_and(|(_, keys)| keys.matches(')').count() <= keys.matches('(').count())
-}
+use crate::rig::{Answer, Linkwire, Source, Sql, is_ordered};
 
 fn agrees_with_postgres(queries: &str) {
     let source = Source::oracle();

@@ -57,6 +57,11 @@ impl Answer {
     }
 }
 
+/// Whether a query ends in its own `ORDER BY`.
+pub fn is_ordered(query: &str) -> bool {
+    query.rsplit_once("ORDER BY").is_some_and(|(_, keys)| keys.matches(')').count() <= keys.matches('(').count())
+}
+
 /// Values must have the same text, except that a quotient may differ past its twelfth digit.
 fn same_row(row: &str, expected: &str) -> bool {
     let same = |(value, wanted): (&str, &str)| match (value.parse::<f64>(), wanted.parse::<f64>()) {

@@ -20,7 +20,7 @@ mod source;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-pub use answer::Answer;
+pub use answer::{Answer, is_ordered};
 pub use linkwire::{Linkwire, Notices, linkwire_command};
 use postgres::error::DbError;
 use postgres::{Client, SimpleQueryMessage};

@@ -1,7 +1,7 @@
 //! PostgreSQL's functions in MySQL's words.
 
 use super::decimal;
-use crate::source::dialect::{Field, Function, Sql, Term, Unit, digits};
+use crate::source::dialect::{Field, Function, Sql, Stored, Term, Unit, digits};
 use crate::sql;
 use crate::types::{SqlType, Zone};
 
@@ -50,7 +50,8 @@ pub fn call(function: Function, args: &[Term], returns: &SqlType) -> Option<Sql>
 
 /// An operand that makes the source compute in the result's kind of number, and never unsigned.
 fn operand(term: &Term, returns: &SqlType) -> Option<Sql> {
-    let signed = term.constant.is_some() || term.stored.as_ref().is_some_and(|s| s.column.native == s.column.base);
+    let is_signed = |stored: &Stored| stored.sql == term.sql && !stored.column.native.contains("unsigned");
+    let signed = term.constant.is_some() || term.stored.as_ref().is_some_and(is_signed);
     match returns {
         SqlType::Numeric(_) => Some(term.cast(decimal(digits(&term.ty)?)?)),
         SqlType::Float8 => Some(term.sql.clone()),

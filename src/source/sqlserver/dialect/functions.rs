@@ -1,13 +1,10 @@
 //! PostgreSQL's functions in T-SQL.
 
-use super::text::{BINARY, is_basic, roomy};
+use super::text::{is_basic, roomy};
 use super::{MAX_DIGITS, type_name};
 use crate::source::dialect::{Field, Function, Sql, Term, Unit, digits};
 use crate::sql;
 use crate::types::{SqlType, Zone};
-
-/// Under this collation, functions count code points rather than code units.
-const BY_CODE_POINT: &str = "Latin1_General_100_CI_AS_SC";
 
 pub fn call(function: Function, args: &[Term], returns: &SqlType) -> Option<Sql> {
     Some(match (function, args) {
@@ -27,13 +24,12 @@ pub fn call(function: Function, args: &[Term], returns: &SqlType) -> Option<Sql>
             let width = args.iter().try_fold(0_u32, |sum, arg| sum.checked_add(arg.width()?));
             sql!("({})", Sql::join(" + ", args.iter().map(|arg| roomy(arg, width))))
         }
-        // LEN ignores trailing spaces.
-        (Function::Length, [text]) => {
-            sql!("CAST(LEN({} + N'.') - 1 AS int)", by_code_point(text, roomy(text, text.width())))
+        // These count code units, and LEN ignores trailing spaces.
+        (Function::Length, [text]) if is_basic(text) => {
+            sql!("CAST(LEN({} + N'.') - 1 AS int)", roomy(text, text.width()))
         }
-        (Function::Substring { start, length }, [text]) => {
-            let length = length.unwrap_or(i32::MAX as u32 / 2);
-            sql!("(SUBSTRING({}, {}, {}) COLLATE {})", by_code_point(text, text.sql.clone()), start, length, BINARY)
+        (Function::Substring { start, length }, [text]) if is_basic(text) => {
+            sql!("SUBSTRING({}, {}, {})", text, start, length.unwrap_or(i32::MAX as u32 / 2))
         }
         (Function::Trim { leading: true, trailing: true }, [text]) => sql!("LTRIM(RTRIM({}))", text),
         (Function::Trim { leading, .. }, [text]) => sql!(if leading { "LTRIM({})" } else { "RTRIM({})" }, text),
@@ -49,10 +45,6 @@ pub fn call(function: Function, args: &[Term], returns: &SqlType) -> Option<Sql>
         (Function::ToInstant(Zone::UTC), [time]) => time.cast("datetimeoffset(6)"),
         _ => return None,
     })
-}
-
-fn by_code_point(text: &Term, sql: Sql) -> Sql {
-    if is_basic(text) { sql } else { sql!("({}) COLLATE {}", sql, BY_CODE_POINT) }
 }
 
 fn as_type(value: Sql, ty: &SqlType) -> Option<Sql> {

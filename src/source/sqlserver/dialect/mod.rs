@@ -123,10 +123,9 @@ impl Dialect for SqlServerDialect {
                 Key::new(sql!("({} COLLATE {})", term.cast("char(36)"), text::BINARY), "CAST({0} AS uniqueidentifier)")
             }
             // Trailing zero bytes are ignored, which is harmless only among values of one length.
-            SqlType::Bytea if purpose == Purpose::Equal => {
-                Key::plain(&sql!("({} + 0x01)", term.cast("varbinary(max)")))
+            SqlType::Bytea if term.constant.is_some() || purpose == Purpose::Order || byte_length(term).is_none() => {
+                return None;
             }
-            SqlType::Bytea if purpose == Purpose::Order || byte_length(term).is_none() => return None,
             _ => Key::plain(&term.sql),
         })
     }
@@ -139,6 +138,10 @@ impl Dialect for SqlServerDialect {
     fn compare(&self, left: &Term, comparison: Comparison, right: &Term) -> Option<Sql> {
         if byte_length(left).is_some() && byte_length(left) == byte_length(right) {
             return Some(sql!("{} {} {}", left, comparison.symbol(), right));
+        }
+        if left.ty == SqlType::Bytea && comparison.purpose() == Purpose::Equal {
+            let negation = (comparison == Comparison::NotEqual).then_some("NOT ");
+            return Some(sql!("({2}({0} = {1} AND DATALENGTH({0}) = DATALENGTH({1})))", left, right, negation));
         }
         if left.ty.is_text() && comparison.purpose() == Purpose::Order && !text::order_alike(left, right) {
             return None;

@@ -32,7 +32,8 @@ pub fn unicode(stored: &Stored) -> Sql {
 }
 
 pub fn value(stored: &Stored) -> Sql {
-    let value = sql!("REPLACE({} COLLATE {}, NCHAR(0), NCHAR(65533))", unicode(stored), BINARY);
+    // Babelfish has no U+0000, and makes it NULL.
+    let value = sql!("REPLACE({} COLLATE {}, ISNULL(NCHAR(0), N''), NCHAR(65533))", unicode(stored), BINARY);
     if matches!(stored.column.ty, SqlType::Char(_)) { sql!("RTRIM({})", value) } else { value }
 }
 
@@ -93,7 +94,9 @@ pub fn is_western(stored: &Stored) -> bool {
 pub fn like(text: &Term, pattern: &Pattern) -> Option<Sql> {
     // `_` takes one code unit.
     let exact = is_basic(text) || !pattern.0.contains(&Token::One);
-    exact.then(|| sql!("{} LIKE {} ESCAPE '!'", roomy(text, Some(0)), Value::text(pattern.like("["))))
+    // Without the mark, some forms of LIKE ignore trailing spaces.
+    let marked = Value::text(pattern.like("[") + ".");
+    exact.then(|| sql!("({} + N'.') LIKE {} ESCAPE '!'", roomy(text, text.width()), marked))
 }
 
 pub fn seek(stored: &Stored, seek: Seek) -> Option<Sql> {

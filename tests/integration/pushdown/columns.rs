@@ -1,0 +1,197 @@
+//! Columns whose values are converted on the way in, or that a source compares in its own way.
+//!
+//! Each is compared with every value that it holds, and grouped, sorted and joined. The answer must
+//! not depend on whether the source or linkwire does the work.
+
+use postgres::Client;
+
+use super::linked;
+use crate::rig::{Fails, Source, Sql, is_ordered};
+
+const OVER_ALL_ROWS: [&str; 7] = [
+    "SELECT count(v), count(DISTINCT v) FROM {}",
+    "SELECT v, min(id), count(*) FROM {} GROUP BY v",
+    "SELECT min(v), max(v) FROM {}",
+    "SELECT sum(v), max(v - 1) FROM {}",
+    "SELECT id FROM {} ORDER BY v, id LIMIT 4",
+    "SELECT a.id, b.id FROM {} a JOIN {} b ON a.v = b.v",
+    "SELECT id FROM {} WHERE v IS NULL",
+];
+
+const WITH_A_VALUE: [&str; 3] = ["v = ?", "v >= ?", "NOT (v > ? OR id = 1)"];
+
+fn queries(db: &mut Client, table: &str) -> Vec<String> {
+    let (named, wrapped) = (format!("src...{table}"), format!("OPENQUERY(src, 'SELECT id, v FROM {table}')"));
+    let values = db.rows(&format!("SELECT v FROM {named} WHERE v IS NOT NULL"));
+    let literals: Vec<String> = values.iter().map(|value| format!("'{}'", value.replace('\'', "''"))).collect();
+    let mut queries: Vec<String> = OVER_ALL_ROWS.iter().map(|query| query.replace("{}", &named)).collect();
+    for literal in &literals {
+        queries.extend(WITH_A_VALUE.map(|test| format!("SELECT id FROM {named} WHERE {}", test.replace('?', literal))));
+    }
+    queries.push(format!("SELECT id FROM {named} WHERE v LIKE {} || '%'", literals[0]));
+    for relation in [named, wrapped] {
+        queries.push(format!(
+            "SELECT v, count(*) FROM {relation} WHERE v IN ({}) GROUP BY v",
+            literals[..literals.len().min(4)].join(", ")
+        ));
+    }
+    queries
+}
+
+fn outcome(db: &mut Client, query: &str) -> Result<Vec<String>, String> {
+    let mut rows = db.try_rows(query).map_err(|error| error.code().code().to_owned())?;
+    if !is_ordered(query) {
+        rows.sort();
+    }
+    Ok(rows)
+}
+
+/// `columns` has each type and its values, with `;` between them. `setup` runs before each insert.
+fn same_wherever_it_runs(source: &Source, setup: &str, columns: &[(&str, &str)]) {
+    let (linkwire, mut pushed) = linked(source);
+    let mut local = linkwire.connect();
+    local.run("SET linkwire.pushdown = off");
+    let mut differences = Vec::new();
+    for (ty, values) in columns {
+        let table = source.table(&format!("id int PRIMARY KEY, v {ty}"));
+        let rows: Vec<String> = values.split("; ").enumerate().map(|(id, value)| format!("({id}, {value})")).collect();
+        source.run(&format!("{setup} INSERT INTO {table} VALUES {}", rows.join(", ")));
+        for query in queries(&mut local, &table) {
+            let (answer, expected) = (outcome(&mut pushed, &query), outcome(&mut local, &query));
+            if answer != expected {
+                let plan = pushed.try_rows(&format!("EXPLAIN {query}")).unwrap_or_default().join("\n");
+                differences.push(format!("{ty}: {query}\n  {answer:?}, expected {expected:?}\n{plan}\n"));
+            }
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+#[test]
+fn mysql_columns() {
+    let long =
+        "CONCAT(REPEAT('x', 1100), 'b'); CONCAT(REPEAT('x', 1100), 'a'); CONCAT(REPEAT('x', 1100), 'b'); 'x'; 'y'";
+    let columns = [
+        (
+            "date NOT NULL",
+            "'0000-00-00'; '2024-00-15'; '2024-02-00'; '2024-02-31'; '2024-02-29'; '0001-01-01'; '0000-05-05'",
+        ),
+        (
+            "datetime(6)",
+            "'0000-00-00'; '2024-03-00 10:00'; '2024-03-01 10:00:00.000001'; '9999-12-31 23:59:59.999999'; NULL",
+        ),
+        ("timestamp(3) NULL", "'0000-00-00'; '2024-03-31 01:30:00.5'; '1970-01-02'; NULL"),
+        ("time", "'-400:00:01'; '24:00'; '10:00'"),
+        ("year", "0; 1999; 2070"),
+        ("int unsigned", "0; 4294967295; 7"),
+        ("bigint unsigned", "0; 18446744073709551615; 18446744073709551614"),
+        ("tinyint", "-128; 127; 0"),
+        ("bit(1)", "1; 0; NULL"),
+        ("bit(64)", "0; 18446744073709551615; 5"),
+        ("decimal(65,30)", "99999999999999999999999999999999999.999999999999999999999999999999; 1e-30; 0"),
+        ("float", "0.1; 16777216; -1.5"),
+        ("double(8,2)", "0.1; 0.11; -1.5"),
+        ("varchar(9)", r"'a\0b'; CONCAT('b', _utf8mb4 X'EFBFBD'); 'a'; 'a\0'; 'a '; 'A'; '😀'; '😁'"),
+        ("varchar(9) CHARACTER SET latin1", "'crème'; 'creme'; '€'; 'ÿ'; '?'"),
+        ("varchar(9) CHARACTER SET utf16 COLLATE utf16_bin", "'a'; 'a '; 'Ａ'; '😀'"),
+        ("char(4)", r"'a'; 'a '; 'A'; 'a\t'; ''"),
+        ("text", long),
+        ("enum('low','high','2')", "'high'; 'low'; '2'"),
+        ("set('b','a')", "'a'; 'b,a'; ''"),
+        ("varbinary(4)", "X'00'; X'0000'; X''; X'FF'; X'20'"),
+        ("blob", long),
+        ("uuid", "'02000000-0000-1000-8000-000000000001'; '01000000-0000-1000-8000-000000000002'"),
+    ];
+    let source = Source::mysql();
+    same_wherever_it_runs(&source, "SET sql_mode = 'ALLOW_INVALID_DATES';", &columns);
+
+    let table = source.table("v varchar(9) CHARACTER SET latin1");
+    source.run(&format!("INSERT INTO {table} VALUES ('?'), ('a')"));
+    let (_linkwire, mut db) = linked(&source);
+    assert_eq!(db.row(&format!("SELECT v FROM src...{table} WHERE v IN ('東', 'a') OR v LIKE '東%'")), "a");
+}
+
+#[test]
+fn postgres_columns() {
+    let source = Source::postgres();
+    source.run(
+        "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+         CREATE TYPE level AS ENUM ('low', 'high'); CREATE TYPE pair AS (a int, b int)",
+    );
+    let columns = [
+        ("text COLLATE blind", "'a'; 'A'; 'á'; 'B'; NULL"),
+        (r#"varchar(9) COLLATE "sv-x-icu""#, "'a'; 'Z'; 'å'; 'ä'"),
+        ("char(4)", r"'a'; 'a '; 'A'; E'a\t'; ''"),
+        ("level", "'high'; 'low'; NULL"),
+        ("pair", "ROW(NULL, NULL); ROW(1, 2); NULL"),
+        ("inet", "'10.0.0.1'; '9.0.0.1/8'"),
+        ("name", "'a'; 'B'"),
+        ("money", "1.5; -2"),
+        ("numeric", "1.50; 1.5; 1e30; -0.000001"),
+        ("float8", "'NaN'; 'Infinity'; 0; 1.5"),
+        ("real", "0.1; 'NaN'; 2"),
+        ("timestamptz", "'infinity'; '2025-01-10 09:00+05:30'; '0044-03-15 BC'"),
+        ("date", "'-infinity'; '12024-01-01'; '2024-01-01'"),
+        ("interval", "'1 day'; '24 hours'; '1 mon'"),
+        ("uuid", "'02000000-0000-0000-0000-000000000001'; '01000000-0000-0000-0000-000000000002'"),
+        ("bytea", r"'\x00'; '\x0000'; '\xff'"),
+        ("jsonb", r#"'1.0'; '1'; '{"a": 1}'"#),
+        ("int[]", "'{1}'; '{1,NULL}'; NULL"),
+    ];
+    same_wherever_it_runs(&source, "", &columns);
+}
+
+#[test]
+fn sqlite_columns() {
+    let columns = [
+        ("text COLLATE NOCASE", "'a'; 'A'; 'a' || char(0) || 'b'; 'b' || char(65533); 10; 9; NULL"),
+        ("varchar(9) COLLATE RTRIM", "'a'; 'a '; '*'; '[a]'"),
+        (
+            "datetime",
+            "'2024-03-01T10:00:00'; '2024-03-01 10:00'; '2024-03-01 10:00:00.500'; '2024-03-01'; '0001-01-01'",
+        ),
+        ("timestamptz", "'2024-03-01T23:30:00-08:00'; '2024-03-02 07:30:00'; '2024-03-02T01:00:00Z'"),
+        ("date", "'2024-03-01'; '2024-03-01 00:00:00'; '9999-12-31'"),
+        ("time", "'10:00'; '10:00:00.000'; '09:59:59.5'"),
+        ("boolean", "1; 0; 'true'"),
+        ("decimal(10,2)", "0.1 + 0.2; 0.3; 5; '5.00'; -1.25"),
+        ("decimal(20,0)", "9007199254740993; 9007199254740992"),
+        ("integer", "9223372036854775807; 9223372036854775807; -5; '7'"),
+        ("real", "0.5; 1; 1e300"),
+        ("uuid", "'0A000000-0000-0000-0000-000000000001'; X'0A000000000000000000000000000001'"),
+        ("blob", "X'00'; X'0000'; 'a'; X'61'"),
+        ("", "1; '1'; 1.5; 'x'"),
+    ];
+    same_wherever_it_runs(&Source::sqlite(), "", &columns);
+}
+
+#[test]
+fn sqlserver_columns() {
+    let Some(source) = Source::sqlserver() else { return };
+    let long = "REPLICATE(CAST(N'x' AS nvarchar(max)), 4100) + N'b'; REPLICATE(CAST(N'x' AS nvarchar(max)), 4100) + N'a'; N'x'";
+    let columns = [
+        ("varchar(9)", "'a'; 'a '; 'A'; 'a' + CHAR(1); 'a' + CHAR(9); 'é'; ''; NULL"),
+        ("nvarchar(9)", "N'😀'; N'Ａ'; N'a'; N'a' + NCHAR(65533); N'e' + NCHAR(769); N'e'"),
+        ("nchar(4)", "N'a'; N'a '; N'A'; N''"),
+        ("nvarchar(max)", long),
+        ("text", "'a'; 'A'; 'a '"),
+        ("tinyint", "0; 255; 255"),
+        ("bit", "1; 0; NULL"),
+        ("decimal(38,0)", "99999999999999999999999999999999999999; 99999999999999999999999999999999999998; 0"),
+        ("smallmoney", "214748.3647; 214748.3647; -0.0001"),
+        ("real", "0.1; 2; -1.5"),
+        ("datetime", "'2025-01-10T08:00:00.003'; '2025-01-10T08:00:00.007'; '9999-12-31T23:59:59.997'"),
+        ("smalldatetime", "'2025-01-10T08:00:00'; '1900-01-01T00:00:00'"),
+        ("datetime2(7)", "'2025-01-10 08:00:00.0000003'; '2025-01-10 08:00:00.0000006'; '2025-01-10 08:00:00.123456'"),
+        (
+            "datetimeoffset(7)",
+            "'2025-01-10 09:00:00+05:30'; '2025-01-10 03:30:00+00:00'; '2025-01-09 23:00:00.5-08:00'",
+        ),
+        ("time(7)", "'08:00:00.0000003'; '08:00:00'; '23:59:59.999999'"),
+        ("uniqueidentifier", "'02000000-0000-0000-0000-000000000001'; '0A000000-0000-0000-0000-000000000000'; NULL"),
+        ("varbinary(4)", "0x01; 0x0100; 0xFF; 0x0001"),
+        ("binary(2)", "0x0100; 0x0001; 0xFFFF"),
+        ("xml", "'<a/>'; NULL"),
+    ];
+    same_wherever_it_runs(&source, "", &columns);
+}

@@ -1,0 +1,72 @@
+//! An exact comparison must not cost the source its index. Each source's own `EXPLAIN` says so.
+
+use rusqlite::functions::FunctionFlags;
+
+use super::{linked, numbers};
+use crate::rig::{Connection, Kind, Source, Sql};
+
+/// The source's plan for the statement that a query sends, with its parameters written in.
+fn source_plan(source: &Source, explained: &[String]) -> String {
+    let after = |label: &str| explained.iter().find_map(|line| line.trim().strip_prefix(label)).unwrap();
+    let mut statement = after("SQL: ").to_owned();
+    for (position, value) in after("Parameters: ").split(", ").enumerate() {
+        let marker = if source.kind == Kind::Postgres { format!("${}", position + 1) } else { "?".into() };
+        statement = statement.replacen(&marker, value, 1);
+    }
+    let explain = if source.kind == Kind::Sqlite { "EXPLAIN QUERY PLAN" } else { "EXPLAIN" };
+    let mut connection = source.connect();
+    if let Connection::Sqlite(sqlite) = &connection {
+        // Planning needs only the name of linkwire's function.
+        sqlite.create_scalar_function("linkwire_read", 2, FunctionFlags::SQLITE_DETERMINISTIC, |_| Ok(0)).unwrap();
+    }
+    connection.rows(&format!("{explain} {statement}")).join("\n")
+}
+
+/// `seeks` are the words by which the source's plan shows a search of an index.
+fn searches_an_index(source: &Source, table: &str, conditions: &[&str], seeks: &[&str]) {
+    let (_linkwire, mut db) = linked(source);
+    for condition in conditions {
+        let query = format!("SELECT id FROM src...{table} WHERE {condition}");
+        let plan = source_plan(source, &db.rows(&format!("EXPLAIN {query}")));
+        assert!(seeks.iter().any(|seek| plan.contains(seek)), "{condition}\n{plan}");
+        assert_eq!(db.rows(&query), ["4321"], "{condition}");
+    }
+}
+
+const ON_TEXT: [&str; 4] = [
+    "word = 'w4321'",
+    "word IN ('w4321', 'W12', 'w13 ', 'none')",
+    "word LIKE 'w4321%'",
+    "word = 'w4321' OR word = 'x'",
+];
+const ON_TIME: [&str; 2] = ["changed::date = '2031-10-31'", "changed > '2031-10-30 12:00' AND changed <= '2031-10-31'"];
+
+#[test]
+fn mysql_searches_a_case_blind_index() {
+    let source = Source::mysql();
+    let columns = "word varchar(20) CHARACTER SET latin1, changed datetime, KEY (word), KEY (changed)";
+    let table = numbers(&source, 5000, columns, "concat('w', n), '2020-01-01' + INTERVAL n DAY");
+    source.run(&format!("ANALYZE TABLE {table}"));
+    searches_an_index(&source, &table, &[&ON_TEXT[..], &ON_TIME].concat(), &["|ref|", "|range|"]);
+}
+
+#[test]
+fn postgres_searches_an_index_of_any_collation() {
+    let source = Source::postgres();
+    let columns = r#"word varchar(20), other text COLLATE "sv-x-icu", fixed char(9), changed timestamp"#;
+    let table = numbers(&source, 5000, columns, "'w' || n, 'w' || n, 'w' || n, DATE '2020-01-01' + n");
+    for column in ["word text_pattern_ops", "other", "fixed", "changed"] {
+        source.run(&format!("CREATE INDEX ON {table} ({column}); ANALYZE {table}"));
+    }
+    let conditions = [&ON_TEXT[..], &ON_TIME, &["other = 'w4321'", "fixed = 'w4321'"]].concat();
+    searches_an_index(&source, &table, &conditions, &["Index Cond"]);
+}
+
+#[test]
+fn sqlite_searches_an_index_of_any_spelling() {
+    let source = Source::sqlite();
+    let values = "'w' || n, strftime('%Y-%m-%dT%H:%M', '2020-01-01', n || ' days')";
+    let table = numbers(&source, 5000, "word text COLLATE NOCASE, changed datetime", values);
+    source.run(&format!("CREATE INDEX words ON {table} (word); CREATE INDEX times ON {table} (changed)"));
+    searches_an_index(&source, &table, &[&ON_TEXT[..], &ON_TIME].concat(), &["SEARCH"]);
+}
