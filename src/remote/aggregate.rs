@@ -15,7 +15,7 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Expr, when};
 
 use super::draft::{Derived, Draft, slots_in};
-use super::translate::Scope;
+use super::translate::{Scope, can_fail};
 use super::{Local, Pushed};
 use crate::source::dialect::{Key, Purpose, Sql, Term};
 use crate::sql;
@@ -104,7 +104,12 @@ fn fold(scope: &Scope, aggregate: &Expr) -> Pushed<Fold> {
     match (func.name(), params.distinct) {
         ("count", true) => Ok(Fold::Count { counted: scope.key(&operand()?, Purpose::Equal)?.sql, distinct: true }),
         ("count", false) => {
-            let always = argument.as_literal().is_some_and(|value| !value.is_null());
+            let term = scope.operand(argument).ok();
+            let always = term.as_ref().is_some_and(|term| !term.nullable && !can_fail(argument));
+            // Not every type of text can be counted.
+            if let Some(term) = term.filter(|term| !always && term.ty.is_number() && params.filter.is_none()) {
+                return Ok(Fold::Count { counted: term.sql, distinct: false });
+            }
             let present = (!always).then(|| argument.clone().is_not_null());
             let Some(counts) = params.filter.as_deref().cloned().into_iter().chain(present).reduce(Expr::and) else {
                 return Ok(Fold::CountRows);

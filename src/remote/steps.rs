@@ -5,11 +5,11 @@ use std::sync::Arc;
 use datafusion::common::DFSchemaRef;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, FetchType, Limit, Projection, SkipType, Sort};
+use datafusion::logical_expr::{BinaryExpr, Expr, FetchType, Limit, Operator, Projection, SkipType, Sort};
 
 use super::draft::{Draft, numbered};
 use super::select::Select;
-use super::size::Size;
+use super::size::{Size, slot_of};
 use super::translate::{Condition, describe};
 use super::{Local, Pushed};
 use crate::source::dialect::{Page, Purpose, SortKey, Sql, Term};
@@ -55,6 +55,10 @@ impl Draft {
         match condition.exact {
             Ok(exact) => {
                 self.size.filter(conjunct);
+                // An order that need not place NULLs can be read from an index.
+                if let Some(slot) = never_null(conjunct).and_then(|name| self.slots.get_mut(name)) {
+                    slot.term.nullable = false;
+                }
                 self.select.filters.push(exact.clone());
                 self.select.passed.push(exact);
             }
@@ -207,6 +211,16 @@ impl Draft {
                 self.outputs[position] = slot;
             }
         }
+    }
+}
+
+/// A slot that is not NULL in any row that passes the condition.
+fn never_null(condition: &Expr) -> Option<&String> {
+    use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, .. }) => slot_of(left),
+        Expr::IsNotNull(value) => slot_of(value),
+        _ => None,
     }
 }
 

@@ -195,7 +195,7 @@ impl<'a> Scope<'a> {
 }
 
 /// Whether any function in it can raise an error.
-fn can_fail(expr: &Expr) -> bool {
+pub fn can_fail(expr: &Expr) -> bool {
     expr.exists(|node| Ok(Builtin::of(node).is_some_and(|(builtin, _)| builtin.can_fail))).unwrap_or(true)
 }
 

@@ -111,6 +111,14 @@ impl Dialect for MySqlDialect {
         let (bytes, longest) = match &term.ty {
             ty if ty.is_text() => (text_bytes(term), term.width().map(|width| width.saturating_mul(4))),
             SqlType::Bytea => (term.sql.clone(), term.stored.as_ref().and_then(Stored::size)),
+            // Once the odd dates are filtered out, the column's index is in the order of its values.
+            SqlType::Date | SqlType::Timestamp
+                if !term.nullable
+                    && let Some(stored) = &term.stored =>
+            {
+                let ordering = matches!(purpose, Purpose::Sort { .. } | Purpose::Extreme);
+                return Some(Key::plain(if ordering { &stored.sql } else { &term.sql }));
+            }
             _ => return Some(Key::plain(&term.sql)),
         };
         let sortable = longest.is_some_and(|bytes| bytes <= SORTED_BYTES);
