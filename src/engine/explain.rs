@@ -50,10 +50,12 @@ impl Engine {
         describe(&physical, 0, analyze, &mut lines);
         let mut subplans = Subplan::all_in(&plan.logical);
         while let Some(subplan) = subplans.pop() {
-            lines.push(format!("Subquery {}", subplan.id));
             match async { run.physical(&run.prepare(subplan.plan.clone(), false).await?).await }.await {
-                Ok(physical) => describe(&physical, 1, false, &mut lines),
-                Err(_) => lines.push("  Planned when it runs, with the outer row's values".into()),
+                Ok(physical) => {
+                    lines.push("Subquery, run first so that its value can go to a source".into());
+                    describe(&physical, 1, false, &mut lines);
+                }
+                Err(_) => lines.push("Subquery, planned for each outer row's values".into()),
             }
             subplans.extend(Subplan::all_in(&subplan.plan));
         }

@@ -21,17 +21,39 @@ use crate::source::dialect::{Key, Purpose, Sql, Term};
 use crate::sql;
 use crate::types::SqlType;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Groups {
+    Whole,
+    /// The source may split a group, since they are merged afterwards.
+    Split,
+}
+
 /// An aggregate, with the term that it takes from each row.
 enum Fold {
     CountRows,
-    Count { counted: Sql, distinct: bool },
+    Count {
+        counted: Sql,
+        distinct: bool,
+    },
     Sum(Term),
-    Extreme { function: &'static str, key: Key, ty: SqlType },
+    /// `odd` finds the values that `key` misplaces, if it is only a rough one.
+    Extreme {
+        function: &'static str,
+        key: Key,
+        odd: Option<Sql>,
+        ty: SqlType,
+    },
 }
 
 impl Draft {
     /// `keys` and `aggregates` are over the slots, and `schema` has a field for each.
-    pub fn aggregate(mut self, keys: &[Expr], aggregates: &[Expr], schema: &DFSchemaRef) -> Pushed<Self> {
+    pub fn aggregate(
+        mut self,
+        keys: &[Expr],
+        aggregates: &[Expr],
+        schema: &DFSchemaRef,
+        groups: Groups,
+    ) -> Pushed<Self> {
         self.require_exact()?;
         self.forget_order();
         self.open();
@@ -39,10 +61,12 @@ impl Draft {
         let scope = self.scope();
         let terms: Vec<Term> = keys.iter().map(|key| scope.operand(key)).collect::<Pushed<_>>()?;
         let mut group: Vec<Key> = terms.iter().map(|term| scope.key(term, Purpose::Group)).collect::<Pushed<_>>()?;
-        let mut folds: Vec<Fold> = aggregates.iter().map(|aggregate| fold(&scope, aggregate)).collect::<Pushed<_>>()?;
+        let mut folds: Vec<Fold> =
+            aggregates.iter().map(|aggregate| fold(&scope, aggregate, groups)).collect::<Pushed<_>>()?;
+        group.extend(folds.iter().filter_map(Fold::set_apart));
 
         let is_column = |(term, key): (&Term, &Key)| term.stored.as_ref().is_some_and(|stored| stored.sql == key.sql);
-        let direct = terms.iter().zip(&group).all(is_column);
+        let direct = terms.len() == group.len() && terms.iter().zip(&group).all(is_column);
         if !direct {
             let mut derived = Derived::new(self.dialect(), self.counters.table());
             let inputs = group.iter_mut().map(|key| &mut key.sql).chain(folds.iter_mut().filter_map(Fold::input));
@@ -72,12 +96,18 @@ impl Draft {
             Fold::Count { counted, distinct } => count(sql!("{}{}", distinct.then_some("DISTINCT "), counted)),
             Fold::Sum(term) => (self.dialect().sum(&term))
                 .ok_or_else(|| Local(format!("the source could round or overflow a sum of {}", term.ty)))?,
-            Fold::Extreme { function, key, ty } => Term::new(sql!(key.back, sql!("{}({})", function, key.sql)), ty),
+            Fold::Extreme { function, key, ty, .. } => Term::new(sql!(key.back, sql!("{}({})", function, key.sql)), ty),
         })
     }
 }
 
 impl Fold {
+    /// One more key, which puts each misplaced value in a group of its own.
+    fn set_apart(&self) -> Option<Key> {
+        let Self::Extreme { key, odd: Some(odd), .. } = self else { return None };
+        Some(Key::plain(&sql!("CASE WHEN {} THEN {} END", odd, key.sql)))
+    }
+
     fn input(&mut self) -> Option<&mut Sql> {
         match self {
             Self::CountRows => None,
@@ -88,7 +118,7 @@ impl Fold {
     }
 }
 
-fn fold(scope: &Scope, aggregate: &Expr) -> Pushed<Fold> {
+fn fold(scope: &Scope, aggregate: &Expr, groups: Groups) -> Pushed<Fold> {
     let unknown = |name: &str| Local(format!("the aggregate {name} is not sent to sources"));
     let Expr::AggregateFunction(AggregateFunction { func, params }) = aggregate else { return Err(unknown("here")) };
     let [argument] = params.args.as_slice() else { return Err(unknown(func.name())) };
@@ -99,7 +129,16 @@ fn fold(scope: &Scope, aggregate: &Expr) -> Pushed<Fold> {
     let operand = || scope.operand(&filtered(argument.clone())?);
     let extreme = |function| {
         let term = operand()?;
-        Ok(Fold::Extreme { function, key: scope.key(&term, Purpose::Extreme)?, ty: term.ty })
+        let (key, odd) = match scope.key(&term, Purpose::Extreme) {
+            Err(_)
+                if groups == Groups::Split
+                    && let Some((key, odd)) = scope.rough_order(&term) =>
+            {
+                (key, Some(odd))
+            }
+            exact => (exact?, None),
+        };
+        Ok(Fold::Extreme { function, key, odd, ty: term.ty })
     };
     match (func.name(), params.distinct) {
         ("count", true) => Ok(Fold::Count { counted: scope.key(&operand()?, Purpose::Equal)?.sql, distinct: true }),

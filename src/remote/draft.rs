@@ -98,25 +98,29 @@ impl Draft {
             sealed: None,
             counters: Arc::clone(counters),
         };
-        let add = |column: &RemoteColumn| {
+        let verbatim = matches!(&relation.rows, RemoteRows::Passthrough { query, .. } if query.unwrappable.is_some());
+        let is_read = |at: &usize| verbatim || scan.projection.as_ref().is_none_or(|read| read.contains(at));
+        let mut columns = BTreeMap::new();
+        for (position, column) in relation.columns().iter().enumerate().filter(|(at, _)| is_read(at)) {
             let sql = sql!("{}.{}", alias, Sql::name(dialect, &column.name));
             let stored = Stored { sql, column: Arc::new(column.clone()), passthrough: draft.passthrough };
-            draft.add(Term::column(dialect, stored), Column::new(&column.name, column.ty.clone()), true)
-        };
-        let columns: Vec<Expr> = relation.columns().iter().map(add).collect();
-        let pick = |at: &[usize]| at.iter().filter_map(|at| columns.get(*at).cloned()).collect::<Vec<_>>();
-        draft.outputs = scan.projection.as_deref().map_or_else(|| columns.clone(), pick);
+            let decoded = Column::new(&column.name, column.ty.clone());
+            columns.insert(position, draft.add(Term::column(dialect, stored), decoded, true));
+        }
+        let pick =
+            |at: &[usize]| at.iter().map(|at| columns.get(at).cloned()).collect::<Option<Vec<_>>>().unwrap_or_default();
+        draft.outputs = scan.projection.as_deref().map_or_else(|| columns.values().cloned().collect(), pick);
         match &relation.rows {
             RemoteRows::Table(table) => {
                 let path = Sql::join(".", table.path.iter().map(|part| Sql::name(dialect, part)));
                 draft.select = Select::from(sql!("{} AS {}", path, alias));
                 draft.database.clone_from(&table.database);
                 draft.size = Size::of_table(table.rows, slots_in(&pick(&table.primary_key)));
-                draft.zoned = draft.used().iter().any(|name| draft.slots[name].term.ty == SqlType::TimestampTz);
+                draft.zoned = draft.slots.values().any(|slot| slot.term.ty == SqlType::TimestampTz);
             }
             RemoteRows::Passthrough { query, arguments } => {
                 let text = with_arguments(dialect, query, arguments);
-                draft.verbatim = query.unwrappable.is_some();
+                draft.verbatim = verbatim;
                 draft.sealed = query.unwrappable.map(|why| Local(format!("the OPENQUERY is sent as it is: {why}")));
                 draft.select = Select::from(if draft.verbatim { text } else { sql!("(\n{}\n) AS {}", text, alias) });
             }

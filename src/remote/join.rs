@@ -11,11 +11,16 @@ use datafusion::functions_aggregate::min_max::{max, min};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinType, col, lit};
 
+use super::aggregate::Groups;
 use super::draft::{Draft, schema_of, substitute};
-use super::translate::{Condition, Scope};
+use super::size::slot_of;
+use super::translate::{Condition, Scope, not_true};
 use super::{Local, Pushed};
-use crate::source::dialect::{Comparison, Purpose, Sql};
+use crate::source::dialect::{Comparison, Purpose, Sql, Term};
 use crate::sql;
+
+/// The pairs of rows that a source may be left to compare one by one.
+const MAX_PAIRS: u64 = 1_000_000;
 
 /// A join with its preserved side first, and its expressions over the slots.
 struct Sides {
@@ -52,8 +57,9 @@ pub fn join(mut left: Draft, mut right: Draft, join: &Join) -> Pushed<Draft> {
         _ => Sides { first: left, second: right, keys, filter },
     };
     let mut joined = match kind {
-        Inner | Left | Right | Full => Draft { outputs, ..sides.side_by_side(join)? },
         _ if join.null_aware => sides.not_in()?,
+        _ if sides.is_quadratic(join)? => sides.among(join)?,
+        Inner | Left | Right | Full => Draft { outputs, ..sides.side_by_side(join)? },
         _ => sides.exists(join)?,
     };
     joined.schema = Arc::clone(&join.schema);
@@ -92,7 +98,7 @@ fn set_operation(left: &Draft, right: &Draft, join: &Join) -> Option<Draft> {
     let both = left.union(&[right], &with(&["mark"])?).ok()?;
     let (mark, row) = both.outputs.split_last()?;
     let marks = [min(mark.clone()), max(mark.clone())];
-    let grouped = both.clone().aggregate(row, &marks, &with(&["lowest", "highest"])?).ok()?;
+    let grouped = both.clone().aggregate(row, &marks, &with(&["lowest", "highest"])?, Groups::Whole).ok()?;
     let mut kept = grouped.filter(&col("lowest").eq(lit(1)).and(col("highest").eq(lit(highest)))).ok()?;
     kept.outputs = positions.iter().map(|at| kept.outputs.get(*at).cloned()).collect::<Option<_>>()?;
     kept.schema = Arc::clone(&join.schema);
@@ -111,6 +117,12 @@ fn prepare(side: &mut Draft, optional: bool, full: bool) -> Pushed<()> {
         side.wrap();
     }
     Ok(())
+}
+
+/// Whether a key is compared as the column that it is.
+fn is_plain(side: &Draft, key: &Expr, term: &Term) -> bool {
+    let column = term.stored.as_ref().map_or(&term.sql, |stored| &stored.sql);
+    slot_of(key).is_some() && side.scope().key(term, Purpose::Equal).is_ok_and(|key| key.sql == *column)
 }
 
 fn make_nullable(side: &mut Draft) {
@@ -183,14 +195,61 @@ impl Sides {
         Ok(self.filtered(sql!(if anti { "NOT EXISTS ({})" } else { "EXISTS ({})" }, rows)))
     }
 
+    /// Whether the source would compare very many pairs, for want of a key that it can look up.
+    fn is_quadratic(&self, join: &Join) -> Pushed<bool> {
+        let (first, second) = (&self.first, &self.second);
+        let pairs = first.size.guess().saturating_mul(second.size.guess());
+        if first.dialect().limits().hashes_expressions || self.keys.is_empty() || pairs <= MAX_PAIRS {
+            return Ok(false);
+        }
+        let side_by_side =
+            matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full);
+        for (own, other) in &self.keys {
+            let (left, right) = (first.scope().operand(own)?, second.scope().operand(other)?);
+            let seeks = first.scope().compare(&left, Comparison::Equal, &right).superset.is_some();
+            let plain = [is_plain(first, own, &left), is_plain(second, other, &right)];
+            let unique = |side: &Draft, key| side.size.is_unique_on(std::iter::once(key));
+            let indexed = ((seeks || plain[1]) && unique(second, other))
+                || (join.join_type == JoinType::Inner && plain[0] && unique(first, own));
+            if plain == [true, true] || indexed || (seeks && side_by_side) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// A semi or anti join as `IN`, for which a source builds a table of the keys.
+    fn among(self, join: &Join) -> Pushed<Draft> {
+        let quadratic = Local::because("the source would compare every pair of rows");
+        if self.filter.is_some() || join.null_equality == NullEquality::NullEqualsNull {
+            return Err(quadratic);
+        }
+        let condition = self.membership("IN")?;
+        match join.join_type {
+            JoinType::LeftSemi | JoinType::RightSemi => Ok(self.filtered(condition)),
+            JoinType::LeftAnti | JoinType::RightAnti => Ok(self.filtered(not_true(&condition))),
+            _ => Err(quadratic),
+        }
+    }
+
     fn not_in(self) -> Pushed<Draft> {
-        let ([(first, second)], None) = (self.keys.as_slice(), &self.filter) else {
+        if self.keys.len() != 1 || self.filter.is_some() {
             return Err(Local::because("NOT IN is sent only with one column"));
-        };
-        let key = |side: &Draft, expr| side.scope().key(&side.scope().operand(expr)?, Purpose::Equal);
-        let values = self.second.select.subquery(self.first.dialect(), &[key(&self.second, second)?.sql]);
-        let condition = sql!("{} NOT IN ({})", key(&self.first, first)?.sql, values);
+        }
+        let condition = self.membership("NOT IN")?;
         Ok(self.filtered(condition))
+    }
+
+    fn membership(&self, test: &'static str) -> Pushed<Sql> {
+        let key = |side: &Draft, expr| Ok(side.scope().key(&side.scope().operand(expr)?, Purpose::Equal)?.sql);
+        let own: Vec<Sql> = self.keys.iter().map(|(own, _)| key(&self.first, own)).collect::<Pushed<_>>()?;
+        let others: Vec<Sql> = self.keys.iter().map(|(_, other)| key(&self.second, other)).collect::<Pushed<_>>()?;
+        Ok(sql!(
+            "{} {} ({})",
+            Sql::connect(", ", own),
+            test,
+            self.second.select.subquery(self.first.dialect(), &others)
+        ))
     }
 
     /// The condition is not counted as passed: SQL Server allows no subquery inside an aggregate.

@@ -13,6 +13,7 @@ use datafusion::functions_aggregate::sum::sum;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, Sort, cast, lit, when};
 
+use super::aggregate::Groups;
 use super::draft::{Draft, schema_of, substitute};
 use super::translate::not_true;
 use super::{Local, Pushed};
@@ -34,7 +35,7 @@ impl Draft {
             pieces.extend(new.into_iter().filter(|piece| !pieces.contains(piece)).collect::<Vec<_>>());
         }
         let repeatable = !aggregate.group_expr.iter().any(Expr::is_volatile);
-        if !repeatable || pieces.is_empty() || !self.shrinks(&pieces) {
+        if !repeatable || !self.shrinks(&pieces) {
             return None;
         }
         let aggregates = aggregate.aggr_expr.iter().map(|call| self.resolve(call).ok().filter(is_mergeable));
@@ -47,7 +48,7 @@ impl Draft {
         let keys =
             pieces.iter().enumerate().map(|(at, piece)| Some(numbered("key", at, &piece.get_type(&slots).ok()?)));
         let fields = keys.chain(partials.iter().cloned().map(Some)).collect::<Option<Vec<_>>>()?;
-        let mut grouped = self.clone().aggregate(&pieces, &aggregates, &schema_of(fields).ok()?).ok()?;
+        let mut grouped = self.clone().aggregate(&pieces, &aggregates, &schema_of(fields).ok()?, Groups::Split).ok()?;
 
         let find = |piece: &Expr| grouped.outputs.get(pieces.iter().position(|known| known == piece)?);
         let rebuild = |output: &Expr| {
@@ -94,9 +95,9 @@ impl Draft {
         let mut odd = Vec::new();
         let order = self.order(sort, |term, purpose| {
             self.scope().key(term, purpose).map(|key| key.sql).or_else(|_| {
-                let (key, misplaced) = self.dialect().rough_order(term).ok_or_else(hopeless)?;
+                let (key, misplaced) = self.scope().rough_order(term).ok_or_else(hopeless)?;
                 odd.push(misplaced);
-                Ok(key)
+                Ok(key.sql)
             })
         })?;
         let odd = Some(odd).filter(|odd| !odd.is_empty()).map(|odd| Sql::connect(" OR ", odd)).ok_or_else(hopeless)?;

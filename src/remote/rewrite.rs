@@ -8,6 +8,7 @@ use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBui
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::aggregate::Groups;
 use super::draft::{Counters, Draft};
 use super::key_join::{JoinId, KeyJoin, MAX_KEYS};
 use super::request::{Leaf, Lookup};
@@ -101,7 +102,7 @@ impl Rewriter {
             LogicalPlan::Aggregate(aggregate) => {
                 let resolve = |exprs: &[Expr]| exprs.iter().map(|expr| draft.resolve(expr)).collect::<Pushed<Vec<_>>>();
                 let (keys, aggregates) = (resolve(&aggregate.group_expr)?, resolve(&aggregate.aggr_expr)?);
-                draft.aggregate(&keys, &aggregates, &aggregate.schema)
+                draft.aggregate(&keys, &aggregates, &aggregate.schema, Groups::Whole)
             }
             LogicalPlan::Join(node) => {
                 let joined = join::join(draft, drafts.next().ok_or_else(unsent)?, node)?;

@@ -139,6 +139,10 @@ impl<'a> Scope<'a> {
         self.dialect.key(term, purpose).ok_or_else(|| incomparable(term))
     }
 
+    pub fn rough_order(&self, term: &Term) -> Option<(Key, Sql)> {
+        self.dialect.rough_order(term)
+    }
+
     fn cast(&self, term: Term, to: &SqlType) -> Pushed<Term> {
         let widens = digits(&term.ty).zip(digits(to)).is_some_and(|(from, wide)| {
             let fits = from.scale <= wide.scale && from.whole_digits() <= wide.whole_digits();

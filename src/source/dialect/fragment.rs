@@ -75,7 +75,7 @@ impl Sql {
         sql
     }
 
-    /// One condition out of several, joined by ` AND ` or ` OR `.
+    /// As [`Self::join`], in parentheses if there are several: conditions with ` AND `, or a row with `, `.
     pub fn connect(connective: &'static str, conditions: Vec<Self>) -> Self {
         let several = conditions.len() > 1;
         sql!(if several { "({})" } else { "{}" }, Self::join(connective, conditions))

@@ -63,7 +63,7 @@ pub trait Dialect: Send + Sync {
 
     /// For a term without a key to sort by: one that is right for most values, and the condition
     /// that finds the others.
-    fn rough_order(&self, _term: &Term) -> Option<(Sql, Sql)> {
+    fn rough_order(&self, _term: &Term) -> Option<(Key, Sql)> {
         None
     }
 
@@ -129,6 +129,8 @@ pub struct Limits {
     /// `CASE` expressions inside one another.
     pub case_depth: usize,
     pub full_join: bool,
+    /// Whether it can join on computed keys without comparing every pair of rows.
+    pub hashes_expressions: bool,
     /// Whether it evaluates expressions on the rows that PostgreSQL would, and on no others.
     pub evaluates_in_order: bool,
 }

@@ -59,7 +59,8 @@ impl Term {
     pub fn column(dialect: &dyn Dialect, stored: Stored) -> Self {
         let value = dialect.value(&stored);
         let (ty, opaque) = (stored.column.ty.clone(), value.is_none());
-        let nullable = stored.column.nullable || dialect.adds_nulls(&stored);
+        // A prepared statement may call a column NOT NULL that an outer join leaves NULL.
+        let nullable = stored.column.nullable || stored.passthrough || dialect.adds_nulls(&stored);
         let sql = value.unwrap_or_else(|| stored.sql.clone());
         Self { nullable, opaque, stored: Some(stored), ..Self::new(sql, ty) }
     }

@@ -28,6 +28,7 @@ SELECT code, name, count(*) FROM parts GROUP BY code, name
 SELECT CASE WHEN qty > 10 THEN 'x' WHEN qty > 5 THEN 'X' WHEN qty > 0 THEN 'x ' END, count(*) FROM parts GROUP BY 1
 SELECT left(code, 1), count(DISTINCT code), min(code), max(code) FROM parts GROUP BY 1
 SELECT min(name), max(name) FROM parts
+SELECT active, max(name), min(name), avg(qty) FROM parts GROUP BY active
 SELECT id, code FROM parts ORDER BY code, id LIMIT 100
 SELECT id, name FROM parts ORDER BY name DESC NULLS LAST, id LIMIT 12 OFFSET 3
 SELECT name, count(*) FROM parts GROUP BY name ORDER BY count(*) DESC, name LIMIT 20
@@ -56,6 +57,9 @@ SELECT qty % 3, sum(qty + 1) * 2 FROM parts GROUP BY 1 HAVING sum(qty) + 1 > 0 O
 SELECT count(*) FROM parts WHERE big + id > 0
 SELECT count(*) FROM parts WHERE big - 9223372036854775807 - 9223372036854775805 < 0
 SELECT count(*) FROM parts WHERE id - 2147483647 - 2 < 0
+SELECT count(*) FROM parts WHERE id - 2147483647 - 3 < 0
+SELECT count(*) FROM parts WHERE id + 2147483527 > 0
+SELECT count(*) FROM parts WHERE id + 2147483528 > 0
 SELECT count(*) FROM parts WHERE (id * 1000)::smallint > 0
 SELECT count(*) FROM parts WHERE big::int > 0
 SELECT count(*) FROM parts WHERE 100 / qty > 9

@@ -71,7 +71,7 @@ fn same_wherever_it_runs(source: &Source, setup: &str, columns: &[(&str, &str)])
 fn mysql_columns() {
     let long =
         "CONCAT(REPEAT('x', 1100), 'b'); CONCAT(REPEAT('x', 1100), 'a'); CONCAT(REPEAT('x', 1100), 'b'); 'x'; 'y'";
-    let columns = [
+    let mut columns = vec![
         (
             "date NOT NULL",
             "'0000-00-00'; '2024-00-15'; '2024-02-00'; '2024-02-31'; '2024-02-29'; '0001-01-01'; '0000-05-05'",
@@ -100,9 +100,11 @@ fn mysql_columns() {
         ("set('b','a')", "'a'; 'b,a'; ''"),
         ("varbinary(4)", "X'00'; X'0000'; X''; X'FF'; X'20'"),
         ("blob", long),
-        ("uuid", "'02000000-0000-1000-8000-000000000001'; '01000000-0000-1000-8000-000000000002'"),
     ];
     let source = Source::mysql();
+    if source.rows("SELECT version()")[0].contains("MariaDB") {
+        columns.push(("uuid", "'02000000-0000-1000-8000-000000000001'; '01000000-0000-1000-8000-000000000002'"));
+    }
     same_wherever_it_runs(&source, "SET sql_mode = 'ALLOW_INVALID_DATES';", &columns);
 
     let table = source.table("v varchar(9) CHARACTER SET latin1");

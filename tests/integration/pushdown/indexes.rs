@@ -47,7 +47,12 @@ fn mysql_searches_a_case_blind_index() {
     let columns = "word varchar(20) CHARACTER SET latin1, changed datetime, KEY (word), KEY (changed)";
     let table = numbers(&source, 5000, columns, "concat('w', n), '2020-01-01' + INTERVAL n DAY");
     source.run(&format!("ANALYZE TABLE {table}"));
-    searches_an_index(&source, &table, &[&ON_TEXT[..], &ON_TIME].concat(), &["|ref|", "|range|"]);
+    searches_an_index(
+        &source,
+        &table,
+        &[&ON_TEXT[..], &ON_TIME].concat(),
+        &["|ref|", "|range|", "ndex lookup", "ndex range scan"],
+    );
 }
 
 #[test]

@@ -71,6 +71,26 @@ fn a_join_that_multiplies_rows_is_sent_only_if_something_shrinks_it() {
 }
 
 #[test]
+fn a_source_is_not_left_to_compare_every_pair() {
+    for source in [Source::mysql(), Source::sqlite()] {
+        let table = numbers(&source, 3000, "word varchar(20), n int", "concat('w', n), nullif(n, 7)");
+        analyze(&source, &table);
+        let (_linkwire, mut db) = linked(&source);
+        db.run(&format!("CREATE VIEW t AS SELECT * FROM src...{table}"));
+        for (query, answer, statements) in [
+            ("t a JOIN t b ON a.word = b.word", "3000", 1),
+            ("t a JOIN t b ON a.id = b.n + 1", "2998", 1),
+            ("t a JOIN t b ON a.n - 1 = b.n + 1", "2995", 2),
+            ("t WHERE word IN (SELECT word || '0' FROM t)", "300", 1),
+            ("t a WHERE NOT EXISTS (SELECT 1 FROM t b WHERE b.word = a.word AND b.n + 0 = a.n)", "1", 1),
+        ] {
+            let (rows, travelled) = traffic(&mut db, &format!("SELECT count(*) FROM {query}"));
+            assert_eq!((rows, travelled.len()), (vec![answer.to_owned()], statements), "{:?}: {query}", source.kind);
+        }
+    }
+}
+
+#[test]
 fn past_the_memory_limit_a_sort_spills_and_a_join_fails_clearly() {
     let source = Source::postgres();
     let table = numbers(&source, 100_000, "word text", "repeat(md5(n::text), 16)");

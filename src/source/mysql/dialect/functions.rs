@@ -61,11 +61,12 @@ fn operand(term: &Term, returns: &SqlType) -> Option<Sql> {
 }
 
 /// All integers have 64 bits here. Moving a narrower result to the top of them overflows exactly
-/// when it is out of its own type's range.
+/// when it is out of its own type's range. `2x + 1` keeps the least value off -2^63, which MySQL refuses.
 fn checked(result: Sql, ty: &SqlType) -> Option<Sql> {
+    let at_top = |spare_bits: u32| sql!("((({0} * 2 + 1) * {1} DIV {1} - 1) DIV 2)", result, 1_i64 << (spare_bits - 1));
     match ty {
-        SqlType::Int2 => Some(sql!("({0} * {1} DIV {1})", result, 1_i64 << 48)),
-        SqlType::Int4 => Some(sql!("({0} * {1} DIV {1})", result, 1_i64 << 32)),
+        SqlType::Int2 => Some(at_top(48)),
+        SqlType::Int4 => Some(at_top(32)),
         SqlType::Numeric(numeric) => decimal(*numeric).map(|_| result),
         _ => Some(result),
     }

@@ -34,7 +34,14 @@ impl Dialect for MySqlDialect {
     }
 
     fn limits(&self) -> Limits {
-        Limits { parameters: 65_535, list: 100_000, case_depth: 100, full_join: false, evaluates_in_order: false }
+        Limits {
+            parameters: 65_535,
+            list: 100_000,
+            case_depth: 100,
+            full_join: false,
+            hashes_expressions: false,
+            evaluates_in_order: false,
+        }
     }
 
     fn literal(&self, value: &Value) -> String {
@@ -134,9 +141,9 @@ impl Dialect for MySqlDialect {
         }
     }
 
-    fn rough_order(&self, term: &Term) -> Option<(Sql, Sql)> {
+    fn rough_order(&self, term: &Term) -> Option<(Key, Sql)> {
         let bytes = self.key(term, Purpose::Order)?.sql;
-        Some((sql!("LEFT({}, {})", bytes, SORTED_BYTES), sql!("LENGTH({}) > {}", bytes, SORTED_BYTES)))
+        Some((Key::plain(&sql!("LEFT({}, {})", bytes, SORTED_BYTES)), sql!("LENGTH({}) > {}", bytes, SORTED_BYTES)))
     }
 
     fn seek(&self, stored: &Stored, seek: Seek) -> Option<Sql> {

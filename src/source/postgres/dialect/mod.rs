@@ -63,7 +63,14 @@ impl Dialect for PostgresDialect {
     }
 
     fn limits(&self) -> Limits {
-        Limits { parameters: 32_767, list: 200_000, case_depth: 100, full_join: true, evaluates_in_order: true }
+        Limits {
+            parameters: 32_767,
+            list: 200_000,
+            case_depth: 100,
+            full_join: true,
+            hashes_expressions: true,
+            evaluates_in_order: true,
+        }
     }
 
     fn literal(&self, value: &Value) -> String {

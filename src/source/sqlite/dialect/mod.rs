@@ -30,7 +30,14 @@ impl Dialect for SqliteDialect {
     }
 
     fn limits(&self) -> Limits {
-        Limits { parameters: 32_766, list: 200_000, case_depth: 100, full_join: true, evaluates_in_order: false }
+        Limits {
+            parameters: 32_766,
+            list: 200_000,
+            case_depth: 100,
+            full_join: true,
+            hashes_expressions: false,
+            evaluates_in_order: false,
+        }
     }
 
     fn literal(&self, value: &Value) -> String {

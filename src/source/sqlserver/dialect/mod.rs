@@ -42,7 +42,14 @@ impl Dialect for SqlServerDialect {
     fn limits(&self) -> Limits {
         // sp_executesql takes two of the 2,100 parameters. A CASE may be ten deep, and keys,
         // aggregates and ordering add theirs. Far longer lists exhaust the optimizer (error 8623).
-        Limits { parameters: 2_098, list: 10_000, case_depth: 7, full_join: true, evaluates_in_order: false }
+        Limits {
+            parameters: 2_098,
+            list: 10_000,
+            case_depth: 7,
+            full_join: true,
+            hashes_expressions: true,
+            evaluates_in_order: false,
+        }
     }
 
     fn literal(&self, value: &Value) -> String {
@@ -130,9 +137,9 @@ impl Dialect for SqlServerDialect {
         })
     }
 
-    fn rough_order(&self, term: &Term) -> Option<(Sql, Sql)> {
+    fn rough_order(&self, term: &Term) -> Option<(Key, Sql)> {
         let key = term.ty.is_text().then(|| text::key(term, Purpose::Order))??;
-        Some((key.sql, text::has_high_unit(term)))
+        Some((key, text::has_high_unit(term)))
     }
 
     fn compare(&self, left: &Term, comparison: Comparison, right: &Term) -> Option<Sql> {
