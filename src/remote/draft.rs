@@ -19,7 +19,7 @@ use super::translate::Scope;
 use super::{Local, Pushed, RemoteRelation, RemoteRows};
 use crate::error::Result;
 use crate::source::dialect::{Dialect, SortKey, Sql, Stored, Term};
-use crate::source::{Passthrough, RemoteColumn, Server};
+use crate::source::{Passthrough, Server};
 use crate::sql;
 use crate::types::{Column, SqlType, Value};
 

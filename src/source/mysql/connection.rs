@@ -178,7 +178,7 @@ impl Connection for Session {
             return Ok(None);
         }
         self.enter_mode(false).await?;
-        let explain = format!("EXPLAIN {}", statement.text);
+        let explain = format!("EXPLAIN FORMAT=TRADITIONAL {}", statement.text);
         let steps: Vec<Row> = self.link.exec(explain, parameters(statement)?).await.map_err(failure)?;
         let number = |step: &Row, name: &str| values::number(&step.get_opt(name)?.ok()?);
         let outermost = steps.iter().filter(|step| number(step, "id") == Some(1.0));

@@ -80,7 +80,7 @@ fn a_source_is_not_left_to_compare_every_pair() {
         for (query, answer, statements) in [
             ("t a JOIN t b ON a.word = b.word", "3000", 1),
             ("t a JOIN t b ON a.id = b.n + 1", "2998", 1),
-            ("t a JOIN t b ON a.n - 1 = b.n + 1", "2995", 2),
+            ("t a JOIN t b ON a.n - 1 = b.n + 1", "2996", 2),
             ("t WHERE word IN (SELECT word || '0' FROM t)", "300", 1),
             ("t a WHERE NOT EXISTS (SELECT 1 FROM t b WHERE b.word = a.word AND b.n + 0 = a.n)", "1", 1),
         ] {

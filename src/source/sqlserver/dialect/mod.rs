@@ -116,6 +116,13 @@ impl Dialect for SqlServerDialect {
                 Purpose::Sort { .. } | Purpose::Extreme if stored.base().ends_with("datetime") => {
                     return Some(Key::new(stored.sql.clone(), MILLISECONDS));
                 }
+                // Babelfish groups one instant by its offsets, and takes the least of other bytes as numbers.
+                Purpose::Group if term.ty == SqlType::TimestampTz => {
+                    let utc =
+                        self.call(Function::ToLocal(Zone::UTC), std::slice::from_ref(term), &SqlType::Timestamp)?;
+                    return Some(Key::new(utc, "CAST({0} AS datetimeoffset(6))"));
+                }
+                Purpose::Extreme if stored.base() == "binary" => return None,
                 Purpose::Sort { last: true } | Purpose::Extreme if has_seventh_digit(stored) => {
                     return Some(Key::new(stored.sql.clone(), MICROSECONDS));
                 }
