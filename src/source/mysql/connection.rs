@@ -8,7 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use mysql_async::consts::ColumnType;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Params, Row};
+use mysql_async::{Conn, Params, Row, from_row_opt};
 
 use super::zone::{self, Offsets};
 use super::{catalog, failure, values};
@@ -28,6 +28,8 @@ const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 1844
 
 pub struct Session {
     link: Conn,
+    /// Tells this server from others behind the same address.
+    server: String,
     writable: bool,
     /// The source's own `sql_mode` and `time_zone`.
     sql_mode: String,
@@ -39,10 +41,8 @@ pub struct Session {
 
 impl Session {
     pub async fn open(mut link: Conn, writable: bool, zones: Arc<zone::Known>) -> Result<Self> {
-        let settings = link.query_first::<Row, _>("SELECT @@sql_mode, @@time_zone").await.map_err(failure)?;
-        let setting = |at| settings.as_ref()?.get_opt::<String, usize>(at)?.ok();
-        let (sql_mode, time_zone) = setting(0).zip(setting(1)).ok_or_else(|| lost("the server hides its settings"))?;
-        let mut session = Self { link, writable, sql_mode, time_zone, as_source: Some(true), zones };
+        let [sql_mode, time_zone, server] = settings(&mut link).await?;
+        let mut session = Self { link, server, writable, sql_mode, time_zone, as_source: Some(true), zones };
         session.set_up().await?;
         Ok(session)
     }
@@ -165,10 +165,15 @@ impl Connection for Session {
     }
 
     async fn cancel(self: Box<Self>) {
-        // Killing only the query would let SLEEP return as if all were well, and the rest go on.
-        if let Ok(mut other) = Conn::new(self.link.opts().clone()).await {
+        if self.link.is_disconnected() {
+            return;
+        }
+        let Ok(mut other) = Conn::new(self.link.opts().clone()).await else { return };
+        // On another server, or after a restart, the same number is someone else's session.
+        let same_server = settings(&mut other).await.is_ok_and(|[.., server]| server == self.server);
+        if same_server && other.id() > self.link.id() {
+            // Killing only the query would let SLEEP return as if all were well, and the rest go on.
             let _ = other.query_drop(format!("KILL CONNECTION {}", self.link.id())).await;
-            let _ = other.disconnect().await;
         }
     }
 
@@ -195,4 +200,12 @@ impl Connection for Session {
 
 fn parameters(statement: &RemoteStatement) -> Result<Params> {
     Ok(statement.parameters.iter().map(values::bind).collect::<Result<Vec<_>>>()?.into())
+}
+
+/// A session's `sql_mode` and `time_zone`, and the server that it is on.
+async fn settings(link: &mut Conn) -> Result<[String; 3]> {
+    let query = "SELECT @@sql_mode, @@time_zone, CONCAT(@@hostname, ':', @@port)";
+    let row = link.query_first::<Row, _>(query).await.map_err(failure)?;
+    let settings = row.and_then(|row| from_row_opt::<(String, String, String)>(row).ok());
+    settings.map(Into::into).ok_or_else(|| lost("the server hides its settings"))
 }

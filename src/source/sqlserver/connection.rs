@@ -6,9 +6,9 @@
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use tiberius::{QueryItem, Row};
+use tiberius::{Config, QueryItem, Row};
 
-use super::{Client, batch, catalog, failure, values};
+use super::{Client, batch, catalog, failure, log_in, values};
 use crate::error::Result;
 use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, unknown_as_text};
 use crate::source::fetch::{fetch_clock, fetch_one};
@@ -20,6 +20,8 @@ use crate::types::SqlType;
 
 pub struct Session {
     client: Client,
+    config: Config,
+    id: u32,
     /// `None` for the one that the URL leads to.
     pub database: Option<String>,
     /// Babelfish, which is PostgreSQL speaking T-SQL, has gaps in its catalog.
@@ -30,10 +32,11 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn open(client: Client, database: Option<&str>, writable: bool) -> Result<Self> {
-        let mut session =
-            Self { client, database: database.map(str::to_owned), is_babelfish: false, writable, spent: false };
-        session.is_babelfish = session.identity().await?.product.starts_with("Babelfish");
+    pub async fn open(client: Client, config: Config, database: Option<&str>, writable: bool) -> Result<Self> {
+        let database = database.map(str::to_owned);
+        let mut session = Self { client, config, id: 0, database, is_babelfish: false, writable, spent: false };
+        let [version, id] = fetch_one(&mut session, "SELECT @@VERSION, @@SPID", &[]).await?;
+        (session.is_babelfish, session.id) = (version.starts_with("Babelfish"), id.parse().unwrap_or_default());
         Ok(session)
     }
 
@@ -122,7 +125,12 @@ impl Connection for Session {
     }
 
     async fn cancel(mut self: Box<Self>) {
-        let _ = self.client.cancel_query().await;
+        if !self.is_babelfish {
+            let _ = self.client.cancel_query().await;
+        } else if let Ok(mut other) = log_in(self.config.clone()).await {
+            // Babelfish reads a cancel request only between statements. KILL needs the sysadmin role.
+            let _ = other.execute(format!("KILL {}", self.id), &[]).await;
+        }
     }
 
     async fn estimate(&mut self, statement: &RemoteStatement) -> Result<Option<u64>> {

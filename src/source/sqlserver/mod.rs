@@ -61,18 +61,19 @@ impl Source for SqlServer {
         let client = match log_in(config.clone()).await {
             // Azure's gateway and an availability group's listener send the client on.
             Err(TdsError::Routing { host, port }) => {
-                log_in(self.settings.redirected(&host, port).config(database)?).await
+                config = self.settings.redirected(&host, port).config(database)?;
+                log_in(config.clone()).await
             }
             // The library's word for a server that has no certificate.
             Err(TdsError::Protocol(why))
                 if self.settings.tls.mode == Mode::Prefer && why.contains("encryption level") =>
             {
                 config.encryption(EncryptionLevel::NotSupported);
-                log_in(config).await
+                log_in(config.clone()).await
             }
             outcome => outcome,
         };
-        Ok(Box::new(connection::Session::open(client.map_err(failure)?, database, self.writable).await?))
+        Ok(Box::new(connection::Session::open(client.map_err(failure)?, config, database, self.writable).await?))
     }
 }
 

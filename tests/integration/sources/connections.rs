@@ -6,13 +6,23 @@ use std::thread;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::{Client, NoTls};
 
-use super::{endless, linked, linked_by, numbers, openquery, servers, with_options};
+use super::{endless, is_babelfish, linked, linked_by, numbers, openquery, servers, with_options};
 use crate::rig::{Fails, Kind, Linkwire, PASSWORD, Source, Sql, eventually};
 
 const SECRET: &str = "s3cr3t";
 
 fn create(wrapper: &str, url: &str) -> String {
     format!("CREATE SERVER s FOREIGN DATA WRAPPER {wrapper} OPTIONS (url '{url}')")
+}
+
+/// One of each kind. All tests share the SQL Server database, so there a name tells this test's sessions apart.
+fn watched_sources() -> Vec<Source> {
+    let mut sources = Source::all();
+    for source in sources.iter_mut().filter(|source| source.kind == Kind::SqlServer) {
+        let joint = if source.url.contains('?') { '&' } else { '?' };
+        source.url += &format!("{joint}applicationName=rig{}", rand::random::<u32>());
+    }
+    sources
 }
 
 /// How many statements of [`endless`] the source is running, where that can be seen.
@@ -24,7 +34,19 @@ fn sleepers(source: &Source) -> Option<String> {
         Kind::Mysql => {
             "SELECT count(*) FROM information_schema.processlist WHERE state = 'User sleep' AND db = DATABASE()"
         }
-        Kind::Sqlite | Kind::SqlServer => return None,
+        Kind::SqlServer => {
+            let (_, name) = source.url.rsplit_once('=').unwrap();
+            &if is_babelfish(source) {
+                format!(
+                    "SELECT count(*) FROM pg_catalog.pg_stat_activity WHERE wait_event = 'PgSleep' AND application_name = '{name}'"
+                )
+            } else {
+                format!(
+                    "SELECT count(*) FROM sys.dm_exec_sessions WHERE status = 'running' AND program_name = '{name}'"
+                )
+            }
+        }
+        Kind::Sqlite => return None,
     };
     source.rows(query).pop()
 }
@@ -142,7 +164,7 @@ fn a_connection_lost_in_mid_result_is_an_error_and_not_a_short_result() {
 
 #[test]
 fn cancelling_stops_the_source_and_frees_a_pool_of_one() {
-    for source in Source::all() {
+    for source in watched_sources() {
         let (linkwire, mut db) = linked_by(&with_options(&source.link("s"), "max_connections '1'"));
         let mut watcher = linkwire.connect();
         let in_use = "SELECT open_connections - idle_connections FROM linkwire.servers";
@@ -154,7 +176,7 @@ fn cancelling_stops_the_source_and_frees_a_pool_of_one() {
 
 #[test]
 fn query_timeout_stops_the_source() {
-    for source in Source::all() {
+    for source in watched_sources() {
         let (_linkwire, mut db) =
             linked_by(&with_options(&source.link("s"), "query_timeout '3s', max_connections '1'"));
         db.fails(&openquery(&endless(&source)), "57014", "query_timeout");

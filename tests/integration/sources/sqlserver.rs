@@ -3,12 +3,8 @@
 use std::time::SystemTime;
 
 use super::types::{GUID, check};
-use super::{linked, linked_by, openquery, openquery_with, with_options};
+use super::{is_babelfish, linked, linked_by, openquery, openquery_with, with_options};
 use crate::rig::{Fails, Source, Sql};
-
-fn is_babelfish(source: &Source) -> bool {
-    source.rows("SELECT CAST(@@VERSION AS nvarchar(4000))")[0].contains("Babelfish")
-}
 
 /// A table of one column `v` with these values, numbered from 1 in `id`.
 fn holding(source: &Source, ty: &str, values: &[&str]) -> String {
