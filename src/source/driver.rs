@@ -123,6 +123,14 @@ pub struct Shape {
     pub arguments: Vec<SqlType>,
     /// A column without a name has an empty one.
     pub columns: Vec<RemoteColumn>,
+    /// Why this source would give other values for it as a derived table, if the driver knows of a reason.
+    pub obstacle: Option<&'static str>,
+}
+
+impl Shape {
+    pub fn new(arguments: Vec<SqlType>, columns: Vec<RemoteColumn>) -> Self {
+        Self { arguments, columns, obstacle: None }
+    }
 }
 
 /// The types of arguments at a source that infers none, but converts text as it needs to.

@@ -52,11 +52,11 @@ impl Passthroughs {
         if let Some((_, known)) = self.known.get(&marked).filter(|(before, _)| *before == shape) {
             return Ok(known);
         }
-        let unwrappable = match obstacle(&tokens, &syntax).or_else(|| naming_obstacle(&shape)) {
+        let unwrappable = match obstacle(&tokens, &syntax).or(shape.obstacle).or_else(|| naming_obstacle(&shape)) {
             None => self.try_wrapping(connection, &marked, &shape).await?,
             obstacle => obstacle,
         };
-        let Shape { arguments, mut columns } = shape.clone();
+        let Shape { arguments, mut columns, .. } = shape.clone();
         for column in columns.iter_mut().filter(|column| column.name.is_empty()) {
             column.name = "?column?".into();
         }
@@ -182,8 +182,9 @@ fn obstacle(tokens: &[Token], syntax: &Syntax) -> Option<&'static str> {
 }
 
 fn naming_obstacle(shape: &Shape) -> Option<&'static str> {
+    // A column that is named after its expression changes its name with the form that a marker is sent in.
+    let is_steady = |name: &str| !name.is_empty() && (shape.arguments.is_empty() || !name.contains('?'));
     let mut seen = HashSet::new();
-    let distinct =
-        shape.columns.iter().all(|column| !column.name.is_empty() && seen.insert(column.name.to_lowercase()));
-    (!distinct).then_some("its columns do not all have names of their own")
+    let named = shape.columns.iter().all(|column| is_steady(&column.name) && seen.insert(column.name.to_lowercase()));
+    (!named).then_some("its columns do not all have names of their own")
 }

@@ -113,6 +113,8 @@ fn base_name(column: &Column) -> &'static str {
         MYSQL_TYPE_JSON => "json",
         MYSQL_TYPE_GEOMETRY => "geometry",
         MYSQL_TYPE_NULL => "text",
+        // MariaDB's UUID and INET types, which have no padding.
+        MYSQL_TYPE_STRING if column.flags().contains(ColumnFlags::UNSIGNED_FLAG) => "other",
         MYSQL_TYPE_STRING => by_charset("binary", "char"),
         MYSQL_TYPE_VARCHAR | MYSQL_TYPE_VAR_STRING => by_charset("varbinary", "varchar"),
         _ => by_charset("blob", "text"),

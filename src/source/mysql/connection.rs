@@ -8,7 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use mysql_async::consts::ColumnType;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Params, Row, from_row_opt};
+use mysql_async::{Column, Conn, Params, Row, from_row_opt};
 
 use super::zone::{self, Offsets};
 use super::{catalog, failure, values};
@@ -28,7 +28,7 @@ const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 1844
 
 pub struct Session {
     link: Conn,
-    /// Tells this server from others behind the same address.
+    /// Its name, port and version, which tell it from others behind the same address.
     server: String,
     writable: bool,
     /// The source's own `sql_mode` and `time_zone`.
@@ -81,6 +81,16 @@ impl Session {
         self.zones.put(self.time_zone.clone(), offsets.clone());
         Ok(offsets)
     }
+
+    async fn obstacle(&mut self, columns: &[Column]) -> Result<Option<&'static str>> {
+        // MariaDB stores the digits of a computed BIT value as if they were its bits.
+        if columns.iter().any(values::is_computed_bit) {
+            return Ok(Some("it computes a BIT value"));
+        }
+        // Oracle's MySQL passes a TIMESTAMP out of a derived table by the wall clock, which loses an hour each autumn.
+        let at_risk = !self.server.contains("MariaDB") && columns.iter().any(is_zoned);
+        Ok((at_risk && self.offsets().await?.changes()).then_some("it returns a TIMESTAMP in a zone with summer time"))
+    }
 }
 
 #[async_trait]
@@ -130,16 +140,16 @@ impl Connection for Session {
         let mut arguments = unknown_as_text(arguments);
         arguments.resize(prepared.num_params().into(), SqlType::Text);
         let columns = prepared.columns().iter().map(catalog::result_column).collect();
+        let obstacle = self.obstacle(&prepared.columns()).await?;
         // If it stayed in the library's cache, so would these columns after the table had changed.
         self.link.close(prepared).await.map_err(failure)?;
-        Ok(Shape { arguments, columns })
+        Ok(Shape { arguments, columns, obstacle })
     }
 
     async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
         let parameters = parameters(statement)?;
         self.enter_mode(statement.passthrough).await?;
         let prepared = self.link.prep(statement.text.as_str()).await.map_err(failure)?;
-        let is_zoned = |column: &mysql_async::Column| column.column_type() == ColumnType::MYSQL_TYPE_TIMESTAMP;
         let in_own_zone = statement.passthrough && prepared.columns().iter().any(is_zoned);
         let offsets = if in_own_zone { self.offsets().await? } else { Arc::default() };
         let mut rows = self.link.exec_iter(&prepared, parameters).await.map_err(failure)?;
@@ -198,13 +208,17 @@ impl Connection for Session {
     }
 }
 
+fn is_zoned(column: &Column) -> bool {
+    column.column_type() == ColumnType::MYSQL_TYPE_TIMESTAMP
+}
+
 fn parameters(statement: &RemoteStatement) -> Result<Params> {
     Ok(statement.parameters.iter().map(values::bind).collect::<Result<Vec<_>>>()?.into())
 }
 
 /// A session's `sql_mode` and `time_zone`, and the server that it is on.
 async fn settings(link: &mut Conn) -> Result<[String; 3]> {
-    let query = "SELECT @@sql_mode, @@time_zone, CONCAT(@@hostname, ':', @@port)";
+    let query = "SELECT @@sql_mode, @@time_zone, CONCAT_WS(' ', @@hostname, @@port, @@version)";
     let row = link.query_first::<Row, _>(query).await.map_err(failure)?;
     let settings = row.and_then(|row| from_row_opt::<(String, String, String)>(row).ok());
     settings.map(Into::into).ok_or_else(|| lost("the server hides its settings"))

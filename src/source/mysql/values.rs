@@ -6,6 +6,7 @@ use mysql_async::consts::ColumnType;
 use mysql_async::{Column, Value as Native};
 
 use super::zone::Offsets;
+use crate::error;
 use crate::error::Result;
 use crate::source::datum::{Datum, check_bindable, four_digit_date, whole};
 use crate::types::calendar::{Civil, DAY, HOUR, MINUTE, SECOND};
@@ -23,9 +24,7 @@ pub fn push(value: &Native, column: &Column, offsets: &Offsets, builder: &mut Bu
         Native::UInt(number) => unsigned(number),
         Native::Float(number) => Datum::Real(number),
         Native::Double(number) => Datum::Double(number),
-        Native::Bytes(ref bits) if kind == ColumnType::MYSQL_TYPE_BIT => {
-            unsigned(bits.iter().fold(0, |number, byte| number << 8 | u64::from(*byte)))
-        }
+        Native::Bytes(ref bytes) if kind == ColumnType::MYSQL_TYPE_BIT => unsigned(bits(bytes, column)?),
         Native::Bytes(ref digits) if kind == ColumnType::MYSQL_TYPE_NEWDECIMAL && builder.ty().is_integer() => {
             let exact = Value::from_text(&SqlType::NUMERIC, utf8(digits)?, Zone::UTC)?;
             return Datum::of(&exact).push(builder);
@@ -49,6 +48,25 @@ pub fn push(value: &Native, column: &Column, offsets: &Offsets, builder: &mut Bu
         }
     };
     datum.push(builder)
+}
+
+pub fn is_computed_bit(column: &Column) -> bool {
+    column.column_type() == ColumnType::MYSQL_TYPE_BIT && column.org_name_ref().is_empty()
+}
+
+/// A stored `BIT` comes as its bits. A computed one may come as decimal digits, depending on the plan.
+fn bits(bytes: &[u8], column: &Column) -> Result<u64> {
+    let width = column.column_length();
+    let fits = |number: &u64| number.checked_shr(width).unwrap_or(0) == 0;
+    let packed = bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte));
+    let digits = std::str::from_utf8(bytes).ok().and_then(|digits| digits.parse().ok());
+    match digits.filter(fits).filter(|_| is_computed_bit(column)) {
+        Some(_) if fits(&packed) && bytes.len() == width.div_ceil(8) as usize => {
+            Err(error!(DATA_EXCEPTION, "a computed BIT value can be read in two ways")
+                .hint("Add + 0 to the expression in the OPENQUERY text."))
+        }
+        digits => Ok(digits.unwrap_or(packed)),
+    }
 }
 
 fn unsigned(number: u64) -> Datum<'static> {

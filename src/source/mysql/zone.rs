@@ -56,13 +56,17 @@ impl Offsets {
         Ok(Self(first.chain(changes.into_iter().map(|[_, start, offset]| (start * SECOND, offset * SECOND))).collect()))
     }
 
+    pub fn changes(&self) -> bool {
+        self.0.len() > 1
+    }
+
     /// The instant at which clocks showed `wall`. In the hour that they showed twice, there is no telling.
     pub fn instant(&self, wall: i64) -> Result<i64> {
         let candidates = [wall - self.at(wall - DAY), wall - self.at(wall + DAY)];
         match candidates.map(|instant| (instant + self.at(instant) == wall).then_some(instant)) {
             [Some(one), Some(other)] if one != other => {
                 Err(error!(INVALID_DATETIME_FORMAT, "a TIMESTAMP falls in an hour that the source's time zone repeats")
-                    .hint("Move ORDER BY out of the OPENQUERY text, or select UNIX_TIMESTAMP of the column in it."))
+                    .hint("Select UNIX_TIMESTAMP of the column in the OPENQUERY text, or use a four-part name."))
             }
             [one, other] => Ok(one.or(other).unwrap_or(candidates[0])),
         }

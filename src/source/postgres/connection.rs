@@ -127,7 +127,7 @@ impl Connection for Session {
             _ => SqlType::from_postgres(inferred.oid(), -1).unwrap_or(SqlType::Unknown),
         };
         let arguments = prepared.params().iter().enumerate().map(argument).collect();
-        Ok(Shape { arguments, columns: prepared.columns().iter().map(catalog::result_column).collect() })
+        Ok(Shape::new(arguments, prepared.columns().iter().map(catalog::result_column).collect()))
     }
 
     async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {

@@ -129,7 +129,7 @@ impl Connection for Session {
             catalog::refresh(database)?;
             let prepared = database.prepare(&text).map_err(failure)?;
             arguments.resize(prepared.parameter_count(), SqlType::Text);
-            Ok(Shape { arguments, columns: catalog::result_columns(database, &prepared, &text) })
+            Ok(Shape::new(arguments, catalog::result_columns(database, &prepared, &text)))
         })
         .await
     }

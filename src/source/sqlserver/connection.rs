@@ -83,7 +83,8 @@ impl Connection for Session {
 
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {
         let arguments = unknown_as_text(arguments);
-        Ok(Shape { columns: catalog::result_columns(self, text, &arguments).await?, arguments })
+        let columns = catalog::result_columns(self, text, &arguments).await?;
+        Ok(Shape::new(arguments, columns))
     }
 
     async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {

@@ -154,7 +154,7 @@ fn a_connection_lost_in_mid_result_is_an_error_and_not_a_short_result() {
     for source in servers() {
         let (relay, link) = source.link_by_relay("s");
         let (_linkwire, mut db) = linked_by(&link);
-        let mut rows = db.query_raw(&openquery(&numbers(9)), [0; 0]).unwrap();
+        let mut rows = db.query_raw(&openquery(&numbers(7)), [0; 0]).unwrap();
         rows.next().unwrap().unwrap();
         relay.cut();
         let error = rows.count().unwrap_err();
@@ -190,7 +190,7 @@ fn a_limit_stops_a_source_that_has_more() {
     for source in Source::all() {
         let (_linkwire, mut db) = linked_by(&with_options(&source.link("s"), "max_connections '1'"));
         db.run("SET linkwire.pushdown = off");
-        assert_eq!(db.rows(&format!("{} LIMIT 3", openquery(&numbers(9)))).len(), 3);
+        assert_eq!(db.rows(&format!("{} LIMIT 3", openquery(&numbers(8)))).len(), 3);
         assert_eq!(db.row(&openquery("SELECT 42 AS n")), "42");
     }
 }

@@ -2,7 +2,7 @@
 
 use postgres::types::Type;
 
-use super::{endless, linked, linked_by, numbers, openquery, openquery_with, with_options};
+use super::{endless, is_mariadb, linked, linked_by, numbers, openquery, openquery_with, with_options};
 use crate::rig::{Fails, Kind, Source, Sql};
 
 #[test]
@@ -66,6 +66,7 @@ fn a_decimal_argument_is_exact_on_mysql() {
         let query = openquery_with(&format!("SELECT v FROM t WHERE v = ? {order}"), "1234567890123456789.02");
         assert_eq!(db.rows(&query), ["1234567890123456789.02"]);
     }
+    assert_eq!(db.row(&openquery_with("SELECT count(*) > ? FROM t", "1.5")), "1");
 }
 
 #[test]
@@ -260,9 +261,14 @@ fn mysql_reads_a_text_in_its_own_mode_and_zone() {
         let own = openquery_with(r#"SELECT "id" || '\' AS a, hour(at) AS b FROM t WHERE id = ?"#, "2");
         assert_eq!(db.row(&own), r"2\|14");
         assert_eq!(db.rows("SELECT at FROM s...t ORDER BY id"), instants);
-        assert_eq!(db.rows("SELECT at FROM OPENQUERY(s, 'SELECT * FROM t') ORDER BY id"), instants);
         assert_eq!(db.rows(&openquery("SELECT at FROM t WHERE id < 3 ORDER BY id")), instants[..2]);
     }
-    assert_eq!(db.row("SELECT id FROM OPENQUERY(s, 'SELECT * FROM t') WHERE at = '2024-10-27 01:30+00'"), "4");
+    let wrapped = "SELECT at FROM OPENQUERY(s, 'SELECT * FROM t')";
+    if is_mariadb(&source) {
+        assert_eq!(db.rows(&format!("{wrapped} ORDER BY id")), instants);
+        assert_eq!(db.rows(&format!("{wrapped} WHERE at = '2024-10-27 01:30+00'")), instants[3..]);
+    } else {
+        db.fails(wrapped, "22007", "column \"at\"");
+    }
     db.fails(&openquery("SELECT at FROM t ORDER BY id"), "22007", "column \"at\"");
 }

@@ -113,6 +113,32 @@ fn from_mysql() {
 }
 
 #[test]
+fn from_mariadb_alone() {
+    let source = Source::mysql();
+    if is_mariadb(&source) {
+        check(
+            &source,
+            &[
+                ("uuid", "'123e4567-e89b-12d3-a456-426614174000'", "text", "123e4567-e89b-12d3-a456-426614174000"),
+                ("inet6", "'::1'", "text", "::1"),
+            ],
+        );
+    }
+}
+
+#[test]
+fn a_computed_bit_value_is_not_taken_for_its_digits() {
+    let source = Source::mysql();
+    source.run("CREATE TABLE t (id int, flag bit(1), few bit(3), many bit(16)); INSERT INTO t VALUES (1, 0, 5, 513)");
+    let (_linkwire, mut db) = linked(&source);
+    for grouping in ["", "GROUP BY id"] {
+        let text =
+            format!("SELECT max(flag) a, coalesce(min(flag), max(flag)) b, max(few) c, min(many) d FROM t {grouping}");
+        assert_eq!(db.row(&openquery(&text)), "f|f|5|513", "{grouping}");
+    }
+}
+
+#[test]
 fn from_postgres() {
     let source = Source::postgres();
     source.run("CREATE TYPE mood AS ENUM ('low', 'high'); CREATE TYPE pair AS (a int, b int)");
