@@ -33,6 +33,8 @@ pub struct Lineage {
     pub traces: Vec<Option<Trace>>,
     /// Whether each result row is a row of the first input, and none comes twice.
     pub one_to_one: bool,
+    /// Whether an outer join or a grouping set may put NULLs into an input's columns.
+    adds_nulls: bool,
 }
 
 impl Lineage {
@@ -49,11 +51,27 @@ impl Lineage {
             Some(Trace { input: scans.iter().position(|other| std::ptr::eq(*other, scan))?, column })
         };
         let traces = plan.schema().columns().into_iter().map(trace).collect();
-        Ok(Self { inputs: scans.into_iter().map(Input::of).collect(), traces, one_to_one: is_one_to_one(plan) })
+        let adds_nulls = plan.exists(|node| {
+            Ok(match node {
+                LogicalPlan::Join(join) => join.join_type.is_outer(),
+                LogicalPlan::Aggregate(aggregate) => matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]),
+                _ => false,
+            })
+        })?;
+        Ok(Self {
+            inputs: scans.into_iter().map(Input::of).collect(),
+            traces,
+            one_to_one: is_one_to_one(plan),
+            adds_nulls,
+        })
     }
 
     pub fn origins(&self) -> Vec<Option<Origin>> {
-        self.traces.iter().map(|trace| trace.and_then(|trace| self.inputs[trace.input].origin(trace.column))).collect()
+        let origin = |trace: Trace| {
+            let origin = self.inputs[trace.input].origin(trace.column)?;
+            Some(Origin { not_null: origin.not_null && !self.adds_nulls, ..origin })
+        };
+        self.traces.iter().map(|trace| trace.and_then(origin)).collect()
     }
 
     /// Where an input's primary key is in the result, if it has one and all of it is there.
@@ -92,6 +110,7 @@ impl Input {
                 },
                 column: column.name.clone(),
                 native_type: column.native.clone(),
+                not_null: !column.nullable,
             }),
             Self::Cache(facts) => facts.origins.get(column)?.clone(),
             Self::Other => None,

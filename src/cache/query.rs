@@ -186,7 +186,7 @@ pub fn boolean(expr: Expr) -> Typed {
 pub fn zone_of(relation: &Relation) -> Result<Zone> {
     match &relation.kind {
         RelationKind::Cache { zone, .. } => Zone::parse(zone),
-        RelationKind::View { .. } => bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a cached table", relation.name),
+        _ => bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a cached table", relation.name),
     }
 }
 

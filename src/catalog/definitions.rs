@@ -122,7 +122,7 @@ pub struct User {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RelationId(pub u32);
 
-/// A view or a cached table.
+/// A view, a cached table or a foreign table.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Relation {
     pub id: RelationId,
@@ -143,7 +143,7 @@ impl Relation {
     pub fn cache_options(&self) -> Option<&BTreeMap<String, String>> {
         match &self.kind {
             RelationKind::Cache { options, .. } => Some(options),
-            RelationKind::View { .. } => None,
+            RelationKind::View { .. } | RelationKind::Foreign { .. } => None,
         }
     }
 }
@@ -160,6 +160,8 @@ pub enum RelationKind {
         /// The time zone that it was created under, which its query always runs in.
         zone: String,
     },
+    /// An imported table, whose query reads all of it. Both lists hold positions in its columns.
+    Foreign { primary_key: Vec<usize>, not_null: Vec<usize> },
 }
 
 /// What a query names itself, leaving out what it reaches through views.

@@ -31,6 +31,8 @@ pub struct Origin {
     pub table: Option<String>,
     pub column: String,
     pub native_type: String,
+    /// Whether it is never NULL, there and in the cached table.
+    pub not_null: bool,
 }
 
 /// Where the next delta starts. Values of the incremental key are held as whole numbers: a

@@ -36,6 +36,10 @@ impl Session {
             Statement::DropView { names, if_exists, cascade } => {
                 self.drop_relations(&caller, Kind::View, &names, if_exists, cascade).await?;
             }
+            Statement::Import(import) => self.import(&caller, &import).await?,
+            Statement::DropForeignTable { names, if_exists, cascade } => {
+                self.drop_relations(&caller, Kind::Foreign, &names, if_exists, cascade).await?;
+            }
             Statement::CreateUser { name, password, admin } => self.create_user(&name, password.as_deref(), admin)?,
             Statement::AlterUser { name, password, admin } => self.alter_user(&name, password.as_deref(), admin)?,
             Statement::DropUser { names, if_exists } => self.drop_users(&names, if_exists)?,
@@ -72,6 +76,8 @@ fn change_tag(statement: &Statement) -> Result<&'static str> {
         Statement::DropSchema { .. } => "DROP SCHEMA",
         Statement::CreateView { .. } => "CREATE VIEW",
         Statement::DropView { .. } => "DROP VIEW",
+        Statement::Import(_) => "IMPORT FOREIGN SCHEMA",
+        Statement::DropForeignTable { .. } => "DROP FOREIGN TABLE",
         Statement::CreateUser { .. } => "CREATE ROLE",
         Statement::AlterUser { .. } => "ALTER ROLE",
         Statement::DropUser { .. } => "DROP ROLE",

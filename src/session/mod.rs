@@ -5,6 +5,7 @@
 //! Statements that change definitions take effect at once, whatever the transaction does later.
 
 mod change;
+mod import;
 mod instance;
 mod objects;
 mod results;

@@ -18,15 +18,24 @@ use crate::{bail, error};
 pub enum Kind {
     View,
     Cache,
+    Foreign,
 }
 
 impl Kind {
     fn of(relation: &Relation) -> Self {
-        if matches!(relation.kind, RelationKind::Cache { .. }) { Self::Cache } else { Self::View }
+        match relation.kind {
+            RelationKind::View { .. } => Self::View,
+            RelationKind::Cache { .. } => Self::Cache,
+            RelationKind::Foreign { .. } => Self::Foreign,
+        }
     }
 
     fn noun(self) -> &'static str {
-        if self == Self::View { "view" } else { "cached table" }
+        match self {
+            Self::View => "view",
+            Self::Cache => "cached table",
+            Self::Foreign => "foreign table",
+        }
     }
 
     fn check(self, relation: &Relation) -> Result<()> {

@@ -16,6 +16,7 @@ use super::{Clock, Passthrough, RemoteStatement, RemoteTable, Status, TablePath,
 use crate::catalog::ServerDefinition;
 use crate::error;
 use crate::error::{Error, Result};
+use crate::sql::Name;
 use crate::types::{Batches, SqlType};
 
 /// Every error from here names the server, and none shows its password. `Debug` shows the name.
@@ -71,6 +72,15 @@ impl Server {
     pub async fn table(&self, path: &TablePath) -> Result<Arc<RemoteTable>> {
         self.named(self.tables.find(path).await)?.map_err(|missing| {
             error!(UNDEFINED_TABLE, "table \"{}\" does not exist on linked server \"{}\"", path.table, self.name)
+                .detail(missing.detail)
+                .suggest(&missing.name, missing.known)
+        })
+    }
+
+    /// The path of each table and view of a schema.
+    pub async fn tables_in(&self, database: Option<&Name>, schema: &Name) -> Result<Vec<TablePath>> {
+        self.named(self.tables.all_in(database, schema).await)?.map_err(|missing| {
+            error!(FDW_SCHEMA_NOT_FOUND, "schema \"{schema}\" does not exist on linked server \"{}\"", self.name)
                 .detail(missing.detail)
                 .suggest(&missing.name, missing.known)
         })

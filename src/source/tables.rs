@@ -48,16 +48,41 @@ impl Tables {
         }
     }
 
-    async fn resolve(&self, path: &TablePath) -> Result<Found<Arc<RemoteTable>>> {
+    /// The path of each table and view of a schema, in the source's spelling.
+    pub async fn all_in(&self, database: Option<&Name>, schema: &Name) -> Result<Found<Vec<TablePath>>> {
+        let path = TablePath { database: database.cloned(), schema: Some(schema.clone()), table: Name::plain("*") };
+        self.spellings.clear();
+        let (database, schema) = match self.place(&if self.two_levels { path } else { with_one_level(&path)? }).await? {
+            Ok(place) => place,
+            Err(missing) => return Ok(Err(missing)),
+        };
+        let listed =
+            self.pool.ask(database.as_deref(), |connection| connection.tables(schema.as_deref(), Search::All)).await?;
+        let (database, schema) = (database.map(Name::exact), schema.map(Name::exact));
+        let path = |table: Listed| TablePath {
+            database: database.clone(),
+            schema: schema.clone(),
+            table: Name::exact(table.name),
+        };
+        Ok(Ok(listed.into_iter().map(path).collect()))
+    }
+
+    /// The source's spelling of a path's database and schema.
+    async fn place(&self, path: &TablePath) -> Result<Found<(Option<String>, Option<String>)>> {
         let database = match self.spelling(Level::Database, None, path.database.as_ref()).await? {
             Ok(database) => database,
             Err(missing) => return Ok(Err(missing)),
         };
-        let database = database.as_deref();
-        let schema = match self.spelling(Level::Schema, database, path.schema.as_ref()).await? {
-            Ok(schema) => schema,
+        let schema = self.spelling(Level::Schema, database.as_deref(), path.schema.as_ref()).await?;
+        Ok(schema.map(|schema| (database, schema)))
+    }
+
+    async fn resolve(&self, path: &TablePath) -> Result<Found<Arc<RemoteTable>>> {
+        let (database, schema) = match self.place(path).await? {
+            Ok(place) => place,
             Err(missing) => return Ok(Err(missing)),
         };
+        let database = database.as_deref();
         let (schema, typed) = (schema.as_deref(), path.table.text.as_str());
         let searches = [Search::Exact(typed), Search::AnyCase(typed), Search::All];
         let mut listed = Vec::new();

@@ -23,7 +23,6 @@ const UNSUPPORTED: &[&str] = &[
     "FETCH",
     "GRANT",
     "IF",
-    "IMPORT FOREIGN SCHEMA",
     "INSERT",
     "LISTEN",
     "LOCK",

@@ -3,15 +3,18 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{Options, Statement};
+use super::{Import, Options, Statement};
 use crate::bail;
 use crate::error::Result;
 
 impl Reader<'_> {
     pub fn definition(&mut self) -> Result<Option<Statement>> {
+        if self.take("IMPORT FOREIGN SCHEMA") {
+            return self.import().map(Some);
+        }
         let verbs = ["CREATE OR REPLACE", "CREATE OR ALTER", "CREATE", "ALTER", "DROP", "REFRESH", "VERIFY"];
         let Some(verb) = self.take_any(&verbs) else { return Ok(None) };
-        let objects = ["CACHED TABLE", "SERVER", "SCHEMA", "VIEW", "USER MAPPING", "USER"];
+        let objects = ["CACHED TABLE", "FOREIGN TABLE", "SERVER", "SCHEMA", "VIEW", "USER MAPPING", "USER"];
         Ok(Some(match (verb, self.take_any(&objects)) {
             ("CREATE", Some("SERVER")) => self.create_server()?,
             ("ALTER", Some("SERVER")) => {
@@ -36,6 +39,11 @@ impl Reader<'_> {
             ("DROP", Some("VIEW")) => {
                 let (if_exists, names, cascade) = self.dropped(Self::qualified_name)?;
                 Statement::DropView { names, if_exists, cascade }
+            }
+
+            ("DROP", Some("FOREIGN TABLE")) => {
+                let (if_exists, names, cascade) = self.dropped(Self::qualified_name)?;
+                Statement::DropForeignTable { names, if_exists, cascade }
             }
 
             ("CREATE" | "ALTER", Some("USER")) => self.user(verb == "CREATE")?,
@@ -70,6 +78,29 @@ impl Reader<'_> {
         let wrapper = self.name()?.text.to_lowercase();
         let options = if self.take("OPTIONS") { self.options(Self::option)? } else { Vec::new() };
         Ok(Statement::CreateServer { name, if_not_exists, wrapper, options })
+    }
+
+    fn import(&mut self) -> Result<Statement> {
+        let first = self.name()?;
+        let (database, schema) =
+            if self.take_token(&Token::Period) { (Some(first), self.name()?) } else { (None, first) };
+        let filter = self.take_any(&["LIMIT TO", "EXCEPT"]);
+        let listed = if filter.is_some() { self.list_in_parentheses(Self::name)? } else { Vec::new() };
+        self.expect("FROM SERVER")?;
+        let server = self.name()?;
+        self.expect("INTO")?;
+        let into = self.name()?;
+        if self.take("OPTIONS") {
+            bail!(FEATURE_NOT_SUPPORTED, "IMPORT FOREIGN SCHEMA takes no OPTIONS");
+        }
+        Ok(Statement::Import(Import {
+            database,
+            schema,
+            listed,
+            only_listed: filter == Some("LIMIT TO"),
+            server,
+            into,
+        }))
     }
 
     fn create_view(&mut self, or_replace: bool) -> Result<Statement> {

@@ -16,7 +16,7 @@ mod tokens;
 
 pub use data_type::{fraction_digits, sql_type};
 pub use name::{Name, QualifiedName, Quoting};
-pub use statement::{Options, Query, Statement, TransactionModes};
+pub use statement::{Import, Options, Query, Statement, TransactionModes};
 pub use table_definition::{TableDefinition, parse_tables};
 
 use crate::error::Result;

@@ -89,6 +89,13 @@ pub enum Statement {
         cascade: bool,
     },
 
+    Import(Import),
+    DropForeignTable {
+        names: Vec<QualifiedName>,
+        if_exists: bool,
+        cascade: bool,
+    },
+
     CreateUser {
         name: Name,
         password: Option<String>,
@@ -142,4 +149,16 @@ pub struct TransactionModes {
     /// In lower case, such as `read committed`.
     pub isolation: Option<String>,
     pub read_only: Option<bool>,
+}
+
+/// `IMPORT FOREIGN SCHEMA [database.]schema [LIMIT TO | EXCEPT (tables)] FROM SERVER server INTO local`.
+#[derive(Clone, Debug)]
+pub struct Import {
+    pub database: Option<Name>,
+    pub schema: Name,
+    pub listed: Vec<Name>,
+    /// Whether the listed tables are the ones to import, and not the ones to leave out.
+    pub only_listed: bool,
+    pub server: Name,
+    pub into: Name,
 }

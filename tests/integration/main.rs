@@ -5,6 +5,7 @@
 mod caches;
 pub mod rig;
 
+mod catalogs;
 mod cli;
 mod differential;
 mod expressions;

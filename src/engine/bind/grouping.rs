@@ -10,6 +10,7 @@ use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, cast, lit, when};
 use datafusion::sql::sqlparser::ast::{self, GroupByExpr};
 
+use super::input_order::in_order_of_input;
 use super::query::keep_only;
 use super::scope::{Clause, Level, find};
 use super::select::Slots;
@@ -112,7 +113,7 @@ impl Binder<'_> {
     ) -> Result<LogicalPlan> {
         groups.add_dependent_columns(level, &above);
         let ungrouped: HashSet<_> = input.schema().columns().into_iter().collect();
-        let aggregates = level.aggregates.iter().map(|(name, call)| call.clone().alias(name)).collect();
+        let (input, aggregates) = in_order_of_input(&self.names, input, &level.aggregates)?;
         let (plan, values) = self.aggregate(input, &groups, aggregates)?;
         let groupings = level.groupings.iter().map(|(name, args)| Ok(groups.grouping(args)?.alias(name)));
         let plan = nodes::extend(plan, groupings.collect::<Result<_>>()?)?;

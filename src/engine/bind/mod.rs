@@ -10,6 +10,7 @@ mod cte;
 mod expr;
 mod from;
 mod grouping;
+mod input_order;
 mod literal;
 mod naming;
 mod predicate;

@@ -37,6 +37,10 @@ pub fn labelled(columns: &[Column]) -> impl Iterator<Item = (Label, SqlType)> {
     columns.iter().map(|column| (Label::any_case(&column.name), column.ty.clone()))
 }
 
+fn own_names(relation: &Relation) -> Vec<String> {
+    relation.columns.iter().map(|column| column.name.clone()).collect()
+}
+
 /// A table known as `path`, with the columns at `key` as its primary key.
 pub(super) fn named(rows: Rows, mut path: Vec<String>, key: &[usize], alias: Option<&TableAlias>) -> Result<Joined> {
     let key = key.iter().map(|position| rows.fields[*position].column.clone()).collect();
@@ -161,10 +165,13 @@ impl Binder<'_> {
             self.reads.relations.insert(relation.id);
         }
         let (rows, key) = match &relation.kind {
-            RelationKind::View { .. } if batch.is_some() => {
+            RelationKind::View { .. } | RelationKind::Foreign { .. } if batch.is_some() => {
                 bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a cached table")
             }
             RelationKind::View { outputs } => (self.expand(&relation, outputs)?, Vec::new()),
+            RelationKind::Foreign { primary_key, .. } => {
+                (self.expand(&relation, &own_names(&relation))?, primary_key.clone())
+            }
             RelationKind::Cache { zone, .. } => self.cached(&relation, batch, Zone::parse(zone)?)?,
         };
         for (field, number) in rows.fields.iter().zip(1..) {
@@ -194,7 +201,7 @@ impl Binder<'_> {
             }
         }
         let own_zone = std::mem::replace(&mut self.cx.zone, zone);
-        let rows = self.expand(table, &table.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>())?;
+        let rows = self.expand(table, &own_names(table))?;
         self.cx.zone = own_zone;
         // A query that groups by the key must be valid with and without the cache.
         let last_load = self.metadata.reading(&self.engine.store, table.id, None).ok();
@@ -221,7 +228,7 @@ impl Binder<'_> {
                     UNDEFINED_COLUMN,
                     "column \"{output}\" of \"{name}\" no longer exists at its source"
                 )
-                .hint(format!("Create \"{name}\" again.")));
+                .hint(format!("Create or import \"{name}\" again.")));
             };
             values.push((Label::any_case(&column.name), fields.remove(at).typed()));
         }

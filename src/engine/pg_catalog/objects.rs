@@ -84,6 +84,9 @@ impl Class {
         let mut class = Self::new(relation_oid(relation.id), &relation.schema, &relation.name, "v", owner);
         match &relation.kind {
             RelationKind::View { .. } => {}
+            RelationKind::Foreign { primary_key, not_null } => {
+                (class.kind, class.key, class.not_null) = ("f", primary_key.clone(), not_null.clone());
+            }
             RelationKind::Cache { .. } => {
                 class.kind = "r";
                 if let Some(version) =
@@ -92,7 +95,11 @@ impl Class {
                     let bytes = crate::store::Version::bytes(std::slice::from_ref(&version));
                     class.size = Some((version.snapshot.rows(), bytes));
                     class.key = version.facts.primary_key.clone();
-                    class.not_null = class.key.clone();
+                    let never_null = |at: &usize| {
+                        class.key.contains(at)
+                            || matches!(version.facts.origins.get(*at), Some(Some(origin)) if origin.not_null)
+                    };
+                    class.not_null = (0..relation.columns.len()).filter(never_null).collect();
                 }
             }
         }

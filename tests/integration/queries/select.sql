@@ -72,6 +72,9 @@ SELECT d.id, d.name, count(s.id) FROM dept d LEFT JOIN staff s ON s.dept_id = d.
 SELECT count(*) FROM staff GROUP BY shift
 SELECT count(DISTINCT pay), sum(DISTINCT pay), count(DISTINCT name), count(*) FILTER (WHERE pay > 100) FROM staff
 SELECT string_agg(name, ',' ORDER BY id DESC), array_agg(DISTINCT pay), array_agg(DISTINCT pay ORDER BY pay DESC) FROM staff
+SELECT array_agg(id), string_agg(name, ','), sum(id) FROM (SELECT id, name FROM staff ORDER BY rate DESC, id) s WHERE id > 1
+SELECT dept_id, json_agg(id) FROM (SELECT * FROM staff ORDER BY dept_id, shift, id DESC LIMIT 7) s GROUP BY dept_id
+SELECT id, row_number() OVER () FROM (SELECT id FROM staff ORDER BY shift, id) s
 SELECT percentile_disc(0.25) WITHIN GROUP (ORDER BY pay DESC), mode() WITHIN GROUP (ORDER BY pay) FROM staff
 SELECT dept_id, pay, count(*), grouping(dept_id, pay), grouping(pay) FROM staff GROUP BY ROLLUP (dept_id, pay)
 SELECT dept_id, pay > 100, sum(id), grouping(pay > 100, dept_id) FROM staff GROUP BY CUBE (dept_id, pay > 100)

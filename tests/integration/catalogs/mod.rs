@@ -1,0 +1,120 @@
+//! `pg_catalog` and `information_schema` describe linkwire's tables as PostgreSQL describes the same ones.
+
+use crate::rig::{Answer, Fails, Kind, Linkwire, Source, Sql};
+
+const LINES: &str = "shop.\"Order Lines\"";
+const COLUMNS: &str = "note text, line smallint, \"Order\" bigint, code varchar(12) NOT NULL, flag char(2), \
+    price numeric(12,2), bare numeric, ratio real, paid boolean, day date, at timestamptz, span interval, \
+    token uuid, doc jsonb, tags int[], PRIMARY KEY (\"Order\", line)";
+
+#[test]
+fn catalog_queries_give_postgres_answers() {
+    let source = Source::oracle();
+    let view = format!("CREATE VIEW shop.dear AS SELECT code, price FROM {LINES} WHERE price > 9");
+    source.run(&format!("CREATE SCHEMA shop; CREATE TABLE {LINES} ({COLUMNS}); {view}"));
+    let linkwire = Linkwire::start();
+    let (mut db, mut postgres) = (linkwire.connect(), source.client());
+    db.run(&source.link("pg"));
+    db.run(&format!("CREATE SCHEMA shop; CREATE CACHED TABLE {LINES} AS SELECT * FROM pg..{LINES}; {view}"));
+
+    let differences: Vec<_> = include_str!("queries.sql")
+        .lines()
+        .filter_map(|query| {
+            let difference = Answer::of(&mut db, query).difference(&Answer::of(&mut postgres, query), false)?;
+            Some(format!("{query}\n  {difference}"))
+        })
+        .collect();
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+#[test]
+fn every_listed_relation_can_be_read_and_has_the_columns_listed() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    let listed = db.rows(
+        "SELECT attrelid::regclass, string_agg(attname || ' ' || atttypid, ',' ORDER BY attnum) FROM pg_attribute
+         WHERE attrelid NOT IN (SELECT attrelid FROM pg_attribute WHERE atttypid = 'regproc'::regtype) GROUP BY 1",
+    );
+    assert!(listed.len() > 60);
+    for (name, columns) in listed.iter().map(|row| row.split_once('|').unwrap()) {
+        db.run(&format!("SELECT * FROM {name}"));
+        let statement = db.prepare(&format!("SELECT * FROM {name}")).unwrap();
+        let sent: Vec<_> = statement.columns().iter().map(|c| format!("{} {}", c.name(), c.type_().oid())).collect();
+        assert_eq!(sent.join(","), columns, "{name}");
+    }
+}
+
+#[test]
+fn a_result_column_says_which_table_it_is_from() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    db.run("CREATE VIEW v (a, b) AS VALUES (1, 2)");
+    let oid = db.row("SELECT 'v'::regclass::oid").parse().ok();
+    let statement = db.prepare("SELECT * FROM (SELECT b AS c, a + 1 FROM v) s ORDER BY 1").unwrap();
+    let origins: Vec<_> = statement.columns().iter().map(|column| (column.table_oid(), column.column_id())).collect();
+    assert_eq!(origins, [(oid, Some(2)), (None, None)]);
+}
+
+#[test]
+fn an_imported_schema_can_be_browsed_and_read() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    for source in Source::all() {
+        let table = source.table("id bigint PRIMARY KEY, word varchar(9) NOT NULL, price decimal(6,2) NULL");
+        source.run(&format!("INSERT INTO {table} VALUES (1, 'a', 2.5), (2, 'b', NULL)"));
+        let (name, schema) = (
+            source.wrapper(),
+            match source.kind {
+                Kind::Postgres => "PUBLIC",
+                Kind::SqlServer => "dbo",
+                Kind::Mysql | Kind::Sqlite => &source.database,
+            },
+        );
+        db.run(&format!("{}; CREATE SCHEMA {name}", source.link(&name)));
+        db.run(&format!("IMPORT FOREIGN SCHEMA {schema} LIMIT TO ({table}) FROM SERVER {name} INTO {name}"));
+
+        let columns = "SELECT attname, format_type(atttypid, atttypmod), attnotnull FROM pg_attribute WHERE attrelid =";
+        assert_eq!(
+            db.rows(&format!("{columns} '{name}.{table}'::regclass ORDER BY attnum")),
+            ["id|bigint|t", "word|character varying(9)|t", "price|numeric(6,2)|f"]
+        );
+        let key = "SELECT table_type, column_name FROM information_schema.tables NATURAL JOIN information_schema.key_column_usage";
+        assert_eq!(db.rows(&format!("{key} WHERE table_schema = '{name}'")), ["FOREIGN|id"]);
+        assert_eq!(db.rows(&format!("SELECT * FROM {name}.{table} WHERE word = 'a'")), ["1|a|2.50"]);
+        assert!(db.row("SELECT max(statement) FROM linkwire.remote_queries").contains("WHERE"));
+    }
+}
+
+#[test]
+fn browsing_needs_no_source_and_oids_outlast_a_restart() {
+    let source = Source::postgres();
+    source.run("CREATE TABLE a (id int PRIMARY KEY); CREATE VIEW b AS SELECT 1 AS one; CREATE TABLE c (n int)");
+    let (relay, link) = source.link_by_relay("erp");
+    let mut linkwire = Linkwire::start();
+    let import = "IMPORT FOREIGN SCHEMA public EXCEPT (c) FROM SERVER erp INTO erp";
+    let listing = "SELECT c.oid, relnamespace, relname, relnatts FROM pg_class c JOIN pg_foreign_table ON ftrelid = c.oid ORDER BY 3";
+    let mut db = linkwire.connect();
+    db.run(&link);
+    db.fails(import, "3F000", "CREATE SCHEMA");
+    db.run(&format!("CREATE SCHEMA erp; {import}"));
+    db.fails("IMPORT FOREIGN SCHEMA pubic FROM SERVER erp INTO erp", "HV00Q", "Did you mean \"public\"?");
+    db.fails("IMPORT FOREIGN SCHEMA public LIMIT TO (d) FROM SERVER erp INTO erp", "42P01", "\"d\"");
+    let before = db.rows(listing);
+    assert_eq!(before.len(), 2);
+
+    // A new column shows after the next import, and shifts nothing before it.
+    source.run("ALTER TABLE a ADD extra int; INSERT INTO a VALUES (1, 2)");
+    assert_eq!(db.row("SELECT * FROM erp.a"), "1");
+    db.run(import);
+    assert_eq!(db.row("SELECT * FROM erp.a"), "1|2");
+    let after = [before[0].replace("|a|1", "|a|2"), before[1].clone()];
+
+    drop(relay);
+    linkwire.restart();
+    let mut db = linkwire.connect();
+    assert_eq!(db.rows(listing), after);
+    db.fails("DROP VIEW erp.b", "42809", "foreign table");
+    db.fails("DROP SERVER erp", "2BP01", "foreign table erp.a");
+    db.run("DROP FOREIGN TABLE erp.b; DROP SERVER erp CASCADE");
+    assert!(db.rows(listing).is_empty());
+}
