@@ -135,8 +135,12 @@ fn absurd_statements_are_refused() {
         format!("SELECT 1{}", " ISNULL".repeat(40_000)),
         format!("WITH t0 AS (SELECT 1), {} SELECT * FROM t39", doubling.join(", ")),
         format!("SELECT {}true{}", "(".repeat(60), " BETWEEN false AND true)".repeat(60)),
-        format!("SELECT {}random(){}", "nullif(".repeat(60), ", 2)".repeat(60)),
-        format!("SELECT {}n{} FROM abs(1) n", "CASE ".repeat(60), " WHEN 1 THEN 1 WHEN 2 THEN 2 END".repeat(60)),
+        format!("SELECT {}n{} FROM generate_series(1, 2) n", "nullif(".repeat(60), ", 2)".repeat(60)),
+        format!(
+            "SELECT {}n{} FROM generate_series(1, 2) n",
+            "CASE ".repeat(60),
+            " WHEN 1 THEN 1 WHEN 2 THEN 2 END".repeat(60)
+        ),
         format!("SELECT 1{}", ", 1".repeat(2_000)),
     ] {
         let error = db.try_rows(&query).expect_err(&query[..60]);

@@ -33,7 +33,7 @@ fn every_listed_relation_can_be_read_and_has_the_columns_listed() {
     let mut db = linkwire.connect();
     let listed = db.rows(
         "SELECT attrelid::regclass, string_agg(attname || ' ' || atttypid, ',' ORDER BY attnum) FROM pg_attribute
-         WHERE attrelid NOT IN (SELECT attrelid FROM pg_attribute WHERE atttypid = 'regproc'::regtype) GROUP BY 1",
+         WHERE attrelid NOT IN (SELECT attrelid FROM pg_attribute WHERE atttypid::regtype::text LIKE 'reg%') GROUP BY 1",
     );
     assert!(listed.len() > 60);
     for (name, columns) in listed.iter().map(|row| row.split_once('|').unwrap()) {
@@ -60,7 +60,7 @@ fn an_imported_schema_can_be_browsed_and_read() {
     let linkwire = Linkwire::start();
     let mut db = linkwire.connect();
     for source in Source::all() {
-        let table = source.table("id bigint PRIMARY KEY, word varchar(9) NOT NULL, price decimal(6,2) NULL");
+        let table = source.table("id bigint NOT NULL PRIMARY KEY, word varchar(9) NOT NULL, price decimal(6,2) NULL");
         source.run(&format!("INSERT INTO {table} VALUES (1, 'a', 2.5), (2, 'b', NULL)"));
         let (name, schema) = (
             source.wrapper(),

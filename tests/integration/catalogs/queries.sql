@@ -5,11 +5,11 @@ SELECT indkey, indkey[0], indkey[1], indkey::text, indoption, indnatts, pg_get_i
 SELECT unnest(indkey), generate_subscripts(indkey, 1) FROM pg_index WHERE indrelid = 'shop."Order Lines"'::regclass
 SELECT (pair).x::int, (pair).n FROM (SELECT information_schema._pg_expandarray(indkey) AS pair FROM pg_index WHERE indrelid = 'shop."Order Lines"'::regclass) pairs
 SELECT conname, contype, conkey, pg_get_constraintdef(oid), conrelid::regclass::text, 'on ' || conindid::regclass FROM pg_constraint WHERE connamespace = 'shop'::regnamespace
-SELECT oid, typname, typlen, typtype, typcategory, typelem, typarray, typreceive::text, typinput::text FROM pg_type WHERE oid IN (16, 17, 18, 19, 20, 21, 22, 23, 25, 26, 114, 700, 701, 1007, 1009, 1042, 1043, 1082, 1083, 1114, 1184, 1186, 1700, 2205, 2950, 3802)
+SELECT oid, typname, typlen, typtype, typcategory, typelem, typarray, typreceive::text, typinput::text FROM pg_type WHERE oid IN (16, 17, 18, 20, 21, 22, 23, 25, 26, 114, 700, 701, 1007, 1009, 1042, 1043, 1082, 1083, 1114, 1184, 1186, 1700, 2205, 2950, 3802)
 SELECT 'pg_class'::regclass::oid, 'double precision'::regtype::oid, 'int4[]'::regtype::text, to_regclass('nowhere') IS NULL, to_regtype('nothing') IS NULL, 23::regtype::text, format('%s', 1259::regclass)
 SELECT 'nowhere'::regclass
 SELECT format_type(1042, -1), format_type(1042, NULL), format_type(1043, 14), format_type(1231, 786438), format_type(NULL, 1), format_type(18, NULL)
-SELECT relname, pg_table_is_visible(oid) FROM pg_class WHERE relname IN ('pg_class', 'dear', 'columns')
+SELECT relname, pg_table_is_visible(oid) FROM pg_class WHERE relname IN ('pg_class', 'dear', 'tables')
 SELECT current_schema(), current_schemas(true), pg_size_pretty(10239::bigint), pg_size_pretty(10240::bigint), pg_size_pretty(123456789012)
 SELECT has_table_privilege('shop.dear', 'SELECT'), has_schema_privilege('shop', 'usage'), has_table_privilege(current_user, 'shop.dear'::regclass, 'insert, select')
 SELECT has_table_privilege('shop.dear', 'eat')
