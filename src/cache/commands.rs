@@ -169,7 +169,7 @@ impl Request {
             (Ok(_), _) => {}
             // It was `after_refresh` that failed.
             (Err(_), true) => {
-                block_in_place(|| caches.engine.catalog.change(|all| Ok(drop(all.relations.remove(&table.id)))))?
+                block_in_place(|| caches.engine.catalog.change(|all| Ok(all.relations.remove(&table.id))))?;
             }
             (Err(_), false) => {
                 let cleaned =

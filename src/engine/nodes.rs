@@ -71,16 +71,16 @@ pub fn filter(input: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> 
 /// The optimizer finds the keys among the conditions.
 pub fn join(left: LogicalPlan, right: LogicalPlan, kind: JoinType, conditions: Vec<Expr>) -> Result<LogicalPlan> {
     let filter = chain(Operator::And, conditions).or((kind != JoinType::Inner).then(|| lit(true)));
-    keyed_join(left, right, kind, Vec::new(), filter, Nulls::MatchNothing)
+    keyed_join(left, right, kind, Vec::new(), filter, Nulls::Unequal)
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Nulls {
-    MatchNothing,
+    Unequal,
     /// As in `INTERSECT`.
-    MatchEachOther,
+    Equal,
     /// As in `NOT IN`, where a NULL might be any value.
-    MatchAnything,
+    Unknown,
 }
 
 pub fn keyed_join(
@@ -92,10 +92,10 @@ pub fn keyed_join(
     nulls: Nulls,
 ) -> Result<LogicalPlan> {
     let equality =
-        if nulls == Nulls::MatchEachOther { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
+        if nulls == Nulls::Equal { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
     let (left, right) = (Arc::new(left), Arc::new(right));
     let join =
-        Join::try_new(left, right, keys, filter, kind, JoinConstraint::On, equality, nulls == Nulls::MatchAnything);
+        Join::try_new(left, right, keys, filter, kind, JoinConstraint::On, equality, nulls == Nulls::Unknown);
     Ok(LogicalPlan::Join(join?))
 }
 

@@ -55,7 +55,7 @@ impl Binder<'_> {
             (self.join_keys(&left, all)?, self.join_keys(&right, all)?);
         let kind = if *op == SetOperator::Intersect { JoinType::LeftSemi } else { JoinType::LeftAnti };
         let keys = left_keys.into_iter().zip(right_keys).collect();
-        let plan = nodes::keyed_join(left_plan, right_plan, kind, keys, None, Nulls::MatchEachOther)?;
+        let plan = nodes::keyed_join(left_plan, right_plan, kind, keys, None, Nulls::Equal)?;
         Ok(Rows { plan: keep_only(plan, &left.fields)?, fields: left.fields })
     }
 
