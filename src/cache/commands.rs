@@ -17,10 +17,10 @@ use super::runner::{Job, cancelled, check_can_create};
 use super::table::{Definition, Table};
 use super::watermark::Stamp;
 use super::{Caches, Progress};
-use crate::catalog::{Counts, Ending, LoadType, Relation, RelationKind};
+use crate::catalog::{Counts, Ending, LoadType, Object, Relation, RelationKind};
 use crate::engine::Caller;
 use crate::error::Result;
-use crate::sql::{self, QualifiedName, Query};
+use crate::sql::{self, Privilege, QualifiedName, Query};
 use crate::store::Version;
 use crate::{bail, error};
 
@@ -54,6 +54,7 @@ impl Caches {
         let options = Arc::new(Options::resolve(&given, &self.settings.profiles)?);
         let catalog = &self.engine.catalog;
         let (schema, name) = catalog.definitions().place(name, &caller.search_path)?;
+        catalog.definitions().rights(&caller.user).require(Privilege::Create, &Object::Schema(schema.clone()))?;
         // As the caller, who may name only what they may read.
         let plan = self.engine.plan(query, &Caller { use_cache: true, ..caller.clone() }, &[]).await?;
         let relation = Relation {

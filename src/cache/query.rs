@@ -32,6 +32,7 @@ use crate::{bail, error, sql};
 pub struct CachedQuery {
     engine: Arc<Engine>,
     relation: Arc<Relation>,
+    user: String,
     /// As bound, before its columns are put in the table's order.
     bound: LogicalPlan,
     /// The query's rows.
@@ -76,6 +77,7 @@ impl CachedQuery {
         Ok(Self {
             engine: Arc::clone(engine),
             relation: Arc::clone(relation),
+            user: plan.user,
             bound: plan.logical,
             layout: Layout::new(columns, key.columns.clone()),
             context: Context { zone: zone_of(relation)?, now, parameters: Default::default() },
@@ -131,7 +133,7 @@ impl CachedQuery {
 
     /// `SELECT outputs FROM rows WHERE condition`.
     pub async fn select(&self, outputs: Vec<Typed>, rows: &LogicalPlan, condition: Option<Expr>) -> Result<Batches> {
-        self.engine.execute(&selection(outputs, filter(rows, condition)?)?).await
+        self.engine.execute(&self.selection(outputs, filter(rows, condition)?)?).await
     }
 
     /// `SELECT group, aggregates FROM rows WHERE condition GROUP BY group`, where each aggregate is
@@ -160,7 +162,7 @@ impl CachedQuery {
         }
         let group = group.into_iter().map(|group| group.expr.alias("group")).collect();
         let input = Arc::new(filter(rows, condition)?);
-        selection(outputs, LogicalPlan::Aggregate(Aggregate::try_new(input, group, calls)?))
+        self.selection(outputs, LogicalPlan::Aggregate(Aggregate::try_new(input, group, calls)?))
     }
 
     /// Whether the source would work out a summary itself, so that no rows travel for it.
@@ -171,6 +173,20 @@ impl CachedQuery {
 
     pub async fn fetch(&self, summary: &Plan) -> Result<Vec<RecordBatch>> {
         self.engine.execute(summary).await?.try_collect().await
+    }
+
+    fn selection(&self, outputs: Vec<Typed>, rows: LogicalPlan) -> Result<Plan> {
+        let name = |position| format!("output {position}");
+        let columns = outputs.iter().enumerate().map(|(at, output)| Column::new(name(at), output.ty.clone())).collect();
+        let logical = project(rows, outputs.into_iter().enumerate().map(|(at, output)| output.expr.alias(name(at))))?;
+        Ok(Plan {
+            logical,
+            columns,
+            reads: Default::default(),
+            warnings: vec![],
+            pushdown: true,
+            user: self.user.clone(),
+        })
     }
 
     pub fn compare(&self, left: Typed, operator: &str, right: impl Into<Typed>) -> Result<Expr> {
@@ -191,8 +207,8 @@ pub fn zone_of(relation: &Relation) -> Result<Zone> {
 }
 
 async fn bind(engine: &Arc<Engine>, relation: &Relation, now: i64) -> Result<Plan> {
-    let background = Caller::background(relation.search_path.clone());
-    let caller = Caller { user: relation.owner.clone(), zone: zone_of(relation)?, now, ..background };
+    let background = Caller::background(engine.catalog.definitions().owner_now(relation), relation.search_path.clone());
+    let caller = Caller { zone: zone_of(relation)?, now, ..background };
     engine.plan(&sql::parse_query(&relation.query)?, &caller, &[]).await
 }
 
@@ -204,13 +220,6 @@ fn refuse_twin_columns(columns: &[Column]) -> Result<()> {
         None if columns.is_empty() => bail!(INVALID_TABLE_DEFINITION, "a cached table needs at least one column"),
         None => Ok(()),
     }
-}
-
-fn selection(outputs: Vec<Typed>, rows: LogicalPlan) -> Result<Plan> {
-    let name = |position| format!("output {position}");
-    let columns = outputs.iter().enumerate().map(|(at, output)| Column::new(name(at), output.ty.clone())).collect();
-    let logical = project(rows, outputs.into_iter().enumerate().map(|(at, output)| output.expr.alias(name(at))))?;
-    Ok(Plan { logical, columns, reads: Default::default(), warnings: vec![], pushdown: true })
 }
 
 fn name_of(position: usize) -> String {

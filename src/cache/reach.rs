@@ -13,6 +13,8 @@ pub struct Reach {
     pub servers: BTreeSet<String>,
     views: Vec<Arc<Relation>>,
     caches: BTreeSet<String>,
+    /// The names that mappings give it at those servers.
+    logins: BTreeSet<String>,
 }
 
 impl Reach {
@@ -31,6 +33,10 @@ impl Reach {
                 }
             }
         }
+        let owners = reach.views.iter().map(|view| view.owner.as_str()).chain([definitions.owner_now(table)]);
+        for rights in owners.map(|owner| definitions.rights(owner)) {
+            reach.logins.extend(reach.servers.iter().filter_map(|server| Some(rights.login(server)?.user.clone())));
+        }
         reach
     }
 
@@ -40,11 +46,11 @@ impl Reach {
         names.iter().map(String::as_str).collect::<Vec<_>>().join(", ")
     }
 
-    /// Changes when a view is replaced or a server is pointed elsewhere, which voids a watermark.
+    /// Changes when a view is replaced, or a server or login is another, which voids a watermark.
     pub fn fingerprint(&self, engine: &Engine) -> u32 {
         let servers = self.servers.iter().filter_map(|name| engine.servers.find(&Name::exact(name)).ok()?);
         let texts =
             servers.map(|server| server.status().address).chain(self.views.iter().map(|view| view.query.clone()));
-        crc32fast::hash(texts.collect::<Vec<_>>().join("\0").as_bytes())
+        crc32fast::hash(texts.chain(self.logins.iter().cloned()).collect::<Vec<_>>().join("\0").as_bytes())
     }
 }

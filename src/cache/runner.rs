@@ -22,8 +22,9 @@ use super::query::CachedQuery;
 use super::reach::Reach;
 use super::schedule::now;
 use super::table::{Definition, Running, Table};
-use crate::catalog::{Counts, Definitions, Ending, LoadId, LoadType, Relation};
+use crate::catalog::{Counts, Definitions, Ending, LoadId, LoadType, Object, Relation};
 use crate::error::{Error, Result, SqlState};
+use crate::sql::Privilege;
 use crate::store::Version;
 use crate::{bail, error};
 
@@ -199,6 +200,7 @@ impl Caches {
 /// The definitions with this relation in them, unless it already is. Others may have changed them
 /// while the load ran.
 fn redefine(definitions: &Definitions, relation: &Arc<Relation>, is_new: bool) -> Result<Option<Definitions>> {
+    let relation = &Arc::new(Relation { owner: definitions.owner_now(relation).into(), ..Relation::clone(relation) });
     match definitions.relations.get(&relation.id) {
         Some(current) if current == relation => return Ok(None),
         Some(_) => {}
@@ -215,10 +217,10 @@ pub fn check_can_create(definitions: &Definitions, relation: &Relation) -> Resul
         bail!(DUPLICATE_TABLE, "relation \"{}\" already exists", relation.name);
     }
     let reads_remain = relation.reads.relations.iter().all(|id| definitions.relations.contains_key(id));
-    if !reads_remain || !definitions.schemas.contains(&relation.schema) {
+    if !reads_remain || !definitions.schemas.contains_key(&relation.schema) {
         bail!(UNDEFINED_OBJECT, "its schema, or a relation that it reads, was dropped during the load");
     }
-    Ok(())
+    definitions.rights(&relation.owner).require(Privilege::Create, &Object::Schema(relation.schema.clone()))
 }
 
 pub fn cancelled() -> Error {

@@ -8,7 +8,7 @@ use super::Caches;
 use super::runner::describe;
 use super::table::State;
 use super::watermark::Kind;
-use crate::catalog::{Facts, LoadRecord, Origin};
+use crate::catalog::{Facts, LoadRecord, Object, Origin, Rights};
 use crate::engine::SystemView;
 use crate::error::Result;
 use crate::store::Version;
@@ -18,8 +18,10 @@ use crate::types::{Column, SqlType, Value};
 type Field<T> = (&'static str, SqlType, fn(&T) -> ScalarValue);
 
 pub fn register(caches: &Arc<Caches>) {
-    add(caches, "caches", caches_fields(), |caches| Ok(caches.each_table(|state| vec![Summary::of(state)])));
-    add(caches, "columns", columns_fields(), |caches| Ok(caches.each_table(CachedColumn::all_of)));
+    add(caches, "caches", caches_fields(), |caches, rights| {
+        Ok(caches.each_table(rights, |state| vec![Summary::of(state, rights)]))
+    });
+    add(caches, "columns", columns_fields(), |caches, rights| Ok(caches.each_table(rights, CachedColumn::all_of)));
     add(caches, "control_table", control_fields(), Caches::load_records);
 }
 
@@ -27,29 +29,40 @@ fn add<T: 'static>(
     caches: &Arc<Caches>,
     name: &'static str,
     fields: Vec<Field<T>>,
-    items: fn(&Caches) -> Result<Vec<T>>,
+    items: fn(&Caches, &Rights) -> Result<Vec<T>>,
 ) {
     let columns = fields.iter().map(|(name, ty, _)| Column::new(*name, ty.clone())).collect();
     // Weak, because the engine that keeps the view is kept by `caches`.
     let source = Arc::downgrade(caches);
-    let rows = move || {
+    let rows = move |rights: &Rights| {
         let row = |item: &T| fields.iter().map(|(_, ty, get)| Value { ty: ty.clone(), scalar: get(item) }).collect();
-        Ok(source.upgrade().map_or(Ok(vec![]), |caches| items(&caches))?.iter().map(row).collect())
+        Ok(source.upgrade().map_or(Ok(vec![]), |caches| items(&caches, rights))?.iter().map(row).collect())
     };
-    caches.engine.add_system_view(SystemView { name, columns, admin_only: false, rows: Box::new(rows) });
+    caches.engine.add_system_view(SystemView { name, columns, rows: Box::new(rows) });
 }
 
 impl Caches {
-    fn each_table<T>(&self, items: impl Fn(&State) -> Vec<T>) -> Vec<T> {
-        self.all_tables().iter().flat_map(|table| items(&table.state.lock())).collect()
+    /// Those that the user may read, or is creating.
+    fn each_table<T>(&self, rights: &Rights, items: impl Fn(&State) -> Vec<T>) -> Vec<T> {
+        let shown = |state: &State| {
+            let relation = &state.definition.relation;
+            if rights.may_read(relation.id) || !state.in_catalog && relation.owner == rights.user {
+                items(state)
+            } else {
+                vec![]
+            }
+        };
+        self.all_tables().iter().flat_map(|table| shown(&table.state.lock())).collect()
     }
 
     /// The catalog's rows, with what only memory knows: a running load's counts, and unwritten endings.
-    fn load_records(&self) -> Result<Vec<LoadRecord>> {
-        let running =
-            self.each_table(|state| state.running.iter().map(|load| (load.id.sno, load.gauge.lock().counts)).collect());
-        let unrecorded = self.each_table(|state| state.unrecorded.clone());
+    fn load_records(&self, rights: &Rights) -> Result<Vec<LoadRecord>> {
+        let running = self.each_table(rights, |state| {
+            state.running.iter().map(|load| (load.id.sno, load.gauge.lock().counts)).collect()
+        });
+        let unrecorded = self.each_table(rights, |state| state.unrecorded.clone());
         let mut records = self.engine.catalog.loads()?;
+        records.retain(|record| rights.may_read(record.table));
         for record in records.iter_mut().filter(|record| record.duration_ms.is_none()) {
             if let Some(ending) = unrecorded.iter().find(|ending| ending.sno == record.id.sno) {
                 (record.status, record.error) = (ending.status().into(), ending.error.clone());
@@ -71,12 +84,13 @@ struct Summary {
     next_refresh_at: Option<i64>,
     next_verify_at: Option<i64>,
     last_error: Option<String>,
-    options: String,
+    /// Only for its owner, since a hook may hold any SQL.
+    options: Option<String>,
     query: String,
 }
 
 impl Summary {
-    fn of(state: &State) -> Self {
+    fn of(state: &State, rights: &Rights) -> Self {
         let (relation, options) = (&state.definition.relation, &state.definition.options);
         let current = state.versions.last().cloned();
         let is_stale = |version: &Version| options.max_staleness.is_some_and(|limit| version.age() > limit);
@@ -96,7 +110,9 @@ impl Summary {
             next_refresh_at: state.refresh.due,
             next_verify_at: state.verify.due,
             last_error: state.last_error.as_ref().map(describe),
-            options: serde_json::json!(relation.cache_options()).to_string(),
+            options: rights
+                .owns(&Object::Relation(relation.id))
+                .then(|| serde_json::json!(relation.cache_options()).to_string()),
             query: relation.query.clone(),
         }
     }
@@ -128,7 +144,7 @@ fn caches_fields() -> Vec<Field<Summary>> {
         ("batch_id", Int8, |table| table.current.as_ref().map(|version| version.batch).into()),
         ("segments", Int8, |table| count(table.current.as_ref().map(|version| version.snapshot.parts.len()))),
         ("schema_name", Text, |table| table.schema.as_str().into()),
-        ("options", Json, |table| table.options.as_str().into()),
+        ("options", Json, |table| table.options.as_deref().into()),
         ("query", Text, |table| table.query.as_str().into()),
     ]
 }

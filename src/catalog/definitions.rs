@@ -6,6 +6,7 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
+use super::{Grant, Login, Object};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::sql::{Name, QualifiedName};
@@ -18,17 +19,32 @@ pub struct Definitions {
     /// Those made by SQL. Servers of the config file are not kept here.
     pub servers: BTreeMap<String, ServerDefinition>,
     /// Always holds `public`.
-    pub schemas: BTreeSet<String>,
+    pub schemas: BTreeMap<String, Schema>,
     pub relations: BTreeMap<RelationId, Arc<Relation>>,
+    /// Roles too.
     pub users: BTreeMap<String, User>,
+    pub grants: BTreeMap<Object, BTreeSet<Grant>>,
+    /// By server and role.
+    pub mappings: BTreeMap<(String, String), Login>,
     pub(super) last_id: u32,
 }
 
 impl Definitions {
     /// The schema's own spelling. `dbo` is `public`.
     pub fn schema(&self, name: &Name) -> Result<Option<&str>> {
-        let found = name.find_local(&self.schemas, |schema| schema.as_str())?;
+        let found = name.find_local(self.schemas.keys(), |schema| schema.as_str())?;
         Ok(found.map(String::as_str).or(name.matches("dbo").then_some(DEFAULT_SCHEMA)))
+    }
+
+    /// As `schema`, but a missing one is an error that suggests a near name.
+    pub fn get_schema(&self, name: &Name) -> Result<&str> {
+        self.schema(name)?.ok_or_else(|| self.missing_schema(name))
+    }
+
+    pub fn missing_schema(&self, name: &Name) -> Error {
+        error!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist")
+            .hint("Create it first with CREATE SCHEMA.")
+            .suggest(&name.text, self.schemas.keys())
     }
 
     /// Looks in the named schema, or along the search path.
@@ -63,7 +79,7 @@ impl Definitions {
         }
     }
 
-    /// An identifier that no relation of this data folder has had.
+    /// An identifier that no relation or user of this data folder has had.
     pub fn new_id(&mut self) -> RelationId {
         self.last_id += 1;
         RelationId(self.last_id)
@@ -88,9 +104,7 @@ impl Definitions {
             Some(schema) if ["linkwire", "pg_catalog", "information_schema"].iter().any(|s| schema.matches(s)) => {
                 error!(INSUFFICIENT_PRIVILEGE, "permission denied to create in system schema \"{schema}\"")
             }
-            Some(schema) => {
-                error!(INVALID_SCHEMA_NAME, "schema \"{schema}\" does not exist").suggest(&schema.text, &self.schemas)
-            }
+            Some(schema) => self.missing_schema(schema),
         }
     }
 }
@@ -112,11 +126,22 @@ impl PartialEq for ServerDefinition {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+pub struct Schema {
+    /// `None` for the admins together.
+    pub owner: Option<String>,
+}
+
+/// A user or a role. They differ only in `login`.
+#[derive(Clone, Debug, PartialEq)]
 pub struct User {
+    /// Tells it from an earlier one of its name, whose sessions may still be open.
+    pub id: u32,
     pub name: String,
     /// In PostgreSQL's `SCRAM-SHA-256$...` form. A user without one cannot log in.
     pub verifier: Option<String>,
     pub admin: bool,
+    pub login: bool,
+    pub member_of: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -139,6 +164,19 @@ pub struct Relation {
 }
 
 impl Relation {
+    /// How messages name it.
+    pub fn label(&self) -> String {
+        format!("{} {}.{}", self.noun(), self.schema, self.name)
+    }
+
+    pub fn noun(&self) -> &'static str {
+        match self.kind {
+            RelationKind::View { .. } => "view",
+            RelationKind::Cache { .. } => "cached table",
+            RelationKind::Foreign { .. } => "foreign table",
+        }
+    }
+
     /// The options that it was given, if it is a cached table.
     pub fn cache_options(&self) -> Option<&BTreeMap<String, String>> {
         match &self.kind {

@@ -20,6 +20,8 @@ pub fn lock(folder: &Path) -> Result<File> {
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(folder)?;
+    #[cfg(unix)]
+    make_private(folder)?;
     let file = open_private(&folder.join("lock"))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
@@ -27,6 +29,26 @@ pub fn lock(folder: &Path) -> Result<File> {
         Err(TryLockError::WouldBlock) => Err(error!(OBJECT_IN_USE, "it is locked: in use by another linkwire process")
             .hint("Stop that process, or give this one its own folder with --data-dir.")),
     }
+}
+
+/// A folder that was made beforehand is most often open to all.
+#[cfg(unix)]
+fn make_private(folder: &Path) -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    const STICKY: u32 = 0o1000;
+    let mode = folder.metadata()?.permissions().mode();
+    if mode & 0o077 == 0 {
+        return Ok(());
+    }
+    let refusal = |why: String| {
+        error!(INSUFFICIENT_PRIVILEGE, "it is open to other users, and {why}")
+            .hint("Give --data-dir a new folder inside it, which linkwire then creates.")
+    };
+    if mode & STICKY != 0 {
+        return Err(refusal("is meant to be shared".into()));
+    }
+    std::fs::set_permissions(folder, PermissionsExt::from_mode(mode & !0o077))
+        .map_err(|why| refusal(format!("cannot be made private: {why}")))
 }
 
 /// Opens the catalog and brings it to the current format.

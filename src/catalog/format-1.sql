@@ -3,10 +3,28 @@
 CREATE TABLE counters (name TEXT PRIMARY KEY, last INTEGER NOT NULL) STRICT;
 INSERT INTO counters VALUES ('relation', 0);
 
-CREATE TABLE schemas (name TEXT PRIMARY KEY) STRICT;
-INSERT INTO schemas VALUES ('public');
+CREATE TABLE schemas (name TEXT PRIMARY KEY, owner TEXT) STRICT;
+INSERT INTO schemas VALUES ('public', NULL);
 
-CREATE TABLE users (name TEXT PRIMARY KEY, verifier TEXT, admin INTEGER NOT NULL) STRICT;
+CREATE TABLE users (
+    name TEXT PRIMARY KEY,
+    id INTEGER NOT NULL,
+    verifier TEXT,
+    admin INTEGER NOT NULL,
+    login INTEGER NOT NULL,
+    member_of TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE grants (object TEXT PRIMARY KEY, grants TEXT NOT NULL) STRICT;
+INSERT INTO grants VALUES ('{"schema":"public"}', '[{"role":"public","privilege":"usage"}]');
+
+CREATE TABLE mappings (
+    server TEXT NOT NULL,
+    role TEXT NOT NULL,
+    user TEXT NOT NULL,
+    password TEXT NOT NULL,
+    PRIMARY KEY (server, role)
+) STRICT;
 
 CREATE TABLE servers (name TEXT PRIMARY KEY, wrapper TEXT NOT NULL, url TEXT NOT NULL, options TEXT NOT NULL) STRICT;
 

@@ -8,6 +8,7 @@ mod definitions;
 mod facts;
 mod file;
 mod history;
+mod rights;
 mod rows;
 mod versions;
 
@@ -19,10 +20,11 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-pub use definitions::{Definitions, Reads, Relation, RelationId, RelationKind, ServerDefinition, User};
+pub use definitions::{Definitions, Reads, Relation, RelationId, RelationKind, Schema, ServerDefinition, User};
 pub use facts::{Bookmark, Facts, Origin};
 pub use file::Flush;
 pub use history::{Counts, Ending, LoadId, LoadRecord, LoadType};
+pub use rights::{Grant, Login, Object, PUBLIC, Rights};
 pub use versions::{Commit, SavedVersion};
 
 use crate::error::Result;
@@ -57,6 +59,7 @@ impl Catalog {
         let old = self.definitions();
         let mut new = Definitions::clone(&old);
         let result = edit(&mut new)?;
+        new.forget_orphans();
         file::transact(&mut database, Flush::Now, |transaction| rows::write(transaction, &old, &new))?;
         self.definitions.store(Arc::new(new));
         Ok(result)

@@ -9,9 +9,8 @@ use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::definitions::DEFAULT_SCHEMA;
 use super::file::failure;
-use super::{Definitions, Relation, RelationId, ServerDefinition, User};
+use super::{Definitions, Login, Relation, RelationId, Schema, ServerDefinition, User};
 use crate::error::Result;
 
 /// A value kept in a column as JSON text.
@@ -49,9 +48,13 @@ pub fn read(database: &Connection) -> Result<Definitions> {
     let last_id = database.query_row("SELECT last FROM counters WHERE name = 'relation'", [], |row| row.get(0));
     Ok(Definitions {
         servers: select(database, "SELECT * FROM servers", [], |row| Ok((row.get("name")?, server(row)?)))?,
-        schemas: select(database, "SELECT name FROM schemas", [], |row| row.get(0))?,
+        schemas: select(database, "SELECT * FROM schemas", [], |row| {
+            Ok((row.get("name")?, Schema { owner: row.get("owner")? }))
+        })?,
         relations: select(database, "SELECT * FROM relations", [], |row| relation(row).map(|r| (r.id, Arc::new(r))))?,
         users: select(database, "SELECT * FROM users", [], |row| Ok((row.get("name")?, user(row)?)))?,
+        grants: select(database, "SELECT * FROM grants", [], |row| Ok((json(row, "object")?, json(row, "grants")?)))?,
+        mappings: select(database, "SELECT * FROM mappings", [], mapping)?,
         last_id: last_id.map_err(failure)?,
     })
 }
@@ -80,7 +83,19 @@ fn relation(row: &Row) -> rusqlite::Result<Relation> {
 }
 
 fn user(row: &Row) -> rusqlite::Result<User> {
-    Ok(User { name: row.get("name")?, verifier: row.get("verifier")?, admin: row.get("admin")? })
+    Ok(User {
+        id: row.get("id")?,
+        name: row.get("name")?,
+        verifier: row.get("verifier")?,
+        admin: row.get("admin")?,
+        login: row.get("login")?,
+        member_of: json(row, "member_of")?,
+    })
+}
+
+fn mapping(row: &Row) -> rusqlite::Result<((String, String), Login)> {
+    let login = Login { user: row.get("user")?, password: row.get::<_, String>("password")?.into() };
+    Ok(((row.get("server")?, row.get("role")?), login))
 }
 
 pub fn write(database: &Connection, old: &Definitions, new: &Definitions) -> rusqlite::Result<()> {
@@ -96,9 +111,10 @@ pub fn write(database: &Connection, old: &Definitions, new: &Definitions) -> rus
     for (name, user) in differences(&old.users, &new.users) {
         match user {
             None => database.execute("DELETE FROM users WHERE name = ?", [name])?,
-            Some(user) => {
-                database.execute("REPLACE INTO users VALUES (?, ?, ?)", params![name, user.verifier, user.admin])?
-            }
+            Some(user) => database.execute(
+                "REPLACE INTO users VALUES (?, ?, ?, ?, ?, ?)",
+                params![name, user.id, user.verifier, user.admin, user.login, Json(&user.member_of)],
+            )?,
         };
     }
     for (id, relation) in differences(&old.relations, &new.relations) {
@@ -107,14 +123,36 @@ pub fn write(database: &Connection, old: &Definitions, new: &Definitions) -> rus
             Some(relation) => write_relation(database, relation)?,
         };
     }
-    for name in old.schemas.difference(&new.schemas).filter(|name| *name != DEFAULT_SCHEMA) {
-        database.execute("DELETE FROM schemas WHERE name = ?", [name])?;
+    for (name, schema) in differences(&old.schemas, &new.schemas) {
+        match schema {
+            None => database.execute("DELETE FROM schemas WHERE name = ?", [name])?,
+            Some(schema) => database.execute("REPLACE INTO schemas VALUES (?, ?)", params![name, schema.owner])?,
+        };
     }
-    for name in new.schemas.difference(&old.schemas) {
-        database.execute("REPLACE INTO schemas VALUES (?)", [name])?;
-    }
+    write_rights(database, old, new)?;
     if new.last_id != old.last_id {
         database.execute("UPDATE counters SET last = ? WHERE name = 'relation'", [new.last_id])?;
+    }
+    Ok(())
+}
+
+fn write_rights(database: &Connection, old: &Definitions, new: &Definitions) -> rusqlite::Result<()> {
+    for (object, grants) in differences(&old.grants, &new.grants) {
+        match grants {
+            None => database.execute("DELETE FROM grants WHERE object = ?", params![Json(object)])?,
+            Some(grants) => {
+                database.execute("REPLACE INTO grants VALUES (?, ?)", params![Json(object), Json(grants)])?
+            }
+        };
+    }
+    for ((server, role), login) in differences(&old.mappings, &new.mappings) {
+        match login {
+            None => database.execute("DELETE FROM mappings WHERE server = ? AND role = ?", [server, role])?,
+            Some(login) => database.execute(
+                "REPLACE INTO mappings VALUES (?, ?, ?, ?)",
+                params![server, role, login.user, login.password.expose_secret()],
+            )?,
+        };
     }
     Ok(())
 }

@@ -10,9 +10,7 @@ type Listing = dyn Fn() -> Vec<(String, String)> + Send + Sync;
 #[derive(Clone)]
 pub struct Caller {
     pub user: String,
-    /// Only admins may name a linked server. Views and cached tables are open to all.
-    pub admin: bool,
-    /// Schema names, with `$user` already replaced.
+    /// Schema names, with `$user` already replaced, and without those that the user may not use.
     pub search_path: Vec<String>,
     pub zone: Zone,
     /// The start of the transaction, in microseconds since 1970.
@@ -27,11 +25,10 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// linkwire itself, as when it loads a cache: an admin in UTC, now.
-    pub fn background(search_path: Vec<String>) -> Self {
+    /// A user without a connection, as when a cache of theirs is loaded: in UTC, now.
+    pub fn background(user: &str, search_path: Vec<String>) -> Self {
         Self {
-            user: "linkwire".into(),
-            admin: true,
+            user: user.into(),
             search_path,
             zone: Zone::UTC,
             now: chrono::Utc::now().timestamp_micros(),

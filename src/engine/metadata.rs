@@ -15,8 +15,8 @@ use crate::types::SqlType;
 
 #[derive(Default)]
 pub struct Metadata {
-    tables: HashMap<(String, TablePath), Arc<RemoteTable>>,
-    passthroughs: HashMap<(String, String, Vec<SqlType>), Arc<Passthrough>>,
+    tables: HashMap<(u64, TablePath), Arc<RemoteTable>>,
+    passthroughs: HashMap<(u64, String, Vec<SqlType>), Arc<Passthrough>>,
     readings: HashMap<(RelationId, Option<i64>), Arc<Reading>>,
     missing: Option<(Arc<Server>, Request)>,
 }
@@ -28,12 +28,12 @@ enum Request {
 
 impl Metadata {
     pub fn table(&mut self, server: &Arc<Server>, path: TablePath) -> Result<Arc<RemoteTable>> {
-        let key = (server.name().to_owned(), path);
+        let key = (server.id(), path);
         self.tables.get(&key).cloned().ok_or_else(|| self.ask(server, Request::Table(key.1)))
     }
 
     pub fn passthrough(&mut self, server: &Arc<Server>, text: String, types: Vec<SqlType>) -> Result<Arc<Passthrough>> {
-        let key = (server.name().to_owned(), text, types);
+        let key = (server.id(), text, types);
         self.passthroughs.get(&key).cloned().ok_or_else(|| self.ask(server, Request::Passthrough(key.1, key.2)))
     }
 
@@ -53,16 +53,16 @@ impl Metadata {
     /// Fetches what the last binding lacked, and says whether it lacked anything.
     pub async fn fetch_missing(&mut self) -> Result<bool> {
         let Some((server, request)) = self.missing.take() else { return Ok(false) };
-        let name = server.name().to_owned();
+        let id = server.id();
         match request {
             Request::Table(path) => {
                 let table = server.table(&path).await?;
-                self.tables.insert((name, path), table);
+                self.tables.insert((id, path), table);
             }
             Request::Passthrough(text, types) => {
                 let query = server.passthrough(&text, &types).await?;
-                self.passthroughs.insert((name.clone(), text.clone(), query.arguments.clone()), query.clone());
-                self.passthroughs.insert((name, text, types), query);
+                self.passthroughs.insert((id, text.clone(), query.arguments.clone()), query.clone());
+                self.passthroughs.insert((id, text, types), query);
             }
         }
         Ok(true)

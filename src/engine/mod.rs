@@ -23,7 +23,7 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use parking_lot::RwLock;
 
-use crate::catalog::{Catalog, Reads};
+use crate::catalog::{Catalog, Reads, Rights};
 use crate::error::{Error, Result};
 use crate::functions::Typed;
 use crate::remote::History;
@@ -64,6 +64,8 @@ pub struct Plan {
     /// For the client, such as that a cached table is stale.
     pub warnings: Vec<Error>,
     pub pushdown: bool,
+    /// Whom it was bound for. It holds their rights and logins, so it is good for nobody else.
+    pub user: String,
 }
 
 impl Plan {
@@ -102,13 +104,8 @@ impl Engine {
             query_memory: limits.query_memory,
         });
         let history = Arc::clone(&engine.history);
-        let rows = Box::new(move || Ok(history.rows()));
-        engine.add_system_view(SystemView {
-            name: "remote_queries",
-            columns: History::columns(),
-            admin_only: true,
-            rows,
-        });
+        let rows = Box::new(move |rights: &Rights| Ok(history.rows(|user| rights.admin || user == rights.user)));
+        engine.add_system_view(SystemView { name: "remote_queries", columns: History::columns(), rows });
         Ok(engine)
     }
 

@@ -91,11 +91,9 @@ pub fn keyed_join(
     filter: Option<Expr>,
     nulls: Nulls,
 ) -> Result<LogicalPlan> {
-    let equality =
-        if nulls == Nulls::Equal { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
+    let equality = if nulls == Nulls::Equal { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
     let (left, right) = (Arc::new(left), Arc::new(right));
-    let join =
-        Join::try_new(left, right, keys, filter, kind, JoinConstraint::On, equality, nulls == Nulls::Unknown);
+    let join = Join::try_new(left, right, keys, filter, kind, JoinConstraint::On, equality, nulls == Nulls::Unknown);
     Ok(LogicalPlan::Join(join?))
 }
 

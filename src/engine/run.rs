@@ -35,9 +35,9 @@ static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
 });
 
 pub struct Run {
-    engine: Arc<Engine>,
     state: SessionState,
     pushdown: bool,
+    history: Arc<remote::History>,
     pub outcomes: Outcomes,
     /// Fires when the reader of the rows has gone.
     pub abandoned: CancellationToken,
@@ -49,8 +49,8 @@ impl Run {
             RuntimeEnv { memory_pool: Arc::new(FairSpillPool::new(engine.query_memory)), ..engine.runtime.clone() };
         let outcomes = Outcomes::new(&runtime.memory_pool);
         let state = SessionStateBuilder::new().with_config(CONFIG.clone()).with_runtime_env(Arc::new(runtime)).build();
-        let (engine, abandoned) = (engine.clone(), CancellationToken::new());
-        Arc::new(Self { engine, state, pushdown: plan.pushdown, outcomes, abandoned })
+        let (history, abandoned) = (engine.history.of(&plan.user), CancellationToken::new());
+        Arc::new(Self { history, state, pushdown: plan.pushdown, outcomes, abandoned })
     }
 
     /// The rows of a whole statement.
@@ -93,8 +93,7 @@ impl Run {
     }
 
     pub async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let planner =
-            DefaultPhysicalPlanner::with_extension_planners(vec![remote::planner(self.engine.history.clone())]);
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![remote::planner(self.history.clone())]);
         Ok(planner.create_physical_plan(plan, &self.state).await?)
     }
 

@@ -24,7 +24,9 @@ const SHOWN_CHARACTERS: usize = 100;
 
 #[derive(Debug, Default)]
 pub struct History {
-    recent: Mutex<VecDeque<Arc<Mutex<Sent>>>>,
+    recent: Arc<Mutex<VecDeque<Arc<Mutex<Sent>>>>>,
+    /// Whose statements are sent through this handle.
+    user: String,
 }
 
 /// One statement, and how far it has come.
@@ -36,6 +38,7 @@ pub struct Sent {
     pub rows: usize,
     /// Of its rows once decoded.
     pub bytes: usize,
+    user: String,
     started_at: i64,
     started: Instant,
     ended: Option<Instant>,
@@ -72,12 +75,18 @@ impl Drop for Running {
 }
 
 impl History {
+    /// The same history, for recording one user's statements.
+    pub fn of(&self, user: &str) -> Arc<Self> {
+        Arc::new(Self { recent: Arc::clone(&self.recent), user: user.into() })
+    }
+
     /// Runs a statement, and keeps its record up to date.
     pub fn send(&self, server: &Arc<Server>, statement: RemoteStatement) -> (Batches, Arc<Mutex<Sent>>) {
         let sent = Arc::new(Mutex::new(Sent {
             server: server.name().to_owned(),
             text: shortened(&statement.text, MAX_TEXT),
             parameters: describe_parameters(&statement.parameters),
+            user: self.user.clone(),
             rows: 0,
             bytes: 0,
             started_at: chrono::Utc::now().timestamp_micros(),
@@ -104,12 +113,13 @@ impl History {
             ("bytes", SqlType::Int8),
             ("duration_ms", SqlType::Float8),
             ("error", SqlType::Text),
+            ("user_name", SqlType::Text),
         ];
         columns.into_iter().map(|(name, ty)| Column::new(name, ty)).collect()
     }
 
-    /// Oldest first.
-    pub fn rows(&self) -> Vec<Vec<Value>> {
+    /// Those of the users that are `shown`, oldest first.
+    pub fn rows(&self, shown: impl Fn(&str) -> bool) -> Vec<Vec<Value>> {
         let row = |sent: Sent| {
             let scalars = [
                 ScalarValue::TimestampMicrosecond(Some(sent.started_at), Some("+00:00".into())),
@@ -121,11 +131,12 @@ impl History {
                 (sent.bytes as i64).into(),
                 (sent.duration().as_micros() as f64 / 1e3).into(),
                 ScalarValue::Utf8(sent.error),
+                sent.user.as_str().into(),
             ];
             Self::columns().into_iter().zip(scalars).map(|(column, scalar)| Value { ty: column.ty, scalar }).collect()
         };
         let recent: Vec<Sent> = self.recent.lock().iter().rev().map(|sent| sent.lock().clone()).collect();
-        recent.into_iter().map(row).collect()
+        recent.into_iter().filter(|sent| shown(&sent.user)).map(row).collect()
     }
 }
 

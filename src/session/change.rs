@@ -1,7 +1,7 @@
 //! The statements that change something for everyone: what they all check, and where each goes.
 
+use super::Session;
 use super::objects::Kind;
-use super::{Session, rights};
 use crate::bail;
 use crate::error::Result;
 use crate::sql::Statement;
@@ -9,7 +9,14 @@ use crate::sql::Statement;
 impl Session {
     pub(super) async fn change(&mut self, statement: Statement) -> Result<&'static str> {
         let (tag, caller) = (change_tag(&statement)?, self.caller()?);
-        rights::check_change(&caller, &statement, tag)?;
+        // The others check their rights on the objects that they name.
+        if let Statement::CreateServer { .. }
+        | Statement::AlterServer { .. }
+        | Statement::DropServer { .. }
+        | Statement::CreateSchema { .. } = statement
+        {
+            self.instance.engine.catalog.definitions().rights(&self.user).require_admin(format_args!("run {tag}"))?;
+        }
         if self.settings().read_only {
             bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute {tag} in a read-only transaction");
         }
@@ -26,7 +33,9 @@ impl Session {
             Statement::DropServer { names, if_exists, cascade } => {
                 self.drop_servers(&names, if_exists, cascade).await?
             }
-            Statement::CreateSchema { name, if_not_exists } => self.create_schema(&name, if_not_exists)?,
+            Statement::CreateSchema { name, if_not_exists, owner } => {
+                self.create_schema(&name, if_not_exists, owner)?
+            }
             Statement::DropSchema { names, if_exists, cascade } => {
                 self.drop_schemas(&names, if_exists, cascade).await?
             }
@@ -40,9 +49,7 @@ impl Session {
             Statement::DropForeignTable { names, if_exists, cascade } => {
                 self.drop_relations(&caller, Kind::Foreign, &names, if_exists, cascade).await?;
             }
-            Statement::CreateUser { name, password, admin } => self.create_user(&name, password.as_deref(), admin)?,
-            Statement::AlterUser { name, password, admin } => self.alter_user(&name, password.as_deref(), admin)?,
-            Statement::DropUser { names, if_exists } => self.drop_users(&names, if_exists)?,
+            Statement::Access(access) => self.access(&caller, &access)?,
             Statement::CreateCache { name, if_not_exists, options, query } => {
                 if !(if_not_exists && self.skips_existing(&caller, &name)?) {
                     caches.create(&name, &options, &query, &caller, self.progress()).await?;
@@ -78,9 +85,7 @@ fn change_tag(statement: &Statement) -> Result<&'static str> {
         Statement::DropView { .. } => "DROP VIEW",
         Statement::Import(_) => "IMPORT FOREIGN SCHEMA",
         Statement::DropForeignTable { .. } => "DROP FOREIGN TABLE",
-        Statement::CreateUser { .. } => "CREATE ROLE",
-        Statement::AlterUser { .. } => "ALTER ROLE",
-        Statement::DropUser { .. } => "DROP ROLE",
+        Statement::Access(access) => access.tag(),
         Statement::CreateCache { .. } => "CREATE CACHED TABLE",
         Statement::AlterCache { .. } => "ALTER CACHED TABLE",
         Statement::RefreshCache { .. } => "REFRESH CACHED TABLE",

@@ -3,19 +3,18 @@
 //! A foreign table is a view of one four-part name that also remembers the table's key and which
 //! columns are never NULL. Importing again brings the ones that exist up to date.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
 use super::Session;
-use super::objects::label;
-use crate::catalog::{Definitions, Reads, Relation, RelationId, RelationKind};
+use crate::catalog::{Definitions, Object, Reads, Relation, RelationId, RelationKind};
 use crate::engine::Caller;
 use crate::error::Result;
 use crate::functions::quote_ident;
 use crate::source::{RemoteTable, Server, TablePath};
-use crate::sql::{Import, Name};
+use crate::sql::{Import, Name, Privilege};
 use crate::types::Column;
 use crate::{bail, error};
 
@@ -25,24 +24,32 @@ const TABLES_PER_NOTICE: usize = 500;
 
 impl Session {
     pub(super) async fn import(&self, caller: &Caller, import: &Import) -> Result<()> {
-        let server = self.instance.engine.servers.get(&import.server)?;
-        local_schema(&self.instance.engine.catalog.definitions(), &import.into)?;
+        let (server, definitions) =
+            (self.instance.engine.servers.get(&import.server)?, self.instance.engine.catalog.definitions());
+        let rights = definitions.rights(&caller.user);
+        rights.require(Privilege::Usage, &Object::Server(server.name().into()))?;
+        let server = server.with_login(rights.login(server.name()))?;
+        local_schema(&definitions, caller, &import.into)?;
         let paths = chosen(server.tables_in(import.database.as_ref(), &import.schema).await?, import)?;
         let tables = self.describe_all(&server, paths).await?;
         self.instance.edit(|definitions| {
             if !definitions.servers.contains_key(server.name()) && !self.instance.configured.contains(server.name()) {
                 bail!(T_R_SERIALIZATION_FAILURE, "server \"{}\" was dropped meanwhile", server.name());
             }
-            let schema = local_schema(definitions, &import.into)?;
+            let schema = local_schema(definitions, caller, &import.into)?;
             let in_schema = definitions.relations.values().filter(|relation| relation.schema == schema);
             let existing: HashMap<_, _> = in_schema.map(|relation| (relation.name.clone(), relation.clone())).collect();
             for (path, table) in &tables {
                 let mut new = foreign_table(&server, path, table, &schema, &caller.user);
                 new.id = match existing.get(&new.name) {
                     None => definitions.new_id(),
-                    Some(old) if matches!(old.kind, RelationKind::Foreign { .. }) && old.query == new.query => old.id,
+                    Some(old) if matches!(old.kind, RelationKind::Foreign { .. }) && old.query == new.query => {
+                        definitions.rights(&caller.user).require_owner(&Object::Relation(old.id))?;
+                        new.owner.clone_from(&old.owner);
+                        old.id
+                    }
                     Some(old) => {
-                        return Err(error!(DUPLICATE_TABLE, "{} already exists", label(old))
+                        return Err(error!(DUPLICATE_TABLE, "{} already exists", old.label())
                             .hint("Import into another schema, or leave the table out with EXCEPT."));
                     }
                 };
@@ -61,7 +68,7 @@ impl Session {
         let (count, mut tables) = (paths.len(), Vec::new());
         let describe = |path: TablePath| {
             let server = server.clone();
-            async move { (server.table(&path).await, path) }
+            async move { (server.listed_table(&path).await, path) }
         };
         let mut described = stream::iter(paths).map(describe).buffered(AT_ONCE);
         while let Some((outcome, path)) = described.next().await {
@@ -80,21 +87,23 @@ impl Session {
     }
 }
 
-fn local_schema(definitions: &Definitions, name: &Name) -> Result<String> {
-    let missing =
-        || error!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist").hint("Create it first with CREATE SCHEMA.");
-    definitions.schema(name)?.map(String::from).ok_or_else(missing)
+/// A schema that the caller may create in.
+fn local_schema(definitions: &Definitions, caller: &Caller, name: &Name) -> Result<String> {
+    let schema = definitions.get_schema(name)?.to_owned();
+    definitions.rights(&caller.user).require(Privilege::Create, &Object::Schema(schema.clone())).map(|()| schema)
 }
 
 /// The tables that `LIMIT TO` or `EXCEPT` leaves. A name in either must be a table's.
 fn chosen(mut paths: Vec<TablePath>, import: &Import) -> Result<Vec<TablePath>> {
-    let mut listed = Vec::new();
+    let (mut listed, mut alike) = (HashSet::new(), HashMap::<_, Vec<_>>::new());
+    let folded = |name: &Name| name.text.chars().flat_map(char::to_lowercase).collect::<String>();
+    paths.iter().for_each(|path| alike.entry(folded(&path.table)).or_default().push(path));
     for name in &import.listed {
-        let Some(path) = name.find(&paths, |path| &path.table.text)? else {
+        let Some(path) = name.find(alike.get(&folded(name)).into_iter().flatten(), |path| &path.table.text)? else {
             return Err(error!(UNDEFINED_TABLE, "table \"{name}\" does not exist in schema \"{}\"", import.schema)
                 .suggest(&name.text, paths.iter().map(|path| &path.table.text)));
         };
-        listed.push(path.table.clone());
+        listed.insert(path.table.clone());
     }
     paths.retain(|path| listed.contains(&path.table) == import.only_listed);
     Ok(paths)

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Session, Severity, Verifier, servers};
+use super::{Session, Severity, Verifier, servers, users};
 use crate::cache::{self, Caches};
-use crate::catalog::{Catalog, Definitions, Relation, ServerDefinition, User};
+use crate::catalog::{Catalog, Definitions, Relation, ServerDefinition};
 use crate::engine::{self, Engine};
 use crate::error;
 use crate::error::Result;
 use crate::source::Server;
-use crate::sql::{self, Name};
+use crate::sql::{self, Attributes, Name};
 
 pub struct Instance {
     pub(super) engine: Arc<Engine>,
@@ -64,20 +64,29 @@ impl Instance {
         self.caches.stop().await;
     }
 
-    /// The name of an admin, or `None` in a new data folder.
+    /// The name of the oldest admin, or `None` in a new data folder.
     pub fn an_admin(&self) -> Option<String> {
-        self.engine.catalog.definitions().users.values().find(|user| user.admin).map(|user| user.name.clone())
+        let definitions = self.engine.catalog.definitions();
+        definitions.users.values().filter(|user| user.admin).min_by_key(|user| user.id).map(|user| user.name.clone())
     }
 
     pub fn create_admin(&self, name: &str, password: &str) -> Result<()> {
-        let admin = User { name: name.into(), verifier: Some(Verifier::store(password)?), admin: true };
-        self.edit(|definitions| Ok(definitions.users.insert(name.into(), admin))).map(drop)
+        let attributes = Attributes { password: Some(Some(password.into())), admin: Some(true), login: Some(true) };
+        self.edit(|definitions| {
+            let admin = users::new_user(definitions, name, &attributes)?;
+            definitions.users.insert(name.into(), admin);
+            Ok(())
+        })
     }
 
     /// What a login is checked against. For an unknown user it is made up, and no password fits it.
     pub fn verifier(&self, user: &str) -> Verifier {
         let definitions = self.engine.catalog.definitions();
-        let stored = definitions.users.get(user).and_then(|user| Verifier::parse(user.verifier.as_deref()?));
+        let stored = definitions
+            .users
+            .get(user)
+            .filter(|user| user.login)
+            .and_then(|user| Verifier::parse(user.verifier.as_deref()?));
         stored.unwrap_or_else(|| {
             let secret = definitions.users.values().find_map(|user| user.verifier.as_deref());
             Verifier::decoy(user, secret.unwrap_or_default())
@@ -94,7 +103,7 @@ impl Instance {
     }
 
     async fn run_hook(self: Arc<Self>, table: &Relation, sql: &str) -> Result<()> {
-        let mut session = self.session(&table.owner)?;
+        let mut session = self.session(self.engine.catalog.definitions().owner_now(table))?;
         session.settings.set_list("search_path", &table.search_path, super::Scope::Session)?;
         for statement in sql::parse(sql)? {
             session.run(statement).await?;

@@ -7,6 +7,7 @@
 mod change;
 mod import;
 mod instance;
+mod mappings;
 mod objects;
 mod results;
 mod rights;
@@ -49,6 +50,7 @@ pub type Notify = Arc<dyn Fn(Severity, Error) + Send + Sync>;
 pub struct Session {
     instance: Arc<Instance>,
     user: String,
+    user_id: u32,
     process_id: i32,
     settings: Settings,
     transaction: Option<Transaction>,
@@ -87,10 +89,13 @@ impl Session {
         parameters: &[(String, String)],
         notify: Notify,
     ) -> Result<Self> {
-        let settings = Settings::new(user, rights::is_admin(&instance, user)?, parameters)?;
+        let definitions = instance.engine.catalog.definitions();
+        let account = definitions.users.get(user).ok_or_else(|| users::gone(user))?;
+        let settings = Settings::new(user, account.admin, parameters)?;
         Ok(Self {
             instance,
             user: user.into(),
+            user_id: account.id,
             process_id,
             settings,
             transaction: None,
@@ -225,8 +230,7 @@ impl Session {
         let values = self.settings().clone();
         Ok(Caller {
             user: self.user.clone(),
-            admin: rights::is_admin(&self.instance, &self.user)?,
-            search_path: values.search_path(&self.user, &self.instance.engine.catalog.definitions())?,
+            search_path: self.usable_search_path()?,
             zone: values.zone,
             now: self.transaction_start(),
             pushdown: values.pushdown,

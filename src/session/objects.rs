@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Session;
-use crate::catalog::{Definitions, Relation, RelationId, RelationKind};
+use crate::catalog::{Definitions, Object, Relation, RelationId, RelationKind, Schema};
 use crate::engine::Caller;
 use crate::error::Result;
-use crate::sql::{Name, QualifiedName, Query};
+use crate::sql::{Name, Privilege, QualifiedName, Query, Role};
 use crate::types::Column;
 use crate::{bail, error};
 
@@ -39,20 +39,15 @@ impl Kind {
     }
 
     fn check(self, relation: &Relation) -> Result<()> {
-        let actual = Self::of(relation);
-        if actual != self {
-            bail!(WRONG_OBJECT_TYPE, "\"{}\" is a {}, not a {}", relation.name, actual.noun(), self.noun());
+        if Self::of(relation) != self {
+            bail!(WRONG_OBJECT_TYPE, "\"{}\" is a {}, not a {}", relation.name, relation.noun(), self.noun());
         }
         Ok(())
     }
 }
 
-pub fn label(relation: &Relation) -> String {
-    format!("{} {}.{}", Kind::of(relation).noun(), relation.schema, relation.name)
-}
-
 impl Session {
-    pub(super) fn create_schema(&self, name: &Name, if_not_exists: bool) -> Result<()> {
+    pub(super) fn create_schema(&self, name: &Name, if_not_exists: bool, owner: Option<Role>) -> Result<()> {
         let lower = name.text.to_lowercase();
         if lower.starts_with("pg_") || ["linkwire", "information_schema"].contains(&lower.as_str()) {
             bail!(RESERVED_NAME, "the schema name \"{name}\" is reserved for the system");
@@ -61,7 +56,8 @@ impl Session {
             if definitions.schema(name)?.is_some() {
                 return self.skip_if(if_not_exists, error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"));
             }
-            definitions.schemas.insert(name.spelling());
+            let owner = Some(self.role(definitions, &owner.unwrap_or(Role::Current))?);
+            definitions.schemas.insert(name.spelling(), Schema { owner });
             Ok(())
         })
     }
@@ -71,9 +67,10 @@ impl Session {
             for name in names {
                 let Some(schema) = definitions.schema(name)?.map(String::from) else {
                     let missing = error!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist");
-                    self.skip_if(if_exists, missing.suggest(&name.text, &definitions.schemas))?;
+                    self.skip_if(if_exists, missing.suggest(&name.text, definitions.schemas.keys()))?;
                     continue;
                 };
+                definitions.rights(&self.user).require_owner(&Object::Schema(schema.clone()))?;
                 if schema == "public" {
                     bail!(DEPENDENT_OBJECTS_STILL_EXIST, "schema \"public\" cannot be dropped");
                 }
@@ -107,15 +104,18 @@ impl Session {
             {
                 bail!(T_R_SERIALIZATION_FAILURE, "something that view \"{name}\" reads was dropped meanwhile");
             }
+            let mut owner = caller.user.clone();
             let (id, (schema, name)) = match occupant(definitions, caller, name)? {
                 Some(old) if or_replace => {
+                    definitions.rights(&caller.user).require_owner(&Object::Relation(old.id))?;
+                    owner.clone_from(&old.owner);
                     check_replacement(definitions, &old, &columns, &reads.relations)?;
                     (old.id, (old.schema.clone(), old.name.clone()))
                 }
                 Some(old) => bail!(DUPLICATE_TABLE, "relation \"{}\" already exists", old.name),
                 None => (definitions.new_id(), definitions.place(name, &caller.search_path)?),
             };
-            let (owner, search_path) = (caller.user.clone(), caller.search_path.clone());
+            let search_path = caller.search_path.clone();
             let (query, kind) = (query.text.to_string(), RelationKind::View { outputs });
             let view = Relation { id, schema, name, owner, query, search_path, columns, reads, kind };
             definitions.relations.insert(id, Arc::new(view));
@@ -129,8 +129,11 @@ impl Session {
         Ok(old.inspect(|old| self.notice(format!("relation \"{}\" already exists, skipping", old.name))).is_some())
     }
 
+    /// One that the caller owns.
     pub(super) fn cached_table(&self, caller: &Caller, name: &QualifiedName) -> Result<Arc<Relation>> {
-        let table = self.instance.engine.catalog.definitions().get(name, &caller.search_path)?.clone();
+        let definitions = self.instance.engine.catalog.definitions();
+        let table = definitions.get(name, &caller.search_path)?.clone();
+        definitions.rights(&caller.user).require_owner(&Object::Relation(table.id))?;
         Kind::Cache.check(&table).map(|()| table)
     }
 
@@ -150,13 +153,14 @@ impl Session {
                     continue;
                 }
                 let relation = definitions.get(name, &caller.search_path)?;
+                definitions.rights(&caller.user).require_owner(&Object::Relation(relation.id))?;
                 kind.check(relation)?;
                 named.push(relation.clone());
             }
             // Those named together may depend on each other.
-            definitions.relations.retain(|id, _| named.iter().all(|relation| relation.id != *id));
+            named.iter().for_each(|relation| drop(definitions.relations.remove(&relation.id)));
             named.iter().try_for_each(|dropped| {
-                self.drop_dependents(definitions, &label(dropped), cascade, |other| {
+                self.drop_dependents(definitions, &dropped.label(), cascade, |other| {
                     other.reads.relations.contains(&dropped.id)
                 })
             })
@@ -173,8 +177,14 @@ impl Session {
         depends: impl Fn(&Relation) -> bool,
     ) -> Result<()> {
         let doomed = with_readers(definitions, depends);
+        if cascade {
+            let rights = definitions.rights(&self.user);
+            let owned = doomed.iter().try_for_each(|id| rights.require_owner(&Object::Relation(*id)));
+            owned
+                .map_err(|refusal| refusal.about(format_args!("cannot drop {subject} with all that depends on it")))?;
+        }
         let labels: Vec<String> =
-            doomed.iter().filter_map(|id| definitions.relations.remove(id)).map(|r| label(&r)).collect();
+            doomed.iter().filter_map(|id| definitions.relations.remove(id)).map(|r| r.label()).collect();
         if !cascade && !labels.is_empty() {
             return Err(error!(
                 DEPENDENT_OBJECTS_STILL_EXIST,
@@ -204,9 +214,10 @@ fn with_readers(definitions: &Definitions, chosen: impl Fn(&Relation) -> bool) -
     }
 }
 
-/// The relation that has this name in the schema where a new one would go.
+/// The relation that has this name in the schema where a new one would go, if the caller may create there.
 fn occupant(definitions: &Definitions, caller: &Caller, name: &QualifiedName) -> Result<Option<Arc<Relation>>> {
     let (schema, _) = definitions.place(name, &caller.search_path)?;
+    definitions.rights(&caller.user).require(Privilege::Create, &Object::Schema(schema.clone()))?;
     let placed = QualifiedName { schema: Some(Name::exact(schema)), name: name.name.clone() };
     Ok(definitions.find(&placed, &[])?.cloned())
 }

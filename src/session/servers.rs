@@ -10,12 +10,12 @@ use datafusion::scalar::ScalarValue;
 use secrecy::ExposeSecret;
 
 use super::Session;
-use crate::catalog::{Definitions, ServerDefinition};
+use crate::catalog::{Definitions, Object, Rights, ServerDefinition};
 use crate::engine::{Engine, SystemView};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::source::Server;
-use crate::sql::{Name, Options};
+use crate::sql::{Name, Options, Privilege};
 use crate::types::{Column, SqlType, Value};
 
 impl Session {
@@ -56,7 +56,13 @@ impl Session {
                 .hint("For example: OPTIONS (url 'mysql://user:password@host:3306/database')."));
         }
         let server = Server::new(&definition)?;
-        self.instance.edit(|definitions| Ok(definitions.servers.insert(definition.name.clone(), definition)))?;
+        self.instance.edit(|definitions| {
+            if definitions.servers.insert(definition.name.clone(), definition).is_none() {
+                // One of this name may once have been in the config file.
+                definitions.forget_server(server.name());
+            }
+            Ok(())
+        })?;
         self.instance.engine.servers.put(server);
         Ok(())
     }
@@ -79,6 +85,15 @@ impl Session {
                 self.drop_dependents(definitions, &subject, cascade, |relation| {
                     relation.reads.servers.contains(&name)
                 })?;
+                if let Some((_, role)) = definitions.mappings.keys().find(|(server, _)| !cascade && *server == name) {
+                    return Err(error!(
+                        DEPENDENT_OBJECTS_STILL_EXIST,
+                        "cannot drop {subject} because other objects depend on it"
+                    )
+                    .detail(format!("It has a user mapping for \"{role}\"."))
+                    .hint("Use DROP ... CASCADE to drop the dependent objects too."));
+                }
+                definitions.forget_server(&name);
                 definitions.servers.remove(&name);
                 dropped.push(name);
             }
@@ -86,6 +101,12 @@ impl Session {
         })?;
         dropped.iter().for_each(|name| self.instance.engine.servers.remove(name));
         Ok(())
+    }
+
+    /// The spelling of a server that exists, made by SQL or by the config file.
+    pub(super) fn server_name(&self, definitions: &Definitions, name: &Name) -> Result<String> {
+        let found = name.find_local(self.server_names(definitions), |name| name)?;
+        found.cloned().ok_or_else(|| self.missing_server(definitions, name))
     }
 
     fn server_names<'a>(&'a self, definitions: &'a Definitions) -> impl Iterator<Item = &'a String> {
@@ -130,9 +151,10 @@ pub fn system_view(engine: &Arc<Engine>, configured: BTreeSet<String>) -> System
     SystemView {
         name: "servers",
         columns: columns.into_iter().map(|(name, ty)| Column::new(name, ty)).collect(),
-        admin_only: true,
-        rows: Box::new(move || {
-            Ok(engine.upgrade().map(|engine| engine.servers.all()).unwrap_or_default().iter().map(&row).collect())
+        rows: Box::new(move |rights: &Rights| {
+            let servers = engine.upgrade().map(|engine| engine.servers.all()).unwrap_or_default();
+            let usable = |server: &&Arc<Server>| rights.holds(Privilege::Usage, &Object::Server(server.name().into()));
+            Ok(servers.iter().filter(usable).map(&row).collect())
         }),
     }
 }

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use secrecy::ExposeSecret;
 use url::{Host, Url};
 
+use crate::catalog::Login;
 use crate::error;
 use crate::error::{Error, Result};
 
@@ -60,6 +62,12 @@ fn decode(part: &str) -> Result<String> {
 
 pub fn invalid_url(why: &str) -> Error {
     error!(INVALID_PARAMETER_VALUE, "invalid URL: {why}")
+}
+
+/// The user and password to log in with: a mapping's, or else the URL's, and never one of each.
+pub fn credentials(login: Option<&Login>, user: String, password: Option<String>) -> (String, Option<String>) {
+    let Some(Login { user, password }) = login else { return (user, password) };
+    (user.clone(), Some(password.expose_secret().to_owned()).filter(|password| !password.is_empty()))
 }
 
 /// How a server is shown to users.

@@ -12,6 +12,7 @@ use super::dialect::Dialect;
 use super::lexer::{Marked, Syntax};
 use super::sink::Sink;
 use super::{Clock, RemoteColumn, RemoteStatement, RemoteTable};
+use crate::catalog::Login;
 use crate::error::Result;
 use crate::types::SqlType;
 
@@ -23,8 +24,11 @@ pub struct Wrapper {
     /// and either middle part of a name may give one.
     pub two_levels: bool,
     /// Checks a URL without connecting. Its errors never quote the URL.
-    pub open: fn(url: &str, writable: bool) -> Result<Box<dyn Source>>,
+    pub open: Open,
 }
+
+/// A `login` replaces both the user and the password of the URL.
+type Open = fn(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Source>>;
 
 /// Where a source is and how to log in.
 #[async_trait]

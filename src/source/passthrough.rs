@@ -46,7 +46,7 @@ impl Passthroughs {
         let syntax = connection.syntax();
         let (text, tokens) = statement(text, &syntax)?;
         if !self.pool.options.writable {
-            check_reads(&tokens, &syntax)?;
+            check_reads(text, &tokens, &syntax)?;
         }
         let (marked, shape) = prepare(connection, mark(text, &tokens), arguments).await?;
         if let Some((_, known)) = self.known.get(&marked).filter(|(before, _)| *before == shape) {
@@ -152,7 +152,12 @@ pub fn miscounted(markers: usize, arguments: usize) -> Error {
 }
 
 /// Refuses early, and by name, what a read-only session would refuse or might let through.
-fn check_reads(tokens: &[Token], syntax: &Syntax) -> Result<()> {
+fn check_reads(text: &str, tokens: &[Token], syntax: &Syntax) -> Result<()> {
+    // MySQL runs or skips such a comment by its version, so the verb could be another than it seems.
+    let before_verb = &text[..verb(tokens).map_or(0, |verb| verb.start)];
+    if syntax.family == Family::MySql && ["/*!", "/*M!"].iter().any(|opening| before_verb.contains(opening)) {
+        bail!(READ_ONLY_SQL_TRANSACTION, "a text for a read-only server cannot start with a /*! comment");
+    }
     let Some(word) = (syntax.first_write)(tokens) else { return Ok(()) };
     Err(error!(READ_ONLY_SQL_TRANSACTION, "cannot run {} on a read-only server", word.text.to_uppercase())
         .hint("Set the server's option writable to 'true' to allow it."))

@@ -1,9 +1,14 @@
 //! One linked server, as the rest of linkwire uses it.
+//!
+//! A user mapping leads to another [`Server`] of the same name, with a pool and metadata of its own.
+//! So nothing that one login has seen reaches another, and no statement joins the tables of two.
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
 use super::dialect::Dialect;
@@ -13,7 +18,7 @@ use super::passthrough::Passthroughs;
 use super::pool::Pool;
 use super::tables::Tables;
 use super::{Clock, Passthrough, RemoteStatement, RemoteTable, Status, TablePath, WRAPPERS, stream};
-use crate::catalog::ServerDefinition;
+use crate::catalog::{Login, ServerDefinition};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::sql::Name;
@@ -21,7 +26,10 @@ use crate::types::{Batches, SqlType};
 
 /// Every error from here names the server, and none shows its password. `Debug` shows the name.
 pub struct Server {
+    id: u64,
     name: String,
+    definition: ServerDefinition,
+    mapped: Mutex<Vec<(Login, Arc<Self>)>>,
     wrapper: &'static Wrapper,
     pool: Arc<Pool>,
     tables: Tables,
@@ -31,30 +39,60 @@ pub struct Server {
 impl Server {
     /// Checks the wrapper, the URL and the options. It does not connect.
     pub fn new(definition: &ServerDefinition) -> Result<Arc<Self>> {
-        let name = definition.name.clone();
+        Self::open(definition, None)
+    }
+
+    fn open(definition: &ServerDefinition, login: Option<&Login>) -> Result<Arc<Self>> {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let (id, name) = (OPENED.fetch_add(1, Ordering::Relaxed), definition.name.clone());
         let named = |why| blame(&name, why);
         let wrapper = find_wrapper(&definition.wrapper).map_err(named)?;
         let options = Options::parse(&definition.options).map_err(named)?;
-        let source = (wrapper.open)(definition.url.expose_secret(), options.writable).map_err(named)?;
+        let source = (wrapper.open)(definition.url.expose_secret(), login, options.writable).map_err(named)?;
         let pool = Pool::new(source, options);
         let tables = Tables::new(pool.clone(), wrapper.two_levels);
         let passthroughs = Passthroughs::new(pool.clone(), wrapper.dialect);
-        Ok(Arc::new(Self { name, wrapper, pool, tables, passthroughs }))
+        let (definition, mapped) = (definition.clone(), Mutex::default());
+        Ok(Arc::new(Self { id, name, definition, mapped, wrapper, pool, tables, passthroughs }))
+    }
+
+    /// The same source under a mapping's login, or without one, under the URL's. It does not connect.
+    pub fn with_login(self: &Arc<Self>, login: Option<&Login>) -> Result<Arc<Self>> {
+        let Some(login) = login else { return Ok(self.clone()) };
+        let mut mapped = self.mapped.lock();
+        if let Some((_, server)) = mapped.iter().find(|(known, _)| known == login) {
+            return Ok(server.clone());
+        }
+        let server = Self::open(&self.definition, Some(login))?;
+        mapped.push((login.clone(), server.clone()));
+        Ok(server)
+    }
+
+    /// Closes the pools of all other mapped logins, once their statements have ended.
+    pub fn keep_logins(&self, keep: impl Fn(&Login) -> bool) {
+        self.mapped.lock().retain(|(login, _)| keep(login));
+    }
+
+    /// Differs for each login, and each time that a server is defined.
+    pub fn id(&self) -> u64 {
+        self.id
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// What `linkwire.servers` shows.
+    /// What `linkwire.servers` shows. Connections are counted over all logins.
     pub fn status(&self) -> Status {
-        let idle_connections = self.pool.idle();
+        let mapped = self.mapped.lock();
+        let pools = || mapped.iter().map(|(_, server)| &server.pool).chain([&self.pool]);
+        let idle_connections: usize = pools().map(|pool| pool.idle()).sum();
         Status {
             wrapper: self.wrapper.name,
             address: self.pool.source.address(),
             writable: self.pool.options.writable,
             max_connections: self.pool.options.max_connections,
-            open_connections: idle_connections + self.pool.in_use(),
+            open_connections: idle_connections + pools().map(|pool| pool.in_use()).sum::<usize>(),
             idle_connections,
         }
     }
@@ -84,6 +122,11 @@ impl Server {
                 .detail(missing.detail)
                 .suggest(&missing.name, missing.known)
         })
+    }
+
+    /// One of those that [`Server::tables_in`] gave, which need not be searched for again.
+    pub async fn listed_table(&self, path: &TablePath) -> Result<Arc<RemoteTable>> {
+        self.named(self.tables.describe_listed(path).await)
     }
 
     /// The shape of an `OPENQUERY` text, from a prepare that executes nothing. There is one

@@ -67,6 +67,13 @@ impl Tables {
         Ok(Ok(listed.into_iter().map(path).collect()))
     }
 
+    /// A search costs some sources a pass over all their tables, so one for each would be quadratic.
+    pub async fn describe_listed(&self, path: &TablePath) -> Result<Arc<RemoteTable>> {
+        let schema = path.schema.as_ref().map(|schema| schema.text.clone()).unwrap_or_default();
+        let listed = Listed { schema, name: path.table.text.clone(), stamp: String::new() };
+        self.describe(path.database.as_ref().map(|database| database.text.as_str()), &listed).await
+    }
+
     /// The source's spelling of a path's database and schema.
     async fn place(&self, path: &TablePath) -> Result<Found<(Option<String>, Option<String>)>> {
         let database = match self.spelling(Level::Database, None, path.database.as_ref()).await? {

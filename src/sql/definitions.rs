@@ -1,9 +1,9 @@
-//! Statements on servers, schemas, views, users and cached tables.
+//! Statements on servers, schemas, views and cached tables.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{Import, Options, Statement};
+use super::{Import, Options, Statement, Target};
 use crate::bail;
 use crate::error::Result;
 
@@ -12,9 +12,18 @@ impl Reader<'_> {
         if self.take("IMPORT FOREIGN SCHEMA") {
             return self.import().map(Some);
         }
+        if let Some(access) = self.access()? {
+            return Ok(Some(Statement::Access(access)));
+        }
+        for tag in ["ALTER VIEW", "ALTER FOREIGN TABLE", "ALTER TABLE"] {
+            if self.take(tag) {
+                let of = Target::Relations(vec![self.qualified_name()?]);
+                return Ok(Some(Statement::Access(self.new_owner(tag, of)?)));
+            }
+        }
         let verbs = ["CREATE OR REPLACE", "CREATE OR ALTER", "CREATE", "ALTER", "DROP", "REFRESH", "VERIFY"];
         let Some(verb) = self.take_any(&verbs) else { return Ok(None) };
-        let objects = ["CACHED TABLE", "FOREIGN TABLE", "SERVER", "SCHEMA", "VIEW", "USER MAPPING", "USER"];
+        let objects = ["CACHED TABLE", "FOREIGN TABLE", "SERVER", "SCHEMA", "VIEW"];
         Ok(Some(match (verb, self.take_any(&objects)) {
             ("CREATE", Some("SERVER")) => self.create_server()?,
             ("ALTER", Some("SERVER")) => {
@@ -28,7 +37,13 @@ impl Reader<'_> {
             }
 
             ("CREATE", Some("SCHEMA")) => {
-                Statement::CreateSchema { if_not_exists: self.take("IF NOT EXISTS"), name: self.name()? }
+                let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
+                let owner = if self.take("AUTHORIZATION") { Some(self.role()?) } else { None };
+                Statement::CreateSchema { name, if_not_exists, owner }
+            }
+            ("ALTER", Some("SCHEMA")) => {
+                let of = Target::Schemas(vec![self.name()?]);
+                Statement::Access(self.new_owner("ALTER SCHEMA", of)?)
             }
             ("DROP", Some("SCHEMA")) => {
                 let (if_exists, names, cascade) = self.dropped(Self::name)?;
@@ -44,11 +59,6 @@ impl Reader<'_> {
             ("DROP", Some("FOREIGN TABLE")) => {
                 let (if_exists, names, cascade) = self.dropped(Self::qualified_name)?;
                 Statement::DropForeignTable { names, if_exists, cascade }
-            }
-
-            ("CREATE" | "ALTER", Some("USER")) => self.user(verb == "CREATE")?,
-            ("DROP", Some("USER")) => {
-                Statement::DropUser { if_exists: self.take("IF EXISTS"), names: self.list(Self::name)? }
             }
 
             ("CREATE", Some("CACHED TABLE")) => self.create_cache()?,
@@ -67,7 +77,7 @@ impl Reader<'_> {
             (_, None) => {
                 let object = self.name()?.text.to_uppercase();
                 return Err(crate::error!(FEATURE_NOT_SUPPORTED, "{verb} {object} is not supported")
-                    .hint("linkwire has servers, schemas, views, users and cached tables (CACHED TABLE)."));
+                    .hint("linkwire has servers, schemas, views, users, roles and cached tables (CACHED TABLE)."));
             }
         }))
     }
@@ -110,28 +120,6 @@ impl Reader<'_> {
         Ok(Statement::CreateView { name, or_replace, columns, query: self.stored_query()? })
     }
 
-    fn user(&mut self, create: bool) -> Result<Statement> {
-        let name = self.name()?;
-        let (mut password, mut admin) = (None, None);
-        self.take("WITH");
-        while !self.at_end() {
-            match self.take_any(&["ENCRYPTED PASSWORD", "PASSWORD", "SUPERUSER", "NOSUPERUSER", "LOGIN"]) {
-                Some("LOGIN") => {}
-                Some(right @ ("SUPERUSER" | "NOSUPERUSER")) => admin = Some(right == "SUPERUSER"),
-                Some(_) => {
-                    self.take_token(&Token::Eq);
-                    password = Some(self.string()?);
-                }
-                None => return Err(self.expected("PASSWORD, SUPERUSER or NOSUPERUSER")),
-            }
-        }
-        Ok(if create {
-            Statement::CreateUser { name, password, admin }
-        } else {
-            Statement::AlterUser { name, password, admin }
-        })
-    }
-
     fn create_cache(&mut self) -> Result<Statement> {
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.qualified_name()?);
         let options = if self.take("WITH") { self.options(Self::option)? } else { Vec::new() };
@@ -141,10 +129,13 @@ impl Reader<'_> {
 
     fn alter_cache(&mut self) -> Result<Statement> {
         let name = self.qualified_name()?;
+        if self.at("OWNER") {
+            return self.new_owner("ALTER CACHED TABLE", Target::Relations(vec![name])).map(Statement::Access);
+        }
         let options = match self.take_any(&["SET", "RESET"]) {
             Some("SET") => self.options(Self::option)?,
             Some(_) => self.options(|reader| Ok((reader.option_name()?, None)))?,
-            None => return Err(self.expected("SET or RESET")),
+            None => return Err(self.expected("SET, RESET or OWNER TO")),
         };
         Ok(Statement::AlterCache { name, options })
     }
@@ -171,7 +162,7 @@ impl Reader<'_> {
         Ok(options)
     }
 
-    fn option_name(&mut self) -> Result<String> {
+    pub fn option_name(&mut self) -> Result<String> {
         Ok(self.name()?.text.to_lowercase())
     }
 

@@ -3,6 +3,7 @@
 //! Text is cut into tokens once. Queries go to sqlparser, and every other statement is read from
 //! the same tokens here, so nothing is ever matched against the text itself.
 
+mod access;
 mod commands;
 mod data_type;
 mod definitions;
@@ -14,6 +15,7 @@ mod statement;
 mod table_definition;
 mod tokens;
 
+pub use access::{Access, Attributes, Privilege, Role, Target, Verb};
 pub use data_type::{fraction_digits, sql_type};
 pub use name::{Name, QualifiedName, Quoting};
 pub use statement::{Import, Options, Query, Statement, TransactionModes};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast;
 
-use super::{Name, QualifiedName};
+use super::{Access, Name, QualifiedName, Role};
 use crate::types::SqlType;
 
 /// Options in the order given. Keys are in lower case and none is repeated. No value means the
@@ -70,6 +70,7 @@ pub enum Statement {
     CreateSchema {
         name: Name,
         if_not_exists: bool,
+        owner: Option<Role>,
     },
     DropSchema {
         names: Vec<Name>,
@@ -96,20 +97,7 @@ pub enum Statement {
         cascade: bool,
     },
 
-    CreateUser {
-        name: Name,
-        password: Option<String>,
-        admin: Option<bool>,
-    },
-    AlterUser {
-        name: Name,
-        password: Option<String>,
-        admin: Option<bool>,
-    },
-    DropUser {
-        names: Vec<Name>,
-        if_exists: bool,
-    },
+    Access(Access),
 
     CreateCache {
         name: QualifiedName,

@@ -14,6 +14,7 @@ mod request;
 mod scram;
 mod socket;
 mod startup;
+mod throttle;
 mod tls;
 
 use std::sync::Arc;
@@ -50,6 +51,7 @@ struct Service {
     tls: Tls,
     limits: Limits,
     clients: cancel::Clients,
+    logins: throttle::Throttle,
     stopping: CancellationToken,
 }
 
@@ -85,8 +87,14 @@ pub async fn serve(
     limits: Limits,
     stop: impl Future<Output = ()>,
 ) {
-    let service =
-        Arc::new(Service { instance, tls, limits, clients: Default::default(), stopping: Default::default() });
+    let service = Arc::new(Service {
+        instance,
+        tls,
+        limits,
+        clients: Default::default(),
+        logins: Default::default(),
+        stopping: Default::default(),
+    });
     let tasks = TaskTracker::new();
     let accept = async {
         loop {

@@ -13,6 +13,7 @@ use pgwire::messages::startup::Authentication;
 use super::request::read_sasl_start;
 use super::socket::{Frame, Socket};
 use super::startup::MESSAGE_LIMIT;
+use super::throttle::Attempt;
 use super::{Flow, Stop};
 use crate::error::{Error, Result};
 use crate::session::Verifier;
@@ -23,7 +24,13 @@ const PLAIN: &str = "SCRAM-SHA-256";
 const BOUND: &str = "SCRAM-SHA-256-PLUS";
 
 /// `binding` is the hash of the server's certificate, on a connection that can be bound to it.
-pub async fn authenticate(socket: &mut Socket, user: &str, verifier: &Verifier, binding: Option<&[u8]>) -> Flow<()> {
+pub async fn authenticate(
+    socket: &mut Socket,
+    user: &str,
+    verifier: &Verifier,
+    binding: Option<&[u8]>,
+    attempt: Attempt<'_>,
+) -> Flow<()> {
     let mechanisms = binding.map(|_| BOUND).into_iter().chain([PLAIN]).map(String::from).collect();
     let first = ask(socket, Authentication::SASL(mechanisms)).await?;
     let (mechanism, first) = read_sasl_start(&first)?;
@@ -44,8 +51,9 @@ pub async fn authenticate(socket: &mut Socket, user: &str, verifier: &Verifier, 
     let sign = |key: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), exchange.as_bytes());
     let proof = BASE64_STANDARD.decode(proof).map_err(|_| malformed())?;
     let client_key: Vec<u8> = proof.iter().zip(sign(&verifier.stored_key).as_ref()).map(|(a, b)| a ^ b).collect();
-    verify_slices_are_equal(digest::digest(&digest::SHA256, &client_key).as_ref(), &verifier.stored_key)
-        .map_err(|_| error!(INVALID_PASSWORD, "password authentication failed for user \"{user}\""))?;
+    let verdict = verify_slices_are_equal(digest::digest(&digest::SHA256, &client_key).as_ref(), &verifier.stored_key);
+    attempt.wait(verdict.is_ok()).await?;
+    verdict.map_err(|_| error!(INVALID_PASSWORD, "password authentication failed for user \"{user}\""))?;
 
     let signature = format!("v={}", BASE64_STANDARD.encode(sign(&verifier.server_key)));
     socket.replies.send(Authentication::SASLFinal(signature.into()));

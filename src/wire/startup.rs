@@ -1,5 +1,6 @@
 //! From a new socket to a session: TLS if the client asks, the startup message, and the login.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,11 +25,12 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// `None` if the client was refused, went away, or came only to cancel.
 pub async fn admit(stream: TcpStream, service: &Service) -> Option<Connection> {
     let admit = async {
+        let address = stream.peer_addr().ok()?.ip();
         let mut socket = Socket::new(Box::new(stream));
         let mut encrypted = false;
         let login = loop {
             match read_opening(&mut socket, service, encrypted).await {
-                Ok(Some(parameters)) => break log_in(&mut socket, service, parameters, encrypted).await,
+                Ok(Some(parameters)) => break log_in(&mut socket, service, address, parameters, encrypted).await,
                 Ok(None) => (socket, encrypted) = (service.tls.accept(socket).await?, true),
                 Err(stop) => break Err(stop),
             }
@@ -82,6 +84,7 @@ async fn read_opening(socket: &mut Socket, service: &Service, encrypted: bool) -
 async fn log_in(
     socket: &mut Socket,
     service: &Service,
+    address: IpAddr,
     mut parameters: Vec<(String, String)>,
     encrypted: bool,
 ) -> Flow<impl FnOnce(Socket) -> Connection + use<>> {
@@ -92,7 +95,8 @@ async fn log_in(
     let mut take = |key| parameters.extract_if(.., |(name, _)| name == key).last().unwrap_or_default().1;
     let (user, database, options) = (take("user"), take("database"), take("options"));
     let binding = service.tls.channel_binding().filter(|_| encrypted);
-    scram::authenticate(socket, &user, &service.instance.verifier(&user), binding).await?;
+    let attempt = service.logins.attempt(address, &user);
+    scram::authenticate(socket, &user, &service.instance.verifier(&user), binding, attempt).await?;
     socket.replies.send(Authentication::Ok);
     if !["", DATABASE, "postgres"].contains(&database.as_str()) {
         let missing = error!(INVALID_CATALOG_NAME, "database \"{database}\" does not exist");

@@ -1,4 +1,4 @@
-//! Passwords, TLS, startup parameters and who may do what.
+//! Passwords, TLS and startup parameters.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::rig::{Fails, Linkwire, PASSWORD, Source, Sql, linkwire_command, retry};
+use crate::rig::{Fails, Linkwire, PASSWORD, Sql, linkwire_command, retry};
 
 /// The SQLSTATE and the message.
 #[track_caller]
@@ -114,23 +114,4 @@ fn users_are_created_changed_and_dropped() {
     admin.run("DROP USER ann");
     ann.fails("SELECT 1", "28000", "no longer exists");
     assert!(!linkwire.log().contains("secret") && !linkwire.log().contains(PASSWORD));
-}
-
-#[test]
-fn other_users_only_read_what_admins_defined() {
-    let (linkwire, source) = (Linkwire::start(), Source::sqlite());
-    source.run("CREATE TABLE t (id INTEGER); INSERT INTO t VALUES (7)");
-    let mut admin = linkwire.connect();
-    admin.run(&source.link("s"));
-    admin.run(&format!("CREATE VIEW v AS SELECT * FROM s...t; CREATE USER ann PASSWORD '{PASSWORD}'"));
-    let mut ann = linkwire.login().user("ann").connect(NoTls).unwrap();
-    assert_eq!(ann.row("SELECT * FROM v"), "7");
-    let forbidden = "SELECT * FROM s...t|SELECT * FROM OPENQUERY(s, 'SELECT 1')|SELECT * FROM linkwire.servers|\
-        EXEC sp_describe_first_result_set N'SELECT * FROM s...t'|DROP VIEW v|DROP SERVER s|CREATE SCHEMA mine|\
-        ALTER USER ann SUPERUSER|ALTER USER admin PASSWORD 'mine'";
-    for statement in forbidden.split('|') {
-        ann.fails(statement, "42501", "");
-    }
-    admin.run("ALTER USER ann SUPERUSER");
-    assert_eq!(ann.row("SELECT * FROM s...t"), "7");
 }

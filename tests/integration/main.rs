@@ -14,6 +14,7 @@ mod login;
 mod protocol;
 mod pushdown;
 mod queries;
+mod rights;
 mod session;
 mod sources;
 mod tpch;

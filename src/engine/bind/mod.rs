@@ -15,6 +15,7 @@ mod literal;
 mod naming;
 mod predicate;
 mod query;
+mod rights;
 mod scope;
 mod select;
 mod session_functions;
@@ -38,7 +39,7 @@ use super::nodes::{self, Names};
 use super::pg_catalog::Objects;
 use super::subquery::Outer;
 use super::{Caller, Engine, Plan};
-use crate::catalog::{Definitions, Reads, RelationId};
+use crate::catalog::{Definitions, Reads, Relation};
 use crate::error::{Error, Result};
 use crate::functions::{Context, Typed};
 use crate::sql::Query;
@@ -100,15 +101,17 @@ struct Place {
     levels: Vec<Level>,
     ctes: Vec<Rc<Cte>>,
     search_path: Vec<String>,
-    /// The views being expanded. Inside one, its owner's rights apply.
-    views: Vec<RelationId>,
+    /// The views being expanded, outermost first. Inside one, its owner's rights apply.
+    views: Vec<Arc<Relation>>,
+    /// Who `current_user` and the like tell of, where a cached table's query stands in for its rows.
+    loader: Option<Rc<Caller>>,
     /// What `$1`... mean in the body of a catalog function.
     arguments: Option<Vec<Typed>>,
 }
 
 impl Place {
     fn new(search_path: Vec<String>) -> Self {
-        Self { levels: Vec::new(), ctes: Vec::new(), search_path, views: Vec::new(), arguments: None }
+        Self { levels: Vec::new(), ctes: Vec::new(), search_path, views: Vec::new(), loader: None, arguments: None }
     }
 }
 
@@ -143,7 +146,14 @@ impl<'a> Binder<'a> {
         let column =
             |field: Field| Column { origin: binder.origin(&field.typed()), ..Column::new(field.label.text, field.ty) };
         let columns = fields.into_iter().map(column).collect();
-        let plan = Plan { logical, columns, reads: binder.reads, warnings: binder.warnings, pushdown: caller.pushdown };
+        let plan = Plan {
+            logical,
+            columns,
+            reads: binder.reads,
+            warnings: binder.warnings,
+            pushdown: caller.pushdown,
+            user: caller.user.clone(),
+        };
         Ok(Bound { plan, parameters: binder.cx.parameters.into_inner() })
     }
 

@@ -20,15 +20,15 @@ impl Binder<'_> {
     }
 
     pub(super) fn session_function(&self, name: &str, args: &[Typed]) -> Result<Option<Value>> {
-        let caller = self.caller;
+        let caller = self.place.loader.as_deref().unwrap_or(self.caller);
         let as_name = |text: Value| Value { ty: SqlType::NAME, ..text };
         let text = |text: Option<String>| text.map_or(Value::null(SqlType::Text), Value::text);
         Ok(Some(match (name, args) {
             ("current_user" | "session_user" | "current_role" | "user", []) => as_name(Value::text(&caller.user)),
             ("current_database" | "current_catalog", []) => as_name(Value::text("linkwire")),
-            ("current_schema", []) => {
-                as_name(text(caller.search_path.iter().find(|name| self.definitions.schemas.contains(*name)).cloned()))
-            }
+            ("current_schema", []) => as_name(text(
+                caller.search_path.iter().find(|name| self.definitions.schemas.contains_key(*name)).cloned(),
+            )),
             ("pg_backend_pid", []) => Value { ty: SqlType::Int4, scalar: caller.process_id.into() },
             ("version", []) => {
                 let version = (caller.setting)("server_version").unwrap_or_default();

@@ -13,10 +13,11 @@ use super::{Binder, Place, Rows, unsupported};
 use crate::catalog::{Relation, RelationKind};
 use crate::engine::nodes;
 use crate::engine::pg_catalog::{SystemTable, relation_oid};
+use crate::engine::system_view::Seen;
 use crate::error::Result;
 use crate::functions::Typed;
 use crate::remote::{RemoteRelation, RemoteRows};
-use crate::source::{Server, TablePath};
+use crate::source::TablePath;
 use crate::sql::{self, Name, QualifiedName};
 use crate::store::OnStale;
 use crate::types::{Column, SqlType, Zone};
@@ -100,22 +101,6 @@ impl Binder<'_> {
         self.scan(name, relation.into_source(), columns.into_iter())
     }
 
-    pub(super) fn server(&mut self, name: &Name) -> Result<Arc<Server>> {
-        let server = self.engine.servers.get(name)?;
-        if self.place.views.is_empty() {
-            self.require_admin(format_args!("linked server \"{}\"", server.name()))?;
-            self.reads.servers.insert(server.name().to_owned());
-        }
-        Ok(server)
-    }
-
-    fn require_admin(&self, object: std::fmt::Arguments) -> Result<()> {
-        if self.caller.admin || !self.place.views.is_empty() {
-            return Ok(());
-        }
-        Err(error!(INSUFFICIENT_PRIVILEGE, "permission denied for {object}").hint("Ask an admin for a view of it."))
-    }
-
     fn remote_table(&mut self, server: &Name, path: TablePath, alias: Option<&TableAlias>) -> Result<Joined> {
         let server = self.server(server)?;
         let part = |name: &Option<Name>| name.as_ref().map(|name| name.text.clone()).unwrap_or_default();
@@ -146,10 +131,8 @@ impl Binder<'_> {
             }
             _ => return Ok(None),
         };
-        if view.admin_only {
-            self.require_admin(format_args!("view linkwire.{}", view.name))?;
-        }
-        let rows = self.scan(view.name, provider_as_source(view.clone()), labelled(&view.columns))?;
+        let seen = Seen { view: view.clone(), definitions: self.definitions.clone(), user: self.acting_user().into() };
+        let rows = self.scan(view.name, provider_as_source(Arc::new(seen)), labelled(&view.columns))?;
         named(rows, ["linkwire", "linkwire", view.name].map(String::from).into(), &[], alias).map(Some)
     }
 
@@ -161,6 +144,7 @@ impl Binder<'_> {
         alias: Option<&TableAlias>,
     ) -> Result<Joined> {
         let relation = self.definitions.get(name, &self.place.search_path)?.clone();
+        self.check_select(&relation)?;
         if self.place.views.is_empty() {
             self.reads.relations.insert(relation.id);
         }
@@ -180,7 +164,7 @@ impl Binder<'_> {
         named(rows, vec!["linkwire".into(), relation.schema.clone(), relation.name.clone()], &key, alias)
     }
 
-    fn cached(&mut self, table: &Relation, batch: Option<i64>, zone: Zone) -> Result<(Rows, Vec<usize>)> {
+    fn cached(&mut self, table: &Arc<Relation>, batch: Option<i64>, zone: Zone) -> Result<(Rows, Vec<usize>)> {
         if self.caller.use_cache || batch.is_some() {
             let reading = self.metadata.reading(&self.engine.store, table.id, batch)?;
             let stale = reading.stale.filter(|_| batch.is_none());
@@ -211,14 +195,14 @@ impl Binder<'_> {
 
     /// Binds a relation's query in its place. Its columns are picked by the names in `outputs`, so
     /// that one added or moved at the source shifts nothing.
-    fn expand(&mut self, relation: &Relation, outputs: &[String]) -> Result<Rows> {
+    fn expand(&mut self, relation: &Arc<Relation>, outputs: &[String]) -> Result<Rows> {
         let name = &relation.name;
-        if self.place.views.contains(&relation.id) {
+        if self.place.views.iter().any(|view| view.id == relation.id) {
             bail!(INVALID_OBJECT_DEFINITION, "infinite recursion detected in the definition of \"{name}\"");
         }
         let query = sql::parse_query(&relation.query)?;
-        let views = [&self.place.views[..], &[relation.id]].concat();
-        let inside = Place { views, ..Place::new(relation.search_path.clone()) };
+        let views = [&self.place.views[..], std::slice::from_ref(relation)].concat();
+        let inside = Place { views, loader: self.loader_of(relation), ..Place::new(relation.search_path.clone()) };
         let Rows { plan, mut fields } = self.in_place(inside, |binder| binder.query(&query.tree))?;
 
         let mut values = Vec::new();

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use super::lookup::{Args, lookup};
 use super::objects::Class;
 use super::scan::Cell;
-use super::{Objects, types};
-use crate::bail;
+use super::{Objects, access, types};
 use crate::error::Result;
 use crate::functions::{Typed, quote_ident};
 use crate::types::CatalogType::{self, RegClass, RegNamespace, RegRole, RegType};
@@ -107,26 +106,13 @@ impl Function {
             }
 
             "has_table_privilege" | "has_any_column_privilege" => {
-                function(&[ROLE, CLASS, Text], 0, Bool, |objects, args| may_read(objects, args, 2))
+                function(&[ROLE, CLASS, Text], 0, Bool, access::on_table)
             }
-            "has_column_privilege" => {
-                function(&[ROLE, CLASS, Text, Text], 0, Bool, |objects, args| may_read(objects, args, 3))
-            }
-            "has_schema_privilege" => function(&[ROLE, Catalog(RegNamespace), Text], 0, Bool, |objects, args| {
-                let user = objects.role(args.oid(0)).unwrap_or_default();
-                let usage = objects.schema(args.oid(1)).is_some_and(|schema| objects.may_use_schema(user, schema));
-                holds(args.text(2), &[("USAGE", usage), ("CREATE", objects.is_admin(user))])
-            }),
-            "has_database_privilege" => function(&[ROLE, Text, Text], 0, Bool, |objects, args| {
-                let admin = objects.is_admin(objects.role(args.oid(0)).unwrap_or_default());
-                holds(args.text(2), &[("CONNECT", true), ("CREATE", admin), ("TEMPORARY", false), ("TEMP", false)])
-            }),
-            "pg_has_role" => function(&[ROLE, ROLE, Text], 0, Bool, |objects, args| {
-                let (user, role) =
-                    (objects.role(args.oid(0)).unwrap_or_default(), objects.role(args.oid(1)).unwrap_or_default());
-                let member = objects.is_member(user, role);
-                holds(args.text(2), &[("MEMBER", member), ("USAGE", member)])
-            }),
+            "has_column_privilege" => function(&[ROLE, CLASS, Text, Text], 0, Bool, access::on_column),
+            "has_schema_privilege" => function(&[ROLE, Catalog(RegNamespace), Text], 0, Bool, access::on_schema),
+            "has_server_privilege" => function(&[ROLE, Text, Text], 0, Bool, access::on_server),
+            "has_database_privilege" => function(&[ROLE, Text, Text], 0, Bool, access::on_database),
+            "pg_has_role" => function(&[ROLE, ROLE, Text], 0, Bool, access::on_role),
             _ => return None,
         })
     }
@@ -217,8 +203,7 @@ fn index_definition(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
 
 /// A view's text names servers and tables, so only who may read the view sees it.
 fn view_definition(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
-    let view =
-        objects.class(args.oid(0)).filter(|class| class.kind == "v" && objects.may_select(&objects.caller.user, class));
+    let view = objects.class(args.oid(0)).filter(|class| class.kind == "v" && objects.may_select(class));
     Ok(view.and_then(Class::relation).map(|view| format!("{};", view.query)).into())
 }
 
@@ -234,25 +219,4 @@ fn pretty_size(bytes: i64) -> String {
         .find(|(power, _)| in_unit(*power).abs() < 10_240.0)
         .unwrap_or((5, "PB"));
     format!("{} {unit}", in_unit(power))
-}
-
-/// Tables can only be read. `asked` is the position of the argument that lists the rights.
-fn may_read(objects: &Objects, args: &Args, asked: usize) -> Result<Cell<'static>> {
-    let Some(class) = objects.class(args.oid(1)) else { return Ok(Cell::Null) };
-    let select = objects.may_select(objects.role(args.oid(0)).unwrap_or_default(), class);
-    let others = ["INSERT", "UPDATE", "DELETE", "TRUNCATE", "REFERENCES", "TRIGGER"].map(|right| (right, false));
-    holds(args.text(asked), &[&[("SELECT", select)], &others[..]].concat())
-}
-
-/// Whether any of the rights in the list `asked` is held.
-fn holds(asked: &str, rights: &[(&str, bool)]) -> Result<Cell<'static>> {
-    let mut any = false;
-    for right in asked.to_uppercase().split(',').map(str::trim) {
-        let bare = right.trim_end_matches(" WITH GRANT OPTION").trim_end_matches(" WITH ADMIN OPTION");
-        let Some((_, held)) = rights.iter().find(|(known, _)| *known == bare) else {
-            bail!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{right}\"");
-        };
-        any |= *held && bare == right;
-    }
-    Ok(any.into())
 }

@@ -108,12 +108,40 @@ SELECT * FROM information_schema.key_column_usage;
 CREATE TABLE information_schema.table_privileges (
     grantor name, grantee name, table_catalog name, table_schema name, table_name name, privilege_type varchar,
     is_grantable varchar(3), with_hierarchy varchar(3)
+);
+
+CREATE TABLE information_schema.role_table_grants (
+    grantor name, grantee name, table_catalog name, table_schema name, table_name name, privilege_type varchar,
+    is_grantable varchar(3), with_hierarchy varchar(3)
 ) AS
-SELECT pg_get_userbyid(relowner) AS grantor, rolname AS grantee,
-    current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
-    'SELECT' AS privilege_type, CASE WHEN rolsuper THEN 'YES' ELSE 'NO' END AS is_grantable, 'NO' AS with_hierarchy
-FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_roles r ON pg_has_role(r.oid, 'MEMBER')
-WHERE relkind <> 'i' AND has_table_privilege(r.oid, c.oid, 'SELECT');
+SELECT * FROM information_schema.table_privileges WHERE grantee <> 'PUBLIC' OR pg_has_role(grantor, 'USAGE');
+
+CREATE TABLE information_schema.column_privileges (
+    grantor name, grantee name, table_catalog name, table_schema name, table_name name, column_name name,
+    privilege_type varchar, is_grantable varchar(3)
+) AS
+SELECT p.*, attname AS column_name
+FROM information_schema.table_privileges p JOIN pg_namespace n ON nspname = table_schema
+JOIN pg_class c ON relnamespace = n.oid AND relname = table_name JOIN pg_attribute ON attrelid = c.oid;
+
+CREATE TABLE information_schema.usage_privileges (
+    grantor name, grantee name, object_catalog name, object_schema name, object_name name, object_type varchar,
+    privilege_type varchar, is_grantable varchar(3)
+);
+
+CREATE TABLE information_schema.enabled_roles (role_name name) AS
+SELECT rolname AS role_name FROM pg_roles WHERE pg_has_role(oid, 'USAGE');
+
+CREATE TABLE information_schema.applicable_roles (grantee name, role_name name, is_grantable varchar(3)) AS
+SELECT pg_get_userbyid(member) AS grantee, pg_get_userbyid(roleid) AS role_name, 'NO' AS is_grantable
+FROM pg_auth_members WHERE pg_has_role(member, 'USAGE');
+
+CREATE TABLE information_schema.user_mappings (
+    authorization_identifier name, foreign_server_catalog name, foreign_server_name name
+) AS
+SELECT CASE umuser WHEN 0 THEN 'PUBLIC' ELSE usename::text END AS authorization_identifier,
+    current_database() AS foreign_server_catalog, srvname AS foreign_server_name
+FROM pg_user_mappings WHERE has_server_privilege(srvname, 'USAGE');
 
 -- Each element of an array of numbers, and its place. In a select list, a row of this is a record.
 CREATE TABLE information_schema._pg_expandarray (x int4, n int4) WITH (arguments = 1) AS

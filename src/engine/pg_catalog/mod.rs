@@ -4,6 +4,7 @@
 //! here declare them. One with a query is a view of the others, and `rows` fills the rest from
 //! [`Objects`], which is one statement's picture of the definitions. No source is ever asked.
 
+mod access;
 mod functions;
 mod lookup;
 mod names;

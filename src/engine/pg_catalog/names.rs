@@ -58,6 +58,7 @@ impl Objects {
             }
             CatalogType::RegNamespace => named("schema", name.name.find_local(&self.schemas, |own| own.as_str())?)
                 .ok_or_else(|| error!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist")),
+            _ if name.name.matches(crate::catalog::PUBLIC) => Ok(0),
             _ => named("role", name.name.find_local(self.definitions.users.keys(), |own| own.as_str())?)
                 .ok_or_else(|| error!(UNDEFINED_OBJECT, "role \"{name}\" does not exist")),
         }

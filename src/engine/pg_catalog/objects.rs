@@ -37,6 +37,7 @@ pub struct Objects {
     pub servers: Vec<(String, &'static str)>,
     pub classes: Vec<Class>,
     by_oid: HashMap<i64, usize>,
+    roles: HashMap<i64, String>,
     /// By the name in lower case.
     by_name: HashMap<String, Vec<usize>>,
 }
@@ -169,7 +170,7 @@ impl Objects {
         }
         let own = SCHEMAS.into_iter().chain(["linkwire"]).map(String::from);
         Ok(Self {
-            schemas: own.chain(definitions.schemas.iter().cloned()).collect(),
+            schemas: own.chain(definitions.schemas.keys().cloned()).collect(),
             servers: engine
                 .servers
                 .all()
@@ -177,6 +178,7 @@ impl Objects {
                 .map(|server| (server.name().to_owned(), server.status().wrapper))
                 .collect(),
             by_oid: classes.iter().enumerate().map(|(position, class)| (class.oid, position)).collect(),
+            roles: definitions.users.keys().map(|name| (named_oid("role", name), name.clone())).collect(),
             by_name,
             classes,
             definitions,
@@ -203,13 +205,13 @@ impl Objects {
     }
 
     pub fn role(&self, oid: i64) -> Option<&str> {
-        self.definitions.users.keys().map(String::as_str).find(|name| named_oid("role", name) == oid)
+        self.roles.get(&oid).map(String::as_str)
     }
 
     /// Who is shown as the owner of what has none of its own.
-    pub fn first_admin(&self) -> i64 {
+    pub fn first_admin(&self) -> &str {
         let admins = self.definitions.users.values().filter(|user| user.admin);
-        admins.map(|user| named_oid("role", &user.name)).min().unwrap_or_default()
+        admins.min_by_key(|user| user.id).map_or("", |user| &user.name)
     }
 
     /// The schemas that are searched for a bare name, of those that exist.
@@ -217,25 +219,5 @@ impl Objects {
         let named = self.caller.search_path.iter().filter(|name| self.schemas.contains(name)).map(String::as_str);
         let first = (implicit && !self.caller.search_path.iter().any(|name| name == SCHEMAS[0])).then_some(SCHEMAS[0]);
         first.into_iter().chain(named).collect()
-    }
-
-    pub fn is_admin(&self, user: &str) -> bool {
-        self.definitions.users.get(user).is_some_and(|user| user.admin)
-    }
-
-    pub fn may_use_schema(&self, _user: &str, _schema: &str) -> bool {
-        true
-    }
-
-    pub fn is_member(&self, user: &str, role: &str) -> bool {
-        user == role || self.is_admin(user)
-    }
-
-    pub fn may_select(&self, user: &str, class: &Class) -> bool {
-        match &class.owner {
-            Owner::Relation(_) => true,
-            Owner::Catalog(_) => true,
-            Owner::System(view) => !view.admin_only || self.is_admin(user),
-        }
     }
 }

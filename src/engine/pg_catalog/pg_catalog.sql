@@ -76,6 +76,8 @@ CREATE TABLE pg_auth_members (
     roleid oid NOT NULL, member oid NOT NULL, grantor oid NOT NULL, admin_option bool NOT NULL
 ) WITH (oid = 1261);
 
+CREATE TABLE pg_user_mappings (umid oid, srvid oid, srvname name, umuser oid, usename name, umoptions text[]);
+
 CREATE TABLE pg_settings (
     name text, setting text, unit text, category text, short_desc text, extra_desc text, context text, vartype text,
     source text, min_val text, max_val text, enumvals text[], boot_val text, reset_val text, sourcefile text,
@@ -107,6 +109,10 @@ CREATE TABLE pg_database (
 SELECT 5 AS oid, current_database() AS datname, (SELECT min(oid) FROM pg_roles WHERE rolsuper) AS datdba,
     6 AS encoding, 'c' AS datlocprovider, true AS datallowconn, -1 AS datconnlimit, 1663 AS dattablespace,
     'C.UTF-8' AS datcollate, 'C.UTF-8' AS datctype;
+
+CREATE TABLE pg_group (groname name, grosysid oid, grolist oid[]) AS
+SELECT rolname AS groname, oid AS grosysid, ARRAY(SELECT member FROM pg_auth_members WHERE roleid = r.oid) AS grolist
+FROM pg_roles r WHERE NOT rolcanlogin;
 
 CREATE TABLE pg_tablespace (
     oid oid NOT NULL, spcname name NOT NULL, spcowner oid NOT NULL, spcacl text[], spcoptions text[]

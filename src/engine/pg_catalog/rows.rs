@@ -2,7 +2,8 @@
 
 use super::objects::{Class, named_oid};
 use super::scan::{Cell, Fill};
-use super::{Objects, types};
+use super::{Objects, access, types};
+use crate::catalog::Object;
 use crate::error::Result;
 use crate::functions::keywords;
 use crate::types::{CatalogType, SqlType};
@@ -19,6 +20,8 @@ macro_rules! rows {
     }};
 }
 
+pub(super) use rows;
+
 const HEAP: i64 = 2;
 const BTREE: i64 = 403;
 
@@ -32,7 +35,7 @@ pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
 }
 
 fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
-    let admin = objects.first_admin();
+    let admin = named_oid("role", objects.first_admin());
     let key_numbers = |index: &Class| Cell::list(index.key.iter().map(|position| position + 1));
     let for_each_key = |index: &Class, number: i32| Cell::list(index.key.iter().map(|_| number));
     match table {
@@ -49,6 +52,7 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             relkind: class.kind,
             relnatts: class.columns().len(),
             relispopulated: true,
+            relacl: class.relation().filter(|_| class.kind != "i").map(|it| objects.access_list(&Object::Relation(it.id))),
             relreplident: if class.kind == "r" { "d" } else { "n" },
         }),
         "pg_attribute" => {
@@ -108,7 +112,7 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
 }
 
 fn data_types(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
-    let (schema, admin) = (named_oid("schema", "pg_catalog"), objects.first_admin());
+    let (schema, admin) = (named_oid("schema", "pg_catalog"), named_oid("role", objects.first_admin()));
     match table {
         "pg_type" => rows!(fill, types::TYPES.iter(), |ty| {
             oid: types::oid(ty),
@@ -149,12 +153,13 @@ fn data_types(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
 
 /// No options are shown, since a URL holds a password.
 fn foreign(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
-    let admin = objects.first_admin();
+    let admin = named_oid("role", objects.first_admin());
     match table {
         "pg_foreign_server" => rows!(fill, &objects.servers, |(name, wrapper)| {
             oid: named_oid("server", name),
             srvname: name,
             srvowner: admin,
+            srvacl: objects.access_list(&Object::Server(name.clone())),
             srvfdw: named_oid("wrapper", wrapper),
         }),
         "pg_foreign_data_wrapper" => rows!(fill, crate::source::wrapper_names(), |name| {
@@ -171,23 +176,12 @@ fn foreign(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
 }
 
 fn others(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
-    let admin = objects.first_admin();
     match table {
-        "pg_namespace" => {
-            rows!(fill, &objects.schemas, |name| { oid: named_oid("schema", name), nspname: *name, nspowner: admin })
-        }
-        "pg_roles" => rows!(fill, objects.definitions.users.values(), |user| {
-            oid: named_oid("role", &user.name),
-            rolname: &user.name,
-            rolsuper: user.admin,
-            rolinherit: true,
-            rolcreaterole: user.admin,
-            rolcreatedb: false,
-            rolcanlogin: user.verifier.is_some(),
-            rolreplication: false,
-            rolconnlimit: -1,
-            rolpassword: "********",
-            rolbypassrls: false,
+        "pg_namespace" => rows!(fill, &objects.schemas, |name| {
+            oid: named_oid("schema", name),
+            nspname: *name,
+            nspowner: named_oid("role", objects.owner(&Object::Schema(name.to_string()))),
+            nspacl: objects.access_list(&Object::Schema(name.to_string())),
         }),
         "pg_settings" => rows!(fill, (objects.caller.settings)(), |(name, value)| { name: name, setting: value }),
         "pg_get_keywords" => rows!(fill, keywords(), |(word, category)| {
@@ -200,7 +194,7 @@ fn others(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
                 _ => "unreserved",
             },
         }),
-        _ => {}
+        _ => access::fill(table, objects, fill)?,
     }
     Ok(())
 }

@@ -55,8 +55,7 @@ fn semi_join(names: &Names, input: &LogicalPlan, condition: &Expr) -> Result<Opt
             (&subplan.plan, pairs.into_iter().map(|(a, b)| a.eq(b).is_not_false()).collect())
         }
         Kind::In if pairs.len() == 1 => {
-            return nodes::keyed_join(input.clone(), subplan.plan.clone(), kind, pairs, None, Nulls::Unknown)
-                .map(Some);
+            return nodes::keyed_join(input.clone(), subplan.plan.clone(), kind, pairs, None, Nulls::Unknown).map(Some);
         }
         _ => return Ok(None),
     };

@@ -18,6 +18,7 @@ use super::driver::{Connection, Source, Wrapper};
 use super::memo::Memo;
 use super::pool::{KEEPALIVE, lost};
 use super::tls::{Mode, Tls};
+use crate::catalog::Login;
 use crate::error;
 use crate::error::{Error, Result, SqlState};
 
@@ -40,16 +41,17 @@ struct MySql {
     zones: Arc<zone::Known>,
 }
 
-fn open(url: &str, writable: bool) -> Result<Box<dyn Source>> {
+fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Source>> {
     let Address { host, port, user, password, database, mut parameters } = Address::parse(url, &["mysql", "mariadb"])?;
     let port = port.unwrap_or(3306);
     let address = address::display(&host, port, database.as_deref());
     let user = parameters.take(&["user"]).or(user).ok_or_else(|| invalid_url("it names no user"))?;
+    let (user, password) = address::credentials(login, user, parameters.take(&["password"]).or(password));
     let options = OptsBuilder::default()
         .ip_or_hostname(host)
         .tcp_port(port)
         .user(Some(user))
-        .pass(parameters.take(&["password"]).or(password))
+        .pass(password)
         .db_name(database)
         .prefer_socket(false)
         .tcp_keepalive(Some(KEEPALIVE));

@@ -16,6 +16,7 @@ use super::address::{self, Address, invalid_url};
 use super::driver::{Connection, Source, Wrapper};
 use super::pool::{KEEPALIVE, lost};
 use super::tls::{Mode, Tls};
+use crate::catalog::Login;
 use crate::error;
 use crate::error::{Error, Result};
 
@@ -45,16 +46,17 @@ struct Postgres {
     writable: bool,
 }
 
-fn open(url: &str, writable: bool) -> Result<Box<dyn Source>> {
+fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Source>> {
     let Address { host, port, user, password, database, mut parameters } =
         Address::parse(url, &["postgresql", "postgres"])?;
     let port = port.unwrap_or(5432);
     let user = parameters.take(&["user"]).or(user).ok_or_else(|| invalid_url("it names no user"))?;
     let database = parameters.take(&["dbname"]).or(database).unwrap_or_else(|| user.clone());
+    let (user, password) = address::credentials(login, user, parameters.take(&["password"]).or(password));
     let mut config = tokio_postgres::Config::new();
     config.host(&host).port(port).user(user).dbname(&database).keepalives_idle(KEEPALIVE);
     config.application_name(parameters.take(&["application_name"]).unwrap_or("linkwire".into()));
-    if let Some(password) = parameters.take(&["password"]).or(password) {
+    if let Some(password) = password {
         config.password(password);
     }
     if let Some(options) = parameters.take(&["options"]) {

@@ -24,9 +24,12 @@ pub fn refresh(database: &Connection) -> Result<()> {
 }
 
 pub fn describe(database: &Connection, name: String) -> Result<RemoteTable> {
-    let view =
-        database.query_row("SELECT sql FROM sqlite_schema WHERE type = 'view' AND name = ?", [&name], |row| row.get(0));
-    let view: Option<String> = view.optional().map_err(failure)?;
+    // Finding a view's text takes a pass over the whole schema, and finding a table does not.
+    let text = || {
+        database.query_row("SELECT sql FROM sqlite_schema WHERE type = 'view' AND name = ?", [&name], |row| row.get(0))
+    };
+    let is_table = database.table_exists(None, name.as_str()).map_err(failure)?;
+    let view: Option<String> = if is_table { None } else { text().optional().map_err(failure)? };
     let quoted = SqliteDialect.quote(&name);
     let select = format!("SELECT * FROM {quoted}");
     let mut columns =

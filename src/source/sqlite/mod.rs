@@ -13,6 +13,7 @@ use rusqlite::ErrorCode;
 
 use super::address::invalid_url;
 use super::driver::{Connection, Source, Wrapper};
+use crate::catalog::Login;
 use crate::error::{Error, Result, SqlState};
 
 pub(super) const WRAPPER: Wrapper =
@@ -23,7 +24,10 @@ struct Sqlite {
     writable: bool,
 }
 
-fn open(url: &str, writable: bool) -> Result<Box<dyn Source>> {
+fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Source>> {
+    if login.is_some() {
+        return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, "an SQLite file has no logins to map users to"));
+    }
     let path = url.strip_prefix("sqlite://").or(url.strip_prefix("file://")).unwrap_or(url);
     // The path is shown to users, so another source's URL must not pass for one.
     if path.is_empty() || path.contains("://") || path.to_lowercase().contains("password=") {

@@ -35,6 +35,31 @@ const OTHER_WRITES: &[&str] = &[
 /// These start a statement that can leave something behind in the session.
 const SESSION_WORDS: &[&str] =
     &["BEGIN", "DECLARE", "EXEC", "EXECUTE", "INTO", "OPEN", "SAVE", "SET", "SETUSER", "USE"];
+/// These run a string, which could commit the transaction that is to undo what it writes.
+const DYNAMIC: &[&str] = &[
+    "sp_executesql",
+    "sp_sqlexec",
+    "sp_prepare",
+    "sp_prepexec",
+    "sp_cursoropen",
+    "sp_cursorprepare",
+    "sp_cursorprepexec",
+];
+
+fn runs_a_string(tokens: &[Token]) -> bool {
+    let names_one =
+        |name: &str| DYNAMIC.iter().any(|known| name.trim_matches(['[', ']', '"', ' ']).eq_ignore_ascii_case(known));
+    match tokens {
+        [exec, rest @ ..] if exec.is_any(&["EXEC", "EXECUTE"]) => match rest {
+            // A variable before `=` takes the return code, and any other holds a procedure's name.
+            [_, equals, called, ..] if equals.is("=") => called.text.starts_with('@'),
+            [called, ..] => called.text.starts_with(['(', '@']),
+            [] => false,
+        },
+        [name, ..] => names_one(name.text),
+        [] => false,
+    }
+}
 
 fn first_write<'a>(tokens: &'a [Token<'a>]) -> Option<&'a Token<'a>> {
     let writes = |at: usize| match &tokens[at..] {
@@ -47,7 +72,7 @@ fn first_write<'a>(tokens: &'a [Token<'a>]) -> Option<&'a Token<'a>> {
         [word, ..] => word.is_any(OTHER_WRITES),
         [] => false,
     };
-    tokens.get((0..tokens.len()).find(|at| writes(*at))?)
+    tokens.get((0..tokens.len()).find(|at| writes(*at) || runs_a_string(&tokens[*at..]))?)
 }
 
 /// Whether a batch only selects, and so leaves its session as it was.
@@ -69,6 +94,9 @@ mod tests {
             ("SELECT a INTO copy FROM t", Some("INTO")),
             ("WITH x AS (SELECT 1 a) UPDATE t SET a = 2 OUTPUT inserted.a", Some("UPDATE")),
             ("SELECT NEXT VALUE FOR s", Some("NEXT")),
+            ("SELECT 1; EXEC (N'COMMIT')", Some("EXEC")),
+            ("EXEC @code = sys.[sp_executesql] @text", Some("[sp_executesql]")),
+            ("EXEC @code = report @day = 1", None),
             ("COMMIT; EXEC p", Some("COMMIT")),
             ("SELECT [delete], 'drop', \"update\", @insert /* /* */ truncate */ FROM t -- kill", None),
             ("SELECT * FROM a INNER MERGE JOIN b ON a.x = b.x", None),

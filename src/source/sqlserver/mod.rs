@@ -19,6 +19,7 @@ use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 use super::driver::{Connection, Source, Wrapper};
 use super::pool::{KEEPALIVE, lost};
 use super::tls::Mode;
+use crate::catalog::Login;
 use crate::error;
 use crate::error::{Error, Result, SqlState};
 use settings::Settings;
@@ -38,8 +39,8 @@ struct SqlServer {
     writable: bool,
 }
 
-fn open(url: &str, writable: bool) -> Result<Box<dyn Source>> {
-    Ok(Box::new(SqlServer { settings: Settings::parse(url)?, writable }))
+fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Source>> {
+    Ok(Box::new(SqlServer { settings: Settings::parse(url)?.with_login(login), writable }))
 }
 
 #[async_trait]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tiberius::{AuthMethod, Config, EncryptionLevel};
 
+use crate::catalog::Login;
 use crate::error::Result;
 use crate::source::address::{self, Address, Parameters, invalid_url};
 use crate::source::tls::{Mode, Tls};
@@ -81,6 +82,11 @@ impl Settings {
         };
         parameters.finish()?;
         Ok(settings)
+    }
+
+    pub fn with_login(self, login: Option<&Login>) -> Self {
+        let (user, password) = address::credentials(login, self.user, Some(self.password));
+        Self { user, password: password.unwrap_or_default(), ..self }
     }
 
     pub fn address(&self) -> String {

@@ -32,6 +32,9 @@ impl StandIn {
         let _inside = runtime.enter();
         let limits = Limits { query_memory: 1 << 26, spill_folder: folder.path().join("spill") };
         let engine = Engine::new(Catalog::open(&folder.path().join("data")).unwrap(), limits).unwrap();
+        let (name, member_of) = ("admin".to_owned(), Default::default());
+        let admin = linkwire::catalog::User { id: 0, name, verifier: None, admin: true, login: false, member_of };
+        engine.catalog.change(|definitions| Ok(definitions.users.insert(admin.name.clone(), admin))).unwrap();
         engine.servers.put(server("postgres", postgres.url.clone()));
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
         let sqlserver = server("sqlserver", format!("sqlserver://sa:none@{}/shop", silent.local_addr().unwrap()));
@@ -44,7 +47,7 @@ impl StandIn {
         let query = format!("WITH {} {query}", named.collect::<Vec<_>>().join(", "));
         let query = linkwire::sql::parse_query(&query).unwrap();
         self.runtime.block_on(async {
-            let mut plan = self.engine.plan(&query, &Caller::background(Vec::new()), &[]).await.unwrap();
+            let mut plan = self.engine.plan(&query, &Caller::background("admin", Vec::new()), &[]).await.unwrap();
             plan.logical = plan.logical.transform_up(|node| Ok(Transformed::yes(self.swap(node)))).unwrap().data;
             self.engine.explain(&plan, false).await.unwrap()
         })
