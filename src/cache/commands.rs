@@ -66,7 +66,7 @@ impl Caches {
             search_path: caller.search_path.clone(),
             columns: plan.columns,
             reads: plan.reads,
-            kind: RelationKind::Cache { options: given, zone: caller.zone.to_string() },
+            kind: RelationKind::Cache { options: given, zone: caller.zone.to_string(), date_order: caller.date_order },
         };
         check_can_create(&catalog.definitions(), &relation)?;
         let table = self.add_table(Definition { relation: Arc::new(relation), options })?;

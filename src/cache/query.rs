@@ -80,7 +80,12 @@ impl CachedQuery {
             user: plan.user,
             bound: plan.logical,
             layout: Layout::new(columns, key.columns.clone()),
-            context: Context { zone: zone_of(relation)?, now, parameters: Default::default() },
+            context: Context {
+                zone: zone_of(relation)?,
+                date_order: relation.date_order(),
+                now,
+                parameters: Default::default(),
+            },
             rows,
             key,
             lineage,
@@ -208,7 +213,7 @@ pub fn zone_of(relation: &Relation) -> Result<Zone> {
 
 async fn bind(engine: &Arc<Engine>, relation: &Relation, now: i64) -> Result<Plan> {
     let background = Caller::background(engine.catalog.definitions().owner_now(relation), relation.search_path.clone());
-    let caller = Caller { zone: zone_of(relation)?, now, ..background };
+    let caller = Caller { zone: zone_of(relation)?, date_order: relation.date_order(), now, ..background };
     engine.plan(&sql::parse_query(&relation.query)?, &caller, &[]).await
 }
 

@@ -10,7 +10,7 @@ use super::{Grant, Login, Object};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::sql::{Name, QualifiedName};
-use crate::types::Column;
+use crate::types::{Column, DateOrder};
 
 pub(super) const DEFAULT_SCHEMA: &str = "public";
 
@@ -177,6 +177,14 @@ impl Relation {
         }
     }
 
+    /// How the dates in its query are read.
+    pub fn date_order(&self) -> DateOrder {
+        match self.kind {
+            RelationKind::View { date_order, .. } | RelationKind::Cache { date_order, .. } => date_order,
+            _ => DateOrder::default(),
+        }
+    }
+
     /// The options that it was given, if it is a cached table.
     pub fn cache_options(&self) -> Option<&BTreeMap<String, String>> {
         match &self.kind {
@@ -192,11 +200,15 @@ pub enum RelationKind {
     View {
         /// The names of the query's result columns at creation, so that `SELECT *` never shifts.
         outputs: Vec<String>,
+        #[serde(default)]
+        date_order: DateOrder,
     },
     Cache {
         options: BTreeMap<String, String>,
         /// The time zone that it was created under, which its query always runs in.
         zone: String,
+        #[serde(default)]
+        date_order: DateOrder,
     },
     /// An imported table, whose query reads all of it. Both lists hold positions in its columns.
     Foreign { primary_key: Vec<usize>, not_null: Vec<usize> },

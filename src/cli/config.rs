@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use toml::{Table, Value};
 
@@ -12,7 +13,7 @@ use super::script::{line_after, read_text};
 use crate::catalog::ServerDefinition;
 use crate::error::{Error, Result};
 use crate::source::Server;
-use crate::{bail, cache, engine, error, wire};
+use crate::{bail, cache, engine, error, session, wire};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7432";
 
@@ -35,6 +36,7 @@ pub struct Tls {
 
 pub struct Limits {
     pub wire: wire::Limits,
+    pub session: session::Limits,
     pub query_memory: usize,
     pub cache_memory: usize,
     pub loads_per_server: usize,
@@ -43,7 +45,8 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         let wire = wire::Limits { connections: 500, message_size: 16 << 20 };
-        Self { wire, query_memory: 2 << 30, cache_memory: 8 << 30, loads_per_server: 2 }
+        let session = session::Limits { prepared_statements: 10_000, idle_transaction: Duration::from_secs(8 * 3600) };
+        Self { wire, session, query_memory: 2 << 30, cache_memory: 8 << 30, loads_per_server: 2 }
     }
 }
 
@@ -136,6 +139,12 @@ impl Limits {
             wire: wire::Limits {
                 connections: section.take("connections", count)?.unwrap_or(default.wire.connections),
                 message_size: section.take("message_size", size)?.unwrap_or(default.wire.message_size),
+            },
+            session: session::Limits {
+                prepared_statements: section
+                    .take("prepared_statements", count)?
+                    .unwrap_or(default.session.prepared_statements),
+                idle_transaction: section.take("idle_transaction", time)?.unwrap_or(default.session.idle_transaction),
             },
             query_memory: section.take("query_memory", size)?.unwrap_or(default.query_memory),
             cache_memory: section.take("cache_memory", size)?.unwrap_or(default.cache_memory),
@@ -262,6 +271,13 @@ fn option(value: Value) -> Result<String> {
 fn count(value: Value) -> Result<usize> {
     let count = option(value)?.parse().ok().filter(|count| (1..=1_000_000).contains(count));
     count.ok_or_else(|| expected("a whole number from 1 to 1000000"))
+}
+
+fn time(value: Value) -> Result<Duration> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    let time = humantime::parse_duration(&option(value)?.to_lowercase()).ok();
+    let time = time.filter(|time| !time.is_zero() && *time <= YEAR);
+    time.ok_or_else(|| expected("a time above zero and up to a year, such as \"500ms\" or \"1h\""))
 }
 
 /// Bytes, or a number with a unit. As in PostgreSQL, each unit is 1,024 of the one before.

@@ -40,7 +40,9 @@ impl Server {
     pub async fn open(config: &Config) -> Result<Self> {
         let own_tls = config.own_tls()?;
         let listeners = futures::future::try_join_all(config.listen.iter().map(|address| listen(address))).await?;
-        let instance = Instance::open(&config.servers, config.engine_limits(), config.cache_settings()).await?;
+        let instance =
+            Instance::open(&config.servers, config.limits.session, config.engine_limits(), config.cache_settings())
+                .await?;
         let tls = own_tls.map_or_else(|| Tls::self_signed(&config.data_dir, config.tls.required), Ok)?;
         Ok(Self { listeners, instance, tls, limits: config.limits.wire })
     }

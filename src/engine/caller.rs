@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::types::Zone;
-
-type Lookup = dyn Fn(&str) -> Option<String> + Send + Sync;
-type Listing = dyn Fn() -> Vec<(String, String)> + Send + Sync;
+use super::Snapshots;
+use crate::bail;
+use crate::error::Result;
+use crate::types::{DateOrder, SqlType, Zone};
 
 #[derive(Clone)]
 pub struct Caller {
@@ -13,16 +13,60 @@ pub struct Caller {
     /// Schema names, with `$user` already replaced, and without those that the user may not use.
     pub search_path: Vec<String>,
     pub zone: Zone,
+    pub date_order: DateOrder,
     /// The start of the transaction, in microseconds since 1970.
     pub now: i64,
     pub pushdown: bool,
     pub use_cache: bool,
     pub process_id: i32,
-    /// For `current_setting`. `version()` is built from `server_version`.
-    pub setting: Arc<Lookup>,
-    /// Every setting's name and value, for `pg_settings`.
-    pub settings: Arc<Listing>,
+    pub snapshots: Snapshots,
+    pub backend: Arc<dyn Backend>,
 }
+
+/// What functions and catalogs can ask of the caller's connection. The defaults are for a caller without one.
+pub trait Backend: Send + Sync {
+    fn setting(&self, _name: &str) -> Option<String> {
+        None
+    }
+
+    /// Each one's name and value.
+    fn settings(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// Changes a setting once the statement has ended, and returns the value as `SHOW` will print it.
+    fn set(&self, name: &str, _value: &str, _local: bool) -> Result<String> {
+        bail!(FEATURE_NOT_SUPPORTED, "parameter \"{name}\" cannot be set without a connection")
+    }
+
+    fn prepared(&self) -> Vec<PreparedEntry> {
+        Vec::new()
+    }
+
+    fn cursors(&self) -> Vec<CursorEntry> {
+        Vec::new()
+    }
+}
+
+/// A row of `pg_prepared_statements`.
+pub struct PreparedEntry {
+    pub name: String,
+    pub statement: Option<String>,
+    pub parameters: Vec<SqlType>,
+}
+
+/// A row of `pg_cursors`.
+pub struct CursorEntry {
+    pub name: String,
+    pub statement: String,
+    pub holdable: bool,
+    pub binary: bool,
+    pub scrollable: bool,
+}
+
+struct Unconnected;
+
+impl Backend for Unconnected {}
 
 impl Caller {
     /// A user without a connection, as when a cache of theirs is loaded: in UTC, now.
@@ -31,12 +75,13 @@ impl Caller {
             user: user.into(),
             search_path,
             zone: Zone::UTC,
+            date_order: DateOrder::default(),
             now: chrono::Utc::now().timestamp_micros(),
             pushdown: true,
             use_cache: true,
             process_id: 0,
-            setting: Arc::new(|_| None),
-            settings: Arc::new(Vec::new),
+            snapshots: Snapshots::default(),
+            backend: Arc::new(Unconnected),
         }
     }
 }

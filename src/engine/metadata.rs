@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use super::Caller;
 use crate::catalog::RelationId;
 use crate::error;
 use crate::error::{Error, Result};
@@ -37,10 +38,16 @@ impl Metadata {
         self.passthroughs.get(&key).cloned().ok_or_else(|| self.ask(server, Request::Passthrough(key.1, key.2)))
     }
 
-    pub fn reading(&mut self, store: &Store, table: RelationId, batch: Option<i64>) -> Result<Arc<Reading>> {
+    pub fn reading(
+        &mut self,
+        store: &Store,
+        caller: &Caller,
+        table: RelationId,
+        batch: Option<i64>,
+    ) -> Result<Arc<Reading>> {
         Ok(match self.readings.entry((table, batch)) {
             Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(place) => place.insert(Arc::new(store.read(table, batch)?)).clone(),
+            Entry::Vacant(place) => place.insert(caller.snapshots.read(store, table, batch)?).clone(),
         })
     }
 

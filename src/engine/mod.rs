@@ -5,6 +5,7 @@
 
 mod bind;
 mod caller;
+mod clients;
 mod explain;
 mod guard;
 mod metadata;
@@ -12,6 +13,7 @@ mod nodes;
 mod optimize;
 mod pg_catalog;
 mod run;
+mod snapshots;
 mod subquery;
 mod system_view;
 
@@ -21,6 +23,8 @@ use std::sync::Arc;
 
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::scalar::ScalarValue;
+use futures::TryStreamExt;
 use parking_lot::RwLock;
 
 use crate::catalog::{Catalog, Reads, Rights};
@@ -28,23 +32,26 @@ use crate::error::{Error, Result};
 use crate::functions::Typed;
 use crate::remote::History;
 use crate::source::Servers;
-use crate::sql::Query;
+use crate::sql::{Expressions, Query};
 use crate::store::Store;
 use crate::types::{Batches, Column, SqlType, Value};
 use bind::{Binder, Bound, Parameters};
-pub use caller::Caller;
+pub use caller::{Backend, Caller, CursorEntry, PreparedEntry};
+pub use clients::{Client, Clients, Seat};
 use metadata::Metadata;
 use run::Run;
+pub use snapshots::Snapshots;
 pub use system_view::SystemView;
 
 pub struct Engine {
     pub catalog: Arc<Catalog>,
     pub servers: Servers,
     pub store: Store,
+    pub clients: Clients,
     history: Arc<History>,
     system_views: RwLock<BTreeMap<&'static str, Arc<SystemView>>>,
     runtime: RuntimeEnv,
-    query_memory: usize,
+    pub query_memory: usize,
 }
 
 pub struct Limits {
@@ -81,6 +88,29 @@ impl Plan {
     }
 }
 
+/// What can be planned.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Query(&'a Query),
+    /// One row of values, each converted as if it were assigned to the type at its place, unless that is `Unknown`.
+    Values(&'a Expressions, &'a [SqlType]),
+}
+
+impl Subject<'_> {
+    fn parameters(self) -> usize {
+        match self {
+            Self::Query(query) => query.parameters,
+            Self::Values(values, _) => values.parameters,
+        }
+    }
+}
+
+impl<'a> From<&'a Query> for Subject<'a> {
+    fn from(query: &'a Query) -> Self {
+        Self::Query(query)
+    }
+}
+
 pub struct Shape {
     pub parameters: Vec<SqlType>,
     pub columns: Vec<Column>,
@@ -98,6 +128,7 @@ impl Engine {
             catalog,
             servers: Servers::default(),
             store: Store::default(),
+            clients: Clients::default(),
             history: Arc::default(),
             system_views: RwLock::default(),
             runtime: RuntimeEnvBuilder::new().with_temp_file_path(limits.spill_folder).build()?,
@@ -114,9 +145,14 @@ impl Engine {
     }
 
     /// Infers the parameters' types and the result's. `declared` may be short, or hold `Unknown`.
-    pub async fn describe(self: &Arc<Self>, query: &Query, caller: &Caller, declared: &[SqlType]) -> Result<Shape> {
-        let mut parameters = declared.to_vec();
-        parameters.resize(declared.len().max(query.parameters), SqlType::Unknown);
+    pub async fn describe<'a>(
+        self: &Arc<Self>,
+        query: impl Into<Subject<'a>>,
+        caller: &Caller,
+        declared: &[SqlType],
+    ) -> Result<Shape> {
+        let (query, mut parameters) = (query.into(), declared.to_vec());
+        parameters.resize(declared.len().max(query.parameters()), SqlType::Unknown);
         let mut metadata = Metadata::default();
         // A parameter may be used before the place that settles its type, so the first pass only infers.
         if parameters.contains(&SqlType::Unknown) {
@@ -127,13 +163,31 @@ impl Engine {
         Ok(Shape { parameters, columns })
     }
 
-    pub async fn plan(self: &Arc<Self>, query: &Query, caller: &Caller, parameters: &[Value]) -> Result<Plan> {
-        Ok(self.bind(query, caller, Parameters::Values(parameters), &mut Metadata::default()).await?.plan)
+    pub async fn plan<'a>(
+        self: &Arc<Self>,
+        query: impl Into<Subject<'a>>,
+        caller: &Caller,
+        parameters: &[Value],
+    ) -> Result<Plan> {
+        Ok(self.bind(query.into(), caller, Parameters::Values(parameters), &mut Metadata::default()).await?.plan)
     }
 
     /// Dropping the stream stops all the work, also at the sources.
     pub async fn execute(self: &Arc<Self>, plan: &Plan) -> Result<Batches> {
         Run::new(self, plan).start(plan.logical.clone()).await
+    }
+
+    /// The one row of a plan of [`Subject::Values`]. Constants need no run.
+    pub async fn row(self: &Arc<Self>, plan: &Plan) -> Result<Vec<Value>> {
+        let scalars = match nodes::constant_row(&plan.logical) {
+            Some(scalars) => scalars,
+            None => {
+                let batches: Vec<_> = self.execute(plan).await?.try_collect().await?;
+                let arrays = batches.iter().filter(|batch| batch.num_rows() > 0).flat_map(|batch| batch.columns());
+                arrays.map(|array| ScalarValue::try_from_array(array, 0)).collect::<Result<_, _>>()?
+            }
+        };
+        Ok(plan.columns.iter().zip(scalars).map(|(column, scalar)| Value { ty: column.ty.clone(), scalar }).collect())
     }
 
     /// The steps of a plan that linkwire itself would take, once its sources have taken theirs.
@@ -144,7 +198,7 @@ impl Engine {
     /// The binder cannot wait for a source. When it lacks metadata it says which, and starts over.
     async fn bind(
         &self,
-        query: &Query,
+        query: Subject<'_>,
         caller: &Caller,
         parameters: Parameters<'_>,
         metadata: &mut Metadata,

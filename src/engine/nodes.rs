@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
     SortExpr, Unnest, Window, WindowFrame, WindowUDF, binary_expr, lit,
 };
 use datafusion::prelude::cast;
+use datafusion::scalar::ScalarValue;
 
 use crate::error::Result;
 use crate::types::SqlType;
@@ -46,6 +47,13 @@ pub fn columns(plan: &LogicalPlan) -> Vec<Expr> {
 /// What a query without FROM reads.
 pub fn one_row() -> LogicalPlan {
     LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: Arc::new(DFSchema::empty()) })
+}
+
+/// The values of a plan that only selects literals from [`one_row`].
+pub fn constant_row(plan: &LogicalPlan) -> Option<Vec<ScalarValue>> {
+    let LogicalPlan::Projection(projection) = plan else { return None };
+    let literal = |expr: &Expr| expr.clone().unalias().as_literal().cloned();
+    projection.expr.iter().map(literal).collect::<Option<_>>().filter(|_| *projection.input == one_row())
 }
 
 pub fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {

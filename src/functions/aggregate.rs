@@ -43,7 +43,12 @@ impl Context {
 
     /// A context for finishing a fold, which happens after this one is borrowed.
     fn detached(&self) -> Self {
-        Self { zone: self.zone, now: self.now, parameters: self.parameters.lock().clone().into() }
+        Self {
+            date_order: self.date_order,
+            zone: self.zone,
+            now: self.now,
+            parameters: self.parameters.lock().clone().into(),
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use datafusion::scalar::ScalarValue;
 use super::Typed;
 use crate::error;
 use crate::error::{Error, Result};
-use crate::types::{SqlType, Zone};
+use crate::types::{DateOrder, SqlType, Zone};
 
 /// Computes a function for a batch of rows.
 pub type Kernel = fn(Call) -> Result<ArrayRef>;
@@ -27,6 +27,7 @@ pub struct Call<'a> {
     pub rows: usize,
     pub returns: &'a SqlType,
     pub zone: Zone,
+    pub date_order: DateOrder,
     /// The one result becomes a literal, so a numeric may take the scale that PostgreSQL gives it.
     pub folding: bool,
 }
@@ -128,6 +129,7 @@ pub struct Builtin {
     pub returns: SqlType,
     /// The connection's zone, if the result depends on it.
     pub zone: Option<Zone>,
+    pub(super) date_order: DateOrder,
     /// Whether some input makes it raise an error.
     pub can_fail: bool,
     implementation: Implementation,
@@ -155,6 +157,7 @@ impl Builtin {
             name,
             args: args.iter().map(|arg| arg.ty.clone()).collect(),
             zone: implementation.zoned.then_some(zone),
+            date_order: DateOrder::Mdy,
             can_fail: implementation.can_fail,
             implementation,
             label: if name == "cast" { format!("cast as {returns}") } else { name.to_owned() },
@@ -203,11 +206,18 @@ impl Builtin {
             .map(|((array, repeated), ty)| Arg { array, ty, repeated: *repeated })
             .collect();
         let zone = self.zone.unwrap_or(Zone::UTC);
-        (self.implementation.kernel)(Call { args: &args, rows, returns: &self.returns, zone, folding })
+        (self.implementation.kernel)(Call {
+            args: &args,
+            rows,
+            returns: &self.returns,
+            zone,
+            date_order: self.date_order,
+            folding,
+        })
     }
 
-    fn identity(&self) -> (&str, &[SqlType], &SqlType, Option<Zone>) {
-        (self.name, &self.args, &self.returns, self.zone)
+    fn identity(&self) -> (&str, &[SqlType], &SqlType, Option<Zone>, DateOrder) {
+        (self.name, &self.args, &self.returns, self.zone, self.date_order)
     }
 }
 

@@ -53,7 +53,8 @@ impl Context {
             ..Implementation::new(kernel)
         };
         let args = vec![value];
-        let builtin = Builtin::new(name, &args, to.clone(), self.zone, implementation);
+        let mut builtin = Builtin::new(name, &args, to.clone(), self.zone, implementation);
+        builtin.date_order = self.date_order;
         Ok(builtin.fold(&args, false)?.unwrap_or_else(|| builtin.call(args)))
     }
 
@@ -221,7 +222,7 @@ fn from_text(call: Call) -> Result<ArrayRef> {
             elements(Call { args: &[Arg { array: &array, ty: &texts, ..from }], ..call }, true)
         }
         to => {
-            let (read, mut out) = (Text::open(call.args, call.zone)?, Builder::new(to));
+            let (read, mut out) = (Text::open(call.args, call.zone)?, Builder::new(to).reading(call.date_order));
             for row in 0..call.rows {
                 match read(row)? {
                     Some(text) => out.push_text(text, call.zone)?,

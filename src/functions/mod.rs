@@ -43,7 +43,7 @@ pub use builtin::Builtin;
 pub use text::quote::{identifier as quote_ident, keywords};
 
 use crate::error::Result;
-use crate::types::{SqlType, Value, Zone};
+use crate::types::{DateOrder, SqlType, Value, Zone};
 
 /// An expression whose layout is `ty.arrow()`.
 #[derive(Clone, Debug, PartialEq)]
@@ -111,6 +111,7 @@ impl From<Value> for Typed {
 #[derive(Debug)]
 pub struct Context {
     pub zone: Zone,
+    pub date_order: DateOrder,
     /// The start of the transaction, in microseconds since 1970.
     pub now: i64,
     /// The types of `$1`, `$2`... while a statement is described. Casting a parameter that is still

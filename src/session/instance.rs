@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -14,8 +15,17 @@ use crate::error::Result;
 use crate::source::Server;
 use crate::sql::{self, Attributes, Name};
 
+/// What one connection may hold.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub prepared_statements: usize,
+    /// How long a transaction block may wait for its client. A connection can only shorten this.
+    pub idle_transaction: Duration,
+}
+
 pub struct Instance {
-    pub(super) engine: Arc<Engine>,
+    pub engine: Arc<Engine>,
+    pub limits: Limits,
     pub(super) caches: Arc<Caches>,
     /// The names of the config file's servers, which SQL cannot change.
     pub(super) configured: BTreeSet<String>,
@@ -27,10 +37,11 @@ impl Instance {
     /// Opens the data folder. It connects to no source.
     pub async fn open(
         servers: &[ServerDefinition],
-        limits: engine::Limits,
+        limits: Limits,
+        engine: engine::Limits,
         caches: cache::Settings,
     ) -> Result<Arc<Self>> {
-        let engine = Engine::new(Catalog::open(&caches.folder)?, limits)?;
+        let engine = Engine::new(Catalog::open(&caches.folder)?, engine)?;
         for definition in engine.catalog.definitions().servers.values() {
             // One bad definition must not keep an admin from logging in to mend it.
             match Server::new(definition) {
@@ -48,7 +59,7 @@ impl Instance {
         let configured: BTreeSet<String> = servers.iter().map(|server| server.name.clone()).collect();
         engine.add_system_view(servers::system_view(&engine, configured.clone()));
         let caches = Caches::open(engine.clone(), caches).await?;
-        Ok(Arc::new(Self { engine, caches, configured, changing_servers: Mutex::new(()) }))
+        Ok(Arc::new(Self { engine, limits, caches, configured, changing_servers: Mutex::new(()) }))
     }
 
     /// Starts the caches' schedule.

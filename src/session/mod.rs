@@ -5,10 +5,14 @@
 //! Statements that change definitions take effect at once, whatever the transaction does later.
 
 mod change;
+mod copy;
+mod cursor;
 mod import;
 mod instance;
 mod mappings;
+mod named;
 mod objects;
+mod prepared;
 mod results;
 mod rights;
 mod servers;
@@ -16,11 +20,15 @@ mod settings;
 mod transaction;
 mod users;
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 use std::sync::Arc;
 
+pub use cursor::MOST_CURSORS;
 use futures::{StreamExt, TryStreamExt};
-pub use instance::Instance;
+pub use instance::{Instance, Limits};
+use named::Named;
+use parking_lot::Mutex;
+pub use prepared::Prepared;
 pub use settings::Values;
 use settings::{Scope, Settings};
 pub use transaction::Status;
@@ -31,7 +39,8 @@ use crate::cache::Progress;
 use crate::engine::{Caller, Plan};
 use crate::error::{Error, Result};
 use crate::sql::Statement;
-use crate::types::{Batches, Column, SqlType, Value};
+use crate::types::copy::CopyWriter;
+use crate::types::{Batches, Column, Value};
 use crate::{bail, error};
 
 pub const DATABASE: &str = "linkwire";
@@ -54,30 +63,49 @@ pub struct Session {
     process_id: i32,
     settings: Settings,
     transaction: Option<Transaction>,
-    prepared: HashMap<String, Arc<Prepared>>,
+    named: Arc<Mutex<Named>>,
+    /// How many cursors it has declared.
+    declared: usize,
     notify: Notify,
 }
 
-pub struct Prepared {
-    /// `None` for text that holds no statement.
-    pub statement: Option<Statement>,
-    pub parameters: Vec<SqlType>,
-    /// `None` for a statement that returns no rows.
-    pub columns: Option<Vec<Column>>,
-}
+pub type Columns = Arc<[Column]>;
 
 /// A statement with its values, ready to run.
 pub struct Bound {
     statement: Statement,
     plan: Option<Plan>,
-    pub columns: Option<Vec<Column>>,
+    pub columns: Option<Columns>,
+    /// Whether a simple query gets its rows in binary, as from a `BINARY` cursor.
+    pub binary: bool,
 }
 
 pub enum Outcome {
-    /// The rows of [`Bound::columns`]. Without a tag, they are counted as `SELECT n`.
-    Rows(Batches, Option<&'static str>),
+    /// The rows of [`Bound::columns`].
+    Rows(Batches, Tag),
+    CopyOut(Batches, Columns, Box<CopyWriter>),
     /// The command tag.
-    Done(&'static str),
+    Done(Cow<'static, str>),
+}
+
+impl Outcome {
+    fn done(tag: &'static str) -> Self {
+        Self::Done(tag.into())
+    }
+}
+
+/// The command tag that ends some rows.
+#[derive(Clone, Copy)]
+pub enum Tag {
+    Bare(&'static str),
+    /// The number of rows follows it.
+    Counted(&'static str),
+}
+
+const SELECT: Tag = Tag::Counted("SELECT");
+
+async fn count_rows(batches: Batches) -> Result<usize> {
+    batches.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows())).await
 }
 
 impl Session {
@@ -99,77 +127,64 @@ impl Session {
             process_id,
             settings,
             transaction: None,
-            prepared: HashMap::new(),
+            named: Arc::default(),
+            declared: 0,
             notify,
         })
+    }
+
+    /// How long the client may stay silent now.
+    pub fn patience(&self) -> Option<std::time::Duration> {
+        let (own, limit) = (self.settings().idle_in_transaction_timeout, self.instance.limits.idle_transaction);
+        (self.status() != Status::Idle).then(|| own.map_or(limit, |own| own.min(limit)))
     }
 
     pub fn settings(&self) -> &Arc<Values> {
         self.settings.current()
     }
 
-    /// Keeps a statement under a name. The empty name may be used again and again.
-    pub async fn prepare(&mut self, name: &str, statement: Option<Statement>, declared: Vec<SqlType>) -> Result<()> {
-        if name.is_empty() {
-            self.close(name);
-        } else if self.prepared.contains_key(name) {
-            bail!(DUPLICATE_PSTATEMENT, "prepared statement \"{name}\" already exists");
-        }
-        let mut prepared = Prepared { statement, parameters: declared, columns: None };
-        if let Some(statement) = &prepared.statement {
-            self.enter(Some(statement))?;
-            let mut selected = None;
-            if let Statement::Query(query) | Statement::Explain { query, .. } = statement {
-                let shape = self.instance.engine.describe(query, &self.caller()?, &prepared.parameters).await?;
-                // A client may declare parameters that the query does not use.
-                let unused = prepared.parameters.split_off(shape.parameters.len().min(prepared.parameters.len()));
-                (prepared.parameters, selected) = ([shape.parameters, unused].concat(), Some(shape.columns));
-            }
-            prepared.columns = results::columns(statement, selected, self.settings())?;
-        }
-        self.prepared.insert(name.into(), Arc::new(prepared));
-        Ok(())
-    }
-
-    pub fn prepared(&self, name: &str) -> Result<Arc<Prepared>> {
-        let missing = || error!(INVALID_SQL_STATEMENT_NAME, "prepared statement \"{name}\" does not exist");
-        self.prepared.get(name).cloned().ok_or_else(missing)
-    }
-
-    pub fn close(&mut self, name: &str) {
-        self.prepared.remove(name);
-    }
-
     pub async fn bind(&mut self, statement: Statement, parameters: &[Value]) -> Result<Bound> {
         self.enter(Some(&statement))?;
-        let mut plan = None;
-        if let Statement::Query(query) | Statement::Explain { query, .. } = &statement {
-            plan = Some(self.instance.engine.plan(query, &self.caller()?, parameters).await?);
+        if let Statement::Execute { name, arguments } = &statement {
+            return self.bind_execute(name, arguments, parameters).await;
         }
-        let columns = results::columns(&statement, plan.as_ref().map(|plan| plan.columns.clone()), self.settings())?;
-        Ok(Bound { statement, plan, columns })
+        let plan = match statement.query() {
+            Some(query) => Some(self.instance.engine.plan(query, &self.caller()?, parameters).await?),
+            None => None,
+        };
+        let columns = results::columns(self, &statement, plan.as_ref().map(|plan| &plan.columns[..]))?;
+        let binary = matches!(&statement, Statement::Fetch { name, .. } if self.cursor(name)?.declaration.binary);
+        Ok(Bound { statement, plan, columns, binary })
     }
 
     pub async fn execute(&mut self, bound: Bound) -> Result<Outcome> {
         self.enter(Some(&bound.statement))?;
         let (engine, columns) = (&self.instance.engine, bound.columns.unwrap_or_default());
         match (bound.statement, bound.plan) {
-            (_, Some(_)) if self.settings().fmtonly => Ok(Outcome::Rows(futures::stream::empty().boxed(), None)),
-            (Statement::Explain { analyze, .. }, Some(plan)) => {
+            (Statement::Declare(declaration), Some(plan)) => self.declare(declaration, plan).await,
+            (Statement::CopyTo(copy), Some(plan)) => self.copy_to(copy, plan).await,
+            (Statement::Explain { analyze, .. }, Some(plan)) if !self.settings().fmtonly => {
                 let lines = engine.explain(&plan, analyze).await?;
-                results::of_text(&columns, lines.into_iter().map(|line| [Some(line)]), Some("EXPLAIN"))
+                results::of_text(&columns, lines.into_iter().map(|line| [Some(line)]), Tag::Bare("EXPLAIN"))
             }
-            (_, Some(plan)) => {
-                plan.warnings.iter().for_each(|warning| self.warn(warning.clone()));
-                Ok(Outcome::Rows(engine.execute(&plan).await?, None))
-            }
+            (_, Some(plan)) => Ok(Outcome::Rows(self.rows_of(&plan).await?, SELECT)),
             (Statement::DescribeFirstResultSet { query, parameters }, _) => {
                 let shape = engine.describe(&query, &self.caller()?, &parameters).await?;
-                results::of_text(&columns, shape.columns.iter().zip(1..).map(results::describe_column), None)
+                results::of_text(&columns, shape.columns.iter().zip(1..).map(results::describe_column), SELECT)
             }
             (Statement::Show(name), _) => results::show(&name, &columns, self.settings()),
-            (statement, _) => self.command(statement).await.map(Outcome::Done),
+            (Statement::Fetch { name, direction, moves }, _) => self.fetch(&name, direction, moves).await,
+            (statement, _) => self.command(statement).await.map(Outcome::done),
         }
+    }
+
+    /// Starts a query, unless only its columns are wanted.
+    async fn rows_of(&self, plan: &Plan) -> Result<Batches> {
+        if self.settings().fmtonly {
+            return Ok(futures::stream::empty().boxed());
+        }
+        plan.warnings.iter().for_each(|warning| self.warn(warning.clone()));
+        self.instance.engine.execute(plan).await
     }
 
     /// Runs a statement in a transaction of its own, for no client, and discards its rows.
@@ -177,11 +192,12 @@ impl Session {
         let run = async {
             let bound = self.bind(statement, &[]).await?;
             match self.execute(bound).await? {
-                Outcome::Rows(batches, _) => batches.try_for_each(|_| async { Ok(()) }).await,
-                Outcome::Done(_) => Ok(()),
+                Outcome::Rows(batches, _) | Outcome::CopyOut(batches, ..) => count_rows(batches).await.map(drop)?,
+                Outcome::Done(_) => {}
             }
+            self.end_implicit_transaction()
         };
-        run.await.inspect(|()| self.end_implicit_transaction()).inspect_err(|_| self.fail())
+        run.await.inspect_err(|_| self.fail())
     }
 
     /// The statements that concern only this connection.
@@ -191,6 +207,7 @@ impl Session {
                 if local {
                     self.warn_outside_block("SET LOCAL");
                 }
+                self.check_isolation_change(&name)?;
                 self.settings.set_list(&name, &values, if local { Scope::Transaction } else { Scope::Session })?;
                 Ok("SET")
             }
@@ -203,8 +220,19 @@ impl Session {
             }
             Statement::DiscardAll => {
                 self.settings.reset_all();
-                self.prepared.clear();
+                let named = std::mem::take(&mut *self.named.lock());
+                drop(named);
                 Ok("DISCARD ALL")
+            }
+            Statement::Idle(tag) => Ok(tag),
+            Statement::Prepare { name, types, statement } => {
+                let text = statement.query().map(|query| query.text.clone()).unwrap_or_default();
+                self.prepare(&name, &text, Some(*statement), types).await.map(|()| "PREPARE")
+            }
+            Statement::Close(name) => {
+                name.iter().try_for_each(|name| self.cursor(name).map(drop))?;
+                self.close_cursors(|cursor| name.as_ref().is_none_or(|name| *name == cursor.declaration.name));
+                Ok(if name.is_some() { "CLOSE CURSOR" } else { "CLOSE CURSOR ALL" })
             }
             Statement::Deallocate(Some(name)) => {
                 self.prepared(&name)?;
@@ -212,7 +240,7 @@ impl Session {
                 Ok("DEALLOCATE")
             }
             Statement::Deallocate(None) => {
-                self.prepared.retain(|name, _| name.is_empty());
+                self.named.lock().prepared.retain(|name, _| name.is_empty());
                 Ok("DEALLOCATE ALL")
             }
             Statement::Begin(modes) => self.begin(&modes),
@@ -232,15 +260,13 @@ impl Session {
             user: self.user.clone(),
             search_path: self.usable_search_path()?,
             zone: values.zone,
+            date_order: values.date_order,
             now: self.transaction_start(),
             pushdown: values.pushdown,
             use_cache: values.use_cache,
             process_id: self.process_id,
-            settings: Arc::new({
-                let values = values.clone();
-                move || values.all().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
-            }),
-            setting: Arc::new(move |name| values.get(name).ok().map(|(_, value)| value.to_owned())),
+            snapshots: self.snapshots(),
+            backend: Arc::new(named::Link { values, named: Arc::downgrade(&self.named) }),
         })
     }
 

@@ -116,7 +116,7 @@ impl Session {
                 None => (definitions.new_id(), definitions.place(name, &caller.search_path)?),
             };
             let search_path = caller.search_path.clone();
-            let (query, kind) = (query.text.to_string(), RelationKind::View { outputs });
+            let (query, kind) = (query.text.to_string(), RelationKind::View { outputs, date_order: caller.date_order });
             let view = Relation { id, schema, name, owner, query, search_path, columns, reads, kind };
             definitions.relations.insert(id, Arc::new(view));
             Ok(())

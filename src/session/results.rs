@@ -3,7 +3,7 @@
 use datafusion::arrow::array::RecordBatch;
 use futures::StreamExt;
 
-use super::{Outcome, Values};
+use super::{Columns, Outcome, Session, Tag, Values};
 use crate::error::Result;
 use crate::sql::Statement;
 use crate::types::{Builder, Column, NumericForm, SqlType, Zone, arrow_schema};
@@ -23,23 +23,27 @@ const DESCRIPTION: [(&str, SqlType); 10] = [
 ];
 
 /// A statement's result columns, given those of the query in it.
-pub fn columns(statement: &Statement, selected: Option<Vec<Column>>, settings: &Values) -> Result<Option<Vec<Column>>> {
+pub fn columns(session: &Session, statement: &Statement, selected: Option<&[Column]>) -> Result<Option<Columns>> {
     let texts = |names: &[&str]| Some(names.iter().map(|name| Column::new(*name, SqlType::Text)).collect());
     Ok(match statement {
+        Statement::Query(_) => selected.map(Columns::from),
+        Statement::Fetch { name, moves: false, .. } => session.cursor(name).ok().map(|cursor| cursor.columns.clone()),
         Statement::Explain { .. } => texts(&["QUERY PLAN"]),
         Statement::Show(name) if name == "all" => texts(&["name", "setting"]),
-        Statement::Show(name) => texts(&[settings.get(name)?.0]),
+        Statement::Show(name) => texts(&[session.settings().get(name)?.0]),
         Statement::DescribeFirstResultSet { .. } => Some(DESCRIPTION.map(|(name, ty)| Column::new(name, ty)).into()),
-        _ => selected,
+        _ => None,
     })
 }
 
 pub fn show(name: &str, columns: &[Column], settings: &Values) -> Result<Outcome> {
     match name {
-        "all" => {
-            of_text(columns, settings.all().map(|(name, value)| [Some(name.into()), Some(value.into())]), Some("SHOW"))
-        }
-        _ => of_text(columns, [[Some(settings.get(name)?.1.into())]], Some("SHOW")),
+        "all" => of_text(
+            columns,
+            settings.all().map(|(name, value)| [Some(name.into()), Some(value.into())]),
+            Tag::Bare("SHOW"),
+        ),
+        _ => of_text(columns, [[Some(settings.get(name)?.1.into())]], Tag::Bare("SHOW")),
     }
 }
 
@@ -81,7 +85,7 @@ pub fn describe_column((column, ordinal): (&Column, i32)) -> [Option<String>; 10
 pub fn of_text<const N: usize>(
     columns: &[Column],
     rows: impl IntoIterator<Item = [Option<String>; N]>,
-    tag: Option<&'static str>,
+    tag: Tag,
 ) -> Result<Outcome> {
     let mut builders: Vec<Builder> = columns.iter().map(|column| Builder::new(&column.ty)).collect();
     for row in rows {

@@ -6,9 +6,13 @@
 
 use super::Session;
 use super::settings::{Scope, Snapshot};
+use crate::engine::Snapshots;
 use crate::error::Result;
 use crate::sql::{Statement, TransactionModes};
 use crate::{bail, error};
+
+/// Some drivers set one before each statement, and never release it.
+const MOST_SAVEPOINTS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -26,6 +30,9 @@ pub struct Transaction {
     savepoints: Vec<(String, Mark)>,
     /// The tags of the statements that changed definitions.
     changes: Vec<&'static str>,
+    snapshots: Snapshots,
+    /// Whether it has planned a query, after which its isolation level is settled.
+    has_read: bool,
 }
 
 /// A place to roll back to.
@@ -33,6 +40,7 @@ pub struct Transaction {
 struct Mark {
     settings: Snapshot,
     changes: usize,
+    cursors: usize,
 }
 
 impl Session {
@@ -49,17 +57,48 @@ impl Session {
                 "current transaction is aborted, commands ignored until end of transaction block"
             );
         }
+        self.grant_wishes()?;
+        let repeat = self.settings().repeatable_read;
+        let transaction = self.open_transaction();
+        if !transaction.has_read {
+            transaction.snapshots.repeat_reads(repeat);
+            transaction.has_read = statement.is_some_and(|statement| statement.query().is_some());
+        }
         Ok(())
     }
 
-    pub fn end_implicit_transaction(&mut self) {
+    /// Makes the changes that `set_config` asked for.
+    fn grant_wishes(&mut self) -> Result<()> {
+        let wishes = std::mem::take(&mut self.named.lock().wishes);
+        wishes.iter().try_for_each(|(name, value, scope)| {
+            self.check_isolation_change(name)?;
+            self.settings.set(name, value, *scope)
+        })
+    }
+
+    pub(super) fn check_isolation_change(&self, setting: &str) -> Result<()> {
+        if setting == "transaction_isolation" && self.transaction.as_ref().is_some_and(|open| open.has_read) {
+            bail!(ACTIVE_SQL_TRANSACTION, "SET TRANSACTION ISOLATION LEVEL must be called before any query");
+        }
+        Ok(())
+    }
+
+    pub(super) fn snapshots(&self) -> Snapshots {
+        self.transaction.as_ref().map(|open| open.snapshots.clone()).unwrap_or_default()
+    }
+
+    /// To be called at the end of a simple query, and at Sync.
+    pub fn end_implicit_transaction(&mut self) -> Result<()> {
+        self.grant_wishes()?;
         if self.status() == Status::Idle {
             self.end(true);
         }
+        Ok(())
     }
 
     /// To be called after any error. A block's settings go back to its last savepoint at once.
     pub fn fail(&mut self) {
+        self.named.lock().wishes.clear();
         match &mut self.transaction {
             Some(block) if block.status != Status::Idle => {
                 block.status = Status::Failed;
@@ -73,7 +112,9 @@ impl Session {
         self.transaction.get_or_insert_with(|| Transaction {
             status: Status::Idle,
             started_at: chrono::Utc::now().timestamp_micros(),
-            start: Mark { settings: self.settings.snapshot(), changes: 0 },
+            start: Mark { settings: self.settings.snapshot(), changes: 0, cursors: self.declared },
+            snapshots: Snapshots::default(),
+            has_read: false,
             savepoints: Vec::new(),
             changes: Vec::new(),
         })
@@ -104,7 +145,11 @@ impl Session {
 
     fn set_modes(&mut self, modes: &TransactionModes, prefix: &str, scope: Scope) -> Result<()> {
         if let Some(level) = &modes.isolation {
-            self.settings.set(&format!("{prefix}_isolation"), level, scope)?;
+            let setting = format!("{prefix}_isolation");
+            if self.settings().get(&setting)?.1 != level {
+                self.check_isolation_change(&setting)?;
+            }
+            self.settings.set(&setting, level, scope)?;
         }
         if let Some(read_only) = modes.read_only {
             self.settings.set(&format!("{prefix}_read_only"), &read_only.to_string(), scope)?;
@@ -132,12 +177,15 @@ impl Session {
         if !commit && let Some(start) = self.transaction.as_ref().map(|open| open.start.clone()) {
             self.go_back(start);
         }
-        self.transaction = None;
+        if self.transaction.take().is_some_and(|ended| ended.start.cursors != self.declared) {
+            self.close_cursors(|cursor| !cursor.declaration.hold);
+        }
         self.settings.end_transaction();
     }
 
     fn go_back(&mut self, mark: Mark) {
         self.settings.restore(mark.settings);
+        self.close_cursors(|cursor| cursor.number >= mark.cursors);
         let changes = self.open_transaction().changes.split_off(mark.changes);
         if !changes.is_empty() {
             self.warn(
@@ -155,9 +203,12 @@ impl Session {
     }
 
     pub(super) fn savepoint(&mut self, name: String) -> Result<&'static str> {
-        let settings = self.settings.snapshot();
+        let (settings, cursors) = (self.settings.snapshot(), self.declared);
         let block = self.block("SAVEPOINT")?;
-        block.savepoints.push((name, Mark { settings, changes: block.changes.len() }));
+        if block.savepoints.len() >= MOST_SAVEPOINTS {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a transaction can have at most {MOST_SAVEPOINTS} savepoints");
+        }
+        block.savepoints.push((name, Mark { settings, changes: block.changes.len(), cursors }));
         Ok("SAVEPOINT")
     }
 

@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{Statement, TransactionModes};
+use super::{Expressions, Statement, TransactionModes};
 use crate::error::Result;
 use crate::types::SqlType;
 use crate::{bail, error};
@@ -13,26 +13,19 @@ const UNSUPPORTED: &[&str] = &[
     "ANALYZE",
     "CALL",
     "CHECKPOINT",
-    "CLOSE",
     "CLUSTER",
     "COMMENT",
-    "COPY",
-    "DECLARE",
     "DELETE",
     "DO",
-    "FETCH",
     "IF",
     "INSERT",
     "LISTEN",
     "LOCK",
     "MERGE",
-    "MOVE",
     "NOTIFY",
-    "PREPARE",
     "PRINT",
     "REINDEX",
     "TRUNCATE",
-    "UNLISTEN",
     "UPDATE",
     "USE",
     "VACUUM",
@@ -51,7 +44,29 @@ impl Reader<'_> {
         if let Some(statement) = self.definition()? {
             return Ok(statement);
         }
-        Ok(match self.take_any(&["EXPLAIN", "SET", "RESET ALL", "RESET", "SHOW", "DISCARD ALL", "DEALLOCATE"]) {
+        if let Some(statement) = self.cursor_statement()? {
+            return Ok(statement);
+        }
+        if let Some(tag) = self.take_any(&["DISCARD PLANS", "DISCARD SEQUENCES", "DISCARD TEMP"]) {
+            return Ok(Statement::Idle(tag));
+        }
+        let verbs = [
+            "EXPLAIN",
+            "SET",
+            "RESET ALL",
+            "RESET",
+            "SHOW",
+            "DISCARD ALL",
+            "COPY",
+            "PREPARE",
+            "UNLISTEN",
+            "DEALLOCATE",
+        ];
+        Ok(match self.take_any(&verbs) {
+            Some("COPY") => self.copy()?,
+            Some("PREPARE") => self.prepare()?,
+            Some("UNLISTEN") if self.take_token(&Token::Mul) => Statement::Idle("UNLISTEN"),
+            Some("UNLISTEN") => self.name().map(|_| Statement::Idle("UNLISTEN"))?,
             Some("EXPLAIN") => self.explain()?,
             Some("SET") => self.set()?,
             Some("RESET ALL") => Statement::ResetAll,
@@ -62,6 +77,7 @@ impl Reader<'_> {
                 self.take("PREPARE");
                 Statement::Deallocate(if self.take("ALL") { None } else { Some(self.name()?.spelling()) })
             }
+            None if self.at_execute() => self.execute()?,
             None if self.take_any(&["EXEC", "EXECUTE"]).is_some() || self.at("sp_describe_first_result_set") => {
                 self.exec()?
             }
@@ -74,6 +90,30 @@ impl Reader<'_> {
 
     fn at_query(&self) -> bool {
         *self.peek() == Token::LParen || ["SELECT", "WITH", "VALUES"].iter().any(|word| self.at(word))
+    }
+
+    fn prepare(&mut self) -> Result<Statement> {
+        let name = self.name()?.spelling();
+        let types = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::data_type)? } else { Vec::new() };
+        self.expect("AS")?;
+        Ok(Statement::Prepare { name, types, statement: Box::new(Statement::Query(self.query()?)) })
+    }
+
+    /// PostgreSQL's `EXECUTE name (arguments)`, and not T-SQL's.
+    fn at_execute(&self) -> bool {
+        self.at("EXECUTE")
+            && matches!(self.peek_nth(1), Token::Word(_))
+            && matches!(self.peek_nth(2), Token::LParen | Token::SemiColon | Token::EOF)
+    }
+
+    fn execute(&mut self) -> Result<Statement> {
+        self.expect("EXECUTE")?;
+        let (name, mut arguments) = (self.name()?.spelling(), Expressions::default());
+        if self.take_token(&Token::LParen) {
+            arguments = self.expressions()?;
+            self.expect_token(&Token::RParen)?;
+        }
+        Ok(Statement::Execute { name, arguments })
     }
 
     fn explain(&mut self) -> Result<Statement> {

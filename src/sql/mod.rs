@@ -5,6 +5,8 @@
 
 mod access;
 mod commands;
+mod copy;
+mod cursors;
 mod data_type;
 mod definitions;
 mod grammar;
@@ -16,9 +18,11 @@ mod table_definition;
 mod tokens;
 
 pub use access::{Access, Attributes, Privilege, Role, Target, Verb};
+pub use copy::{CopyTo, Forced};
+pub use cursors::{Declaration, Direction};
 pub use data_type::{fraction_digits, sql_type};
 pub use name::{Name, QualifiedName, Quoting};
-pub use statement::{Import, Options, Query, Statement, TransactionModes};
+pub use statement::{Expressions, Import, Options, Query, Statement, TransactionModes};
 pub use table_definition::{TableDefinition, parse_tables};
 
 use crate::error::Result;

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::grammar::Grammar;
 use super::tokens::{Text, is_word, tokenize};
-use super::{Name, QualifiedName, Query, limits, sql_type};
+use super::{Expressions, Name, QualifiedName, Query, limits, sql_type};
 use crate::error::{Error, Result};
 use crate::types::SqlType;
 use crate::{bail, error};
@@ -159,17 +159,30 @@ impl Reader<'_> {
     }
 
     pub fn query(&mut self) -> Result<Query> {
-        let first = self.parser.index();
-        let tree = self.with_parser(Parser::parse_query)?;
+        let (tree, text, parameters) = self.spanned(|reader| reader.with_parser(Parser::parse_query))?;
+        Ok(Query { tree: Arc::new(*tree), text, parameters })
+    }
+
+    /// With commas between them.
+    pub fn expressions(&mut self) -> Result<Expressions> {
+        let (trees, _, parameters) =
+            self.spanned(|reader| reader.list(|reader| reader.with_parser(Parser::parse_expr)))?;
+        Ok(Expressions { trees: trees.into(), parameters })
+    }
+
+    /// What `read` returns, the text that it read, and the highest `$n` in that.
+    pub fn spanned<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Arc<str>, usize)> {
+        let (first, known) = (self.parser.index(), self.known);
+        let result = read(self)?;
         let tokens = || (first..self.parser.index()).map(|index| self.parser.token_at(index));
         let parameters =
             tokens().try_fold(0, |highest, token| Ok::<_, Error>(highest.max(parameter_number(token)?)))?;
         let from = self.parser.token_at(first).span.start;
         let to = tokens().map(|token| token.span.end).max().unwrap_or(from);
-        let start = self.text.advance(self.known, from);
+        let start = self.text.advance(known, from);
         let end = self.text.advance((start, from), to);
         self.known = (end, to);
-        Ok(Query { tree: Arc::new(*tree), text: self.text.0[start..end].into(), parameters })
+        Ok((result, self.text.0[start..end].into(), parameters))
     }
 
     /// Gives an error that has no place of its own the place where `read` began.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast;
 
-use super::{Access, Name, QualifiedName, Role};
+use super::{Access, CopyTo, Declaration, Direction, Name, QualifiedName, Role};
 use crate::types::SqlType;
 
 /// Options in the order given. Keys are in lower case and none is repeated. No value means the
@@ -36,6 +36,27 @@ pub enum Statement {
     /// The name is in lower case, and `all` for `SHOW ALL`.
     Show(String),
     DiscardAll,
+    /// One that pools send to undo what linkwire never does, such as `UNLISTEN *`. This is its tag.
+    Idle(&'static str),
+    Prepare {
+        name: String,
+        types: Vec<SqlType>,
+        statement: Box<Statement>,
+    },
+    Execute {
+        name: String,
+        arguments: Expressions,
+    },
+    Declare(Declaration),
+    /// `FETCH`, or with `moves`, `MOVE`.
+    Fetch {
+        name: String,
+        direction: Direction,
+        moves: bool,
+    },
+    /// One cursor, or all.
+    Close(Option<String>),
+    CopyTo(CopyTo),
     /// One prepared statement, or all.
     Deallocate(Option<String>),
 
@@ -121,6 +142,37 @@ pub enum Statement {
         if_exists: bool,
         cascade: bool,
     },
+}
+
+impl Statement {
+    /// The query that is planned when the statement is bound.
+    pub fn query(&self) -> Option<&Query> {
+        match self {
+            Self::Query(query)
+            | Self::Explain { query, .. }
+            | Self::Declare(Declaration { query, .. })
+            | Self::CopyTo(CopyTo { query, .. }) => Some(query),
+            _ => None,
+        }
+    }
+
+    /// Whether its text may hold a password, and so must not be shown or logged.
+    pub fn holds_secret(&self) -> bool {
+        matches!(
+            self,
+            Self::CreateServer { .. }
+                | Self::AlterServer { .. }
+                | Self::Access(Access::CreateRole { .. } | Access::AlterRole { .. } | Access::Mapping { .. })
+        )
+    }
+}
+
+/// Expressions outside a query.
+#[derive(Clone, Debug, Default)]
+pub struct Expressions {
+    pub trees: Arc<[ast::Expr]>,
+    /// The highest `$n` in them.
+    pub parameters: usize,
 }
 
 #[derive(Clone, Debug)]

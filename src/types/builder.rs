@@ -16,7 +16,7 @@ use super::binary::{Reader, exactly, malformed, utf8};
 use super::calendar::{DAY, DAYS_TO_2000, MICROS_TO_2000};
 use super::decimal::Decimal;
 use super::number::{self, out_of_range};
-use super::{JSONB_VERSION, Numeric, SqlType, Zone, array, datetime, interval, json, octets};
+use super::{DateOrder, JSONB_VERSION, Numeric, SqlType, Zone, array, datetime, interval, json, octets};
 use crate::error::{Error, Result};
 use crate::{bail, error};
 
@@ -26,6 +26,7 @@ use crate::{bail, error};
 /// nothing: an integer fits a numeric column, a whole decimal an integer one. A value that would be
 /// rounded, cut or retyped is an error.
 pub struct Builder {
+    order: DateOrder,
     ty: SqlType,
     values: Values,
     /// Where a value that must be converted is put together.
@@ -94,7 +95,12 @@ impl Builder {
             SqlType::Array(element) => Values::List(Box::new(Lists::new(element))),
             SqlType::Catalog(catalog) => Self::new(&catalog.base()).values,
         };
-        Self { ty: ty.clone(), values, scratch: Vec::new() }
+        Self { ty: ty.clone(), order: DateOrder::Mdy, values, scratch: Vec::new() }
+    }
+
+    /// The same builder, for text whose dates are in this order.
+    pub fn reading(self, order: DateOrder) -> Self {
+        Self { order, ..self }
     }
 
     pub fn ty(&self) -> &SqlType {
@@ -186,13 +192,17 @@ impl Builder {
                 check_room(builder.values_slice(), self.scratch.len())?;
                 builder.append_value(&self.scratch);
             }
-            Values::Date(builder) => builder.append_value(datetime::parse_date(text, zone)?),
+            Values::Date(builder) => builder.append_value(datetime::parse_date(text, zone, self.order)?),
             Values::Time(builder) => builder.append_value(datetime::parse_time(text, zone)?),
-            Values::Timestamp(builder) => builder.append_value(datetime::parse_timestamp(text, ty, zone)?),
+            Values::Timestamp(builder) => builder.append_value(datetime::parse_timestamp(text, ty, zone, self.order)?),
             Values::Interval(builder) => builder.append_value(interval::parse(text)?),
             Values::Uuid(builder) => builder.append_value(octets::parse_uuid(text)?)?,
             Values::List(lists) => {
-                array::parse(text, |item| lists.push_element(item, |elements, item| elements.push_text(item, zone)))?;
+                let push = |elements: &mut Self, item: &str| {
+                    elements.order = self.order;
+                    elements.push_text(item, zone)
+                };
+                array::parse(text, |item| lists.push_element(item, push))?;
                 lists.end_row(true);
             }
         }

@@ -1,4 +1,4 @@
-//! Dates and times as people type them, read as PostgreSQL does under `DateStyle = ISO, MDY`.
+//! Dates and times as people type them, read as PostgreSQL does.
 //!
 //! The text is a loose run of pieces: numbers, month names, a clock time, a zone. Each piece fills
 //! the first field that it can still mean, so `2024-01-08`, `1/8/2024` and `8 Jan 2024` need no
@@ -17,11 +17,20 @@ const MONTHS: [&str; 12] = [
 ];
 const WEEKDAYS: [&str; 7] = ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
 
+/// Which comes first in a date such as `1/8/2024`: the second half of `DateStyle`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DateOrder {
+    #[default]
+    Mdy,
+    Dmy,
+}
+
 /// Days since 1970.
-pub fn parse_date(text: &str, zone: Zone) -> Result<i32> {
+pub fn parse_date(text: &str, zone: Zone, order: DateOrder) -> Result<i32> {
     let read = || match infinity(text) {
         Some(positive) => Ok(if positive { i32::MAX } else { i32::MIN }),
-        None => Some(Fields::read(text, zone, false)?.days()?)
+        None => Some(Fields::read(text, zone, order, false)?.days()?)
             .filter(|days| DATES.contains(days))
             .map(|days| days as i32)
             .ok_or(Fault::Range),
@@ -31,18 +40,18 @@ pub fn parse_date(text: &str, zone: Zone) -> Result<i32> {
 
 /// Microseconds since midnight.
 pub fn parse_time(text: &str, zone: Zone) -> Result<i64> {
-    let read = || Fields::read(text, zone, true)?.time()?.ok_or(Fault::Syntax);
+    let read = || Fields::read(text, zone, DateOrder::Mdy, true)?.time()?.ok_or(Fault::Syntax);
     read().map_err(|fault| fault.explain("time", text))
 }
 
 /// Microseconds since 1970. A `timestamp` ignores any zone in the text, as in PostgreSQL.
-pub fn parse_timestamp(text: &str, ty: &SqlType, zone: Zone) -> Result<i64> {
+pub fn parse_timestamp(text: &str, ty: &SqlType, zone: Zone, order: DateOrder) -> Result<i64> {
     let zoned = *ty == SqlType::TimestampTz;
     let read = || {
         if let Some(positive) = infinity(text) {
             return Ok(if positive { i64::MAX } else { i64::MIN });
         }
-        let fields = Fields::read(text, zone, false)?;
+        let fields = Fields::read(text, zone, order, false)?;
         let time = fields.time()?.unwrap_or(0);
         let local = fields.days()?.checked_mul(DAY).and_then(|midnight| midnight.checked_add(time));
         let micros = local.map(|local| if zoned { fields.zone.unwrap_or(zone).to_instant(local) } else { local });
@@ -86,6 +95,7 @@ impl Fault {
 
 #[derive(Default)]
 struct Fields {
+    order: DateOrder,
     year: Option<i64>,
     month: Option<i64>,
     day: Option<i64>,
@@ -101,8 +111,8 @@ struct Fields {
 
 impl Fields {
     /// With `time_only`, a run of digits is `hhmmss` and not a date.
-    fn read(text: &str, zone: Zone, time_only: bool) -> Result<Self, Fault> {
-        let mut fields = Self::default();
+    fn read(text: &str, zone: Zone, order: DateOrder, time_only: bool) -> Result<Self, Fault> {
+        let mut fields = Self { order, ..Self::default() };
         let mut scan = Scan(text);
         loop {
             scan.take(|byte| scan::is_space(byte) || byte == b',');
@@ -156,6 +166,7 @@ impl Fields {
         match (self.year, self.month, self.day) {
             (Some(_), None, None) if digits.len() == 3 && matches!(value, Some(1..=366)) => self.day_of_year = value,
             (None, None, None) if long => self.year = value,
+            (None, None, None) if self.order == DateOrder::Dmy => self.day = value,
             (None, Some(_), None) if long && self.named_month => self.year = value,
             (_, None, _) => self.month = value,
             (_, Some(_), None) => self.day = value,

@@ -3,7 +3,7 @@
 use datafusion::scalar::ScalarValue;
 
 use super::decimal::Decimal;
-use super::{Builder, Encoder, Format, NumericForm, SqlType, Zone};
+use super::{Builder, DateOrder, Encoder, Format, NumericForm, SqlType, Zone};
 use crate::error::Result;
 
 /// `scalar` always has the layout `ty.arrow()`, also when it is NULL.
@@ -31,9 +31,14 @@ impl Value {
     /// and scale of the digits given, so that `1.50` stays `1.50`. Any other `numeric` must hold the
     /// digits exactly: rounding is the job of a cast.
     pub fn from_text(ty: &SqlType, text: &str, zone: Zone) -> Result<Self> {
+        Self::from_typed_text(ty, text, zone, DateOrder::Mdy)
+    }
+
+    /// As `from_text`, for a client that has its own order of day and month.
+    pub fn from_typed_text(ty: &SqlType, text: &str, zone: Zone, order: DateOrder) -> Result<Self> {
         match ty {
             SqlType::Numeric(numeric) if numeric.form == NumericForm::Bare => Self::as_written(Decimal::parse(text)?),
-            _ => Self::build(ty, |builder| builder.push_text(text, zone)),
+            _ => Self::build(Builder::new(ty).reading(order), |builder| builder.push_text(text, zone)),
         }
     }
 
@@ -41,18 +46,17 @@ impl Value {
     pub fn from_binary(ty: &SqlType, bytes: &[u8]) -> Result<Self> {
         match ty {
             SqlType::Numeric(numeric) if numeric.form == NumericForm::Bare => Self::as_written(Decimal::read(bytes)?),
-            _ => Self::build(ty, |builder| builder.push_binary(bytes)),
+            _ => Self::build(Builder::new(ty), |builder| builder.push_binary(bytes)),
         }
     }
 
     fn as_written(decimal: Decimal) -> Result<Self> {
-        Self::build(&SqlType::Numeric(decimal.own_type()?), |builder| builder.push_exact(decimal))
+        Self::build(Builder::new(&SqlType::Numeric(decimal.own_type()?)), |builder| builder.push_exact(decimal))
     }
 
-    fn build(ty: &SqlType, push: impl FnOnce(&mut Builder) -> Result<()>) -> Result<Self> {
-        let mut builder = Builder::new(ty);
+    fn build(mut builder: Builder, push: impl FnOnce(&mut Builder) -> Result<()>) -> Result<Self> {
         push(&mut builder)?;
-        Ok(Self { ty: ty.clone(), scalar: ScalarValue::try_from_array(&builder.finish(), 0)? })
+        Ok(Self { ty: builder.ty().clone(), scalar: ScalarValue::try_from_array(&builder.finish(), 0)? })
     }
 
     /// PostgreSQL's text form, or `None` for NULL.

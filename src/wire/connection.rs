@@ -22,8 +22,9 @@ use super::request::{Bind, Formats, Request, Target};
 use super::socket::Frame;
 use super::{Flow, Stop};
 use crate::error::{Error, Result, SqlState};
-use crate::session::{Session, Severity, Status, Values};
-use crate::types::SqlType;
+use crate::session::{MOST_CURSORS, Session, Severity, Status, Values};
+use crate::sql::Statement;
+use crate::types::{Format, SqlType};
 use crate::{error, sql};
 
 pub struct Connection {
@@ -50,9 +51,8 @@ impl Connection {
         self.ready().await?;
         let mut skipping = false;
         loop {
-            let in_block = self.session.status() != Status::Idle;
-            let patience = self.session.settings().idle_in_transaction_timeout.filter(|_| in_block);
-            let frame = self.link.read(self.message_size, patience.map(|patience| Instant::now() + patience)).await?;
+            let deadline = self.session.patience().map(|patience| Instant::now() + patience);
+            let frame = self.link.read(self.message_size, deadline).await?;
             match frame.tag {
                 b'X' => return Err(Stop::Gone),
                 b'S' => {
@@ -87,13 +87,17 @@ impl Connection {
             Err(_) => error!(INTERNAL_ERROR, "the statement ran into a bug in linkwire")
                 .detail("The server's log says where. The connection can be used again."),
         };
+        self.fail(&error);
+        Ok(false)
+    }
+
+    fn fail(&mut self, error: &Error) {
         if *error.state() == SqlState::INTERNAL_ERROR {
             tracing::error!("{}", error.one_line());
         }
         self.session.fail();
         self.link.pass_on_notices();
-        self.replies().report(Severity::Error, &error);
-        Ok(false)
+        self.replies().report(Severity::Error, error);
     }
 
     async fn handle(&mut self, frame: Frame) -> Flow<()> {
@@ -111,7 +115,10 @@ impl Connection {
             Request::Close(target) => {
                 match target {
                     Target::Statement(name) => self.session.close(name),
-                    Target::Portal(name) => drop(self.portals.remove(name)),
+                    Target::Portal(name) => {
+                        self.portals.remove(name);
+                        self.session.close_cursors(|cursor| cursor.declaration.name == name);
+                    }
                 }
                 self.replies().send(CloseComplete::new());
                 Ok(())
@@ -123,13 +130,15 @@ impl Connection {
     async fn query(&mut self, text: &str) -> Flow<()> {
         self.portals.remove("");
         let statements = sql::parse(text)?;
+        self.show_active((!statements.iter().any(Statement::holds_secret)).then_some(text));
         if statements.is_empty() {
             self.replies().send(EmptyQueryResponse::new());
         }
         for statement in statements {
             self.start_clock();
             let bound = self.link.attend(self.session.bind(statement, &[])).await?;
-            let mut portal = Portal::new(Some(bound), Formats::default());
+            let formats = if bound.binary { Formats::all(Format::Binary) } else { Formats::default() };
+            let mut portal = Portal::new(Some(bound), formats);
             if portal.returns_rows() {
                 portal.describe(self.replies())?;
             }
@@ -144,7 +153,7 @@ impl Connection {
             return Err(error!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement").into());
         }
         let declared = types.iter().zip(1..).map(|(oid, number)| declared_type(*oid, number)).collect::<Result<_>>()?;
-        self.link.attend(self.session.prepare(name, statements.pop(), declared)).await?;
+        self.link.attend(self.session.prepare(name, text, statements.pop(), declared)).await?;
         self.replies().send(ParseComplete::new());
         Ok(())
     }
@@ -155,6 +164,11 @@ impl Connection {
             return Err(error!(DUPLICATE_CURSOR, "portal \"{name}\" already exists").into());
         }
         self.portals.remove(name);
+        if self.portals.len() > MOST_CURSORS {
+            return Err(
+                error!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MOST_CURSORS} open portals").into()
+            );
+        }
         let portal = self.link.attend(Portal::bind(&mut self.session, bind)).await?;
         self.portals.insert(name.into(), portal);
         self.replies().send(BindComplete::new());
@@ -171,12 +185,21 @@ impl Connection {
                 ));
                 replies.describe(prepared.columns.as_deref(), &Formats::default())
             }
-            Target::Portal(name) => self.portals.get_mut(name).ok_or_else(|| no_portal(name))?.describe(replies),
+            Target::Portal(name) => match (self.portals.get_mut(name), name) {
+                (Some(portal), _) => portal.describe(replies),
+                // A cursor is a portal too, and psycopg learns its columns this way.
+                (None, cursor) => {
+                    let cursor = self.session.cursor(cursor).map_err(|_| no_portal(name))?;
+                    let format = if cursor.declaration.binary { Format::Binary } else { Format::Text };
+                    replies.describe(Some(&cursor.columns), &Formats::all(format))
+                }
+            },
         }
     }
 
     async fn execute(&mut self, name: &str, max_rows: Option<usize>) -> Flow<()> {
         let (name, mut portal) = self.portals.remove_entry(name).ok_or_else(|| no_portal(name))?;
+        self.show_active(portal.text.as_deref());
         self.run_portal(&mut portal, max_rows).await?;
         self.portals.insert(name, portal);
         Ok(())
@@ -194,18 +217,33 @@ impl Connection {
 
     /// Ends an implicit transaction, and writes all that the client is waiting for.
     async fn ready(&mut self) -> Flow<()> {
-        self.session.end_implicit_transaction();
-        let status = match self.session.status() {
+        if let Err(error) = self.session.end_implicit_transaction() {
+            self.fail(&error);
+        }
+        let (status, state) = match self.session.status() {
             Status::Idle => {
                 self.portals.clear();
-                TransactionStatus::Idle
+                (TransactionStatus::Idle, "idle")
             }
-            Status::InBlock => TransactionStatus::Transaction,
-            Status::Failed => TransactionStatus::Error,
+            Status::InBlock => (TransactionStatus::Transaction, "idle in transaction"),
+            Status::Failed => (TransactionStatus::Error, "idle in transaction (aborted)"),
         };
+        self.show_idle(state);
         self.report_settings();
         self.replies().send(ReadyForQuery::new(status));
         self.link.socket.flush().await
+    }
+
+    /// For `pg_stat_activity`. `None` stands for text with a secret in it.
+    fn show_active(&self, text: Option<&str>) {
+        let text = text.unwrap_or("<a statement that may hold a password>");
+        self.link.interrupts.seat.client.activity().begin(text, chrono::Utc::now().timestamp_micros());
+    }
+
+    fn show_idle(&self, state: &'static str) {
+        let mut activity = self.link.interrupts.seat.client.activity();
+        (activity.state, activity.changed_at) = (state, chrono::Utc::now().timestamp_micros());
+        activity.transaction_at.take_if(|_| self.session.status() == Status::Idle);
     }
 
     fn report_settings(&mut self) {
@@ -214,6 +252,8 @@ impl Connection {
             return;
         }
         let before = self.reported.replace(current.clone());
+        let application = current.get("application_name").map_or("", |(_, name)| name);
+        self.link.interrupts.seat.client.activity().application = application.into();
         for (name, value) in current.reported() {
             if before.as_ref().and_then(|before| before.get(name).ok()) != Some((name, value)) {
                 self.link.socket.replies.send(ParameterStatus::new(name.into(), value.into()));

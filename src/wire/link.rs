@@ -2,11 +2,10 @@
 
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
-use super::cancel::Seat;
 use super::socket::{Frame, Socket};
 use super::{Flow, Stop};
+use crate::engine::Seat;
 use crate::error;
 use crate::error::{Error, Result};
 use crate::session::Severity;
@@ -21,7 +20,6 @@ pub struct Interrupts {
     pub seat: Seat,
     /// When the running statement's time is up.
     pub deadline: Option<Instant>,
-    pub stopping: CancellationToken,
 }
 
 impl Interrupts {
@@ -29,7 +27,7 @@ impl Interrupts {
         tokio::select! {
             biased;
             _ = self.seat.cancelled.changed() => error!(QUERY_CANCELED, "canceling statement due to user request").into(),
-            () = self.stopping.cancelled() => shutting_down(),
+            () = self.seat.client.ended.cancelled() => shutting_down(),
             () = reached(self.deadline) => error!(QUERY_CANCELED, "canceling statement due to statement timeout").into(),
         }
     }
@@ -44,7 +42,7 @@ impl Link {
         let frame = tokio::select! {
             biased;
             frame = self.socket.read(limit) => frame,
-            () = self.interrupts.stopping.cancelled() => Err(shutting_down()),
+            () = self.interrupts.seat.client.ended.cancelled() => Err(shutting_down()),
             () = reached(patience) => Err(Stop::Fatal(error!(
                 IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
                 "terminating connection due to idle-in-transaction timeout"
@@ -100,5 +98,5 @@ async fn reached(deadline: Option<Instant>) {
 }
 
 fn shutting_down() -> Stop {
-    Stop::Fatal(error!(ADMIN_SHUTDOWN, "terminating connection because the server is shutting down"))
+    Stop::Fatal(error!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"))
 }

@@ -5,8 +5,8 @@
 //! watches for a cancel request, the timeout and the client's going away. Any of them drops the
 //! statement's future or stream, and that stops the work down to the source.
 
-mod cancel;
 mod connection;
+mod copy;
 mod link;
 mod portal;
 mod reply;
@@ -50,7 +50,6 @@ struct Service {
     instance: Arc<Instance>,
     tls: Tls,
     limits: Limits,
-    clients: cancel::Clients,
     logins: throttle::Throttle,
     stopping: CancellationToken,
 }
@@ -87,14 +86,7 @@ pub async fn serve(
     limits: Limits,
     stop: impl Future<Output = ()>,
 ) {
-    let service = Arc::new(Service {
-        instance,
-        tls,
-        limits,
-        clients: Default::default(),
-        logins: Default::default(),
-        stopping: Default::default(),
-    });
+    let service = Arc::new(Service { instance, tls, limits, logins: Default::default(), stopping: Default::default() });
     let tasks = TaskTracker::new();
     let accept = async {
         loop {

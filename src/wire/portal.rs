@@ -8,18 +8,20 @@ use futures::TryStreamExt;
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
 
-use super::Flow;
 use super::link::Link;
 use super::reply::{Replies, shape_changed};
 use super::request::{Bind, Formats};
+use super::{Flow, copy};
 use crate::error::Result;
-use crate::session::{Bound, Outcome, Prepared, Session};
+use crate::session::{Bound, Columns, Outcome, Prepared, Session, Tag, Values};
 use crate::types::{Batches, Column, Encoder, Format, SqlType, Value, Zone, utf8};
 use crate::{bail, error};
 
 pub struct Portal {
     state: State,
-    columns: Option<Vec<Column>>,
+    columns: Option<Columns>,
+    /// Its statement, if that may be shown.
+    pub text: Option<std::sync::Arc<str>>,
     formats: Formats,
     /// The columns are no longer those that the client was told of.
     misdescribed: bool,
@@ -37,27 +39,27 @@ struct Cursor {
     batches: Batches,
     /// The rows of the last batch that are still to be sent.
     rest: Option<RecordBatch>,
-    tag: Option<&'static str>,
+    tag: Tag,
 }
 
 impl Portal {
     pub fn new(bound: Option<Bound>, formats: Formats) -> Self {
         let columns = bound.as_ref().and_then(|bound| bound.columns.clone());
         let state = bound.map_or(State::Empty, |bound| State::Bound(Box::new(bound)));
-        Self { state, columns, formats, misdescribed: false }
+        Self { state, columns, text: None, formats, misdescribed: false }
     }
 
     pub async fn bind(session: &mut Session, bind: Bind<'_>) -> Result<Self> {
         let prepared = session.prepared(bind.statement)?;
-        let values = read_values(&prepared, &bind, session.settings().zone)?;
+        let values = read_values(&prepared, &bind, session.settings())?;
         let bound = match prepared.statement.clone() {
             Some(statement) => Some(session.bind(statement, &values).await?),
             None => None,
         };
-        let mut portal = Self::new(bound, bind.result_formats);
+        let mut portal = Self { text: prepared.text.clone(), ..Self::new(bound, bind.result_formats) };
         if let Some((was, is)) = prepared.columns.as_ref().zip(portal.columns.as_ref()) {
             let same = |(was, is): (&Column, &Column)| was.name == is.name && was.ty.postgres() == is.ty.postgres();
-            portal.misdescribed = was.len() != is.len() || !was.iter().zip(is).all(same);
+            portal.misdescribed = was.len() != is.len() || !was.iter().zip(is.iter()).all(same);
             portal.formats.check(was.len(), "columns")?;
             portal.formats.check(is.len(), "columns").map_err(|_| shape_changed())?;
         }
@@ -86,6 +88,9 @@ impl Portal {
             State::Sending(cursor) => session.enter(None).map(|()| cursor)?,
             State::Bound(bound) => match link.attend(session.execute(*bound)).await? {
                 Outcome::Rows(batches, tag) => Cursor { batches, rest: None, tag },
+                Outcome::CopyOut(batches, columns, writer) => {
+                    return copy::send(link, batches, &columns, &writer, session.settings().zone).await;
+                }
                 Outcome::Done(tag) => {
                     link.socket.replies.send(CommandComplete::new(tag.into()));
                     return Ok(());
@@ -98,9 +103,15 @@ impl Portal {
             link.socket.replies.send(PortalSuspended::new());
         } else {
             cursor.batches = Box::pin(futures::stream::empty());
-            link.socket
-                .replies
-                .send(CommandComplete::new(cursor.tag.map_or_else(|| format!("SELECT {sent}"), String::from)));
+            link.socket.replies.write(b'C', |out| {
+                let (Tag::Bare(verb) | Tag::Counted(verb)) = cursor.tag;
+                out.extend(verb.as_bytes());
+                if let Tag::Counted(_) = cursor.tag {
+                    out.push(b' ');
+                    out.extend(itoa::Buffer::new().format(sent).as_bytes());
+                }
+                out.push(0);
+            })?;
         }
         self.state = State::Sending(cursor);
         Ok(())
@@ -116,7 +127,9 @@ impl Portal {
                     None => break,
                 },
             };
-            let (encoders, count) = (self.encoders(&batch, zone)?, batch.num_rows().min(max_rows - sent));
+            let columns = self.columns.as_deref().unwrap_or_default();
+            let encoders = encoders(&batch, columns, |position| self.formats.get(position), zone)?;
+            let count = batch.num_rows().min(max_rows - sent);
             for row in 0..count {
                 link.socket.replies.row(&encoders, row)?;
                 if link.socket.replies.is_full() {
@@ -128,20 +141,23 @@ impl Portal {
         }
         Ok(sent)
     }
-
-    fn encoders<'a>(&self, batch: &'a RecordBatch, zone: Zone) -> Result<Vec<Encoder<'a>>> {
-        let columns = self.columns.as_deref().unwrap_or_default();
-        if columns.len() != batch.num_columns() {
-            bail!(INTERNAL_ERROR, "a result of {} columns came with {}", columns.len(), batch.num_columns());
-        }
-        let encoder = |(position, (array, column)): (usize, (_, &Column))| {
-            Encoder::new(array, &column.ty, self.formats.get(position), zone)
-        };
-        batch.columns().iter().zip(columns).enumerate().map(encoder).collect()
-    }
 }
 
-fn read_values(prepared: &Prepared, bind: &Bind, zone: Zone) -> Result<Vec<Value>> {
+pub fn encoders<'a>(
+    batch: &'a RecordBatch,
+    columns: &[Column],
+    format: impl Fn(usize) -> Format,
+    zone: Zone,
+) -> Result<Vec<Encoder<'a>>> {
+    if columns.len() != batch.num_columns() {
+        bail!(INTERNAL_ERROR, "a result of {} columns came with {}", columns.len(), batch.num_columns());
+    }
+    let encoder =
+        |(position, (array, column)): (usize, (_, &Column))| Encoder::new(array, &column.ty, format(position), zone);
+    batch.columns().iter().zip(columns).enumerate().map(encoder).collect()
+}
+
+fn read_values(prepared: &Prepared, bind: &Bind, settings: &Values) -> Result<Vec<Value>> {
     let (given, needed) = (bind.values.len(), prepared.parameters.len());
     if given != needed {
         let name = bind.statement;
@@ -152,13 +168,13 @@ fn read_values(prepared: &Prepared, bind: &Bind, zone: Zone) -> Result<Vec<Value
     }
     bind.value_formats.check(given, "parameters")?;
     let read = |(position, (ty, bytes)): (usize, (&SqlType, &Option<&[u8]>))| {
-        read_value(ty, *bytes, bind.value_formats.get(position), zone)
+        read_value(ty, *bytes, bind.value_formats.get(position), settings)
             .map_err(|error| error.about(format_args!("parameter ${}", position + 1)))
     };
     prepared.parameters.iter().zip(&bind.values).enumerate().map(read).collect()
 }
 
-fn read_value(ty: &SqlType, bytes: Option<&[u8]>, format: Format, zone: Zone) -> Result<Value> {
+fn read_value(ty: &SqlType, bytes: Option<&[u8]>, format: Format, settings: &Values) -> Result<Value> {
     // A parameter takes no length or scale from the column that gave it its type.
     let ty = match ty {
         SqlType::Unknown => SqlType::Unknown,
@@ -172,6 +188,6 @@ fn read_value(ty: &SqlType, bytes: Option<&[u8]>, format: Format, zone: Zone) ->
         Some(bytes) if bytes.contains(&0) => {
             bail!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\": 0x00")
         }
-        Some(bytes) => Value::from_text(&ty, utf8(bytes)?, zone),
+        Some(bytes) => Value::from_typed_text(&ty, utf8(bytes)?, settings.zone, settings.date_order),
     }
 }

@@ -86,11 +86,17 @@ impl Replies {
 
     /// A DataRow, written in place because it is the one message that comes by the million.
     pub fn row(&mut self, columns: &[Encoder], row: usize) -> Result<()> {
-        self.bytes.extend([b'D', 0, 0, 0, 0]);
-        self.bytes.extend((columns.len() as u16).to_be_bytes());
-        for column in columns {
-            column.write_with_length(row, &mut self.bytes);
-        }
+        self.write(b'D', |out| {
+            out.extend_from_slice(&(columns.len() as u16).to_be_bytes());
+            columns.iter().for_each(|column| column.write_with_length(row, out));
+        })
+    }
+
+    /// A message whose body is appended where it will be sent from.
+    pub fn write(&mut self, tag: u8, body: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+        self.bytes.truncate(self.whole);
+        self.bytes.extend_from_slice(&[tag, 0, 0, 0, 0]);
+        body(&mut self.bytes);
         let length = i32::try_from(self.bytes.len() - self.whole - 1)
             .map_err(|_| error!(PROGRAM_LIMIT_EXCEEDED, "a row is larger than 2 GiB"))?;
         self.bytes[self.whole + 1..self.whole + 5].copy_from_slice(&length.to_be_bytes());

@@ -43,6 +43,9 @@ pub enum Target<'a> {
 pub struct Formats(Vec<Format>);
 
 impl Formats {
+    pub fn all(format: Format) -> Self {
+        Self(vec![format])
+    }
     pub fn get(&self, position: usize) -> Format {
         self.0.get(position).or(self.0.first()).copied().unwrap_or(Format::Text)
     }

@@ -1,6 +1,6 @@
 //! From a new socket to a session: TLS if the client asks, the startup message, and the login.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// `None` if the client was refused, went away, or came only to cancel.
 pub async fn admit(stream: TcpStream, service: &Service) -> Option<Connection> {
     let admit = async {
-        let address = stream.peer_addr().ok()?.ip();
+        let address = stream.peer_addr().ok()?;
         let mut socket = Socket::new(Box::new(stream));
         let mut encrypted = false;
         let login = loop {
@@ -65,7 +65,8 @@ async fn read_opening(socket: &mut Socket, service: &Service, encrypted: bool) -
                 socket.flush().await?;
             }
             Opening::Cancel { process_id, secret } => {
-                service.clients.cancel(process_id, secret);
+                let target = service.instance.engine.clients.find(process_id);
+                target.filter(|client| client.secret == secret).inspect(|client| client.cancel());
                 return Err(Stop::Gone);
             }
             Opening::Startup { minor_version, mut parameters } => {
@@ -84,7 +85,7 @@ async fn read_opening(socket: &mut Socket, service: &Service, encrypted: bool) -
 async fn log_in(
     socket: &mut Socket,
     service: &Service,
-    address: IpAddr,
+    address: SocketAddr,
     mut parameters: Vec<(String, String)>,
     encrypted: bool,
 ) -> Flow<impl FnOnce(Socket) -> Connection + use<>> {
@@ -95,21 +96,23 @@ async fn log_in(
     let mut take = |key| parameters.extract_if(.., |(name, _)| name == key).last().unwrap_or_default().1;
     let (user, database, options) = (take("user"), take("database"), take("options"));
     let binding = service.tls.channel_binding().filter(|_| encrypted);
-    let attempt = service.logins.attempt(address, &user);
+    let attempt = service.logins.attempt(address.ip(), &user);
     scram::authenticate(socket, &user, &service.instance.verifier(&user), binding, attempt).await?;
     socket.replies.send(Authentication::Ok);
     if !["", DATABASE, "postgres"].contains(&database.as_str()) {
         let missing = error!(INVALID_CATALOG_NAME, "database \"{database}\" does not exist");
         return Err(missing.hint(format!("Connect to the database \"{DATABASE}\".")).into());
     }
-    let seat = service.clients.seat(service.limits.connections)?;
+    let clients = &service.instance.engine.clients;
+    let seat = clients.seat(service.limits.connections, &user, address, service.stopping.child_token())?;
+    let (process_id, secret) = (seat.client.process_id, seat.client.secret);
     let (sender, notices) = mpsc::unbounded_channel();
     let notify = Arc::new(move |severity, notice| drop(sender.send((severity, notice))));
     let settings = [read_options(&options)?, parameters].concat();
-    let session = Session::open(service.instance.clone(), &user, seat.process_id, &settings, notify)?;
-    socket.replies.send(BackendKeyData::new(seat.process_id, SecretKey::I32(seat.secret)));
-    tracing::debug!(user, encrypted, process_id = seat.process_id, "logged in");
-    let interrupts = Interrupts { seat, deadline: None, stopping: service.stopping.child_token() };
+    let session = Session::open(service.instance.clone(), &user, process_id, &settings, notify)?;
+    socket.replies.send(BackendKeyData::new(process_id, SecretKey::I32(secret)));
+    tracing::debug!(user, encrypted, process_id, "logged in");
+    let interrupts = Interrupts { seat, deadline: None };
     let message_size = service.limits.message_size;
     Ok(move |socket| Connection::new(Link { socket, notices, interrupts }, session, message_size))
 }

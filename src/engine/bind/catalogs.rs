@@ -63,6 +63,10 @@ impl Binder<'_> {
     /// Calls `name` if it is a catalog function.
     pub(super) fn catalog_function(&self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
         let Some(function) = Function::named(name) else { return Ok(None) };
+        // It would act on the reader's connection, and with the reader's rights.
+        if function.acts && !self.place.views.is_empty() {
+            return Err(unsupported(format_args!("{name} in a view")));
+        }
         let (most, mut args) = (function.parameters.len(), args.to_vec());
         if function.takes_a_user() && args.len() + 1 == most {
             args.insert(0, Value::text(&self.caller.user).into());

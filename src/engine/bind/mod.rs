@@ -23,6 +23,7 @@ mod set_operation;
 mod subqueries;
 mod table;
 mod table_function;
+mod values;
 mod window;
 
 use std::cell::{OnceCell, RefCell};
@@ -38,11 +39,10 @@ use super::metadata::Metadata;
 use super::nodes::{self, Names};
 use super::pg_catalog::Objects;
 use super::subquery::Outer;
-use super::{Caller, Engine, Plan};
+use super::{Caller, Engine, Plan, Subject};
 use crate::catalog::{Definitions, Reads, Relation};
 use crate::error::{Error, Result};
 use crate::functions::{Context, Typed};
-use crate::sql::Query;
 use crate::types::{CatalogType, Column, SqlType, Value};
 use crate::{bail, error};
 use cte::Cte;
@@ -121,7 +121,7 @@ impl<'a> Binder<'a> {
         caller: &'a Caller,
         parameters: Parameters<'a>,
         metadata: &'a mut Metadata,
-        query: &Query,
+        subject: Subject,
     ) -> Result<Bound> {
         let types = if let Parameters::Types(types) = parameters { types.to_vec() } else { Vec::new() };
         let mut binder = Self {
@@ -130,7 +130,12 @@ impl<'a> Binder<'a> {
             definitions: engine.catalog.definitions(),
             metadata,
             parameters,
-            cx: Context { zone: caller.zone, now: caller.now, parameters: Mutex::new(types) },
+            cx: Context {
+                zone: caller.zone,
+                date_order: caller.date_order,
+                now: caller.now,
+                parameters: Mutex::new(types),
+            },
             names: Names::default(),
             place: Place::new(caller.search_path.clone()),
             objects: OnceCell::new(),
@@ -141,7 +146,10 @@ impl<'a> Binder<'a> {
             depth: 0,
             tables: 0,
         };
-        let rows = binder.query(&query.tree)?;
+        let rows = match subject {
+            Subject::Query(query) => binder.query(&query.tree)?,
+            Subject::Values(values, types) => binder.one_row(&values.trees, types)?,
+        };
         let Rows { plan: logical, fields } = binder.for_client(rows)?;
         let column =
             |field: Field| Column { origin: binder.origin(&field.typed()), ..Column::new(field.label.text, field.ty) };

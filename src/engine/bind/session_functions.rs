@@ -30,8 +30,10 @@ impl Binder<'_> {
                 caller.search_path.iter().find(|name| self.definitions.schemas.contains_key(*name)).cloned(),
             )),
             ("pg_backend_pid", []) => Value { ty: SqlType::Int4, scalar: caller.process_id.into() },
+            // There are no such locks to let go of. Pools call it before they lend a connection again.
+            ("pg_advisory_unlock_all", []) => Value::text(""),
             ("version", []) => {
-                let version = (caller.setting)("server_version").unwrap_or_default();
+                let version = caller.backend.setting("server_version").unwrap_or_default();
                 let number = version.split(' ').next().unwrap_or_default();
                 Value::text(format!("PostgreSQL {number} (linkwire {})", env!("CARGO_PKG_VERSION")))
             }
@@ -39,7 +41,7 @@ impl Binder<'_> {
                 let missing_ok =
                     missing_ok.first().map(|flag| self.known_argument(name, flag, SqlType::Bool)).transpose()?;
                 match self.known_argument(name, setting, SqlType::Text)? {
-                    ScalarValue::Utf8(Some(setting)) => match (caller.setting)(&setting.to_lowercase()) {
+                    ScalarValue::Utf8(Some(setting)) => match caller.backend.setting(&setting.to_lowercase()) {
                         None if missing_ok.is_none_or(|flag| flag == false.into()) => {
                             bail!(UNDEFINED_OBJECT, "unrecognized configuration parameter \"{setting}\"")
                         }

@@ -152,7 +152,7 @@ impl Binder<'_> {
             RelationKind::View { .. } | RelationKind::Foreign { .. } if batch.is_some() => {
                 bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a cached table")
             }
-            RelationKind::View { outputs } => (self.expand(&relation, outputs)?, Vec::new()),
+            RelationKind::View { outputs, .. } => (self.expand(&relation, outputs)?, Vec::new()),
             RelationKind::Foreign { primary_key, .. } => {
                 (self.expand(&relation, &own_names(&relation))?, primary_key.clone())
             }
@@ -166,7 +166,7 @@ impl Binder<'_> {
 
     fn cached(&mut self, table: &Arc<Relation>, batch: Option<i64>, zone: Zone) -> Result<(Rows, Vec<usize>)> {
         if self.caller.use_cache || batch.is_some() {
-            let reading = self.metadata.reading(&self.engine.store, table.id, batch)?;
+            let reading = self.metadata.reading(&self.engine.store, self.caller, table.id, batch)?;
             let stale = reading.stale.filter(|_| batch.is_none());
             if let Some((age, action @ (OnStale::Warn | OnStale::Error))) = stale {
                 let age = humantime::format_duration(std::time::Duration::from_secs(age.as_secs()));
@@ -188,7 +188,7 @@ impl Binder<'_> {
         let rows = self.expand(table, &own_names(table))?;
         self.cx.zone = own_zone;
         // A query that groups by the key must be valid with and without the cache.
-        let last_load = self.metadata.reading(&self.engine.store, table.id, None).ok();
+        let last_load = self.metadata.reading(&self.engine.store, self.caller, table.id, None).ok();
         let alike = last_load.filter(|reading| reading.columns == table.columns);
         Ok((rows, alike.map(|reading| reading.primary_key.clone()).unwrap_or_default()))
     }
@@ -203,7 +203,9 @@ impl Binder<'_> {
         let query = sql::parse_query(&relation.query)?;
         let views = [&self.place.views[..], std::slice::from_ref(relation)].concat();
         let inside = Place { views, loader: self.loader_of(relation), ..Place::new(relation.search_path.clone()) };
+        let own_order = std::mem::replace(&mut self.cx.date_order, relation.date_order());
         let Rows { plan, mut fields } = self.in_place(inside, |binder| binder.query(&query.tree))?;
+        self.cx.date_order = own_order;
 
         let mut values = Vec::new();
         for (output, column) in outputs.iter().zip(&relation.columns) {

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::lookup::{Args, lookup};
+use datafusion::logical_expr::Volatility;
+
+use super::lookup::{self, Args, lookup};
 use super::objects::Class;
 use super::scan::Cell;
-use super::{Objects, access, types};
+use super::{Objects, access, activity, types};
 use crate::error::Result;
 use crate::functions::{Typed, quote_ident};
 use crate::types::CatalogType::{self, RegClass, RegNamespace, RegRole, RegType};
@@ -18,6 +20,8 @@ pub struct Function {
     pub parameters: Vec<SqlType>,
     /// How many of the last parameters may be left out.
     pub optional: usize,
+    /// Whether it does something, and does not only tell.
+    pub acts: bool,
     returns: SqlType,
     body: Body,
 }
@@ -35,10 +39,22 @@ impl Function {
         let function = |parameters: &[SqlType], optional, returns, body: Body| Self {
             parameters: parameters.into(),
             optional,
+            acts: false,
             returns,
             body,
         };
+        let action =
+            |parameters: &[SqlType], returns, body: Body| Self { acts: true, ..function(parameters, 0, returns, body) };
         Some(match name {
+            "set_config" => action(&[Text, Text, Bool], Text, |objects, args| {
+                Ok(objects.caller.backend.set(args.text(0), args.text(1), args.flag(2))?.into())
+            }),
+            "pg_cancel_backend" => {
+                action(&[Int4], Bool, |objects, args| activity::signal(objects, args, |client| client.cancel()))
+            }
+            "pg_terminate_backend" => {
+                action(&[Int4], Bool, |objects, args| activity::signal(objects, args, |client| client.ended.cancel()))
+            }
             "format_type" => function(&[OID, Int4], 0, Text, format_type),
             "pg_get_userbyid" => function(&[OID], 0, SqlType::NAME, |objects, args| {
                 Ok(objects
@@ -123,7 +139,8 @@ impl Function {
     }
 
     pub fn call(self, objects: &Arc<Objects>, name: &str, args: Vec<Typed>) -> Typed {
-        lookup(objects, name.into(), args, self.returns, self.body)
+        let volatility = if self.acts { Volatility::Volatile } else { Volatility::Immutable };
+        lookup::call(objects, name.into(), args, self.returns, volatility, self.body)
     }
 }
 

@@ -58,7 +58,19 @@ pub fn lookup(
     returns: SqlType,
     body: impl Fn(&Objects, &Args) -> Result<Cell<'static>> + Send + Sync + 'static,
 ) -> Typed {
-    let signature = if args.is_empty() { Signature::nullary } else { Signature::variadic_any }(Volatility::Immutable);
+    call(objects, name, args, returns, Volatility::Immutable, body)
+}
+
+/// As [`lookup`]. One that is volatile runs once for each row, and never while a query is planned.
+pub fn call(
+    objects: &Arc<Objects>,
+    name: String,
+    args: Vec<Typed>,
+    returns: SqlType,
+    volatility: Volatility,
+    body: impl Fn(&Objects, &Args) -> Result<Cell<'static>> + Send + Sync + 'static,
+) -> Typed {
+    let signature = if args.is_empty() { Signature::nullary } else { Signature::variadic_any }(volatility);
     let function = Lookup { name, returns: returns.clone(), objects: objects.clone(), body: Box::new(body), signature };
     Typed::new(ScalarUDF::from(function).call(args.into_iter().map(|arg| arg.expr).collect()), returns)
 }

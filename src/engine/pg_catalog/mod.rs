@@ -5,6 +5,7 @@
 //! [`Objects`], which is one statement's picture of the definitions. No source is ever asked.
 
 mod access;
+mod activity;
 mod functions;
 mod lookup;
 mod names;

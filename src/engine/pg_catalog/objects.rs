@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{SCHEMAS, SystemTable};
 use crate::catalog::{Definitions, Relation, RelationId, RelationKind};
-use crate::engine::{Caller, Engine, SystemView};
+use crate::engine::{Caller, Clients, Engine, SystemView};
 use crate::error::Result;
 use crate::types::Column;
 
@@ -32,6 +32,7 @@ pub fn named_oid(kind: &str, name: &str) -> i64 {
 pub struct Objects {
     pub definitions: Arc<Definitions>,
     pub caller: Caller,
+    pub clients: Clients,
     pub schemas: Vec<String>,
     /// Each linked server's name and wrapper.
     pub servers: Vec<(String, &'static str)>,
@@ -183,6 +184,7 @@ impl Objects {
             classes,
             definitions,
             caller: caller.clone(),
+            clients: engine.clients.clone(),
         })
     }
 

@@ -84,6 +84,22 @@ CREATE TABLE pg_settings (
     sourceline int4, pending_restart bool
 );
 
+CREATE TABLE pg_stat_activity (
+    datid oid, datname name, pid int4, leader_pid int4, usesysid oid, usename name, application_name text,
+    client_addr text, client_hostname text, client_port int4, backend_start timestamptz, xact_start timestamptz,
+    query_start timestamptz, state_change timestamptz, wait_event_type text, wait_event text, state text,
+    backend_xid oid, backend_xmin oid, query_id int8, query text, backend_type text
+);
+
+CREATE TABLE pg_prepared_statements (
+    name text, statement text, prepare_time timestamptz, parameter_types regtype[], from_sql bool,
+    generic_plans int8, custom_plans int8
+);
+
+CREATE TABLE pg_cursors (
+    name text, statement text, is_holdable bool, is_binary bool, is_scrollable bool, creation_time timestamptz
+);
+
 CREATE TABLE pg_foreign_server (
     oid oid NOT NULL, srvname name NOT NULL, srvowner oid NOT NULL, srvfdw oid NOT NULL, srvtype text,
     srvversion text, srvacl text[], srvoptions text[]

@@ -2,7 +2,7 @@
 
 use super::objects::{Class, named_oid};
 use super::scan::{Cell, Fill};
-use super::{Objects, access, types};
+use super::{Objects, access, activity, types};
 use crate::catalog::Object;
 use crate::error::Result;
 use crate::functions::keywords;
@@ -30,6 +30,7 @@ pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
         "pg_class" | "pg_attribute" | "pg_index" | "pg_constraint" => relations(table, objects, fill),
         "pg_type" | "pg_proc" => data_types(table, objects, fill),
         "pg_foreign_server" | "pg_foreign_data_wrapper" | "pg_foreign_table" => foreign(table, objects, fill),
+        "pg_stat_activity" | "pg_prepared_statements" | "pg_cursors" => activity::fill(table, objects, fill),
         _ => others(table, objects, fill),
     }
 }
@@ -183,7 +184,7 @@ fn others(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             nspowner: named_oid("role", objects.owner(&Object::Schema(name.to_string()))),
             nspacl: objects.access_list(&Object::Schema(name.to_string())),
         }),
-        "pg_settings" => rows!(fill, (objects.caller.settings)(), |(name, value)| { name: name, setting: value }),
+        "pg_settings" => rows!(fill, objects.caller.backend.settings(), |(name, value)| { name: name, setting: value }),
         "pg_get_keywords" => rows!(fill, keywords(), |(word, category)| {
             word: *word,
             catcode: *category,

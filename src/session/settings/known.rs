@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Values;
 use crate::error::Result;
 use crate::session::Severity;
-use crate::types::{Zone, parse_bool};
+use crate::types::{DateOrder, Zone, parse_bool};
 use crate::{bail, error, sql};
 
 /// Checks a value, puts it in force, and returns it as `SHOW` prints it.
@@ -41,7 +41,7 @@ pub static KNOWN: &[Known] = &[
     setting("bytea_output", "hex", |_, value| one_of(value, &["hex"])),
     reported(setting("client_encoding", "UTF8", |_, value| encoding(value))),
     setting("client_min_messages", "notice", least_severity),
-    reported(setting("DateStyle", "ISO, MDY", |_, value| date_style(value))),
+    reported(setting("DateStyle", "ISO, MDY", date_style)),
     fixed("default_table_access_method", "heap"),
     setting("default_transaction_isolation", ISOLATION[0], |_, value| one_of(value, ISOLATION)),
     reported(setting("default_transaction_read_only", "off", |_, value| switch(&mut false, value))),
@@ -67,6 +67,7 @@ pub static KNOWN: &[Known] = &[
     setting("nocount", "off", |_, value| switch(&mut false, value)),
     setting("password_encryption", "scram-sha-256", |_, value| one_of(value, &["scram-sha-256"])),
     setting("quoted_identifier", "on", always_on),
+    setting("role", "none", |_, value| one_of(value, &["none"])),
     setting("search_path", "\"$user\", public", search_path),
     reported(fixed("server_encoding", "UTF8")),
     reported(fixed("server_version", concat!("15.0 (linkwire ", env!("CARGO_PKG_VERSION"), ")"))),
@@ -79,8 +80,7 @@ pub static KNOWN: &[Known] = &[
     setting("transaction_read_only", "off", |_, value| switch(&mut false, value)),
 ];
 
-/// Each statement sees the sources and caches as they are when it runs.
-const ISOLATION: &[&str] = &["read committed", "read uncommitted"];
+const ISOLATION: &[&str] = &["read committed", "read uncommitted", "repeatable read"];
 
 pub fn find(name: &str) -> Option<&'static Known> {
     KNOWN.iter().find(|known| known.name.eq_ignore_ascii_case(name))
@@ -116,9 +116,16 @@ fn encoding(value: &str) -> Result<String> {
     }
 }
 
-fn date_style(value: &str) -> Result<String> {
-    value.split(',').try_for_each(|part| one_of(part.trim(), &["ISO", "MDY", "US"]).map(drop))?;
-    Ok("ISO, MDY".into())
+/// Dates are always printed as ISO has them. The order only says how one such as `1/8/2024` is read.
+fn date_style(values: &mut Values, value: &str) -> Result<String> {
+    for part in value.split(',') {
+        match one_of(part, &["ISO", "MDY", "US", "DMY", "European"])?.as_str() {
+            "ISO" => {}
+            "MDY" | "US" => values.date_order = DateOrder::Mdy,
+            _ => values.date_order = DateOrder::Dmy,
+        }
+    }
+    Ok(if values.date_order == DateOrder::Dmy { "ISO, DMY" } else { "ISO, MDY" }.into())
 }
 
 fn least_severity(values: &mut Values, value: &str) -> Result<String> {

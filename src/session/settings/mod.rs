@@ -15,8 +15,11 @@ use super::Severity;
 use crate::catalog::Definitions;
 use crate::error::{Error, Result};
 use crate::sql::Name;
-use crate::types::Zone;
+use crate::types::{DateOrder, Zone};
 use crate::{bail, error};
+
+/// Settings that one connection may have set. Only those that an application makes up can be so many.
+const MOST_SETTINGS: usize = 1_000;
 
 /// Every setting as text, and those that linkwire acts on in the form that it needs.
 #[derive(Clone)]
@@ -24,11 +27,13 @@ pub struct Values {
     /// Those that were set, by name as `SHOW` spells it.
     text: BTreeMap<String, String>,
     pub zone: Zone,
+    pub date_order: DateOrder,
     pub statement_timeout: Option<Duration>,
     pub idle_in_transaction_timeout: Option<Duration>,
     search_path: Vec<Name>,
     pub(super) least_severity: Severity,
     pub(super) read_only: bool,
+    pub(super) repeatable_read: bool,
     pub(super) fmtonly: bool,
     pub(super) pushdown: bool,
     pub(super) use_cache: bool,
@@ -69,18 +74,24 @@ impl Values {
         self.search_path.iter().map(resolve).collect()
     }
 
-    fn set(&mut self, name: &str, value: &str) -> Result<()> {
+    pub(super) fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let (name, value) = match known::find(name) {
             Some(Known { name, read: Some(read), .. }) => {
                 let invalid = |why: Error| why.about(format_args!("invalid value for parameter \"{name}\""));
                 (name.to_string(), read(self, value).map_err(invalid)?)
             }
+            // As in `SET SESSION AUTHORIZATION DEFAULT`.
+            Some(known) if self.value(known) == value => return Ok(()),
             Some(known) => bail!(CANT_CHANGE_RUNTIME_PARAM, "parameter \"{}\" cannot be changed", known.name),
             // As in PostgreSQL, an application may keep values of its own under a name with a dot.
             None if name.contains('.') && !name.starts_with("linkwire.") => (name.to_lowercase(), value.to_owned()),
             None => return Err(unrecognized(name)),
         };
+        if self.text.len() >= MOST_SETTINGS && !self.text.contains_key(&name) {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MOST_SETTINGS} settings");
+        }
         self.text.insert(name, value);
+        self.repeatable_read = self.get("transaction_isolation")?.1 == "repeatable read";
         self.read_only = self.get("transaction_read_only")?.1 == "on";
         Ok(())
     }
@@ -116,6 +127,8 @@ impl Settings {
         let mut values = Values {
             text: about_user.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             zone: Zone::UTC,
+            date_order: DateOrder::default(),
+            repeatable_read: false,
             statement_timeout: None,
             idle_in_transaction_timeout: None,
             search_path: vec![Name::exact("$user"), Name::exact("public")],

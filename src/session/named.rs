@@ -1,0 +1,74 @@
+//! What a connection keeps under names, and shares with the queries that ask about it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::cursor::Cursor;
+use super::settings::Scope;
+use super::{Prepared, Values};
+use crate::engine::{Backend, CursorEntry, PreparedEntry};
+use crate::error::Result;
+
+#[derive(Default)]
+pub struct Named {
+    pub prepared: HashMap<String, Arc<Prepared>>,
+    pub cursors: HashMap<String, Arc<Cursor>>,
+    /// What `set_config` asked for in the statement that is running.
+    pub wishes: Vec<(String, String, Scope)>,
+}
+
+/// A connection as one statement sees it.
+pub struct Link {
+    pub values: Arc<Values>,
+    /// Weak, since a cursor's query may hold this.
+    pub named: std::sync::Weak<Mutex<Named>>,
+}
+
+impl Link {
+    fn with_named<T: Default>(&self, work: impl FnOnce(&mut Named) -> T) -> T {
+        self.named.upgrade().map(|named| work(&mut named.lock())).unwrap_or_default()
+    }
+}
+
+impl Backend for Link {
+    fn setting(&self, name: &str) -> Option<String> {
+        self.values.get(name).ok().map(|(_, value)| value.to_owned())
+    }
+
+    fn settings(&self) -> Vec<(String, String)> {
+        self.values.all().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    }
+
+    fn set(&self, name: &str, value: &str, local: bool) -> Result<String> {
+        let (name, mut trial) = (name.to_lowercase(), Values::clone(&self.values));
+        trial.set(&name, value)?;
+        let (shown, scope) = (trial.get(&name)?.1.to_owned(), if local { Scope::Transaction } else { Scope::Session });
+        self.with_named(|named| {
+            named.wishes.retain(|(earlier, _, within)| (earlier, *within) != (&name, scope));
+            named.wishes.push((name, value.to_owned(), scope));
+        });
+        Ok(shown)
+    }
+
+    fn prepared(&self) -> Vec<PreparedEntry> {
+        let entry = |(name, prepared): (&String, &Arc<Prepared>)| PreparedEntry {
+            name: name.clone(),
+            statement: prepared.text.as_deref().map(String::from),
+            parameters: prepared.parameters.clone(),
+        };
+        self.with_named(|named| named.prepared.iter().filter(|(name, _)| !name.is_empty()).map(entry).collect())
+    }
+
+    fn cursors(&self) -> Vec<CursorEntry> {
+        let entry = |cursor: &Arc<Cursor>| CursorEntry {
+            name: cursor.declaration.name.clone(),
+            statement: cursor.declaration.query.text.to_string(),
+            holdable: cursor.declaration.hold,
+            binary: cursor.declaration.binary,
+            scrollable: cursor.declaration.scroll,
+        };
+        self.with_named(|named| named.cursors.values().map(entry).collect())
+    }
+}

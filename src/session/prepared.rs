@@ -1,0 +1,120 @@
+//! Prepared statements, whether the protocol's Parse or SQL's `PREPARE` made them.
+
+use std::sync::Arc;
+
+use super::{Bound, Columns, Session, results};
+use crate::engine::{Shape, Subject};
+use crate::error::Result;
+use crate::sql::{Expressions, Statement};
+use crate::types::{SqlType, Value};
+use crate::{bail, error};
+
+pub struct Prepared {
+    /// `None` for text that holds no statement.
+    pub statement: Option<Statement>,
+    /// `None` if it must not be shown.
+    pub text: Option<Arc<str>>,
+    pub parameters: Vec<SqlType>,
+    /// `None` for a statement that returns no rows.
+    pub columns: Option<Columns>,
+}
+
+impl Session {
+    /// Keeps a statement under a name. The empty name may be used again and again.
+    pub async fn prepare(
+        &mut self,
+        name: &str,
+        text: &str,
+        statement: Option<Statement>,
+        declared: Vec<SqlType>,
+    ) -> Result<()> {
+        self.make_room(name)?;
+        let text = statement.as_ref().is_none_or(|statement| !statement.holds_secret()).then(|| text.into());
+        let mut prepared = Prepared { statement, text, parameters: declared, columns: None };
+        if let Some(statement) = &prepared.statement {
+            self.enter(Some(statement))?;
+            let (inferred, columns) = self.shape(statement, &prepared.parameters).await?;
+            // A client may declare parameters that the statement does not use.
+            let unused = prepared.parameters.split_off(inferred.len().min(prepared.parameters.len()));
+            (prepared.parameters, prepared.columns) = ([inferred, unused].concat(), columns);
+        }
+        self.named.lock().prepared.insert(name.into(), Arc::new(prepared));
+        Ok(())
+    }
+
+    fn make_room(&mut self, name: &str) -> Result<()> {
+        let (mut named, most) = (self.named.lock(), self.instance.limits.prepared_statements);
+        if name.is_empty() {
+            named.prepared.remove(name);
+        } else if named.prepared.contains_key(name) {
+            bail!(DUPLICATE_PSTATEMENT, "prepared statement \"{name}\" already exists");
+        } else if named.prepared.len() - usize::from(named.prepared.contains_key("")) >= most {
+            return Err(error!(
+                CONFIGURATION_LIMIT_EXCEEDED,
+                "a connection can have at most {most} prepared statements"
+            )
+            .hint("DEALLOCATE some, or raise limits.prepared_statements in the config."));
+        }
+        Ok(())
+    }
+
+    /// A statement's parameters and result columns.
+    async fn shape(&self, statement: &Statement, declared: &[SqlType]) -> Result<(Vec<SqlType>, Option<Columns>)> {
+        let engine = &self.instance.engine;
+        if let Statement::Execute { name, arguments } = statement {
+            let target = self.target(name, arguments)?;
+            let shape =
+                engine.describe(Subject::Values(arguments, &target.parameters), &self.caller()?, declared).await?;
+            return Ok((shape.parameters, target.columns.clone()));
+        }
+        let Some(query) = statement.query() else { return Ok((Vec::new(), results::columns(self, statement, None)?)) };
+        let Shape { parameters, columns } = engine.describe(query, &self.caller()?, declared).await?;
+        Ok((parameters, results::columns(self, statement, Some(&columns))?))
+    }
+
+    pub fn prepared(&self, name: &str) -> Result<Arc<Prepared>> {
+        let missing = || error!(INVALID_SQL_STATEMENT_NAME, "prepared statement \"{name}\" does not exist");
+        self.named.lock().prepared.get(name).cloned().ok_or_else(missing)
+    }
+
+    pub fn close(&mut self, name: &str) {
+        self.named.lock().prepared.remove(name);
+    }
+
+    /// Binds the statement that `EXECUTE` names to its arguments.
+    pub(super) async fn bind_execute(
+        &mut self,
+        name: &str,
+        arguments: &Expressions,
+        values: &[Value],
+    ) -> Result<Bound> {
+        let (target, engine) = (self.target(name, arguments)?, self.instance.engine.clone());
+        // A cast to a bare `numeric` would print 1.50 as 1.5.
+        let loosened = |ty: &SqlType| if *ty == SqlType::NUMERIC { SqlType::Unknown } else { ty.clone() };
+        let types: Vec<_> = target.parameters.iter().map(loosened).collect();
+        let plan = engine.plan(Subject::Values(arguments, &types), &self.caller()?, values).await?;
+        if plan.reads != Default::default() {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot use subquery in EXECUTE parameter");
+        }
+        let mut values = engine.row(&plan).await?;
+        for (value, ty) in values.iter_mut().zip(&target.parameters).filter(|(_, ty)| **ty == SqlType::NUMERIC) {
+            let zone = self.settings().zone;
+            *value =
+                value.to_text(zone).map_or(Ok(Value::null(ty.clone())), |text| Value::from_text(ty, &text, zone))?;
+        }
+        match target.statement.clone() {
+            None | Some(Statement::Execute { .. }) => bail!(WRONG_OBJECT_TYPE, "\"{name}\" cannot be run by EXECUTE"),
+            Some(statement) => Box::pin(self.bind(statement, &values)).await,
+        }
+    }
+
+    fn target(&self, name: &str, arguments: &Expressions) -> Result<Arc<Prepared>> {
+        let target = self.prepared(name)?;
+        let (expected, given) = (target.parameters.len(), arguments.trees.len());
+        if expected != given {
+            return Err(error!(SYNTAX_ERROR, "wrong number of parameters for prepared statement \"{name}\"")
+                .detail(format!("Expected {expected} parameters but got {given}.")));
+        }
+        Ok(target)
+    }
+}

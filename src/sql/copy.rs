@@ -1,0 +1,152 @@
+//! `COPY`, with its options in either of PostgreSQL's two notations.
+
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::reader::Reader;
+use super::{Name, Query, Statement, parse_query};
+use crate::error::Result;
+use crate::types::copy::{CopyFormat, CopyKind};
+use crate::types::parse_bool;
+use crate::{bail, error};
+
+#[derive(Clone)]
+pub struct CopyTo {
+    pub query: Query,
+    /// On the server's machine. `None` for the client.
+    pub path: Option<String>,
+    pub format: CopyFormat,
+    pub forced: Forced,
+}
+
+/// The columns of `FORCE_QUOTE`.
+#[derive(Clone)]
+pub enum Forced {
+    All,
+    Columns(Vec<Name>),
+}
+
+const OPTIONS: [&str; 8] = ["format", "delimiter", "null", "header", "quote", "escape", "encoding", "force_quote"];
+
+struct Given {
+    values: Vec<(String, String)>,
+    forced: Forced,
+}
+
+impl Reader<'_> {
+    pub fn copy(&mut self) -> Result<Statement> {
+        let query = if self.take_token(&Token::LParen) {
+            let query = self.query()?;
+            self.expect_token(&Token::RParen)?;
+            query
+        } else {
+            let table = self.spanned(|reader| reader.with_parser(|parser| Parser::parse_object_name(parser, false)))?.1;
+            let mut columns = "*".into();
+            if self.take_token(&Token::LParen) {
+                columns = self.spanned(|reader| reader.list(Self::name))?.1;
+                self.expect_token(&Token::RParen)?;
+            }
+            parse_query(&format!("SELECT {columns} FROM {table}")).map_err(|error| error.without_position())?
+        };
+        if self.at("FROM") {
+            bail!(FEATURE_NOT_SUPPORTED, "COPY FROM is not supported");
+        }
+        self.expect("TO")?;
+        if self.at("PROGRAM") {
+            bail!(FEATURE_NOT_SUPPORTED, "COPY with PROGRAM is not supported");
+        }
+        let path = if self.take("STDOUT") { None } else { Some(self.string()?) };
+        let given = self.copy_options()?;
+        Ok(Statement::CopyTo(CopyTo { query, path, format: given.format()?, forced: given.forced }))
+    }
+
+    fn copy_options(&mut self) -> Result<Given> {
+        let mut given = Given { values: Vec::new(), forced: Forced::Columns(Vec::new()) };
+        self.take("WITH");
+        if *self.peek() == Token::LParen {
+            self.list_in_parentheses(|reader| reader.copy_option(&mut given))?;
+        }
+        let old = ["BINARY", "CSV", "HEADER", "DELIMITER", "NULL", "QUOTE", "ESCAPE", "ENCODING", "FORCE QUOTE"];
+        while let Some(word) = self.take_any(&old) {
+            match word {
+                "BINARY" | "CSV" => given.values.push(("format".into(), word.to_lowercase())),
+                "HEADER" => given.values.push(("header".into(), "on".into())),
+                "FORCE QUOTE" if self.take_token(&Token::Mul) => given.forced = Forced::All,
+                "FORCE QUOTE" => given.forced = Forced::Columns(self.list(Self::name)?),
+                _ => {
+                    self.take("AS");
+                    given.values.push((word.to_lowercase(), self.string()?));
+                }
+            }
+        }
+        Ok(given)
+    }
+
+    fn copy_option(&mut self, given: &mut Given) -> Result<()> {
+        match self.option_name()? {
+            name if !OPTIONS.contains(&name.as_str()) => {
+                return Err(error!(SYNTAX_ERROR, "COPY option \"{name}\" is not supported").suggest(&name, OPTIONS));
+            }
+            name if name == "force_quote" && self.take_token(&Token::Mul) => given.forced = Forced::All,
+            name if name == "force_quote" => given.forced = Forced::Columns(self.list_in_parentheses(Self::name)?),
+            name if matches!(self.peek(), Token::Comma | Token::RParen) => given.values.push((name, "on".into())),
+            name => given.values.push((name, self.value()?)),
+        }
+        Ok(())
+    }
+}
+
+impl Given {
+    fn get(&self, wanted: &str) -> Result<Option<&str>> {
+        let mut values = self.values.iter().filter(|(name, _)| name == wanted).map(|(_, value)| value.as_str());
+        match (values.next(), values.next()) {
+            (_, Some(_)) => bail!(SYNTAX_ERROR, "COPY option \"{wanted}\" is given more than once"),
+            (value, None) => Ok(value),
+        }
+    }
+
+    fn byte(&self, name: &str) -> Result<Option<u8>> {
+        match self.get(name)?.map(str::as_bytes) {
+            None => Ok(None),
+            Some([byte]) if !b"\r\n".contains(byte) => Ok(Some(*byte)),
+            Some(_) => {
+                bail!(FEATURE_NOT_SUPPORTED, "COPY {name} must be a single one-byte character, and no line break")
+            }
+        }
+    }
+
+    fn format(&self) -> Result<CopyFormat> {
+        let (kind, unfit): (_, &[&str]) = match self.get("format")?.map(str::to_lowercase).as_deref() {
+            None | Some("text") => (CopyKind::Text, &["quote", "escape"]),
+            Some("csv") => (CopyKind::Csv, &[]),
+            Some("binary") => (CopyKind::Binary, &["quote", "escape", "delimiter", "null", "header"]),
+            Some(other) => bail!(INVALID_PARAMETER_VALUE, "COPY format \"{other}\" not recognized"),
+        };
+        let forces = !matches!(&self.forced, Forced::Columns(names) if names.is_empty());
+        let named = self.values.iter().map(|(name, _)| name.as_str()).find(|name| unfit.contains(name));
+        if let Some(name) = named.or((forces && kind != CopyKind::Csv).then_some("force_quote")) {
+            bail!(FEATURE_NOT_SUPPORTED, "COPY option \"{name}\" does not apply to this format");
+        }
+        if self.get("encoding")?.is_some_and(|name| !name.replace('-', "").eq_ignore_ascii_case("utf8")) {
+            bail!(FEATURE_NOT_SUPPORTED, "COPY option \"encoding\" can only be UTF8");
+        }
+        let default = CopyFormat::new(kind);
+        let quote = self.byte("quote")?.unwrap_or(default.quote);
+        let format = CopyFormat {
+            delimiter: self.byte("delimiter")?.unwrap_or(default.delimiter),
+            null: self.get("null")?.map_or(default.null, String::from),
+            header: self.get("header")?.map(parse_bool).transpose()?.unwrap_or(false),
+            escape: self.byte("escape")?.unwrap_or(quote),
+            quote,
+            kind,
+        };
+        let clashes = match (kind, format.delimiter) {
+            (CopyKind::Text, b'\\' | b'.' | b'a'..=b'z' | b'0'..=b'9') => true,
+            (_, delimiter) => kind == CopyKind::Csv && delimiter == quote,
+        };
+        if clashes || format.null.bytes().any(|byte| [b'\r', b'\n', format.delimiter].contains(&byte)) {
+            bail!(INVALID_PARAMETER_VALUE, "with this COPY delimiter and NULL text, the rows could not be read back");
+        }
+        Ok(format)
+    }
+}
