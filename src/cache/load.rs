@@ -172,11 +172,12 @@ async fn read_crowded(
 async fn verify(merge: &mut Merge<'_>, last: Option<(Stamp, &Bookmark)>) -> Result<Option<Bookmark>> {
     let query = merge.query;
     let mut rows = Unfiltered { plan: query.rows.clone(), matches: None };
-    let (mut fresh, mut next) = (None, None);
+    let (mut recent, mut next) = (None, None);
     if let Some((stamp, last)) = last {
         rows = query.unfiltered(None)?;
         let tally = Tally::new(stamp, stamp.caps(&query.lineage).await?, Some(last));
-        fresh = Some(Window::new(query, &tally)?.fresh);
+        let window = Window::new(query, &tally)?;
+        recent = Some(if last.crowded { window.fresh } else { window.all.unwrap_or(lit(true)) });
         next = Some(Bookmark { filtered_at: last.filtered_at.map(|_| query.context.now), ..last.clone() });
         // No clock caps a number, so one that was too great, or a counter that started over, is undone here.
         if let (Kind::Integer, Some(next)) = (stamp.kind, &mut next)
@@ -185,7 +186,8 @@ async fn verify(merge: &mut Merge<'_>, last: Option<(Stamp, &Bookmark)>) -> Resu
             (next.watermark, next.newest) = (next.watermark.min(Some(latest)), next.newest.min(Some(latest)));
         }
     }
-    let difference = match Summer::new(query).await? {
+    let summer = Summer::new(query).await?;
+    let difference = match summer {
         Some(summer) => Comparison::new(summer, merge.cached()?, None).difference().await?,
         None => Some(Difference::ALL),
     };
@@ -194,11 +196,17 @@ async fn verify(merge: &mut Merge<'_>, last: Option<(Stamp, &Bookmark)>) -> Resu
         Some(Difference { condition: None, .. }) => return merge.read_all().await.map(|()| next),
         Some(Difference { condition: Some(condition), exact }) => (condition, exact),
     };
-    // With the fresh rows, so that a transaction that came after the checksums is not merged in part.
+    // With the rows of a delta, so that a transaction that came after the checksums is not merged in part.
     let wanted = rows.matches.clone().into_iter().fold(differing.clone(), Expr::and);
-    merge.read(&rows, Some(fresh.into_iter().fold(wanted, Expr::or))).await?;
+    merge.read(&rows, Some(recent.into_iter().fold(wanted, Expr::or))).await?;
     merge.sweep(Some(differing), exact).await?;
     merge.settle_doubts().await?;
+    // Without stamps, only the checksum of the whole shows that no such transaction came.
+    if let (None, Some(summer)) = (last, summer)
+        && summer.total(&query.rows, None).await? != summer.total(&merge.cached()?, None).await?
+    {
+        merge.read_all().await?;
+    }
     Ok(next)
 }
 
