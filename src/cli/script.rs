@@ -12,10 +12,15 @@ pub fn read_text(path: &Path) -> Result<String> {
     let bytes =
         std::fs::read(path).map_err(|why| Error::from(why).about(format_args!("cannot read {}", path.display())))?;
     match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        (text, _, false) if !text.contains('\0') => Ok(with_line_feeds(text.into_owned())),
         _ => Err(error!(CHARACTER_NOT_IN_REPERTOIRE, "{} is not UTF-8 text", path.display())
             .hint("Save it as UTF-8, or as UTF-16 with a byte order mark.")),
     }
+}
+
+/// A lone CR ends a line only in a file whose lines have no other end. Elsewhere it may be part of a string.
+fn with_line_feeds(text: String) -> String {
+    if text.trim_end().contains('\n') { text } else { text.replace('\r', "\n") }
 }
 
 /// The number of the line on which `before` ends.

@@ -8,6 +8,7 @@ mod caller;
 mod clients;
 mod explain;
 mod guard;
+mod input_order;
 mod metadata;
 mod nodes;
 mod optimize;

@@ -71,7 +71,7 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&Tok
             vec![Token::LBracket, Token::Number(word.value, false), Token::RBracket]
         }
         (_, Token::Word(word)) if is_word(&word, "GO") && alone && can_end(tokens) => vec![Token::SemiColon],
-        (_, Token::Word(word)) if word.keyword == Keyword::TABLE && starts_query(previous) => {
+        (_, Token::Word(word)) if word.keyword == Keyword::TABLE && starts_query(tokens) => {
             vec![keyword("SELECT"), Token::Mul, keyword("FROM")]
         }
         // sqlparser wants the characters of `trim(LEADING FROM text)` spelt out.
@@ -147,10 +147,15 @@ fn wants_operand(token: &Token) -> bool {
     }
 }
 
-fn starts_query(previous: &Token) -> bool {
+fn starts_query(before: &[TokenWithSpan]) -> bool {
     use Keyword::*;
-    match previous {
-        Token::Word(word) => matches!(word.keyword, UNION | EXCEPT | INTERSECT | ALL),
+    let mut statement = before.iter().rev().map(|token| &token.token).take_while(|token| **token != Token::SemiColon);
+    match statement.next().unwrap_or(&Token::SemiColon) {
+        // Inside a query, `AS table` gives a column that name.
+        Token::Word(word) if matches!(word.keyword, AS | FOR) => {
+            !statement.any(|token| matches!(token, Token::Word(word) if word.keyword == SELECT))
+        }
+        Token::Word(word) => matches!(word.keyword, UNION | EXCEPT | INTERSECT | ALL | EXPLAIN | ANALYZE),
         other => matches!(other, Token::SemiColon | Token::LParen),
     }
 }

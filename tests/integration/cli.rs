@@ -80,6 +80,17 @@ fn servers_and_start_up_sql_come_from_the_config() {
 }
 
 #[test]
+fn lines_may_end_in_a_lone_carriage_return() {
+    let mut linkwire = Linkwire::stopped();
+    linkwire.write("linkwire.toml", "# From an old Mac\rstartup_sql = 'a.sql'\r");
+    linkwire.write("a.sql", "SELECT 1;\r\rCREATE VIEW v;");
+    assert_refused(&linkwire, SERVE, &["a.sql, line 3"]);
+    linkwire.write("a.sql", "-- Views\rCREATE SCHEMA s\rGO\rCREATE VIEW s.v AS SELECT 7\rGO\r");
+    linkwire.restart();
+    assert_eq!(linkwire.connect().row("TABLE s.v"), "7");
+}
+
+#[test]
 fn failing_start_up_sql_stops_the_start_unless_a_source_is_down() {
     let (mut linkwire, source) = (Linkwire::stopped(), Source::postgres());
     linkwire.write("linkwire.toml", "startup_sql = 'a.sql'");

@@ -9,6 +9,7 @@ use super::from::Joined;
 use super::scope::Label;
 use super::table::{labelled, named};
 use super::{Binder, Place, Rows, unsupported};
+use crate::engine::nodes;
 use crate::engine::pg_catalog::{self, Function, Objects, Scan, SystemTable};
 use crate::error::Result;
 use crate::functions::{Coercion, Typed, quote_ident};
@@ -43,7 +44,15 @@ impl Binder<'_> {
                 self.scan(table.name(), source, labelled(&table.definition.columns))?
             }
         };
-        named(rows, vec!["linkwire".into(), table.schema.clone(), table.name().into()], &[], alias)
+        let mut joined = named(rows, vec!["linkwire".into(), table.schema.clone(), table.name().into()], &[], alias)?;
+        // psql looks comments up by it.
+        if let (Some(oid), [only]) = (table.oid, &mut joined.scope.tables[..]) {
+            let field = self.field(Label::any_case("tableoid"), SqlType::Catalog(CatalogType::Oid));
+            let value = self.cx.cast(Value::int(oid).into(), &field.ty, Coercion::Explicit)?;
+            joined.plan = nodes::extend(joined.plan, vec![value.expr.alias(&field.column)])?;
+            only.hidden.push(field);
+        }
+        Ok(joined)
     }
 
     fn catalog_view(&mut self, table: &SystemTable, query: &Query, arguments: Vec<Typed>) -> Result<Rows> {

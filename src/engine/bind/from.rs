@@ -38,7 +38,11 @@ impl Joined {
     }
 
     pub(super) fn of_rows(rows: Rows, label: Label, alias: Option<&TableAlias>) -> Result<Self> {
-        Self::of(rows.plan, Table { label, path: Vec::new(), fields: rows.fields, key: Vec::new() }, alias)
+        Self::of(
+            rows.plan,
+            Table { label, path: Vec::new(), fields: rows.fields, hidden: Vec::new(), key: Vec::new() },
+            alias,
+        )
     }
 
     fn nothing() -> Self {

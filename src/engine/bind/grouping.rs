@@ -10,11 +10,11 @@ use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, cast, lit, when};
 use datafusion::sql::sqlparser::ast::{self, GroupByExpr};
 
-use super::input_order::in_order_of_input;
 use super::query::keep_only;
 use super::scope::{Clause, Level, find};
 use super::select::Slots;
 use super::{Binder, Rows, unsupported};
+use crate::engine::input_order::in_order_of_input;
 use crate::engine::{nodes, subquery};
 use crate::error::{Error, Result};
 use crate::functions::Typed;

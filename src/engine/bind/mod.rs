@@ -10,7 +10,6 @@ mod cte;
 mod expr;
 mod from;
 mod grouping;
-mod input_order;
 mod literal;
 mod naming;
 mod predicate;

@@ -84,6 +84,8 @@ pub struct Table {
     /// The names that may stand before its own, such as its schema.
     pub path: Vec<String>,
     pub fields: Vec<Field>,
+    /// Those that `*` leaves out, and only a qualified name finds.
+    pub hidden: Vec<Field>,
     /// The plan's names for the columns of its primary key.
     pub key: Vec<String>,
 }
@@ -235,7 +237,9 @@ impl Binder<'_> {
         };
         for level in self.place.levels.iter().rev() {
             if let Some(table) = level.scope.table(qualifier)? {
-                let field = find(name, &table.fields)?.ok_or_else(|| missing(table.fields.iter().collect()))?;
+                let field = find(name, &table.fields)?
+                    .or(find(name, &table.hidden)?)
+                    .ok_or_else(|| missing(table.fields.iter().collect()))?;
                 return Ok((field.clone(), level.frame));
             }
             if qualifier.is_empty()

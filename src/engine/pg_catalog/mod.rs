@@ -36,7 +36,7 @@ pub struct SystemTable {
     pub schema: String,
     pub definition: TableDefinition,
     /// PostgreSQL's own, for those that have a fixed one.
-    oid: Option<i64>,
+    pub oid: Option<i64>,
     /// How many it takes, if it is a function in FROM.
     pub arguments: Option<usize>,
 }

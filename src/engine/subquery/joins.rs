@@ -3,17 +3,20 @@
 //! | Subquery | Join |
 //! |---|---|
 //! | `[NOT] EXISTS` or `[NOT] IN` as a condition of its own | semi or anti |
-//! | a value or an `EXISTS` anywhere, tied to the outer row by equalities | left, to its rows grouped by key |
+//! | a value, an `ARRAY` or an `EXISTS` anywhere, tied to the outer row by equalities | left, to its rows grouped by key |
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::functions_aggregate::array_agg::array_agg;
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::functions_aggregate::min_max::min;
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, ExprFunctionExt, JoinType, LogicalPlan, lit, when};
+use datafusion::scalar::ScalarValue;
 
 use super::only_row::only_row;
 use super::pull_up::{Pulled, or_give_up, pull_up, pull_up_total};
 use super::{Kind, Outer, Subplan, is_volatile, move_out};
+use crate::engine::input_order::with_keys;
 use crate::engine::nodes::{self, Names, Nulls};
 use crate::error::Result;
 
@@ -103,6 +106,9 @@ fn per_outer_row(names: &Names, subplan: &Subplan) -> Result<Option<(Pulled, Exp
         let rows = or_give_up!(pull_up(names, without_select_list(&subplan.plan))?);
         return Ok(rows.counted(names, Vec::new())?.map(|(pulled, count)| (pulled, count.gt(lit(0_i64)).is_true())));
     }
+    if subplan.kind == Kind::Array {
+        return listed(names, &subplan.plan);
+    }
     if subplan.kind != Kind::Value {
         return Ok(None);
     }
@@ -119,6 +125,19 @@ fn per_outer_row(names: &Names, subplan: &Subplan) -> Result<Option<(Pulled, Exp
     let name = names.fresh("value");
     let counted = or_give_up!(pull_up(names, &subplan.plan)?).counted(names, vec![pick.alias(&name)])?;
     Ok(counted.map(|(pulled, count)| (pulled, only_row(nodes::column(&name), count))))
+}
+
+/// `ARRAY(subquery)` is `array_agg` in the subquery's order, except that it is empty for no rows.
+fn listed(names: &Names, plan: &LogicalPlan) -> Result<Option<(Pulled, Expr)>> {
+    let (list, name) = (array_agg(nodes::columns(plan).swap_remove(0)), names.fresh("list"));
+    let (rows, list) = match with_keys(names, plan, false)? {
+        Some((rows, order)) => (rows, list.order_by(order).build()?),
+        None => (plan.clone(), list),
+    };
+    let empty = ScalarValue::List(ScalarValue::new_list_nullable(&[], plan.schema().field(0).data_type()));
+    let value = when(nodes::column(&name).is_not_null(), nodes::column(&name)).otherwise(lit(empty))?;
+    let grouped = or_give_up!(pull_up(names, &rows)?).grouped(names, Vec::new(), vec![list.alias(&name)])?;
+    Ok(grouped.map(|pulled| (pulled, value)))
 }
 
 impl Pulled {

@@ -44,6 +44,15 @@ fn every_listed_relation_can_be_read_and_has_the_columns_listed() {
     }
 }
 
+/// Run once for each table, such a subquery would take minutes with thousands of them.
+#[test]
+fn a_list_for_each_table_is_a_join() {
+    let linkwire = Linkwire::start();
+    let query = "SELECT ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid ORDER BY attnum) FROM pg_class c";
+    let plan = linkwire.connect().rows(&format!("EXPLAIN {query}")).join("\n");
+    assert!(plan.contains("Join") && !plan.contains("subquery"), "{plan}");
+}
+
 #[test]
 fn a_result_column_says_which_table_it_is_from() {
     let linkwire = Linkwire::start();

@@ -72,6 +72,10 @@ SELECT CASE WHEN id < 0 THEN (SELECT id FROM staff) END FROM dept
 SELECT (SELECT id FROM staff)
 SELECT (SELECT id, name FROM dept)
 SELECT id, ARRAY(SELECT id FROM staff WHERE dept_id = d.id ORDER BY id DESC) FROM dept d
+SELECT id, ARRAY(SELECT dept_id FROM staff WHERE id = d.id + 3), ARRAY(SELECT nullif(id, 2)::text FROM staff WHERE dept_id = d.id ORDER BY -id) FROM dept d
+SELECT id, ARRAY(SELECT id FROM staff WHERE dept_id = d.id ORDER BY id DESC LIMIT 2), ARRAY(SELECT id FROM staff WHERE dept_id = d.id ORDER BY id + d.id) FROM dept d
+SELECT id, 2 > ALL (SELECT nullif(id, 1) FROM staff WHERE dept_id = d.id), ARRAY(SELECT DISTINCT id / 2 FROM staff WHERE dept_id = d.id ORDER BY 1 DESC) FROM dept d
+SELECT id AS table FROM dept
 SELECT id, (SELECT max(id) FROM staff s WHERE EXISTS (SELECT FROM dept e WHERE e.id = s.dept_id AND e.parent = d.id)) FROM dept d
 SELECT id, (SELECT (SELECT d.id + s.id) FROM staff s WHERE s.id = 1) FROM dept d
 SELECT id, (SELECT count(*) FROM (SELECT id FROM staff WHERE dept_id = d.id UNION SELECT d.parent) u) FROM dept d

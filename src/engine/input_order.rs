@@ -17,7 +17,7 @@ pub fn in_order_of_input(
         matches!(call, Expr::AggregateFunction(call)
             if matches!(call.func.name(), "array_agg" | "string_agg") && call.params.order_by.is_empty())
     };
-    let sorted = if calls.iter().any(|(_, call)| lists_values(call)) { with_keys(names, &input)? } else { None };
+    let sorted = if calls.iter().any(|(_, call)| lists_values(call)) { with_keys(names, &input, false)? } else { None };
     let (input, order) = sorted.unwrap_or((input, Vec::new()));
     let ordered = |(name, call): &(String, Expr)| match call.clone() {
         Expr::AggregateFunction(mut list) if lists_values(call) && !list.params.distinct => {
@@ -29,17 +29,19 @@ pub fn in_order_of_input(
     Ok((input, calls.iter().map(ordered).collect()))
 }
 
-/// A sorted plan with its keys as further columns, and its order in terms of those.
-fn with_keys(names: &Names, plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Vec<SortExpr>)>> {
+/// A sorted plan with its keys as further columns, and its order in terms of those. The sort
+/// itself stays only under a limit.
+pub fn with_keys(names: &Names, plan: &LogicalPlan, limited: bool) -> Result<Option<(LogicalPlan, Vec<SortExpr>)>> {
     let below = match plan {
         LogicalPlan::Sort(sort) => {
             let named: Vec<_> = sort.expr.iter().map(|key| (names.fresh("order"), key)).collect();
             let keys = named.iter().map(|(name, key)| key.expr.clone().alias(name)).collect();
             let order = named.iter().map(|(name, key)| key.with_expr(nodes::column(name))).collect();
-            return Ok(Some((nodes::extend(plan.clone(), keys)?, order)));
+            let rows = if limited || sort.fetch.is_some() { plan } else { &sort.input };
+            return Ok(Some((nodes::extend(rows.clone(), keys)?, order)));
         }
         LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Limit(_) => {
-            with_keys(names, plan.inputs()[0])?
+            with_keys(names, plan.inputs()[0], limited || matches!(plan, LogicalPlan::Limit(_)))?
         }
         _ => None,
     };
