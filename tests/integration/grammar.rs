@@ -103,6 +103,7 @@ fn statements_as_long_as_tools_write_them_run() {
         (format!("{from} {}", each(3_000, &|n| format!("n > {n} AND n < 5"), " OR ")), "3"),
         (format!("{from} n IN ({})", each(20_000, &|n| (n * 2).to_string(), ", ")), "5"),
         (format!("{from} {}n > 1{}", "(".repeat(190), ")".repeat(190)), "9"),
+        (format!("{from} {}n{} > 0", "nullif(".repeat(60), ", 2)".repeat(60)), "9"),
         (format!("{from} n{} > 905", " + 1".repeat(900)), "5"),
         (format!("SELECT count(*) FROM ({}) u", each(500, &|n| format!("SELECT {n}"), " UNION ALL ")), "500"),
         (format!("SELECT count(*) FROM (VALUES {}) v", each(10_000, &|n| format!("({n}, 'x')"), ", ")), "10000"),
@@ -135,7 +136,6 @@ fn absurd_statements_are_refused() {
         format!("SELECT 1{}", " ISNULL".repeat(40_000)),
         format!("WITH t0 AS (SELECT 1), {} SELECT * FROM t39", doubling.join(", ")),
         format!("SELECT {}true{}", "(".repeat(60), " BETWEEN false AND true)".repeat(60)),
-        format!("SELECT {}n{} FROM generate_series(1, 2) n", "nullif(".repeat(60), ", 2)".repeat(60)),
         format!(
             "SELECT {}n{} FROM generate_series(1, 2) n",
             "CASE ".repeat(60),
@@ -177,6 +177,17 @@ fn mangled_statements_get_ordinary_errors() {
         "CREATE OR REPLACE VIEW v ( a ) AS SELECT * FROM OPENQUERY ( pg , 'SELECT ? + 1' , 1 )",
         "EXEC sp_describe_first_result_set @tsql = N'SELECT @a' , N'@a int'",
         "EXPLAIN ( ANALYZE ) SELECT CONVERT ( int , '1' , 0 ) FROM linkwire.as_of ( 'dept' , 1 )",
+        "DECLARE k BINARY SCROLL CURSOR WITH HOLD FOR SELECT * FROM dept ; FETCH ABSOLUTE - 2 FROM k ; CLOSE k",
+        "BEGIN ISOLATION LEVEL REPEATABLE READ ; DECLARE k SCROLL CURSOR FOR SELECT * FROM pg...staff ; \
+         MOVE FORWARD 9223372036854775807 IN k ; SAVEPOINT a ; FETCH BACKWARD ALL k ; FETCH RELATIVE 0 k ; COMMIT",
+        "PREPARE p ( int , numeric ) AS SELECT $1 + $2 , $3 ; EXECUTE p ( 1 , 2.5 , 'x' ) ; DEALLOCATE p",
+        "COPY dept ( id ) TO STDOUT WITH ( FORMAT csv , HEADER , DELIMITER ';' , NULL 'none' , FORCE_QUOTE ( id ) )",
+        "COPY ( SELECT * FROM staff ) TO STDOUT BINARY",
+        "SELECT set_config ( 'DateStyle' , 'ISO,DMY' , true ) , pg_cancel_backend ( 0 ) FROM pg_stat_activity",
+        "CREATE ROLE r ; CREATE USER u NOLOGIN IN ROLE r ; REVOKE r FROM u ; REASSIGN OWNED BY u TO r ; DROP ROLE u , r",
+        "GRANT SELECT ON ALL TABLES IN SCHEMA public TO PUBLIC ; REVOKE USAGE ON FOREIGN SERVER pg FROM PUBLIC",
+        "CREATE USER MAPPING FOR PUBLIC SERVER none OPTIONS ( user 'u' , password 'p' )",
+        "CREATE SCHEMA i ; IMPORT FOREIGN SCHEMA public LIMIT TO ( dept ) FROM SERVER pg INTO i ; DROP SCHEMA i CASCADE",
     ];
     let queries =
         [include_str!("queries/select.sql"), include_str!("queries/joins.sql")].into_iter().flat_map(str::lines);
@@ -185,7 +196,7 @@ fn mangled_statements_get_ordinary_errors() {
 
     let rounds = std::env::var("LINKWIRE_TEST_ROUNDS").map_or(1_500, |rounds| rounds.parse().unwrap());
     let mut dice = StdRng::seed_from_u64(std::env::var("LINKWIRE_TEST_SEED").map_or(1, |seed| seed.parse().unwrap()));
-    let mut bugs = Vec::new();
+    let (mut raw, mut bugs) = (linkwire.raw(), Vec::new());
     for _ in 0..rounds {
         let mut words = samples.choose(&mut dice).unwrap().clone();
         let (at, other) =
@@ -197,11 +208,17 @@ fn mangled_statements_get_ordinary_errors() {
             _ => words[at] = other,
         }
         let statement = words.join(" ");
-        if let Err(error) = db.try_rows(&statement)
-            && (error.code().code() == "XX000" || error.message().starts_with("this query is not supported"))
-        {
-            bugs.push(format!("{statement}\n  {:.300}", error.message()));
+        let replies = raw.query(&statement).replies();
+        assert_ne!(replies.last().unwrap(), "closed", "{statement}");
+        if raw.last_error.starts_with("this query is not supported") || replies.contains(&"error XX000".into()) {
+            bugs.push(format!("{statement}\n  {:.300}", raw.last_error));
         }
+        // What a half-run script leaves behind would stop the next one at its first word.
+        raw.query("ROLLBACK; CLOSE ALL; DEALLOCATE ALL; RESET ALL").replies();
+        if statement.contains("ROLE") || statement.contains("SCHEMA") {
+            raw.query("DROP SCHEMA IF EXISTS i CASCADE; DROP ROLE IF EXISTS u, r").replies();
+        }
+        raw.last_error.clear();
     }
     assert!(bugs.is_empty(), "{}", bugs.join("\n"));
 }

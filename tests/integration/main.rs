@@ -7,9 +7,13 @@ pub mod rig;
 
 mod catalogs;
 mod cli;
+mod clients;
+mod copy;
+mod cursors;
 mod differential;
 mod expressions;
 mod grammar;
+mod limits;
 mod login;
 mod protocol;
 mod pushdown;

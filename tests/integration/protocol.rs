@@ -2,22 +2,7 @@
 
 use postgres::NoTls;
 
-use crate::rig::{Fails, Linkwire, Raw, Source, Sql, eventually};
-
-fn raw(linkwire: &Linkwire) -> Raw {
-    Raw::log_in(linkwire.port, "admin", "linkwire")
-}
-
-#[track_caller]
-fn assert_as_postgresql(script: impl Fn(&mut Raw)) {
-    let (linkwire, oracle) = (Linkwire::start(), Source::oracle());
-    let port = url::Url::parse(&oracle.url).unwrap().port().unwrap();
-    let [ours, theirs] = [raw(&linkwire), Raw::log_in(port, "rig", &oracle.database)].map(|mut client| {
-        script(&mut client);
-        client.finish()
-    });
-    assert_eq!(ours, theirs);
-}
+use crate::rig::{Fails, Linkwire, Source, Sql, assert_as_postgresql, assert_each_as_postgresql, eventually};
 
 const FIVE: &str = "SELECT n FROM generate_series(1, 5) AS g(n)";
 
@@ -79,9 +64,59 @@ fn transactions_fail_and_recover() {
         SHOW application_name|RELEASE a|ROLLBACK TO a|COMMIT|SHOW application_name|BEGIN READ ONLY|\
         SHOW transaction_read_only|CREATE SCHEMA s|ROLLBACK|SHOW transaction_read_only|BEGIN|DISCARD ALL|ROLLBACK|\
         BEGIN; SET LOCAL TIME ZONE 'Asia/Tokyo'; SET statement_timeout = '90s'|COMMIT|SHOW statement_timeout";
+    assert_each_as_postgresql(statements.split('|'));
+}
+
+#[test]
+fn prepare_and_execute_share_names_with_the_protocol() {
+    assert_each_as_postgresql([
+        "PREPARE p (int, text) AS SELECT $1 + 1 AS n, $2 || $3 AS t",
+        "EXECUTE p (40 + 1, 'a', NULL); EXECUTE p ('7', 'a', 'b'); EXECUTE p (1.6, 'a', 'b')",
+        "EXECUTE p (1)",
+        "EXECUTE p ('x', 'a', 'b')",
+        "PREPARE p AS SELECT 1",
+        "PREPARE broken AS SELECT * FROM nowhere",
+        "PREPARE \"Q\" (numeric, date) AS SELECT $1::text AS n, $2 AS d; EXECUTE \"Q\" (1.50, '2024-01-08')",
+        "BEGIN; PREPARE kept AS VALUES (1); ROLLBACK; EXECUTE kept",
+        "SELECT name, parameter_types::text FROM pg_prepared_statements ORDER BY 1",
+        "DEALLOCATE PREPARE p; EXECUTE p (1, 'a', 'b')",
+        "DEALLOCATE ALL; SELECT count(*) FROM pg_prepared_statements",
+    ]);
     assert_as_postgresql(|db| {
-        for statement in statements.split('|') {
-            db.query(statement);
+        db.parse("s", "SELECT $1::int * 2 AS n", &[]).sync().query("EXECUTE s (21); PREPARE p AS SELECT $1::int AS n");
+        db.describe(b'S', "p").bind("", "p", &["5"], &[1]).execute("", 0).sync();
+        db.parse("", "EXECUTE p (6)", &[]).describe(b'S', "").bind("", "", &[], &[]).execute("", 0).sync();
+    });
+}
+
+#[test]
+fn set_config_acts_as_set_does() {
+    assert_each_as_postgresql([
+        "SELECT set_config('application_name', 'report', false), set_config('app.tenant', 'north', false)",
+        "SHOW app.tenant; SELECT set_config('statement_timeout', '60000', false); SHOW statement_timeout",
+        "BEGIN; SELECT set_config('TimeZone', 'asia/tokyo', true); SELECT '2024-01-08 00:00Z'::timestamptz AS at",
+        "COMMIT; SELECT current_setting('TimeZone')",
+        "BEGIN; SELECT set_config('app.tenant', 'south', false); ROLLBACK; SHOW app.tenant",
+        "SELECT set_config('app.tenant', 'west', false); SELECT * FROM nowhere",
+        "SELECT current_setting('app.tenant'), current_setting('app.none', true)",
+        "SELECT pg_catalog.set_config('search_path', '', false); SELECT current_schema",
+    ]);
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    db.fails("SELECT set_config('statement_timeout', 'soon', false)", "22023", "statement_timeout");
+    db.prepare("SELECT set_config('application_name', 'only described', false)").unwrap();
+    db.run("EXPLAIN SELECT set_config('application_name', 'only planned', false)");
+    assert_eq!(db.row("SHOW application_name"), "");
+}
+
+#[test]
+fn date_style_says_how_a_date_is_read() {
+    let dates = "SELECT '1/8/2024'::date AS a, '01.08.2024 10:00'::timestamp AS b, '2024-01-08'::date AS c, d::date
+        FROM (VALUES ('2/3/2024'::text)) AS v (d)";
+    assert_as_postgresql(|db| {
+        for style in ["'ISO, MDY'", "ISO, DMY", "ISO", "'US'", "European"] {
+            db.query(&format!("SET DateStyle = {style}")).query(dates).query("SHOW DateStyle");
+            db.parse("", "SELECT $1::date AS d", &[]).bind("", "", &["13/1/2024"], &[]).execute("", 0).sync();
         }
     });
 }
@@ -89,7 +124,7 @@ fn transactions_fail_and_recover() {
 #[test]
 fn flush_sends_replies_without_a_sync() {
     let linkwire = Linkwire::start();
-    let mut db = raw(&linkwire);
+    let mut db = linkwire.raw();
     assert_eq!(db.parse("", FIVE, &[]).message(b'H', b"").reply(), "parsed");
     assert_eq!(db.parse("", "SELEC", &[]).message(b'H', b"").reply(), "error 42601");
 }
@@ -97,7 +132,7 @@ fn flush_sends_replies_without_a_sync() {
 #[test]
 fn bad_messages_are_errors() {
     let linkwire = Linkwire::with_config("limits.message_size = '64kB'");
-    let mut db = raw(&linkwire);
+    let mut db = linkwire.raw();
     assert_eq!(db.message(b'B', b"\0\0\0").sync().replies(), ["error 08P01", "ready I"]);
     assert_eq!(db.message(b'Q', b"SELECT '\xff'\0").replies(), ["error 22021", "ready I"]);
     assert_eq!(db.query(&format!("SELECT '{}'", "x".repeat(200_000))).replies(), ["error 54000", "ready I"]);
@@ -108,7 +143,7 @@ fn bad_messages_are_errors() {
 #[test]
 fn a_statement_whose_columns_changed_is_never_misread() {
     let linkwire = Linkwire::start();
-    let mut db = raw(&linkwire);
+    let mut db = linkwire.raw();
     db.query("CREATE VIEW v AS SELECT 1 AS a").replies();
     db.parse("s", "SELECT * FROM v", &[]).sync().replies();
     db.query("DROP VIEW v; CREATE VIEW v AS SELECT 'x' AS a").replies();
@@ -148,6 +183,24 @@ fn a_cancel_request_stops_the_source() {
 }
 
 #[test]
+fn a_hung_source_stalls_no_other() {
+    let ((linkwire, hung), other) = (linked_to_postgres(), Source::mysql());
+    other.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (7)");
+    let mut db = linkwire.connect();
+    db.run(&format!("{}; ALTER SERVER pg OPTIONS (ADD max_connections '4')", other.link("my")));
+    // More loads than it has places, and more queries than it has connections or the machine has threads.
+    let loads = (0..4).map(|number| format!("CREATE CACHED TABLE hung_{number} AS {NAP}"));
+    let mut waiting = Vec::new();
+    for statement in loads.chain(std::iter::repeat_n(NAP.to_owned(), 12)) {
+        waiting.push(linkwire.raw());
+        waiting.last_mut().unwrap().query(&statement).send();
+    }
+    await_active(&hung, "4");
+    assert_eq!(db.rows("CREATE CACHED TABLE c AS SELECT * FROM my...t; TABLE c; SELECT * FROM my...t"), ["7", "7"]);
+    assert_eq!(db.row("SELECT count(*) FROM pg_stat_activity WHERE state = 'active'"), "17");
+}
+
+#[test]
 fn a_statement_timeout_stops_the_source() {
     let (linkwire, source) = linked_to_postgres();
     let mut db = linkwire.connect();
@@ -161,7 +214,7 @@ fn a_vanished_client_stops_the_source() {
     let endless =
         "SELECT * FROM OPENQUERY(pg, 'SELECT generate_series(1, 2000000000) AS n, repeat(''x'', 999) AS pad')";
     for query in [NAP, endless] {
-        let mut db = raw(&linkwire);
+        let mut db = linkwire.raw();
         db.query(query).send();
         await_active(&source, "1");
         drop(db);
@@ -172,7 +225,7 @@ fn a_vanished_client_stops_the_source() {
 #[test]
 fn stopping_the_server_tells_its_clients() {
     let (mut linkwire, source) = linked_to_postgres();
-    let (mut idle, mut busy) = (raw(&linkwire), raw(&linkwire));
+    let (mut idle, mut busy) = (linkwire.raw(), linkwire.raw());
     busy.query(NAP).send();
     await_active(&source, "1");
     assert!(linkwire.terminate().success());
@@ -184,7 +237,7 @@ fn stopping_the_server_tells_its_clients() {
 #[test]
 fn a_notice_comes_while_its_statement_still_runs() {
     let (linkwire, _source) = linked_to_postgres();
-    let mut db = raw(&linkwire);
+    let mut db = linkwire.raw();
     db.query(&format!("CREATE CACHED TABLE c AS {NAP}"));
     assert_eq!(db.reply(), "notice 00000");
 }
@@ -192,7 +245,7 @@ fn a_notice_comes_while_its_statement_still_runs() {
 #[test]
 fn an_idle_transaction_can_be_timed_out() {
     let linkwire = Linkwire::start();
-    let mut db = raw(&linkwire);
+    let mut db = linkwire.raw();
     db.query("SET idle_in_transaction_session_timeout = 10; BEGIN").replies();
     assert_eq!(db.replies(), ["error 25P03", "closed"]);
 }

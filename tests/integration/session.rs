@@ -31,6 +31,29 @@ fn a_setting_that_cannot_be_honoured_is_refused_by_name() {
 }
 
 #[test]
+fn repeatable_read_keeps_the_load_that_it_first_saw() {
+    let (linkwire, source) = (Linkwire::start(), Source::sqlite());
+    source.run("CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1)");
+    let [mut admin, mut steady, mut plain] = [(); 3].map(|()| linkwire.connect());
+    admin.run(&source.link("s"));
+    admin.run(
+        "CREATE CACHED TABLE c WITH (refresh = 'manual') AS SELECT * FROM s...t; CREATE VIEW v AS SELECT * FROM c",
+    );
+    assert_eq!(steady.row("BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE c"), "1");
+    assert_eq!(plain.row("BEGIN; TABLE c"), "1");
+    let lookup = steady.prepare("SELECT * FROM c WHERE id = $1").unwrap();
+
+    source.run("UPDATE t SET id = 2");
+    admin.run("REFRESH CACHED TABLE c");
+    assert_eq!(steady.rows("TABLE c; SAVEPOINT a; TABLE v; ROLLBACK TO a; TABLE c"), ["1", "1", "1"]);
+    assert_eq!(steady.query(&lookup, &[&1_i64]).unwrap().len(), 1);
+    assert_eq!(plain.row("TABLE c"), "2");
+    plain.fails("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "25001", "before any query");
+    assert_eq!(steady.rows("COMMIT; TABLE c; SHOW transaction_isolation"), ["2", "read committed"]);
+    assert_eq!(steady.query(&lookup, &[&1_i64]).unwrap().len(), 0);
+}
+
+#[test]
 fn fmtonly_describes_and_runs_nothing() {
     let linkwire = Linkwire::start();
     let mut db = linkwire.connect();

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use postgres::{Client, Config, NoTls};
 use tempfile::TempDir;
 
-use super::{PASSWORD, retry};
+use super::{PASSWORD, Raw, retry};
 
 /// The binary, to be run in `folder`.
 pub fn linkwire_command(folder: &Path) -> Command {
@@ -121,6 +121,10 @@ impl Linkwire {
     #[track_caller]
     pub fn connect(&self) -> Client {
         self.login().connect(NoTls).unwrap()
+    }
+
+    pub fn raw(&self) -> Raw {
+        Raw::log_in(self.port, "admin", "linkwire")
     }
 
     #[track_caller]

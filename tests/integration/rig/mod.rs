@@ -24,7 +24,7 @@ pub use answer::{Answer, is_ordered};
 pub use linkwire::{Linkwire, Notices, linkwire_command};
 use postgres::error::DbError;
 use postgres::{Client, SimpleQueryMessage};
-pub use raw::Raw;
+pub use raw::{Raw, assert_as_postgresql, assert_each_as_postgresql};
 pub use relay::Relay;
 pub use source::{Connection, Kind, Source};
 

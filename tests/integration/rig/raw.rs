@@ -11,19 +11,46 @@ use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, Scr
 use postgres_protocol::message::backend::{ErrorFields, Message};
 use postgres_protocol::message::frontend;
 
-use super::PASSWORD;
+use super::{Linkwire, PASSWORD, Source};
+
+/// Expects linkwire and PostgreSQL to give the same replies to a script's messages.
+#[track_caller]
+pub fn assert_as_postgresql(script: impl Fn(&mut Raw)) {
+    let (linkwire, oracle) = (Linkwire::start(), Source::oracle());
+    let [ours, theirs] = [linkwire.raw(), oracle.raw()].map(|mut client| {
+        script(&mut client);
+        client.finish()
+    });
+    assert_eq!(ours, theirs);
+}
+
+/// The same for simple queries, which are sent one by one so that a difference can be named.
+#[track_caller]
+pub fn assert_each_as_postgresql(queries: impl IntoIterator<Item = impl AsRef<str>>) {
+    let (linkwire, oracle) = (Linkwire::start(), Source::oracle());
+    let (mut clients, mut differences) = ([linkwire.raw(), oracle.raw()], Vec::new());
+    for query in queries {
+        let [ours, theirs] = clients.each_mut().map(|client| client.query(query.as_ref()).replies());
+        if ours != theirs {
+            differences.push(format!("{}\n  gave     {ours:?}\n  expected {theirs:?}", query.as_ref()));
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
 
 pub struct Raw {
     socket: TcpStream,
     input: BytesMut,
     output: BytesMut,
+    /// The message of the latest error.
+    pub last_error: String,
 }
 
 impl Raw {
     pub fn log_in(port: u16, user: &str, database: &str) -> Self {
         let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        let mut raw = Self { socket, input: BytesMut::new(), output: BytesMut::new() };
+        let mut raw = Self { socket, input: BytesMut::new(), output: BytesMut::new(), last_error: String::new() };
         let mut scram = ScramSha256::new(PASSWORD.as_bytes(), ChannelBinding::unsupported());
         frontend::startup_message([("user", user), ("database", database)], &mut raw.output).unwrap();
         loop {
@@ -121,6 +148,9 @@ impl Raw {
         self.send();
         loop {
             if let Some(message) = Message::parse(&mut self.input).unwrap() {
+                if let Message::ErrorResponse(body) = &message {
+                    self.last_error = field(body.fields(), b'M');
+                }
                 return Some(message);
             }
             let mut buffer = [0; 4096];
@@ -130,10 +160,11 @@ impl Raw {
     }
 }
 
+fn field(mut fields: ErrorFields, kind: u8) -> String {
+    String::from_utf8_lossy(fields.find(|field| Ok(field.type_() == kind)).unwrap().unwrap().value_bytes()).into()
+}
+
 fn summary(message: Message) -> String {
-    let state = |mut fields: ErrorFields| {
-        fields.find(|field| Ok(field.type_() == b'C')).unwrap().unwrap().value_bytes().escape_ascii().to_string()
-    };
     match message {
         Message::ParseComplete => "parsed".into(),
         Message::BindComplete => "bound".into(),
@@ -143,8 +174,8 @@ fn summary(message: Message) -> String {
         Message::PortalSuspended => "suspended".into(),
         Message::CommandComplete(body) => body.tag().unwrap().into(),
         Message::ReadyForQuery(body) => format!("ready {}", body.status() as char),
-        Message::ErrorResponse(body) => format!("error {}", state(body.fields())),
-        Message::NoticeResponse(body) => format!("notice {}", state(body.fields())),
+        Message::ErrorResponse(body) => format!("error {}", field(body.fields(), b'C')),
+        Message::NoticeResponse(body) => format!("notice {}", field(body.fields(), b'C')),
         Message::ParameterStatus(body) => format!("{} = {}", body.name().unwrap(), body.value().unwrap()),
         Message::ParameterDescription(body) => format!("takes {:?}", body.parameters().collect::<Vec<_>>().unwrap()),
         Message::DataRow(body) => format!("row {}", body.buffer().escape_ascii()),
@@ -152,6 +183,11 @@ fn summary(message: Message) -> String {
             let fields = body.fields().map(|f| Ok((f.name().to_owned(), f.type_oid(), f.type_modifier(), f.format())));
             format!("columns {:?}", fields.collect::<Vec<_>>().unwrap())
         }
+        Message::CopyOutResponse(body) => {
+            format!("copy {} {:?}", body.format(), body.column_formats().collect::<Vec<_>>().unwrap())
+        }
+        Message::CopyData(body) => format!("data {}", body.data().escape_ascii()),
+        Message::CopyDone => "copied".into(),
         _ => "something else".into(),
     }
 }

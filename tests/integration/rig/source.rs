@@ -13,7 +13,7 @@ use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 use url::Url;
 
 use super::daemons::{MARIADB, POSTGRES};
-use super::{PASSWORD, Relay, Sql, join};
+use super::{PASSWORD, Raw, Relay, Sql, join};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -147,6 +147,10 @@ impl Source {
             Kind::Sqlite => Connection::Sqlite(rusqlite::Connection::open(&self.url).unwrap()),
             Kind::SqlServer => Connection::SqlServer(Box::new(RUNTIME.block_on(connect_sqlserver(&self.url)))),
         }
+    }
+
+    pub fn raw(&self) -> Raw {
+        Raw::log_in(POSTGRES.port, "rig", &self.database)
     }
 
     /// A plain client of a PostgreSQL source.

@@ -65,7 +65,7 @@ fn a_roles_mapping_serves_its_members_and_their_caches_until_it_is_dropped() {
     admin.run(&source.link("s"));
     admin.run(&format!(
         "CREATE ROLE team; GRANT team TO ann; GRANT ALL ON FOREIGN SERVER s TO team; GRANT ALL ON SCHEMA public TO team;
-         CREATE USER MAPPING FOR PUBLIC SERVER s OPTIONS (user 'nobody');
+         CREATE USER MAPPING FOR PUBLIC SERVER s OPTIONS (user 'nobody', password 'none');
          CREATE USER MAPPING FOR team SERVER s OPTIONS (user '{narrow}', password 'p@ss:/word')"
     ));
     admin.fails(WHO, "08001", "nobody");

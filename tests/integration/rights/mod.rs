@@ -1,5 +1,6 @@
 //! Who may do what, under which login at a source, and what stays secret.
 
+mod activity;
 mod catalogs;
 mod grants;
 mod mappings;
