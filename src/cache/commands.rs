@@ -29,6 +29,10 @@ const NOTICE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long `ALTER` lets a scheduled load go on before it cancels it.
 const GRACE: Duration = Duration::from_secs(1);
 
+pub trait Edit: Fn(&mut Relation) -> Result<()> + Send + Sync + 'static {}
+
+impl<F: Fn(&mut Relation) -> Result<()> + Send + Sync + 'static> Edit for F {}
+
 /// What a command's task gets.
 struct Request {
     caches: Arc<Caches>,
@@ -66,7 +70,12 @@ impl Caches {
             search_path: caller.search_path.clone(),
             columns: plan.columns,
             reads: plan.reads,
-            kind: RelationKind::Cache { options: given, zone: caller.zone.to_string(), date_order: caller.date_order },
+            kind: RelationKind::Cache {
+                options: given,
+                zone: caller.zone.to_string(),
+                indexes: Vec::new(),
+                date_order: caller.date_order,
+            },
         };
         check_can_create(&catalog.definitions(), &relation)?;
         let table = self.add_table(Definition { relation: Arc::new(relation), options })?;
@@ -76,7 +85,16 @@ impl Caches {
     /// Options that change what is loaded take effect with a full load, or not at all.
     pub async fn alter(self: &Arc<Self>, table: &Relation, options: &sql::Options, progress: Progress) -> Result<()> {
         let changes = options.clone();
-        self.request(self.table(table)?, progress, |request| request.alter(changes)).await
+        let edit = move |relation: &mut Relation| match &mut relation.kind {
+            RelationKind::Cache { options, .. } => amend(options, &changes).map(|amended| *options = amended),
+            _ => Ok(()),
+        };
+        self.redefine(table, edit, progress).await
+    }
+
+    /// Changes a table's definition, such as its indexes, between two of its loads. `edit` may be called twice.
+    pub async fn redefine(self: &Arc<Self>, table: &Relation, edit: impl Edit, progress: Progress) -> Result<()> {
+        self.request(self.table(table)?, progress, |request| request.alter(edit)).await
     }
 
     pub async fn refresh(self: &Arc<Self>, table: &Relation, full: bool, progress: Progress) -> Result<()> {
@@ -184,7 +202,7 @@ impl Request {
         outcome.map(Some)
     }
 
-    async fn alter(self, changes: sql::Options) -> Result<Option<Ending>> {
+    async fn alter(self, changes: impl Edit) -> Result<Option<Ending>> {
         // A mistake should be told at once, and cancel nothing.
         self.altered(&changes)?;
         let mut turn = std::pin::pin!(self.turn());
@@ -195,7 +213,7 @@ impl Request {
                 turn.await?
             }
         };
-        let (definition, versions) = (self.altered(&changes)?, self.table.versions());
+        let (definition, mut versions) = (self.altered(&changes)?, self.table.versions());
         if !definition.options.loads_like(&self.table.definition().options) {
             return self.caches.run(&Job { definition, ..self.job(LoadType::Full) }).await.map(Some);
         }
@@ -205,18 +223,19 @@ impl Request {
             let (column, origin) = (&facts.columns[mark.column], &facts.origins[mark.column]);
             Stamp::new(mark.column, column, origin.as_ref(), definition.options.overlap)?;
         }
+        block_in_place(|| self.caches.rearrange(&definition, &mut versions))?;
         block_in_place(|| self.caches.commit(&self.table, definition, versions, None))?;
         self.table.state.lock().reschedule(LoadType::Full);
         self.table.changed.notify_one();
         Ok(None)
     }
 
-    fn altered(&self, changes: &sql::Options) -> Result<Definition> {
+    fn altered(&self, edit: &impl Edit) -> Result<Definition> {
         let mut relation = Relation::clone(&self.table.definition().relation);
-        let RelationKind::Cache { options: given, .. } = &mut relation.kind else {
+        edit(&mut relation)?;
+        let Some(given) = relation.cache_options() else {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a cached table", relation.name);
         };
-        *given = amend(given, changes)?;
         let options = Arc::new(Options::resolve(given, &self.caches.settings.profiles)?);
         Ok(Definition { relation: Arc::new(relation), options })
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::catalog::{Catalog, Commit, Definitions, Ending, Flush, RelationId, SavedVersion};
 use crate::error::Result;
-use crate::store::{Budget, Layout, Part, Segment, Snapshot, Version, files};
+use crate::store::{Arranged, Budget, Layout, Part, Segment, Snapshot, Version, files};
 use crate::{bail, error};
 
 pub struct Disk {
@@ -133,7 +133,7 @@ impl Disk {
         saved: &SavedVersion,
         segments: &mut HashMap<String, Arc<Segment>>,
         budget: &Arc<Budget>,
-    ) -> Result<Arc<Snapshot>> {
+    ) -> Result<Arc<Arranged>> {
         let facts = &saved.facts;
         let positions = facts.primary_key.iter().copied().chain(facts.bookmark.as_ref().map(|mark| mark.column));
         if facts.origins.len() != facts.columns.len() || positions.max() >= Some(facts.columns.len()) {
@@ -155,7 +155,7 @@ impl Disk {
         if found != expected {
             return Err(error!(DATA_CORRUPTED, "its files are damaged: they hold {found} rows, not {expected}"));
         }
-        Ok(Arc::new(snapshot))
+        Ok(Arc::new(Arranged::plain(snapshot)))
     }
 
     /// Removes the files that the catalog does not list. What fails now is tried again next time.

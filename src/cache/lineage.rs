@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, TableScan};
 
 use crate::catalog::{Facts, Origin};
@@ -87,9 +86,7 @@ impl Input {
         if let Some(remote) = RemoteRelation::of(scan.source.as_ref()) {
             return Self::Remote(remote.clone());
         }
-        let facts =
-            source_as_provider(&scan.source).ok().and_then(|rows| rows.downcast_ref::<Rows>()?.facts().cloned());
-        facts.map_or(Self::Other, Self::Cache)
+        Rows::behind(scan).and_then(|rows| rows.facts).map_or(Self::Other, Self::Cache)
     }
 
     pub fn primary_key(&self) -> &[usize] {

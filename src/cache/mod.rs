@@ -57,7 +57,7 @@ pub struct Caches {
     hooks: OnceLock<RunHook>,
     runtime: Handle,
     tasks: TaskTracker,
-    stopping: CancellationToken,
+    pub stopping: CancellationToken,
 }
 
 pub struct Settings {
@@ -135,6 +135,7 @@ impl Caches {
         let definition = Definition { relation: Arc::clone(&relation), options };
         let table = self.add_table(definition.clone())?;
         let restored = if definition.options.durable { self.disk.restore(table.id, &self.budget) } else { Ok(vec![]) };
+        let restored = restored.and_then(|mut versions| self.rearrange(&definition, &mut versions).map(|()| versions));
         if let Err(error) = &restored {
             tracing::error!(table = relation.name, %error, "cannot be read from disk");
             table.state.lock().last_error = Some(error.clone());

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use super::schedule::{Schedule, parse_duration};
 use crate::error::{Error, Result};
-use crate::sql::{self, Name};
+use crate::sql::{self, Distribution, Name, Partitioning};
 use crate::store::OnStale;
 use crate::{bail, error};
 
 pub type Given = BTreeMap<String, String>;
 
-const NAMES: [&str; 14] = [
+const NAMES: &[&str] = &[
     "mode",
     "incremental_key",
     "primary_key",
@@ -26,6 +26,8 @@ const NAMES: [&str; 14] = [
     "on_stale",
     "before_refresh",
     "after_refresh",
+    "partition",
+    "distribution",
     "profile",
     "log",
 ];
@@ -57,6 +59,8 @@ pub struct Options {
     pub before_refresh: Option<String>,
     pub after_refresh: Option<String>,
     pub log: bool,
+    pub partition: Option<Partitioning>,
+    pub distribution: Distribution,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,6 +143,8 @@ impl Options {
             on_stale: value(all, "on_stale", choice(&reactions))?.unwrap_or(OnStale::Warn),
             before_refresh: value(all, "before_refresh", hook)?,
             after_refresh: value(all, "after_refresh", hook)?,
+            partition: value(all, "partition", partition)?,
+            distribution: value(all, "distribution", distribution)?.unwrap_or_default(),
             log: value(all, "log", choice(&switch))?.unwrap_or(true),
         })
     }
@@ -178,7 +184,6 @@ pub fn amend(given: &Given, changes: &sql::Options) -> Result<Given> {
 
 fn check_name(name: &str) -> Result<()> {
     match name {
-        "partition" | "distribution" => bail!(FEATURE_NOT_SUPPORTED, "option \"{name}\" is not supported"),
         _ if NAMES.contains(&name) => Ok(()),
         _ => Err(error!(INVALID_PARAMETER_VALUE, "unknown option \"{name}\" for a cached table")
             .hint(format!("The options are {}.", NAMES.join(", ")))
@@ -229,6 +234,15 @@ fn overlap(text: &str) -> Result<Overlap, String> {
         return Err("Give an interval such as '5m' for a time or date key, or a number for an integer key.".into());
     }
     Ok(Overlap { time, count, own: false })
+}
+
+fn partition(text: &str) -> Result<Partitioning, String> {
+    sql::parse_partitioning(text)
+        .map_err(|_| "Write column RANGE LEFT (or RIGHT) FOR VALUES (first, second, ...).".into())
+}
+
+fn distribution(text: &str) -> Result<Distribution, String> {
+    sql::parse_distribution(text).map_err(|_| "Use one of: HASH(column), ROUND_ROBIN, REPLICATE.".into())
 }
 
 fn hook(text: &str) -> Result<String, String> {

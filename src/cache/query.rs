@@ -25,7 +25,7 @@ use crate::engine::{Caller, Engine, Plan};
 use crate::error::Result;
 use crate::functions::{Context, Typed};
 use crate::source::Server;
-use crate::store::{Layout, Rows, Snapshot};
+use crate::store::{Arranged, Layout, Rows, Snapshot};
 use crate::types::{Batches, Column, SqlType, Zone};
 use crate::{bail, error, sql};
 
@@ -122,7 +122,7 @@ impl CachedQuery {
 
     /// The rows of a snapshot, under the names that `rows` has.
     pub fn scan(&self, snapshot: Snapshot) -> Result<LogicalPlan> {
-        let rows = provider_as_source(Arc::new(Rows::new(Arc::new(snapshot))));
+        let rows = provider_as_source(Arc::new(Rows::new(Arc::new(Arranged::plain(snapshot)))));
         let scan = LogicalPlanBuilder::scan("cache", rows, None)?.build()?;
         let columns = scan.schema().columns();
         rename(scan, columns.into_iter().map(Expr::Column))

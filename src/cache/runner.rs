@@ -25,7 +25,7 @@ use super::table::{Definition, Running, Table};
 use crate::catalog::{Counts, Definitions, Ending, LoadId, LoadType, Object, Relation};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::Privilege;
-use crate::store::Version;
+use crate::store::{Arranged, Snapshot, Version};
 use crate::{bail, error};
 
 /// A load to run. Whoever runs it holds the table's turn.
@@ -117,9 +117,9 @@ impl Caches {
         };
         let outcome = async {
             let _places = places?;
-            let loaded = job.unless_cancelled(self.read(job)).await?;
+            let (loaded, rows) = job.unless_cancelled(self.read(job)).await?;
             let success = ending(loaded.load_type, loaded.counts, None);
-            block_in_place(|| self.commit_load(job, id, loaded, success.clone())).map(|()| success)
+            block_in_place(|| self.commit_load(job, id, loaded, rows, success.clone())).map(|()| success)
         };
         let outcome = outcome.await;
         job.table.state.lock().running = None;
@@ -127,7 +127,7 @@ impl Caches {
             .inspect_err(|error| self.record(&job.table, ending(load_type, Counts::default(), Some(describe(error)))))
     }
 
-    async fn read(&self, job: &Job) -> Result<Loaded> {
+    async fn read(&self, job: &Job) -> Result<(Loaded, Arranged)> {
         let Definition { relation, options } = &job.definition;
         let query = CachedQuery::plan(&self.engine, relation, options, now()).await?;
         let is_lost = |name: &String| query.layout.columns.iter().all(|column| column.name != *name);
@@ -135,10 +135,34 @@ impl Caches {
             return Err(error!(UNDEFINED_COLUMN, "column \"{}\" no longer exists at the source", lost.name)
                 .hint("Restore the column, or run REFRESH CACHED TABLE with FULL to go on without it."));
         }
-        load::load(&query, job.table.versions().last(), job.load_type, &self.budget, &job.gauge).await
+        let (design, current) = (job.definition.design(&query.layout.columns)?, job.table.versions().pop());
+        let mut load_type = job.load_type;
+        loop {
+            let loaded = load::load(&query, current.as_ref(), load_type, &self.budget, &job.gauge).await?;
+            let earlier: Vec<&Arranged> = current.iter().map(|version| &*version.snapshot).collect();
+            match block_in_place(|| Arranged::new(loaded.snapshot.clone(), &design, &earlier, &self.budget)) {
+                // The row that had the value before may be one whose deletion no delta can see.
+                Err(error)
+                    if *error.state() == SqlState::UNIQUE_VIOLATION && loaded.load_type == LoadType::Incremental =>
+                {
+                    load_type = LoadType::Full;
+                }
+                arranged => return Ok((loaded, arranged?)),
+            }
+        }
     }
 
-    fn commit_load(&self, job: &Job, id: LoadId, loaded: Loaded, ending: Ending) -> Result<()> {
+    /// Gives the current version the indexes, partitions and distribution of a definition.
+    pub(super) fn rearrange(&self, definition: &Definition, versions: &mut [Version]) -> Result<()> {
+        let Some(Version { snapshot, .. }) = versions.last_mut() else {
+            return definition.design(&definition.relation.columns).map(drop);
+        };
+        let design = definition.design(&snapshot.layout.columns)?;
+        *snapshot = Arc::new(Arranged::new(Snapshot::clone(snapshot), &design, &[snapshot], &self.budget)?);
+        Ok(())
+    }
+
+    fn commit_load(&self, job: &Job, id: LoadId, loaded: Loaded, rows: Arranged, ending: Ending) -> Result<()> {
         let Definition { relation, options } = &job.definition;
         let mut versions = job.table.versions();
         if options.durable != job.table.definition().options.durable {
@@ -148,7 +172,7 @@ impl Caches {
         let confirmed = versions.pop_if(|_| loaded.load_type == LoadType::Verify && loaded.counts == Counts::default());
         let relation = Arc::new(Relation { columns: loaded.facts.columns.clone(), ..Relation::clone(relation) });
         let batch = confirmed.map_or(id.batch, |version| version.batch);
-        versions.push(Version { batch, facts: Arc::new(loaded.facts), snapshot: Arc::new(loaded.snapshot) });
+        versions.push(Version { batch, facts: Arc::new(loaded.facts), snapshot: Arc::new(rows) });
         self.commit(&job.table, Definition { relation, options: Arc::clone(options) }, versions, Some(ending))?;
         job.table.state.lock().reschedule(loaded.load_type);
         Ok(())

@@ -13,8 +13,8 @@ use super::schedule::{Timer, now};
 use crate::catalog::{Ending, LoadId, LoadType, Relation, RelationId};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::store::{Served, Store, Version};
-use crate::types::Zone;
+use crate::store::{Design, Served, Store, Version};
+use crate::types::{Column, Zone};
 
 pub struct Table {
     pub id: RelationId,
@@ -32,6 +32,15 @@ pub struct Table {
 pub struct Definition {
     pub relation: Arc<Relation>,
     pub options: Arc<Options>,
+}
+
+impl Definition {
+    /// How rows with these columns are to be arranged.
+    pub fn design(&self, columns: &[Column]) -> Result<Arc<Design>> {
+        let Options { partition, distribution, .. } = &*self.options;
+        Design::new(columns, self.relation.indexes(), partition.as_ref(), distribution, zone_of(&self.relation)?)
+            .map(Arc::new)
+    }
 }
 
 pub struct State {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Grant, Login, Object};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::sql::{Name, QualifiedName};
+use crate::sql::{IndexDefinition, Name, QualifiedName};
 use crate::types::{Column, DateOrder};
 
 pub(super) const DEFAULT_SCHEMA: &str = "public";
@@ -177,6 +177,21 @@ impl Relation {
         }
     }
 
+    pub fn indexes(&self) -> &[IndexDefinition] {
+        match &self.kind {
+            RelationKind::Cache { indexes, .. } => indexes,
+            _ => &[],
+        }
+    }
+
+    /// `None` if it is of a kind that has none.
+    pub fn indexes_mut(&mut self) -> Option<&mut Vec<IndexDefinition>> {
+        match &mut self.kind {
+            RelationKind::Cache { indexes, .. } => Some(indexes),
+            _ => None,
+        }
+    }
+
     /// How the dates in its query are read.
     pub fn date_order(&self) -> DateOrder {
         match self.kind {
@@ -207,6 +222,8 @@ pub enum RelationKind {
         options: BTreeMap<String, String>,
         /// The time zone that it was created under, which its query always runs in.
         zone: String,
+        #[serde(default)]
+        indexes: Vec<IndexDefinition>,
         #[serde(default)]
         date_order: DateOrder,
     },

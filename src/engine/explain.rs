@@ -24,11 +24,11 @@ use crate::remote::{RemoteExec, describe_parameters};
 
 /// Operators that only move batches or columns about.
 const PLUMBING: [&str; 6] = [
+    "CollectKeysExec",
     "BufferExec",
     "CoalescePartitionsExec",
     "CooperativeExec",
     "ProjectionExec",
-    "RepartitionExec",
     "SortPreservingMergeExec",
 ];
 
@@ -92,6 +92,9 @@ fn describe(node: &Arc<dyn ExecutionPlan>, depth: usize, analyze: bool, lines: &
 }
 
 fn title(node: &dyn ExecutionPlan) -> String {
+    if node.name() == "RepartitionExec" {
+        return "Reshuffle".into();
+    }
     let line = displayable(node).one_line().to_string();
     CLUTTER.as_ref().map_or(line.as_str().into(), |clutter| clutter.replace_all(&line, "")).trim_end().to_owned()
 }

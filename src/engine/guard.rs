@@ -35,7 +35,7 @@ pub fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 /// With `only_truth`, the caller treats NULL as false.
-fn lazy(expr: Expr, only_truth: bool) -> Result<Expr> {
+pub fn lazy(expr: Expr, only_truth: bool) -> Result<Expr> {
     let operator = match &expr {
         _ if !can_fail(&expr) => return Ok(expr),
         Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) => *op,

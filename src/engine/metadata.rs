@@ -18,7 +18,7 @@ use crate::types::SqlType;
 pub struct Metadata {
     tables: HashMap<(u64, TablePath), Arc<RemoteTable>>,
     passthroughs: HashMap<(u64, String, Vec<SqlType>), Arc<Passthrough>>,
-    readings: HashMap<(RelationId, Option<i64>), Arc<Reading>>,
+    readings: HashMap<(RelationId, Option<i64>), Reading>,
     missing: Option<(Arc<Server>, Request)>,
 }
 
@@ -44,11 +44,16 @@ impl Metadata {
         caller: &Caller,
         table: RelationId,
         batch: Option<i64>,
-    ) -> Result<Arc<Reading>> {
+    ) -> Result<Reading> {
         Ok(match self.readings.entry((table, batch)) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(place) => place.insert(caller.snapshots.read(store, table, batch)?).clone(),
         })
+    }
+
+    /// The remote tables that were asked for, each with the id of its server. `None` if an `OPENQUERY` was too.
+    pub fn tables(&self) -> Option<impl ExactSizeIterator<Item = (&(u64, TablePath), &Arc<RemoteTable>)>> {
+        self.passthroughs.is_empty().then(|| self.tables.iter())
     }
 
     /// Notes what to fetch. The error only unwinds the binder, and no client sees it.

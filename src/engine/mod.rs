@@ -12,9 +12,12 @@ mod input_order;
 mod metadata;
 mod nodes;
 mod optimize;
+mod partitions;
 mod pg_catalog;
 mod run;
+mod short;
 mod snapshots;
+mod stored;
 mod subquery;
 mod system_view;
 
@@ -41,6 +44,7 @@ pub use caller::{Backend, Caller, CursorEntry, PreparedEntry};
 pub use clients::{Client, Clients, Seat};
 use metadata::Metadata;
 use run::Run;
+pub use short::{Quick, Template};
 pub use snapshots::Snapshots;
 pub use system_view::SystemView;
 
@@ -113,6 +117,8 @@ impl<'a> From<&'a Query> for Subject<'a> {
 }
 
 pub struct Shape {
+    /// Whether it was learnt without asking a source.
+    pub local: bool,
     pub parameters: Vec<SqlType>,
     pub columns: Vec<Column>,
 }
@@ -138,6 +144,7 @@ impl Engine {
         let history = Arc::clone(&engine.history);
         let rows = Box::new(move |rights: &Rights| Ok(history.rows(|user| rights.admin || user == rights.user)));
         engine.add_system_view(SystemView { name: "remote_queries", columns: History::columns(), rows });
+        engine.add_system_view(partitions::view(Arc::downgrade(&engine)));
         Ok(engine)
     }
 
@@ -161,7 +168,7 @@ impl Engine {
             parameters.iter_mut().filter(|ty| **ty == SqlType::Unknown).for_each(|ty| *ty = SqlType::Text);
         }
         let columns = self.bind(query, caller, Parameters::Types(&parameters), &mut metadata).await?.plan.columns;
-        Ok(Shape { parameters, columns })
+        Ok(Shape { parameters, columns, local: metadata.tables().is_some_and(|tables| tables.len() == 0) })
     }
 
     pub async fn plan<'a>(

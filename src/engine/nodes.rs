@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, NullEquality, UnnestOptions};
+use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
     Aggregate, EmptyRelation, Expr, Filter, Join, JoinConstraint, JoinType, Limit, LogicalPlan, Operator, Projection,
     SortExpr, Unnest, Window, WindowFrame, WindowUDF, binary_expr, lit,
 };
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::prelude::cast;
 use datafusion::scalar::ScalarValue;
 
@@ -166,6 +168,11 @@ pub fn chain(operator: Operator, mut operands: Vec<Expr>) -> Option<Expr> {
     }
     let right = operands.split_off(operands.len().div_ceil(2));
     Some(binary_expr(chain(operator, operands)?, operator, chain(operator, right)?))
+}
+
+/// An expression made ready for batches with this schema.
+pub fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+    Ok(create_physical_expr(expr, schema, &ExecutionProps::new(), &Default::default())?)
 }
 
 /// Whether `test` holds for the expression or any part of it.

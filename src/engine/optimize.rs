@@ -41,6 +41,11 @@ static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
     ])
 });
 
+/// Drops the columns that nothing above uses.
+pub fn prune(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
+    Ok(Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(plan, config, |_, _| {})?)
+}
+
 pub fn optimize(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
     Ok(OPTIMIZER.optimize(plan, config, |_, _| {})?)
 }

@@ -17,20 +17,26 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
 use super::guard::guard;
-use super::optimize::optimize;
+use super::optimize::{optimize, prune};
 use super::subquery::{self, Outcomes, Subplan};
-use super::{Engine, Plan};
+use super::{Engine, Plan, stored};
 use crate::error::{Error, Result};
 use crate::remote;
+use crate::store::STREAMS;
 use crate::types::Batches;
 
 static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
-    let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+    let mut config =
+        SessionConfig::new().with_create_default_catalog_and_schema(false).with_target_partitions(*STREAMS);
     let options = config.options_mut();
     // Dealing batches out to cores would shuffle rows that a source or a subquery has put in order.
     options.optimizer.enable_round_robin_repartition = false;
     // The check minds whether a column can be NULL, which logical and physical plans infer differently.
     options.execution.skip_physical_aggregate_schema_check = true;
+    // No scan of ours takes DataFusion's.
+    options.optimizer.enable_join_dynamic_filter_pushdown = false;
+    options.optimizer.enable_topk_dynamic_filter_pushdown = false;
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     config
 });
 
@@ -89,12 +95,22 @@ impl Run {
         if run_subqueries && !Subplan::all_in(&plan).is_empty() {
             plan = optimize(subquery::start(self, plan).await?, &self.state)?;
         }
-        Ok(guard(remote::push_down(plan, self.pushdown).await?)?)
+        if stored::reads_only_stored(&plan) && plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
+            plan = prune(stored::reorder(plan)?, &self.state)?;
+        }
+        Ok(guard(remote::push_down(stored::use_index_order(plan)?, self.pushdown).await?)?)
     }
 
     pub async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![remote::planner(self.history.clone())]);
-        Ok(planner.create_physical_plan(plan, &self.state).await?)
+        if !stored::reads_only_stored(plan) {
+            return Ok(planner.create_physical_plan(plan, &self.state).await?);
+        }
+        // Its joins have their order and their sides.
+        let mut state = self.state.clone();
+        let options = &mut state.config_mut().options_mut().optimizer;
+        (options.join_reordering, options.repartition_joins) = (false, false);
+        Ok(stored::pass_keys(planner.create_physical_plan(plan, &state).await?)?)
     }
 
     pub fn stream(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {

@@ -12,7 +12,7 @@ use crate::store::{Reading, Store};
 #[derive(Clone, Default)]
 pub struct Snapshots {
     /// Under `REPEATABLE READ`, the load of each cached table that the transaction read first.
-    kept: Option<Arc<Mutex<HashMap<RelationId, Arc<Reading>>>>>,
+    kept: Option<Arc<Mutex<HashMap<RelationId, Reading>>>>,
 }
 
 impl Snapshots {
@@ -25,12 +25,12 @@ impl Snapshots {
         self.kept.is_some()
     }
 
-    pub(super) fn read(&self, store: &Store, table: RelationId, batch: Option<i64>) -> Result<Arc<Reading>> {
+    pub(super) fn read(&self, store: &Store, table: RelationId, batch: Option<i64>) -> Result<Reading> {
         let Some(kept) = self.kept.as_ref().filter(|_| batch.is_none()) else {
-            return store.read(table, batch).map(Arc::new);
+            return store.read(table, batch);
         };
         let mut kept = kept.lock();
-        let reading = kept.get(&table).cloned().map_or_else(|| store.read(table, None).map(Arc::new), Ok)?;
+        let reading = kept.get(&table).cloned().map_or_else(|| store.read(table, None), Ok)?;
         kept.insert(table, reading.clone());
         Ok(reading)
     }

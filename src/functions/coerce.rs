@@ -137,12 +137,9 @@ impl Context {
 
     /// An unsigned number as typed in SQL, with an optional `-`: `integer`, `bigint` or `numeric`.
     pub fn number(&self, digits: &str) -> Result<Typed> {
-        match digits.parse::<i64>() {
-            Ok(whole) => Ok(i32::try_from(whole).map_or_else(|_| Value::int(whole).into(), Typed::int)),
-            Err(_) => match Value::from_text(&SqlType::NUMERIC, digits, self.zone) {
-                Err(error) if *error.state() == SqlState::NUMERIC_VALUE_OUT_OF_RANGE => Ok(self.oversized(digits)),
-                value => Ok(value?.into()),
-            },
+        match Value::number(digits) {
+            Err(error) if *error.state() == SqlState::NUMERIC_VALUE_OUT_OF_RANGE => Ok(self.oversized(digits)),
+            value => Ok(value?.into()),
         }
     }
 

@@ -42,6 +42,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use key_join::{KeyJoinExec, ReplayExec};
 
+use crate::source::{RemoteStatement, Server};
+
 pub use digest::Digest;
 pub use history::{History, Sent, describe_parameters};
 pub use relation::{RemoteRelation, RemoteRows};
@@ -60,6 +62,13 @@ impl Local {
     fn because(reason: impl Into<String>) -> Self {
         Self(reason.into())
     }
+}
+
+/// The statement that a leaf of `push_down`'s result sends, and where to.
+pub fn request(leaf: &LogicalPlan) -> Option<(Arc<Server>, RemoteStatement)> {
+    let LogicalPlan::Extension(extension) = leaf else { return None };
+    let request::Leaf::Remote(request) = extension.node.as_any().downcast_ref()? else { return None };
+    Some((request.draft.server.clone(), request.draft.statement(Vec::new())))
 }
 
 /// Turns the nodes that `push_down` makes into operators, which record what they send in `history`.

@@ -48,7 +48,14 @@ impl Draft {
         let (text, parameters) =
             if self.verbatim { select.from } else { select.statement(dialect, &list) }.render(dialect);
         let columns = slots.iter().map(|slot| slot.column.clone()).collect();
-        RemoteStatement { database: self.database.clone(), text, parameters, columns, passthrough: self.passthrough }
+        RemoteStatement {
+            database: self.database.clone(),
+            text,
+            parameters,
+            columns,
+            passthrough: self.passthrough,
+            repeated: false,
+        }
     }
 
     /// The plan that takes the draft's place.

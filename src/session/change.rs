@@ -50,6 +50,8 @@ impl Session {
                 self.drop_relations(&caller, Kind::Foreign, &names, if_exists, cascade).await?;
             }
             Statement::Access(access) => self.access(&caller, &access)?,
+            Statement::AlterTable { name, changes, .. } => self.alter_table(&caller, &name, changes).await?,
+            Statement::DropIndex { names, if_exists } => self.drop_indexes(&caller, &names, if_exists).await?,
             Statement::CreateCache { name, if_not_exists, options, query } => {
                 if !(if_not_exists && self.skips_existing(&caller, &name)?) {
                     caches.create(&name, &options, &query, &caller, self.progress()).await?;
@@ -86,6 +88,8 @@ fn change_tag(statement: &Statement) -> Result<&'static str> {
         Statement::Import(_) => "IMPORT FOREIGN SCHEMA",
         Statement::DropForeignTable { .. } => "DROP FOREIGN TABLE",
         Statement::Access(access) => access.tag(),
+        Statement::AlterTable { tag, .. } => tag,
+        Statement::DropIndex { .. } => "DROP INDEX",
         Statement::CreateCache { .. } => "CREATE CACHED TABLE",
         Statement::AlterCache { .. } => "ALTER CACHED TABLE",
         Statement::RefreshCache { .. } => "REFRESH CACHED TABLE",

@@ -154,7 +154,7 @@ impl Session {
         if moves {
             return Ok(Outcome::Done(format!("MOVE {}", super::count_rows(batches.boxed()).await?).into()));
         }
-        Ok(Outcome::Rows(batches.boxed(), Tag::Counted("FETCH")))
+        Ok(Outcome::Rows(batches.boxed(), cursor.columns.clone(), Tag::Counted("FETCH")))
     }
 
     pub fn close_cursors(&self, doomed: impl Fn(&Cursor) -> bool) {

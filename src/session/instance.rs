@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::short::PlanCache;
 use super::{Session, Severity, Verifier, servers, users};
 use crate::cache::{self, Caches};
 use crate::catalog::{Catalog, Definitions, Relation, ServerDefinition};
@@ -26,6 +27,7 @@ pub struct Limits {
 pub struct Instance {
     pub engine: Arc<Engine>,
     pub limits: Limits,
+    pub(super) plans: PlanCache,
     pub(super) caches: Arc<Caches>,
     /// The names of the config file's servers, which SQL cannot change.
     pub(super) configured: BTreeSet<String>,
@@ -59,11 +61,21 @@ impl Instance {
         let configured: BTreeSet<String> = servers.iter().map(|server| server.name.clone()).collect();
         engine.add_system_view(servers::system_view(&engine, configured.clone()));
         let caches = Caches::open(engine.clone(), caches).await?;
-        Ok(Arc::new(Self { engine, limits, caches, configured, changing_servers: Mutex::new(()) }))
+        let (plans, changing_servers) = (PlanCache::default(), Mutex::new(()));
+        let instance = Arc::new(Self { engine, limits, plans, caches, configured, changing_servers });
+        instance.engine.add_system_view(super::statistics::view(Arc::downgrade(&instance)));
+        Ok(instance)
     }
 
     /// Starts the caches' schedule.
     pub fn start(self: &Arc<Self>) {
+        let (stopping, instance) = (self.caches.stopping.clone(), self.clone());
+        tokio::spawn(stopping.run_until_cancelled_owned(async move {
+            loop {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                instance.plans.expire();
+            }
+        }));
         let instance = Arc::downgrade(self);
         self.caches.start(Arc::new(move |table, sql| {
             let instance = instance.upgrade().ok_or_else(|| error!(ADMIN_SHUTDOWN, "the server is shutting down"));

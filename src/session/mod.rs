@@ -8,6 +8,7 @@ mod change;
 mod copy;
 mod cursor;
 mod import;
+mod indexes;
 mod instance;
 mod mappings;
 mod named;
@@ -17,6 +18,8 @@ mod results;
 mod rights;
 mod servers;
 mod settings;
+mod short;
+mod statistics;
 mod transaction;
 mod users;
 
@@ -74,15 +77,16 @@ pub type Columns = Arc<[Column]>;
 /// A statement with its values, ready to run.
 pub struct Bound {
     statement: Statement,
-    plan: Option<Plan>,
+    plan: Option<Box<Plan>>,
+    short: Option<short::Short>,
     pub columns: Option<Columns>,
     /// Whether a simple query gets its rows in binary, as from a `BINARY` cursor.
     pub binary: bool,
 }
 
 pub enum Outcome {
-    /// The rows of [`Bound::columns`].
-    Rows(Batches, Tag),
+    /// The columns are [`Bound::columns`], unless a source's table has changed since.
+    Rows(Batches, Columns, Tag),
     CopyOut(Batches, Columns, Box<CopyWriter>),
     /// The command tag.
     Done(Cow<'static, str>),
@@ -145,6 +149,16 @@ impl Session {
 
     pub async fn bind(&mut self, statement: Statement, parameters: &[Value]) -> Result<Bound> {
         self.enter(Some(&statement))?;
+        if let Statement::Query(query) = &statement
+            && let Some(bound) = self.bind_short(&query.text, parameters.to_vec(), || Some(query.clone())).await
+        {
+            return Ok(bound);
+        }
+        Box::pin(self.bind_long(statement, parameters)).await
+    }
+
+    pub async fn bind_long(&mut self, statement: Statement, parameters: &[Value]) -> Result<Bound> {
+        self.enter(Some(&statement))?;
         if let Statement::Execute { name, arguments } = &statement {
             return self.bind_execute(name, arguments, parameters).await;
         }
@@ -154,20 +168,29 @@ impl Session {
         };
         let columns = results::columns(self, &statement, plan.as_ref().map(|plan| &plan.columns[..]))?;
         let binary = matches!(&statement, Statement::Fetch { name, .. } if self.cursor(name)?.declaration.binary);
-        Ok(Bound { statement, plan, columns, binary })
+        Ok(Bound { statement, plan: plan.map(Box::new), short: None, columns, binary })
     }
 
     pub async fn execute(&mut self, bound: Bound) -> Result<Outcome> {
         self.enter(Some(&bound.statement))?;
+        match bound {
+            Bound { short: Some(short), statement: Statement::Query(query), columns: Some(columns), .. } => {
+                self.run_short(short, &query, columns).await
+            }
+            bound => Box::pin(self.execute_long(bound)).await,
+        }
+    }
+
+    async fn execute_long(&mut self, bound: Bound) -> Result<Outcome> {
         let (engine, columns) = (&self.instance.engine, bound.columns.unwrap_or_default());
-        match (bound.statement, bound.plan) {
+        match (bound.statement, bound.plan.map(|plan| *plan)) {
             (Statement::Declare(declaration), Some(plan)) => self.declare(declaration, plan).await,
             (Statement::CopyTo(copy), Some(plan)) => self.copy_to(copy, plan).await,
             (Statement::Explain { analyze, .. }, Some(plan)) if !self.settings().fmtonly => {
                 let lines = engine.explain(&plan, analyze).await?;
                 results::of_text(&columns, lines.into_iter().map(|line| [Some(line)]), Tag::Bare("EXPLAIN"))
             }
-            (_, Some(plan)) => Ok(Outcome::Rows(self.rows_of(&plan).await?, SELECT)),
+            (_, Some(plan)) => Ok(Outcome::Rows(self.rows_of(&plan).await?, columns, SELECT)),
             (Statement::DescribeFirstResultSet { query, parameters }, _) => {
                 let shape = engine.describe(&query, &self.caller()?, &parameters).await?;
                 results::of_text(&columns, shape.columns.iter().zip(1..).map(results::describe_column), SELECT)
@@ -192,7 +215,7 @@ impl Session {
         let run = async {
             let bound = self.bind(statement, &[]).await?;
             match self.execute(bound).await? {
-                Outcome::Rows(batches, _) | Outcome::CopyOut(batches, ..) => count_rows(batches).await.map(drop)?,
+                Outcome::Rows(batches, ..) | Outcome::CopyOut(batches, ..) => count_rows(batches).await.map(drop)?,
                 Outcome::Done(_) => {}
             }
             self.end_implicit_transaction()
@@ -225,10 +248,7 @@ impl Session {
                 Ok("DISCARD ALL")
             }
             Statement::Idle(tag) => Ok(tag),
-            Statement::Prepare { name, types, statement } => {
-                let text = statement.query().map(|query| query.text.clone()).unwrap_or_default();
-                self.prepare(&name, &text, Some(*statement), types).await.map(|()| "PREPARE")
-            }
+            Statement::Prepare { name, types, text } => self.prepare(&name, &text, types).await.map(|()| "PREPARE"),
             Statement::Close(name) => {
                 name.iter().try_for_each(|name| self.cursor(name).map(drop))?;
                 self.close_cursors(|cursor| name.as_ref().is_none_or(|name| *name == cursor.declaration.name));

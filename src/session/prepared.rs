@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Bound, Columns, Session, results};
 use crate::engine::{Shape, Subject};
 use crate::error::Result;
-use crate::sql::{Expressions, Statement};
+use crate::sql::{self, Expressions, Statement};
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
 
@@ -21,25 +21,40 @@ pub struct Prepared {
 
 impl Session {
     /// Keeps a statement under a name. The empty name may be used again and again.
-    pub async fn prepare(
-        &mut self,
-        name: &str,
-        text: &str,
-        statement: Option<Statement>,
-        declared: Vec<SqlType>,
-    ) -> Result<()> {
+    pub async fn prepare(&mut self, name: &str, text: &str, declared: Vec<SqlType>) -> Result<()> {
         self.make_room(name)?;
-        let text = statement.as_ref().is_none_or(|statement| !statement.holds_secret()).then(|| text.into());
-        let mut prepared = Prepared { statement, text, parameters: declared, columns: None };
+        let entry = self.cache_entry(text, declared.iter());
+        let known = entry.as_ref().and_then(|entry| entry.prepared.lock().clone());
+        let prepared = match known {
+            Some(prepared) => self.enter_query().map(|()| prepared)?,
+            None => {
+                let (prepared, lasts) = Box::pin(self.describe(text, declared)).await?;
+                entry.filter(|_| lasts).inspect(|entry| *entry.prepared.lock() = Some(prepared.clone()));
+                prepared
+            }
+        };
+        self.named.lock().prepared.insert(name.into(), prepared);
+        Ok(())
+    }
+
+    /// Also says whether the result holds for as long as the definitions do.
+    async fn describe(&mut self, text: &str, declared: Vec<SqlType>) -> Result<(Arc<Prepared>, bool)> {
+        let mut statements = sql::parse(text)?;
+        if statements.len() > 1 {
+            bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");
+        }
+        let text = (!statements.iter().any(Statement::holds_secret)).then(|| text.into());
+        let (mut prepared, mut lasts) =
+            (Prepared { statement: statements.pop(), text, parameters: declared, columns: None }, false);
         if let Some(statement) = &prepared.statement {
             self.enter(Some(statement))?;
-            let (inferred, columns) = self.shape(statement, &prepared.parameters).await?;
+            let inferred;
+            (inferred, prepared.columns, lasts) = self.shape(statement, &prepared.parameters).await?;
             // A client may declare parameters that the statement does not use.
             let unused = prepared.parameters.split_off(inferred.len().min(prepared.parameters.len()));
-            (prepared.parameters, prepared.columns) = ([inferred, unused].concat(), columns);
+            prepared.parameters = [inferred, unused].concat();
         }
-        self.named.lock().prepared.insert(name.into(), Arc::new(prepared));
-        Ok(())
+        Ok((Arc::new(prepared), lasts))
     }
 
     fn make_room(&mut self, name: &str) -> Result<()> {
@@ -58,18 +73,28 @@ impl Session {
         Ok(())
     }
 
-    /// A statement's parameters and result columns.
-    async fn shape(&self, statement: &Statement, declared: &[SqlType]) -> Result<(Vec<SqlType>, Option<Columns>)> {
+    /// A statement's parameters and result columns, and whether it is a query that no source has a part in.
+    async fn shape(
+        &self,
+        statement: &Statement,
+        declared: &[SqlType],
+    ) -> Result<(Vec<SqlType>, Option<Columns>, bool)> {
         let engine = &self.instance.engine;
         if let Statement::Execute { name, arguments } = statement {
             let target = self.target(name, arguments)?;
             let shape =
                 engine.describe(Subject::Values(arguments, &target.parameters), &self.caller()?, declared).await?;
-            return Ok((shape.parameters, target.columns.clone()));
+            return Ok((shape.parameters, target.columns.clone(), false));
         }
-        let Some(query) = statement.query() else { return Ok((Vec::new(), results::columns(self, statement, None)?)) };
-        let Shape { parameters, columns } = engine.describe(query, &self.caller()?, declared).await?;
-        Ok((parameters, results::columns(self, statement, Some(&columns))?))
+        let Some(query) = statement.query() else {
+            return Ok((Vec::new(), results::columns(self, statement, None)?, false));
+        };
+        let Shape { parameters, columns, local } = engine.describe(query, &self.caller()?, declared).await?;
+        Ok((
+            parameters,
+            results::columns(self, statement, Some(&columns))?,
+            local && matches!(statement, Statement::Query(_)),
+        ))
     }
 
     pub fn prepared(&self, name: &str) -> Result<Arc<Prepared>> {

@@ -97,5 +97,5 @@ pub fn of_text<const N: usize>(
         }
     }
     let batch = RecordBatch::try_new(arrow_schema(columns), builders.iter_mut().map(Builder::finish).collect())?;
-    Ok(Outcome::Rows(futures::stream::iter([Ok(batch)]).boxed(), tag))
+    Ok(Outcome::Rows(futures::stream::iter([Ok(batch)]).boxed(), columns.into(), tag))
 }

@@ -51,6 +51,14 @@ impl Session {
     /// Opens a transaction if none is open, and refuses a statement that a failed one cannot run.
     pub fn enter(&mut self, statement: Option<&Statement>) -> Result<()> {
         let recovers = matches!(statement, Some(Statement::Commit | Statement::Rollback | Statement::RollbackTo(_)));
+        self.enter_as(recovers, statement.is_some_and(|statement| statement.query().is_some()))
+    }
+
+    pub(super) fn enter_query(&mut self) -> Result<()> {
+        self.enter_as(false, true)
+    }
+
+    fn enter_as(&mut self, recovers: bool, reads: bool) -> Result<()> {
         if self.open_transaction().status == Status::Failed && !recovers {
             bail!(
                 IN_FAILED_SQL_TRANSACTION,
@@ -62,7 +70,7 @@ impl Session {
         let transaction = self.open_transaction();
         if !transaction.has_read {
             transaction.snapshots.repeat_reads(repeat);
-            transaction.has_read = statement.is_some_and(|statement| statement.query().is_some());
+            transaction.has_read = reads;
         }
         Ok(())
     }

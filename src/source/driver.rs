@@ -46,6 +46,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// Whether a [`RemoteStatement::repeated`] one fails if its columns no longer have the types that it wants.
+    fn guards_repeats(&self) -> bool {
+        false
+    }
+
     async fn connect(&self, database: Option<&str>) -> Result<Box<dyn Connection>>;
 }
 

@@ -22,6 +22,7 @@ pub async fn fetch<const N: usize>(
         parameters: parameters.iter().copied().map(Value::text).collect(),
         columns: vec![Column::new("catalog", SqlType::Text); N],
         passthrough: false,
+        repeated: false,
     };
     let (mut sink, mut batches) = Sink::new(&statement);
     let run = async move {

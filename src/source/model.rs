@@ -85,4 +85,6 @@ pub struct RemoteStatement {
     pub columns: Vec<Column>,
     /// Whether it holds an `OPENQUERY` text, which must see the session as the source sets it up.
     pub passthrough: bool,
+    /// Whether it comes again and again, without its tables being confirmed first.
+    pub repeated: bool,
 }

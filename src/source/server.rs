@@ -101,6 +101,11 @@ impl Server {
         self.wrapper.dialect
     }
 
+    /// See [`super::driver::Source::guards_repeats`].
+    pub fn guards_repeats(&self) -> bool {
+        self.pool.source.guards_repeats()
+    }
+
     /// Connects, and returns the product's name and version.
     pub async fn check(&self) -> Result<String> {
         Ok(self.named(self.pool.ask(None, |connection| connection.identity()).await)?.product)

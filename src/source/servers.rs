@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
@@ -14,16 +15,24 @@ use crate::sql::Name;
 #[derive(Default)]
 pub struct Servers {
     by_name: RwLock<BTreeMap<String, Arc<Server>>>,
+    changes: AtomicU64,
 }
 
 impl Servers {
     /// Adds a server, or replaces the one of its name.
     pub fn put(&self, server: Arc<Server>) {
         self.by_name.write().insert(server.name().into(), server);
+        self.changes.fetch_add(1, Ordering::SeqCst);
     }
 
     pub fn remove(&self, name: &str) {
         self.by_name.write().remove(name);
+        self.changes.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// Differs after each change.
+    pub fn version(&self) -> u64 {
+        self.changes.load(Ordering::SeqCst)
     }
 
     pub fn find(&self, name: &Name) -> Result<Option<Arc<Server>>> {

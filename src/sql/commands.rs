@@ -96,7 +96,7 @@ impl Reader<'_> {
         let name = self.name()?.spelling();
         let types = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::data_type)? } else { Vec::new() };
         self.expect("AS")?;
-        Ok(Statement::Prepare { name, types, statement: Box::new(Statement::Query(self.query()?)) })
+        Ok(Statement::Prepare { name, types, text: self.query()?.text })
     }
 
     /// PostgreSQL's `EXECUTE name (arguments)`, and not T-SQL's.

@@ -15,7 +15,10 @@ impl Reader<'_> {
         if let Some(access) = self.access()? {
             return Ok(Some(Statement::Access(access)));
         }
-        for tag in ["ALTER VIEW", "ALTER FOREIGN TABLE", "ALTER TABLE"] {
+        if let Some(statement) = self.table_alteration()? {
+            return Ok(Some(statement));
+        }
+        for tag in ["ALTER VIEW", "ALTER FOREIGN TABLE"] {
             if self.take(tag) {
                 let of = Target::Relations(vec![self.qualified_name()?]);
                 return Ok(Some(Statement::Access(self.new_owner(tag, of)?)));

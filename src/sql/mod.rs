@@ -4,24 +4,32 @@
 //! the same tokens here, so nothing is ever matched against the text itself.
 
 mod access;
+mod alter_table;
 mod commands;
 mod copy;
 mod cursors;
 mod data_type;
 mod definitions;
 mod grammar;
+mod layout;
 mod limits;
 mod name;
+mod outline;
 mod reader;
 mod statement;
 mod table_definition;
 mod tokens;
 
 pub use access::{Access, Attributes, Privilege, Role, Target, Verb};
+pub use alter_table::TableChange;
 pub use copy::{CopyTo, Forced};
 pub use cursors::{Declaration, Direction};
 pub use data_type::{fraction_digits, sql_type};
+pub use layout::{
+    Distribution, IndexDefinition, IndexKey, IndexRole, Partitioning, parse_distribution, parse_partitioning,
+};
 pub use name::{Name, QualifiedName, Quoting};
+pub use outline::Outline;
 pub use statement::{Expressions, Import, Options, Query, Statement, TransactionModes};
 pub use table_definition::{TableDefinition, parse_tables};
 

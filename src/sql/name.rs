@@ -4,10 +4,13 @@ use std::fmt;
 
 use datafusion::sql::sqlparser::ast::Ident;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error;
 use crate::error::Result;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Quoting {
     /// Matches in any letter case, and names a new object in lower case.
     Plain,
@@ -17,7 +20,7 @@ pub enum Quoting {
     Double,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Name {
     pub text: String,
     pub quoting: Quoting,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast;
 
-use super::{Access, CopyTo, Declaration, Direction, Name, QualifiedName, Role};
+use super::{Access, CopyTo, Declaration, Direction, Name, QualifiedName, Role, TableChange};
 use crate::types::SqlType;
 
 /// Options in the order given. Keys are in lower case and none is repeated. No value means the
@@ -41,7 +41,8 @@ pub enum Statement {
     Prepare {
         name: String,
         types: Vec<SqlType>,
-        statement: Box<Statement>,
+        /// Of the statement that is prepared.
+        text: Arc<str>,
     },
     Execute {
         name: String,
@@ -119,6 +120,16 @@ pub enum Statement {
     },
 
     Access(Access),
+    /// Also `CREATE INDEX`, and T-SQL's `DROP INDEX name ON table`.
+    AlterTable {
+        tag: &'static str,
+        name: QualifiedName,
+        changes: Vec<TableChange>,
+    },
+    DropIndex {
+        names: Vec<QualifiedName>,
+        if_exists: bool,
+    },
 
     CreateCache {
         name: QualifiedName,

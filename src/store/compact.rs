@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::arranged::{Arranged, Cell};
 use super::budget::{Budget, Overdraft};
 use super::segment::Writer;
 use super::snapshot::{Part, Snapshot};
@@ -19,8 +20,8 @@ const SMALL_ROWS: usize = 256;
 
 /// The same rows after one step of compaction, or `None` if none is due. A step copies a bounded
 /// amount, so a caller that lets go of the old snapshot between steps needs little spare memory.
-pub fn compact(snapshot: &Snapshot, budget: &Arc<Budget>) -> Result<Option<Snapshot>> {
-    let Some(chosen) = choose(&snapshot.parts, budget) else { return Ok(None) };
+pub fn compact(snapshot: &Arranged, budget: &Arc<Budget>) -> Result<Option<Arranged>> {
+    let Some(chosen) = choose(snapshot, budget) else { return Ok(None) };
     let (mut parts, mut merged) = (Vec::new(), Vec::new());
     let mut writer = Writer::new(&snapshot.layout, budget, Overdraft::Allowed);
     for (number, part) in snapshot.parts.iter().enumerate() {
@@ -39,14 +40,16 @@ pub fn compact(snapshot: &Snapshot, budget: &Arc<Budget>) -> Result<Option<Snaps
     }
     merged.extend(writer.finish()?);
     parts.extend(merged.into_iter().map(|(segment, _)| Part { segment: Arc::new(segment), deleted: Arc::default() }));
-    Ok(Some(Snapshot { layout: Arc::clone(&snapshot.layout), parts }))
+    let compacted = Snapshot { layout: Arc::clone(&snapshot.layout), parts };
+    Arranged::build(compacted, &snapshot.design, &[snapshot], budget, Overdraft::Allowed).map(Some)
 }
 
 /// The positions of the parts to rewrite next.
-fn choose(parts: &[Part], budget: &Budget) -> Option<Vec<usize>> {
-    let mut classes: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
+fn choose(snapshot: &Arranged, budget: &Budget) -> Option<Vec<usize>> {
+    let (parts, mut classes) = (&snapshot.parts, BTreeMap::<(Cell, u32), Vec<usize>>::new());
     for (number, part) in parts.iter().enumerate().filter(|(_, part)| !part.segment.is_large(budget)) {
-        let class = classes.entry((part.rows().max(SMALL_ROWS) / SMALL_ROWS).ilog(FAN_IN)).or_default();
+        let size = (part.rows().max(SMALL_ROWS) / SMALL_ROWS).ilog(FAN_IN);
+        let class = classes.entry((snapshot.guides[number].cell, size)).or_default();
         class.push(number);
         if class.len() == FAN_IN {
             return Some(class.clone());

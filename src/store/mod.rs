@@ -6,18 +6,30 @@
 //! marked, so the work follows the change and every other segment is shared. [`compact`] merges
 //! small segments and rewrites those with many deleted rows.
 //!
+//! A snapshot is then [`Arranged`] by its table's [`Design`] of indexes, partitions and distribution,
+//! and queries read it as [`Rows`].
+//!
 //! The [`Store`] says which snapshots readers get. A reader keeps its snapshot for as long as it
 //! likes, and holds up nobody.
 
+mod arranged;
 mod budget;
 mod cells;
 mod compact;
+mod condition;
+mod design;
 mod draft;
 pub mod files;
 mod index;
+mod key_filter;
+mod order;
+mod rows;
 mod scan;
+mod secondary;
+mod seek;
 mod segment;
 mod snapshot;
+mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -25,20 +37,24 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::catalog::TableProvider;
 use parking_lot::RwLock;
 
+pub use arranged::Arranged;
 pub use budget::Budget;
 pub use compact::compact;
+pub use condition::{Comparison, Test};
+pub use design::{Design, Distribution, STREAMS, SortKey, find_column, is_plainly_ordered};
 pub use draft::{Draft, Repeats};
-pub use scan::Rows;
+pub use key_filter::KeyFilter;
+pub use rows::Rows;
+pub use scan::Scan;
+pub use seek::Found;
 pub use segment::{Layout, Segment};
 pub use snapshot::{Part, Snapshot};
 
 use crate::catalog::{Facts, RelationId};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::types::Column;
 
 #[derive(Default)]
 pub struct Store {
@@ -58,15 +74,14 @@ pub struct Served {
 pub struct Version {
     pub batch: i64,
     pub facts: Arc<Facts>,
-    pub snapshot: Arc<Snapshot>,
+    pub snapshot: Arc<Arranged>,
 }
 
 impl Version {
     /// The memory that these versions take together. They share the segments that they have in common.
     pub fn bytes(versions: &[Self]) -> usize {
-        let parts = versions.iter().flat_map(|version| &version.snapshot.parts);
-        let distinct: HashMap<&str, &Part> = parts.map(|part| (part.segment.name(), part)).collect();
-        distinct.values().map(|part| part.segment.bytes() + part.deleted.serialized_size()).sum()
+        let distinct: HashMap<&str, usize> = versions.iter().flat_map(|version| version.snapshot.sizes()).collect();
+        distinct.values().sum()
     }
 
     /// The time since its load began to read.
@@ -84,14 +99,8 @@ impl Store {
         let versions = served.versions.as_ref().map_err(Error::clone)?;
         let version = versions.iter().rfind(|version| batch.is_none_or(|batch| batch == version.batch));
         let version = version.ok_or_else(|| not_kept(&served.name, batch.unwrap_or_default(), versions))?;
-        let age = version.age();
-        let limit = served.max_staleness.filter(|(limit, _)| batch.is_none() && age > *limit);
-        Ok(Reading {
-            columns: version.facts.columns.clone(),
-            primary_key: version.facts.primary_key.clone(),
-            rows: Arc::new(Rows::of(version)),
-            stale: limit.map(|(_, action)| (age, action)),
-        })
+        let limit = served.max_staleness.filter(|(limit, _)| batch.is_none() && version.age() > *limit);
+        Ok(Reading { version: version.clone(), stale: limit.map(|(_, action)| (version.age(), action)) })
     }
 
     /// The current load of a table, if it has one.
@@ -118,12 +127,9 @@ fn not_kept(table: &str, batch: i64, versions: &[Version]) -> Error {
         .hint("With mode = 'multi', a table keeps as many loads as its option versions says.")
 }
 
+#[derive(Clone)]
 pub struct Reading {
-    pub columns: Vec<Column>,
-    /// Positions in `columns`.
-    pub primary_key: Vec<usize>,
-    /// Scans this one snapshot, however often it is asked. Its schema is `arrow_schema(columns)`.
-    pub rows: Arc<dyn TableProvider>,
+    pub version: Version,
     /// Its age and what to do about it, if it is past `max_staleness`.
     pub stale: Option<(Duration, OnStale)>,
 }

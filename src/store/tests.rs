@@ -63,8 +63,8 @@ fn endless_changes_keep_the_rows_right_and_the_table_small() {
         model.extend(changed);
 
         snapshot = draft.snapshot();
-        while let Some(compacted) = compact(&snapshot, &budget).unwrap() {
-            snapshot = compacted;
+        while let Some(compacted) = compact(&Arranged::plain(snapshot.clone()), &budget).unwrap() {
+            snapshot = Snapshot::clone(&compacted);
         }
         assert_eq!(snapshot.rows(), model.len());
         assert!(snapshot.parts.len() <= 6, "{} segments", snapshot.parts.len());

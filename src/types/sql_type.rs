@@ -208,6 +208,16 @@ impl SqlType {
         })
     }
 
+    /// The type without a length or scale. A parameter takes none from the column that gave it its type.
+    pub fn unlimited(&self) -> Self {
+        match self {
+            Self::Numeric(_) | Self::Varchar(_) | Self::Char(_) | Self::Array(_) => {
+                Self::from_postgres(self.postgres().oid(), -1).unwrap_or_else(|| self.clone())
+            }
+            _ => self.clone(),
+        }
+    }
+
     /// The length, or the precision and scale, packed as in PostgreSQL's `atttypmod`.
     pub fn modifier(&self) -> i32 {
         match self {

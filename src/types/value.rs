@@ -27,6 +27,12 @@ impl Value {
         Self { ty: SqlType::Text, scalar: ScalarValue::Utf8(Some(value.into())) }
     }
 
+    /// A number as typed in SQL, with an optional `-`: `integer`, `bigint` or `numeric`.
+    pub fn number(digits: &str) -> Result<Self> {
+        let Ok(whole) = digits.parse::<i64>() else { return Self::as_written(Decimal::parse(digits)?) };
+        Ok(i32::try_from(whole).map_or(Self::int(whole), |small| Self { ty: SqlType::Int4, scalar: small.into() }))
+    }
+
     /// Reads PostgreSQL's text form. Asked for a bare `numeric`, it returns one with the precision
     /// and scale of the digits given, so that `1.50` stays `1.50`. Any other `numeric` must hold the
     /// digits exactly: rounding is the job of a cast.

@@ -129,6 +129,10 @@ impl Connection {
 
     async fn query(&mut self, text: &str) -> Flow<()> {
         self.portals.remove("");
+        if let Some(bound) = self.link.attend(self.session.bind_text(text)).await? {
+            self.show_active(Some(text));
+            return self.run_portal(&mut Portal::simple(bound), None).await;
+        }
         let statements = sql::parse(text)?;
         self.show_active((!statements.iter().any(Statement::holds_secret)).then_some(text));
         if statements.is_empty() {
@@ -136,24 +140,15 @@ impl Connection {
         }
         for statement in statements {
             self.start_clock();
-            let bound = self.link.attend(self.session.bind(statement, &[])).await?;
-            let formats = if bound.binary { Formats::all(Format::Binary) } else { Formats::default() };
-            let mut portal = Portal::new(Some(bound), formats);
-            if portal.returns_rows() {
-                portal.describe(self.replies())?;
-            }
-            self.run_portal(&mut portal, None).await?;
+            let bound = self.link.attend(Box::pin(self.session.bind_long(statement, &[]))).await?;
+            self.run_portal(&mut Portal::simple(bound), None).await?;
         }
         Ok(())
     }
 
     async fn parse(&mut self, name: &str, text: &str, types: &[u32]) -> Flow<()> {
-        let mut statements = sql::parse(text)?;
-        if statements.len() > 1 {
-            return Err(error!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement").into());
-        }
         let declared = types.iter().zip(1..).map(|(oid, number)| declared_type(*oid, number)).collect::<Result<_>>()?;
-        self.link.attend(self.session.prepare(name, text, statements.pop(), declared)).await?;
+        self.link.attend(self.session.prepare(name, text, declared)).await?;
         self.replies().send(ParseComplete::new());
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! Waiting for a statement while keeping an eye on the client.
 
+use std::task::Poll;
+
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
 
@@ -23,6 +25,11 @@ pub struct Interrupts {
 }
 
 impl Interrupts {
+    fn are_quiet(&self) -> bool {
+        matches!(self.seat.cancelled.has_changed(), Ok(false))
+            && !self.seat.client.ended.is_cancelled()
+            && self.deadline.is_none_or(|deadline| deadline > Instant::now())
+    }
     async fn first(&mut self) -> Stop {
         tokio::select! {
             biased;
@@ -56,6 +63,13 @@ impl Link {
     /// Waits for `work` and passes on its notices, or drops it when there is cause to.
     pub async fn attend<T>(&mut self, work: impl Future<Output = Result<T>>) -> Flow<T> {
         let mut work = std::pin::pin!(work);
+        // Most work is done at once, and setting up the watch would cost more than it does.
+        if self.interrupts.are_quiet()
+            && let Poll::Ready(result) = futures::poll!(&mut work)
+        {
+            self.pass_on_notices();
+            return Ok(result?);
+        }
         loop {
             tokio::select! {
                 biased;

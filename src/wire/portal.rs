@@ -3,6 +3,8 @@
 //! Rows are pulled from the stream only as fast as the client takes them, so a result of any size
 //! holds one batch and one buffer here.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use pgwire::messages::extendedquery::PortalSuspended;
@@ -21,8 +23,10 @@ pub struct Portal {
     state: State,
     columns: Option<Columns>,
     /// Its statement, if that may be shown.
-    pub text: Option<std::sync::Arc<str>>,
+    pub text: Option<Arc<str>>,
     formats: Formats,
+    /// Whether its rows come with their description, as those of a simple query do.
+    announces: bool,
     /// The columns are no longer those that the client was told of.
     misdescribed: bool,
 }
@@ -43,10 +47,15 @@ struct Cursor {
 }
 
 impl Portal {
-    pub fn new(bound: Option<Bound>, formats: Formats) -> Self {
+    pub fn simple(bound: Bound) -> Self {
+        let formats = if bound.binary { Formats::all(Format::Binary) } else { Formats::default() };
+        Self { announces: true, ..Self::new(Some(bound), formats) }
+    }
+
+    fn new(bound: Option<Bound>, formats: Formats) -> Self {
         let columns = bound.as_ref().and_then(|bound| bound.columns.clone());
         let state = bound.map_or(State::Empty, |bound| State::Bound(Box::new(bound)));
-        Self { state, columns, text: None, formats, misdescribed: false }
+        Self { state, columns, text: None, formats, announces: false, misdescribed: false }
     }
 
     pub async fn bind(session: &mut Session, bind: Bind<'_>) -> Result<Self> {
@@ -58,16 +67,11 @@ impl Portal {
         };
         let mut portal = Self { text: prepared.text.clone(), ..Self::new(bound, bind.result_formats) };
         if let Some((was, is)) = prepared.columns.as_ref().zip(portal.columns.as_ref()) {
-            let same = |(was, is): (&Column, &Column)| was.name == is.name && was.ty.postgres() == is.ty.postgres();
-            portal.misdescribed = was.len() != is.len() || !was.iter().zip(is.iter()).all(same);
+            portal.misdescribed = !look_alike(was, is);
             portal.formats.check(was.len(), "columns")?;
             portal.formats.check(is.len(), "columns").map_err(|_| shape_changed())?;
         }
         Ok(portal)
-    }
-
-    pub fn returns_rows(&self) -> bool {
-        self.columns.is_some()
     }
 
     pub fn describe(&mut self, replies: &mut Replies) -> Result<()> {
@@ -87,9 +91,21 @@ impl Portal {
             }
             State::Sending(cursor) => session.enter(None).map(|()| cursor)?,
             State::Bound(bound) => match link.attend(session.execute(*bound)).await? {
-                Outcome::Rows(batches, tag) => Cursor { batches, rest: None, tag },
+                Outcome::Rows(batches, columns, tag) => {
+                    if self.announces {
+                        link.socket.replies.describe(Some(&columns), &self.formats)?;
+                    } else if !self
+                        .columns
+                        .as_ref()
+                        .is_some_and(|told| Arc::ptr_eq(told, &columns) || look_alike(told, &columns))
+                    {
+                        return Err(shape_changed().into());
+                    }
+                    self.columns = Some(columns);
+                    Cursor { batches, rest: None, tag }
+                }
                 Outcome::CopyOut(batches, columns, writer) => {
-                    return copy::send(link, batches, &columns, &writer, session.settings().zone).await;
+                    return Box::pin(copy::send(link, batches, &columns, &writer, session.settings().zone)).await;
                 }
                 Outcome::Done(tag) => {
                     link.socket.replies.send(CommandComplete::new(tag.into()));
@@ -143,6 +159,13 @@ impl Portal {
     }
 }
 
+fn look_alike(was: &[Column], is: &[Column]) -> bool {
+    let same = |(was, is): (&Column, &Column)| {
+        was.name == is.name && (was.ty == is.ty || was.ty.postgres() == is.ty.postgres())
+    };
+    was.len() == is.len() && was.iter().zip(is).all(same)
+}
+
 pub fn encoders<'a>(
     batch: &'a RecordBatch,
     columns: &[Column],
@@ -175,11 +198,7 @@ fn read_values(prepared: &Prepared, bind: &Bind, settings: &Values) -> Result<Ve
 }
 
 fn read_value(ty: &SqlType, bytes: Option<&[u8]>, format: Format, settings: &Values) -> Result<Value> {
-    // A parameter takes no length or scale from the column that gave it its type.
-    let ty = match ty {
-        SqlType::Unknown => SqlType::Unknown,
-        _ => SqlType::from_postgres(ty.postgres().oid(), -1).unwrap_or_else(|| ty.clone()),
-    };
+    let ty = ty.unlimited();
     match bytes {
         None => Ok(Value::null(ty)),
         Some(bytes) if format == Format::Binary && !ty.is_text() && ty != SqlType::Unknown => {

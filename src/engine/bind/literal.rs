@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::common::DFSchema;
-use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::Expr;
-use datafusion::physical_expr::create_physical_expr;
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast::{self, DateTimeField};
 
@@ -47,7 +45,9 @@ impl Binder<'_> {
             marker.strip_prefix('$').and_then(|digits| digits.parse::<usize>().ok()).filter(|number| *number > 0);
         let found = number.and_then(|number| match self.parameters {
             _ if let Some(arguments) = &self.place.arguments => arguments.get(number - 1).cloned(),
-            Parameters::Types(types) => (number <= types.len()).then(|| self.cx.parameter(number)),
+            Parameters::Types(types) | Parameters::Holes(types) => {
+                (number <= types.len()).then(|| self.cx.parameter(number))
+            }
             Parameters::Values(values) => values.get(number - 1).cloned().map(Typed::from),
         });
         found.ok_or_else(|| error!(UNDEFINED_PARAMETER, "there is no parameter {marker}"))
@@ -93,9 +93,7 @@ impl Binder<'_> {
         let schema = DFSchema::empty();
         let options = RecordBatchOptions::new().with_row_count(Some(1));
         let row = RecordBatch::try_new_with_options(Arc::clone(schema.inner()), Vec::new(), &options)?;
-        let result = create_physical_expr(&value.expr, &schema, &ExecutionProps::new(), &Default::default())?
-            .evaluate(&row)?
-            .into_array(1)?;
+        let result = nodes::compile(&value.expr, &schema)?.evaluate(&row)?.into_array(1)?;
         Ok(Some(Value { ty: value.ty.clone(), scalar: ScalarValue::try_from_array(&result, 0)? }))
     }
 }

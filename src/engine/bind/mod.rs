@@ -58,6 +58,8 @@ const MAX_COLUMNS: usize = 1_664;
 pub enum Parameters<'a> {
     Types(&'a [SqlType]),
     Values(&'a [Value]),
+    /// As `Types`, for a plan that will run: nothing may stand in for a value that binding needs.
+    Holes(&'a [SqlType]),
 }
 
 pub struct Bound {
@@ -122,7 +124,11 @@ impl<'a> Binder<'a> {
         metadata: &'a mut Metadata,
         subject: Subject,
     ) -> Result<Bound> {
-        let types = if let Parameters::Types(types) = parameters { types.to_vec() } else { Vec::new() };
+        let types = if let Parameters::Types(types) | Parameters::Holes(types) = parameters {
+            types.to_vec()
+        } else {
+            Vec::new()
+        };
         let mut binder = Self {
             engine,
             caller,

@@ -19,7 +19,7 @@ use crate::functions::Typed;
 use crate::remote::{RemoteRelation, RemoteRows};
 use crate::source::TablePath;
 use crate::sql::{self, Name, QualifiedName};
-use crate::store::OnStale;
+use crate::store::{self, OnStale, Version};
 use crate::types::{Column, SqlType, Zone};
 use crate::{bail, error};
 
@@ -179,9 +179,11 @@ impl Binder<'_> {
                 self.warnings.push(problem);
             }
             if !matches!(stale, Some((_, OnStale::Source))) {
-                let rows =
-                    self.scan(&table.name, provider_as_source(reading.rows.clone()), labelled(&reading.columns))?;
-                return Ok((rows, reading.primary_key.clone()));
+                let Version { facts, snapshot, .. } = reading.version;
+                let current_of = batch.is_none().then_some(table.id);
+                let stored = store::Rows { current_of, facts: Some(facts.clone()), ..store::Rows::new(snapshot) };
+                let rows = self.scan(&table.name, provider_as_source(Arc::new(stored)), labelled(&facts.columns))?;
+                return Ok((rows, facts.primary_key.clone()));
             }
         }
         let own_zone = std::mem::replace(&mut self.cx.zone, zone);
@@ -189,8 +191,8 @@ impl Binder<'_> {
         self.cx.zone = own_zone;
         // A query that groups by the key must be valid with and without the cache.
         let last_load = self.metadata.reading(&self.engine.store, self.caller, table.id, None).ok();
-        let alike = last_load.filter(|reading| reading.columns == table.columns);
-        Ok((rows, alike.map(|reading| reading.primary_key.clone()).unwrap_or_default()))
+        let alike = last_load.map(|reading| reading.version.facts).filter(|facts| facts.columns == table.columns);
+        Ok((rows, alike.map(|facts| facts.primary_key.clone()).unwrap_or_default()))
     }
 
     /// Binds a relation's query in its place. Its columns are picked by the names in `outputs`, so

@@ -10,6 +10,7 @@ use super::scan::Cell;
 use super::{Objects, access, activity, types};
 use crate::error::Result;
 use crate::functions::{Typed, quote_ident};
+use crate::sql::{IndexDefinition, IndexRole};
 use crate::types::CatalogType::{self, RegClass, RegNamespace, RegRole, RegType};
 use crate::types::SqlType::{self, Bool, Catalog, Int4, Int8, Text};
 
@@ -73,11 +74,7 @@ impl Function {
                 function(&[OID], 0, Bool, |_, _| Ok(true.into()))
             }
             "pg_get_indexdef" => function(&[OID, Int4, Bool], 2, Text, index_definition),
-            "pg_get_constraintdef" => function(&[OID, Bool], 1, Text, |objects, args| {
-                Ok(index(objects, args.oid(0) - 1)
-                    .map(|index| format!("PRIMARY KEY ({})", key_columns(index).join(", ")))
-                    .into())
-            }),
+            "pg_get_constraintdef" => function(&[OID, Bool], 1, Text, constraint_definition),
             "pg_get_viewdef" => function(&[CLASS, Text], 1, Text, view_definition),
             "pg_get_expr" => function(&[Text, OID, Bool], 1, Text, |_, args| Ok(args.text(0).to_owned().into())),
             "obj_description" | "shobj_description" => function(&[OID, Text], 1, Text, NOTHING),
@@ -196,25 +193,38 @@ fn format_type(_: &Objects, args: &Args) -> Result<Cell<'static>> {
     })
 }
 
-fn index(objects: &Objects, oid: i64) -> Option<&Class> {
-    objects.class(oid).filter(|class| class.kind == "i")
+fn key_columns(index: &IndexDefinition) -> Vec<String> {
+    index.keys.iter().map(|key| quote_ident(&key.column.text)).collect()
 }
 
-fn key_columns(index: &Class) -> Vec<String> {
-    index.columns().iter().map(|column| quote_ident(&column.name)).collect()
+fn constraint_definition(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
+    let index = objects.class(args.oid(0) - 1).and_then(|class| class.index.as_ref());
+    let describe = |(_, index): &(i64, IndexDefinition)| {
+        let kind = if index.role == IndexRole::PrimaryKey { "PRIMARY KEY" } else { "UNIQUE" };
+        format!("{kind} ({})", key_columns(index).join(", "))
+    };
+    Ok(index.filter(|(_, index)| index.is_constraint()).map(describe).into())
 }
 
 /// The whole statement, or given a number, that column.
 fn index_definition(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
-    let Some((index, table)) = index(objects, args.oid(0)).zip(objects.class(args.oid(0) - 1)) else {
+    let index = objects.class(args.oid(0)).and_then(|class| class.index.as_ref());
+    let Some((table, index)) = index.and_then(|(table, index)| Some((objects.class(*table)?, index))) else {
         return Ok(Cell::Null);
     };
-    let columns = key_columns(index);
+    let mut columns = key_columns(index);
     if let Some(number @ 1..) = args.int(1) {
         return Ok(columns.get(number as usize - 1).cloned().unwrap_or_default().into());
     }
+    columns
+        .iter_mut()
+        .zip(&index.keys)
+        .filter(|(_, key)| key.descending)
+        .for_each(|(column, _)| column.push_str(" DESC"));
     let table = if args.flag(2) { objects.name_of(RegClass, table.oid) } else { objects.qualified(table) };
-    Ok(format!("CREATE UNIQUE INDEX {} ON {table} USING btree ({})", quote_ident(&index.name), columns.join(", "))
+    let (unique, method) =
+        (if index.role == IndexRole::Plain { "" } else { "UNIQUE " }, if index.hash { "hash" } else { "btree" });
+    Ok(format!("CREATE {unique}INDEX {} ON {table} USING {method} ({})", quote_ident(&index.name), columns.join(", "))
         .into())
 }
 

@@ -10,6 +10,8 @@ use super::{SCHEMAS, SystemTable};
 use crate::catalog::{Definitions, Relation, RelationId, RelationKind};
 use crate::engine::{Caller, Clients, Engine, SystemView};
 use crate::error::Result;
+use crate::sql::{IndexDefinition, IndexKey, IndexRole, Name};
+use crate::store::find_column;
 use crate::types::Column;
 
 /// PostgreSQL's own objects are below this.
@@ -52,8 +54,10 @@ pub struct Class {
     /// `r` for a table, `v` for a view, `f` for a foreign table and `i` for an index.
     pub kind: &'static str,
     pub owner: Owner,
-    /// The positions of the primary key's columns in the table.
+    /// The positions in the table of the primary key's columns, or of an index's.
     pub key: Vec<usize>,
+    /// For an index, its table's OID and what it is.
+    pub index: Option<(i64, IndexDefinition)>,
     pub not_null: Vec<usize>,
     /// Rows and bytes, for a cached table that is loaded.
     pub size: Option<(usize, usize)>,
@@ -76,6 +80,7 @@ impl Class {
             kind,
             owner,
             key: Vec::new(),
+            index: None,
             not_null: Vec::new(),
             size: None,
         }
@@ -108,16 +113,30 @@ impl Class {
         class
     }
 
-    fn index(&self) -> Option<Self> {
-        let name = format!("{}_pkey", self.name);
-        (!self.key.is_empty()).then(|| Self {
-            oid: self.oid + 1,
-            name,
-            kind: "i",
-            size: None,
-            not_null: Vec::new(),
-            ..self.clone()
-        })
+    /// The indexes of a table, of which the primary key's comes first.
+    fn indexes(&self, table: &Relation) -> Vec<Self> {
+        let key = |at: &usize| Some(IndexKey { column: Name::exact(&table.columns.get(*at)?.name), descending: false });
+        let primary = IndexDefinition {
+            id: table.id.0,
+            keys: self.key.iter().filter_map(key).collect(),
+            ..IndexDefinition::new(Some(Name::exact(format!("{}_pkey", self.name))), IndexRole::PrimaryKey)
+        };
+        let class = |index: IndexDefinition| Self {
+            key: index.keys.iter().filter_map(|key| find_column("", &key.column, &table.columns).ok()).collect(),
+            index: Some((self.oid, index.clone())),
+            ..Self::new(relation_oid(RelationId(index.id)) + 1, &self.schema, &index.name, "i", self.owner.clone())
+        };
+        (!self.key.is_empty())
+            .then_some(primary)
+            .into_iter()
+            .chain(table.indexes().iter().cloned())
+            .map(class)
+            .collect()
+    }
+
+    pub fn has_index(&self) -> bool {
+        self.index.is_none()
+            && (!self.key.is_empty() || self.relation().is_some_and(|table| !table.indexes().is_empty()))
     }
 
     pub fn columns(&self) -> Vec<&Column> {
@@ -163,7 +182,7 @@ impl Objects {
         }
         for relation in definitions.relations.values() {
             let class = Class::of_relation(engine, relation);
-            classes.extend([class.index(), Some(class)].into_iter().flatten());
+            classes.extend(class.indexes(relation).into_iter().chain([class]));
         }
         let mut by_name = HashMap::<_, Vec<_>>::new();
         for (position, class) in classes.iter().enumerate() {
@@ -198,8 +217,9 @@ impl Objects {
         positions.map(|position| &self.classes[*position]).filter(move |class| class.schema == schema)
     }
 
-    pub fn indexes(&self) -> Vec<&Class> {
-        self.classes.iter().filter(|class| class.kind == "i").collect()
+    /// Each with its table's OID and its definition.
+    pub fn indexes(&self) -> impl Iterator<Item = (&Class, i64, &IndexDefinition)> {
+        self.classes.iter().filter_map(|class| class.index.as_ref().map(|(table, index)| (class, *table, index)))
     }
 
     pub fn schema(&self, oid: i64) -> Option<&str> {

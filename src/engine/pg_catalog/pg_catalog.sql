@@ -138,7 +138,7 @@ SELECT 1663 AS oid, 'pg_default' AS spcname, datdba AS spcowner FROM pg_database
 CREATE TABLE pg_am (
     oid oid NOT NULL, amname name NOT NULL, amhandler regproc NOT NULL, amtype "char" NOT NULL
 ) WITH (oid = 2601) AS
-SELECT * FROM (VALUES (2, 'heap', 't'), (403, 'btree', 'i')) AS method (oid, amname, amtype);
+SELECT * FROM (VALUES (2, 'heap', 't'), (403, 'btree', 'i'), (405, 'hash', 'i')) AS method (oid, amname, amtype);
 
 CREATE TABLE pg_collation (
     oid oid NOT NULL, collname name NOT NULL, collnamespace oid NOT NULL, collowner oid NOT NULL,

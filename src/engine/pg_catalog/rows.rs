@@ -6,6 +6,7 @@ use super::{Objects, access, activity, types};
 use crate::catalog::Object;
 use crate::error::Result;
 use crate::functions::keywords;
+use crate::sql::IndexRole;
 use crate::types::{CatalogType, SqlType};
 
 /// One row for each item, with these columns.
@@ -24,6 +25,7 @@ pub(super) use rows;
 
 const HEAP: i64 = 2;
 const BTREE: i64 = 403;
+const HASH: i64 = 405;
 
 pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
     match table {
@@ -45,10 +47,13 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             relname: &class.name,
             relnamespace: named_oid("schema", &class.schema),
             relowner: class.relation().map_or(admin, |relation| named_oid("role", &relation.owner)),
-            relam: match class.kind { "r" => HEAP, "i" => BTREE, _ => 0 },
+            relam: match &class.index {
+                Some((_, index)) => if index.hash { HASH } else { BTREE },
+                None => if class.kind == "r" { HEAP } else { 0 },
+            },
             relpages: class.size.map_or(0, |(_, bytes)| bytes.div_ceil(8_192)),
             reltuples: class.size.map_or("-1".into(), |(rows, _)| rows.to_string()),
-            relhasindex: class.kind != "i" && !class.key.is_empty(),
+            relhasindex: class.has_index(),
             relpersistence: "p",
             relkind: class.kind,
             relnatts: class.columns().len(),
@@ -77,13 +82,13 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
                 attcollation: types::collation(&column.ty),
             })
         }
-        "pg_index" => rows!(fill, objects.indexes(), |index| {
+        "pg_index" => rows!(fill, objects.indexes(), |(index, table, definition)| {
             indexrelid: index.oid,
-            indrelid: index.oid - 1,
+            indrelid: *table,
             indnatts: index.key.len(),
             indnkeyatts: index.key.len(),
-            indisunique: true,
-            indisprimary: true,
+            indisunique: definition.role != IndexRole::Plain,
+            indisprimary: definition.role == IndexRole::PrimaryKey,
             indimmediate: true,
             indisvalid: true,
             indisready: true,
@@ -91,15 +96,16 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             indkey: key_numbers(index),
             indcollation: Cell::list(index.columns().iter().map(|column| types::collation(&column.ty))),
             indclass: for_each_key(index, 0),
-            indoption: for_each_key(index, 0),
+            // The bits for DESC and NULLS FIRST.
+            indoption: Cell::list(definition.keys.iter().map(|key| 3 * u8::from(key.descending))),
         }),
-        _ => rows!(fill, objects.indexes(), |index| {
+        _ => rows!(fill, objects.indexes().filter(|(.., index)| index.is_constraint()), |(index, table, definition)| {
             oid: index.oid + 1,
             conname: &index.name,
             connamespace: named_oid("schema", &index.schema),
-            contype: "p",
+            contype: if definition.role == IndexRole::PrimaryKey { "p" } else { "u" },
             convalidated: true,
-            conrelid: index.oid - 1,
+            conrelid: *table,
             conindid: index.oid,
             confupdtype: " ",
             confdeltype: " ",

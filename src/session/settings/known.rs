@@ -58,6 +58,7 @@ pub static KNOWN: &[Known] = &[
     fixed("lc_collate", "C.UTF-8"),
     fixed("lc_ctype", "C.UTF-8"),
     setting("linkwire.pushdown", "on", |values, value| switch(&mut values.pushdown, value)),
+    setting("linkwire.short_path", "on", |values, value| switch(&mut values.short_path, value)),
     setting("linkwire.use_cache", "on", |values, value| switch(&mut values.use_cache, value)),
     // No statement waits for a lock, so any limit on that is kept.
     setting("lock_timeout", "0", |_, value| timeout(&mut None, value)),

@@ -37,6 +37,7 @@ pub struct Values {
     pub(super) fmtonly: bool,
     pub(super) pushdown: bool,
     pub(super) use_cache: bool,
+    pub(super) short_path: bool,
 }
 
 impl Values {
@@ -63,6 +64,12 @@ impl Values {
     fn value(&self, known: &Known) -> &str {
         let set = self.text.get(known.name).or_else(|| self.text.get(&format!("default_{}", known.name)));
         set.map_or(known.default, String::as_str)
+    }
+
+    /// Whether a query that reads no setting is planned the same under both.
+    pub(super) fn plan_alike(&self, other: &Self) -> bool {
+        let switches = |values: &Self| (values.zone, values.date_order, values.pushdown, values.use_cache);
+        switches(self) == switches(other) && self.search_path == other.search_path
     }
 
     /// The path's schemas in their own spellings.
@@ -137,6 +144,7 @@ impl Settings {
             fmtonly: false,
             pushdown: true,
             use_cache: true,
+            short_path: true,
         };
         parameters.iter().try_for_each(|(name, value)| values.set(name, value))?;
         let initial = Arc::new(values);

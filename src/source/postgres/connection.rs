@@ -9,6 +9,7 @@ use tokio_postgres::{Client, Config, RowStream};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::kept::Kept;
 use super::values::{self, Parameter, Raw, Reading};
 use super::{catalog, failure};
 use crate::error::{Result, SqlState};
@@ -31,6 +32,7 @@ pub struct Session {
     database: Option<String>,
     writable: bool,
     backslash_escapes: bool,
+    kept: Kept,
     /// Left alone, it would read an abandoned result to its end.
     _socket: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
 }
@@ -43,12 +45,24 @@ impl Session {
         if !writable {
             client.batch_execute(READ_ONLY).await.map_err(failure)?;
         }
-        Ok(Self { client, tls, database: database.map(str::to_owned), writable, backslash_escapes, _socket })
+        Ok(Self {
+            client,
+            tls,
+            database: database.map(str::to_owned),
+            writable,
+            backslash_escapes,
+            kept: Kept::default(),
+            _socket,
+        })
     }
 
-    async fn start(&self, statement: &RemoteStatement) -> Result<RowStream> {
+    async fn start(&mut self, statement: &RemoteStatement) -> Result<RowStream> {
         let parameters = statement.parameters.iter().map(Parameter::new).collect::<Result<Vec<_>>>()?;
         let types: Vec<_> = statement.parameters.iter().map(|value| values::parameter_type(&value.ty)).collect();
+        if statement.repeated {
+            let prepared = self.kept.get(&self.client, statement, &types).await?;
+            return self.client.query_raw(&prepared, &parameters).await.map_err(failure);
+        }
         if !statement.passthrough {
             return self.client.query_typed_raw(&statement.text, parameters.iter().zip(types)).await.map_err(failure);
         }

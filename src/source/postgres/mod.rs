@@ -4,6 +4,7 @@ mod catalog;
 mod certificate;
 mod connection;
 pub mod dialect;
+mod kept;
 mod values;
 
 use std::time::Duration;
@@ -96,6 +97,10 @@ impl Source for Postgres {
 
     fn connect_timeout(&self) -> Option<Duration> {
         self.connect_timeout
+    }
+
+    fn guards_repeats(&self) -> bool {
+        true
     }
 
     async fn connect(&self, database: Option<&str>) -> Result<Box<dyn Connection>> {

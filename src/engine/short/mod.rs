@@ -1,0 +1,136 @@
+//! The short path: a query that is planned once, and then runs for any values without a planner.
+//!
+//! Planning costs a hundred times what a key lookup does. So a query that comes again is bound with
+//! holes for its values and optimized into a [`Template`]. If that is a few plain [`steps`] on top of one
+//! stored table, [`lookup`] serves it from an index. If one source can do all but such steps, [`relay`]
+//! sends it there. For anything else there is no template, and where a template cannot be sure of the
+//! answer for some values, it declines. Both take the long path.
+
+mod holes;
+mod lookup;
+mod relay;
+mod steps;
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::OptimizerContext;
+
+use super::bind::Parameters;
+use super::metadata::Metadata;
+use super::optimize::optimize;
+use super::{Caller, Engine, Snapshots, nodes};
+use crate::error::Result;
+use crate::functions::Builtin;
+use crate::sql::Query;
+use crate::types::{Batches, Column, SqlType, Value};
+
+/// A time that differs from any other in every field.
+const LONG_AGO: i64 = ((400 * 24 + 1) * 3600 + 61) * 1_000_000 + 1001;
+
+/// It holds its user's rights and logins and the definitions as they were, so whoever keeps one must
+/// drop it when any of those change. It must also be short-lived, since `'today'` is folded in.
+pub struct Template {
+    pub query: Query,
+    /// A value must have the type at its place.
+    pub parameters: Vec<SqlType>,
+    pub columns: Arc<[Column]>,
+    way: Way,
+}
+
+enum Way {
+    Lookup(Arc<lookup::Lookup>),
+    Relay(Arc<relay::Relay>),
+}
+
+/// A template with its values. Nothing has run yet.
+pub enum Quick {
+    Lookup(lookup::Sought),
+    Relay(relay::Drafted),
+}
+
+impl Engine {
+    /// `sample` are values that the query came with. Those of type `Unknown` take the type that their place asks for.
+    pub async fn template(self: &Arc<Self>, query: &Query, caller: &Caller, sample: &[Value]) -> Option<Template> {
+        let (mut metadata, mut parameters) =
+            (Metadata::default(), sample.iter().map(|value| value.ty.clone()).collect::<Vec<_>>());
+        if parameters.contains(&SqlType::Unknown) {
+            let inferred =
+                self.bind(query.into(), caller, Parameters::Holes(&parameters), &mut metadata).await.ok()?.parameters;
+            parameters
+                .iter_mut()
+                .zip(inferred)
+                .filter(|(ty, _)| **ty == SqlType::Unknown)
+                .for_each(|(ty, new)| *ty = new.unlimited());
+        }
+        let bound = self.bind(query.into(), caller, Parameters::Holes(&parameters), &mut metadata).await.ok()?.plan;
+        let plan = optimize(bound.logical.clone(), &OptimizerContext::new()).ok()?;
+        if !bound.warnings.is_empty() || !is_pure(&plan) || !holes::are_only_compared(&plan, parameters.len()) {
+            return None;
+        }
+        // A plan that is the same at another time and for no connection depends on neither.
+        let unconnected = Caller::background(&caller.user, Vec::new()).backend;
+        let other = Caller { now: caller.now - LONG_AGO, process_id: 0, backend: unconnected, ..caller.clone() };
+        let again = self.bind(query.into(), &other, Parameters::Holes(&parameters), &mut metadata).await.ok()?.plan;
+        if expressions(&again.logical) != expressions(&bound.logical) {
+            return None;
+        }
+        let way = match lookup::Lookup::new(&plan) {
+            Some(lookup) => Way::Lookup(Arc::new(lookup)),
+            None => {
+                let values = holes::typed(sample.to_vec(), &parameters, caller.zone, caller.date_order)?;
+                let long = self.bind(query.into(), caller, Parameters::Values(&values), &mut metadata).await.ok()?.plan;
+                Way::Relay(Arc::new(relay::Relay::new(self, plan, &long, &values, &metadata).await?))
+            }
+        };
+        Some(Template { query: query.clone(), parameters, columns: bound.columns.into(), way })
+    }
+}
+
+impl Template {
+    /// The values with the template's types, if they can have those and none is NULL.
+    pub fn typed(
+        &self,
+        values: Vec<Value>,
+        zone: crate::types::Zone,
+        order: crate::types::DateOrder,
+    ) -> Option<Vec<Value>> {
+        holes::typed(values, &self.parameters, zone, order)
+    }
+
+    /// Takes what [`Template::typed`] returned.
+    pub async fn fill(&self, engine: &Engine, snapshots: &Snapshots, values: &[Value]) -> Option<Quick> {
+        match &self.way {
+            Way::Lookup(lookup) => lookup.seek(engine, snapshots, values).map(Quick::Lookup),
+            Way::Relay(relay) => Box::pin(relay.draft(values)).await.map(Quick::Relay),
+        }
+    }
+}
+
+impl Quick {
+    /// `None` if the source's table is no longer what the template was made for.
+    pub async fn run(self, values: &[Value]) -> Result<Option<Batches>> {
+        match self {
+            Self::Lookup(sought) => sought.rows(values).map(Some),
+            Self::Relay(drafted) => Box::pin(drafted.send()).await,
+        }
+    }
+}
+
+/// Whether it calls only functions whose results follow from their arguments.
+fn is_pure(plan: &LogicalPlan) -> bool {
+    !nodes::plan_contains(plan, |expr| {
+        expr.is_volatile_node() || matches!(expr, Expr::ScalarFunction(_)) && Builtin::of(expr).is_none()
+    })
+}
+
+fn expressions(plan: &LogicalPlan) -> Vec<Expr> {
+    let mut all = Vec::new();
+    // Nothing in the walk can fail.
+    let _ = plan.exists(|node| {
+        all.extend(node.expressions());
+        Ok(false)
+    });
+    all
+}

@@ -1,0 +1,144 @@
+//! A template that is one statement at one source.
+//!
+//! The long path asks the source before each statement whether its tables are still as they were.
+//! Where the source would itself refuse the statement after any change that matters, this one does not ask.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::OptimizerContext;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::holes;
+use super::steps::{self, Progress, Step};
+use crate::engine::metadata::Metadata;
+use crate::engine::optimize::optimize;
+use crate::engine::{Engine, Plan};
+use crate::error::Result;
+use crate::remote::{self, History, RemoteRelation};
+use crate::source::{RemoteStatement, RemoteTable, Server, TablePath};
+use crate::types::{Batches, SqlType, Value};
+
+pub struct Relay {
+    plan: LogicalPlan,
+    history: Arc<History>,
+    /// The tables that must be confirmed each time.
+    tables: Vec<(TablePath, Arc<RemoteTable>)>,
+    outdated: AtomicBool,
+}
+
+pub struct Drafted {
+    relay: Arc<Relay>,
+    draft: Draft,
+}
+
+struct Draft {
+    server: Arc<Server>,
+    statement: RemoteStatement,
+    steps: Vec<Step>,
+}
+
+impl Relay {
+    /// `long` is the query as bound with the `sample` values. The template must send what that would.
+    pub async fn new(
+        engine: &Engine,
+        plan: LogicalPlan,
+        long: &Plan,
+        sample: &[Value],
+        metadata: &Metadata,
+    ) -> Option<Self> {
+        let is_join = |node: &LogicalPlan| Ok(matches!(node, LogicalPlan::Join(_)));
+        let tables = metadata.tables().filter(|tables| long.pushdown && tables.len() > 0)?;
+        // Where a join runs depends on estimates, which depend on the values.
+        let ours = Draft::of(fill(Some(&plan).filter(|plan| !plan.exists(is_join).unwrap_or(true))?, sample)?).await?;
+        let theirs = Draft::of(optimize(long.logical.clone(), &OptimizerContext::new()).ok()?).await?;
+        if ours.statement.text != theirs.statement.text {
+            return None;
+        }
+        let is_guarded = ours.server.guards_repeats() && shows_every_change(&plan, &ours.statement);
+        let tables = tables.filter(|_| !is_guarded).map(|((_, path), table)| (path.clone(), table.clone())).collect();
+        Some(Self { plan, history: engine.history.of(&long.user), tables, outdated: AtomicBool::new(false) })
+    }
+
+    pub async fn draft(self: &Arc<Self>, values: &[Value]) -> Option<Drafted> {
+        let mut draft = Draft::of(fill(&self.plan, values).filter(|_| !self.outdated.load(Ordering::Relaxed))?).await?;
+        for (path, known) in &self.tables {
+            let table = draft.server.table(path).await.ok()?;
+            if !Arc::ptr_eq(&table, known) && (&table.path, &table.columns) != (&known.path, &known.columns) {
+                self.outdated.store(true, Ordering::Relaxed);
+                return None;
+            }
+        }
+        draft.statement.repeated = self.tables.is_empty();
+        Some(Drafted { relay: self.clone(), draft })
+    }
+}
+
+impl Draft {
+    async fn of(plan: LogicalPlan) -> Option<Self> {
+        let pushed = remote::push_down(plan, true).await.ok()?;
+        let (steps, floor) = steps::of(&pushed, |node| matches!(node, LogicalPlan::Extension(_)))?;
+        let (server, statement) = remote::request(floor)?;
+        (!steps.iter().any(|step| matches!(step, Step::Sort(_)))).then_some(Self { server, statement, steps })
+    }
+}
+
+impl Drafted {
+    pub async fn send(self) -> Result<Option<Batches>> {
+        let Draft { server, statement, steps } = self.draft;
+        let trusted = statement.repeated;
+        let mut batches = self.relay.history.send(&server, statement).0;
+        let first = match batches.next().await {
+            // The classes of a name or a type that no longer fits, and of a lost prepared statement.
+            Some(Err(error)) if trusted && ["42", "0A", "26", "3F"].contains(&&error.state().code()[..2]) => {
+                self.relay.outdated.store(true, Ordering::Relaxed);
+                return Ok(None);
+            }
+            first => first,
+        };
+        let batches = stream::iter(first).chain(batches);
+        if steps.is_empty() {
+            return Ok(Some(batches.boxed()));
+        }
+        let stepped =
+            stream::try_unfold((batches, steps, Progress::default()), async |(mut batches, steps, mut progress)| {
+                let Some(rows) = (if progress.done { None } else { batches.try_next().await? }) else {
+                    return Ok(None);
+                };
+                Ok(Some((progress.apply(steps.iter(), rows, &[])?, (batches, steps, progress))))
+            });
+        Ok(Some(stepped.boxed()))
+    }
+}
+
+fn fill(plan: &LogicalPlan, values: &[Value]) -> Option<LogicalPlan> {
+    let filled = plan.clone().transform_up(|node| match node {
+        LogicalPlan::Filter(_) => node.map_expressions(|expr| Ok(Transformed::yes(holes::fill(expr, values)?))),
+        _ => Ok(Transformed::no(node)),
+    });
+    Some(filled.ok()?.data)
+}
+
+/// Whether each column that the plan reads comes back as it is, or is a key that compares alike as any other number.
+fn shows_every_change(plan: &LogicalPlan, statement: &RemoteStatement) -> bool {
+    let hides_one = plan.exists(|node| {
+        let LogicalPlan::TableScan(scan) = node else {
+            return Ok(matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Union(_)));
+        };
+        let Some(relation) = RemoteRelation::of(scan.source.as_ref()) else { return Ok(true) };
+        let read = relation
+            .columns()
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| scan.projection.as_ref().is_none_or(|all| all.contains(at)));
+        Ok(!read.map(|(_, column)| column).all(|column| {
+            let is_returned =
+                statement.columns.iter().any(|returned| (&returned.name, &returned.ty) == (&column.name, &column.ty));
+            column.base == column.ty.postgres().name()
+                && (is_returned || column.ty.is_integer() || column.ty == SqlType::Uuid)
+        }))
+    });
+    !hides_one.unwrap_or(true)
+}

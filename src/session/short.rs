@@ -1,0 +1,175 @@
+//! The plan cache: what is kept of queries that come again, and when that may be used.
+//!
+//! Everything in it is dropped each second, and at once when a definition, a grant or a server changes.
+//! So nothing has to know what depends on what, and a plan costs its making once a second.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::{Bound, Outcome, Prepared, SELECT, Session, Values};
+use crate::catalog::Definitions;
+use crate::engine::{Engine, Quick, Template};
+use crate::error::Result;
+use crate::sql::{self, Outline, Query, Statement};
+use crate::types::{SqlType, Value};
+
+/// Texts in one second, and variants of each.
+const MOST_TEXTS: usize = 4_096;
+const MOST_VARIANTS: usize = 64;
+const LONGEST_TEXT: usize = 8_192;
+
+#[derive(Default)]
+pub struct PlanCache {
+    second: Mutex<Second>,
+    /// How many statements have run on the short path.
+    pub runs: AtomicU64,
+}
+
+#[derive(Default)]
+struct Second {
+    /// The time, and the version of the servers.
+    stamp: (i64, u64),
+    definitions: Weak<Definitions>,
+    by_text: HashMap<String, Vec<Arc<Entry>>, foldhash::fast::RandomState>,
+}
+
+/// One text, for one user, their settings and the types of their values.
+pub struct Entry {
+    user: u32,
+    settings: Arc<Values>,
+    types: Vec<SqlType>,
+    /// What the protocol's Parse learnt, if no source had a part in it.
+    pub prepared: Mutex<Option<Arc<Prepared>>>,
+    template: Mutex<Planned>,
+}
+
+#[derive(Clone)]
+enum Planned {
+    Unseen,
+    SeenOnce,
+    Long,
+    Short(Arc<Template>),
+}
+
+/// A statement that is bound to run on the short path.
+pub struct Short {
+    quick: Quick,
+    values: Vec<Value>,
+}
+
+impl PlanCache {
+    fn entry<'a>(
+        &self,
+        engine: &Engine,
+        session: &Session,
+        text: &str,
+        types: impl Iterator<Item = &'a SqlType> + Clone,
+    ) -> Option<Arc<Entry>> {
+        let mut second = self.second.lock();
+        let (definitions, stamp) =
+            (engine.catalog.definitions(), (chrono::Utc::now().timestamp(), engine.servers.version()));
+        if second.stamp != stamp || !std::ptr::eq(second.definitions.as_ptr(), Arc::as_ptr(&definitions)) {
+            *second = Second { stamp, definitions: Arc::downgrade(&definitions), ..Second::default() };
+        }
+        let settings = session.settings();
+        let fits = |entry: &&Arc<Entry>| {
+            entry.user == session.user_id && entry.settings.plan_alike(settings) && entry.types.iter().eq(types.clone())
+        };
+        if let Some(entry) = second.by_text.get(text).and_then(|variants| variants.iter().find(fits)) {
+            return Some(entry.clone());
+        }
+        if second.by_text.len() >= MOST_TEXTS || text.len() > LONGEST_TEXT {
+            return None;
+        }
+        let variants = Some(second.by_text.entry(text.into()).or_default()).filter(|all| all.len() < MOST_VARIANTS)?;
+        let (prepared, template) = (Mutex::default(), Mutex::new(Planned::Unseen));
+        variants.push(Arc::new(Entry {
+            user: session.user_id,
+            settings: settings.clone(),
+            types: types.cloned().collect(),
+            prepared,
+            template,
+        }));
+        variants.last().cloned()
+    }
+
+    /// Lets go of the rows and the connections that old plans hold.
+    pub fn expire(&self) {
+        let mut second = self.second.lock();
+        if second.stamp.0 != chrono::Utc::now().timestamp() {
+            *second = Second::default();
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn cache_entry<'a>(
+        &self,
+        text: &str,
+        types: impl Iterator<Item = &'a SqlType> + Clone,
+    ) -> Option<Arc<Entry>> {
+        let settings = self.settings();
+        (settings.short_path && !settings.fmtonly)
+            .then(|| self.instance.plans.entry(&self.instance.engine, self, text, types))?
+    }
+
+    /// Binds a simple query without parsing it, if one with its outline has a template.
+    pub async fn bind_text(&mut self, text: &str) -> Result<Option<Bound>> {
+        let Some(Outline { text, values }) = Outline::of(text) else { return Ok(None) };
+        self.enter_query()?;
+        Ok(self.bind_short(&text, values, || sql::parse_query(&text).ok()).await)
+    }
+
+    pub(super) async fn bind_short(
+        &self,
+        text: &str,
+        values: Vec<Value>,
+        query: impl FnOnce() -> Option<Query>,
+    ) -> Option<Bound> {
+        let entry = self.cache_entry(text, values.iter().map(|value| &value.ty))?;
+        let planned = {
+            let mut planned = entry.template.lock();
+            // While one session makes the template, the others take the long path.
+            let next = match &*planned {
+                Planned::Unseen => Planned::SeenOnce,
+                Planned::SeenOnce => Planned::Long,
+                settled => settled.clone(),
+            };
+            std::mem::replace(&mut *planned, next)
+        };
+        let engine = &self.instance.engine;
+        let template = match planned {
+            Planned::Unseen | Planned::Long => return None,
+            Planned::Short(template) => template,
+            Planned::SeenOnce => {
+                let template = Arc::new(Box::pin(engine.template(&query()?, &self.caller().ok()?, &values)).await?);
+                *entry.template.lock() = Planned::Short(template.clone());
+                template
+            }
+        };
+        let values = template.typed(values, self.settings().zone, self.settings().date_order)?;
+        let short = Some(Short { quick: template.fill(engine, &self.snapshots(), &values).await?, values });
+        let (statement, columns) = (Statement::Query(template.query.clone()), Some(template.columns.clone()));
+        Some(Bound { statement, plan: None, short, columns, binary: false })
+    }
+
+    pub(super) async fn run_short(
+        &self,
+        Short { quick, values }: Short,
+        query: &Query,
+        columns: super::Columns,
+    ) -> Result<Outcome> {
+        if let Some(batches) = quick.run(&values).await? {
+            self.instance.plans.runs.fetch_add(1, Ordering::Relaxed);
+            return Ok(Outcome::Rows(batches, columns, SELECT));
+        }
+        let long = async {
+            let plan = self.instance.engine.plan(query, &self.caller()?, &values).await?;
+            Ok(Outcome::Rows(self.rows_of(&plan).await?, plan.columns.into(), SELECT))
+        };
+        Box::pin(long).await
+    }
+}

@@ -1,0 +1,202 @@
+//! How a table's rows are to be arranged: its indexes, partitions and distribution.
+//!
+//! The catalog keeps these as JSON, so their names are part of the data folder's format.
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+use serde::{Deserialize, Serialize};
+
+use super::Name;
+use super::reader::Reader;
+use crate::bail;
+use crate::error::Result;
+
+/// Options that tune SQL Server's and PostgreSQL's pages and index builds, and never change a result.
+const STORAGE_OPTIONS: [&str; 14] = [
+    "allow_page_locks",
+    "allow_row_locks",
+    "bucket_count",
+    "data_compression",
+    "deduplicate_items",
+    "fillfactor",
+    "maxdop",
+    "online",
+    "optimize_for_sequential_key",
+    "pad_index",
+    "resumable",
+    "sort_in_tempdb",
+    "statistics_incremental",
+    "statistics_norecompute",
+];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IndexDefinition {
+    /// From the counter that numbers relations, once it has been created.
+    pub id: u32,
+    /// Empty until it is created, if the statement gives none.
+    pub name: String,
+    pub keys: Vec<IndexKey>,
+    pub hash: bool,
+    pub role: IndexRole,
+    /// Whether the statement had storage options, which mean nothing here.
+    #[serde(skip)]
+    pub tuned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IndexKey {
+    pub column: Name,
+    pub descending: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IndexRole {
+    Plain,
+    Unique,
+    UniqueConstraint,
+    PrimaryKey,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Partitioning {
+    pub column: Name,
+    /// Whether a boundary belongs to the partition on its right.
+    pub right: bool,
+    /// In their text forms.
+    pub boundaries: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Distribution {
+    #[default]
+    RoundRobin,
+    Hash(Name),
+    Replicate,
+}
+
+/// `column RANGE [LEFT | RIGHT] FOR VALUES (...)`, given as a string.
+pub fn parse_partitioning(text: &str) -> Result<Partitioning> {
+    Reader::read(text, &[], |reader| reader.partitioning())
+}
+
+/// `HASH(column)`, `ROUND_ROBIN` or `REPLICATE`, given as a string.
+pub fn parse_distribution(text: &str) -> Result<Distribution> {
+    Reader::read(text, &[], |reader| reader.distribution())
+}
+
+impl IndexDefinition {
+    pub fn new(name: Option<Name>, role: IndexRole) -> Self {
+        let name = name.map(|name| name.spelling()).unwrap_or_default();
+        Self { id: 0, name, keys: Vec::new(), hash: false, role, tuned: false }
+    }
+
+    pub fn is_constraint(&self) -> bool {
+        matches!(self.role, IndexRole::UniqueConstraint | IndexRole::PrimaryKey)
+    }
+}
+
+impl Reader<'_> {
+    pub fn partitioning(&mut self) -> Result<Partitioning> {
+        let column = self.name()?;
+        self.expect("RANGE")?;
+        let right = self.take_any(&["LEFT", "RIGHT"]) == Some("RIGHT");
+        self.expect("FOR VALUES")?;
+        self.expect_token(&Token::LParen)?;
+        let boundaries = if *self.peek() == Token::RParen { Vec::new() } else { self.list(Self::value)? };
+        self.expect_token(&Token::RParen)?;
+        Ok(Partitioning { column, right, boundaries })
+    }
+
+    pub fn distribution(&mut self) -> Result<Distribution> {
+        Ok(match self.take_any(&["HASH", "ROUND_ROBIN", "REPLICATE"]) {
+            Some("HASH") => match <[Name; 1]>::try_from(self.list_in_parentheses(Self::name)?) {
+                Ok([column]) => Distribution::Hash(column),
+                Err(_) => bail!(FEATURE_NOT_SUPPORTED, "a distribution by HASH of several columns is not supported"),
+            },
+            Some("ROUND_ROBIN") => Distribution::RoundRobin,
+            Some(_) => Distribution::Replicate,
+            None => return Err(self.expected("HASH(column), ROUND_ROBIN or REPLICATE")),
+        })
+    }
+
+    /// `INDEX name ...` or `[CONSTRAINT name] {UNIQUE | PRIMARY KEY} ...`, if one of them comes next.
+    /// After a `column`, it needs no list of its own.
+    pub fn index_clause(&mut self, column: Option<&Name>) -> Result<Option<IndexDefinition>> {
+        let name = if self.take("CONSTRAINT") { Some(self.name()?) } else { None };
+        let index = match self.take_any(&["PRIMARY KEY", "UNIQUE", "INDEX"]) {
+            Some("PRIMARY KEY") => IndexDefinition::new(name, IndexRole::PrimaryKey),
+            Some("UNIQUE") => IndexDefinition::new(name, IndexRole::UniqueConstraint),
+            Some(_) => {
+                let name = self.name()?;
+                IndexDefinition::new(Some(name), if self.take("UNIQUE") { IndexRole::Unique } else { IndexRole::Plain })
+            }
+            None => match self.take_any(&["CHECK", "FOREIGN KEY", "REFERENCES", "EXCLUDE"]) {
+                Some(kind) => bail!(FEATURE_NOT_SUPPORTED, "a {kind} constraint is not supported"),
+                None if name.is_some() => return Err(self.expected("PRIMARY KEY or UNIQUE")),
+                None => return Ok(None),
+            },
+        };
+        self.index_body(index, column).map(Some)
+    }
+
+    /// An index's kind, columns and options.
+    pub fn index_body(&mut self, mut index: IndexDefinition, column: Option<&Name>) -> Result<IndexDefinition> {
+        self.take_any(&["CLUSTERED", "NONCLUSTERED"]);
+        index.hash = match self.take("USING").then(|| self.option_name()).transpose()?.as_deref() {
+            None => self.take("HASH"),
+            Some(method @ ("hash" | "btree")) => method == "hash",
+            Some(other) => {
+                bail!(FEATURE_NOT_SUPPORTED, "the index method \"{other}\" is not supported: use btree or hash")
+            }
+        };
+        index.keys = match column {
+            Some(column) if *self.peek() != Token::LParen => {
+                vec![IndexKey { column: column.clone(), descending: false }]
+            }
+            _ => self.list_in_parentheses(Self::index_key)?,
+        };
+        // An index leads to the whole row, so it includes every column.
+        if self.take("INCLUDE") {
+            self.list_in_parentheses(Self::name)?;
+        }
+        if self.at("WHERE") {
+            bail!(FEATURE_NOT_SUPPORTED, "an index with WHERE is not supported");
+        }
+        if self.at("WITH") && *self.peek_nth(1) == Token::LParen && self.take("WITH") {
+            index.tuned = true;
+            for (name, value) in self.options(Self::option)? {
+                let is_off = ["ignore_dup_key", "drop_existing"].contains(&&*name) && value.as_deref() == Some("off");
+                if !is_off && !STORAGE_OPTIONS.contains(&&*name) {
+                    bail!(FEATURE_NOT_SUPPORTED, "the index option \"{name}\" is not supported");
+                }
+            }
+        }
+        self.filegroup("ON")?;
+        Ok(index)
+    }
+
+    /// T-SQL's `ON [PRIMARY]`. All rows are in memory, so there is no place to choose.
+    pub fn filegroup(&mut self, word: &str) -> Result<()> {
+        if !self.at("ON COMMIT") && self.take(word) {
+            let name = self.name()?;
+            if *self.peek() == Token::LParen {
+                bail!(FEATURE_NOT_SUPPORTED, "the partition scheme \"{name}\" is not supported");
+            }
+        }
+        Ok(())
+    }
+
+    fn index_key(&mut self) -> Result<IndexKey> {
+        if [self.peek(), self.peek_nth(1)].contains(&&Token::LParen) {
+            bail!(FEATURE_NOT_SUPPORTED, "an index on an expression is not supported");
+        }
+        let (column, descending) = (self.name()?, self.take_any(&["ASC", "DESC"]) == Some("DESC"));
+        match self.take_any(&["NULLS FIRST", "NULLS LAST"]) {
+            Some(nulls) if (nulls == "NULLS FIRST") != descending => {
+                bail!(FEATURE_NOT_SUPPORTED, "an index with {nulls} in this direction is not supported")
+            }
+            _ => Ok(IndexKey { column, descending }),
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! A snapshot laid out by a [`Design`]: each segment within one partition and hash bucket, and indexed.
+//!
+//! What belongs to a segment is taken over from the last snapshot, so arranging costs what is new.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::interleave;
+use datafusion::scalar::ScalarValue;
+
+use super::budget::{Budget, Overdraft};
+use super::cells::Row;
+use super::design::{Design, Distribution, IndexDesign, STREAMS};
+use super::secondary::{Secondary, is_whole};
+use super::segment::Writer;
+use super::snapshot::{Part, Place, Snapshot};
+use super::summary::{Summary, count_distinct, hashes};
+use crate::error;
+use crate::error::{Error, Result};
+use crate::types::{Value, Zone};
+
+const SAMPLE_ROWS: usize = 2_048;
+
+#[derive(Debug)]
+pub struct Arranged {
+    snapshot: Snapshot,
+    pub design: Arc<Design>,
+    /// One for each part.
+    pub(super) guides: Vec<Guide>,
+    sample: OnceLock<Option<RecordBatch>>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Guide {
+    pub cell: Cell,
+    /// One for each of the design's.
+    pub indexes: Vec<Arc<Secondary>>,
+    /// One for each column.
+    pub summaries: Arc<[Summary]>,
+}
+
+/// What all rows of a segment have in common.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Cell {
+    pub partition: usize,
+    pub bucket: usize,
+}
+
+impl Deref for Arranged {
+    type Target = Snapshot;
+
+    fn deref(&self) -> &Snapshot {
+        &self.snapshot
+    }
+}
+
+impl Arranged {
+    /// With no index but the key's.
+    pub fn plain(snapshot: Snapshot) -> Self {
+        let guides = snapshot.parts.iter().map(|_| Guide::new(&snapshot, Cell::default())).collect();
+        Self { snapshot, design: Arc::default(), guides, sample: OnceLock::new() }
+    }
+
+    /// Fails if two rows have one key of a unique index. `earlier` are snapshots that have some of its segments.
+    pub fn new(snapshot: Snapshot, design: &Arc<Design>, earlier: &[&Self], budget: &Arc<Budget>) -> Result<Self> {
+        Self::build(snapshot, design, earlier, budget, Overdraft::Refused)
+    }
+
+    pub(super) fn build(
+        mut snapshot: Snapshot,
+        design: &Arc<Design>,
+        earlier: &[&Self],
+        budget: &Arc<Budget>,
+        overdraft: Overdraft,
+    ) -> Result<Self> {
+        let mut known = BTreeMap::new();
+        for (owner, old) in earlier.iter().enumerate().rev() {
+            known.extend(old.parts.iter().zip(&old.guides).map(|(part, guide)| (part.segment.name(), (owner, guide))));
+        }
+        let (mut guides, mut unchecked) = (Vec::new(), Vec::new());
+        for part in std::mem::take(&mut snapshot.parts) {
+            let old = known.get(part.segment.name()).map(|(owner, guide)| (*owner, &*earlier[*owner].design, *guide));
+            let pieces = match old {
+                Some((_, was, guide)) if same_cells(was, design) => vec![(guide.cell, part.clone())],
+                _ => split(&part, &snapshot, design, budget, overdraft)?,
+            };
+            for (cell, piece) in pieces {
+                let old = old.filter(|_| Arc::ptr_eq(&piece.segment, &part.segment));
+                let mut guide = Guide::new(&snapshot, cell);
+                old.inspect(|(.., was)| guide.summaries = was.summaries.clone());
+                for (number, index) in design.indexes.iter().enumerate() {
+                    let built = old.and_then(|(_, was, guide)| {
+                        Some(&guide.indexes[was.indexes.iter().position(|it| it == index)?])
+                    });
+                    // Only the rows of the first snapshot are known to be unique among themselves.
+                    if index.unique && (built.is_none() || old.is_some_and(|(owner, ..)| owner > 0)) {
+                        unchecked.push((guides.len(), number));
+                    }
+                    let build = || Secondary::build(&piece.segment, index, budget, overdraft).map(Arc::new);
+                    guide.indexes.push(built.cloned().map_or_else(build, Ok)?);
+                }
+                guides.push(guide);
+                snapshot.parts.push(piece);
+            }
+        }
+        let arranged = Self { snapshot, design: design.clone(), guides, sample: OnceLock::new() };
+        unchecked.into_iter().try_for_each(|(part, index)| arranged.check_unique(part, index))?;
+        Ok(arranged)
+    }
+
+    fn check_unique(&self, part: usize, index: usize) -> Result<()> {
+        let (built, Part { segment, deleted }) = (&self.guides[part].indexes[index], &self.parts[part]);
+        for address in segment.addresses() - &**deleted {
+            let key = built.key(address);
+            if is_whole(key) && self.find_by(index, key).any(|place| place != Place { part, address }) {
+                return Err(self.duplicate(&self.design.indexes[index], key)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn duplicate(&self, index: &IndexDesign, key: Row) -> Result<Error> {
+        let (mut names, mut values) = (Vec::new(), Vec::new());
+        for (column, array) in index.columns().map(|column| &self.layout.columns[column]).zip(key.columns) {
+            names.push(column.name.as_str());
+            let value = Value { ty: column.ty.clone(), scalar: ScalarValue::try_from_array(array, key.at)? };
+            values.extend(value.to_text(Zone::UTC));
+        }
+        Ok(error!(UNIQUE_VIOLATION, "duplicate key value violates unique constraint \"{}\"", index.name)
+            .detail(format!("Key ({})=({}) already exists.", names.join(", "), values.join(", "))))
+    }
+
+    /// The live rows with this key of a hash or unique index.
+    pub(super) fn find_by<'a>(&'a self, index: usize, key: Row<'a>) -> impl Iterator<Item = Place> {
+        let hash = key.hash();
+        self.parts.iter().zip(&self.guides).enumerate().flat_map(move |(number, (part, guide))| {
+            let live = guide.indexes[index].find(key, hash).filter(|address| !part.deleted.contains(*address));
+            live.map(move |address| Place { part: number, address })
+        })
+    }
+
+    /// These columns of the rows at these places, of which there is at least one.
+    pub(super) fn gather(
+        &self,
+        places: &[Place],
+        columns: &[usize],
+        schema: &datafusion::arrow::datatypes::SchemaRef,
+    ) -> Result<RecordBatch> {
+        let arrays = if let [only] = places {
+            let (chunk, at) = self.locate(*only);
+            columns.iter().map(|column| chunk.column(*column).slice(at, 1)).collect()
+        } else {
+            let (mut chunks, mut picks) = (Vec::<&RecordBatch>::new(), Vec::with_capacity(places.len()));
+            for (chunk, at) in places.iter().map(|place| self.locate(*place)) {
+                if !chunks.last().is_some_and(|last| std::ptr::eq(*last, chunk)) {
+                    chunks.push(chunk);
+                }
+                picks.push((chunks.len() - 1, at));
+            }
+            let pick = |column: &usize| {
+                interleave(&chunks.iter().map(|chunk| chunk.column(*column).as_ref()).collect::<Vec<_>>(), &picks)
+            };
+            columns.iter().map(pick).collect::<Result<_, _>>()?
+        };
+        let options = datafusion::arrow::array::RecordBatchOptions::new().with_row_count(Some(places.len()));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
+    }
+
+    /// Rows from all over the table, deleted ones among them. `None` if it has none.
+    pub fn sample(&self) -> Option<&RecordBatch> {
+        let take = || {
+            let stored: usize = self.parts.iter().map(|part| part.segment.rows()).sum();
+            // Odd, since patterns in rows tend to repeat at round numbers.
+            let stride = (stored / SAMPLE_ROWS) | 1;
+            let of_part = |(number, part): (usize, &Part)| {
+                part.segment.addresses().into_iter().step_by(stride).map(move |address| Place { part: number, address })
+            };
+            let places: Vec<Place> = self.parts.iter().enumerate().flat_map(of_part).collect();
+            let columns: Vec<usize> = (0..self.layout.columns.len()).collect();
+            (stored > 0).then(|| self.gather(&places, &columns, &self.layout.schema).ok())?
+        };
+        self.sample.get_or_init(take).as_ref()
+    }
+
+    /// About how many different values a column has.
+    pub fn distinct(&self, column: usize) -> f64 {
+        let sketches = self
+            .parts
+            .iter()
+            .zip(&self.guides)
+            .map(|(part, guide)| guide.summaries[column].sketch(&part.segment, column));
+        let rows = self.rows() as f64;
+        if self.layout.key == [column] { rows } else { count_distinct(sketches).min(rows) }
+    }
+
+    /// The parts of a partition, counted from 0.
+    pub fn partition(&self, number: usize) -> impl Iterator<Item = &Part> {
+        self.parts
+            .iter()
+            .zip(&self.guides)
+            .filter(move |(_, guide)| guide.cell.partition == number)
+            .map(|(part, _)| part)
+    }
+
+    /// Each segment's name, and the memory that it takes here.
+    pub(super) fn sizes(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.parts.iter().zip(&self.guides).map(|(part, guide)| {
+            let indexes: usize = guide.indexes.iter().map(|index| index.bytes()).sum();
+            (part.segment.name(), part.segment.bytes() + part.deleted.serialized_size() + indexes)
+        })
+    }
+}
+
+impl Guide {
+    fn new(snapshot: &Snapshot, cell: Cell) -> Self {
+        Self {
+            cell,
+            indexes: Vec::new(),
+            summaries: snapshot.layout.columns.iter().map(|_| Summary::default()).collect(),
+        }
+    }
+}
+
+fn same_cells(one: &Design, other: &Design) -> bool {
+    one.partitions == other.partitions && one.distribution == other.distribution
+}
+
+/// The part itself if its live rows share a cell, and otherwise new ones.
+fn split(
+    part: &Part,
+    snapshot: &Snapshot,
+    design: &Design,
+    budget: &Arc<Budget>,
+    overdraft: Overdraft,
+) -> Result<Vec<(Cell, Part)>> {
+    if design.partitions.is_none() && !matches!(design.distribution, Distribution::Hash(_)) {
+        return Ok(vec![(Cell::default(), part.clone())]);
+    }
+    let mut cells: BTreeMap<Cell, Vec<(&RecordBatch, Vec<u32>)>> = BTreeMap::new();
+    for (rows, live) in part.live_chunks().map(|chunk| part.chunk(chunk)) {
+        let hashes = if let Distribution::Hash(column) = design.distribution {
+            hashes(rows.column(column))?
+        } else {
+            Vec::new()
+        };
+        for at in (0..rows.num_rows()).filter(|at| live.as_ref().is_none_or(|live| live.value(*at))) {
+            let partition = design.partitions.as_ref().map_or(0, |by| by.of(rows.column(by.column), at));
+            let bucket = hashes.get(at).map_or(0, |hash| hash % *STREAMS as u64) as usize;
+            let chunks = cells.entry(Cell { partition, bucket }).or_default();
+            match chunks.last_mut().filter(|(last, _)| std::ptr::eq(*last, rows)) {
+                Some((_, places)) => places.push(at as u32),
+                None => chunks.push((rows, vec![at as u32])),
+            }
+        }
+    }
+    if cells.len() == 1 {
+        return Ok(cells.into_keys().map(|cell| (cell, part.clone())).collect());
+    }
+    let mut pieces = Vec::new();
+    for (cell, chunks) in cells {
+        let mut writer = Writer::new(&snapshot.layout, budget, overdraft);
+        chunks.iter().try_for_each(|(rows, places)| writer.push(rows, places))?;
+        pieces.extend(
+            writer.finish()?.map(|(segment, _)| (cell, Part { segment: Arc::new(segment), deleted: Arc::default() })),
+        );
+    }
+    Ok(pieces)
+}

@@ -1,0 +1,142 @@
+//! The conditions that an index, a partition's bounds or a chunk's extents can answer.
+
+use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Column;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::scalar::ScalarValue;
+
+use super::design::{Partitions, is_plainly_ordered};
+use super::order::compare;
+use super::segment::Layout;
+use super::summary::Extents;
+
+/// A column compared with operands that depend on no row: one, or any number for `=`.
+pub struct Comparison<'a> {
+    pub column: &'a Column,
+    pub operator: Operator,
+    pub operands: Vec<&'a Expr>,
+}
+
+impl<'a> Comparison<'a> {
+    /// Reads `=`, `<` and their kin, `IN`, and a run of `=` on one column with `OR` between them.
+    pub fn of(filter: &'a Expr) -> Option<Self> {
+        use Operator::{Eq, Gt, GtEq, Lt, LtEq, Or};
+        let operand = |expr| Some(unwidened(expr)).filter(|it| matches!(it, Expr::Literal(..) | Expr::Placeholder(_)));
+        let pair = |column, operator, other| {
+            Some(Self { column: unwidened(column).try_as_col()?, operator, operands: vec![operand(other)?] })
+        };
+        match filter {
+            Expr::BinaryExpr(BinaryExpr { left, op: op @ (Eq | Lt | LtEq | Gt | GtEq), right }) => {
+                pair(left, *op, right).or_else(|| pair(right, op.swap()?, left))
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Or, right }) => {
+                let (mut left, right) = (Self::of(left)?, Self::of(right)?);
+                left.operands.extend(right.operands);
+                (left.column == right.column && [left.operator, right.operator] == [Eq; 2]).then_some(left)
+            }
+            Expr::InList(list) if !list.negated => {
+                let operands = list.list.iter().map(operand).collect::<Option<_>>()?;
+                Some(Self { column: unwidened(&list.expr).try_as_col()?, operator: Eq, operands })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The binder leaves to DataFusion only casts that widen, and one to an exact type changes no value.
+fn unwidened(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Cast(cast) if is_exact(cast.field.data_type()) => unwidened(&cast.expr),
+        _ => expr,
+    }
+}
+
+fn is_exact(layout: &DataType) -> bool {
+    layout.is_integer() || matches!(layout, DataType::Decimal128(..) | DataType::Decimal256(..))
+}
+
+/// A [`Comparison`] with its values in the column's layout.
+#[derive(Clone, Debug)]
+pub struct Test {
+    pub column: usize,
+    pub operator: Operator,
+    /// None is NULL.
+    pub values: ArrayRef,
+}
+
+impl Test {
+    /// The test that a filter on a table's own columns amounts to.
+    pub fn of(filter: &Expr, layout: &Layout) -> Option<Self> {
+        let Comparison { column, operator, operands } = Comparison::of(filter)?;
+        let values = operands.into_iter().map(Expr::as_literal).collect::<Option<Vec<_>>>()?;
+        Self::new(layout, layout.schema.index_of(&column.name).ok()?, operator, &values)
+    }
+
+    /// `None` if a value is NULL, or is none that the column could hold.
+    pub fn new(layout: &Layout, column: usize, operator: Operator, values: &[&ScalarValue]) -> Option<Self> {
+        let wanted = layout.schema.field(column).data_type();
+        let convert = |value: &&ScalarValue| match value.data_type() {
+            _ if value.is_null() || !is_plainly_ordered(&layout.columns[column].ty) => None,
+            own if own == *wanted => Some(ScalarValue::clone(value)),
+            own if is_exact(&own) && is_exact(wanted) => {
+                value.cast_to(wanted).ok().filter(|converted| converted.cast_to(&own).is_ok_and(|back| back == **value))
+            }
+            _ => None,
+        };
+        let values = match values {
+            [only] => convert(only)?.to_array().ok()?,
+            _ => ScalarValue::iter_to_array(values.iter().map(convert).collect::<Option<Vec<_>>>()?).ok()?,
+        };
+        Some(Self { column, operator, values })
+    }
+
+    pub fn is_equality(&self) -> bool {
+        self.operator == Operator::Eq
+    }
+
+    /// Whether it holds for values above its own.
+    pub(super) fn is_lower_bound(&self) -> bool {
+        matches!(self.operator, Operator::Gt | Operator::GtEq)
+    }
+
+    pub(super) fn is_inclusive(&self) -> bool {
+        !matches!(self.operator, Operator::Gt | Operator::Lt)
+    }
+
+    /// Whether some row of a chunk may pass.
+    pub(super) fn admits(&self, extents: &Extents, chunk: usize) -> bool {
+        let reaches = |at: usize| {
+            let (least, greatest) = (&extents.least, &extents.greatest);
+            let (low, high) = (compare(least, chunk, &self.values, at), compare(greatest, chunk, &self.values, at));
+            match self.operator {
+                Operator::Lt => low.is_lt(),
+                Operator::LtEq => low.is_le(),
+                Operator::Gt => high.is_gt(),
+                Operator::GtEq => high.is_ge(),
+                _ => low.is_le() && high.is_ge(),
+            }
+        };
+        extents.least.is_valid(chunk) && (0..self.values.len()).any(reaches)
+    }
+
+    /// Strikes out the partitions in which no row can pass.
+    pub(super) fn prune(&self, partitions: &Partitions, wanted: &mut [bool]) {
+        if self.column != partitions.column {
+            return;
+        }
+        let holding: Vec<usize> = (0..self.values.len()).map(|at| partitions.of(&self.values, at)).collect();
+        let is_boundary = |number: usize| {
+            number < partitions.boundaries.len() && compare(&partitions.boundaries, number, &self.values, 0).is_eq()
+        };
+        for (number, wanted) in wanted.iter_mut().enumerate() {
+            *wanted &= match (self.operator, holding.as_slice()) {
+                (Operator::Lt, [own]) if number == *own => !number.checked_sub(1).is_some_and(is_boundary),
+                (Operator::Gt, [own]) if number == *own => !is_boundary(number),
+                (Operator::Lt | Operator::LtEq, [own]) => number <= *own,
+                (Operator::Gt | Operator::GtEq, [own]) => number >= *own,
+                _ => holding.contains(&number),
+            };
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! A table's indexes, partitions and distribution, with their columns found and their values read.
+
+use std::cmp::Ordering;
+use std::sync::LazyLock;
+
+use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::compute::sort;
+
+use super::order::compare;
+use crate::error::Result;
+use crate::sql::{self, IndexDefinition, IndexRole, Name, Partitioning};
+use crate::types::{Builder, Column, SqlType, Zone};
+use crate::{bail, error};
+
+/// Each partition has segments of its own, and a key lookup tries every segment.
+const MOST_PARTITIONS: usize = 1_000;
+const MOST_INDEXES: usize = 64;
+const MOST_KEY_COLUMNS: usize = 32;
+
+/// How many streams a query runs in, and so how many buckets a hash distribution has.
+pub static STREAMS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Design {
+    pub indexes: Vec<IndexDesign>,
+    pub partitions: Option<Partitions>,
+    pub distribution: Distribution,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct IndexDesign {
+    pub name: String,
+    pub keys: Vec<SortKey>,
+    pub ordered: bool,
+    pub unique: bool,
+}
+
+/// NULL sorts as the greatest value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SortKey {
+    pub column: usize,
+    pub descending: bool,
+}
+
+#[derive(Debug)]
+pub struct Partitions {
+    pub column: usize,
+    /// Whether a boundary belongs to the partition on its right.
+    pub right: bool,
+    /// Ascending.
+    pub boundaries: ArrayRef,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Distribution {
+    #[default]
+    RoundRobin,
+    Hash(usize),
+    Replicate,
+}
+
+impl Design {
+    /// `zone` is that of a boundary that names none.
+    pub fn new(
+        columns: &[Column],
+        indexes: &[IndexDefinition],
+        partitioning: Option<&Partitioning>,
+        distribution: &sql::Distribution,
+        zone: Zone,
+    ) -> Result<Self> {
+        if indexes.len() > MOST_INDEXES {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a table can have at most {MOST_INDEXES} indexes");
+        }
+        Ok(Self {
+            indexes: indexes.iter().map(|index| IndexDesign::new(index, columns)).collect::<Result<_>>()?,
+            partitions: partitioning.map(|given| Partitions::new(given, columns, zone)).transpose()?,
+            distribution: match distribution {
+                sql::Distribution::RoundRobin => Distribution::RoundRobin,
+                sql::Distribution::Replicate => Distribution::Replicate,
+                sql::Distribution::Hash(name) => Distribution::Hash(plain_column("the distribution", name, columns)?),
+            },
+        })
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partitions.as_ref().map_or(1, |partitions| partitions.boundaries.len() + 1)
+    }
+}
+
+impl IndexDesign {
+    fn new(index: &IndexDefinition, columns: &[Column]) -> Result<Self> {
+        if index.keys.len() > MOST_KEY_COLUMNS {
+            bail!(TOO_MANY_COLUMNS, "an index can have at most {MOST_KEY_COLUMNS} columns");
+        }
+        let (subject, unique) = (format!("index \"{}\"", index.name), index.role != IndexRole::Plain);
+        let key = |key: &sql::IndexKey| {
+            let column = find_column(&subject, &key.column, columns)?;
+            match &columns[column].ty {
+                ty @ (SqlType::Array(_) | SqlType::Json | SqlType::Jsonb | SqlType::Interval) => {
+                    bail!(DATATYPE_MISMATCH, "{subject} cannot have column \"{}\" of type {ty}", key.column)
+                }
+                _ => Ok(SortKey { column, descending: key.descending }),
+            }
+        };
+        let keys = index.keys.iter().map(key).collect::<Result<_>>()?;
+        Ok(Self { name: index.name.clone(), keys, ordered: !index.hash, unique })
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        self.keys.iter().map(|key| key.column)
+    }
+}
+
+impl Partitions {
+    fn new(given: &Partitioning, columns: &[Column], zone: Zone) -> Result<Self> {
+        if given.boundaries.len() >= MOST_PARTITIONS {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a table can have at most {MOST_PARTITIONS} partitions");
+        }
+        let column = plain_column("the partitioning", &given.column, columns)?;
+        let mut values = Builder::new(&columns[column].ty);
+        for text in &given.boundaries {
+            values.push_text(text, zone).map_err(|error| error.about("a partition's boundary"))?;
+        }
+        let boundaries = sort(&values.finish(), None)?;
+        if (1..boundaries.len()).any(|at| compare(&boundaries, at - 1, &boundaries, at).is_eq()) {
+            bail!(INVALID_OBJECT_DEFINITION, "a partition's boundary is given twice");
+        }
+        Ok(Self { column, right: given.right, boundaries })
+    }
+
+    /// The partition of a value, counted from 0. NULL is in the first, as in SQL Server.
+    pub fn of(&self, values: &dyn Array, at: usize) -> usize {
+        let is_passed = |boundary: usize| match compare(&self.boundaries, boundary, values, at) {
+            Ordering::Equal => self.right,
+            order => order.is_lt(),
+        };
+        if values.is_null(at) { 0 } else { super::order::partition_point(self.boundaries.len(), is_passed) }
+    }
+}
+
+impl PartialEq for Partitions {
+    fn eq(&self, other: &Self) -> bool {
+        (self.column, self.right) == (other.column, other.right) && *self.boundaries == *other.boundaries
+    }
+}
+
+/// Whether values of a type are equal and ordered in SQL exactly as they are in their layout.
+pub fn is_plainly_ordered(ty: &SqlType) -> bool {
+    !ty.is_float() && !matches!(ty, SqlType::Array(_) | SqlType::Json | SqlType::Jsonb | SqlType::Interval)
+}
+
+fn plain_column(subject: &str, name: &Name, columns: &[Column]) -> Result<usize> {
+    let column = find_column(subject, name, columns)?;
+    if !is_plainly_ordered(&columns[column].ty) {
+        bail!(DATATYPE_MISMATCH, "{subject} cannot be by column \"{name}\" of type {}", columns[column].ty);
+    }
+    Ok(column)
+}
+
+pub fn find_column(subject: &str, name: &Name, columns: &[Column]) -> Result<usize> {
+    let found = name.find(columns.iter().enumerate(), |(_, column)| &column.name)?;
+    found.map(|(position, _)| position).ok_or_else(|| {
+        error!(UNDEFINED_COLUMN, "column \"{name}\" of {subject} does not exist")
+            .suggest(&name.text, columns.iter().map(|column| &column.name))
+    })
+}

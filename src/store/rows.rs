@@ -1,0 +1,111 @@
+//! A snapshot as a DataFusion table, which chooses between an index and the chunks worth reading.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Result, Statistics};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::arranged::Arranged;
+use super::condition::{Comparison, Test};
+use super::scan::{Access, Scan};
+use super::seek::Found;
+use crate::catalog::{Facts, RelationId};
+
+#[derive(Clone)]
+pub struct Rows {
+    pub table: Arc<Arranged>,
+    /// The table whose present rows these are, if they are not those of an earlier load.
+    pub current_of: Option<RelationId>,
+    /// What is known of the load, if they are a cached table's.
+    pub facts: Option<Arc<Facts>>,
+    /// If set, a scan gives just these rows, in their order.
+    pub found: Option<Found>,
+}
+
+impl Rows {
+    pub fn new(table: Arc<Arranged>) -> Self {
+        Self { table, current_of: None, facts: None, found: None }
+    }
+
+    /// The rows that a scan reads, if they are stored ones.
+    pub fn behind(scan: &TableScan) -> Option<Self> {
+        source_as_provider(&scan.source).ok()?.downcast_ref().cloned()
+    }
+
+    pub fn tests(&self, filters: &[Expr]) -> Vec<Test> {
+        filters.iter().filter_map(|filter| Test::of(filter, &self.table.layout)).collect()
+    }
+
+    /// The chunks, each as its part and its number there, in which some row may pass the tests.
+    fn chunks(&self, tests: &[Test]) -> Access {
+        let table = &self.table;
+        let mut partitions = vec![true; table.design.partition_count()];
+        if let Some(by) = &table.design.partitions {
+            tests.iter().for_each(|test| test.prune(by, &mut partitions));
+        }
+        let mut chunks = Vec::new();
+        for (number, (part, guide)) in table.parts.iter().zip(&table.guides).enumerate() {
+            let admits = |test: &Test, chunk: usize| {
+                let extents = guide.summaries[test.column].extents(&part.segment, test.column);
+                extents.is_none_or(|extents| test.admits(extents, chunk))
+            };
+            if partitions[guide.cell.partition] {
+                let wanted = part.live_chunks().filter(|chunk| tests.iter().all(|test| admits(test, *chunk)));
+                chunks.extend(wanted.map(|chunk| (number, chunk)));
+            }
+        }
+        let partitions = partitions.iter().filter(|wanted| **wanted).count();
+        Access::Chunks { chunks: chunks.into(), partitions, whole: tests.is_empty() }
+    }
+}
+
+impl fmt::Debug for Rows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Rows({})", self.table.rows())
+    }
+}
+
+#[async_trait]
+impl TableProvider for Rows {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.table.layout.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match Comparison::of(filter) {
+            Some(_) => TableProviderFilterPushDown::Inexact,
+            None => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        Some(Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Exact(self.table.rows())))
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let columns = projection.cloned().unwrap_or_else(|| (0..self.table.layout.columns.len()).collect());
+        let tests = self.tests(filters);
+        let found = self.found.clone().or_else(|| self.table.seek(&tests));
+        let access = found.map_or_else(|| self.chunks(&tests), Access::Index);
+        Ok(DataSourceExec::from_data_source(Scan::new(self.table.clone(), columns, access)?))
+    }
+}

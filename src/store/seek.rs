@@ -1,0 +1,269 @@
+//! Finding rows through an index: the primary key's, a hash index, or a stretch of an ordered one.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take;
+use datafusion::arrow::datatypes::SchemaRef;
+
+use super::arranged::Arranged;
+use super::cells::Row;
+use super::condition::Test;
+use super::design::{IndexDesign, SortKey};
+use super::order::{compare, partition_point};
+use super::secondary::Secondary;
+use super::segment::CHUNK_ROWS;
+use super::snapshot::Place;
+use crate::error::Result;
+
+/// Past this many keys, a scan is about as fast as looking each up.
+const MOST_KEYS: usize = CHUNK_ROWS;
+/// Picking a row out costs about as much as scanning this many.
+const PICKING_COST: usize = 16;
+/// So few rows are always picked out.
+const FEW_ROWS: usize = 1_024;
+/// The rows in the first batch. Each later one is twice as large, so a small limit reads little.
+const FIRST_BATCH: usize = 16;
+
+/// Rows that an index led to.
+#[derive(Clone)]
+pub struct Found {
+    table: Arc<Arranged>,
+    /// A position in the design. `None` for the primary key.
+    index: Option<usize>,
+    /// The positions of the tests that every row has passed.
+    pub answered: Vec<usize>,
+    /// At most this many are still to come.
+    pub rows: usize,
+    way: Way,
+}
+
+#[derive(Clone)]
+enum Way {
+    /// The last comes first.
+    Places(Vec<Place>),
+    /// For some parts, a stretch of their ordered index.
+    Runs { runs: Vec<(usize, Range<usize>)>, order: Option<Direction> },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    Forward,
+    Backward,
+}
+
+impl Arranged {
+    /// Through the index that leaves the fewest rows, if that beats a scan.
+    pub fn seek(self: &Arc<Self>, tests: &[Test]) -> Option<Found> {
+        let by_key = keys(&self.layout.key, tests).filter(|_| !self.layout.key.is_empty());
+        if let Some((answered, columns)) = by_key {
+            let places = (0..columns[0].len()).filter_map(|at| self.find(Row { columns: &columns, at }));
+            return Some(self.at_places(None, answered, places.collect()));
+        }
+        let most = FEW_ROWS.max(self.rows() / PICKING_COST);
+        let through = |(number, index): (usize, &IndexDesign)| {
+            let whole_key = keys(&index.columns().collect::<Vec<_>>(), tests);
+            match whole_key.filter(|_| index.unique || !index.ordered) {
+                Some((answered, columns)) => {
+                    let places =
+                        (0..columns[0].len()).flat_map(|at| self.find_by(number, Row { columns: &columns, at }));
+                    // Counted before repeats are taken out, so that none that was cut off is missed.
+                    let places: Vec<Place> = places.take(most + 1).collect();
+                    (places.len() <= most).then(|| self.at_places(Some(number), answered, places))
+                }
+                None => self.stretches(number, tests).filter(|found| !found.answered.is_empty()),
+            }
+        };
+        let all = self.design.indexes.iter().enumerate().filter_map(through);
+        all.filter(|found| found.rows <= most).min_by_key(|found| found.rows)
+    }
+
+    /// Through an index that gives the rows in this order, unless another leaves so few that sorting is cheaper.
+    pub fn seek_in_order(self: &Arc<Self>, tests: &[Test], order: &[SortKey]) -> Option<Found> {
+        let is_fixed = |key: &&SortKey| equality(tests, key.column).is_some_and(|(_, test)| test.values.len() == 1);
+        let wanted: Vec<&SortKey> = order.iter().filter(|key| !is_fixed(key)).collect();
+        let through = |(number, index): (usize, &IndexDesign)| {
+            let own: Vec<&SortKey> = index.keys.iter().skip_while(is_fixed).take(wanted.len()).collect();
+            let runs_with = |same: bool| {
+                let agrees = |(own, wanted): (&&SortKey, &&SortKey)| {
+                    own.column == wanted.column && (own.descending == wanted.descending) == same
+                };
+                own.len() == wanted.len() && own.iter().zip(&wanted).all(agrees)
+            };
+            let direction = [(true, Direction::Forward), (false, Direction::Backward)]
+                .into_iter()
+                .find(|(same, _)| runs_with(*same))?
+                .1;
+            let mut found = self.stretches(number, tests)?;
+            if let Way::Runs { order, .. } = &mut found.way {
+                *order = Some(direction);
+            }
+            Some(found)
+        };
+        let best = self.design.indexes.iter().enumerate().filter_map(through).min_by_key(|found| found.rows)?;
+        let is_beaten = |other: Found| other.rows < best.rows && other.rows <= FEW_ROWS;
+        (!wanted.is_empty() && !self.seek(tests).is_some_and(is_beaten)).then_some(best)
+    }
+
+    fn at_places(self: &Arc<Self>, index: Option<usize>, answered: Vec<usize>, mut places: Vec<Place>) -> Found {
+        places.sort_unstable_by(|a, b| b.cmp(a));
+        places.dedup();
+        Found { table: self.clone(), index, answered, rows: places.len(), way: Way::Places(places) }
+    }
+
+    /// The stretches of an ordered index that equalities on its first columns and a range on the next allow.
+    fn stretches(self: &Arc<Self>, number: usize, tests: &[Test]) -> Option<Found> {
+        let index = Some(&self.design.indexes[number]).filter(|index| index.ordered)?;
+        let fixed = index.columns().take_while(|column| equality(tests, *column).is_some()).count();
+        let (mut answered, prefixes) = keys(&index.columns().take(fixed).collect::<Vec<_>>(), tests)?;
+        let is_bound =
+            |(_, test): &(usize, &Test)| !test.is_equality() && index.columns().nth(fixed) == Some(test.column);
+        let (positions, bounds): (Vec<usize>, Vec<&Test>) = tests.iter().enumerate().filter(is_bound).unzip();
+        answered.extend(positions);
+        let mut runs = Vec::new();
+        for at in 0..prefixes.first().map_or(1, |values| values.len()) {
+            let stretch = Stretch { index, prefix: Row { columns: &prefixes, at }, bounds: &bounds };
+            runs.extend(self.guides.iter().map(|guide| stretch.within(&guide.indexes[number])).enumerate());
+        }
+        // A value may be listed twice.
+        runs.retain(|(_, run)| !run.is_empty());
+        runs.sort_unstable_by_key(|(part, run)| (*part, run.start));
+        runs.dedup();
+        let rows = runs.iter().map(|(_, run)| run.len()).sum();
+        Some(Found { table: self.clone(), index: Some(number), answered, rows, way: Way::Runs { runs, order: None } })
+    }
+}
+
+fn equality(tests: &[Test], column: usize) -> Option<(usize, &Test)> {
+    let all = tests.iter().enumerate().filter(|(_, test)| test.column == column && test.is_equality());
+    all.min_by_key(|(_, test)| test.values.len())
+}
+
+/// If the tests give each of these columns a few values: those tests, and every combination of their values.
+fn keys(columns: &[usize], tests: &[Test]) -> Option<(Vec<usize>, Vec<ArrayRef>)> {
+    let (mut answered, mut values, mut count) = (Vec::new(), Vec::new(), 1_usize);
+    for column in columns {
+        let (position, test) = equality(tests, *column)?;
+        count = count.checked_mul(test.values.len()).filter(|count| *count <= MOST_KEYS)?;
+        answered.push(position);
+        values.push(test.values.clone());
+    }
+    // Key number `n` takes its values as the digits of `n`.
+    let mut stride = 1;
+    for own in &mut values {
+        let length = own.len();
+        if length < count {
+            let digits = UInt32Array::from_iter_values((0..count).map(|n| (n / stride % length) as u32));
+            *own = take(own, &digits, None).ok()?;
+        }
+        stride *= length;
+    }
+    Some((answered, values))
+}
+
+struct Stretch<'a> {
+    index: &'a IndexDesign,
+    prefix: Row<'a>,
+    /// On the column after the prefix.
+    bounds: &'a [&'a Test],
+}
+
+impl Stretch<'_> {
+    fn within(&self, built: &Secondary) -> Range<usize> {
+        let until = |passes: fn(Ordering) -> bool| {
+            partition_point(built.sorted.len(), |at| passes(self.place(built.key(built.sorted[at]))))
+        };
+        until(Ordering::is_lt)..until(Ordering::is_le)
+    }
+
+    /// Whether a key comes before the stretch, in it or after it.
+    fn place(&self, key: Row) -> Ordering {
+        let fixed = self.prefix.columns.len();
+        compare_keys(self.index, key, self.prefix).then_with(|| {
+            let outside = |bound: &&Test| match compare(&key.columns[fixed], key.at, &bound.values, 0) {
+                _ if key.columns[fixed].is_null(key.at) => Some(Ordering::Greater),
+                Ordering::Equal if bound.is_inclusive() => None,
+                order if bound.is_lower_bound() => order.is_le().then_some(Ordering::Less),
+                order => order.is_ge().then_some(Ordering::Greater),
+            };
+            // The least, so that bounds which exclude each other still put the keys in order.
+            let side = self.bounds.iter().filter_map(outside).min().unwrap_or(Ordering::Equal);
+            if side.is_ne() && self.index.keys[fixed].descending { side.reverse() } else { side }
+        })
+    }
+}
+
+/// In the index's order, by as many columns as both have.
+fn compare_keys(index: &IndexDesign, left: Row, right: Row) -> Ordering {
+    let mut orders = left.columns.iter().zip(right.columns).zip(&index.keys).map(|((a, b), key)| {
+        let order = compare(a, left.at, b, right.at);
+        if key.descending { order.reverse() } else { order }
+    });
+    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+}
+
+impl Found {
+    /// For `EXPLAIN`.
+    pub fn describe(&self) -> String {
+        let Some(index) = self.index.map(|number| &self.table.design.indexes[number]) else {
+            return "key lookup".into();
+        };
+        let manner = match self.way {
+            Way::Places(_) => "lookup",
+            Way::Runs { order: None, .. } => "range",
+            Way::Runs { order: Some(Direction::Forward), .. } => "scan in order",
+            Way::Runs { order: Some(Direction::Backward), .. } => "scan backward",
+        };
+        format!("index {manner} using {}", index.name)
+    }
+
+    /// These columns of its rows.
+    pub fn batches(mut self, columns: Arc<[usize]>, schema: SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> {
+        let mut size = FIRST_BATCH;
+        std::iter::from_fn(move || {
+            let places: Vec<Place> = std::iter::from_fn(|| self.next_place()).take(size).collect();
+            size = CHUNK_ROWS.min(size * 2);
+            (!places.is_empty()).then(|| self.table.gather(&places, &columns, &schema))
+        })
+    }
+
+    fn next_place(&mut self) -> Option<Place> {
+        let (runs, order) = match &mut self.way {
+            Way::Places(places) => return places.pop(),
+            Way::Runs { runs, order } => (runs, *order),
+        };
+        let (table, number, backward) = (&self.table, self.index?, order == Some(Direction::Backward));
+        let head = |(part, run): &(usize, Range<usize>)| {
+            let built = &table.guides[*part].indexes[number];
+            (built, built.sorted[if backward { run.end - 1 } else { run.start }])
+        };
+        let key = |run: &(usize, Range<usize>)| {
+            let (built, address) = head(run);
+            built.key(address)
+        };
+        loop {
+            let by_key =
+                |a: &usize, b: &usize| compare_keys(&table.design.indexes[number], key(&runs[*a]), key(&runs[*b]));
+            let next = match order {
+                None => runs.len().checked_sub(1),
+                Some(Direction::Forward) => (0..runs.len()).min_by(by_key),
+                Some(Direction::Backward) => (0..runs.len()).max_by(by_key),
+            }?;
+            let place = Place { part: runs[next].0, address: head(&runs[next]).1 };
+            let run = &mut runs[next].1;
+            if backward {
+                run.end -= 1
+            } else {
+                run.start += 1
+            }
+            if run.start == run.end {
+                runs.swap_remove(next);
+            }
+            if !table.parts[place.part].deleted.contains(place.address) {
+                return Some(place);
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What is known of a segment's column as a whole. Each part is worked out when a query first needs it.
+
+use std::sync::OnceLock;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::hash_utils::create_hashes;
+use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
+use datafusion::logical_expr::Accumulator;
+use datafusion::physical_plan::repartition::REPARTITION_RANDOM_STATE;
+use datafusion::scalar::ScalarValue;
+
+use super::segment::Segment;
+use crate::error::Result;
+
+/// Registers of a HyperLogLog sketch. With so many, a count is off by about 3%.
+const REGISTERS: usize = 1 << 10;
+
+#[derive(Debug, Default)]
+pub struct Summary {
+    extents: OnceLock<Option<Extents>>,
+    sketch: OnceLock<Vec<u8>>,
+}
+
+/// The least and greatest value of each chunk, or NULL where it has only NULLs.
+#[derive(Debug)]
+pub struct Extents {
+    pub least: ArrayRef,
+    pub greatest: ArrayRef,
+}
+
+impl Summary {
+    pub fn extents(&self, segment: &Segment, column: usize) -> Option<&Extents> {
+        let each = |start: &dyn Fn(&ArrayRef) -> Result<Box<dyn Accumulator>>| -> Result<ArrayRef> {
+            let extreme = |values: &ArrayRef| {
+                let mut accumulator = start(values)?;
+                accumulator.update_batch(std::slice::from_ref(values))?;
+                Ok(accumulator.evaluate()?)
+            };
+            let extremes = segment.chunks.iter().map(|chunk| extreme(chunk.rows.column(column)));
+            Ok(ScalarValue::iter_to_array(extremes.collect::<Result<Vec<_>>>()?)?)
+        };
+        let work_out = || {
+            let least = each(&|values| Ok(Box::new(MinAccumulator::try_new(values.data_type())?))).ok()?;
+            let greatest = each(&|values| Ok(Box::new(MaxAccumulator::try_new(values.data_type())?))).ok()?;
+            Some(Extents { least, greatest })
+        };
+        self.extents.get_or_init(work_out).as_ref()
+    }
+
+    pub fn sketch(&self, segment: &Segment, column: usize) -> &[u8] {
+        self.sketch.get_or_init(|| {
+            let mut registers = vec![0; REGISTERS];
+            for chunk in &segment.chunks {
+                for hash in hashes(chunk.rows.column(column)).unwrap_or_default() {
+                    // The hash of a small integer is not random enough as it comes.
+                    let mixed = (hash ^ hash >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                    let register = &mut registers[(mixed >> (64 - REGISTERS.ilog2())) as usize];
+                    *register = (*register).max((mixed << REGISTERS.ilog2()).leading_zeros() as u8 + 1);
+                }
+            }
+            registers
+        })
+    }
+}
+
+/// About how many different values the sketches have seen together.
+pub fn count_distinct<'a>(sketches: impl Iterator<Item = &'a [u8]>) -> f64 {
+    let mut merged = [0_u8; REGISTERS];
+    for sketch in sketches {
+        merged.iter_mut().zip(sketch).for_each(|(ours, theirs)| *ours = (*ours).max(*theirs));
+    }
+    let (size, empty) = (REGISTERS as f64, merged.iter().filter(|register| **register == 0).count());
+    let estimate = 0.7205 * size * size / merged.iter().map(|rank| 0.5_f64.powi((*rank).into())).sum::<f64>();
+    if estimate < 2.5 * size && empty > 0 { size * (size / empty as f64).ln() } else { estimate }
+}
+
+/// The hashes by which DataFusion itself would deal these values out to its streams.
+pub fn hashes(values: &ArrayRef) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; values.len()];
+    create_hashes([values], REPARTITION_RANDOM_STATE.random_state(), &mut hashes)?;
+    Ok(hashes)
+}
