@@ -4,6 +4,7 @@
 //! every server. An `OPENQUERY` text runs under the settings that the source gave the session.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use mysql_async::consts::ColumnType;
@@ -30,6 +31,7 @@ pub struct Session {
     link: Conn,
     /// Its name, port and version, which tell it from others behind the same address.
     server: String,
+    opened: Instant,
     writable: bool,
     /// The source's own `sql_mode` and `time_zone`.
     sql_mode: String,
@@ -42,7 +44,8 @@ pub struct Session {
 impl Session {
     pub async fn open(mut link: Conn, writable: bool, zones: Arc<zone::Known>) -> Result<Self> {
         let [sql_mode, time_zone, server] = settings(&mut link).await?;
-        let mut session = Self { link, server, writable, sql_mode, time_zone, as_source: Some(true), zones };
+        let opened = Instant::now();
+        let mut session = Self { link, server, opened, writable, sql_mode, time_zone, as_source: Some(true), zones };
         session.set_up().await?;
         Ok(session)
     }
@@ -174,14 +177,13 @@ impl Connection for Session {
         self.set_up().await
     }
 
+    /// The library calls a connection disconnected while it waits for an answer, so that is no reason to stop here.
     async fn cancel(self: Box<Self>) {
-        if self.link.is_disconnected() {
-            return;
-        }
         let Ok(mut other) = Conn::new(self.link.opts().clone()).await else { return };
         // On another server, or after a restart, the same number is someone else's session.
         let same_server = settings(&mut other).await.is_ok_and(|[.., server]| server == self.server);
-        if same_server && other.id() > self.link.id() {
+        let age = self.opened.elapsed().as_secs();
+        if same_server && other.id() > self.link.id() && uptime(&mut other).await.is_none_or(|up| up >= age) {
             // Killing only the query would let SLEEP return as if all were well, and the rest go on.
             let _ = other.query_drop(format!("KILL CONNECTION {}", self.link.id())).await;
         }
@@ -214,6 +216,12 @@ fn is_zoned(column: &Column) -> bool {
 
 fn parameters(statement: &RemoteStatement) -> Result<Params> {
     Ok(statement.parameters.iter().map(values::bind).collect::<Result<Vec<_>>>()?.into())
+}
+
+/// Seconds since the server started, rounded up.
+async fn uptime(link: &mut Conn) -> Option<u64> {
+    let row = link.query_first::<Row, _>("SHOW GLOBAL STATUS LIKE 'Uptime'").await.ok()??;
+    row.get_opt::<u64, _>(1)?.ok().map(|seconds| seconds.saturating_add(1))
 }
 
 /// A session's `sql_mode` and `time_zone`, and the server that it is on.

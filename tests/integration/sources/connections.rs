@@ -174,6 +174,21 @@ fn cancelling_stops_the_source_and_frees_a_pool_of_one() {
     }
 }
 
+/// `SLEEP` ends by itself when its client has gone, and real work does not.
+#[test]
+fn cancelling_stops_mysql_in_the_middle_of_its_work() {
+    let source = Source::mysql();
+    let (_linkwire, mut db) = linked_by(&source.link("s"));
+    let working = "SELECT count(*) FROM information_schema.processlist WHERE command = 'Execute' AND db = DATABASE()";
+    let token = db.cancel_token();
+    thread::scope(|scope| {
+        scope.spawn(|| db.fails(&openquery("SELECT BENCHMARK(1000000000000, MD5(RAND())) AS n"), "57014", ""));
+        eventually(|| source.rows(working), ["1"]);
+        token.cancel_query(NoTls).unwrap();
+    });
+    eventually(|| source.rows(working), ["0"]);
+}
+
 #[test]
 fn query_timeout_stops_the_source() {
     for source in watched_sources() {
