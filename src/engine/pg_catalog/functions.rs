@@ -70,9 +70,12 @@ impl Function {
                 Ok(objects.class(args.oid(0)).map(|class| objects.is_visible(class)).into())
             }),
             // All of these are in pg_catalog.
-            "pg_type_is_visible" | "pg_function_is_visible" | "pg_collation_is_visible" => {
-                function(&[OID], 0, Bool, |_, _| Ok(true.into()))
-            }
+            "pg_type_is_visible"
+            | "pg_function_is_visible"
+            | "pg_collation_is_visible"
+            | "pg_operator_is_visible"
+            | "pg_opclass_is_visible"
+            | "pg_opfamily_is_visible" => function(&[OID], 0, Bool, |_, _| Ok(true.into())),
             "pg_get_indexdef" => function(&[OID, Int4, Bool], 2, Text, index_definition),
             "pg_get_constraintdef" => function(&[OID, Bool], 1, Text, constraint_definition),
             "pg_get_viewdef" => function(&[CLASS, Text], 1, Text, view_definition),
