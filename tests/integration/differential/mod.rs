@@ -2,6 +2,7 @@
 //!
 //! `LINKWIRE_TEST_SEED` is the first seed and `LINKWIRE_TEST_QUERIES` the number of queries for each
 //! source. A query depends on its seed alone, so a failure is repeated with its seed and a count of 1.
+//! With `--nocapture`, a long run shows its progress and each difference as it goes.
 
 mod expression;
 mod query;
@@ -58,7 +59,7 @@ fn compare(source: Source) {
     let mut ways = ways.map(|(way, schema, pushdown)| (way, connect(&linkwire, schema, pushdown)));
 
     let (first, count) = (setting("LINKWIRE_TEST_SEED", 1), setting("LINKWIRE_TEST_QUERIES", 40));
-    let (mut compared, mut differences) = (0, Vec::new());
+    let (mut compared, mut differing) = (0, 0);
     for seed in first..first + count {
         let (sql, ordered) = Generator::new(seed).statement();
         let expected = answer(&mut postgres, &sql);
@@ -72,10 +73,14 @@ fn compare(source: Source) {
         };
         let found: Vec<String> = ways.iter_mut().filter_map(differs).collect();
         if !found.is_empty() {
-            differences.push(format!("seed {seed}: {sql}\n{}", found.join("\n")));
+            println!("{:?}, seed {seed}: {sql}\n{}", source.kind, found.join("\n"));
+            differing += 1;
+        }
+        if (seed - first + 1).is_multiple_of(50) {
+            println!("{:?}: {differing} of {} queries differ so far", source.kind, seed - first + 1);
         }
     }
-    assert!(differences.is_empty(), "{} of {count} queries differ:\n{}", differences.len(), differences.join("\n"));
+    assert!(differing == 0, "{differing} of {count} queries differ");
     assert!(compared * 2 > count, "PostgreSQL answered only {compared} of {count} queries");
 }
 
