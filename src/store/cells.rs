@@ -3,7 +3,7 @@
 //! Each SQL type has one layout, so two values are the same value exactly when their bytes agree.
 //! That is stricter than SQL's `=` for `0.0` and `-0.0`, which is what telling a changed row needs.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hasher};
 use std::sync::LazyLock;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, downcast_primitive_array};
@@ -22,9 +22,7 @@ pub struct Row<'a> {
 
 impl Row<'_> {
     pub fn hash(self) -> u64 {
-        let mut hasher = HASHER.build_hasher();
-        self.columns.iter().for_each(|column| bytes(column.as_ref(), self.at).hash(&mut hasher));
-        hasher.finish()
+        self.columns.iter().fold(0, |hash, column| mix(hash, bytes(column.as_ref(), self.at).unwrap_or_default()))
     }
 
     /// NULL is the same as NULL.
@@ -34,6 +32,40 @@ impl Row<'_> {
             .zip(other.columns)
             .all(|(left, right)| same(left.as_ref(), self.at, right.as_ref(), other.at))
     }
+}
+
+/// Appends [`Row::hash`] of each row of some columns. It looks at each column's type only once.
+pub fn hash_rows(columns: &[ArrayRef], hashes: &mut Vec<u64>) {
+    let start = hashes.len();
+    hashes.resize(start + columns.first().map_or(0, |column| column.len()), 0);
+    for array in columns.iter().map(AsRef::as_ref) {
+        let hashes = &mut hashes[start..];
+        if array.null_count() > 0 {
+            mix_each(hashes, |row| bytes(array, row).unwrap_or_default());
+            continue;
+        }
+        downcast_primitive_array! {
+            array => mix_each(hashes, |row| array.values()[row].to_byte_slice()),
+            DataType::Utf8 => {
+                let texts = array.as_string::<i32>();
+                mix_each(hashes, |row| texts.value(row).as_bytes());
+            }
+            _ => mix_each(hashes, |row| bytes(array, row).unwrap_or_default()),
+        }
+    }
+}
+
+fn mix_each<'a>(hashes: &mut [u64], value: impl Fn(usize) -> &'a [u8]) {
+    hashes.iter_mut().enumerate().for_each(|(row, hash)| *hash = mix(*hash, value(row)));
+}
+
+/// The hash of a row's columns so far, and one more.
+#[inline]
+fn mix(hash: u64, value: &[u8]) -> u64 {
+    let mut hasher = HASHER.build_hasher();
+    hasher.write_u64(hash);
+    hasher.write(value);
+    hasher.finish()
 }
 
 fn same(left: &dyn Array, i: usize, right: &dyn Array, j: usize) -> bool {

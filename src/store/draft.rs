@@ -105,10 +105,14 @@ impl Draft {
     fn upsert_slice(&mut self, rows: &RecordBatch) -> Result<()> {
         let key = self.snapshot.layout.key_of(rows);
         refuse_null_key(&self.snapshot.layout, &key)?;
+        if key.is_empty() || self.snapshot.parts.is_empty() {
+            self.counts.inserted += rows.num_rows() as i64;
+            return self.writer.push(rows, &(0..rows.num_rows() as u32).collect::<Vec<_>>());
+        }
         let mut fresh = Vec::new();
         for at in 0..rows.num_rows() {
             let key = Row { columns: &key, at };
-            match (!key.columns.is_empty()).then(|| self.snapshot.find(key)).flatten() {
+            match self.snapshot.find(key) {
                 None => self.counts.inserted += 1,
                 Some(place) if !self.seen[place.part].insert(place.address) => {
                     self.allow_repeat(key)?;

@@ -5,9 +5,11 @@
 //! saved: they are built again when a file is read.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind};
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
+use std::thread;
 
 use datafusion::arrow::ipc::reader::FileReader;
 use datafusion::arrow::ipc::writer::FileWriter;
@@ -17,18 +19,70 @@ use super::segment::{Chunk, Layout, Segment};
 use crate::error;
 use crate::error::{Error, Result};
 
+/// After this many bytes, the disk starts on a file while the rest is still being written.
+const FLUSH_BYTES: usize = 16 << 20;
+
 /// Writes a segment, flushes it to the disk and returns its checksum. See also [`flush_folder`].
 pub fn write(folder: &Path, segment: &Segment, layout: &Layout) -> Result<u32> {
     let path = path_of(folder, segment.name());
     let write = || -> Result<u32> {
         let file = File::create(&path)?;
-        let mut writer = FileWriter::try_new(BufWriter::new(&file), &layout.schema)?;
-        segment.chunks.iter().try_for_each(|chunk| writer.write(&chunk.rows))?;
-        writer.finish()?;
+        let checksum = if segment.bytes() < 2 * FLUSH_BYTES {
+            encode(&file, segment, layout, || {})?
+        } else {
+            encode_while_flushing(&file, segment, layout)?
+        };
         file.sync_all()?;
-        Ok(checksum_of(&path)?)
+        Ok(checksum)
     };
     write().map_err(|error| error.about(format_args!("could not write \"{}\"", path.display())))
+}
+
+fn encode_while_flushing(file: &File, segment: &Segment, layout: &Layout) -> Result<u32> {
+    thread::scope(|scope| {
+        let (ask, asked) = sync_channel(1);
+        let flusher =
+            thread::Builder::new().spawn_scoped(scope, || asked.into_iter().try_for_each(|()| file.sync_data()))?;
+        let checksum = encode(file, segment, layout, move || _ = ask.try_send(()))?;
+        // The system reports a failed write once, so the last flush would not tell of it again.
+        flusher.join().map_err(|_| error!(INTERNAL_ERROR, "the flush panicked"))??;
+        Ok(checksum)
+    })
+}
+
+/// Returns the checksum of what it wrote. It calls `flush` every [`FLUSH_BYTES`].
+fn encode(file: &File, segment: &Segment, layout: &Layout, flush: impl Fn()) -> Result<u32> {
+    let summing = Summing { file, hasher: crc32fast::Hasher::new(), unflushed: 0 };
+    let mut writer = FileWriter::try_new(BufWriter::new(summing), &layout.schema)?;
+    for chunk in &segment.chunks {
+        writer.write(&chunk.rows)?;
+        let unflushed = &mut writer.get_mut().get_mut().unflushed;
+        if *unflushed >= FLUSH_BYTES {
+            *unflushed = 0;
+            flush();
+        }
+    }
+    Ok(writer.into_inner()?.into_inner().map_err(io::Error::from)?.hasher.finalize())
+}
+
+/// A file, and the checksum of what has been written to it.
+struct Summing<'a> {
+    file: &'a File,
+    hasher: crc32fast::Hasher,
+    unflushed: usize,
+}
+
+impl Write for Summing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        self.unflushed += written;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
 }
 
 /// Reads a segment back. Nothing is decoded unless the file has this checksum.

@@ -40,7 +40,28 @@ impl Index {
         let bucket = bucket(hash, self.starts.len() - 1);
         let entries = &self.entries[self.starts[bucket] as usize..self.starts[bucket + 1] as usize];
         let tagged = entries.iter().filter(move |entry| *entry >> ADDRESS_BITS == tag(hash));
-        tagged.map(|entry| entry & ((1 << ADDRESS_BITS) - 1))
+        tagged.map(|entry| address(*entry))
+    }
+
+    /// The addresses that have the `same` key as an earlier one. It reads the index from end to end,
+    /// which is far cheaper than a probe for each row.
+    pub fn repeats(&self, same: impl Fn(u32, u32) -> bool) -> Vec<u32> {
+        let mut repeats = Vec::new();
+        for bounds in self.starts.windows(2) {
+            let entries = &self.entries[bounds[0] as usize..bounds[1] as usize];
+            // A bit for each tag met, or for one of the three others that share its low bits.
+            let mut met = 0_u64;
+            for (at, entry) in entries.iter().enumerate() {
+                let bit = 1 << ((entry >> ADDRESS_BITS) % u64::BITS);
+                let is_twin =
+                    |other: &u32| (other ^ entry) >> ADDRESS_BITS == 0 && same(address(*other), address(*entry));
+                if met & bit != 0 && entries[..at].iter().any(is_twin) {
+                    repeats.push(address(*entry));
+                }
+                met |= bit;
+            }
+        }
+        repeats
     }
 
     pub fn bytes(&self) -> usize {
@@ -51,6 +72,10 @@ impl Index {
 /// Scales the hash's upper half to any number of buckets, without a division.
 fn bucket(hash: u64, buckets: usize) -> usize {
     (((hash >> 32) * buckets as u64) >> 32) as usize
+}
+
+fn address(entry: u32) -> u32 {
+    entry & ((1 << ADDRESS_BITS) - 1)
 }
 
 fn tag(hash: u64) -> u32 {

@@ -7,12 +7,12 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{cast, concat_batches, max, take_record_batch};
+use datafusion::arrow::compute::{cast, concat_batches, max, take};
 use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use roaring::RoaringBitmap;
 
 use super::budget::{Budget, Charge, Overdraft};
-use super::cells::Row;
+use super::cells::{Row, hash_rows};
 use super::index::{ADDRESS_BITS, Index};
 use crate::error::Result;
 use crate::types::{Column, arrow_schema};
@@ -88,16 +88,11 @@ impl Segment {
         overdraft: Overdraft,
     ) -> Result<(Self, RoaringBitmap)> {
         let keyed = || chunks.iter().enumerate().filter(|(_, chunk)| !chunk.key.is_empty());
-        let addresses = || keyed().flat_map(|(number, chunk)| addresses(number, &chunk.rows));
-        let hashes: Vec<u64> = addresses().map(|address| key_at(&chunks, address).hash()).collect();
-        let index = Index::new(&hashes, addresses());
-        let is_repeat = |address: u32, hash: u64| {
-            let mut earlier = index.candidates(hash).take_while(|other| *other < address);
-            earlier.any(|other| key_at(&chunks, other).same_as(key_at(&chunks, address)))
-        };
-        let repeats = addresses().zip(&hashes).filter(|(address, hash)| is_repeat(*address, **hash));
-        let repeats = repeats.map(|(address, _)| address).collect();
         let rows = chunks.iter().map(|chunk| chunk.rows.num_rows()).sum();
+        let mut hashes = Vec::with_capacity(rows);
+        keyed().for_each(|(_, chunk)| hash_rows(&chunk.key, &mut hashes));
+        let index = Index::new(&hashes, keyed().flat_map(|(number, chunk)| addresses(number, &chunk.rows)));
+        let repeats = index.repeats(|a, b| key_at(&chunks, a).same_as(key_at(&chunks, b))).into_iter().collect();
         let index_charge = budget.charge(index.bytes(), overdraft)?;
         Ok((Self { name, chunks, rows, index, index_charge }, repeats))
     }
@@ -159,7 +154,23 @@ fn size_of_rows(rows: &RecordBatch) -> Result<usize> {
     rows.columns().iter().map(|column| Ok(column.to_data().get_slice_memory_size()?)).sum()
 }
 
-/// Copies rows into full chunks that own no spare capacity, and those into a segment.
+/// Whether keeping an array holds on to little memory besides its values. A list's size does not tell.
+fn is_compact(array: &ArrayRef) -> bool {
+    let is_close = |needed: usize| array.get_buffer_memory_size() <= needed + needed / 16;
+    !array.data_type().is_nested() && array.to_data().get_slice_memory_size().is_ok_and(is_close)
+}
+
+/// The rows at these places, in arrays that own next to no spare capacity.
+fn pick(batch: &RecordBatch, places: &[u32]) -> Result<RecordBatch> {
+    let (is_whole, places) =
+        (places.iter().copied().eq(0..batch.num_rows() as u32), UInt32Array::from(places.to_vec()));
+    let pick = |array: &ArrayRef| {
+        if is_whole && is_compact(array) { Ok(Arc::clone(array)) } else { take(array, &places, None) }
+    };
+    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(pick).collect::<Result<_, _>>()?)?)
+}
+
+/// Gathers rows into chunks, and those into a segment. A batch that is a whole chunk is not copied.
 pub(super) struct Writer {
     layout: Arc<Layout>,
     budget: Arc<Budget>,
@@ -180,9 +191,13 @@ impl Writer {
 
     /// Adds the rows of `batch` at these places, of which there are at most [`CHUNK_ROWS`].
     pub fn push(&mut self, batch: &RecordBatch, mut places: &[u32]) -> Result<()> {
+        // One short chunk is cheaper than cutting up every whole one that follows.
+        if places.len() == CHUNK_ROWS && self.piece_rows > 0 {
+            self.close_chunk()?;
+        }
         while !places.is_empty() {
             let (now, later) = places.split_at(places.len().min(CHUNK_ROWS - self.piece_rows));
-            let piece = take_record_batch(batch, &UInt32Array::from(now.to_vec()))?;
+            let piece = pick(batch, now)?;
             self.piece_rows += now.len();
             self.piece_bytes += size_of_rows(&piece)?;
             self.pieces.push(piece);

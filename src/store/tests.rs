@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::Int64Type;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -113,4 +113,39 @@ fn rows_past_the_budget_are_refused_and_their_memory_returned() {
     let budget = Budget::new(200_000);
     let error = read(&mut Draft::new(empty(), &budget, Repeats::Refuse), &numbered(20_000)).unwrap_err();
     assert_eq!((error.state(), budget.used()), (&SqlState::OUT_OF_MEMORY, 0));
+}
+
+#[test]
+fn columns_hash_as_their_rows_do() {
+    let columns: [ArrayRef; 4] = [
+        ids(0..4).slice(1, 3),
+        Arc::new(StringArray::from(vec!["", "a", "a word of more than sixteen bytes"])),
+        Arc::new(Int64Array::from(vec![Some(1), None, Some(3)])),
+        Arc::new(BooleanArray::from(vec![true, false, true])),
+    ];
+    let mut hashes = vec![7];
+    cells::hash_rows(&columns, &mut hashes);
+    assert_eq!(hashes[1..], [0, 1, 2].map(|at| cells::Row { columns: &columns, at }.hash()));
+}
+
+#[test]
+fn a_whole_chunk_is_kept_and_a_part_of_a_larger_array_is_copied() {
+    let rows = segment::CHUNK_ROWS;
+    let columns = [ids(0..rows as i64), Arc::new(StringArray::from(vec!["word"; 2 * rows]).slice(0, rows))];
+    let mut draft = Draft::new(empty(), &Budget::new(1 << 30), Repeats::Refuse);
+    draft.upsert(&columns).and_then(|()| draft.end_read()).unwrap();
+    let snapshot = draft.snapshot();
+    let kept = snapshot.parts[0].segment.chunks[0].rows.columns();
+    let is_shared = |at: usize| kept[at].to_data().buffers()[0].as_ptr() == columns[at].to_data().buffers()[0].as_ptr();
+    assert_eq!([0, 1].map(is_shared), [true, false]);
+}
+
+#[test]
+fn a_large_file_is_read_back_by_the_checksum_from_writing_it() {
+    let (budget, folder) = (Budget::new(1 << 32), tempfile::tempdir().unwrap());
+    let mut draft = Draft::new(empty(), &budget, Repeats::Refuse);
+    read(&mut draft, &(0..20_000).map(|id| (id, Some("x".repeat(2000)))).collect::<Vec<_>>()).unwrap();
+    let Snapshot { layout, parts } = draft.snapshot();
+    let checksum = files::write(folder.path(), &parts[0].segment, &layout).unwrap();
+    assert_eq!(files::read(folder.path(), parts[0].segment.name(), checksum, &layout, &budget).unwrap().rows(), 20_000);
 }
