@@ -11,11 +11,13 @@ impl<'a> Reader<'a> {
         exactly(self.0.split_off(..N).ok_or_else(malformed)?)
     }
 
+    #[inline]
     pub fn int(&mut self) -> Result<i32> {
         self.array().map(i32::from_be_bytes)
     }
 
     /// A length and that many bytes, or `None` for the length -1, which stands for NULL.
+    #[inline]
     pub fn value(&mut self) -> Result<Option<&'a [u8]>> {
         match self.int()? {
             -1 => Ok(None),
@@ -23,6 +25,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    #[inline]
     pub fn end(self) -> Result<()> {
         if self.0.is_empty() { Ok(()) } else { Err(malformed()) }
     }
@@ -32,10 +35,12 @@ pub fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N]> {
     bytes.try_into().map_err(|_| malformed())
 }
 
+#[cold]
 pub fn malformed() -> Error {
     error!(INVALID_BINARY_REPRESENTATION, "incorrect binary data format")
 }
 
+#[inline]
 pub fn utf8(bytes: &[u8]) -> Result<&str> {
     std::str::from_utf8(bytes).map_err(|why| {
         let byte = bytes.get(why.valid_up_to()).copied().unwrap_or_default();

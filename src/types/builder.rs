@@ -14,7 +14,7 @@ use datafusion::arrow::datatypes::{ArrowPrimitiveType, Field, i256};
 
 use super::binary::{Reader, exactly, malformed, utf8};
 use super::calendar::{DAY, DAYS_TO_2000, MICROS_TO_2000};
-use super::decimal::Decimal;
+use super::decimal::{Decimal, Short};
 use super::number::{self, out_of_range};
 use super::{DateOrder, JSONB_VERSION, Numeric, SqlType, Zone, array, datetime, interval, json, octets};
 use crate::error::{Error, Result};
@@ -66,32 +66,37 @@ macro_rules! with_builder {
 }
 
 impl Builder {
+    /// Most builders hold one literal or one looked-up row, so it reserves no room.
     pub fn new(ty: &SqlType) -> Self {
-        // Most builders hold one literal or one looked-up row, so none reserves room.
-        fn empty<T: ArrowPrimitiveType>(ty: &SqlType) -> PrimitiveBuilder<T> {
-            PrimitiveBuilder::with_capacity(0).with_data_type(ty.arrow())
+        Self::with_capacity(ty, 0, 0)
+    }
+
+    /// With room for `rows` values, and where their lengths vary, for `bytes` of them in all.
+    pub fn with_capacity(ty: &SqlType, rows: usize, bytes: usize) -> Self {
+        fn sized<T: ArrowPrimitiveType>(ty: &SqlType, rows: usize) -> PrimitiveBuilder<T> {
+            PrimitiveBuilder::with_capacity(rows).with_data_type(ty.arrow())
         }
         let values = match ty {
-            SqlType::Bool => Values::Bool(BooleanBuilder::with_capacity(0)),
-            SqlType::Int2 => Values::Int2(empty(ty)),
-            SqlType::Int4 => Values::Int4(empty(ty)),
-            SqlType::Int8 => Values::Int8(empty(ty)),
-            SqlType::Float4 => Values::Float4(empty(ty)),
-            SqlType::Float8 => Values::Float8(empty(ty)),
-            SqlType::Numeric(numeric) if numeric.precision <= 38 => Values::Narrow(empty(ty), *numeric),
-            SqlType::Numeric(numeric) => Values::Wide(empty(ty), *numeric),
+            SqlType::Bool => Values::Bool(BooleanBuilder::with_capacity(rows)),
+            SqlType::Int2 => Values::Int2(sized(ty, rows)),
+            SqlType::Int4 => Values::Int4(sized(ty, rows)),
+            SqlType::Int8 => Values::Int8(sized(ty, rows)),
+            SqlType::Float4 => Values::Float4(sized(ty, rows)),
+            SqlType::Float8 => Values::Float8(sized(ty, rows)),
+            SqlType::Numeric(numeric) if numeric.precision <= 38 => Values::Narrow(sized(ty, rows), *numeric),
+            SqlType::Numeric(numeric) => Values::Wide(sized(ty, rows), *numeric),
             SqlType::Text
             | SqlType::Varchar(_)
             | SqlType::Char(_)
             | SqlType::Json
             | SqlType::Jsonb
-            | SqlType::Unknown => Values::Text(StringBuilder::with_capacity(0, 0)),
-            SqlType::Bytea => Values::Bytea(BinaryBuilder::with_capacity(0, 0)),
-            SqlType::Date => Values::Date(empty(ty)),
-            SqlType::Time => Values::Time(empty(ty)),
-            SqlType::Timestamp | SqlType::TimestampTz => Values::Timestamp(empty(ty)),
-            SqlType::Interval => Values::Interval(empty(ty)),
-            SqlType::Uuid => Values::Uuid(FixedSizeBinaryBuilder::with_capacity(0, 16)),
+            | SqlType::Unknown => Values::Text(StringBuilder::with_capacity(rows, bytes)),
+            SqlType::Bytea => Values::Bytea(BinaryBuilder::with_capacity(rows, bytes)),
+            SqlType::Date => Values::Date(sized(ty, rows)),
+            SqlType::Time => Values::Time(sized(ty, rows)),
+            SqlType::Timestamp | SqlType::TimestampTz => Values::Timestamp(sized(ty, rows)),
+            SqlType::Interval => Values::Interval(sized(ty, rows)),
+            SqlType::Uuid => Values::Uuid(FixedSizeBinaryBuilder::with_capacity(rows, 16)),
             SqlType::Array(element) => Values::List(Box::new(Lists::new(element))),
             SqlType::Catalog(catalog) => Self::new(&catalog.base()).values,
         };
@@ -174,7 +179,8 @@ impl Builder {
         let ty = &self.ty;
         match &mut self.values {
             Values::Text(builder) => {
-                let text = if text.contains('\0') { Cow::Owned(text.replace('\0', "\u{fffd}")) } else { text.into() };
+                let text =
+                    if has_nul(text.as_bytes()) { Cow::Owned(text.replace('\0', "\u{fffd}")) } else { text.into() };
                 let text = stored_text(ty, &text, &mut self.scratch)?;
                 check_room(builder.values_slice(), text.len())?;
                 builder.append_value(text);
@@ -185,6 +191,9 @@ impl Builder {
             Values::Int8(builder) => builder.append_value(number::parse_int(text, ty)?),
             Values::Float4(_) => return self.push_float(number::parse_float::<f32>(text, ty)?),
             Values::Float8(_) => return self.push_float(number::parse_float::<f64>(text, ty)?),
+            Values::Narrow(builder, numeric) if let Some(unscaled) = Short::parse(text, *numeric) => {
+                builder.append_value(unscaled)
+            }
             Values::Narrow(..) | Values::Wide(..) => return self.push_exact(Decimal::parse(text)?),
             Values::Bytea(builder) => {
                 self.scratch.clear();
@@ -212,6 +221,10 @@ impl Builder {
     /// A value in PostgreSQL's binary form for the column's type: for `bytea` and `uuid`, the bytes.
     pub fn push_binary(&mut self, bytes: &[u8]) -> Result<()> {
         match &mut self.values {
+            Values::Text(builder) if matches!(self.ty, SqlType::Text | SqlType::Varchar(_)) && !has_nul(bytes) => {
+                check_room(builder.values_slice(), bytes.len())?;
+                builder.append_value(utf8(bytes)?);
+            }
             Values::Text(_) if self.ty == SqlType::Jsonb => {
                 return self.push_text(utf8(bytes.strip_prefix(&[JSONB_VERSION]).ok_or_else(malformed)?)?, Zone::UTC);
             }
@@ -225,6 +238,9 @@ impl Builder {
             Values::Int8(builder) => builder.append_value(i64::from_be_bytes(exactly(bytes)?)),
             Values::Float4(_) => return self.push_float(f32::from_be_bytes(exactly(bytes)?).into()),
             Values::Float8(_) => return self.push_float(f64::from_be_bytes(exactly(bytes)?)),
+            Values::Narrow(builder, numeric) if let Some(unscaled) = Short::read(bytes, *numeric) => {
+                builder.append_value(unscaled)
+            }
             Values::Narrow(..) | Values::Wide(..) => return self.push_exact(Decimal::read(bytes)?),
             Values::Bytea(builder) => {
                 check_room(builder.values_slice(), bytes.len())?;
@@ -301,6 +317,11 @@ fn stored_text<'a>(ty: &SqlType, text: &'a str, scratch: &'a mut Vec<u8>) -> Res
         }
         _ => Ok(text),
     }
+}
+
+/// With no early exit it is compiled to vector instructions, which beats a search of a short value.
+fn has_nul(bytes: &[u8]) -> bool {
+    bytes.iter().fold(false, |found, byte| found | (*byte == 0))
 }
 
 /// Arrow's builders panic when their 32-bit offsets overflow.

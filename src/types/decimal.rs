@@ -3,7 +3,7 @@
 //! Arrow holds a decimal as an integer at its column's scale. PostgreSQL's binary form is a header
 //! and then digits in base 10,000, lined up on the decimal point.
 
-use datafusion::arrow::datatypes::{Decimal256Type, DecimalType, i256};
+use datafusion::arrow::datatypes::{Decimal128Type, Decimal256Type, DecimalType, i256};
 
 use super::binary::Reader;
 use super::number::write_with_point;
@@ -122,6 +122,54 @@ impl Decimal {
     }
 }
 
+/// A decimal whose digits fit a machine word, as nearly all do, which spares it 256-bit arithmetic.
+/// Its readers give what [`Decimal::unscaled`] would, or None to leave the value to [`Decimal`].
+pub struct Short {
+    negative: bool,
+    digits: u64,
+    exponent: i32,
+}
+
+impl Short {
+    pub fn parse(text: &str, ty: Numeric) -> Option<i128> {
+        let (negative, text) = text.strip_prefix('-').map_or((false, text), |rest| (true, rest));
+        let (mut digits, mut point) = (0_u64, None);
+        for (at, byte) in text.bytes().enumerate() {
+            match byte {
+                b'0'..=b'9' if at < 19 => digits = digits * 10 + u64::from(byte - b'0'),
+                b'.' if at > 0 && point.is_none() => point = Some(at),
+                _ => return None,
+            }
+        }
+        let last = text.len().checked_sub(1)?;
+        Self { negative, digits, exponent: point.unwrap_or(last) as i32 - last as i32 }.unscaled(ty)
+    }
+
+    pub fn read(bytes: &[u8], ty: Numeric) -> Option<i128> {
+        let ([count, weight, sign, _scale, groups @ ..], []) = bytes.as_chunks::<2>() else { return None };
+        let (count, sign) = (u16::from_be_bytes(*count), u16::from_be_bytes(*sign));
+        if count > 4 || groups.len() != usize::from(count) || sign != POSITIVE && sign != NEGATIVE {
+            return None;
+        }
+        let mut groups = groups.iter().map(|group| u64::from(u16::from_be_bytes(*group)));
+        let digits = groups.try_fold(0, |digits, group| (group <= 9999).then_some(digits * 10_000 + group))?;
+        let exponent = (i32::from(i16::from_be_bytes(*weight)) + 1 - i32::from(count)) * 4;
+        Self { negative: sign == NEGATIVE, digits, exponent }.unscaled(ty)
+    }
+
+    fn unscaled(self, ty: Numeric) -> Option<i128> {
+        let nines = |digits: usize| Decimal128Type::MAX_FOR_EACH_PRECISION.get(digits).copied();
+        let shift = self.exponent + i32::from(ty.scale);
+        let factor = u64::try_from(nines(shift.unsigned_abs() as usize)? + 1).ok()?;
+        let size = match shift {
+            0.. => u128::from(self.digits) * u128::from(factor),
+            _ => self.digits.is_multiple_of(factor).then_some(self.digits / factor)?.into(),
+        };
+        let size = i128::try_from(size).ok().filter(|size| Some(*size) <= nines(ty.precision.into()))?;
+        Some(if self.negative { -size } else { size })
+    }
+}
+
 fn power_of_ten(exponent: usize) -> Option<i256> {
     Decimal256Type::MAX_FOR_EACH_PRECISION.get(exponent).map(|nines| nines.wrapping_add(i256::ONE))
 }
@@ -210,6 +258,39 @@ impl Unscaled {
         let header = [(end - start) as u16, weight as u16, sign, self.scale as u16];
         for word in header.iter().chain(groups[start..end].iter().rev()) {
             out.extend(word.to_be_bytes());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn the_short_way_agrees_with_the_long_one() {
+        let (mut random, mut taken) = (StdRng::seed_from_u64(3), 0);
+        for _ in 0..20_000 {
+            let precision = random.random_range(1..=38);
+            let ty = Numeric::computed(precision, random.random_range(0..=precision));
+            let digits = i128::from(random.random::<i64>() >> random.random_range(0..64));
+            let digits = i256::from_i128(digits * 10_i128.pow(random.random_range(0..6)));
+            let value = Unscaled::new(digits, random.random_range(0..12));
+            let (mut text, mut binary) = (Vec::new(), Vec::new());
+            value.write_text(&mut text);
+            value.write_binary(&mut binary);
+            let text = String::from_utf8(text).unwrap();
+            let long = Decimal::parse(&text).unwrap().unscaled(ty);
+            for short in [Short::parse(&text, ty), Short::read(&binary, ty)].into_iter().flatten() {
+                assert_eq!(Some(i256::from_i128(short)), long, "{text} as {ty:?}");
+                taken += 1;
+            }
+        }
+        assert!(taken > 5000, "{taken}");
+        for text in ["", "-", ".", "1.2.3", "1e2", "--1", "NaN"] {
+            assert_eq!(Short::parse(text, Numeric::computed(9, 2)), None, "{text}");
         }
     }
 }
