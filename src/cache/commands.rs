@@ -13,7 +13,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::merge::Gauge;
 use super::options::{Given, Options, amend};
+use super::query::CachedQuery;
+use super::ranges::Divisible;
 use super::runner::{Job, cancelled, check_can_create};
+use super::schedule::now;
 use super::table::{Definition, Table};
 use super::watermark::Stamp;
 use super::{Caches, Progress};
@@ -216,6 +219,12 @@ impl Request {
         let (definition, mut versions) = (self.altered(&changes)?, self.table.versions());
         if !definition.options.loads_like(&self.table.definition().options) {
             return self.caches.run(&Job { definition, ..self.job(LoadType::Full) }).await.map(Some);
+        }
+        if definition.options.readers.count > Some(1)
+            && definition.options.readers != self.table.definition().options.readers
+        {
+            let Definition { relation, options } = &definition;
+            Divisible::of(&CachedQuery::plan(&self.caches.engine, relation, options, now()).await?)?;
         }
         if let Some(Version { facts, .. }) = versions.last()
             && let Some(mark) = &facts.bookmark

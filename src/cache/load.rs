@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::checksum::{Comparison, Difference, Summer};
 use super::merge::{Gauge, Merge};
 use super::query::CachedQuery;
+use super::ranges::Divisible;
 use super::unfilter::Unfiltered;
 use super::watermark::{Caps, Kind, Stamp, Tally};
 use crate::catalog::{Bookmark, Counts, Facts, LoadType};
@@ -49,10 +50,14 @@ pub async fn load(
     let (load_type, bookmark) = match (wanted, last) {
         (LoadType::Incremental, Some((stamp, last))) => (wanted, Some(delta(&mut merge, stamp, last).await?)),
         (LoadType::Verify, _) if resumable.is_some() => (wanted, verify(&mut merge, last).await?),
-        _ => (LoadType::Full, full(&mut merge).await?),
+        _ => (LoadType::Full, full(&mut merge, usable.is_none()).await?),
     };
 
-    let mut counts = merge.draft.counts();
+    let (snapshot, mut counts) = (merge.draft.snapshot(), merge.draft.counts());
+    if usable.is_none() {
+        // Nobody saw the rows that a closing delta replaced.
+        counts = Counts { inserted: snapshot.rows() as i64, ..Counts::default() };
+    }
     counts.deleted += current.filter(|_| usable.is_none()).map_or(0, |replaced| replaced.snapshot.rows() as i64);
     let verified = usable.filter(|_| load_type == LoadType::Incremental);
     let facts = Facts {
@@ -64,23 +69,41 @@ pub async fn load(
         verified_at: verified.map_or(query.context.now, |version| version.facts.verified_at),
         bookmark,
     };
-    Ok(Loaded { load_type, snapshot: merge.draft.snapshot(), facts, counts })
+    Ok(Loaded { load_type, snapshot, facts, counts })
 }
 
-async fn full(merge: &mut Merge<'_>) -> Result<Option<Bookmark>> {
+async fn full(merge: &mut Merge<'_>, is_first: bool) -> Result<Option<Bookmark>> {
     let query = merge.query;
     let Some(stamp) = query.stamp else { return merge.read_all().await.map(|()| None) };
     let uses_clock = !query.crossings_since(query.context.now - LONG_AGO).await?.is_empty();
     let mut tally = Tally::new(stamp, stamp.caps(&query.lineage).await?, None);
-    // The rows that match may all be old, and the first delta would then read every row since.
+    let divisible = if is_first { Divisible::of(query)? } else { None };
+    let ranges = if let Some(divisible) = divisible { divisible.ranges().await? } else { vec![] };
     let rows = query.unfiltered(None)?;
-    if rows.matches.is_some() {
-        latest(query, stamp, &tally.caps, &rows, None).await?.inspect(|latest| tally.advance(*latest));
+    // A range that is read late must not carry the watermark past a change to one that was read early.
+    let needs_cap = !ranges.is_empty() && tally.caps == Caps::NONE;
+    // The rows that match may all be old, and the first delta would then read every row since.
+    if (needs_cap || rows.matches.is_some())
+        && let Some(latest) = latest(query, stamp, &tally.caps, &rows, None).await?
+    {
+        tally.advance(latest);
+        if needs_cap {
+            tally.caps = Caps::at(latest);
+        }
     }
+    let in_ranges = !ranges.is_empty() && tally.caps != Caps::NONE;
     merge.follow(tally);
-    merge.read_all().await?;
+    if in_ranges {
+        merge.read_ranges(ranges).await?
+    } else {
+        merge.read_all().await?
+    }
     let filtered_at = uses_clock.then_some(query.context.now);
-    Ok(merge.tally.take().map(|tally| Bookmark { filtered_at, ..tally.bookmark() }))
+    match merge.tally.take().map(|tally| Bookmark { filtered_at, ..tally.bookmark() }) {
+        // One snapshot of all that changed meanwhile completes each transaction that the ranges saw in part.
+        Some(bookmark) if in_ranges => delta(merge, stamp, &bookmark).await.map(Some),
+        bookmark => Ok(bookmark),
+    }
 }
 
 async fn delta(merge: &mut Merge<'_>, stamp: Stamp, last: &Bookmark) -> Result<Bookmark> {

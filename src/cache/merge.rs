@@ -8,7 +8,7 @@ use datafusion::arrow::compute::{concat_batches, filter_record_batch};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::scalar::ScalarValue;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
@@ -18,7 +18,7 @@ use super::watermark::Tally;
 use crate::catalog::Counts;
 use crate::error::Result;
 use crate::store::{Budget, Draft, Snapshot};
-use crate::types::Value;
+use crate::types::{Batches, Value};
 
 /// Values in one statement that asks for rows by their keys.
 const VALUES_PER_STATEMENT: usize = 2000;
@@ -80,11 +80,24 @@ impl<'a> Merge<'a> {
         Ok(())
     }
 
+    /// Fills an empty draft by one statement for each condition, all running at once.
+    pub async fn read_ranges(&mut self, ranges: Vec<Expr>) -> Result<()> {
+        let mut readers = Vec::new();
+        for range in ranges {
+            readers.push(self.query.select(self.query.columns(), &self.query.rows, Some(range)).await?);
+        }
+        self.merge(stream::select_all(readers).boxed()).await
+    }
+
     /// Merges the rows that meet a condition, in one statement. Those that do not match leave.
     pub async fn read(&mut self, rows: &Unfiltered, condition: Option<Expr>) -> Result<()> {
         let mut outputs = self.query.columns();
         outputs.extend(rows.matches.clone().map(boolean));
-        let mut batches = self.query.select(outputs, &rows.plan, condition).await?;
+        let batches = self.query.select(outputs, &rows.plan, condition).await?;
+        self.merge(batches).await
+    }
+
+    async fn merge(&mut self, mut batches: Batches) -> Result<()> {
         let mut leaving = Vec::new();
         self.draft.begin_read();
         while let Some(batch) = batches.try_next().await? {

@@ -17,6 +17,7 @@ mod load;
 mod merge;
 mod options;
 mod query;
+mod ranges;
 mod reach;
 mod runner;
 mod schedule;

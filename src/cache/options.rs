@@ -20,6 +20,7 @@ const NAMES: &[&str] = &[
     "refresh",
     "verify",
     "overlap",
+    "readers",
     "versions",
     "durability",
     "max_staleness",
@@ -33,13 +34,18 @@ const NAMES: &[&str] = &[
 ];
 
 /// The options that mean something in one mode only.
-const MODE_BOUND: [(&str, Mode); 3] =
-    [("incremental_key", Mode::Incremental), ("overlap", Mode::Incremental), ("versions", Mode::Multi)];
+const MODE_BOUND: [(&str, Mode); 4] = [
+    ("incremental_key", Mode::Incremental),
+    ("readers", Mode::Incremental),
+    ("overlap", Mode::Incremental),
+    ("versions", Mode::Multi),
+];
 
 const MODES: [(&str, Mode); 3] = [("incremental", Mode::Incremental), ("single", Mode::Single), ("multi", Mode::Multi)];
 
 const DEFAULT_VERSIONS: usize = 2;
 const MOST_VERSIONS: usize = 1000;
+const MOST_READERS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -51,6 +57,7 @@ pub struct Options {
     pub refresh: Schedule,
     pub verify: Schedule,
     pub overlap: Overlap,
+    pub readers: Readers,
     /// How many loads stay readable.
     pub versions: usize,
     pub durable: bool,
@@ -79,6 +86,15 @@ pub struct Overlap {
     pub own: bool,
 }
 
+/// How many connections share a first load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Readers {
+    /// None leaves it to the size of the table and of the machine.
+    pub count: Option<usize>,
+    /// Whether the table itself says it, in which case it must suit its query.
+    pub own: bool,
+}
+
 impl Mode {
     pub fn name(self) -> &'static str {
         MODES.iter().find(|(_, mode)| *mode == self).map_or("", |(name, _)| name)
@@ -103,6 +119,7 @@ impl Options {
         all.extend(given.clone());
         let mut options = Self::parse(&all)?;
         options.overlap.own = given.contains_key("overlap");
+        options.readers.own = given.contains_key("readers");
         options.check_mode(given)?;
         Ok(options)
     }
@@ -126,7 +143,7 @@ impl Options {
         let key = value(all, "incremental_key", one_name)?;
         let implied = if key.is_some() { Mode::Incremental } else { Mode::Single };
         let mode = value(all, "mode", choice(&MODES))?.unwrap_or(implied);
-        let versions = value(all, "versions", version_count)?.unwrap_or(DEFAULT_VERSIONS);
+        let versions = value(all, "versions", count_up_to(MOST_VERSIONS))?.unwrap_or(DEFAULT_VERSIONS);
         let durabilities = [("schema_and_data", true), ("schema_only", false)];
         let reactions = [("warn", OnStale::Warn), ("source", OnStale::Source), ("error", OnStale::Error)];
         let switch = [("on", true), ("off", false), ("true", true), ("false", false)];
@@ -137,6 +154,7 @@ impl Options {
             refresh: value(all, "refresh", Schedule::parse)?.unwrap_or(Schedule::Every(Duration::from_secs(60))),
             verify: value(all, "verify", Schedule::parse)?.unwrap_or(Schedule::Every(Duration::from_secs(3600))),
             overlap: value(all, "overlap", overlap)?.unwrap_or_default(),
+            readers: Readers { count: value(all, "readers", count_up_to(MOST_READERS))?, own: false },
             versions: if mode == Mode::Multi { versions } else { 1 },
             durable: value(all, "durability", choice(&durabilities))?.unwrap_or(true),
             max_staleness: value(all, "max_staleness", parse_duration)?,
@@ -222,9 +240,11 @@ fn one_name(text: &str) -> Result<Name, String> {
     <[Name; 1]>::try_from(names(text)?).map(|[name]| name).map_err(|_| "Give the name of one column.".into())
 }
 
-fn version_count(text: &str) -> Result<usize, String> {
-    let count = text.parse().ok().filter(|count| (1..=MOST_VERSIONS).contains(count));
-    count.ok_or_else(|| format!("Give a number from 1 to {MOST_VERSIONS}."))
+fn count_up_to(most: usize) -> impl Fn(&str) -> Result<usize, String> {
+    move |text| {
+        let count = text.parse().ok().filter(|count| (1..=most).contains(count));
+        count.ok_or_else(|| format!("Give a number from 1 to {most}."))
+    }
 }
 
 fn overlap(text: &str) -> Result<Overlap, String> {

@@ -16,7 +16,7 @@ use futures::TryStreamExt;
 
 use super::keys::{self, Key};
 use super::lineage::{Input, Lineage};
-use super::options::Options;
+use super::options::{Options, Readers};
 use super::reach::Reach;
 use super::unfilter::{self, Crossing, Unfiltered};
 use super::watermark::Stamp;
@@ -43,6 +43,7 @@ pub struct CachedQuery {
     pub origins: Vec<Option<Origin>>,
     /// The incremental key, if the table has one.
     pub stamp: Option<Stamp>,
+    pub readers: Readers,
     pub context: Context,
     /// See [`Reach::fingerprint`].
     pub fingerprint: u32,
@@ -91,6 +92,7 @@ impl CachedQuery {
             lineage,
             origins,
             stamp,
+            readers: options.readers,
             fingerprint,
         })
     }
@@ -138,7 +140,7 @@ impl CachedQuery {
 
     /// `SELECT outputs FROM rows WHERE condition`.
     pub async fn select(&self, outputs: Vec<Typed>, rows: &LogicalPlan, condition: Option<Expr>) -> Result<Batches> {
-        self.engine.execute(&self.selection(outputs, filter(rows, condition)?)?).await
+        self.engine.execute(&Plan { bulk: true, ..self.selection(outputs, filter(rows, condition)?)? }).await
     }
 
     /// `SELECT group, aggregates FROM rows WHERE condition GROUP BY group`, where each aggregate is
@@ -190,6 +192,7 @@ impl CachedQuery {
             reads: Default::default(),
             warnings: vec![],
             pushdown: true,
+            bulk: false,
             user: self.user.clone(),
         })
     }

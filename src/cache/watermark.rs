@@ -6,9 +6,8 @@
 //! late commits.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::scalar::ScalarValue;
@@ -61,6 +60,11 @@ pub struct Caps {
 
 impl Caps {
     pub const NONE: Self = Self { low: i64::MAX, high: i64::MAX, lag: 0 };
+
+    /// For stamps that no clock gives, by the greatest that the source had.
+    pub fn at(stamp: i64) -> Self {
+        Self { low: stamp, high: stamp, lag: 0 }
+    }
 }
 
 impl Stamp {
@@ -214,8 +218,8 @@ pub struct Tally {
     pub caps: Caps,
     pub watermark: Option<i64>,
     pub newest: Option<i64>,
-    /// The greatest stamps up to the cap, at most a crowd of them.
-    greatest: BinaryHeap<Reverse<i64>>,
+    /// The greatest stamps up to the cap that the next delta may meet, at most a crowd of them.
+    greatest: Vec<i64>,
     /// Rows that the next delta meets wherever the watermark ends up.
     always_met: usize,
 }
@@ -231,23 +235,28 @@ impl Tally {
             caps,
             watermark: last.and_then(|last| resume(last.watermark?, caps.low)),
             newest: last.and_then(|last| resume(last.newest?, caps.high)),
-            greatest: BinaryHeap::new(),
+            greatest: Vec::new(),
             always_met: 0,
         }
     }
 
     pub fn observe(&mut self, stamps: &ArrayRef) -> Result<()> {
-        for stamp in &self.stamp.kind.numbers(stamps)? {
-            stamp.inspect(|stamp| self.advance(*stamp));
-            match stamp.filter(|stamp| *stamp <= self.caps.low) {
-                None => self.always_met += 1,
-                Some(stamp) if self.greatest.len() < CROWD => self.greatest.push(Reverse(stamp)),
-                Some(stamp) => {
-                    if let Some(mut least) = self.greatest.peek_mut().filter(|least| least.0 < stamp) {
-                        least.0 = stamp;
-                    }
-                }
-            }
+        let numbers = self.stamp.kind.numbers(stamps)?;
+        let known: Vec<i64> = match numbers.null_count() {
+            0 => numbers.values().to_vec(),
+            _ => numbers.iter().flatten().collect(),
+        };
+        let Caps { low, high, .. } = self.caps;
+        for cap in [low, high] {
+            known.iter().copied().filter(|stamp| *stamp <= cap).max().inspect(|stamp| self.advance(*stamp));
+        }
+        self.always_met += numbers.null_count() + known.iter().filter(|stamp| **stamp > low).count();
+        // The bound only rises, so a stamp that is below it now is of no more interest.
+        let window = self.lower_bound().unwrap_or(i64::MIN)..=low;
+        self.greatest.extend(known.into_iter().filter(|stamp| window.contains(stamp)));
+        if self.greatest.len() > CROWD {
+            self.greatest.select_nth_unstable_by_key(CROWD, |stamp| Reverse(*stamp));
+            self.greatest.truncate(CROWD);
         }
         Ok(())
     }
@@ -270,7 +279,7 @@ impl Tally {
 
     pub fn bookmark(&self) -> Bookmark {
         let lower = self.lower_bound().unwrap_or(i64::MIN);
-        let met_again = self.greatest.iter().filter(|stamp| stamp.0 >= lower).count() + self.always_met;
+        let met_again = self.greatest.iter().filter(|stamp| **stamp >= lower).count() + self.always_met;
         Bookmark {
             column: self.stamp.column,
             watermark: self.watermark,

@@ -76,6 +76,8 @@ pub struct Plan {
     /// For the client, such as that a cached table is stale.
     pub warnings: Vec<Error>,
     pub pushdown: bool,
+    /// Whether its rows are for a load, which reads them all.
+    pub bulk: bool,
     /// Whom it was bound for. It holds their rights and logins, so it is good for nobody else.
     pub user: String,
 }

@@ -54,7 +54,8 @@ impl Run {
         let runtime =
             RuntimeEnv { memory_pool: Arc::new(FairSpillPool::new(engine.query_memory)), ..engine.runtime.clone() };
         let outcomes = Outcomes::new(&runtime.memory_pool);
-        let state = SessionStateBuilder::new().with_config(CONFIG.clone()).with_runtime_env(Arc::new(runtime)).build();
+        let config = if plan.bulk { CONFIG.clone().with_extension(Arc::new(remote::Bulk)) } else { CONFIG.clone() };
+        let state = SessionStateBuilder::new().with_config(config).with_runtime_env(Arc::new(runtime)).build();
         let (history, abandoned) = (engine.history.of(&plan.user), CancellationToken::new());
         Arc::new(Self { history, state, pushdown: plan.pushdown, outcomes, abandoned })
     }

@@ -48,7 +48,7 @@ pub use digest::Digest;
 pub use history::{History, Sent, describe_parameters};
 pub use relation::{RemoteRelation, RemoteRows};
 pub use rewrite::push_down;
-pub use scan::RemoteExec;
+pub use scan::{Bulk, RemoteExec};
 pub use unset::is_unset;
 
 /// A step that a source can take, or why it cannot.

@@ -55,6 +55,7 @@ impl Draft {
             columns,
             passthrough: self.passthrough,
             repeated: false,
+            bulk: false,
         }
     }
 

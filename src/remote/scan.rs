@@ -26,6 +26,9 @@ use crate::source::RemoteStatement;
 /// A recursive query may send without end.
 const MAX_REMEMBERED: usize = 1_000;
 
+/// In the configuration of a run whose statements are [`RemoteStatement::bulk`].
+pub struct Bulk;
+
 #[derive(Debug)]
 pub struct RemoteExec {
     request: Arc<Request>,
@@ -97,8 +100,9 @@ impl ExecutionPlan for RemoteExec {
         let lookups = collected.and_then(|collected| self.request.lookups(collected.keys.as_ref()?));
         let statements = lookups.unwrap_or_else(|| vec![self.statement()]);
         let (request, history, remembered) = (self.request.clone(), self.history.clone(), self.sent.clone());
+        let bulk = context.session_config().get_extension::<Bulk>().is_some();
         let batches = stream::iter(statements).flat_map(move |statement| {
-            let (batches, sent) = history.send(&request.draft.server, statement);
+            let (batches, sent) = history.send(&request.draft.server, RemoteStatement { bulk, ..statement });
             let mut remembered = remembered.lock();
             if remembered.len() < MAX_REMEMBERED {
                 remembered.push(sent);

@@ -20,6 +20,7 @@ pub async fn fetch<const N: usize>(
         database: None,
         text: text.into(),
         parameters: parameters.iter().copied().map(Value::text).collect(),
+        bulk: false,
         columns: vec![Column::new("catalog", SqlType::Text); N],
         passthrough: false,
         repeated: false,

@@ -81,6 +81,8 @@ pub struct RemoteStatement {
     /// With one [`Dialect::marker`] for each parameter, in order.
     pub text: String,
     pub parameters: Vec<Value>,
+    /// Whether all of a result that may be large is wanted, so that the last row matters and not the first.
+    pub bulk: bool,
     /// What to decode each result column into. If empty, the batches hold only row counts.
     pub columns: Vec<Column>,
     /// Whether it holds an `OPENQUERY` text, which must see the session as the source sets it up.

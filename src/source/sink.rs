@@ -12,7 +12,8 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::types::{Builder, arrow_schema};
 
-/// Batches start small and grow, so that the first rows of a slow query are seen early.
+/// Batches start small and grow, so that the first rows of a slow query are seen early. Those of a bulk
+/// read are full from the start, which lets a cached table keep them as they are.
 const FIRST_ROWS: usize = 512;
 const MOST_ROWS: usize = 8192;
 const MOST_BYTES: usize = 2 << 20;
@@ -20,8 +21,11 @@ const MOST_BYTES: usize = 2 << 20;
 pub struct Sink {
     schema: SchemaRef,
     passthrough: bool,
+    bulk: bool,
     builders: Vec<Builder>,
     rows: usize,
+    /// Of those rows, as far as the driver has told.
+    bytes: usize,
     row_limit: usize,
     batches: mpsc::Sender<RecordBatch>,
 }
@@ -31,13 +35,14 @@ impl Sink {
         let (batches, receiver) = mpsc::channel(1);
         let builders = statement.columns.iter().map(|column| Builder::new(&column.ty)).collect();
         let (schema, passthrough) = (arrow_schema(&statement.columns), statement.passthrough);
-        (Self { schema, passthrough, builders, rows: 0, row_limit: FIRST_ROWS, batches }, receiver)
+        let (bulk, row_limit) = (statement.bulk, if statement.bulk { MOST_ROWS } else { FIRST_ROWS });
+        (Self { schema, passthrough, bulk, builders, rows: 0, bytes: 0, row_limit, batches }, receiver)
     }
 
     /// An empty sink into the same channel, for a driver that works on another thread.
     pub fn fork(&self) -> Self {
         let builders = self.builders.iter().map(|builder| Builder::new(builder.ty())).collect();
-        Self { schema: self.schema.clone(), builders, rows: 0, batches: self.batches.clone(), ..*self }
+        Self { schema: self.schema.clone(), builders, rows: 0, bytes: 0, batches: self.batches.clone(), ..*self }
     }
 
     /// Checks a result's width before its rows are pushed. More columns than wanted are ignored, except
@@ -53,14 +58,21 @@ impl Sink {
 
     /// Adds a row, for which `push` appends one value to the builder of each column. Returns whether
     /// it is time to flush.
-    pub fn push_row(&mut self, mut push: impl FnMut(usize, &mut Builder) -> Result<()>) -> Result<bool> {
-        let mut bytes = 0;
-        for (at, (builder, field)) in self.builders.iter_mut().zip(self.schema.fields()).enumerate() {
-            push(at, builder).map_err(|why| why.about(format_args!("column \"{}\"", field.name())))?;
-            bytes += builder.bytes();
+    pub fn push_row(&mut self, push: impl FnMut(usize, &mut Builder) -> Result<()>) -> Result<bool> {
+        Ok(self.push_sized_row(0, push)? || self.builders.iter().map(Builder::bytes).sum::<usize>() >= MOST_BYTES)
+    }
+
+    /// As [`Self::push_row`], for a driver that knows about how many bytes the row takes.
+    pub fn push_sized_row(
+        &mut self,
+        bytes: usize,
+        mut push: impl FnMut(usize, &mut Builder) -> Result<()>,
+    ) -> Result<bool> {
+        for (at, builder) in self.builders.iter_mut().enumerate() {
+            push(at, builder).map_err(|why| why.about(format_args!("column \"{}\"", self.schema.field(at).name())))?;
         }
-        self.rows += 1;
-        Ok(self.rows >= self.row_limit || bytes >= MOST_BYTES)
+        (self.rows, self.bytes) = (self.rows + 1, self.bytes + bytes);
+        Ok(self.rows >= self.row_limit || self.bytes >= MOST_BYTES)
     }
 
     pub async fn flush(&mut self) -> Result<()> {
@@ -78,8 +90,18 @@ impl Sink {
         if self.rows == 0 {
             return Ok(None);
         }
-        let options = RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.rows)));
-        let arrays = self.builders.iter_mut().map(Builder::finish).collect();
+        let rows = std::mem::take(&mut self.rows);
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let finish = |builder: &mut Builder| {
+            let (bytes, array) = (builder.bytes(), builder.finish());
+            // The next batch will be much like this one. Growing to that size would copy it, and overshoot.
+            if self.bulk {
+                *builder = Builder::with_capacity(builder.ty(), MOST_ROWS.min(rows + rows / 32), bytes + bytes / 32);
+            }
+            array
+        };
+        let arrays = self.builders.iter_mut().map(finish).collect();
+        self.bytes = 0;
         self.row_limit = MOST_ROWS.min(self.row_limit * 4);
         Ok(Some(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?))
     }

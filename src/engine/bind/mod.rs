@@ -165,6 +165,7 @@ impl<'a> Binder<'a> {
             reads: binder.reads,
             warnings: binder.warnings,
             pushdown: caller.pushdown,
+            bulk: false,
             user: caller.user.clone(),
         };
         Ok(Bound { plan, parameters: binder.cx.parameters.into_inner() })

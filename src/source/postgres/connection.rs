@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::kept::Kept;
 use super::values::{self, Parameter, Raw, Reading};
-use super::{catalog, failure};
+use super::{catalog, copy, failure};
 use crate::error::{Result, SqlState};
 use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, unknown_as_text};
 use crate::source::fetch::{fetch_clock, fetch_one};
@@ -145,6 +145,9 @@ impl Connection for Session {
     }
 
     async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
+        if statement.bulk && copy::run(&self.client, self.syntax(), statement, sink).await? {
+            return Ok(());
+        }
         let mut rows = pin!(self.start(statement).await?);
         let mut readings = Vec::new();
         while let Some(row) = rows.try_next().await.map_err(failure)? {

@@ -3,6 +3,7 @@
 mod catalog;
 mod certificate;
 mod connection;
+mod copy;
 pub mod dialect;
 mod kept;
 mod values;

@@ -57,10 +57,11 @@ impl Reading {
         }
     }
 
+    #[inline]
     pub fn push(&self, Raw(field): Raw, builder: &mut Builder) -> Result<()> {
         match (self, field) {
-            (_, None) => Datum::Null.push(builder),
             (Self::Binary, Some(bytes)) => builder.push_binary(bytes),
+            (_, None) => Datum::Null.push(builder),
             (Self::Text, Some(bytes)) => Datum::Bytes(bytes).push(builder),
             (Self::Converted(ty), Some(bytes)) => Datum::of(&Value::from_binary(ty, bytes)?).push(builder),
             (Self::Impossible(name), _) => bail!(DATATYPE_MISMATCH, "type {name} cannot be read as {}", builder.ty()),

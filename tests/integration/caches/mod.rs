@@ -1,5 +1,6 @@
 //! Cached tables, from `CREATE` to `kill -9`.
 
+mod bulk;
 mod deltas;
 mod durability;
 mod faults;

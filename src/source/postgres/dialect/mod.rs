@@ -186,6 +186,11 @@ impl Dialect for PostgresDialect {
     }
 }
 
+/// Whether [`Dialect::literal`] can spell a parameter.
+pub fn has_literal(value: &Value) -> bool {
+    !value.is_null() && type_name(&value.ty).is_some()
+}
+
 /// A type that linkwire reads as its text: an enum, `inet`, `citext`.
 fn is_odd(stored: &Stored) -> bool {
     stored.column.ty == SqlType::Text && stored.base() != "text"
