@@ -27,6 +27,8 @@ mod rows;
 mod scan;
 mod secondary;
 mod seek;
+#[cfg(test)]
+mod seek_tests;
 mod segment;
 mod snapshot;
 mod summary;

@@ -16,6 +16,7 @@ use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, Partitioning};
+use futures::{StreamExt, stream};
 
 use super::arranged::Arranged;
 use super::design::{Distribution, STREAMS};
@@ -34,6 +35,8 @@ pub struct Scan {
     access: Access,
     /// Each with the position of its column among those that are read.
     key_filters: Vec<(usize, Arc<KeyFilter>)>,
+    /// Whether the rows of one key must be dropped all or not at all, because they are grouped.
+    whole_keys: bool,
 }
 
 #[derive(Clone)]
@@ -52,12 +55,13 @@ type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 impl Scan {
     pub(super) fn new(table: Arc<Arranged>, columns: Vec<usize>, access: Access) -> Result<Self> {
         let schema = Arc::new(table.layout.schema.project(&columns)?);
-        Ok(Self { table, columns: columns.into(), schema, access, key_filters: Vec::new() })
+        Ok(Self { table, columns: columns.into(), schema, access, key_filters: Vec::new(), whole_keys: false })
     }
 
     /// The same scan, free to leave out the rows whose value of a column the filter does not know.
-    pub fn with_key_filter(&self, column: usize, filter: Arc<KeyFilter>) -> Self {
+    pub fn with_key_filter(&self, column: usize, filter: Arc<KeyFilter>, grouped: bool) -> Self {
         let mut scan = self.clone();
+        scan.whole_keys |= grouped;
         scan.key_filters.push((column, filter));
         scan
     }
@@ -87,7 +91,7 @@ impl Scan {
         let keyed =
             self.key_filters.iter().filter_map(|(column, filter)| filter.test(rows.column(*column))).reduce(both);
         // Copying most of the rows would cost more than the join saves.
-        let keyed = keyed.filter(|keyed| keyed.true_count() * 2 < rows.num_rows());
+        let keyed = keyed.filter(|keyed| self.whole_keys || keyed.true_count() * 2 < rows.num_rows());
         Ok(match live.into_iter().chain(keyed).reduce(both) {
             Some(wanted) => filter_record_batch(&rows, &wanted)?,
             None => rows,
@@ -136,7 +140,15 @@ impl DataSource for Scan {
                 None => chunks.iter().copied().skip(stream).step_by(self.streams()).collect(),
             }),
         };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), futures::stream::iter(batches))))
+        // A scan under another join is started early, and would be far along before its keys were known.
+        let filters = self.key_filters.clone();
+        let start = async move {
+            for (_, filter) in &filters {
+                filter.published().await;
+            }
+            stream::iter(batches)
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), stream::once(start).flatten())))
     }
 
     fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {

@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use super::arranged::Arranged;
 use super::cells::Row;
 use super::condition::Test;
-use super::design::{IndexDesign, SortKey};
+use super::design::{IndexDesign, SortKey, is_plainly_ordered};
 use super::order::{compare, partition_point};
 use super::secondary::Secondary;
 use super::segment::CHUNK_ROWS;
@@ -84,6 +84,9 @@ impl Arranged {
     pub fn seek_in_order(self: &Arc<Self>, tests: &[Test], order: &[SortKey]) -> Option<Found> {
         let is_fixed = |key: &&SortKey| equality(tests, key.column).is_some_and(|(_, test)| test.values.len() == 1);
         let wanted: Vec<&SortKey> = order.iter().filter(|key| !is_fixed(key)).collect();
+        if !wanted.iter().all(|key| is_plainly_ordered(&self.layout.columns[key.column].ty)) {
+            return None;
+        }
         let through = |(number, index): (usize, &IndexDesign)| {
             let own: Vec<&SortKey> = index.keys.iter().skip_while(is_fixed).take(wanted.len()).collect();
             let runs_with = |same: bool| {

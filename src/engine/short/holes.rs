@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan};
 
 use crate::error::Result;
 use crate::types::{DateOrder, SqlType, Value, Zone};
@@ -24,18 +25,20 @@ pub fn are_only_compared(plan: &LogicalPlan, count: usize) -> bool {
     let mut seen = BTreeSet::new();
     let strays = plan.exists(|node| match node {
         LogicalPlan::TableScan(_) => Ok(false),
-        LogicalPlan::Filter(filter) => Ok(!note_compared(&filter.predicate, &mut seen)),
+        LogicalPlan::Filter(filter) => Ok(!note_compared(&filter.predicate, filter.input.schema(), &mut seen)),
         _ => Ok(node.expressions().iter().any(has_any)),
     });
     !strays.unwrap_or(true) && seen.len() == count
 }
 
-fn note_compared(condition: &Expr, seen: &mut BTreeSet<usize>) -> bool {
+fn note_compared(condition: &Expr, input: &DFSchema, seen: &mut BTreeSet<usize>) -> bool {
+    let is_float = |expr: &Expr| expr.get_type(input).is_ok_and(|layout| layout.is_floating());
     let mut all_compared = true;
     let _ = condition.apply(|part| {
         let operands: Vec<&Expr> = match part {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => vec![left, right],
-            Expr::InList(list) => std::iter::once(&*list.expr).chain(&list.list).collect(),
+            // A list of floats with a zero in it needs the other zero too, which binding adds for a value.
+            Expr::InList(list) if !is_float(&list.expr) => std::iter::once(&*list.expr).chain(&list.list).collect(),
             _ => {
                 all_compared &= position(part).is_none();
                 return Ok(TreeNodeRecursion::Continue);

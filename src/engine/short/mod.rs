@@ -12,6 +12,7 @@ mod relay;
 mod steps;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -20,7 +21,7 @@ use datafusion::optimizer::OptimizerContext;
 use super::bind::Parameters;
 use super::metadata::Metadata;
 use super::optimize::optimize;
-use super::{Caller, Engine, Snapshots, nodes};
+use super::{Backend, Caller, Engine, Snapshots, nodes};
 use crate::error::Result;
 use crate::functions::Builtin;
 use crate::sql::Query;
@@ -50,6 +51,17 @@ pub enum Quick {
     Relay(relay::Drafted),
 }
 
+/// Stands in for a connection, and notes whether it was asked for a setting.
+#[derive(Default)]
+struct Watch(AtomicBool);
+
+impl Backend for Watch {
+    fn setting(&self, _name: &str) -> Option<String> {
+        self.0.store(true, Ordering::Relaxed);
+        None
+    }
+}
+
 impl Engine {
     /// `sample` are values that the query came with. Those of type `Unknown` take the type that their place asks for.
     pub async fn template(self: &Arc<Self>, query: &Query, caller: &Caller, sample: &[Value]) -> Option<Template> {
@@ -69,11 +81,11 @@ impl Engine {
         if !bound.warnings.is_empty() || !is_pure(&plan) || !holes::are_only_compared(&plan, parameters.len()) {
             return None;
         }
-        // A plan that is the same at another time and for no connection depends on neither.
-        let unconnected = Caller::background(&caller.user, Vec::new()).backend;
-        let other = Caller { now: caller.now - LONG_AGO, process_id: 0, backend: unconnected, ..caller.clone() };
+        // A plan that is the same at another time, and asks for no setting, holds for any connection.
+        let watch = Arc::<Watch>::default();
+        let other = Caller { now: caller.now - LONG_AGO, process_id: 0, backend: watch.clone(), ..caller.clone() };
         let again = self.bind(query.into(), &other, Parameters::Holes(&parameters), &mut metadata).await.ok()?.plan;
-        if expressions(&again.logical) != expressions(&bound.logical) {
+        if watch.0.load(Ordering::Relaxed) || expressions(&again.logical) != expressions(&bound.logical) {
             return None;
         }
         let way = match lookup::Lookup::new(&plan) {

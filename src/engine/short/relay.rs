@@ -26,6 +26,7 @@ pub struct Relay {
     history: Arc<History>,
     /// The tables that must be confirmed each time.
     tables: Vec<(TablePath, Arc<RemoteTable>)>,
+    stencil: Option<Stencil>,
     outdated: AtomicBool,
 }
 
@@ -34,10 +35,18 @@ pub struct Drafted {
     draft: Draft,
 }
 
+#[derive(Clone)]
 struct Draft {
     server: Arc<Server>,
     statement: RemoteStatement,
     steps: Vec<Step>,
+}
+
+/// A statement whose text is the same for any values, which are integers.
+struct Stencil {
+    draft: Draft,
+    /// The position of each parameter that is a value, and of that value.
+    holes: Vec<(usize, usize)>,
 }
 
 impl Relay {
@@ -59,13 +68,18 @@ impl Relay {
         }
         let is_guarded = ours.server.guards_repeats() && shows_every_change(&plan, &ours.statement);
         let tables = tables.filter(|_| !is_guarded).map(|((_, path), table)| (path.clone(), table.clone())).collect();
-        Some(Self { plan, history: engine.history.of(&long.user), tables, outdated: AtomicBool::new(false) })
+        let stencil = Stencil::of(&plan, ours, sample).await;
+        Some(Self { plan, history: engine.history.of(&long.user), tables, stencil, outdated: AtomicBool::new(false) })
     }
 
     pub async fn draft(self: &Arc<Self>, values: &[Value]) -> Option<Drafted> {
-        let mut draft = Draft::of(fill(&self.plan, values).filter(|_| !self.outdated.load(Ordering::Relaxed))?).await?;
+        let mut draft = match &self.stencil {
+            _ if self.outdated.load(Ordering::Relaxed) => return None,
+            Some(stencil) => stencil.fill(values)?,
+            None => Box::pin(Draft::of(fill(&self.plan, values)?)).await?,
+        };
         for (path, known) in &self.tables {
-            let table = draft.server.table(path).await.ok()?;
+            let table = Box::pin(draft.server.table(path)).await.ok()?;
             if !Arc::ptr_eq(&table, known) && (&table.path, &table.columns) != (&known.path, &known.columns) {
                 self.outdated.store(true, Ordering::Relaxed);
                 return None;
@@ -83,6 +97,53 @@ impl Draft {
         let (server, statement) = remote::request(floor)?;
         (!steps.iter().any(|step| matches!(step, Step::Sort(_)))).then_some(Self { server, statement, steps })
     }
+}
+
+impl Stencil {
+    /// The holes are found by drafting with the greatest values. They must also explain the statements
+    /// for the least and for the `sample`, and no local step may have a value in it.
+    async fn of(plan: &LogicalPlan, draft: Draft, sample: &[Value]) -> Option<Self> {
+        let extremes = |sign: i8| {
+            let extreme = |(at, value): (usize, &Value)| {
+                let greatest = match value.ty {
+                    SqlType::Int2 => i16::MAX.into(),
+                    SqlType::Int4 => i32::MAX.into(),
+                    SqlType::Int8 => i64::MAX,
+                    _ => return None,
+                };
+                retyped(&Value::int((greatest - at as i64) * i64::from(sign)), &value.ty)
+            };
+            sample.iter().enumerate().map(extreme).collect::<Option<Vec<_>>>()
+        };
+        let (greatest, least) = (extremes(1)?, extremes(-1)?);
+        let high = Draft::of(fill(plan, &greatest)?).await?;
+        let source = |(at, parameter): (usize, &Value)| {
+            Some((at, greatest.iter().position(|value| retyped(value, &parameter.ty).as_ref() == Some(parameter))?))
+        };
+        let stencil =
+            Self { holes: high.statement.parameters.iter().enumerate().filter_map(source).collect(), draft: high };
+        let explains = |draft: &Draft, values| {
+            stencil.fill(values).is_some_and(|filled| filled.statement == draft.statement)
+                && !draft.steps.iter().any(|step| matches!(step, Step::Filter(_)))
+        };
+        let low = Draft::of(fill(plan, &least)?).await?;
+        (explains(&stencil.draft, &greatest) && explains(&low, &least) && explains(&draft, sample)).then_some(stencil)
+    }
+
+    fn fill(&self, values: &[Value]) -> Option<Draft> {
+        let mut draft = self.draft.clone();
+        for (parameter, value) in &self.holes {
+            let parameter = &mut draft.statement.parameters[*parameter];
+            *parameter = retyped(values.get(*value)?, &parameter.ty)?;
+        }
+        Some(draft)
+    }
+}
+
+/// An integer as one of this type, if it is an integer type with room for it.
+fn retyped(value: &Value, ty: &SqlType) -> Option<Value> {
+    let scalar = if value.ty == *ty { value.scalar.clone() } else { value.scalar.cast_to(&ty.arrow()).ok()? };
+    ty.is_integer().then(|| Value { ty: ty.clone(), scalar })
 }
 
 impl Drafted {

@@ -52,7 +52,7 @@ pub fn pass_keys(plan: Node) -> Result<Node> {
         for (key, other) in join.on() {
             let filter = Arc::<KeyFilter>::default();
             if key.data_type(&left.schema())?.is_integer()
-                && let Some(filtered) = column_of(other).and_then(|column| attach(&right, column, &filter))
+                && let Some(filtered) = column_of(other).and_then(|column| attach(&right, column, &filter, false))
             {
                 (left, right) = (Arc::new(CollectKeysExec { input: left, key: key.clone(), filter }), filtered);
             }
@@ -85,11 +85,12 @@ fn column_of(expr: &Physical) -> Option<&str> {
 }
 
 /// The same plan with the filter at the scan that a column comes from, if rows may be dropped there.
-fn attach(node: &Node, column: &str, filter: &Arc<KeyFilter>) -> Option<Node> {
+/// They are `grouped` if an aggregate lies above the node.
+fn attach(node: &Node, column: &str, filter: &Arc<KeyFilter>, grouped: bool) -> Option<Node> {
     let position = only_field(node, column).filter(|_| node.fetch().is_none())?;
     if let Some(source) = node.downcast_ref::<DataSourceExec>() {
         let scan = source.data_source().downcast_ref::<Scan>()?;
-        return Some(DataSourceExec::from_data_source(scan.with_key_filter(position, filter.clone())));
+        return Some(DataSourceExec::from_data_source(scan.with_key_filter(position, filter.clone(), grouped)));
     }
     let (side, column) = if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
         (0, column_of(&projection.expr()[position].expr)?)
@@ -106,7 +107,7 @@ fn attach(node: &Node, column: &str, filter: &Arc<KeyFilter>) -> Option<Node> {
         (PASSING.contains(&node.name()) || node.is::<CollectKeysExec>()).then_some((0, column))?
     };
     let mut children: Vec<Node> = node.children().into_iter().cloned().collect();
-    children[side] = attach(&children[side], column, filter)?;
+    children[side] = attach(&children[side], column, filter, grouped || node.is::<AggregateExec>())?;
     replace_children_if_necessary(node.clone(), children).ok()
 }
 

@@ -6,6 +6,7 @@
 //!
 //! `LINKWIRE_FAULT_KILLS` and `LINKWIRE_FAULT_SEED` make a longer or another run.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
@@ -57,8 +58,15 @@ fn converge(source: Source) {
     let often = "refresh = '30ms', verify = '400ms', log = 'off'";
     bench.cache(&format!("{BY_STAMP}, {often}, overlap = '10s'"), "SELECT * FROM {t}");
     let funded = "SELECT * FROM {t} WHERE balance <> 0";
-    bench.db.run(&bench.statement("funded", &format!("{BY_STAMP}, {often}, overlap = '10s'"), funded));
+    let layout = "partition = 'balance RANGE RIGHT FOR VALUES (0)', distribution = 'HASH(id)'";
+    bench.db.run(&bench.statement("funded", &format!("{BY_STAMP}, {often}, overlap = '10s', {layout}"), funded));
     bench.db.run(&bench.statement("whole", &format!("mode = 'multi', {often}"), "SELECT * FROM {t}"));
+
+    for cache in CACHES {
+        bench.db.run(&format!(
+            "CREATE INDEX ON {cache} (balance DESC); CREATE UNIQUE INDEX ON {cache} USING hash (id, balance)"
+        ));
+    }
 
     let (run, mut random) = (Run::default(), StdRng::seed_from_u64(seed));
     thread::scope(|scope| {
@@ -83,6 +91,9 @@ fn converge(source: Source) {
         let wanted = retry(|| bench.linkwire.connect().try_rows(&format!("SET linkwire.use_cache = off; {rows}")));
         eventually(|| bench.db.rows(&rows), wanted);
     }
+    let (runs, by_index) = (bench.linkwire.short_runs(), accounts_of("c"));
+    bench.assert_plan_has(&by_index, "index range");
+    eventually(|| is_balanced(&bench.db.rows(&by_index)) && bench.linkwire.short_runs() > runs, true);
     let cut_off = bench.db.row("SELECT count(*) FROM linkwire.control_table WHERE error LIKE 'interrupted%'");
     assert!(!bench.linkwire.log().contains("damaged"));
     let (kind, transactions, reads) = (bench.source.kind, run.transactions.into_inner(), run.reads.into_inner());
@@ -118,15 +129,33 @@ fn total_of(cache: &str) -> String {
     format!("SELECT coalesce(sum(balance), 0) + count(*) - count(DISTINCT id) FROM {cache}")
 }
 
+/// Every account, through an index and on the short path.
+fn accounts_of(cache: &str) -> String {
+    format!("SELECT id, balance FROM {cache} WHERE balance < 1000000")
+}
+
+fn is_balanced(accounts: &[String]) -> bool {
+    let pairs = || accounts.iter().map(|account| account.split_once('|').unwrap());
+    pairs().map(|(_, balance)| balance.parse::<i64>().unwrap()).sum::<i64>() == 0
+        && pairs().map(|(id, _)| id).collect::<HashSet<_>>().len() == accounts.len()
+}
+
 fn read(login: Config, run: &Run) {
     while !run.done.load(Relaxed) {
         let mut db = retry(|| login.connect(NoTls));
         for cache in CACHES.iter().cycle().take_while(|_| !run.done.load(Relaxed)) {
-            match db.simple_query(&total_of(cache)) {
-                Ok(messages) => {
-                    let Some(SimpleQueryMessage::Row(row)) = messages.get(1) else { panic!("no row") };
-                    assert_eq!(row.get(0), Some("0"), "a reader saw part of a load of {cache}");
-                    run.reads.fetch_add(1, Relaxed);
+            // A scan's total comes as a single account.
+            let queries = [format!("SELECT 0, ({})", total_of(cache)), accounts_of(cache), accounts_of(cache)];
+            match queries.iter().map(|query| db.simple_query(query)).collect::<Result<Vec<_>, _>>() {
+                Ok(answers) => {
+                    for messages in answers {
+                        let accounts = messages.iter().filter_map(|message| match message {
+                            SimpleQueryMessage::Row(row) => Some(format!("{}|{}", row.get(0)?, row.get(1)?)),
+                            _ => None,
+                        });
+                        assert!(is_balanced(&accounts.collect::<Vec<_>>()), "a reader saw part of a load of {cache}");
+                        run.reads.fetch_add(1, Relaxed);
+                    }
                 }
                 Err(error) if error.as_db_error().is_some() => panic!("a reader of {cache} got {error:?}"),
                 Err(_) => break,

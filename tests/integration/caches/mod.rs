@@ -4,8 +4,11 @@ mod bulk;
 mod deltas;
 mod durability;
 mod faults;
+mod indexes;
+mod layout;
 mod options;
 mod schedule;
+mod short_path;
 mod verification;
 
 use postgres::Client;
@@ -144,6 +147,17 @@ impl Bench {
     #[track_caller]
     fn status(&mut self, columns: &str) -> String {
         self.db.row(&format!("SELECT {columns} FROM linkwire.caches WHERE name = 'c'"))
+    }
+
+    #[track_caller]
+    fn plan(&mut self, query: &str) -> String {
+        self.db.rows(&format!("EXPLAIN {query}")).join("\n")
+    }
+
+    #[track_caller]
+    fn assert_plan_has(&mut self, query: &str, words: &str) {
+        let plan = self.plan(query);
+        assert!(plan.contains(words), "{query}\nhas no {words:?} in\n{plan}");
     }
 
     /// The bytes that the source sends for a statement.

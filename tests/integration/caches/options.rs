@@ -58,8 +58,12 @@ fn mistaken_options_are_named() {
         ("primary_key = 'id, id'", "42701", "twice"),
         ("before_refresh = 'SELEC 1'", "22023", "It must be SQL"),
         ("profile = 'nightly'", "42704", "profile \"nightly\" does not exist"),
-        ("partition = 'id RANGE RIGHT FOR VALUES (1)'", "0A000", "\"partition\""),
-        ("distribution = 'REPLICATE'", "0A000", "\"distribution\""),
+        ("partition = 'id LIST (1)'", "22023", "\"partition\""),
+        ("partition = 'di RANGE FOR VALUES (1)'", "42703", "of the partitioning does not exist"),
+        ("partition = 'id RANGE FOR VALUES (2, 1, 2)'", "42P17", "given twice"),
+        ("partition = 'id RANGE FOR VALUES (''one'')'", "22P02", "a partition's boundary"),
+        ("distribution = 'RANDOM'", "22023", "HASH(column), ROUND_ROBIN, REPLICATE"),
+        ("distribution = 'HASH(di)'", "42703", "of the distribution does not exist"),
     ] {
         bench.refuses(options, ALL, state, words);
     }

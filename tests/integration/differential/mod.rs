@@ -1,18 +1,39 @@
-//! Generated queries, answered four ways: pushed down, computed locally, from a cache, and by PostgreSQL.
+//! Generated queries, answered by PostgreSQL and in each of linkwire's ways: pushed down, computed
+//! locally, on the short path, and from caches with and without indexes, partitions and distributions.
 //!
 //! `LINKWIRE_TEST_SEED` is the first seed and `LINKWIRE_TEST_QUERIES` the number of queries for each
 //! source. A query depends on its seed alone, so a failure is repeated with its seed and a count of 1.
 //! With `--nocapture`, a long run shows its progress and each difference as it goes.
 
 mod expression;
+mod lookup;
 mod query;
 mod tables;
 
+use lookup::{INDEXES, Lookup};
 use postgres::Client;
 use query::Generator;
 use tables::TABLES;
 
-use crate::rig::{Answer, Linkwire, Source, Sql};
+use crate::rig::{Answer, Kind, Linkwire, Raw, Source, Sql};
+
+/// Schemas of caches, and the options of each table there. All but the first have [`INDEXES`].
+const LAYOUTS: [(&str, [&str; 2]); 3] = [
+    ("cached", ["log = 'off'"; 2]),
+    (
+        "indexed",
+        ["partition = 'made RANGE RIGHT FOR VALUES (''2021-01-03'', ''2024-02-29'')'", "distribution = 'REPLICATE'"],
+    ),
+    (
+        "spread",
+        [
+            "distribution = 'HASH(qty)', partition = 'price RANGE LEFT FOR VALUES (0, 2.5)'",
+            "distribution = 'HASH(qty)'",
+        ],
+    ),
+];
+/// How often a lookup is sent with new values. The short path starts with the second.
+const ROUNDS: usize = 5;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -41,24 +62,81 @@ fn answer(client: &mut Client, sql: &str) -> Answer {
     answer
 }
 
+/// Gives the source and the oracle the tables, and linkwire the schema `live` of views and those of [`LAYOUTS`].
+fn set_up(linkwire: &Linkwire, source: &Source, oracle: &Source) {
+    let remote_names = tables::create(source, oracle);
+    let mut admin = linkwire.connect();
+    admin.run(&format!("{}; CREATE SCHEMA live", source.link("source")));
+    for (name, remote) in TABLES.iter().zip(&remote_names) {
+        admin.run(&format!("CREATE VIEW live.{name} AS SELECT * FROM source...{remote}"));
+    }
+    let mut refreshes = Vec::new();
+    for (schema, options) in LAYOUTS {
+        admin.run(&format!("CREATE SCHEMA {schema}"));
+        for (name, options) in TABLES.iter().zip(options) {
+            admin.run(&format!(
+                "CREATE CACHED TABLE {schema}.{name} WITH (refresh = 'manual', {options}) AS TABLE live.{name}"
+            ));
+            if schema != "cached" {
+                admin.run(&format!("ALTER TABLE {schema}.{name} ADD {}", INDEXES.join(", ")));
+            }
+            refreshes.push(format!("REFRESH CACHED TABLE {schema}.{name}"));
+        }
+    }
+    tables::complete(source, &remote_names);
+    admin.run(&refreshes.join("; "));
+}
+
 fn compare(source: Source) {
     let (linkwire, oracle) = (Linkwire::start(), Source::oracle());
-    let remote_names = tables::create(&source, &oracle);
-    let mut admin = linkwire.connect();
-    admin.run(&source.link("source"));
-    admin.run("CREATE SCHEMA live; CREATE SCHEMA cached");
-    for (name, remote) in TABLES.iter().zip(remote_names) {
-        admin.run(&format!("CREATE VIEW live.{name} AS SELECT * FROM source...{remote}"));
-        admin.run(&format!(
-            "CREATE CACHED TABLE cached.{name} WITH (refresh = 'manual') AS SELECT * FROM source...{remote}"
-        ));
+    set_up(&linkwire, &source, &oracle);
+    let (first, count) = (setting("LINKWIRE_TEST_SEED", 1), setting("LINKWIRE_TEST_QUERIES", 40));
+    compare_queries(&linkwire, &oracle, source.kind, first, count);
+    let count = count.div_ceil(2);
+    for schema in ["live", "indexed", "spread"] {
+        let runs = linkwire.short_runs();
+        compare_lookups(&linkwire, &oracle, schema, first, count);
+        let runs = linkwire.short_runs() - runs;
+        println!("{:?}, {schema}: {runs} of {} lookups on the short path", source.kind, count * 2 * ROUNDS as u64);
+        assert!(runs > 0 || count < 10, "no lookup in {schema} took the short path");
     }
+}
+
+/// Each lookup is sent as a simple query and as a prepared one.
+fn compare_lookups(linkwire: &Linkwire, oracle: &Source, schema: &str, first: u64, count: u64) {
+    let (mut own, mut postgres) = (linkwire.raw(), oracle.raw());
+    own.query(&format!("SET search_path = {schema}")).replies();
+    for seed in first..first + count {
+        let mut random = Generator::new(seed);
+        let lookup = Lookup::new(&mut random);
+        let prepared = lookup.with_parameters();
+        for _ in 0..ROUNDS {
+            let (simple, values) = (lookup.with_literals(&mut random), lookup.values(&mut random));
+            let ask = |raw: &mut Raw| {
+                raw.query(&simple).parse("", &prepared, &[]).bind("", "", &values, &[]).execute("", 0).sync();
+                [raw.replies(), raw.replies()].map(|mut replies| {
+                    replies.retain(|reply| !reply.starts_with("columns"));
+                    if !lookup.ordered {
+                        replies.sort();
+                    }
+                    replies
+                })
+            };
+            let expected = ask(&mut postgres);
+            assert_eq!(postgres.last_error, "", "seed {seed}: {simple}");
+            assert_eq!(ask(&mut own), expected, "seed {seed} in {schema}: {simple}\nand with {values:?}: {prepared}");
+        }
+    }
+}
+
+fn compare_queries(linkwire: &Linkwire, oracle: &Source, kind: Kind, first: u64, count: u64) {
     let mut postgres = oracle.client();
     postgres.run("SET TimeZone = 'UTC'; SET jit = off");
-    let ways = [("pushed", "live", "on"), ("local", "live", "off"), ("cached", "cached", "on")];
-    let mut ways = ways.map(|(way, schema, pushdown)| (way, connect(&linkwire, schema, pushdown)));
+    // A query that comes a second time is tried on the short path.
+    let ways = [("pushed", "live", "on"), ("again", "live", "on"), ("local", "live", "off")];
+    let ways = ways.into_iter().chain(LAYOUTS.map(|(schema, _)| (schema, schema, "on")));
+    let mut ways: Vec<_> = ways.map(|(way, schema, pushdown)| (way, connect(linkwire, schema, pushdown))).collect();
 
-    let (first, count) = (setting("LINKWIRE_TEST_SEED", 1), setting("LINKWIRE_TEST_QUERIES", 40));
     let (mut compared, mut differing) = (0, 0);
     for seed in first..first + count {
         let (sql, ordered) = Generator::new(seed).statement();
@@ -73,11 +151,11 @@ fn compare(source: Source) {
         };
         let found: Vec<String> = ways.iter_mut().filter_map(differs).collect();
         if !found.is_empty() {
-            println!("{:?}, seed {seed}: {sql}\n{}", source.kind, found.join("\n"));
+            println!("{kind:?}, seed {seed}: {sql}\n{}", found.join("\n"));
             differing += 1;
         }
         if (seed - first + 1).is_multiple_of(50) {
-            println!("{:?}: {differing} of {} queries differ so far", source.kind, seed - first + 1);
+            println!("{kind:?}: {differing} of {} queries differ so far", seed - first + 1);
         }
     }
     assert!(differing == 0, "{differing} of {count} queries differ");

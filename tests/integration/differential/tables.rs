@@ -72,18 +72,27 @@ fn declarations(kind: Kind) -> &'static str {
     }
 }
 
-/// Creates the tables in both, and returns their names at the source.
+/// Creates the tables in both, and returns their names at the source. Some rows there are wrong or
+/// missing until [`complete`], so that a cache made meanwhile gets deletions and a second segment.
 pub fn create(source: &Source, oracle: &Source) -> Vec<String> {
     // SQLite has one integer type and one text type, so PostgreSQL must have the same.
     let like = if source.kind == Kind::Sqlite { Kind::Sqlite } else { Kind::Postgres };
     let create = |(name, rows): (&str, usize)| {
         oracle.run(&format!("CREATE TABLE {name} ({})", definition(like).replace(" COLLATE NOCASE", "")));
-        oracle.run(&format!("INSERT INTO {name} VALUES {}", values(Kind::Postgres, rows)));
+        oracle.run(&format!("INSERT INTO {name} VALUES {}", values(Kind::Postgres, rows, |_| true)));
         let remote = source.table(&definition(source.kind));
-        source.run(&format!("INSERT INTO {remote} VALUES {}", values(source.kind, rows)));
+        source.run(&format!("INSERT INTO {remote} VALUES {}", values(source.kind, rows, |id| id % 7 != 1)));
+        source.run(&format!("UPDATE {remote} SET qty = 7, name = 'nut', made = NULL WHERE id % 7 = 0"));
         remote
     };
     TABLES.into_iter().zip(ROWS).map(create).collect()
+}
+
+pub fn complete(source: &Source, names: &[String]) {
+    for (name, rows) in names.iter().zip(ROWS) {
+        source.run(&format!("DELETE FROM {name} WHERE id % 7 = 0"));
+        source.run(&format!("INSERT INTO {name} VALUES {}", values(source.kind, rows, |id| id % 7 < 2)));
+    }
 }
 
 fn definition(kind: Kind) -> String {
@@ -92,7 +101,7 @@ fn definition(kind: Kind) -> String {
     columns.collect::<Vec<_>>().join(", ")
 }
 
-fn values(kind: Kind, rows: usize) -> String {
+fn values(kind: Kind, rows: usize, wanted: fn(usize) -> bool) -> String {
     let mut random = StdRng::seed_from_u64(rows as u64);
     let mut row = |id: usize| {
         let value = |(_, ty, pool): &(&str, Ty, &[&str])| match pool.choose(&mut random) {
@@ -102,7 +111,8 @@ fn values(kind: Kind, rows: usize) -> String {
         };
         format!("({})", COLUMNS.iter().map(value).collect::<Vec<_>>().join(", "))
     };
-    (1..=rows).map(&mut row).collect::<Vec<_>>().join(", ")
+    let all = (1..=rows).map(|id| (id, row(id)));
+    all.filter(|(id, _)| wanted(*id)).map(|(_, row)| row).collect::<Vec<_>>().join(", ")
 }
 
 pub fn literal(kind: Kind, ty: Ty, value: &str) -> String {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use postgres::{Client, Config, NoTls};
 use tempfile::TempDir;
 
-use super::{PASSWORD, Raw, retry};
+use super::{PASSWORD, Raw, Sql, retry};
 
 /// The binary, to be run in `folder`.
 pub fn linkwire_command(folder: &Path) -> Command {
@@ -121,6 +121,11 @@ impl Linkwire {
     #[track_caller]
     pub fn connect(&self) -> Client {
         self.login().connect(NoTls).unwrap()
+    }
+
+    /// How many statements have run on the short path since it started.
+    pub fn short_runs(&self) -> u64 {
+        self.connect().row("SELECT short_path_statements FROM linkwire.statistics").parse().unwrap()
     }
 
     pub fn raw(&self) -> Raw {

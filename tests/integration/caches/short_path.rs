@@ -1,0 +1,167 @@
+//! A statement that runs without a planner still sees whatever changes under it.
+
+use postgres::{Client, NoTls};
+
+use super::{Bench, SALE};
+use crate::rig::{Fails, Linkwire, PASSWORD, Source, Sql, eventually};
+
+fn sales() -> Bench {
+    let mut bench = Bench::new(Source::postgres(), SALE);
+    bench.write("INSERT INTO {t} VALUES (1, 10, '2024-03-04 12:00'), (2, 20, '2024-04-03 12:00')");
+    bench.cache("", "SELECT * FROM {t}");
+    bench
+}
+
+/// Repeats a query until it has run on the short path, and returns the rows that it gave there.
+#[track_caller]
+fn hot(linkwire: &Linkwire, db: &mut Client, query: &str) -> Vec<String> {
+    let mut watcher = linkwire.connect();
+    let mut runs = || watcher.row("SELECT short_path_statements FROM linkwire.statistics");
+    let mut rows = Vec::new();
+    eventually(
+        || {
+            db.run(query);
+            let before = runs();
+            rows = db.rows(query);
+            runs() != before
+        },
+        true,
+    );
+    rows
+}
+
+impl Bench {
+    #[track_caller]
+    fn hot(&mut self, query: &str) -> Vec<String> {
+        hot(&self.linkwire, &mut self.db, query)
+    }
+}
+
+#[test]
+fn it_sees_loads_and_new_definitions_at_once() {
+    let mut bench = sales();
+    bench.db.run("CREATE VIEW v AS SELECT id, amount FROM c");
+    let query = "SELECT amount FROM v WHERE id = 1";
+    assert_eq!(bench.hot(query), ["10"]);
+    bench.after("UPDATE {t} SET amount = amount + 1");
+    assert_eq!(bench.db.row(query), "11");
+    bench.hot(query);
+    bench.db.run("CREATE OR REPLACE VIEW v AS SELECT id, -amount AS amount FROM c");
+    assert_eq!(bench.db.row(query), "-11");
+    bench.hot(query);
+    bench.db.run("ALTER CACHED TABLE c SET (max_staleness = '0s', on_stale = 'error')");
+    bench.db.fails(query, "55000", "is stale");
+    bench.db.run("DROP CACHED TABLE c CASCADE");
+    bench.db.fails(query, "42P01", "does not exist");
+}
+
+#[test]
+fn a_repeatable_read_keeps_its_rows() {
+    let mut bench = sales();
+    let (query, mut reader) = ("SELECT amount FROM c WHERE id = 1", bench.linkwire.connect());
+    reader.run(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {query}"));
+    bench.after("UPDATE {t} SET amount = 11");
+    assert_eq!(bench.hot(query), ["11"]);
+    assert_eq!(hot(&bench.linkwire, &mut reader, query), ["10"]);
+}
+
+#[test]
+fn a_plan_serves_only_a_user_who_has_the_right() {
+    let mut bench = sales();
+    bench.db.run(&format!("CREATE USER ann PASSWORD '{PASSWORD}'"));
+    let (query, mut ann) =
+        ("SELECT current_user FROM c WHERE id = 1", bench.linkwire.login().user("ann").connect(NoTls).unwrap());
+    assert_eq!(bench.hot(query), ["admin"]);
+    ann.fails(query, "42501", "");
+    bench.db.run("GRANT SELECT ON c TO ann");
+    assert_eq!(hot(&bench.linkwire, &mut ann, query), ["ann"]);
+    let prepared = ann.prepare(query).unwrap();
+    bench.db.run("REVOKE SELECT ON c FROM ann");
+    ann.fails(query, "42501", "");
+    assert_eq!(ann.query(&prepared, &[]).unwrap_err().code().unwrap().code(), "42501");
+}
+
+#[test]
+fn it_follows_the_settings_of_its_connection() {
+    let mut bench = sales();
+    bench.write("UPDATE {t} SET amount = -amount");
+    bench
+        .db
+        .run("CREATE INDEX ON c (changed); CREATE SCHEMA other; CREATE VIEW other.c AS SELECT id, 0 AS amount FROM c");
+    for (query, setting, before, after) in [
+        ("SELECT amount FROM c WHERE id = 1", "search_path = other", "10", "0"),
+        ("SELECT amount FROM c WHERE id = 1", "linkwire.use_cache = off", "10", "-10"),
+        ("SELECT id FROM c WHERE changed = '3/4/2024 12:00'", "DateStyle = 'ISO, DMY'", "1", "2"),
+        (
+            "SELECT extract(epoch FROM changed::timestamptz)::int % 86400 / 3600 FROM c WHERE id = 1",
+            "TimeZone = 'Asia/Tokyo'",
+            "12",
+            "3",
+        ),
+    ] {
+        assert_eq!(bench.hot(query), [before]);
+        assert_eq!(bench.db.row(&format!("SET {setting}; SELECT 1")), "1");
+        assert_eq!(bench.db.row(query), after, "under {setting}");
+        bench.db.run("RESET ALL");
+    }
+
+    bench.db.run("SET linkwire.short_path = off");
+    let runs = bench.linkwire.short_runs();
+    (0..6).for_each(|_| bench.db.run("SELECT amount FROM c WHERE id = 1"));
+    assert_eq!(bench.linkwire.short_runs(), runs);
+}
+
+#[test]
+fn the_clock_and_the_connection_are_never_frozen_into_a_plan() {
+    let mut bench = sales();
+    for value in ["now()", "random()", "current_setting('my.round', true)"] {
+        let mut seen = Vec::new();
+        for round in 0..8 {
+            if round > 3 {
+                bench.db.run(&format!("SET my.round = {round}"));
+            }
+            seen.push(bench.db.row(&format!("SELECT {value} FROM c WHERE id = 1")));
+        }
+        assert!(seen[3..].windows(2).all(|pair| pair[0] != pair[1]), "{value} gave {seen:?}");
+        bench.db = bench.linkwire.connect();
+    }
+}
+
+#[test]
+fn either_zero_is_found_in_a_list_of_floats() {
+    let mut bench = Bench::new(Source::postgres(), "id int PRIMARY KEY, ratio float8");
+    bench.write("INSERT INTO {t} VALUES (1, '-0')");
+    bench.cache("", "SELECT * FROM {t}");
+    for _ in 0..5 {
+        assert_eq!(bench.db.row("SELECT id FROM c WHERE id = 1 AND ratio IN (0, 1, 2, 3, 4)"), "1");
+    }
+}
+
+#[test]
+fn a_remote_statement_follows_its_server_and_its_columns() {
+    for source in [Source::postgres(), Source::mysql()] {
+        let (retype, other) = match source.kind {
+            crate::rig::Kind::Postgres => ("ALTER amount TYPE", Source::postgres()),
+            _ => ("MODIFY amount", Source::mysql()),
+        };
+        let mut bench = Bench::new(source, SALE);
+        bench.write("INSERT INTO {t} VALUES (1, 10, NULL), (2, 20, NULL)");
+        let table = bench.table.clone();
+        let query = |id: i64| format!("SELECT amount FROM src...{table} WHERE id = {id}");
+        assert_eq!(bench.hot(&query(1)), ["10"]);
+        assert_eq!([2, 0, 1 << 40].map(|id| bench.db.rows(&query(id)).join("")), ["20", "", ""]);
+
+        bench.hot(&query(1));
+        bench.write(&format!("ALTER TABLE {{t}} {retype} decimal(6,2)"));
+        assert_eq!(bench.db.row(&query(2)), "20.00");
+        assert_eq!(bench.hot(&query(1)), ["10.00"]);
+        bench.write("ALTER TABLE {t} DROP amount");
+        bench.db.fails(&query(1), "42703", "amount");
+
+        bench.write("ALTER TABLE {t} ADD amount int DEFAULT 5");
+        assert_eq!(bench.hot(&query(1)), ["5"]);
+        other.run(&format!("CREATE TABLE {table} (id int, amount int); INSERT INTO {table} VALUES (1, 77)"));
+        bench.db.run(&format!("ALTER SERVER src OPTIONS (SET url '{}')", other.url));
+        assert_eq!(bench.db.row(&query(1)), "77");
+    }
+}
