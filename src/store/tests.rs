@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::*;
 use crate::error::SqlState;
-use crate::types::SqlType;
+use crate::types::{Column, SqlType};
 
 type Model = BTreeMap<i64, Option<String>>;
 
