@@ -40,12 +40,14 @@ pub struct Report {
     pub hint: Option<String>,
     /// One-based character offset into the statement.
     pub position: Option<usize>,
+    /// The procedures and lines that led to it, innermost first.
+    pub context: Option<String>,
 }
 
 impl Error {
     pub fn new(state: SqlState, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Report { state, message, detail: None, hint: None, position: None }))
+        Self(Box::new(Report { state, message, detail: None, hint: None, position: None, context: None }))
     }
 
     pub fn report(&self) -> &Report {
@@ -68,6 +70,11 @@ impl Error {
 
     pub fn at(mut self, position: usize) -> Self {
         self.0.position = Some(position);
+        self
+    }
+
+    pub fn within(mut self, context: impl Into<String>) -> Self {
+        self.0.context = Some(context.into());
         self
     }
 

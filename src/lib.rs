@@ -1,6 +1,6 @@
 //! linkwire: a PostgreSQL-protocol server that links SQL Server, MySQL, PostgreSQL and SQLite.
 //!
-//! A statement flows from `wire` through `session`, `cache`, `engine`, `remote`, `store`, `source`,
+//! A statement flows from `wire` through `session`, `tables`, `cache`, `engine`, `remote`, `store`, `source`,
 //! `catalog`, `sql`, `functions` and `types`, and a module imports only from those after it.
 //! `docs/architecture.md` follows a query and a load through them.
 
@@ -15,5 +15,6 @@ pub mod session;
 pub mod source;
 pub mod sql;
 pub mod store;
+pub mod tables;
 pub mod types;
 pub mod wire;

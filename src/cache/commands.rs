@@ -63,7 +63,7 @@ impl Caches {
         let (schema, name) = catalog.definitions().place(name, &caller.search_path)?;
         catalog.definitions().rights(&caller.user).require(Privilege::Create, &Object::Schema(schema.clone()))?;
         // As the caller, who may name only what they may read.
-        let plan = self.engine.plan(query, &Caller { use_cache: true, ..caller.clone() }, &[]).await?;
+        let plan = self.engine.plan(query, &Caller { use_cache: true, ..caller.unattached() }, &[]).await?;
         let relation = Relation {
             id: catalog.change(|definitions| Ok(definitions.new_id()))?,
             schema,

@@ -64,6 +64,7 @@ pub async fn load(
         columns: query.layout.columns.clone(),
         primary_key: query.layout.key.clone(),
         origins: query.origins.clone(),
+        identities: 0,
         fingerprint: query.fingerprint,
         read_at: query.context.now,
         verified_at: verified.map_or(query.context.now, |version| version.facts.verified_at),

@@ -2,14 +2,13 @@
 //!
 //! Every load takes the same path. [`runner`] gives it the table's turn and a control row,
 //! [`query`] plans the cached query against the source as it is now, [`load`] decides which rows to
-//! read, [`merge`] folds them into the next snapshot, and [`disk`] commits it. Only then do readers
+//! read, [`merge`] folds them into the next snapshot, and [`Disk`] commits it. Only then do readers
 //! see it. All of this runs on threads of its own, so a long load slows no client.
 //! `docs/caching.md` says what each kind of load sees.
 
 mod background;
 mod checksum;
 mod commands;
-mod disk;
 mod hooks;
 mod keys;
 mod lineage;
@@ -41,15 +40,15 @@ use tokio_util::task::TaskTracker;
 use crate::catalog::{Counts, Ending, LoadType, Relation, RelationId};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::store::Budget;
-use disk::Disk;
+use crate::store::{Budget, Disk};
 use options::Options;
+pub use schedule::{Schedule, Timer};
 use table::{Definition, Table};
 
 pub struct Caches {
     engine: Arc<Engine>,
     settings: Settings,
-    budget: Arc<Budget>,
+    pub budget: Arc<Budget>,
     disk: Disk,
     /// Also those that are being created.
     tables: Mutex<BTreeMap<RelationId, Arc<Table>>>,
@@ -95,7 +94,7 @@ impl Caches {
         settings.check()?;
         let caches = Arc::new(Self {
             budget: Budget::new(settings.memory),
-            disk: Disk::open(Arc::clone(&engine.catalog), &settings.folder)?,
+            disk: Disk::open(Arc::clone(&engine.catalog), &settings.folder, "caches")?,
             engine,
             settings,
             tables: Mutex::default(),
@@ -161,7 +160,8 @@ impl Caches {
         self.tables.lock().values().cloned().collect()
     }
 
-    fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    /// Runs work among the loads. The server waits for it when it stops.
+    pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
         self.tasks.spawn_on(work, &self.runtime)
     }
 }

@@ -84,6 +84,7 @@ impl CachedQuery {
             context: Context {
                 zone: zone_of(relation)?,
                 date_order: relation.date_order(),
+                tsql: false,
                 now,
                 parameters: Default::default(),
             },
@@ -194,6 +195,7 @@ impl CachedQuery {
             pushdown: true,
             bulk: false,
             user: self.user.clone(),
+            writing: None,
         })
     }
 

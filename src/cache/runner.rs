@@ -15,7 +15,6 @@ use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
 use super::Caches;
-use super::disk::Change;
 use super::load::{self, Loaded};
 use super::merge::Gauge;
 use super::query::CachedQuery;
@@ -25,7 +24,7 @@ use super::table::{Definition, Running, Table};
 use crate::catalog::{Counts, Definitions, Ending, LoadId, LoadType, Object, Relation};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::Privilege;
-use crate::store::{Arranged, Snapshot, Version};
+use crate::store::{Arranged, Change, Snapshot, Version};
 use crate::{bail, error};
 
 /// A load to run. Whoever runs it holds the table's turn.
@@ -189,7 +188,7 @@ impl Caches {
         versions.drain(..versions.len().saturating_sub(definition.options.versions));
         let (old, is_new) = (table.versions(), !table.state.lock().in_catalog);
         let change = Change { table: table.id, old: &old, new: &versions, durable: definition.options.durable, ending };
-        self.disk.commit(change, |definitions| redefine(definitions, &definition.relation, is_new))?;
+        self.disk.commit(&[change], |definitions| redefine(definitions, &definition.relation, is_new))?;
         table.publish(&self.engine.store, definition, versions);
         Ok(())
     }

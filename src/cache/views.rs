@@ -8,14 +8,11 @@ use super::Caches;
 use super::runner::describe;
 use super::table::State;
 use super::watermark::Kind;
-use crate::catalog::{Facts, LoadRecord, Object, Origin, Rights};
-use crate::engine::SystemView;
+use crate::catalog::{Facts, LoadRecord, LoadType, Object, Origin, Rights};
+use crate::engine::{Field, SystemView, instant};
 use crate::error::Result;
 use crate::store::Version;
-use crate::types::{Column, SqlType, Value};
-
-/// A column of a view over items of type `T`: its name, its type and how to get its value.
-type Field<T> = (&'static str, SqlType, fn(&T) -> ScalarValue);
+use crate::types::{Column, SqlType};
 
 pub fn register(caches: &Arc<Caches>) {
     add(caches, "caches", caches_fields(), |caches, rights| {
@@ -31,14 +28,7 @@ fn add<T: 'static>(
     fields: Vec<Field<T>>,
     items: fn(&Caches, &Rights) -> Result<Vec<T>>,
 ) {
-    let columns = fields.iter().map(|(name, ty, _)| Column::new(*name, ty.clone())).collect();
-    // Weak, because the engine that keeps the view is kept by `caches`.
-    let source = Arc::downgrade(caches);
-    let rows = move |rights: &Rights| {
-        let row = |item: &T| fields.iter().map(|(_, ty, get)| Value { ty: ty.clone(), scalar: get(item) }).collect();
-        Ok(source.upgrade().map_or(Ok(vec![]), |caches| items(&caches, rights))?.iter().map(row).collect())
-    };
-    caches.engine.add_system_view(SystemView { name, columns, rows: Box::new(rows) });
+    caches.engine.add_system_view(SystemView::of(caches, name, fields, items));
 }
 
 impl Caches {
@@ -62,7 +52,7 @@ impl Caches {
         });
         let unrecorded = self.each_table(rights, |state| state.unrecorded.clone());
         let mut records = self.engine.catalog.loads()?;
-        records.retain(|record| rights.may_read(record.table));
+        records.retain(|record| record.load_type != LoadType::Job.name() && rights.may_read(record.table));
         for record in records.iter_mut().filter(|record| record.duration_ms.is_none()) {
             if let Some(ending) = unrecorded.iter().find(|ending| ending.sno == record.id.sno) {
                 (record.status, record.error) = (ending.status().into(), ending.error.clone());
@@ -216,8 +206,4 @@ fn control_fields() -> Vec<Field<LoadRecord>> {
 
 fn count(number: Option<usize>) -> ScalarValue {
     number.map(|number| number as i64).into()
-}
-
-fn instant(micros: Option<i64>) -> ScalarValue {
-    ScalarValue::TimestampMicrosecond(micros, Some("+00:00".into()))
 }

@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::{Grant, Login, Object};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::sql::{IndexDefinition, Name, QualifiedName};
+use crate::sql::{IndexDefinition, Name, QualifiedName, TableShape};
 use crate::types::{Column, DateOrder};
 
+/// Where a connection's temporary tables are, in the definitions as it sees them.
+pub const TEMPORARY_SCHEMA: &str = "pg_temp";
 pub(super) const DEFAULT_SCHEMA: &str = "public";
 
 #[derive(Clone)]
@@ -73,7 +75,7 @@ impl Definitions {
 
     /// The schema and the spelling that a new relation would have.
     pub fn place(&self, name: &QualifiedName, search_path: &[String]) -> Result<(String, String)> {
-        match self.schemas_for(name, search_path)?.first() {
+        match self.schemas_for(name, search_path)?.iter().find(|schema| **schema != TEMPORARY_SCHEMA) {
             Some(schema) => Ok((schema.to_string(), name.name.spelling())),
             None => Err(self.nowhere_to_create(name.schema.as_ref())),
         }
@@ -88,6 +90,7 @@ impl Definitions {
     /// The schemas that exist, of those that `name` may be in.
     fn schemas_for(&self, name: &QualifiedName, search_path: &[String]) -> Result<Vec<&str>> {
         match &name.schema {
+            _ if name.is_temporary() && self.schemas.contains_key(TEMPORARY_SCHEMA) => Ok(vec![TEMPORARY_SCHEMA]),
             Some(schema) => Ok(self.schema(schema)?.into_iter().collect()),
             None => search_path.iter().filter_map(|schema| self.schema(&Name::exact(schema)).transpose()).collect(),
         }
@@ -147,7 +150,7 @@ pub struct User {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RelationId(pub u32);
 
-/// A view, a cached table or a foreign table.
+/// Anything that has a name in a schema.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Relation {
     pub id: RelationId,
@@ -174,12 +177,15 @@ impl Relation {
             RelationKind::View { .. } => "view",
             RelationKind::Cache { .. } => "cached table",
             RelationKind::Foreign { .. } => "foreign table",
+            RelationKind::Table(_) => "table",
+            RelationKind::Procedure => "procedure",
+            RelationKind::Job { .. } => "job",
         }
     }
 
     pub fn indexes(&self) -> &[IndexDefinition] {
         match &self.kind {
-            RelationKind::Cache { indexes, .. } => indexes,
+            RelationKind::Cache { indexes, .. } | RelationKind::Table(TableShape { indexes, .. }) => indexes,
             _ => &[],
         }
     }
@@ -187,7 +193,7 @@ impl Relation {
     /// `None` if it is of a kind that has none.
     pub fn indexes_mut(&mut self) -> Option<&mut Vec<IndexDefinition>> {
         match &mut self.kind {
-            RelationKind::Cache { indexes, .. } => Some(indexes),
+            RelationKind::Cache { indexes, .. } | RelationKind::Table(TableShape { indexes, .. }) => Some(indexes),
             _ => None,
         }
     }
@@ -204,8 +210,21 @@ impl Relation {
     pub fn cache_options(&self) -> Option<&BTreeMap<String, String>> {
         match &self.kind {
             RelationKind::Cache { options, .. } => Some(options),
-            RelationKind::View { .. } | RelationKind::Foreign { .. } => None,
+            _ => None,
         }
+    }
+
+    /// If it is a memory table.
+    pub fn shape(&self) -> Option<&TableShape> {
+        if let RelationKind::Table(shape) = &self.kind { Some(shape) } else { None }
+    }
+
+    pub fn has_rows(&self) -> bool {
+        !matches!(self.kind, RelationKind::Procedure | RelationKind::Job { .. })
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.schema == TEMPORARY_SCHEMA
     }
 }
 
@@ -229,6 +248,12 @@ pub enum RelationKind {
     },
     /// An imported table, whose query reads all of it. Both lists hold positions in its columns.
     Foreign { primary_key: Vec<usize>, not_null: Vec<usize> },
+    /// A memory table, which has no query.
+    Table(TableShape),
+    /// Its query is all that follows `CREATE PROCEDURE`.
+    Procedure,
+    /// Its query is its statement. A cron line is read in `zone`.
+    Job { schedule: String, zone: String },
 }
 
 /// What a query names itself, leaving out what it reaches through views.

@@ -21,6 +21,9 @@ pub struct Facts {
     pub verified_at: i64,
     /// Only an incremental table has one.
     pub bookmark: Option<Bookmark>,
+    /// For a memory table, how many values its identity column has been given.
+    #[serde(default)]
+    pub identities: i64,
 }
 
 /// A column at a linked server.

@@ -21,6 +21,8 @@ pub enum LoadType {
     Full,
     Incremental,
     Verify,
+    /// A run of a job, which is recorded as a load is.
+    Job,
 }
 
 impl LoadType {
@@ -29,6 +31,7 @@ impl LoadType {
             Self::Full => "FULL",
             Self::Incremental => "INCREMENTAL",
             Self::Verify => "VERIFY",
+            Self::Job => "JOB",
         }
     }
 }

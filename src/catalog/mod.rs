@@ -20,7 +20,9 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-pub use definitions::{Definitions, Reads, Relation, RelationId, RelationKind, Schema, ServerDefinition, User};
+pub use definitions::{
+    Definitions, Reads, Relation, RelationId, RelationKind, Schema, ServerDefinition, TEMPORARY_SCHEMA, User,
+};
 pub use facts::{Bookmark, Facts, Origin};
 pub use file::Flush;
 pub use history::{Counts, Ending, LoadId, LoadRecord, LoadType};

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
-use super::{Definitions, Relation, RelationId};
+use super::{Definitions, Relation, RelationId, RelationKind};
 use crate::error;
 use crate::error::Result;
 use crate::functions::quote_ident;
@@ -29,18 +29,9 @@ pub enum Object {
 }
 
 impl Object {
-    /// What its owner holds, and what `ALL` grants.
-    pub fn privileges(&self) -> &'static [Privilege] {
-        match self {
-            Self::Schema(_) => &[Privilege::Usage, Privilege::Create],
-            Self::Relation(_) => &[Privilege::Select],
-            Self::Server(_) => &[Privilege::Usage],
-        }
-    }
-
     /// Whether a grant of this here stands for one on each relation inside, present or future.
     pub fn hands_down(&self, privilege: Privilege) -> bool {
-        matches!(self, Self::Schema(_)) && Self::Relation(RelationId(0)).privileges().contains(&privilege)
+        matches!(self, Self::Schema(_)) && !matches!(privilege, Privilege::Usage | Privilege::Create)
     }
 }
 
@@ -85,6 +76,20 @@ impl Definitions {
             roles.push(PUBLIC);
         }
         Rights { definitions: self, user, admin: self.is_admin(user), roles }
+    }
+
+    /// What an object's owner holds, and what `ALL` grants.
+    pub fn privileges(&self, object: &Object) -> &'static [Privilege] {
+        use Privilege::{Create, Delete, Execute, Insert, Select, Truncate, Update, Usage};
+        match object {
+            Object::Schema(_) => &[Usage, Create],
+            Object::Server(_) => &[Usage],
+            Object::Relation(id) => match self.relations.get(id).map(|relation| &relation.kind) {
+                Some(RelationKind::Table(_)) => &[Select, Insert, Update, Delete, Truncate],
+                Some(RelationKind::Procedure) => &[Execute],
+                _ => &[Select],
+            },
+        }
     }
 
     pub fn is_admin(&self, user: &str) -> bool {
@@ -158,7 +163,8 @@ impl<'a> Rights<'a> {
     }
 
     pub fn holds(&self, privilege: Privilege, object: &Object) -> bool {
-        if object.privileges().contains(&privilege) && self.owns(object) {
+        let applies = self.definitions.privileges(object).contains(&privilege);
+        if applies && self.owns(object) {
             return true;
         }
         let granted = |on: &Object, wanted: &dyn Fn(Privilege) -> bool| {
@@ -168,7 +174,7 @@ impl<'a> Rights<'a> {
             || match object {
                 Object::Relation(id) => self.definitions.relations.get(id).is_some_and(|relation| {
                     let schema = Object::Schema(relation.schema.clone());
-                    granted(&schema, &|held| held == privilege && schema.hands_down(held))
+                    applies && granted(&schema, &|held| held == privilege && schema.hands_down(held))
                 }),
                 // What is handed down would be of no use without it.
                 Object::Schema(_) => privilege == Privilege::Usage && granted(object, &|held| object.hands_down(held)),

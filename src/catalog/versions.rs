@@ -35,6 +35,8 @@ pub struct Commit {
     pub version: Option<SavedVersion>,
     /// The segment files written for it, with their checksums.
     pub new_files: Vec<(String, u32)>,
+    /// The segments that it takes over from another table.
+    pub adopted: Vec<String>,
     /// The rows of each segment that it is the first to delete.
     pub deletions: Vec<(String, RoaringBitmap)>,
     /// Versions of earlier batches are forgotten, with the segments that only they use.
@@ -44,20 +46,23 @@ pub struct Commit {
 }
 
 impl Catalog {
-    /// Writes a commit, and whatever `edit` changes in the definitions, in one transaction.
+    /// Writes the commits of some tables, and whatever `edit` changes in the definitions, in one transaction.
     pub fn commit(
         &self,
-        commit: &Commit,
+        commits: &[Commit],
         edit: impl FnOnce(&Definitions) -> Result<Option<Definitions>>,
     ) -> Result<()> {
         let mut database = self.database.lock();
         let old = self.definitions();
         let new = edit(&old)?;
-        transact(&mut database, if new.is_some() { Flush::Now } else { commit.flush }, |database| {
+        let is_urgent = new.is_some() || commits.iter().any(|commit| commit.flush == Flush::Now);
+        transact(&mut database, if is_urgent { Flush::Now } else { Flush::Later }, |database| {
             new.iter().try_for_each(|new| rows::write(database, &old, new))?;
-            commit.ending.iter().try_for_each(|ending| history::end(database, ending))?;
-            commit.version.iter().try_for_each(|version| add_version(database, commit, version))?;
-            forget_versions(database, commit.table, commit.oldest_batch)
+            for commit in commits {
+                commit.ending.iter().try_for_each(|ending| history::end(database, ending))?;
+                commit.version.iter().try_for_each(|version| add_version(database, commit, version))?;
+            }
+            commits.iter().try_for_each(|commit| forget_versions(database, commit.table, commit.oldest_batch))
         })?;
         if let Some(new) = new {
             self.definitions.store(Arc::new(new));
@@ -115,6 +120,9 @@ fn add_version(database: &Connection, commit: &Commit, version: &SavedVersion) -
     )?;
     for (name, checksum) in &commit.new_files {
         database.execute("INSERT INTO segments VALUES (?, ?, ?)", params![name, commit.table.0, checksum])?;
+    }
+    for name in &commit.adopted {
+        database.execute("UPDATE segments SET table_id = ? WHERE name = ?", params![commit.table.0, name])?;
     }
     for (segment, deleted) in &commit.deletions {
         add_deletions(database, segment, *batch, deleted)?;

@@ -1,11 +1,16 @@
 //! Who asks, and with which settings.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Snapshots;
 use crate::bail;
+use crate::catalog::{Definitions, TEMPORARY_SCHEMA};
 use crate::error::Result;
-use crate::types::{DateOrder, SqlType, Zone};
+use crate::types::{DateOrder, SqlType, Value, Zone};
+
+/// By their names in lower case, with the `@`.
+pub type Variables = HashMap<String, Value>;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -21,6 +26,12 @@ pub struct Caller {
     pub process_id: i32,
     pub snapshots: Snapshots,
     pub backend: Arc<dyn Backend>,
+    /// The definitions with the connection's temporary tables in them, if it has any.
+    pub definitions: Option<Arc<Definitions>>,
+    /// In a T-SQL script, whose conversions are then T-SQL's.
+    pub variables: Option<Arc<Variables>>,
+    /// Who logged in. `user` differs from this within a procedure.
+    pub login: String,
 }
 
 /// What functions and catalogs can ask of the caller's connection. The defaults are for a caller without one.
@@ -37,6 +48,11 @@ pub trait Backend: Send + Sync {
     /// Changes a setting once the statement has ended, and returns the value as `SHOW` will print it.
     fn set(&self, name: &str, _value: &str, _local: bool) -> Result<String> {
         bail!(FEATURE_NOT_SUPPORTED, "parameter \"{name}\" cannot be set without a connection")
+    }
+
+    /// One such as `@@rowcount`.
+    fn system_variable(&self, _name: &str) -> Option<Value> {
+        None
     }
 
     fn prepared(&self) -> Vec<PreparedEntry> {
@@ -82,6 +98,23 @@ impl Caller {
             process_id: 0,
             snapshots: Snapshots::default(),
             backend: Arc::new(Unconnected),
+            definitions: None,
+            variables: None,
+            login: user.into(),
         }
+    }
+
+    /// Without what only the connection has: its temporary tables and variables.
+    pub fn unattached(&self) -> Self {
+        Self { definitions: None, variables: None, ..self.clone() }
+    }
+
+    /// Where a bare name is looked for. A temporary table must not stand in for one that a procedure's owner meant.
+    pub fn lookup_path(&self) -> Vec<String> {
+        let mut path = self.search_path.clone();
+        if self.definitions.is_some() {
+            path.insert(if self.user == self.login { 0 } else { path.len() }, TEMPORARY_SCHEMA.into());
+        }
+        path
     }
 }

@@ -27,26 +27,27 @@ use std::sync::Arc;
 
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use parking_lot::RwLock;
 
-use crate::catalog::{Catalog, Reads, Rights};
+use crate::catalog::{Catalog, Definitions, Reads, Relation, Rights};
 use crate::error::{Error, Result};
 use crate::functions::Typed;
 use crate::remote::History;
 use crate::source::Servers;
-use crate::sql::{Expressions, Query};
+use crate::sql::{CopyFrom, Dml, Expressions, Query};
 use crate::store::Store;
 use crate::types::{Batches, Column, SqlType, Value};
 use bind::{Binder, Bound, Parameters};
-pub use caller::{Backend, Caller, CursorEntry, PreparedEntry};
+pub use caller::{Backend, Caller, CursorEntry, PreparedEntry, Variables};
 pub use clients::{Client, Clients, Seat};
 use metadata::Metadata;
 use run::Run;
 pub use short::{Quick, Template};
 pub use snapshots::Snapshots;
-pub use system_view::SystemView;
+pub use system_view::{Field, SystemView, instant};
 
 pub struct Engine {
     pub catalog: Arc<Catalog>,
@@ -80,12 +81,31 @@ pub struct Plan {
     pub bulk: bool,
     /// Whom it was bound for. It holds their rights and logins, so it is good for nobody else.
     pub user: String,
+    /// If it changes a table. `columns` are then those of `RETURNING`.
+    pub writing: Option<Arc<Writing>>,
+}
+
+/// What a statement does with its plan's rows. Each holds the id of a row that goes, or NULL; whether a
+/// row comes; and the table's columns, which are those of the row that comes, or else of the one that goes.
+pub struct Writing {
+    pub table: Arc<Relation>,
+    /// Whether it gives values to an identity column that wants none.
+    pub overrides_identity: bool,
+    /// Over the table's columns.
+    pub returning: Vec<Arc<dyn PhysicalExpr>>,
+    /// For `COPY`: the columns that the client sends, and the plan's columns as expressions over those.
+    pub copied: Option<(Vec<Column>, Vec<Arc<dyn PhysicalExpr>>)>,
 }
 
 impl Plan {
     /// Whether two runs may differ though the data is the same, as with `random()`.
     pub fn is_volatile(&self) -> bool {
         subquery::is_volatile(&self.logical)
+    }
+
+    /// Whether it is one row of values that are known already.
+    pub fn is_constant(&self) -> bool {
+        nodes::constant_row(&self.logical).is_some()
     }
 
     /// A result column, for building on top of `logical`.
@@ -101,6 +121,8 @@ pub enum Subject<'a> {
     Query(&'a Query),
     /// One row of values, each converted as if it were assigned to the type at its place, unless that is `Unknown`.
     Values(&'a Expressions, &'a [SqlType]),
+    Dml(&'a Dml),
+    Copy(&'a CopyFrom),
 }
 
 impl Subject<'_> {
@@ -108,6 +130,8 @@ impl Subject<'_> {
         match self {
             Self::Query(query) => query.parameters,
             Self::Values(values, _) => values.parameters,
+            Self::Dml(dml) => dml.parameters,
+            Self::Copy(_) => 0,
         }
     }
 }
@@ -148,6 +172,11 @@ impl Engine {
         engine.add_system_view(SystemView { name: "remote_queries", columns: History::columns(), rows });
         engine.add_system_view(partitions::view(Arc::downgrade(&engine)));
         Ok(engine)
+    }
+
+    /// As a caller sees them.
+    pub fn definitions(&self, caller: &Caller) -> Arc<Definitions> {
+        caller.definitions.clone().unwrap_or_else(|| self.catalog.definitions())
     }
 
     pub fn add_system_view(&self, view: SystemView) {

@@ -26,7 +26,7 @@ pub fn view(engine: Weak<Engine>) -> SystemView {
         let Some(engine) = engine.upgrade() else { return Ok(Vec::new()) };
         let definitions = engine.catalog.definitions();
         let readable = definitions.relations.values().filter(|table| rights.may_read(table.id));
-        let stored = readable.filter_map(|table| Some((table, engine.store.latest(table.id)?.snapshot)));
+        let stored = readable.filter_map(|table| Some((table, engine.store.rows(table.id)?)));
         let each = |(table, rows): (&Arc<Relation>, Arc<Arranged>)| {
             (0..rows.design.partition_count()).map(|number| row(table, &rows, number)).collect::<Vec<_>>()
         };

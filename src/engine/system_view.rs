@@ -14,7 +14,7 @@ use datafusion::scalar::ScalarValue;
 
 use crate::catalog::{Definitions, Rights};
 use crate::error::Result;
-use crate::types::{Column, Value, arrow_schema};
+use crate::types::{Column, SqlType, Value, arrow_schema};
 
 type Rows = dyn Fn(&Rights) -> Result<Vec<Vec<Value>>> + Send + Sync;
 
@@ -23,6 +23,34 @@ pub struct SystemView {
     pub columns: Vec<Column>,
     /// Called when a query that reads it runs, for the rows that its reader may see. A value's type is its column's.
     pub rows: Box<Rows>,
+}
+
+/// A column of a view over items of type `T`: its name, its type and how to get its value.
+pub type Field<T> = (&'static str, SqlType, fn(&T) -> ScalarValue);
+
+impl SystemView {
+    /// With a row for each item that `owner` lists.
+    pub fn of<O: Send + Sync + 'static, T: 'static>(
+        owner: &Arc<O>,
+        name: &'static str,
+        fields: Vec<Field<T>>,
+        items: fn(&O, &Rights) -> Result<Vec<T>>,
+    ) -> Self {
+        let columns = fields.iter().map(|(name, ty, _)| Column::new(*name, ty.clone())).collect();
+        // Weak, because the engine that keeps the view is kept by its owner.
+        let owner = Arc::downgrade(owner);
+        let rows = move |rights: &Rights| {
+            let row =
+                |item: &T| fields.iter().map(|(_, ty, get)| Value { ty: ty.clone(), scalar: get(item) }).collect();
+            Ok(owner.upgrade().map_or(Ok(vec![]), |owner| items(&owner, rights))?.iter().map(row).collect())
+        };
+        Self { name, columns, rows: Box::new(rows) }
+    }
+}
+
+/// Microseconds since 1970 as a `timestamptz`.
+pub fn instant(micros: Option<i64>) -> ScalarValue {
+    ScalarValue::TimestampMicrosecond(micros, Some("+00:00".into()))
 }
 
 /// A view as one user sees it.

@@ -45,6 +45,7 @@ impl Context {
     fn detached(&self) -> Self {
         Self {
             date_order: self.date_order,
+            tsql: self.tsql,
             zone: self.zone,
             now: self.now,
             parameters: self.parameters.lock().clone().into(),

@@ -146,8 +146,13 @@ impl Context {
     /// Converts a value. A literal is converted at once and stays a literal. A cast to plain
     /// `numeric` keeps the value's own scale; [`Context::convert`] does not.
     pub fn cast(&self, value: Typed, to: &SqlType, allowed: Coercion) -> Result<Typed> {
-        let value = self.settle(value, to);
+        let mut value = self.settle(value, to);
+        let is_free = self.tsql && super::implicit::converts(&value.ty, to);
+        if is_free {
+            value = self.before_tsql_cast(value, to)?;
+        }
         match coercion(&value.ty, to) {
+            Some(_) if is_free => {}
             Some(needed) if needed <= allowed => {}
             Some(_) => {
                 let error = error!(DATATYPE_MISMATCH, "expected a value of type {to}, not {}", plain(&value.ty));
@@ -169,7 +174,12 @@ impl Context {
 
     /// Brings values to their common type, as `CASE`, `UNION`, `VALUES` and `COALESCE` do.
     /// `construct` names the clause in errors.
-    pub fn unify(&self, construct: &str, values: Vec<Typed>) -> Result<Vec<Typed>> {
+    pub fn unify(&self, construct: &str, mut values: Vec<Typed>) -> Result<Vec<Typed>> {
+        if let Some(lead) =
+            values.iter().find(|value| self.tsql && !value.ty.is_text() && value.ty != SqlType::Unknown).cloned()
+        {
+            values = values.into_iter().map(|value| self.beside(value, &lead)).collect::<Result<_>>()?;
+        }
         let mismatch =
             |(a, b)| error!(DATATYPE_MISMATCH, "{construct} types {} and {} cannot be matched", plain(&a), plain(&b));
         let family = plain(&common_type(values.iter().map(|value| &value.ty)).map_err(mismatch)?);

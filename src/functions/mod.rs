@@ -22,6 +22,7 @@ mod coerce;
 mod compare;
 mod conditional;
 mod format;
+mod implicit;
 mod json;
 mod number;
 mod reduce;
@@ -112,6 +113,8 @@ impl From<Value> for Typed {
 pub struct Context {
     pub zone: Zone,
     pub date_order: DateOrder,
+    /// Whether operands are converted as in T-SQL where PostgreSQL would refuse them.
+    pub tsql: bool,
     /// The start of the transaction, in microseconds since 1970.
     pub now: i64,
     /// The types of `$1`, `$2`... while a statement is described. Casting a parameter that is still

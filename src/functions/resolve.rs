@@ -27,6 +27,8 @@ impl Context {
 
     /// A binary operator by its symbol: `+`, `=`, `<>`, `||`, `~~` (LIKE), `~~*`, `!~`, `->>`...
     pub fn operator(&self, symbol: &str, left: Typed, right: Typed) -> Result<Typed> {
+        let (symbol, left, right) =
+            if self.tsql { self.tsql_operands(symbol, left, right)? } else { (symbol, left, right) };
         if let Some(comparison) = Comparison::from_symbol(symbol) {
             return self.compare(comparison, left, right);
         }
@@ -54,6 +56,12 @@ impl Context {
         let types: Vec<SqlType> = args.iter().map(|arg| arg.ty.base()).collect();
         match choose(table.overloads(name), &types.iter().collect::<Vec<_>>()) {
             Ok(overload) => self.apply(overload, args, fold),
+            Err(Miss::None)
+                if self.tsql
+                    && let Some(overload) = nearest(table.overloads(name), &types) =>
+            {
+                self.apply(overload, args, fold)
+            }
             Err(Miss::None) => Err(no_function(name, &args)),
             Err(Miss::Many) => Err(ambiguous_function(name, &args)),
         }
@@ -166,6 +174,17 @@ fn choose<'a>(overloads: &'a [Overload], args: &[&SqlType]) -> Result<&'a Overlo
         [only] => Ok(only),
         _ => Err(Miss::Many),
     }
+}
+
+/// The overload that T-SQL's conversions reach with the fewest of them.
+fn nearest<'a>(overloads: &'a [Overload], args: &[SqlType]) -> Option<&'a Overload> {
+    let args: Vec<&SqlType> = args.iter().collect();
+    let reaches = |arg: &SqlType, ty: &SqlType| {
+        coercion(arg, ty) == Some(Coercion::Implicit) || super::implicit::converts(arg, ty)
+    };
+    let reached =
+        overloads.iter().filter(|overload| overload.takes(args.len()) && overload.count(&args, reaches) == args.len());
+    reached.rev().max_by_key(|overload| overload.preferred_matches(&args))
 }
 
 fn keep_best(overloads: &mut Vec<&Overload>, score: impl Fn(&Overload) -> usize) {

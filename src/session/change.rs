@@ -17,15 +17,26 @@ impl Session {
         {
             self.instance.engine.catalog.definitions().rights(&self.user).require_admin(format_args!("run {tag}"))?;
         }
-        if self.settings().read_only {
-            bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute {tag} in a read-only transaction");
-        }
-        if self.settings().fmtonly {
-            self.notice(format!("FMTONLY is on, so {tag} is not run"));
+        let is_temporary = matches!(&statement, Statement::AlterTable { name, .. } if self.memory_table(&caller, name).is_ok_and(|it| it.is_temporary()));
+        if !self.may_change(tag, is_temporary)? {
             return Ok(tag);
         }
-        let caches = &self.instance.caches;
+        let caches = self.instance.caches.clone();
         match statement {
+            Statement::CreateProcedure { procedure, text, or_replace, must_exist } => {
+                self.create_procedure(&caller, &procedure, &text, or_replace, must_exist)?;
+            }
+            Statement::DropProcedure { names, if_exists } => {
+                self.drop_relations(&caller, Kind::Procedure, &names, if_exists, false).await?
+            }
+            Statement::CreateJob { name, or_replace, if_not_exists, schedule, text, .. } => {
+                if !(if_not_exists && self.skips_existing(&caller, &name)?) {
+                    self.create_job(&caller, &name, or_replace, schedule, &text)?;
+                }
+            }
+            Statement::DropJob { names, if_exists } => {
+                self.drop_relations(&caller, Kind::Job, &names, if_exists, false).await?
+            }
             Statement::CreateServer { name, if_not_exists, wrapper, options } => {
                 self.create_server(&name, if_not_exists, wrapper, &options)?;
             }
@@ -71,8 +82,21 @@ impl Session {
             }
             _ => bail!(INTERNAL_ERROR, "{tag} has no implementation"),
         }
-        self.note_change(tag);
+        if !is_temporary {
+            self.note_change(tag);
+        }
         Ok(tag)
+    }
+
+    /// False if the statement is to be passed over. What is `temporary` may be changed in a read-only transaction too.
+    pub(super) fn may_change(&self, tag: &str, temporary: bool) -> Result<bool> {
+        if self.settings().read_only && !temporary {
+            bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute {tag} in a read-only transaction");
+        }
+        if self.settings().fmtonly {
+            self.notice(format!("FMTONLY is on, so {tag} is not run"));
+        }
+        Ok(!self.settings().fmtonly)
     }
 }
 
@@ -90,6 +114,11 @@ fn change_tag(statement: &Statement) -> Result<&'static str> {
         Statement::Access(access) => access.tag(),
         Statement::AlterTable { tag, .. } => tag,
         Statement::DropIndex { .. } => "DROP INDEX",
+        Statement::CreateProcedure { must_exist: true, .. } => "ALTER PROCEDURE",
+        Statement::CreateProcedure { .. } => "CREATE PROCEDURE",
+        Statement::DropProcedure { .. } => "DROP PROCEDURE",
+        Statement::CreateJob { .. } => "CREATE JOB",
+        Statement::DropJob { .. } => "DROP JOB",
         Statement::CreateCache { .. } => "CREATE CACHED TABLE",
         Statement::AlterCache { .. } => "ALTER CACHED TABLE",
         Statement::RefreshCache { .. } => "REFRESH CACHED TABLE",

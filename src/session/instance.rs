@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::jobs::{self, Jobs};
 use super::short::PlanCache;
 use super::{Session, Severity, Verifier, servers, users};
 use crate::cache::{self, Caches};
@@ -15,6 +16,8 @@ use crate::error;
 use crate::error::Result;
 use crate::source::Server;
 use crate::sql::{self, Attributes, Name};
+use crate::tables::Tables;
+use crate::types::Zone;
 
 /// What one connection may hold.
 #[derive(Clone, Copy)]
@@ -29,6 +32,8 @@ pub struct Instance {
     pub limits: Limits,
     pub(super) plans: PlanCache,
     pub(super) caches: Arc<Caches>,
+    pub(super) tables: Tables,
+    pub(super) jobs: Jobs,
     /// The names of the config file's servers, which SQL cannot change.
     pub(super) configured: BTreeSet<String>,
     /// Held while a server is changed in both the catalog and the engine.
@@ -60,10 +65,22 @@ impl Instance {
         }
         let configured: BTreeSet<String> = servers.iter().map(|server| server.name.clone()).collect();
         engine.add_system_view(servers::system_view(&engine, configured.clone()));
+        let folder = caches.folder.clone();
         let caches = Caches::open(engine.clone(), caches).await?;
+        let tables = tokio::task::block_in_place(|| Tables::open(engine.clone(), caches.budget.clone(), &folder))?;
         let (plans, changing_servers) = (PlanCache::default(), Mutex::new(()));
-        let instance = Arc::new(Self { engine, limits, plans, caches, configured, changing_servers });
+        let instance = Arc::new(Self {
+            engine,
+            limits,
+            plans,
+            caches,
+            tables,
+            jobs: Jobs::default(),
+            configured,
+            changing_servers,
+        });
         instance.engine.add_system_view(super::statistics::view(Arc::downgrade(&instance)));
+        jobs::views(&instance).into_iter().for_each(|view| instance.engine.add_system_view(view));
         Ok(instance)
     }
 
@@ -79,8 +96,9 @@ impl Instance {
         let instance = Arc::downgrade(self);
         self.caches.start(Arc::new(move |table, sql| {
             let instance = instance.upgrade().ok_or_else(|| error!(ADMIN_SHUTDOWN, "the server is shutting down"));
-            Box::pin(async move { instance?.run_hook(&table, &sql).await })
+            Box::pin(async move { instance?.run_as_owner(&table, &sql, Zone::UTC).await })
         }));
+        self.schedule_jobs();
     }
 
     pub async fn stop(&self) {
@@ -125,9 +143,11 @@ impl Instance {
         Session::open(self.clone(), user, 0, &[], Arc::new(log))
     }
 
-    async fn run_hook(self: Arc<Self>, table: &Relation, sql: &str) -> Result<()> {
+    /// Runs the SQL of a hook or a job.
+    pub(super) async fn run_as_owner(self: &Arc<Self>, table: &Relation, sql: &str, zone: Zone) -> Result<()> {
         let mut session = self.session(self.engine.catalog.definitions().owner_now(table))?;
         session.settings.set_list("search_path", &table.search_path, super::Scope::Session)?;
+        session.settings.set("timezone", &zone.to_string(), super::Scope::Session)?;
         for statement in sql::parse(sql)? {
             session.run(statement).await?;
         }
@@ -139,9 +159,10 @@ impl Instance {
         tokio::task::block_in_place(|| self.engine.catalog.change(edit))
     }
 
-    /// Frees what dropped caches held. It is a task, so that a cancel cannot leave it half done.
-    pub(super) async fn forget_dropped(&self) -> Result<()> {
-        let caches = self.caches.clone();
-        tokio::spawn(async move { caches.forget_dropped().await }).await?
+    /// Frees what dropped tables held, and stops dropped jobs. A cancel cannot leave it half done.
+    pub(super) async fn forget_dropped(self: &Arc<Self>) -> Result<()> {
+        self.schedule_jobs();
+        let (caches, forgotten) = (self.caches.clone(), tokio::task::block_in_place(|| self.tables.forget_dropped()));
+        tokio::spawn(async move { caches.forget_dropped().await }).await?.and(forgotten)
     }
 }

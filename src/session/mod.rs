@@ -4,34 +4,42 @@
 //! columns, [`Session::bind`] plans it with values, and only [`Session::execute`] runs anything.
 //! Statements that change definitions take effect at once, whatever the transaction does later.
 
+mod alter_table;
 mod change;
 mod copy;
 mod cursor;
 mod import;
-mod indexes;
 mod instance;
+mod jobs;
 mod mappings;
 mod named;
 mod objects;
 mod prepared;
 mod results;
 mod rights;
+mod routines;
+mod script;
 mod servers;
 mod settings;
 mod short;
 mod statistics;
+mod tables;
 mod transaction;
 mod users;
+mod workspace;
+mod write;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
+pub use copy::CopyIn;
 pub use cursor::MOST_CURSORS;
 use futures::{StreamExt, TryStreamExt};
 pub use instance::{Instance, Limits};
 use named::Named;
 use parking_lot::Mutex;
 pub use prepared::Prepared;
+pub use script::Execution;
 pub use settings::Values;
 use settings::{Scope, Settings};
 pub use transaction::Status;
@@ -39,6 +47,7 @@ use transaction::Transaction;
 pub use users::Verifier;
 
 use crate::cache::Progress;
+use crate::catalog::RelationId;
 use crate::engine::{Caller, Plan};
 use crate::error::{Error, Result};
 use crate::sql::Statement;
@@ -61,8 +70,16 @@ pub type Notify = Arc<dyn Fn(Severity, Error) + Send + Sync>;
 
 pub struct Session {
     instance: Arc<Instance>,
+    login: String,
+    /// Whose rights apply: the login's, but for the statements of a procedure.
     user: String,
     user_id: u32,
+    /// Set only while a step of a script runs.
+    routine: Option<script::Routine>,
+    workspace: workspace::Workspace,
+    temporary_ids: u32,
+    counters: script::Counters,
+    identity_insert: Option<RelationId>,
     process_id: i32,
     settings: Settings,
     transaction: Option<Transaction>,
@@ -79,6 +96,8 @@ pub struct Bound {
     statement: Statement,
     plan: Option<Box<Plan>>,
     short: Option<short::Short>,
+    /// For a statement that is planned only when it runs.
+    values: Vec<Value>,
     pub columns: Option<Columns>,
     /// Whether a simple query gets its rows in binary, as from a `BINARY` cursor.
     pub binary: bool,
@@ -88,6 +107,9 @@ pub enum Outcome {
     /// The columns are [`Bound::columns`], unless a source's table has changed since.
     Rows(Batches, Columns, Tag),
     CopyOut(Batches, Columns, Box<CopyWriter>),
+    CopyIn(Box<CopyIn>),
+    /// Nothing has run yet. See [`Session::resume`].
+    Script(Box<Execution>),
     /// The command tag.
     Done(Cow<'static, str>),
 }
@@ -126,7 +148,13 @@ impl Session {
         let settings = Settings::new(user, account.admin, parameters)?;
         Ok(Self {
             instance,
+            login: user.into(),
             user: user.into(),
+            routine: None,
+            workspace: Default::default(),
+            temporary_ids: 0,
+            counters: Default::default(),
+            identity_insert: None,
             user_id: account.id,
             process_id,
             settings,
@@ -144,7 +172,7 @@ impl Session {
     }
 
     pub fn settings(&self) -> &Arc<Values> {
-        self.settings.current()
+        self.routine.as_ref().and_then(|routine| routine.settings.as_ref()).unwrap_or(self.settings.current())
     }
 
     pub async fn bind(&mut self, statement: Statement, parameters: &[Value]) -> Result<Bound> {
@@ -154,11 +182,26 @@ impl Session {
         {
             return Ok(bound);
         }
-        Box::pin(self.bind_long(statement, parameters)).await
+        let mut bound = Box::pin(self.bind_long(statement, parameters)).await?;
+        // A portal is described before it runs.
+        match &bound.statement {
+            Statement::Batch { script, .. } => {
+                bound.columns = Box::pin(self.first_result(script, &bound.values)).await?
+            }
+            Statement::Dml(dml) if !dml.returning.is_empty() => {
+                let types: Vec<_> = bound.values.iter().map(|value| value.ty.clone()).collect();
+                bound.columns = Box::pin(self.shape(&bound.statement, &types)).await?.1;
+            }
+            _ => {}
+        }
+        Ok(bound)
     }
+
+    /// Binds without the plan cache, and without finding out what a script or a write returns.
 
     pub async fn bind_long(&mut self, statement: Statement, parameters: &[Value]) -> Result<Bound> {
         self.enter(Some(&statement))?;
+        let statement = self.as_call(&statement)?.unwrap_or(statement);
         if let Statement::Execute { name, arguments } = &statement {
             return self.bind_execute(name, arguments, parameters).await;
         }
@@ -168,7 +211,7 @@ impl Session {
         };
         let columns = results::columns(self, &statement, plan.as_ref().map(|plan| &plan.columns[..]))?;
         let binary = matches!(&statement, Statement::Fetch { name, .. } if self.cursor(name)?.declaration.binary);
-        Ok(Bound { statement, plan: plan.map(Box::new), short: None, columns, binary })
+        Ok(Bound { statement, plan: plan.map(Box::new), short: None, values: parameters.to_vec(), columns, binary })
     }
 
     pub async fn execute(&mut self, bound: Bound) -> Result<Outcome> {
@@ -182,19 +225,30 @@ impl Session {
     }
 
     async fn execute_long(&mut self, bound: Bound) -> Result<Outcome> {
-        let (engine, columns) = (&self.instance.engine, bound.columns.unwrap_or_default());
+        let (engine, columns) = (self.instance.engine.clone(), bound.columns.unwrap_or_default());
         match (bound.statement, bound.plan.map(|plan| *plan)) {
             (Statement::Declare(declaration), Some(plan)) => self.declare(declaration, plan).await,
+            (Statement::CreateTable(table), plan) => self.create_table(*table, plan).await,
+            (Statement::Batch { script, .. }, _) => {
+                Ok(Outcome::Script(Box::new(self.start_script(script, bound.values))))
+            }
+            (Statement::Dml(dml), _) if !self.settings().fmtonly => self.write(&dml, &bound.values).await,
+            (Statement::Dml(dml), _) => {
+                let types: Vec<_> = bound.values.iter().map(|value| value.ty.clone()).collect();
+                Ok(match self.shape(&Statement::Dml(dml.clone()), &types).await?.1 {
+                    Some(columns) => Outcome::Rows(futures::stream::empty().boxed(), columns, Tag::Counted(dml.tag())),
+                    None => Outcome::Done(format!("{} 0", dml.tag()).into()),
+                })
+            }
+            (Statement::CopyFrom(copy), _) if self.may_change("COPY FROM", true)? => self.copy_from(&copy).await,
+            (Statement::CopyFrom(_), _) => Ok(Outcome::done("COPY 0")),
+            (Statement::ExecuteAt { .. }, _) => bail!(FEATURE_NOT_SUPPORTED, "EXEC ... AT is not supported"),
             (Statement::CopyTo(copy), Some(plan)) => self.copy_to(copy, plan).await,
             (Statement::Explain { analyze, .. }, Some(plan)) if !self.settings().fmtonly => {
                 let lines = engine.explain(&plan, analyze).await?;
                 results::of_text(&columns, lines.into_iter().map(|line| [Some(line)]), Tag::Bare("EXPLAIN"))
             }
             (_, Some(plan)) => Ok(Outcome::Rows(self.rows_of(&plan).await?, columns, SELECT)),
-            (Statement::DescribeFirstResultSet { query, parameters }, _) => {
-                let shape = engine.describe(&query, &self.caller()?, &parameters).await?;
-                results::of_text(&columns, shape.columns.iter().zip(1..).map(results::describe_column), SELECT)
-            }
             (Statement::Show(name), _) => results::show(&name, &columns, self.settings()),
             (Statement::Fetch { name, direction, moves }, _) => self.fetch(&name, direction, moves).await,
             (statement, _) => self.command(statement).await.map(Outcome::done),
@@ -213,9 +267,15 @@ impl Session {
     /// Runs a statement in a transaction of its own, for no client, and discards its rows.
     pub async fn run(&mut self, statement: Statement) -> Result<()> {
         let run = async {
-            let bound = self.bind(statement, &[]).await?;
+            let bound = self.bind_long(statement, &[]).await?;
             match self.execute(bound).await? {
                 Outcome::Rows(batches, ..) | Outcome::CopyOut(batches, ..) => count_rows(batches).await.map(drop)?,
+                Outcome::Script(mut execution) => {
+                    while let Some((batches, _)) = self.resume(&mut execution).await? {
+                        count_rows(batches).await?;
+                    }
+                }
+                Outcome::CopyIn(_) => bail!(FEATURE_NOT_SUPPORTED, "COPY FROM STDIN needs a client"),
                 Outcome::Done(_) => {}
             }
             self.end_implicit_transaction()
@@ -243,11 +303,41 @@ impl Session {
             }
             Statement::DiscardAll => {
                 self.settings.reset_all();
+                self.workspace.remove(|held| held.pending.table.is_temporary());
+                self.identity_insert = None;
                 let named = std::mem::take(&mut *self.named.lock());
                 drop(named);
                 Ok("DISCARD ALL")
             }
             Statement::Idle(tag) => Ok(tag),
+            Statement::Needless { tag, message } => {
+                self.notice(message);
+                Ok(tag)
+            }
+            Statement::SetEach { names, value } => {
+                names.iter().try_for_each(|name| self.settings.set(name, &value, Scope::Session)).map(|()| "SET")
+            }
+            Statement::IdentityInsert(name) => {
+                self.identity_insert =
+                    name.map(|name| self.memory_table(&self.caller()?, &name)).transpose()?.map(|table| table.id);
+                Ok("SET")
+            }
+            Statement::DiscardTemporary => {
+                self.workspace.remove(|held| held.pending.table.is_temporary());
+                Ok("DISCARD TEMP")
+            }
+            Statement::DropTable { names, if_exists, cascade } => {
+                self.drop_tables(names, if_exists, cascade).await.map(|()| "DROP TABLE")
+            }
+            Statement::Truncate { names, restart } => {
+                const TAG: &str = "TRUNCATE TABLE";
+                self.may_change(TAG, true)?.then(|| self.truncate(&names, restart)).transpose().map(|_| TAG)
+            }
+            Statement::Switch(switch) => {
+                const TAG: &str = "ALTER TABLE";
+                self.may_change(TAG, true)?.then(|| self.switch(&switch)).transpose().map(|_| TAG)
+            }
+            Statement::RollbackNamed(name) => self.rollback_named(&name),
             Statement::Prepare { name, types, text } => self.prepare(&name, &text, types).await.map(|()| "PREPARE"),
             Statement::Close(name) => {
                 name.iter().try_for_each(|name| self.cursor(name).map(drop))?;
@@ -265,8 +355,8 @@ impl Session {
             }
             Statement::Begin(modes) => self.begin(&modes),
             Statement::SetTransaction { modes, session } => self.set_transaction(&modes, session),
-            Statement::Commit => Ok(self.end_block(true)),
-            Statement::Rollback => Ok(self.end_block(false)),
+            Statement::Commit => self.end_block(true),
+            Statement::Rollback => self.end_block(false),
             Statement::Savepoint(name) => self.savepoint(name),
             Statement::Release(name) => self.release(&name),
             Statement::RollbackTo(name) => self.rollback_to(&name),
@@ -286,7 +376,14 @@ impl Session {
             use_cache: values.use_cache,
             process_id: self.process_id,
             snapshots: self.snapshots(),
-            backend: Arc::new(named::Link { values, named: Arc::downgrade(&self.named) }),
+            definitions: self.own_definitions(),
+            variables: self.routine.as_ref().map(|routine| routine.variables.clone()),
+            login: self.login.clone(),
+            backend: Arc::new(named::Link {
+                values,
+                system: self.system_variables(),
+                named: Arc::downgrade(&self.named),
+            }),
         })
     }
 

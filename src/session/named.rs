@@ -10,11 +10,15 @@ use super::settings::Scope;
 use super::{Prepared, Values};
 use crate::engine::{Backend, CursorEntry, PreparedEntry};
 use crate::error::Result;
+use crate::types::Value;
 
 #[derive(Default)]
 pub struct Named {
     pub prepared: HashMap<String, Arc<Prepared>>,
     pub cursors: HashMap<String, Arc<Cursor>>,
+    /// What `sp_prepare` was given, by handle: the declarations of its parameters, and its text.
+    pub handles: HashMap<i32, (String, String)>,
+    pub last_handle: i32,
     /// What `set_config` asked for in the statement that is running.
     pub wishes: Vec<(String, String, Scope)>,
 }
@@ -22,6 +26,7 @@ pub struct Named {
 /// A connection as one statement sees it.
 pub struct Link {
     pub values: Arc<Values>,
+    pub system: super::script::SystemVariables,
     /// Weak, since a cursor's query may hold this.
     pub named: std::sync::Weak<Mutex<Named>>,
 }
@@ -50,6 +55,10 @@ impl Backend for Link {
             named.wishes.push((name, value.to_owned(), scope));
         });
         Ok(shown)
+    }
+
+    fn system_variable(&self, name: &str) -> Option<Value> {
+        self.system.get(name)
     }
 
     fn prepared(&self) -> Vec<PreparedEntry> {

@@ -19,6 +19,9 @@ pub enum Kind {
     View,
     Cache,
     Foreign,
+    Table,
+    Procedure,
+    Job,
 }
 
 impl Kind {
@@ -27,6 +30,9 @@ impl Kind {
             RelationKind::View { .. } => Self::View,
             RelationKind::Cache { .. } => Self::Cache,
             RelationKind::Foreign { .. } => Self::Foreign,
+            RelationKind::Table(_) => Self::Table,
+            RelationKind::Procedure => Self::Procedure,
+            RelationKind::Job { .. } => Self::Job,
         }
     }
 
@@ -35,10 +41,13 @@ impl Kind {
             Self::View => "view",
             Self::Cache => "cached table",
             Self::Foreign => "foreign table",
+            Self::Table => "table",
+            Self::Procedure => "procedure",
+            Self::Job => "job",
         }
     }
 
-    fn check(self, relation: &Relation) -> Result<()> {
+    pub fn check(self, relation: &Relation) -> Result<()> {
         if Self::of(relation) != self {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is a {}, not a {}", relation.name, relation.noun(), self.noun());
         }
@@ -94,7 +103,8 @@ impl Session {
         if query.parameters > 0 {
             bail!(UNDEFINED_PARAMETER, "a view cannot have parameters such as $1");
         }
-        let plan = self.instance.engine.plan(query, caller, &[]).await?;
+        // It must mean the same to every connection, so it sees no temporary table and no variable.
+        let plan = self.instance.engine.plan(query, &caller.unattached(), &[]).await?;
         let outputs = plan.columns.iter().map(|column| column.name.clone()).collect();
         let (columns, reads) = (name_columns(plan.columns, column_names)?, plan.reads);
         self.instance.edit(|definitions| {
@@ -215,22 +225,22 @@ fn with_readers(definitions: &Definitions, chosen: impl Fn(&Relation) -> bool) -
 }
 
 /// The relation that has this name in the schema where a new one would go, if the caller may create there.
-fn occupant(definitions: &Definitions, caller: &Caller, name: &QualifiedName) -> Result<Option<Arc<Relation>>> {
+pub fn occupant(definitions: &Definitions, caller: &Caller, name: &QualifiedName) -> Result<Option<Arc<Relation>>> {
     let (schema, _) = definitions.place(name, &caller.search_path)?;
     definitions.rights(&caller.user).require(Privilege::Create, &Object::Schema(schema.clone()))?;
     let placed = QualifiedName { schema: Some(Name::exact(schema)), name: name.name.clone() };
     Ok(definitions.find(&placed, &[])?.cloned())
 }
 
-fn name_columns(mut columns: Vec<Column>, names: &[Name]) -> Result<Vec<Column>> {
+pub fn name_columns(mut columns: Vec<Column>, names: &[Name]) -> Result<Vec<Column>> {
     if names.len() > columns.len() {
-        bail!(SYNTAX_ERROR, "CREATE VIEW specifies more column names than columns");
+        bail!(SYNTAX_ERROR, "there are more column names than columns");
     }
     columns.iter_mut().zip(names).for_each(|(column, name)| column.name = name.spelling());
     let mut seen = BTreeSet::new();
     if let Some(repeated) = columns.iter().find(|column| !seen.insert(&column.name)) {
         return Err(error!(DUPLICATE_COLUMN, "column \"{}\" specified more than once", repeated.name)
-            .hint("Give each of the view's columns a name of its own with AS."));
+            .hint("Give each column a name of its own."));
     }
     Ok(columns)
 }

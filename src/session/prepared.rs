@@ -74,12 +74,24 @@ impl Session {
     }
 
     /// A statement's parameters and result columns, and whether it is a query that no source has a part in.
-    async fn shape(
-        &self,
+    pub(super) async fn shape(
+        &mut self,
         statement: &Statement,
         declared: &[SqlType],
     ) -> Result<(Vec<SqlType>, Option<Columns>, bool)> {
-        let engine = &self.instance.engine;
+        let engine = self.instance.engine.clone();
+        let call = self.as_call(statement)?;
+        let statement = call.as_ref().unwrap_or(statement);
+        if let Statement::Batch { script, parameters } = statement {
+            let types = self.parameter_types(script, *parameters, declared)?;
+            let values = types.iter().map(super::script::stand_in).collect::<Vec<_>>();
+            return Ok((types, self.first_result(script, &values).await?, false));
+        }
+        if let Statement::Dml(dml) = statement {
+            let Shape { parameters, columns, .. } =
+                engine.describe(Subject::Dml(dml), &self.caller()?, declared).await?;
+            return Ok((parameters, (!dml.returning.is_empty()).then(|| columns.into()), false));
+        }
         if let Statement::Execute { name, arguments } = statement {
             let target = self.target(name, arguments)?;
             let shape =
@@ -130,6 +142,17 @@ impl Session {
         match target.statement.clone() {
             None | Some(Statement::Execute { .. }) => bail!(WRONG_OBJECT_TYPE, "\"{name}\" cannot be run by EXECUTE"),
             Some(statement) => Box::pin(self.bind(statement, &values)).await,
+        }
+    }
+
+    /// T-SQL's reading of `EXECUTE name`, if the name is a procedure's and no prepared statement's.
+    pub(super) fn as_call(&self, statement: &Statement) -> Result<Option<Statement>> {
+        match statement {
+            Statement::Execute { name, arguments } if arguments.trees.is_empty() && self.prepared(name).is_err() => {
+                let name = sql::Name { text: name.clone(), quoting: sql::Quoting::Brackets };
+                Ok(self.procedure(std::slice::from_ref(&name)).is_ok().then(|| Statement::call(name)))
+            }
+            _ => Ok(None),
         }
     }
 

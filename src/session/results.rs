@@ -9,7 +9,7 @@ use crate::sql::Statement;
 use crate::types::{Builder, Column, NumericForm, SqlType, Zone, arrow_schema};
 
 /// The leading columns of SQL Server's procedure, in its order.
-const DESCRIPTION: [(&str, SqlType); 10] = [
+pub const DESCRIPTION: [(&str, SqlType); 10] = [
     ("is_hidden", SqlType::Bool),
     ("column_ordinal", SqlType::Int4),
     ("name", SqlType::Text),
@@ -31,7 +31,6 @@ pub fn columns(session: &Session, statement: &Statement, selected: Option<&[Colu
         Statement::Explain { .. } => texts(&["QUERY PLAN"]),
         Statement::Show(name) if name == "all" => texts(&["name", "setting"]),
         Statement::Show(name) => texts(&[session.settings().get(name)?.0]),
-        Statement::DescribeFirstResultSet { .. } => Some(DESCRIPTION.map(|(name, ty)| Column::new(name, ty)).into()),
         _ => None,
     })
 }

@@ -26,7 +26,14 @@ impl Session {
                 let objects = self.objects_of(definitions, caller, on)?;
                 let roles = roles.iter().map(|role| self.grantee(definitions, role)).collect::<Result<Vec<_>>>()?;
                 for object in &objects {
-                    self.set_privileges(definitions, *grant, privileges, object, &roles)?;
+                    // Of all the tables in a schema, only some can be written.
+                    let applies = |it: &&Privilege| {
+                        !matches!(on, Target::AllTablesIn(_)) || definitions.privileges(object).contains(it)
+                    };
+                    let own: Vec<Privilege> = privileges.iter().filter(applies).copied().collect();
+                    if own.is_empty() == privileges.is_empty() {
+                        self.set_privileges(definitions, *grant, &own, object, &roles)?;
+                    }
                 }
                 if *grant {
                     self.note_closed_schemas(definitions, &objects, &roles);
@@ -74,7 +81,10 @@ impl Session {
             }
             Target::AllTablesIn(names) => {
                 let schemas = names.iter().map(|name| definitions.get_schema(name)).collect::<Result<Vec<_>>>()?;
-                let inside = definitions.relations.values().filter(|relation| schemas.contains(&&*relation.schema));
+                let inside = definitions
+                    .relations
+                    .values()
+                    .filter(|relation| relation.has_rows() && schemas.contains(&&*relation.schema));
                 Ok(inside.map(|relation| Object::Relation(relation.id)).collect())
             }
             Target::Servers(names) => {
@@ -93,7 +103,8 @@ impl Session {
     ) -> Result<()> {
         let rights = definitions.rights(&self.user);
         rights.require_owner(object)?;
-        for privilege in privileges.iter().filter(|privilege| !object.privileges().contains(privilege)) {
+        let all = definitions.privileges(object);
+        for privilege in privileges.iter().filter(|privilege| !all.contains(privilege)) {
             if !object.hands_down(*privilege) {
                 let label = definitions.label(object);
                 bail!(INVALID_GRANT_OPERATION, "invalid privilege type {} for {label}", privilege.name());
@@ -104,7 +115,7 @@ impl Session {
         let grants = definitions.grants.entry(object.clone()).or_default();
         for role in roles {
             if grant {
-                let privileges = if privileges.is_empty() { object.privileges() } else { privileges };
+                let privileges = if privileges.is_empty() { all } else { privileges };
                 grants.extend(privileges.iter().map(|privilege| Grant { role: role.clone(), privilege: *privilege }));
             } else {
                 grants

@@ -112,7 +112,9 @@ impl Session {
         types: impl Iterator<Item = &'a SqlType> + Clone,
     ) -> Option<Arc<Entry>> {
         let settings = self.settings();
-        (settings.short_path && !settings.fmtonly)
+        // What only this connection has must not get into a plan that others use.
+        let is_ordinary = self.routine.is_none() && self.workspace.temporary().next().is_none();
+        (settings.short_path && !settings.fmtonly && is_ordinary)
             .then(|| self.instance.plans.entry(&self.instance.engine, self, text, types))?
     }
 
@@ -153,7 +155,7 @@ impl Session {
         let values = template.typed(values, self.settings().zone, self.settings().date_order)?;
         let short = Some(Short { quick: template.fill(engine, &self.snapshots(), &values).await?, values });
         let (statement, columns) = (Statement::Query(template.query.clone()), Some(template.columns.clone()));
-        Some(Bound { statement, plan: None, short, columns, binary: false })
+        Some(Bound { statement, plan: None, short, values: Vec::new(), columns, binary: false })
     }
 
     pub(super) async fn run_short(

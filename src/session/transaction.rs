@@ -2,10 +2,15 @@
 //!
 //! Every statement runs in a transaction: an implicit one that ends with its message or at Sync,
 //! or a block from `BEGIN`. After an error a block refuses all but its own end. Rolling back
-//! restores settings. It cannot restore definitions, and says so.
+//! restores settings, rows and temporary tables, and drops the tables that were created. It cannot
+//! restore other definitions, and says so.
+
+use tokio::sync::OwnedMutexGuard;
 
 use super::Session;
 use super::settings::{Scope, Snapshot};
+use super::workspace::Workspace;
+use crate::catalog::RelationId;
 use crate::engine::Snapshots;
 use crate::error::Result;
 use crate::sql::{Statement, TransactionModes};
@@ -30,6 +35,13 @@ pub struct Transaction {
     savepoints: Vec<(String, Mark)>,
     /// The tags of the statements that changed definitions.
     changes: Vec<&'static str>,
+    /// The memory tables that it has created.
+    created: Vec<RelationId>,
+    turns: Vec<OwnedMutexGuard<()>>,
+    /// T-SQL's `BEGIN TRAN`s within the block that are still to be committed.
+    nested: usize,
+    /// Whether a procedure began the block, of which the client then knows nothing.
+    is_hidden: bool,
     snapshots: Snapshots,
     /// Whether it has planned a query, after which its isolation level is settled.
     has_read: bool,
@@ -41,6 +53,8 @@ struct Mark {
     settings: Snapshot,
     changes: usize,
     cursors: usize,
+    created: usize,
+    workspace: Workspace,
 }
 
 impl Session {
@@ -50,7 +64,10 @@ impl Session {
 
     /// Opens a transaction if none is open, and refuses a statement that a failed one cannot run.
     pub fn enter(&mut self, statement: Option<&Statement>) -> Result<()> {
-        let recovers = matches!(statement, Some(Statement::Commit | Statement::Rollback | Statement::RollbackTo(_)));
+        let recovers = matches!(
+            statement,
+            Some(Statement::Commit | Statement::Rollback | Statement::RollbackTo(_) | Statement::RollbackNamed(_))
+        );
         self.enter_as(recovers, statement.is_some_and(|statement| statement.query().is_some()))
     }
 
@@ -91,28 +108,48 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn snapshots(&self) -> Snapshots {
+    /// Keeps a table's turn until the transaction ends. The statement that waited for it sees what was committed meanwhile.
+    pub(super) fn hold_turn(&mut self, turn: Option<OwnedMutexGuard<()>>) {
+        let transaction = self.open_transaction();
+        transaction.turns.extend(turn);
+        transaction.snapshots.renew();
+    }
+
+    pub(super) fn note_creation(&mut self, table: RelationId) {
+        self.open_transaction().created.push(table);
+    }
+
+    /// T-SQL's `@@TRANCOUNT`.
+    pub(super) fn transaction_depth(&self) -> usize {
+        self.transaction.as_ref().filter(|open| open.status != Status::Idle).map_or(0, |block| block.nested + 1)
+    }
+
+    /// Outside a block, commits what has been done so far.
+    pub(super) fn autocommit(&mut self) -> Result<()> {
+        self.end_implicit_transaction()?;
+        self.open_transaction();
+        Ok(())
+    }
+
+    pub(super) fn transaction_snapshots(&self) -> Snapshots {
         self.transaction.as_ref().map(|open| open.snapshots.clone()).unwrap_or_default()
     }
 
     /// To be called at the end of a simple query, and at Sync.
     pub fn end_implicit_transaction(&mut self) -> Result<()> {
         self.grant_wishes()?;
-        if self.status() == Status::Idle {
-            self.end(true);
-        }
-        Ok(())
+        if self.status() == Status::Idle { self.commit() } else { Ok(()) }
     }
 
     /// To be called after any error. A block's settings go back to its last savepoint at once.
     pub fn fail(&mut self) {
         self.named.lock().wishes.clear();
         match &mut self.transaction {
-            Some(block) if block.status != Status::Idle => {
+            Some(block) if block.status != Status::Idle && !block.is_hidden => {
                 block.status = Status::Failed;
                 self.settings.restore(block.savepoints.last().map_or(&block.start, |(_, mark)| mark).settings.clone());
             }
-            _ => self.end(false),
+            _ => self.roll_back(),
         }
     }
 
@@ -120,7 +157,17 @@ impl Session {
         self.transaction.get_or_insert_with(|| Transaction {
             status: Status::Idle,
             started_at: chrono::Utc::now().timestamp_micros(),
-            start: Mark { settings: self.settings.snapshot(), changes: 0, cursors: self.declared },
+            start: Mark {
+                settings: self.settings.snapshot(),
+                changes: 0,
+                cursors: self.declared,
+                created: 0,
+                workspace: self.workspace.clone(),
+            },
+            created: Vec::new(),
+            turns: Vec::new(),
+            nested: 0,
+            is_hidden: false,
             snapshots: Snapshots::default(),
             has_read: false,
             savepoints: Vec::new(),
@@ -129,12 +176,16 @@ impl Session {
     }
 
     pub(super) fn transaction_start(&self) -> i64 {
-        self.transaction.as_ref().map_or_else(|| chrono::Utc::now().timestamp_micros(), |open| open.started_at)
+        // T-SQL's clock does not stand still in a transaction.
+        let open = self.transaction.as_ref().filter(|_| self.routine.is_none());
+        open.map_or_else(|| chrono::Utc::now().timestamp_micros(), |open| open.started_at)
     }
 
     pub(super) fn begin(&mut self, modes: &TransactionModes) -> Result<&'static str> {
-        if self.status() == Status::InBlock {
-            self.warn(error!(ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress"));
+        match (self.status(), self.routine.as_ref().map(|routine| routine.settings.is_some())) {
+            (Status::Idle, in_procedure) => self.open_transaction().is_hidden = in_procedure == Some(true),
+            (_, Some(_)) => self.open_transaction().nested += 1,
+            (_, None) => self.warn(error!(ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress")),
         }
         self.set_modes(modes, "transaction", Scope::Transaction)?;
         self.open_transaction().status = Status::InBlock;
@@ -172,19 +223,33 @@ impl Session {
     }
 
     /// `COMMIT` or `ROLLBACK`. A failed block is rolled back by either.
-    pub(super) fn end_block(&mut self, commit: bool) -> &'static str {
+    pub(super) fn end_block(&mut self, commit: bool) -> Result<&'static str> {
+        if commit && self.routine.is_some() && self.transaction_depth() > 1 {
+            self.open_transaction().nested -= 1;
+            return Ok("COMMIT");
+        }
         if self.status() == Status::Idle {
             self.warn(error!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"));
         }
-        let commit = commit && self.status() != Status::Failed;
-        self.end(commit);
-        if commit { "COMMIT" } else { "ROLLBACK" }
+        if commit && self.status() != Status::Failed {
+            return self.commit().map(|()| "COMMIT");
+        }
+        self.roll_back();
+        Ok("ROLLBACK")
     }
 
-    fn end(&mut self, commit: bool) {
-        if !commit && let Some(start) = self.transaction.as_ref().map(|open| open.start.clone()) {
+    fn commit(&mut self) -> Result<()> {
+        self.commit_writes().inspect(|()| self.end()).inspect_err(|_| self.roll_back())
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        if let Some(start) = self.transaction.as_ref().map(|open| open.start.clone()) {
             self.go_back(start);
         }
+        self.end();
+    }
+
+    fn end(&mut self) {
         if self.transaction.take().is_some_and(|ended| ended.start.cursors != self.declared) {
             self.close_cursors(|cursor| !cursor.declaration.hold);
         }
@@ -194,6 +259,17 @@ impl Session {
     fn go_back(&mut self, mark: Mark) {
         self.settings.restore(mark.settings);
         self.close_cursors(|cursor| cursor.number >= mark.cursors);
+        // As in T-SQL, a table variable keeps its rows.
+        let variables: Vec<_> =
+            self.workspace.temporary().filter(|held| held.pending.table.name.starts_with('@')).cloned().collect();
+        self.workspace = mark.workspace;
+        variables.into_iter().for_each(|held| self.workspace.hold(held));
+        let created = self.open_transaction().created.split_off(mark.created);
+        if !created.is_empty()
+            && let Err(error) = self.uncreate(&created)
+        {
+            self.warn(error.about("the rollback does not undo CREATE TABLE"));
+        }
         let changes = self.open_transaction().changes.split_off(mark.changes);
         if !changes.is_empty() {
             self.warn(
@@ -201,6 +277,16 @@ impl Session {
                     .detail("Changes to definitions take effect at once."),
             );
         }
+    }
+
+    fn uncreate(&self, tables: &[RelationId]) -> Result<()> {
+        self.instance.edit(|definitions| {
+            definitions.relations.retain(|id, _| !tables.contains(id));
+            self.drop_dependents(definitions, "the table", false, |other| {
+                tables.iter().any(|id| other.reads.relations.contains(id))
+            })
+        })?;
+        tokio::task::block_in_place(|| self.instance.tables.forget_dropped())
     }
 
     pub(super) fn note_change(&mut self, tag: &'static str) {
@@ -211,12 +297,15 @@ impl Session {
     }
 
     pub(super) fn savepoint(&mut self, name: String) -> Result<&'static str> {
-        let (settings, cursors) = (self.settings.snapshot(), self.declared);
+        let (settings, cursors, workspace) = (self.settings.snapshot(), self.declared, self.workspace.clone());
         let block = self.block("SAVEPOINT")?;
         if block.savepoints.len() >= MOST_SAVEPOINTS {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a transaction can have at most {MOST_SAVEPOINTS} savepoints");
         }
-        block.savepoints.push((name, Mark { settings, changes: block.changes.len(), cursors }));
+        block.savepoints.push((
+            name,
+            Mark { settings, changes: block.changes.len(), cursors, created: block.created.len(), workspace },
+        ));
         Ok("SAVEPOINT")
     }
 
@@ -233,6 +322,14 @@ impl Session {
         block.status = Status::InBlock;
         self.go_back(mark);
         Ok("ROLLBACK")
+    }
+
+    pub(super) fn rollback_named(&mut self, name: &str) -> Result<&'static str> {
+        if self.transaction.as_ref().is_some_and(|open| open.find(name).is_ok()) {
+            self.rollback_to(name)
+        } else {
+            self.end_block(false)
+        }
     }
 
     fn block(&mut self, command: &str) -> Result<&mut Transaction> {

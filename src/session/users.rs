@@ -58,9 +58,12 @@ impl Session {
     /// The search path without the schemas that the user may not use. It fails once the user is dropped.
     pub(super) fn usable_search_path(&self) -> Result<Vec<String>> {
         let definitions = self.instance.engine.catalog.definitions();
-        definitions.users.get(&self.user).filter(|user| user.id == self.user_id).ok_or_else(|| gone(&self.user))?;
+        definitions.users.get(&self.login).filter(|user| user.id == self.user_id).ok_or_else(|| gone(&self.login))?;
         let (rights, mut path) =
             (definitions.rights(&self.user), self.settings().search_path(&self.user, &definitions)?);
+        if let Some(own) = self.routine.as_ref().and_then(|routine| routine.search_path.as_ref()) {
+            path.clone_from(own);
+        }
         path.retain(|schema| {
             !definitions.schemas.contains_key(schema) || rights.holds(Privilege::Usage, &Object::Schema(schema.clone()))
         });

@@ -93,12 +93,26 @@ pub enum Target {
 #[serde(rename_all = "lowercase")]
 pub enum Privilege {
     Select,
+    Insert,
+    Update,
+    Delete,
+    Truncate,
+    Execute,
     Usage,
     Create,
 }
 
 impl Privilege {
-    const ALL: [Self; 3] = [Self::Select, Self::Usage, Self::Create];
+    const ALL: [Self; 8] = [
+        Self::Select,
+        Self::Insert,
+        Self::Update,
+        Self::Delete,
+        Self::Truncate,
+        Self::Execute,
+        Self::Usage,
+        Self::Create,
+    ];
 
     pub fn name(self) -> &'static str {
         self.spellings().0
@@ -116,6 +130,11 @@ impl Privilege {
     fn spellings(self) -> (&'static str, char) {
         match self {
             Self::Select => ("SELECT", 'r'),
+            Self::Insert => ("INSERT", 'a'),
+            Self::Update => ("UPDATE", 'w'),
+            Self::Delete => ("DELETE", 'd'),
+            Self::Truncate => ("TRUNCATE", 'D'),
+            Self::Execute => ("EXECUTE", 'X'),
             Self::Usage => ("USAGE", 'U'),
             Self::Create => ("CREATE", 'C'),
         }
@@ -157,11 +176,10 @@ const UNSUPPORTED_ATTRIBUTES: [&str; 12] = [
     "SET",
     "RESET",
 ];
-const UNSUPPORTED_TARGETS: [&str; 9] = [
+const UNSUPPORTED_TARGETS: [&str; 8] = [
     "DATABASE",
     "SEQUENCE",
     "FUNCTION",
-    "PROCEDURE",
     "FOREIGN DATA WRAPPER",
     "ALL SEQUENCES",
     "ALL FUNCTIONS",
@@ -306,7 +324,7 @@ impl Reader<'_> {
             return Err(error!(FEATURE_NOT_SUPPORTED, "privileges ON {kind} are not supported")
                 .hint("Tables, views, schemas and foreign servers have privileges. Every user may connect."));
         }
-        let kind = self.take_any(&["ALL TABLES IN SCHEMA", "SCHEMA", "FOREIGN SERVER", "TABLE", "OBJECT"]);
+        let kind = self.take_any(&["ALL TABLES IN SCHEMA", "SCHEMA", "FOREIGN SERVER", "TABLE", "OBJECT", "PROCEDURE"]);
         self.take_token(&Token::DoubleColon);
         Ok(match kind {
             Some("ALL TABLES IN SCHEMA") => Target::AllTablesIn(self.list(Self::name)?),
@@ -338,7 +356,7 @@ impl Reader<'_> {
 }
 
 fn privilege(name: &Name) -> Result<Privilege> {
-    Privilege::named(&name.text).ok_or_else(|| {
+    Privilege::named(&name.text).or(name.matches("exec").then_some(Privilege::Execute)).ok_or_else(|| {
         error!(FEATURE_NOT_SUPPORTED, "the privilege {} is not supported", name.text.to_uppercase())
             .hint(format!("The privileges are {}.", Privilege::ALL.map(Privilege::name).join(", ")))
     })

@@ -2,41 +2,43 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::batch::Compiler;
+use super::create_table::query_or_new_table;
 use super::reader::Reader;
+use super::script::Op;
 use super::{Expressions, Statement, TransactionModes};
+use crate::bail;
 use crate::error::Result;
-use crate::types::SqlType;
-use crate::{bail, error};
 
 /// Statements of PostgreSQL and T-SQL that linkwire knows of, and refuses by name.
 const UNSUPPORTED: &[&str] = &[
     "ANALYZE",
-    "CALL",
+    "BULK INSERT",
     "CHECKPOINT",
     "CLUSTER",
     "COMMENT",
-    "DELETE",
+    "DBCC",
+    "DENY",
     "DO",
-    "IF",
-    "INSERT",
+    "GOTO",
     "LISTEN",
     "LOCK",
-    "MERGE",
     "NOTIFY",
-    "PRINT",
     "REINDEX",
-    "TRUNCATE",
-    "UPDATE",
-    "USE",
     "VACUUM",
+    "WAITFOR TIME",
 ];
 
-const ISOLATION_LEVELS: &[&str] = &["READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
+const ISOLATION_LEVELS: &[&str] =
+    &["READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE", "SNAPSHOT"];
 
 impl Reader<'_> {
     pub fn statement(&mut self) -> Result<Statement> {
+        if let Some(statement) = self.dml()? {
+            return Ok(statement);
+        }
         if self.at_query() {
-            return Ok(Statement::Query(self.query()?));
+            return query_or_new_table(self.query()?);
         }
         if let Some(statement) = self.transaction_control()? {
             return Ok(statement);
@@ -47,7 +49,7 @@ impl Reader<'_> {
         if let Some(statement) = self.cursor_statement()? {
             return Ok(statement);
         }
-        if let Some(tag) = self.take_any(&["DISCARD PLANS", "DISCARD SEQUENCES", "DISCARD TEMP"]) {
+        if let Some(tag) = self.take_any(&["DISCARD PLANS", "DISCARD SEQUENCES"]) {
             return Ok(Statement::Idle(tag));
         }
         let verbs = [
@@ -60,10 +62,17 @@ impl Reader<'_> {
             "COPY",
             "PREPARE",
             "UNLISTEN",
+            "TRUNCATE",
+            "DISCARD",
             "DEALLOCATE",
         ];
         Ok(match self.take_any(&verbs) {
             Some("COPY") => self.copy()?,
+            Some("TRUNCATE") => self.truncate()?,
+            Some("DISCARD") => self
+                .take_any(&["TEMP", "TEMPORARY"])
+                .map(|_| Statement::DiscardTemporary)
+                .ok_or_else(|| self.expected("ALL or TEMP"))?,
             Some("PREPARE") => self.prepare()?,
             Some("UNLISTEN") if self.take_token(&Token::Mul) => Statement::Idle("UNLISTEN"),
             Some("UNLISTEN") => self.name().map(|_| Statement::Idle("UNLISTEN"))?,
@@ -78,8 +87,14 @@ impl Reader<'_> {
                 Statement::Deallocate(if self.take("ALL") { None } else { Some(self.name()?.spelling()) })
             }
             None if self.at_execute() => self.execute()?,
-            None if self.take_any(&["EXEC", "EXECUTE"]).is_some() || self.at("sp_describe_first_result_set") => {
-                self.exec()?
+            None if self.at_call() => {
+                let mut compiler = Compiler::default();
+                let ((), _, parameters) =
+                    self.spanned(|reader| reader.as_script(|reader| reader.step(&mut compiler)))?;
+                match &compiler.script.steps[..] {
+                    [step] if let Op::Run(statement) = &step.op => statement.clone(),
+                    _ => Statement::Batch { script: compiler.script.into(), parameters },
+                }
             }
             None => match self.take_any(UNSUPPORTED) {
                 Some(words) => bail!(FEATURE_NOT_SUPPORTED, "{words} is not supported"),
@@ -92,17 +107,32 @@ impl Reader<'_> {
         *self.peek() == Token::LParen || ["SELECT", "WITH", "VALUES"].iter().any(|word| self.at(word))
     }
 
+    fn truncate(&mut self) -> Result<Statement> {
+        self.take("TABLE");
+        self.take("ONLY");
+        let names = self.list(Self::qualified_name)?;
+        let restart =
+            self.take_any(&["RESTART IDENTITY", "CONTINUE IDENTITY"]).map(|words| words == "RESTART IDENTITY");
+        // No table refers to another.
+        self.take_any(&["CASCADE", "RESTRICT"]);
+        Ok(Statement::Truncate { names, restart })
+    }
+
     fn prepare(&mut self) -> Result<Statement> {
         let name = self.name()?.spelling();
         let types = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::data_type)? } else { Vec::new() };
         self.expect("AS")?;
-        Ok(Statement::Prepare { name, types, text: self.query()?.text })
+        Ok(Statement::Prepare { name, types, text: self.spanned(Self::preparable)?.1 })
+    }
+
+    fn preparable(&mut self) -> Result<()> {
+        if self.dml()?.is_some() { Ok(()) } else { self.query().map(drop) }
     }
 
     /// PostgreSQL's `EXECUTE name (arguments)`, and not T-SQL's.
     fn at_execute(&self) -> bool {
         self.at("EXECUTE")
-            && matches!(self.peek_nth(1), Token::Word(_))
+            && matches!(self.peek_nth(1), Token::Word(word) if !word.value.to_lowercase().starts_with("sp_"))
             && matches!(self.peek_nth(2), Token::LParen | Token::SemiColon | Token::EOF)
     }
 
@@ -146,6 +176,13 @@ impl Reader<'_> {
             return Ok(Statement::SetTransaction { modes: self.transaction_modes()?, session: words != "TRANSACTION" });
         }
         let local = !self.at("SESSION AUTHORIZATION") && self.take_any(&["SESSION", "LOCAL"]) == Some("LOCAL");
+        if self.take("IDENTITY_INSERT") {
+            let (table, allowed) = (self.qualified_name()?, self.value()?);
+            return Ok(Statement::IdentityInsert(crate::types::parse_bool(&allowed)?.then_some(table)));
+        }
+        if *self.peek_nth(1) == Token::Comma {
+            return Ok(Statement::SetEach { names: self.list(Self::option_name)?, value: self.value()? });
+        }
         let name = self.setting_name()?;
         // Both are optional, as in `SET TIME ZONE 'UTC'` and `SET FMTONLY ON`.
         let _ = self.take("TO") || self.take_token(&Token::Eq);
@@ -169,9 +206,20 @@ impl Reader<'_> {
 
     fn transaction_control(&mut self) -> Result<Option<Statement>> {
         let verbs = ["BEGIN", "START TRANSACTION", "COMMIT", "END", "ROLLBACK", "ABORT", "SAVEPOINT", "RELEASE"];
+        if self.take_any(&["SAVE TRANSACTION", "SAVE TRAN"]).is_some() {
+            return Ok(Some(Statement::Savepoint(self.name()?.spelling())));
+        }
         let Some(verb) = self.take_any(&verbs) else { return Ok(None) };
         if !matches!(verb, "SAVEPOINT" | "RELEASE") {
-            self.take_any(&["TRANSACTION", "TRAN", "WORK"]);
+            let modes = ["ISOLATION", "READ", "NOT", "DEFERRABLE", "TO", "AND"];
+            let is_named = self.take_any(&["TRANSACTION", "TRAN", "WORK"]).is_some()
+                && matches!(self.peek(), Token::Word(word) if !super::tokens::starts_statement(word))
+                && !modes.iter().any(|word| self.at(word));
+            // T-SQL's transactions may have names, which matter only to a rollback.
+            match is_named.then(|| self.name()).transpose()? {
+                Some(name) if verb == "ROLLBACK" => return Ok(Some(Statement::RollbackNamed(name.spelling()))),
+                _ => {}
+            }
         }
         Ok(Some(match verb {
             "BEGIN" | "START TRANSACTION" => Statement::Begin(self.transaction_modes()?),
@@ -197,7 +245,8 @@ impl Reader<'_> {
             match mode {
                 "ISOLATION LEVEL" => {
                     let level = self.take_any(ISOLATION_LEVELS).ok_or_else(|| self.expected("an isolation level"))?;
-                    modes.isolation = Some(level.to_lowercase());
+                    modes.isolation =
+                        Some(if level == "SNAPSHOT" { "repeatable read".into() } else { level.to_lowercase() });
                 }
                 "READ ONLY" | "READ WRITE" => modes.read_only = Some(mode == "READ ONLY"),
                 _ => {}
@@ -205,54 +254,5 @@ impl Reader<'_> {
             self.take_token(&Token::Comma);
         }
         Ok(modes)
-    }
-
-    fn exec(&mut self) -> Result<Statement> {
-        const PROCEDURE: &str = "sp_describe_first_result_set";
-        let name = self.dotted_names()?.pop().map(|name| name.text).unwrap_or_default();
-        if !name.eq_ignore_ascii_case(PROCEDURE) {
-            return Err(error!(UNDEFINED_FUNCTION, "procedure \"{name}\" does not exist").suggest(&name, [PROCEDURE]));
-        }
-        let [text, declarations, browse] = self.arguments(["tsql", "params", "browse_information_mode"])?;
-        let Some(text) = text else { bail!(UNDEFINED_PARAMETER, "{PROCEDURE} needs the query as its first argument") };
-        if browse.is_some_and(|mode| mode != "0") {
-            bail!(FEATURE_NOT_SUPPORTED, "@browse_information_mode other than 0 is not supported");
-        }
-        let declared = Reader::read(&declarations.unwrap_or_default(), &[], |reader| {
-            if reader.at_end() { Ok(Vec::new()) } else { reader.list(Reader::declaration) }
-        })?;
-        let (variables, parameters): (Vec<_>, Vec<_>) = declared.into_iter().unzip();
-        // Positions in the inner text would point at the wrong place in the outer.
-        let query =
-            Reader::read(&text, &variables, |reader| reader.query()).map_err(|error| error.without_position())?;
-        Ok(Statement::DescribeFirstResultSet { query, parameters })
-    }
-
-    /// A procedure's constant arguments, given by position or as `@name = value`.
-    fn arguments<const N: usize>(&mut self, names: [&str; N]) -> Result<[Option<String>; N]> {
-        let mut values = [const { None }; N];
-        let mut position = 0;
-        self.list(|reader| {
-            if reader.take_token(&Token::AtSign) {
-                let name = reader.name()?.spelling();
-                position = names.iter().position(|known| *known == name).ok_or_else(|| {
-                    error!(UNDEFINED_PARAMETER, "the procedure has no parameter @{name}").suggest(&name, names)
-                })?;
-                reader.expect_token(&Token::Eq)?;
-            }
-            let slot = values.get_mut(position).ok_or_else(|| reader.expected("no more arguments"))?;
-            *slot = if reader.take("NULL") { None } else { Some(reader.value()?) };
-            position += 1;
-            Ok(())
-        })?;
-        Ok(values)
-    }
-
-    /// `@name type`.
-    fn declaration(&mut self) -> Result<(String, SqlType)> {
-        self.expect_token(&Token::AtSign)?;
-        let name = self.name()?.text;
-        self.take("AS");
-        Ok((name, self.data_type()?))
     }
 }

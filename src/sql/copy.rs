@@ -1,10 +1,9 @@
 //! `COPY`, with its options in either of PostgreSQL's two notations.
 
-use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{Name, Query, Statement, parse_query};
+use super::{Name, QualifiedName, Query, Statement, parse_query};
 use crate::error::Result;
 use crate::types::copy::{CopyFormat, CopyKind};
 use crate::types::parse_bool;
@@ -17,6 +16,15 @@ pub struct CopyTo {
     pub path: Option<String>,
     pub format: CopyFormat,
     pub forced: Forced,
+}
+
+/// `COPY ... FROM STDIN`.
+#[derive(Clone)]
+pub struct CopyFrom {
+    pub table: QualifiedName,
+    /// Empty for all.
+    pub columns: Vec<Name>,
+    pub format: CopyFormat,
 }
 
 /// The columns of `FORCE_QUOTE`.
@@ -40,17 +48,17 @@ impl Reader<'_> {
             self.expect_token(&Token::RParen)?;
             query
         } else {
-            let table = self.spanned(|reader| reader.with_parser(|parser| Parser::parse_object_name(parser, false)))?.1;
-            let mut columns = "*".into();
+            let (name, table, _) = self.spanned(Self::object_name)?;
+            let (mut columns, mut list) = (Vec::new(), "*".into());
             if self.take_token(&Token::LParen) {
-                columns = self.spanned(|reader| reader.list(Self::name))?.1;
+                (columns, list, _) = self.spanned(|reader| reader.list(Self::name))?;
                 self.expect_token(&Token::RParen)?;
             }
-            parse_query(&format!("SELECT {columns} FROM {table}")).map_err(|error| error.without_position())?
+            if self.take("FROM") {
+                return self.copy_from(QualifiedName::of(&name)?, columns);
+            }
+            parse_query(&format!("SELECT {list} FROM {table}")).map_err(|error| error.without_position())?
         };
-        if self.at("FROM") {
-            bail!(FEATURE_NOT_SUPPORTED, "COPY FROM is not supported");
-        }
         self.expect("TO")?;
         if self.at("PROGRAM") {
             bail!(FEATURE_NOT_SUPPORTED, "COPY with PROGRAM is not supported");
@@ -58,6 +66,18 @@ impl Reader<'_> {
         let path = if self.take("STDOUT") { None } else { Some(self.string()?) };
         let given = self.copy_options()?;
         Ok(Statement::CopyTo(CopyTo { query, path, format: given.format()?, forced: given.forced }))
+    }
+
+    fn copy_from(&mut self, table: QualifiedName, columns: Vec<Name>) -> Result<Statement> {
+        if !self.take("STDIN") {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "COPY FROM a file or a program on the server is not supported")
+                .hint("Send the file from the client, as psql's \\copy does."));
+        }
+        let given = self.copy_options()?;
+        if !matches!(&given.forced, Forced::Columns(names) if names.is_empty()) {
+            bail!(FEATURE_NOT_SUPPORTED, "COPY option \"force_quote\" applies only to COPY TO");
+        }
+        Ok(Statement::CopyFrom(CopyFrom { table, columns, format: given.format()? }))
     }
 
     fn copy_options(&mut self) -> Result<Given> {

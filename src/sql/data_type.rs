@@ -27,7 +27,7 @@ pub fn sql_type(name: &DataType) -> Result<SqlType> {
             SqlType::Varchar(declared_length(size)?)
         }
         T::Char(size) | T::Character(size) => SqlType::Char(declared_length(size)?.or(Some(1))),
-        T::Bytea | T::Varbinary(_) => SqlType::Bytea,
+        T::Bytea | T::Varbinary(_) | T::Binary(_) => SqlType::Bytea,
         T::Date => SqlType::Date,
         T::Time(_, zone) if !zoned(zone) => SqlType::Time,
         T::Timestamp(_, zone) if zoned(zone) => SqlType::TimestampTz,
@@ -86,10 +86,10 @@ fn named(name: &str, arguments: &[String]) -> Result<SqlType> {
         "bpchar" => SqlType::Char(size()?),
         "char" if arguments.is_empty() => SqlType::Catalog(CatalogType::Char),
         "char" | "nchar" => SqlType::Char(size()?.or(Some(1))),
-        "bytea" | "varbinary" => SqlType::Bytea,
+        "bytea" | "varbinary" | "binary" | "image" => SqlType::Bytea,
         "date" => SqlType::Date,
         "time" => SqlType::Time,
-        "timestamp" | "datetime" | "datetime2" => SqlType::Timestamp,
+        "timestamp" | "datetime" | "datetime2" | "smalldatetime" => SqlType::Timestamp,
         "timestamptz" | "datetimeoffset" => SqlType::TimestampTz,
         "interval" => SqlType::Interval,
         "uuid" | "uniqueidentifier" => SqlType::Uuid,

@@ -15,8 +15,10 @@ impl Reader<'_> {
         if let Some(access) = self.access()? {
             return Ok(Some(Statement::Access(access)));
         }
-        if let Some(statement) = self.table_alteration()? {
-            return Ok(Some(statement));
+        for read in [Self::table_alteration, Self::create_table, Self::routine_definition, Self::database_statement] {
+            if let Some(statement) = read(self)? {
+                return Ok(Some(statement));
+            }
         }
         for tag in ["ALTER VIEW", "ALTER FOREIGN TABLE"] {
             if self.take(tag) {
@@ -26,7 +28,7 @@ impl Reader<'_> {
         }
         let verbs = ["CREATE OR REPLACE", "CREATE OR ALTER", "CREATE", "ALTER", "DROP", "REFRESH", "VERIFY"];
         let Some(verb) = self.take_any(&verbs) else { return Ok(None) };
-        let objects = ["CACHED TABLE", "FOREIGN TABLE", "SERVER", "SCHEMA", "VIEW"];
+        let objects = ["CACHED TABLE", "TABLE", "FOREIGN TABLE", "SERVER", "SCHEMA", "VIEW"];
         Ok(Some(match (verb, self.take_any(&objects)) {
             ("CREATE", Some("SERVER")) => self.create_server()?,
             ("ALTER", Some("SERVER")) => {
@@ -64,6 +66,10 @@ impl Reader<'_> {
                 Statement::DropForeignTable { names, if_exists, cascade }
             }
 
+            ("DROP", Some("TABLE")) => {
+                let (if_exists, names, cascade) = self.dropped(Self::qualified_name)?;
+                Statement::DropTable { names, if_exists, cascade }
+            }
             ("CREATE", Some("CACHED TABLE")) => self.create_cache()?,
             ("ALTER", Some("CACHED TABLE")) => self.alter_cache()?,
             ("REFRESH", Some("CACHED TABLE")) => {
@@ -80,7 +86,7 @@ impl Reader<'_> {
             (_, None) => {
                 let object = self.name()?.text.to_uppercase();
                 return Err(crate::error!(FEATURE_NOT_SUPPORTED, "{verb} {object} is not supported")
-                    .hint("linkwire has servers, schemas, views, users, roles and cached tables (CACHED TABLE)."));
+                    .hint("linkwire has servers, schemas, tables, cached tables, indexes, views, procedures, jobs, users and roles."));
             }
         }))
     }

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::tokens::is_word;
+use super::tokens::{is_word, starts_statement};
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -25,12 +25,22 @@ pub struct Grammar {
     /// sqlparser backtracks, which on some nested mistakes takes exponential time.
     steps_left: Cell<usize>,
     has_natural_join: bool,
+    /// Whether a statement may follow without a `;`, so that its first word is no alias.
+    pub in_script: Cell<bool>,
 }
 
 impl Grammar {
     pub fn for_tokens(tokens: &[TokenWithSpan]) -> Self {
         let is_natural = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if is_word(word, "NATURAL"));
-        Self { steps_left: Cell::new(10_000 + 20 * tokens.len()), has_natural_join: tokens.iter().any(is_natural) }
+        Self {
+            in_script: Cell::new(false),
+            steps_left: Cell::new(10_000 + 40 * tokens.len()),
+            has_natural_join: tokens.iter().any(is_natural),
+        }
+    }
+
+    fn ends_statement(&self, parser: &Parser) -> bool {
+        self.in_script.get() && matches!(&parser.get_current_token().token, Token::Word(word) if starts_statement(word))
     }
 
     fn step(&self) -> Result<(), ParserError> {
@@ -126,6 +136,15 @@ impl Dialect for Grammar {
     /// Saying no allows `a JOIN b JOIN c ON x ON y`, but would also nest what follows a join without `ON`.
     fn supports_left_associative_joins_without_parens(&self) -> bool {
         self.has_natural_join
+    }
+
+    fn is_select_item_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
+        explicit || !self.ends_statement(parser) && self.is_column_alias(keyword, parser)
+    }
+
+    fn is_table_factor_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
+        let is_clause = matches!(keyword, Keyword::RETURNING | Keyword::WHEN);
+        explicit || !is_clause && !self.ends_statement(parser) && self.is_table_alias(keyword, parser)
     }
 
     fn convert_type_before_value(&self) -> bool {

@@ -5,48 +5,108 @@
 
 mod access;
 mod alter_table;
+mod batch;
 mod commands;
 mod copy;
+mod create_table;
 mod cursors;
 mod data_type;
+mod database;
 mod definitions;
+pub mod dml;
 mod grammar;
 mod layout;
 mod limits;
 mod name;
 mod outline;
+mod procedures;
 mod reader;
+pub mod script;
 mod statement;
 mod table_definition;
 mod tokens;
 
 pub use access::{Access, Attributes, Privilege, Role, Target, Verb};
-pub use alter_table::TableChange;
-pub use copy::{CopyTo, Forced};
+pub use alter_table::{Switch, TableChange};
+pub use copy::{CopyFrom, CopyTo, Forced};
+pub use create_table::{ColumnRule, Identity, NewTable, OnCommit, TableShape};
 pub use cursors::{Declaration, Direction};
 pub use data_type::{fraction_digits, sql_type};
+pub use dml::Dml;
 pub use layout::{
     Distribution, IndexDefinition, IndexKey, IndexRole, Partitioning, parse_distribution, parse_partitioning,
 };
-pub use name::{Name, QualifiedName, Quoting};
+pub use name::{Name, QualifiedName, Quoting, name_parts};
 pub use outline::Outline;
+pub use script::{Procedure, Script};
 pub use statement::{Expressions, Import, Options, Query, Statement, TransactionModes};
 pub use table_definition::{TableDefinition, parse_tables};
 
-use crate::error::Result;
+use crate::error::{Result, SqlState};
 use crate::types::SqlType;
+use batch::Compiler;
 use reader::Reader;
 
 /// The statements of a message or a script. They end at `;` or at a line that holds only `GO`.
+///
+/// What lies between two `GO`s is first read as PostgreSQL would. If it cannot be, it may be one T-SQL batch.
 pub fn parse(text: &str) -> Result<Vec<Statement>> {
     Reader::read(text, &[], |reader| {
         let mut statements = Vec::new();
         while reader.next_statement() {
-            statements.push(reader.placing_errors(Reader::statement)?);
-            reader.end_of_statement()?;
+            let start = reader.mark();
+            let refusal = match plain_statements(reader) {
+                Err(error) if [SqlState::SYNTAX_ERROR, SqlState::UNDEFINED_OBJECT].contains(error.state()) => error,
+                plain => {
+                    statements.extend(plain?);
+                    continue;
+                }
+            };
+            reader.rewind(start);
+            let mut compiler = Compiler::default();
+            match reader.spanned(|reader| reader.as_script(|reader| reader.rest_of_batch(&mut compiler))) {
+                Ok(((), _, parameters)) => {
+                    statements.push(Statement::Batch { script: compiler.script.into(), parameters })
+                }
+                // The reading that came further is the likelier one.
+                Err(error) if error.report().position >= refusal.report().position => return Err(error),
+                Err(_) => return Err(refusal),
+            }
         }
         Ok(statements)
     })
+}
+
+fn plain_statements(reader: &mut Reader) -> Result<Vec<Statement>> {
+    let mut statements = Vec::new();
+    while reader.next_in_batch() {
+        statements.push(reader.placing_errors(Reader::statement)?);
+        reader.end_of_statement()?;
+    }
+    Ok(statements)
+}
+
+/// Dynamic SQL, which has these variables without declaring them.
+pub fn parse_script(text: &str, variables: Vec<String>) -> Result<Script> {
+    let mut compiler = Compiler::with_variables(variables);
+    let given = compiler.given.clone();
+    Reader::read(text, &given, |reader| reader.as_script(|reader| reader.rest_of_batch(&mut compiler)))
+        .map(|()| compiler.script)
+}
+
+/// What the catalog keeps of a procedure.
+pub fn parse_procedure(text: &str) -> Result<Procedure> {
+    Reader::read(text, &[], |reader| reader.procedure())
+}
+
+/// `@name type, ...`, given as a string.
+pub fn parse_parameters(text: &str) -> Result<Vec<script::Parameter>> {
+    Reader::read(text, &[], |reader| reader.parameters())
+}
+
+/// A column's default.
+pub fn parse_expression(text: &str) -> Result<datafusion::sql::sqlparser::ast::Expr> {
+    Reader::read(text, &[], |reader| reader.expression())
 }
 
 /// Text that must be one query, such as a view's.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use datafusion::sql::sqlparser::ast::Ident;
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +89,10 @@ impl From<&Ident> for Name {
     }
 }
 
+pub fn name_parts(name: &ObjectName) -> Vec<Name> {
+    name.0.iter().filter_map(|part| part.as_ident()).map(Name::from).collect()
+}
+
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
@@ -103,10 +107,20 @@ pub struct QualifiedName {
 }
 
 impl QualifiedName {
+    pub fn of(name: &ObjectName) -> Result<Self> {
+        Self::from_parts(name_parts(name))
+    }
+
+    /// Whether T-SQL would take it for a temporary table or a table variable.
+    pub fn is_temporary(&self) -> bool {
+        self.name.quoting != Quoting::Double && self.name.text.starts_with(['#', '@'])
+    }
     /// From up to three parts. The first of three must be linkwire's one database.
     pub fn from_parts(mut parts: Vec<Name>) -> Result<Self> {
         let whole = parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>().join(".");
-        let is_ours = |database: &Name| database.matches("linkwire") || database.matches("postgres");
+        let is_ours = |database: &Name| {
+            database.matches("linkwire") || database.matches("postgres") || database.matches("tempdb")
+        };
         match (parts.pop(), parts.pop(), parts.as_slice()) {
             (Some(name), schema, rest) if rest.is_empty() || matches!(rest, [database] if is_ours(database)) => {
                 Ok(Self { schema: schema.filter(|schema| !schema.text.is_empty()), name })

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::grammar::Grammar;
-use super::tokens::{Text, is_word, tokenize};
+use super::tokens::{GO, Text, is_word, starts_statement, tokenize, variable};
 use super::{Expressions, Name, QualifiedName, Query, limits, sql_type};
 use crate::error::{Error, Result};
 use crate::types::SqlType;
@@ -17,10 +18,15 @@ const MAX_PARAMETERS: usize = u16::MAX as usize;
 
 pub struct Reader<'a> {
     parser: Parser<'a>,
+    pub grammar: &'a Grammar,
+    pub in_procedure: bool,
     text: Text<'a>,
     /// The last place whose byte offset was worked out.
     known: (usize, Location),
 }
+
+#[derive(Clone, Copy)]
+pub struct Mark(usize, (usize, Location));
 
 impl Reader<'_> {
     /// Runs `read` on the tokens of `text`, all of which it must use.
@@ -31,16 +37,72 @@ impl Reader<'_> {
         let grammar = Grammar::for_tokens(&tokens);
         // A level of nesting takes sqlparser up to three calls.
         let parser = Parser::new(&grammar).with_recursion_limit(limits::MAX_NESTING * 3);
-        let mut reader =
-            Reader { parser: parser.with_tokens_with_locations(tokens), text, known: (0, Location::new(1, 1)) };
+        let mut reader = Reader {
+            parser: parser.with_tokens_with_locations(tokens),
+            grammar: &grammar,
+            in_procedure: false,
+            text,
+            known: (0, Location::new(1, 1)),
+        };
         let result = read(&mut reader)?;
         if reader.next_statement() { Err(reader.expected("nothing more")) } else { Ok(result) }
     }
 
     /// Skips empty statements, and says whether another follows.
     pub fn next_statement(&mut self) -> bool {
-        while self.take_token(&Token::SemiColon) {}
+        while self.take_token(&Token::SemiColon) || self.take_token(&GO) {}
         !self.at_end()
+    }
+
+    /// As `next_statement`, but it stops at the end of the batch.
+    pub fn next_in_batch(&mut self) -> bool {
+        while self.take_token(&Token::SemiColon) {}
+        !self.at_end() && *self.peek() != GO
+    }
+
+    /// As `at_end`, but in a script the next statement's first word is an end too.
+    pub fn at_boundary(&self) -> bool {
+        self.at_end()
+            || self.grammar.in_script.get() && matches!(self.peek(), Token::Word(word) if starts_statement(word))
+    }
+
+    /// A place to come back to.
+    pub fn mark(&self) -> Mark {
+        Mark(self.parser.index(), self.known)
+    }
+
+    pub fn rewind(&mut self, Mark(index, known): Mark) {
+        (index..self.parser.index()).for_each(|_| self.parser.prev_token());
+        self.known = known;
+    }
+
+    /// The line of the next token.
+    pub fn line(&self) -> u64 {
+        self.parser.peek_token_ref().span.start.line
+    }
+
+    /// Refuses the first variable since a mark that is not `declared`.
+    pub fn check_variables(&self, Mark(from, _): Mark, declared: impl Fn(&str) -> bool) -> Result<()> {
+        let mut tokens = (from..self.parser.index()).map(|index| self.parser.token_at(index));
+        match tokens.find(|token| variable(&token.token).is_some_and(|name| !declared(&name))) {
+            Some(TokenWithSpan { token, span }) => {
+                Err(error!(UNDEFINED_OBJECT, "variable {token} is not declared").at(self.text.position(span.start)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The variable that comes next, if one does.
+    pub fn take_variable(&mut self) -> Option<String> {
+        variable(self.peek()).inspect(|_| self.parser.advance_token())
+    }
+
+    pub fn expression(&mut self) -> Result<ast::Expr> {
+        self.with_parser(Parser::parse_expr)
+    }
+
+    pub fn object_name(&mut self) -> Result<ast::ObjectName> {
+        self.with_parser(|parser| parser.parse_object_name(false))
     }
 
     pub fn at_end(&self) -> bool {
@@ -165,8 +227,7 @@ impl Reader<'_> {
 
     /// With commas between them.
     pub fn expressions(&mut self) -> Result<Expressions> {
-        let (trees, _, parameters) =
-            self.spanned(|reader| reader.list(|reader| reader.with_parser(Parser::parse_expr)))?;
+        let (trees, _, parameters) = self.spanned(|reader| reader.list(Self::expression))?;
         Ok(Expressions { trees: trees.into(), parameters })
     }
 
@@ -194,6 +255,13 @@ impl Reader<'_> {
         })
     }
 
+    /// Puts the number of an error's line in front of its message. `otherwise` is that of one that has no place.
+    pub fn with_line(&self, error: Error, otherwise: u64) -> Error {
+        let before = |position: usize| self.text.0.chars().take(position.saturating_sub(1));
+        let line = error.report().position.map_or(otherwise, |at| before(at).filter(|c| *c == '\n').count() as u64 + 1);
+        error.about(format_args!("line {line}"))
+    }
+
     /// A syntax error at the next token.
     pub fn expected(&self, what: &str) -> Error {
         self.error_at(self.parser.peek_token_ref()).detail(format!("Expected {what}."))
@@ -204,6 +272,7 @@ impl Reader<'_> {
             Token::EOF => {
                 return error!(SYNTAX_ERROR, "syntax error at end of input").at(self.text.0.chars().count() + 1);
             }
+            go if *go == GO => error!(SYNTAX_ERROR, "syntax error at the end of the batch"),
             // What is in quotes may be a password.
             Token::Word(word) if word.quote_style == Some('"') => {
                 error!(SYNTAX_ERROR, "syntax error at or near a quoted name")

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast;
 
-use super::{Access, CopyTo, Declaration, Direction, Name, QualifiedName, Role, TableChange};
+use super::script::{Call, Op, Step};
+use super::{
+    Access, CopyFrom, CopyTo, Declaration, Direction, Dml, Name, NewTable, Procedure, QualifiedName, Role, Script,
+    Switch, TableChange,
+};
 use crate::types::SqlType;
 
 /// Options in the order given. Keys are in lower case and none is repeated. No value means the
@@ -19,10 +23,68 @@ pub enum Statement {
         analyze: bool,
         query: Query,
     },
-    /// `EXEC sp_describe_first_result_set`. The `@names` that it declares are already `$1`, `$2`...
-    DescribeFirstResultSet {
-        query: Query,
-        parameters: Vec<SqlType>,
+    Dml(Arc<Dml>),
+    CopyFrom(CopyFrom),
+    /// Without `restart`, each identity does as its dialect would.
+    Truncate {
+        names: Vec<QualifiedName>,
+        restart: Option<bool>,
+    },
+    Switch(Box<Switch>),
+    /// T-SQL, if only one `EXEC`. `parameters` is the highest `$n` in it.
+    Batch {
+        script: Arc<Script>,
+        parameters: usize,
+    },
+    /// `EXEC ('text', arguments) AT server`.
+    ExecuteAt {
+        server: Name,
+        values: Expressions,
+    },
+    /// One that asks for what linkwire has no need of, and is answered with a notice.
+    Needless {
+        tag: &'static str,
+        message: String,
+    },
+    /// T-SQL's `SET a, b ON`.
+    SetEach {
+        names: Vec<String>,
+        value: String,
+    },
+    /// The table whose identity column now takes values as they are given.
+    IdentityInsert(Option<QualifiedName>),
+    DiscardTemporary,
+    /// To the savepoint of this name, or if there is none, all the way.
+    RollbackNamed(String),
+    CreateTable(Box<NewTable>),
+    DropTable {
+        names: Vec<QualifiedName>,
+        if_exists: bool,
+        cascade: bool,
+    },
+    /// `text` is all that follows `CREATE PROCEDURE`.
+    CreateProcedure {
+        procedure: Arc<Procedure>,
+        text: Arc<str>,
+        or_replace: bool,
+        must_exist: bool,
+    },
+    DropProcedure {
+        names: Vec<QualifiedName>,
+        if_exists: bool,
+    },
+    /// `secret` says whether `text` may hold a password.
+    CreateJob {
+        name: QualifiedName,
+        or_replace: bool,
+        if_not_exists: bool,
+        schedule: String,
+        text: Arc<str>,
+        secret: bool,
+    },
+    DropJob {
+        names: Vec<QualifiedName>,
+        if_exists: bool,
     },
 
     /// Also `SET TIME ZONE`, `SET FMTONLY ON` and `RESET name`. The name is in lower case. No
@@ -163,18 +225,34 @@ impl Statement {
             | Self::Explain { query, .. }
             | Self::Declare(Declaration { query, .. })
             | Self::CopyTo(CopyTo { query, .. }) => Some(query),
+            Self::CreateTable(table) => table.query.as_ref(),
             _ => None,
         }
     }
 
+    /// `EXEC procedure`.
+    pub fn call(procedure: Name) -> Self {
+        let call = Call {
+            procedure: Some(vec![procedure]),
+            arguments: Vec::new(),
+            values: Expressions::default(),
+            status: None,
+        };
+        let steps = vec![Step { op: Op::Call(call), line: 1, handler: None, catch: None }];
+        Self::Batch { script: Arc::new(Script { steps, variables: Vec::new() }), parameters: 0 }
+    }
+
     /// Whether its text may hold a password, and so must not be shown or logged.
     pub fn holds_secret(&self) -> bool {
-        matches!(
-            self,
+        match self {
             Self::CreateServer { .. }
-                | Self::AlterServer { .. }
-                | Self::Access(Access::CreateRole { .. } | Access::AlterRole { .. } | Access::Mapping { .. })
-        )
+            | Self::AlterServer { .. }
+            | Self::Access(Access::CreateRole { .. } | Access::AlterRole { .. } | Access::Mapping { .. }) => true,
+            Self::Batch { script, .. } => script.holds_secret(),
+            Self::CreateProcedure { procedure, .. } => procedure.body.holds_secret(),
+            Self::CreateJob { secret, .. } => *secret,
+            _ => false,
+        }
     }
 }
 
@@ -184,6 +262,13 @@ pub struct Expressions {
     pub trees: Arc<[ast::Expr]>,
     /// The highest `$n` in them.
     pub parameters: usize,
+}
+
+impl Expressions {
+    /// `$1`.
+    pub fn first_parameter() -> Self {
+        Self { trees: [ast::Expr::value(ast::Value::Placeholder("$1".into()))].into(), parameters: 1 }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 //!
 //! `[` opens a name unless it touches something that can take a subscript, so `[Order Lines]` is a
 //! name and `a[1]` a subscript. An empty part of `shop...orders` becomes an empty name, and a `GO`
-//! on a line of its own becomes `;`.
+//! on a line of its own becomes [`GO`] between two `;`. `@name`, `@@name` and `#name` become one word.
 
 use std::any::TypeId;
 use std::cell::Cell;
@@ -14,7 +14,10 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Toke
 use crate::error;
 use crate::error::Result;
 
-/// The tokens of `text` without its spaces and comments. `@name` becomes `$n` if it is the nth of `variables`.
+/// The end of a batch. No text gives this token.
+pub const GO: Token = Token::Char(';');
+
+/// The tokens of `text` without its spaces and comments. `variables` are those that it has without declaring them.
 pub fn tokenize(text: &Text, variables: &[String]) -> Result<Vec<TokenWithSpan>> {
     let lexis = Lexis::default();
     let mut raw = Vec::new();
@@ -34,16 +37,67 @@ pub fn tokenize(text: &Text, variables: &[String]) -> Result<Vec<TokenWithSpan>>
 
     raw.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     raw.iter_mut().filter(|token| token.token == period).for_each(|token| token.token = Token::Period);
+    if raw.iter().any(|token| matches!(token.token, Token::AtSign | Token::AtAt | Token::ArrowAt | Token::Sharp)) {
+        raw = join_sigils(raw, variables);
+    }
     let mut tokens = Vec::with_capacity(raw.len());
     let mut rest = raw.into_iter().peekable();
     while let Some(token) = rest.next() {
-        push(&mut tokens, token, rest.peek(), variables);
+        push(&mut tokens, token, rest.peek());
     }
     Ok(tokens)
 }
 
+/// Joins `@`, `@@` and `#` to the word that they touch, except where PostgreSQL would see an operator between two operands.
+fn join_sigils(raw: Vec<TokenWithSpan>, variables: &[String]) -> Vec<TokenWithSpan> {
+    let mut known: Vec<String> = variables.to_vec();
+    let mut joined: Vec<TokenWithSpan> = Vec::with_capacity(raw.len());
+    for token in raw {
+        let follows_operand = joined.iter().rev().nth(1).is_some_and(|before| match &before.token {
+            Token::Word(word) => word.keyword == Keyword::NoKeyword && !starts_statement(word),
+            other => matches!(other, Token::RParen | Token::RBracket | Token::Number(..) | Token::Placeholder(_)),
+        });
+        let (sigil, word) = match (joined.last_mut().filter(|last| last.span.end == token.span.start), &token.token) {
+            (Some(sigil), Token::Word(word)) if word.quote_style.is_none() => (sigil, word.value.as_str()),
+            _ => {
+                joined.push(token);
+                continue;
+            }
+        };
+        let name = |prefix: &str| Token::make_word(&format!("{prefix}{word}"), None);
+        match sigil.token {
+            Token::AtSign => {
+                known.push(format!("@{word}"));
+                (sigil.token, sigil.span.end) = (name("@"), token.span.end);
+            }
+            Token::AtAt => (sigil.token, sigil.span.end) = (name("@@"), token.span.end),
+            Token::Sharp if !follows_operand => (sigil.token, sigil.span.end) = (name("#"), token.span.end),
+            Token::ArrowAt if known.iter().any(|variable| variable[1..].eq_ignore_ascii_case(word)) => {
+                sigil.token = Token::Lt;
+                joined.push(TokenWithSpan { token: name("@"), span: token.span });
+            }
+            _ => joined.push(token),
+        }
+    }
+    joined
+}
+
+/// Whether T-SQL, which needs no `;`, takes a word for the start of the next statement or the end of a block.
+pub fn starts_statement(word: &Word) -> bool {
+    const WORDS: &str = "ALTER BEGIN BREAK CALL CLOSE COMMIT CONTINUE CREATE DBCC DEALLOCATE DECLARE DELETE DROP ELSE END \
+        EXEC EXECUTE GOTO GRANT IF INSERT MERGE OPEN PRINT RAISERROR REFRESH RETURN REVOKE ROLLBACK SAVE SELECT SET THROW \
+        TRUNCATE UPDATE USE WAITFOR WHILE";
+    WORDS.split(' ').any(|known| is_word(word, known))
+}
+
+/// The name of a variable, in lower case and with its `@`.
+pub fn variable(token: &Token) -> Option<String> {
+    let Token::Word(word) = token else { return None };
+    (word.quote_style.is_none() && word.value.starts_with('@')).then(|| word.value.to_lowercase())
+}
+
 /// Appends `token` in the form that the parser should see.
-fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&TokenWithSpan>, variables: &[String]) {
+fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&TokenWithSpan>) {
     let TokenWithSpan { token, span } = token;
     let starts_line = tokens.last().is_none_or(|last| last.span.end.line < span.start.line);
     let alone = starts_line && next.is_none_or(|next| next.span.start.line > span.end.line);
@@ -58,19 +112,12 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&Tok
             tokens.pop();
             vec![joined]
         }
-        (Token::AtSign, Token::Word(word)) => {
-            match variables.iter().position(|name| name.eq_ignore_ascii_case(&word.value)) {
-                Some(index) => {
-                    tokens.pop();
-                    vec![Token::Placeholder(format!("${}", index + 1))]
-                }
-                None => vec![Token::Word(word)],
-            }
-        }
         (Token::Word(_), Token::Word(word)) if is_bracketed_number(&word) && !wants_operand(previous) => {
             vec![Token::LBracket, Token::Number(word.value, false), Token::RBracket]
         }
-        (_, Token::Word(word)) if is_word(&word, "GO") && alone && can_end(tokens) => vec![Token::SemiColon],
+        (_, Token::Word(word)) if is_word(&word, "GO") && alone && can_end(tokens) => {
+            vec![Token::SemiColon, GO, Token::SemiColon]
+        }
         (_, Token::Word(word)) if word.keyword == Keyword::TABLE && starts_query(tokens) => {
             vec![keyword("SELECT"), Token::Mul, keyword("FROM")]
         }
@@ -101,6 +148,13 @@ fn is_bracketed_number(word: &Word) -> bool {
 /// Whether a statement can end here. In `SET ANSI_NULLS ON` and `RESET ALL`, the keyword is a value.
 fn can_end(tokens: &[TokenWithSpan]) -> bool {
     use Keyword::{DEALLOCATE, DISCARD, RESET, SET, SHOW};
+    let is_keyword =
+        |token: &TokenWithSpan, keyword| matches!(&token.token, Token::Word(word) if word.keyword == keyword);
+    // As in `SET NOCOUNT ON` and `SET option = ON`.
+    let is_switch = |token: &TokenWithSpan| token.token == Token::Eq || is_keyword(token, SET);
+    if tokens.last().is_some_and(|last| is_keyword(last, Keyword::ON)) && tokens.iter().rev().take(3).any(is_switch) {
+        return true;
+    }
     let statement = tokens.iter().rev().take(4).take_while(|token| token.token != Token::SemiColon);
     match statement.last().map(|first| &first.token) {
         Some(Token::Word(first)) if matches!(first.keyword, SET | RESET | SHOW | DISCARD | DEALLOCATE) => true,
@@ -139,6 +193,11 @@ fn wants_operand(token: &Token) -> bool {
                 | TABLE
                 | EXEC
                 | EXECUTE
+                | UPDATE
+                | MERGE
+                | INSERT
+                | DELETE
+                | PROCEDURE
                 | TIES
                 | PERCENT
         ),

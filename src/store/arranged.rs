@@ -204,6 +204,11 @@ impl Arranged {
             .map(|(part, _)| part)
     }
 
+    /// The memory that its rows and indexes take.
+    pub fn bytes(&self) -> usize {
+        self.sizes().map(|(_, bytes)| bytes).sum()
+    }
+
     /// Each segment's name, and the memory that it takes here.
     pub(super) fn sizes(&self) -> impl Iterator<Item = (&str, usize)> {
         self.parts.iter().zip(&self.guides).map(|(part, guide)| {

@@ -49,8 +49,11 @@ impl Budget {
         let charge = Charge { budget: Arc::clone(self), bytes };
         if overdraft == Overdraft::Refused && before + bytes > self.limit {
             let limit = human_readable_size(self.limit);
-            return Err(error!(OUT_OF_MEMORY, "the rows do not fit in the memory budget for cached tables ({limit})")
-                .hint("Cache fewer rows or columns, drop another cached table, or raise limits.cache_memory."));
+            return Err(error!(
+                OUT_OF_MEMORY,
+                "the rows do not fit in the memory budget for cached tables and memory tables ({limit})"
+            )
+            .hint("Cache fewer rows or columns, drop another cached table, or raise limits.cache_memory."));
         }
         Ok(charge)
     }

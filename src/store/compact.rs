@@ -4,7 +4,7 @@
 //! merged into one. So a table has at most three of each class, and a row is copied once for each
 //! class that it climbs. A segment is also rewritten when a fifth of its rows are deleted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::arranged::{Arranged, Cell};
@@ -21,7 +21,12 @@ const SMALL_ROWS: usize = 256;
 /// The same rows after one step of compaction, or `None` if none is due. A step copies a bounded
 /// amount, so a caller that lets go of the old snapshot between steps needs little spare memory.
 pub fn compact(snapshot: &Arranged, budget: &Arc<Budget>) -> Result<Option<Arranged>> {
-    let Some(chosen) = choose(snapshot, budget) else { return Ok(None) };
+    compact_beside(snapshot, &[], budget)
+}
+
+/// As [`compact`], but the segments of the `kept` parts stay as they are.
+pub fn compact_beside(snapshot: &Arranged, kept: &[Part], budget: &Arc<Budget>) -> Result<Option<Arranged>> {
+    let Some(chosen) = choose(snapshot, kept, budget) else { return Ok(None) };
     let (mut parts, mut merged) = (Vec::new(), Vec::new());
     let mut writer = Writer::new(&snapshot.layout, budget, Overdraft::Allowed);
     for (number, part) in snapshot.parts.iter().enumerate() {
@@ -45,9 +50,11 @@ pub fn compact(snapshot: &Arranged, budget: &Arc<Budget>) -> Result<Option<Arran
 }
 
 /// The positions of the parts to rewrite next.
-fn choose(snapshot: &Arranged, budget: &Budget) -> Option<Vec<usize>> {
+fn choose(snapshot: &Arranged, kept: &[Part], budget: &Budget) -> Option<Vec<usize>> {
+    let kept: HashSet<&str> = kept.iter().map(|part| part.segment.name()).collect();
+    let is_free = |part: &Part| !kept.contains(part.segment.name());
     let (parts, mut classes) = (&snapshot.parts, BTreeMap::<(Cell, u32), Vec<usize>>::new());
-    for (number, part) in parts.iter().enumerate().filter(|(_, part)| !part.segment.is_large(budget)) {
+    for (number, part) in parts.iter().enumerate().filter(|(_, part)| is_free(part) && !part.segment.is_large(budget)) {
         let size = (part.rows().max(SMALL_ROWS) / SMALL_ROWS).ilog(FAN_IN);
         let class = classes.entry((snapshot.guides[number].cell, size)).or_default();
         class.push(number);
@@ -55,6 +62,6 @@ fn choose(snapshot: &Arranged, budget: &Budget) -> Option<Vec<usize>> {
             return Some(class.clone());
         }
     }
-    let is_wasteful = |part: &Part| part.deleted.len() as usize * 5 >= part.segment.rows();
+    let is_wasteful = |part: &Part| is_free(part) && part.deleted.len() as usize * 5 >= part.segment.rows();
     parts.iter().position(is_wasteful).map(|number| vec![number])
 }

@@ -101,6 +101,11 @@ pub fn read(folder: &Path, name: &str, checksum: u32, layout: &Layout, budget: &
     Ok(Segment::new(name.to_string(), chunks, budget, Overdraft::Refused)?.0)
 }
 
+/// Gives a segment's file a second name in another folder, without copying it.
+pub fn link(from: &Path, to: &Path, name: &str) -> Result<()> {
+    Ok(fs::hard_link(path_of(from, name), path_of(to, name))?)
+}
+
 /// Makes the names of new files in a folder last through a power cut.
 pub fn flush_folder(folder: &Path) -> Result<()> {
     // Windows cannot open a folder as a file, and flushes names with the files themselves.

@@ -18,10 +18,12 @@ mod cells;
 mod compact;
 mod condition;
 mod design;
+mod disk;
 mod draft;
 pub mod files;
 mod index;
 mod key_filter;
+mod memory;
 mod order;
 mod rows;
 mod scan;
@@ -39,15 +41,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use parking_lot::RwLock;
 
 pub use arranged::Arranged;
 pub use budget::Budget;
-pub use compact::compact;
+pub use compact::{compact, compact_beside};
 pub use condition::{Comparison, Test};
 pub use design::{Design, Distribution, STREAMS, SortKey, find_column, is_plainly_ordered};
+pub use disk::{Change, Disk};
 pub use draft::{Draft, Repeats};
 pub use key_filter::KeyFilter;
+pub use memory::{MemoryTable, MemoryTables, ROW_ID};
 pub use rows::Rows;
 pub use scan::Scan;
 pub use seek::Found;
@@ -61,6 +66,7 @@ use crate::error::{Error, Result};
 #[derive(Default)]
 pub struct Store {
     tables: RwLock<HashMap<RelationId, Arc<Served>>>,
+    pub memory: ArcSwap<MemoryTables>,
 }
 
 /// What readers of one table get.
@@ -108,6 +114,12 @@ impl Store {
     /// The current load of a table, if it has one.
     pub fn latest(&self, table: RelationId) -> Option<Version> {
         self.tables.read().get(&table)?.versions.as_ref().ok()?.last().cloned()
+    }
+
+    /// The committed rows of a cached table or a memory table, if it has any.
+    pub fn rows(&self, table: RelationId) -> Option<Arc<Arranged>> {
+        let in_memory = || Some(self.memory.load().get(&table)?.as_ref().ok()?.rows.clone());
+        self.latest(table).map(|version| version.snapshot).or_else(in_memory)
     }
 
     pub fn serve(&self, table: RelationId, served: Served) {

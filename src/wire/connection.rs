@@ -30,15 +30,14 @@ use crate::{error, sql};
 pub struct Connection {
     link: Link,
     session: Session,
-    message_size: usize,
     portals: HashMap<String, Portal>,
     /// The settings as the client last heard of them.
     reported: Option<Arc<Values>>,
 }
 
 impl Connection {
-    pub fn new(link: Link, session: Session, message_size: usize) -> Self {
-        Self { link, session, message_size, portals: HashMap::new(), reported: None }
+    pub fn new(link: Link, session: Session) -> Self {
+        Self { link, session, portals: HashMap::new(), reported: None }
     }
 
     pub async fn run(mut self) {
@@ -52,7 +51,7 @@ impl Connection {
         let mut skipping = false;
         loop {
             let deadline = self.session.patience().map(|patience| Instant::now() + patience);
-            let frame = self.link.read(self.message_size, deadline).await?;
+            let frame = self.link.read(deadline).await?;
             match frame.tag {
                 b'X' => return Err(Stop::Gone),
                 b'S' => {
@@ -101,10 +100,7 @@ impl Connection {
     }
 
     async fn handle(&mut self, frame: Frame) -> Flow<()> {
-        let body = frame.body.map_err(|length| {
-            error!(PROGRAM_LIMIT_EXCEEDED, "a message of {length} bytes is over the limit of {}", self.message_size)
-                .hint("Send less at once, or raise limits.message_size in the config.")
-        })?;
+        let body = frame.body.map_err(|length| self.link.too_long(length))?;
         self.start_clock();
         match Request::read(frame.tag, &body)? {
             Request::Query(text) => self.query(text).await,

@@ -3,9 +3,11 @@
 use futures::TryStreamExt;
 use pgwire::messages::response::CommandComplete;
 
-use super::Flow;
 use super::link::Link;
 use super::portal::encoders;
+use super::{Flow, Stop};
+use crate::error;
+use crate::session::{CopyIn, Session};
 use crate::types::copy::CopyWriter;
 use crate::types::{Batches, Column, Format, Zone};
 
@@ -45,6 +47,35 @@ pub async fn send(
         link.socket.replies.write(DATA, |out| out.append(&mut start))?;
     }
     link.socket.replies.write(b'c', |_| {})?;
+    link.socket.replies.send(CommandComplete::new(format!("COPY {count}")));
+    Ok(())
+}
+
+/// Takes a client's data up to its end. After an error the connection passes over the rest.
+pub async fn receive(link: &mut Link, session: &mut Session, mut copy: CopyIn) -> Flow<()> {
+    link.socket.replies.write(b'G', |out| write_formats(copy.format, copy.columns, out))?;
+    link.flush().await?;
+    loop {
+        let frame = link.read_in_statement().await?;
+        let body = frame.body.map_err(|length| link.too_long(length))?;
+        match frame.tag {
+            DATA => copy.push(&body)?,
+            b'c' => break,
+            b'f' => {
+                let why = String::from_utf8_lossy(body.strip_suffix(b"\0").unwrap_or(&body));
+                return Err(error!(QUERY_CANCELED, "COPY from stdin failed: {why}").into());
+            }
+            // A driver may have sent these before it knew that the statement was a COPY.
+            b'H' | b'S' => {}
+            tag => {
+                return Err(Stop::Fatal(error!(
+                    PROTOCOL_VIOLATION,
+                    "unexpected message type {tag} during COPY from stdin"
+                )));
+            }
+        }
+    }
+    let count = session.end_copy(copy)?;
     link.socket.replies.send(CommandComplete::new(format!("COPY {count}")));
     Ok(())
 }

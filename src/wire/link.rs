@@ -16,6 +16,8 @@ pub struct Link {
     pub socket: Socket,
     pub notices: UnboundedReceiver<(Severity, Error)>,
     pub interrupts: Interrupts,
+    /// Bytes in one message from the client.
+    pub message_size: usize,
 }
 
 pub struct Interrupts {
@@ -42,7 +44,8 @@ impl Interrupts {
 
 impl Link {
     /// The next message. If it has not come by `patience`, the connection ends.
-    pub async fn read(&mut self, limit: usize, patience: Option<Instant>) -> Flow<Frame> {
+    pub async fn read(&mut self, patience: Option<Instant>) -> Flow<Frame> {
+        let limit = self.message_size;
         if let Some(frame) = self.socket.buffered(limit)? {
             return Ok(frame);
         }
@@ -58,6 +61,20 @@ impl Link {
         // A cancel request that came while nothing ran is not meant for the next statement.
         self.interrupts.seat.cancelled.mark_unchanged();
         frame
+    }
+
+    /// The next message of a statement that is running, and can be stopped.
+    pub async fn read_in_statement(&mut self) -> Flow<Frame> {
+        tokio::select! {
+            biased;
+            stop = self.interrupts.first() => Err(stop),
+            frame = self.socket.read(self.message_size) => frame,
+        }
+    }
+
+    pub fn too_long(&self, length: usize) -> Error {
+        error!(PROGRAM_LIMIT_EXCEEDED, "a message of {length} bytes is over the limit of {}", self.message_size)
+            .hint("Send less at once, or raise limits.message_size in the config.")
     }
 
     /// Waits for `work` and passes on its notices, or drops it when there is cause to.

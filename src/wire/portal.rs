@@ -15,7 +15,7 @@ use super::reply::{Replies, shape_changed};
 use super::request::{Bind, Formats};
 use super::{Flow, copy};
 use crate::error::Result;
-use crate::session::{Bound, Columns, Outcome, Prepared, Session, Tag, Values};
+use crate::session::{Bound, Columns, Execution, Outcome, Prepared, Session, Tag, Values};
 use crate::types::{Batches, Column, Encoder, Format, SqlType, Value, Zone, utf8};
 use crate::{bail, error};
 
@@ -44,6 +44,8 @@ struct Cursor {
     /// The rows of the last batch that are still to be sent.
     rest: Option<RecordBatch>,
     tag: Tag,
+    /// The script that goes on after these rows.
+    script: Option<Box<Execution>>,
 }
 
 impl Portal {
@@ -92,18 +94,18 @@ impl Portal {
             State::Sending(cursor) => session.enter(None).map(|()| cursor)?,
             State::Bound(bound) => match link.attend(session.execute(*bound)).await? {
                 Outcome::Rows(batches, columns, tag) => {
-                    if self.announces {
-                        link.socket.replies.describe(Some(&columns), &self.formats)?;
-                    } else if !self
-                        .columns
-                        .as_ref()
-                        .is_some_and(|told| Arc::ptr_eq(told, &columns) || look_alike(told, &columns))
-                    {
-                        return Err(shape_changed().into());
-                    }
-                    self.columns = Some(columns);
-                    Cursor { batches, rest: None, tag }
+                    self.expect(columns, link)?;
+                    Cursor { batches, rest: None, tag, script: None }
                 }
+                Outcome::Script(mut script) => {
+                    let Some((batches, columns)) = link.attend(Box::pin(session.resume(&mut script))).await? else {
+                        link.socket.replies.send(CommandComplete::new("EXEC".into()));
+                        return Ok(());
+                    };
+                    self.expect(columns, link)?;
+                    Cursor { batches, rest: None, tag: Tag::Counted("SELECT"), script: Some(script) }
+                }
+                Outcome::CopyIn(copy) => return Box::pin(copy::receive(link, session, *copy)).await,
                 Outcome::CopyOut(batches, columns, writer) => {
                     return Box::pin(copy::send(link, batches, &columns, &writer, session.settings().zone)).await;
                 }
@@ -119,18 +121,59 @@ impl Portal {
             link.socket.replies.send(PortalSuspended::new());
         } else {
             cursor.batches = Box::pin(futures::stream::empty());
-            link.socket.replies.write(b'C', |out| {
-                let (Tag::Bare(verb) | Tag::Counted(verb)) = cursor.tag;
-                out.extend(verb.as_bytes());
-                if let Tag::Counted(_) = cursor.tag {
-                    out.push(b' ');
-                    out.extend(itoa::Buffer::new().format(sent).as_bytes());
-                }
-                out.push(0);
-            })?;
+            match cursor.script.take() {
+                Some(script) => Box::pin(self.finish_script(script, sent, session, link)).await?,
+                None => complete(link, cursor.tag, sent)?,
+            }
         }
         self.state = State::Sending(cursor);
         Ok(())
+    }
+
+    /// Tells the client of the columns that are about to come, or if it has been told, holds them to that.
+    fn expect(&mut self, columns: Columns, link: &mut Link) -> Result<()> {
+        match &self.columns {
+            _ if self.announces => link.socket.replies.describe(Some(&columns), &self.formats)?,
+            Some(told) if Arc::ptr_eq(told, &columns) || look_alike(told, &columns) => {}
+            Some(_) => return Err(shape_changed()),
+            None => {
+                return Err(error!(
+                    FEATURE_NOT_SUPPORTED,
+                    "the statement returns rows whose columns could not be known before it ran"
+                )
+                .hint("Send it as a simple query, without parameters."));
+            }
+        }
+        self.columns = Some(columns);
+        Ok(())
+    }
+
+    /// Runs the rest of a script, whose first result had `sent` rows. Only a simple query can have more results.
+    async fn finish_script(
+        &mut self,
+        mut script: Box<Execution>,
+        sent: usize,
+        session: &mut Session,
+        link: &mut Link,
+    ) -> Flow<()> {
+        let tag = Tag::Counted("SELECT");
+        if self.announces {
+            complete(link, tag, sent)?;
+        }
+        while let Some((batches, columns)) = link.attend(session.resume(&mut script)).await? {
+            let mut cursor = Cursor { batches, rest: None, tag, script: None };
+            if self.announces {
+                self.expect(columns, link)?;
+                let sent = self.send_rows(&mut cursor, link, session.settings().zone, usize::MAX).await?;
+                complete(link, tag, sent)?;
+            } else {
+                while link.attend(cursor.batches.try_next()).await?.is_some() {}
+                let warning =
+                    error!(WARNING, "a further result set is left out, since a prepared statement can return only one");
+                link.socket.replies.report(crate::session::Severity::Warning, &warning);
+            }
+        }
+        Ok(if self.announces { Ok(()) } else { complete(link, tag, sent) }?)
     }
 
     async fn send_rows(&mut self, cursor: &mut Cursor, link: &mut Link, zone: Zone, max_rows: usize) -> Flow<usize> {
@@ -157,6 +200,19 @@ impl Portal {
         }
         Ok(sent)
     }
+}
+
+/// CommandComplete, after so many rows.
+fn complete(link: &mut Link, tag: Tag, rows: usize) -> Result<()> {
+    link.socket.replies.write(b'C', |out| {
+        let (Tag::Bare(verb) | Tag::Counted(verb)) = tag;
+        out.extend(verb.as_bytes());
+        if let Tag::Counted(_) = tag {
+            out.push(b' ');
+            out.extend(itoa::Buffer::new().format(rows).as_bytes());
+        }
+        out.push(0);
+    })
 }
 
 fn look_alike(was: &[Column], is: &[Column]) -> bool {

@@ -48,6 +48,7 @@ impl Replies {
             (b'M', Some(report.message.clone())),
             (b'D', report.detail.clone()),
             (b'H', report.hint.clone()),
+            (b'W', report.context.clone()),
             (b'P', report.position.map(|position| position.to_string())),
             // By this routine's name, JDBC and asyncpg know to prepare the statement again.
             (b'R', (report.message == SHAPE_CHANGED).then(|| "RevalidateCachedQuery".into())),

@@ -114,7 +114,7 @@ async fn log_in(
     tracing::debug!(user, encrypted, process_id, "logged in");
     let interrupts = Interrupts { seat, deadline: None };
     let message_size = service.limits.message_size;
-    Ok(move |socket| Connection::new(Link { socket, notices, interrupts }, session, message_size))
+    Ok(move |socket| Connection::new(Link { socket, notices, interrupts, message_size }, session))
 }
 
 /// Reads `-c name=value --name=value`, as in `PGOPTIONS`.

@@ -69,6 +69,14 @@ impl Binder<'_> {
         match expr {
             E::Identifier(name) => match self.keyword_value(name)? {
                 Some(value) => Ok(value),
+                // Where there is no such variable, this is PostgreSQL's `@`, the absolute value.
+                None if name.quote_style.is_none()
+                    && let Some(column) = name.value.strip_prefix('@') =>
+                {
+                    let undeclared = |_| error!(UNDEFINED_OBJECT, "variable {name} is not declared");
+                    let operand = self.column(&[ast::Ident::new(column)]).map_err(undeclared)?;
+                    self.cx.prefix("@", operand)
+                }
                 None => self.column(std::slice::from_ref(name)),
             },
             E::CompoundIdentifier(parts) => self.column(parts),

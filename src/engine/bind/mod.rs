@@ -7,10 +7,12 @@
 mod call;
 mod catalogs;
 mod cte;
+mod dml;
 mod expr;
 mod from;
 mod grouping;
 mod literal;
+mod merge;
 mod naming;
 mod predicate;
 mod query;
@@ -38,7 +40,7 @@ use super::metadata::Metadata;
 use super::nodes::{self, Names};
 use super::pg_catalog::Objects;
 use super::subquery::Outer;
-use super::{Caller, Engine, Plan, Subject};
+use super::{Caller, Engine, Plan, Subject, Writing};
 use crate::catalog::{Definitions, Reads, Relation};
 use crate::error::{Error, Result};
 use crate::functions::{Context, Typed};
@@ -132,17 +134,18 @@ impl<'a> Binder<'a> {
         let mut binder = Self {
             engine,
             caller,
-            definitions: engine.catalog.definitions(),
+            definitions: engine.definitions(caller),
             metadata,
             parameters,
             cx: Context {
                 zone: caller.zone,
                 date_order: caller.date_order,
+                tsql: caller.variables.is_some(),
                 now: caller.now,
                 parameters: Mutex::new(types),
             },
             names: Names::default(),
-            place: Place::new(caller.search_path.clone()),
+            place: Place::new(caller.lookup_path()),
             objects: OnceCell::new(),
             origins: RefCell::default(),
             frames: Vec::new(),
@@ -151,14 +154,25 @@ impl<'a> Binder<'a> {
             depth: 0,
             tables: 0,
         };
+        let (mut writing, mut returned) = (None::<Writing>, None);
         let rows = match subject {
+            Subject::Dml(dml) => {
+                let rows;
+                (rows, writing, returned) =
+                    binder.dml(dml).map(|(rows, writing, columns)| (rows, Some(writing), Some(columns)))?;
+                rows
+            }
+            Subject::Copy(copy) => {
+                (writing, returned) = (Some(binder.copy(copy)?), Some(Vec::new()));
+                Rows { plan: nodes::one_row(), fields: Vec::new() }
+            }
             Subject::Query(query) => binder.query(&query.tree)?,
             Subject::Values(values, types) => binder.one_row(&values.trees, types)?,
         };
         let Rows { plan: logical, fields } = binder.for_client(rows)?;
         let column =
             |field: Field| Column { origin: binder.origin(&field.typed()), ..Column::new(field.label.text, field.ty) };
-        let columns = fields.into_iter().map(column).collect();
+        let columns = returned.unwrap_or_else(|| fields.into_iter().map(column).collect());
         let plan = Plan {
             logical,
             columns,
@@ -167,6 +181,7 @@ impl<'a> Binder<'a> {
             pushdown: caller.pushdown,
             bulk: false,
             user: caller.user.clone(),
+            writing: writing.map(Arc::new),
         };
         Ok(Bound { plan, parameters: binder.cx.parameters.into_inner() })
     }
@@ -197,8 +212,9 @@ impl<'a> Binder<'a> {
     /// Binds the query of a view, which sees nothing of the one that uses it.
     fn in_place<T>(&mut self, inside: Place, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let outside = std::mem::replace(&mut self.place, inside);
+        let tsql = std::mem::replace(&mut self.cx.tsql, false);
         let result = bind(self);
-        self.place = outside;
+        (self.place, self.cx.tsql) = (outside, tsql);
         result
     }
 

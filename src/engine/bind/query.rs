@@ -40,7 +40,7 @@ impl Binder<'_> {
     }
 
     /// As `query`, but a bare literal keeps the type `Unknown`, for a `UNION` to decide.
-    fn untyped_query(&mut self, query: &ast::Query) -> Result<Rows> {
+    pub(super) fn untyped_query(&mut self, query: &ast::Query) -> Result<Rows> {
         refuse(&[
             (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE"),
             (query.for_clause.is_some(), "FOR XML, FOR JSON or FOR BROWSE"),
@@ -119,7 +119,7 @@ impl Binder<'_> {
     }
 
     /// The number in a `LIMIT` or `OFFSET`. NULL is the same as none.
-    fn row_count(&mut self, expr: &ast::Expr, clause: &'static str) -> Result<Option<Expr>> {
+    pub(super) fn row_count(&mut self, expr: &ast::Expr, clause: &'static str) -> Result<Option<Expr>> {
         let count = self.lone_expr(expr, clause)?;
         let count = self.cx.cast(count, &SqlType::Int8, Coercion::Assignment)?;
         Ok(match self.constant(&count)?.map(|value| value.scalar) {

@@ -20,8 +20,12 @@ impl Binder<'_> {
     }
 
     pub(super) fn check_select(&self, relation: &Relation) -> Result<()> {
+        self.check(Privilege::Select, relation)
+    }
+
+    pub(super) fn check(&self, privilege: Privilege, relation: &Relation) -> Result<()> {
         let rights = self.definitions.rights(self.acting_user());
-        rights.require_on(Privilege::Select, relation).map_err(|refusal| self.blame_owner(refusal))
+        rights.require_on(privilege, relation).map_err(|refusal| self.blame_owner(refusal))
     }
 
     /// A linked server, under the login that applies here.

@@ -102,8 +102,15 @@ impl Binder<'_> {
         Ok(Clauses { filter, slots, groups, having, distinct_on, order })
     }
 
-    fn select_item(&mut self, item: &SelectItem) -> Result<Vec<(Label, Typed)>> {
+    pub(super) fn select_item(&mut self, item: &SelectItem) -> Result<Vec<(Label, Typed)>> {
         let fields = match item {
+            // T-SQL has no truth values to select, and reads `name = value` as an alias.
+            SelectItem::UnnamedExpr(ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Eq, right })
+                if self.cx.tsql
+                    && let ast::Expr::Identifier(alias) = &**left =>
+            {
+                return Ok(vec![(Label::of(alias), self.expr(right)?)]);
+            }
             SelectItem::UnnamedExpr(expr) => {
                 let (value, label) = self.labelled(expr)?;
                 return Ok(vec![(label, value)]);

@@ -13,10 +13,22 @@ impl Binder<'_> {
     /// The functions that SQL writes without parentheses, and that sqlparser takes for columns.
     pub(super) fn keyword_value(&self, word: &Ident) -> Result<Option<Typed>> {
         let name = word.value.to_lowercase();
+        if word.quote_style.is_none() && name.starts_with('@') {
+            return Ok(self.variable(&name).map(Typed::from));
+        }
         if word.quote_style.is_some() || !matches!(name.as_str(), "current_schema" | "current_role") {
             return Ok(None);
         }
         Ok(self.session_function(&name, &[])?.map(Typed::from))
+    }
+
+    fn variable(&self, name: &str) -> Option<Value> {
+        let caller = Some(self.caller).filter(|_| self.place.views.is_empty())?;
+        caller
+            .variables
+            .as_ref()
+            .and_then(|all| all.get(name).cloned())
+            .or_else(|| caller.backend.system_variable(name))
     }
 
     pub(super) fn session_function(&self, name: &str, args: &[Typed]) -> Result<Option<Value>> {
@@ -24,7 +36,16 @@ impl Binder<'_> {
         let as_name = |text: Value| Value { ty: SqlType::NAME, ..text };
         let text = |text: Option<String>| text.map_or(Value::null(SqlType::Text), Value::text);
         Ok(Some(match (name, args) {
-            ("current_user" | "session_user" | "current_role" | "user", []) => as_name(Value::text(&caller.user)),
+            // These are variables under another name, which only a script has, and only at times.
+            ("error_message" | "error_procedure", []) => {
+                self.variable(&format!("@@{name}")).unwrap_or(Value::null(SqlType::Text))
+            }
+            ("error_number" | "error_severity" | "error_state" | "error_line" | "xact_state", []) => {
+                self.variable(&format!("@@{name}")).unwrap_or(Value::null(SqlType::Int4))
+            }
+            ("scope_identity" | "lastval", []) => self.variable("@@identity").unwrap_or(Value::null(SqlType::Int8)),
+            ("session_user", []) => as_name(Value::text(&caller.login)),
+            ("current_user" | "current_role" | "user", []) => as_name(Value::text(&caller.user)),
             ("current_database" | "current_catalog", []) => as_name(Value::text("linkwire")),
             ("current_schema", []) => as_name(text(
                 caller.search_path.iter().find(|name| self.definitions.schemas.contains_key(*name)).cloned(),

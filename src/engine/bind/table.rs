@@ -18,17 +18,14 @@ use crate::error::Result;
 use crate::functions::Typed;
 use crate::remote::{RemoteRelation, RemoteRows};
 use crate::source::TablePath;
-use crate::sql::{self, Name, QualifiedName};
+pub use crate::sql::name_parts;
+use crate::sql::{self, IndexRole, Name, QualifiedName};
 use crate::store::{self, OnStale, Version};
 use crate::types::{Column, SqlType, Zone};
 use crate::{bail, error};
 
 /// T-SQL hints that allow a read less care than it gets anyway, so that the answer is still right.
-const HARMLESS_HINTS: [&str; 5] = ["nolock", "readuncommitted", "readcommitted", "rowlock", "noexpand"];
-
-pub fn name_parts(name: &ObjectName) -> Vec<Name> {
-    name.0.iter().filter_map(|part| part.as_ident()).map(Name::from).collect()
-}
+const HARMLESS_HINTS: [&str; 6] = ["snapshot", "nolock", "readuncommitted", "readcommitted", "rowlock", "noexpand"];
 
 pub fn is_harmless_hint(hint: &ast::Expr) -> bool {
     matches!(hint, ast::Expr::Identifier(word) if HARMLESS_HINTS.contains(&word.value.to_lowercase().as_str()))
@@ -148,20 +145,40 @@ impl Binder<'_> {
         if self.place.views.is_empty() {
             self.reads.relations.insert(relation.id);
         }
-        let (rows, key) = match &relation.kind {
-            RelationKind::View { .. } | RelationKind::Foreign { .. } if batch.is_some() => {
+        let (mut rows, key) = match &relation.kind {
+            RelationKind::Procedure | RelationKind::Job { .. } => {
+                bail!(WRONG_OBJECT_TYPE, "{} has no rows", relation.label())
+            }
+            RelationKind::View { .. } | RelationKind::Foreign { .. } | RelationKind::Table(_) if batch.is_some() => {
                 bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a cached table")
             }
+            RelationKind::Table(_) => self.memory_table(&relation)?,
             RelationKind::View { outputs, .. } => (self.expand(&relation, outputs)?, Vec::new()),
             RelationKind::Foreign { primary_key, .. } => {
                 (self.expand(&relation, &own_names(&relation))?, primary_key.clone())
             }
             RelationKind::Cache { zone, .. } => self.cached(&relation, batch, Zone::parse(zone)?)?,
         };
+        let row_id = relation.shape().and_then(|_| rows.fields.pop());
         for (field, number) in rows.fields.iter().zip(1..) {
             self.note_origin(field, (relation_oid(relation.id) as u32, number));
         }
-        named(rows, vec!["linkwire".into(), relation.schema.clone(), relation.name.clone()], &key, alias)
+        let mut joined =
+            named(rows, vec!["linkwire".into(), relation.schema.clone(), relation.name.clone()], &key, alias)?;
+        joined.scope.tables[0].hidden.extend(row_id);
+        Ok(joined)
+    }
+
+    /// Its last field is the rows' id.
+    fn memory_table(&self, table: &Relation) -> Result<(Rows, Vec<usize>)> {
+        let rows = self.caller.snapshots.table(&self.engine.store, table.id)?.rows;
+        let stored = store::Rows { current_of: Some(table.id), ..store::Rows::new(rows.clone()) };
+        let primary =
+            table.indexes().iter().filter(|index| index.role == IndexRole::PrimaryKey).flat_map(|index| &index.keys);
+        let key = primary
+            .map(|key| store::find_column("the primary key", &key.column, &table.columns))
+            .collect::<Result<_>>()?;
+        Ok((self.scan(&table.name, provider_as_source(Arc::new(stored)), labelled(&rows.layout.columns))?, key))
     }
 
     fn cached(&mut self, table: &Arc<Relation>, batch: Option<i64>, zone: Zone) -> Result<(Rows, Vec<usize>)> {

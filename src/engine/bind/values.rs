@@ -16,7 +16,9 @@ impl Binder<'_> {
         for (position, expr) in exprs.iter().enumerate() {
             let mut value = self.lone_expr(expr, "a value outside a query")?;
             if let Some(ty) = types.get(position).filter(|ty| **ty != SqlType::Unknown) {
-                value = self.cx.cast(value, ty, Coercion::Assignment)?;
+                // A T-SQL variable takes as much of a text as it has room for.
+                value =
+                    self.cx.cast(value, ty, if self.cx.tsql { Coercion::Explicit } else { Coercion::Assignment })?;
             }
             let Typed { expr, ty } = self.constant(&value)?.map_or(value, Typed::from);
             values.push(expr);

@@ -36,16 +36,19 @@ impl Objects {
 
     /// Who holds what on an object, with its owner, and with what a relation has from its schema.
     fn holders(&self, object: &Object) -> BTreeMap<&str, BTreeSet<Privilege>> {
-        let mut holders = BTreeMap::from([(self.owner(object), object.privileges().iter().copied().collect())]);
+        let mut holders =
+            BTreeMap::from([(self.owner(object), self.definitions.privileges(object).iter().copied().collect())]);
         let schema = match object {
             Object::Relation(id) => {
                 self.definitions.relations.get(id).map(|found| Object::Schema(found.schema.clone()))
             }
             _ => None,
         };
-        let handed_down = schema
-            .iter()
-            .flat_map(|schema| self.definitions.grants_on(schema).filter(|grant| schema.hands_down(grant.privilege)));
+        let handed_down = schema.iter().flat_map(|schema| {
+            self.definitions
+                .grants_on(schema)
+                .filter(|grant| self.definitions.privileges(object).contains(&grant.privilege))
+        });
         for grant in self.definitions.grants_on(object).chain(handed_down) {
             holders.entry(&grant.role).or_insert_with(BTreeSet::new).insert(grant.privilege);
         }

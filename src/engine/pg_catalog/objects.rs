@@ -90,7 +90,12 @@ impl Class {
         let owner = Owner::Relation(relation.clone());
         let mut class = Self::new(relation_oid(relation.id), &relation.schema, &relation.name, "v", owner);
         match &relation.kind {
-            RelationKind::View { .. } => {}
+            RelationKind::View { .. } | RelationKind::Procedure | RelationKind::Job { .. } => {}
+            RelationKind::Table(shape) => {
+                class.kind = "r";
+                class.size = engine.store.rows(relation.id).map(|rows| (rows.rows(), rows.bytes()));
+                class.not_null = (0..shape.rules.len()).filter(|at| shape.rules[*at].not_null).collect();
+            }
             RelationKind::Foreign { primary_key, not_null } => {
                 (class.kind, class.key, class.not_null) = ("f", primary_key.clone(), not_null.clone());
             }
@@ -180,7 +185,7 @@ impl Objects {
                 Owner::System(view.clone()),
             ));
         }
-        for relation in definitions.relations.values() {
+        for relation in definitions.relations.values().filter(|relation| relation.has_rows()) {
             let class = Class::of_relation(engine, relation);
             classes.extend(class.indexes(relation).into_iter().chain([class]));
         }

@@ -22,6 +22,7 @@ const MOST_ROWS: usize = 8_192;
 
 pub struct Lookup {
     table: RelationId,
+    cached: bool,
     layout: Arc<Layout>,
     columns: Arc<[usize]>,
     schema: SchemaRef,
@@ -78,12 +79,21 @@ impl Lookup {
         let order = steps.iter().position(|step| matches!(step, Step::Sort(_))).zip(keys);
         let columns = scan.projection.clone().unwrap_or_else(|| (0..layout.columns.len()).collect()).into();
         let schema = scan.projected_schema.inner().clone();
-        Some(Self { table: rows.current_of?, layout, columns, schema, conditions, steps, order })
+        Some(Self {
+            table: rows.current_of?,
+            cached: rows.facts.is_some(),
+            layout,
+            columns,
+            schema,
+            conditions,
+            steps,
+            order,
+        })
     }
 
     pub fn seek(self: &Arc<Self>, engine: &Engine, snapshots: &Snapshots, values: &[Value]) -> Option<Sought> {
-        let reading = snapshots.read(&engine.store, self.table, None).ok().filter(|reading| reading.stale.is_none())?;
-        let table = Some(reading.version.snapshot)
+        let table = snapshots
+            .fresh_rows(&engine.store, self.table, self.cached)
             .filter(|table| Arc::ptr_eq(&table.layout, &self.layout) || table.layout == self.layout)?;
         let (mut tests, mut tested) = (Vec::new(), Vec::new());
         for (position, condition) in self.conditions.iter().enumerate() {

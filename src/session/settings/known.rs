@@ -36,7 +36,19 @@ const fn reported(known: Known) -> Known {
 
 /// `transaction_isolation` and `transaction_read_only` follow their `default_` settings until set.
 pub static KNOWN: &[Known] = &[
+    setting("ansi_null_dflt_on", "on", always_on),
     setting("ansi_nulls", "on", always_on),
+    setting("ansi_padding", "on", always_on),
+    setting("ansi_warnings", "on", always_on),
+    setting("arithabort", "on", always_on),
+    setting("concat_null_yields_null", "on", always_on),
+    setting("datefirst", "7", |_, value| one_of(value, &["7"])),
+    setting("implicit_transactions", "off", always_off),
+    // No result ever has the hidden key columns that this asks for or does without.
+    setting("no_browsetable", "off", |_, value| switch(&mut false, value)),
+    setting("numeric_roundabort", "off", always_off),
+    // An error that is not caught always ends its batch and its transaction.
+    setting("xact_abort", "on", |_, value| switch(&mut false, value)),
     reported(setting("application_name", "", |_, name| Ok(name[..name.floor_char_boundary(63)].into()))),
     setting("bytea_output", "hex", |_, value| one_of(value, &["hex"])),
     reported(setting("client_encoding", "UTF8", |_, value| encoding(value))),
@@ -54,7 +66,7 @@ pub static KNOWN: &[Known] = &[
     reported(fixed("integer_datetimes", "on")),
     reported(setting("IntervalStyle", "postgres", |_, value| one_of(value, &["postgres"]))),
     reported(fixed("is_superuser", "off")),
-    setting("jit", "off", |_, value| one_of(&switch(&mut false, value)?, &["off"])),
+    setting("jit", "off", always_off),
     fixed("lc_collate", "C.UTF-8"),
     fixed("lc_ctype", "C.UTF-8"),
     setting("linkwire.pushdown", "on", |values, value| switch(&mut values.pushdown, value)),
@@ -102,6 +114,10 @@ fn one_of(value: &str, supported: &[&str]) -> Result<String> {
 fn switch(field: &mut bool, value: &str) -> Result<String> {
     *field = parse_bool(value).map_err(|_| error!(INVALID_PARAMETER_VALUE, "\"{value}\" is neither on nor off"))?;
     Ok(on_off(*field).into())
+}
+
+fn always_off(_: &mut Values, value: &str) -> Result<String> {
+    one_of(&switch(&mut false, value)?, &["off"])
 }
 
 fn always_on(_: &mut Values, value: &str) -> Result<String> {

@@ -83,6 +83,8 @@ impl Values {
 
     pub(super) fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let (name, value) = match known::find(name) {
+            // T-SQL's name for the second half of `DateStyle`.
+            None if name == "dateformat" => return self.set("datestyle", value),
             Some(Known { name, read: Some(read), .. }) => {
                 let invalid = |why: Error| why.about(format_args!("invalid value for parameter \"{name}\""));
                 (name.to_string(), read(self, value).map_err(invalid)?)
@@ -149,6 +151,11 @@ impl Settings {
         parameters.iter().try_for_each(|(name, value)| values.set(name, value))?;
         let initial = Arc::new(values);
         Ok(Self { now: Snapshot { current: initial.clone(), lasting: initial.clone() }, initial })
+    }
+
+    /// With other values for now, as a procedure has them.
+    pub fn fork(&self, values: Arc<Values>) -> Self {
+        Self { initial: self.initial.clone(), now: Snapshot { current: values.clone(), lasting: values } }
     }
 
     pub fn current(&self) -> &Arc<Values> {

@@ -1,4 +1,4 @@
-//! Cached tables in the data folder: a folder of segment files each, and their record in the catalog.
+//! Tables in the data folder: a folder of segment files each, and their record in the catalog.
 //!
 //! New files are flushed first, and then one catalog transaction makes them count. A crash before it
 //! leaves the last load as it was, and litter that is pruned later.
@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::{Arranged, Budget, Layout, Part, Segment, Snapshot, Version, files};
 use crate::catalog::{Catalog, Commit, Definitions, Ending, Flush, RelationId, SavedVersion};
 use crate::error::Result;
-use crate::store::{Arranged, Budget, Layout, Part, Segment, Snapshot, Version, files};
 use crate::{bail, error};
 
 pub struct Disk {
@@ -28,8 +28,8 @@ pub struct Change<'a> {
 
 impl Disk {
     /// Also clears away what a crash left of running loads and of dropped tables.
-    pub fn open(catalog: Arc<Catalog>, data_folder: &Path) -> Result<Self> {
-        let folder = data_folder.join("caches");
+    pub fn open(catalog: Arc<Catalog>, data_folder: &Path, name: &str) -> Result<Self> {
+        let folder = data_folder.join(name);
         std::fs::create_dir_all(&folder)?;
         let tidy = || -> Result<()> {
             files::flush_folder(data_folder)?;
@@ -59,30 +59,38 @@ impl Disk {
         Ok(versions)
     }
 
-    /// Makes a change last, together with what `edit` changes in the definitions.
-    pub fn commit(&self, change: Change, edit: impl FnOnce(&Definitions) -> Result<Option<Definitions>>) -> Result<()> {
-        let table = change.table;
+    /// Makes changes last, all or none, together with what `edit` changes in the definitions.
+    pub fn commit(
+        &self,
+        changes: &[Change],
+        edit: impl FnOnce(&Definitions) -> Result<Option<Definitions>>,
+    ) -> Result<()> {
+        let commits = changes.iter().map(|change| self.prepare(change, changes)).collect::<Result<Vec<_>>>();
+        let outcome = commits.and_then(|commits| self.catalog.commit(&commits, edit));
+        changes.iter().for_each(|change| self.prune(change.table));
+        outcome
+    }
+
+    fn prepare(&self, change: &Change, all: &[Change]) -> Result<Commit> {
         let mut commit = Commit {
-            table,
+            table: change.table,
             version: None,
             new_files: vec![],
+            adopted: vec![],
             deletions: vec![],
             oldest_batch: if change.durable { 0 } else { i64::MAX },
-            ending: change.ending,
+            ending: change.ending.clone(),
             flush: Flush::Later,
         };
-        let mut outcome = Ok(());
         if let (true, Some(oldest), Some(current)) = (change.durable, change.new.first(), change.new.last()) {
             commit.oldest_batch = oldest.batch;
             // Losing a load that changed no row costs only a longer delta, so it need not wait for the disk.
             if change.old.is_empty() || change.old.iter().any(|old| !old.snapshot.is_same_as(&current.snapshot)) {
                 commit.flush = Flush::Now;
             }
-            outcome = self.write(current, change.old.last(), &mut commit);
+            self.write(current, all, &mut commit)?;
         }
-        let outcome = outcome.and_then(|()| self.catalog.commit(&commit, edit));
-        self.prune(table);
-        outcome
+        Ok(commit)
     }
 
     /// Removes the files of a table that is gone.
@@ -94,13 +102,27 @@ impl Disk {
     }
 
     /// Writes the files that a version is the first to use, and describes it in `commit`.
-    fn write(&self, version: &Version, previous: Option<&Version>, commit: &mut Commit) -> Result<()> {
+    fn write(&self, version: &Version, changes: &[Change], commit: &mut Commit) -> Result<()> {
         let (folder, snapshot) = (self.folder_of(commit.table), &version.snapshot);
-        let saved = self.catalog.segments(commit.table)?;
-        let before = previous.map_or(&[][..], |previous| &previous.snapshot.parts);
+        // The segments that have files, each as its table last saved it. One may be moving from another table.
+        let mut saved = HashMap::new();
+        for change in changes {
+            let listed = self.catalog.segments(change.table)?;
+            let parts = change.old.last().into_iter().flat_map(|old| &old.snapshot.parts);
+            saved.extend(
+                parts
+                    .filter(|old| listed.contains(old.segment.name()))
+                    .map(|old| (old.segment.name(), (change.table, old))),
+            );
+        }
         for part in &snapshot.parts {
             let name = part.segment.name();
-            let mut deleted = match before.iter().find(|old| old.segment.name() == name && saved.contains(name)) {
+            if let Some((owner, _)) = saved.get(name).filter(|(owner, _)| *owner != commit.table) {
+                std::fs::create_dir_all(&folder)?;
+                files::link(&self.folder_of(*owner), &folder, name)?;
+                commit.adopted.push(name.into());
+            }
+            let mut deleted = match saved.get(name).map(|(_, old)| old) {
                 Some(old) if Arc::ptr_eq(&old.deleted, &part.deleted) => continue,
                 Some(old) => &*part.deleted - &*old.deleted,
                 None => {
@@ -112,7 +134,7 @@ impl Disk {
             deleted.optimize();
             commit.deletions.extend((!deleted.is_empty()).then(|| (name.into(), deleted)));
         }
-        if !commit.new_files.is_empty() {
+        if !commit.new_files.is_empty() || !commit.adopted.is_empty() {
             commit.flush = Flush::Now;
             files::flush_folder(&folder)?;
             files::flush_folder(&self.folder)?;
@@ -164,7 +186,7 @@ impl Disk {
             .catalog
             .segments(table)
             .and_then(|kept| files::prune(&self.folder_of(table), |name| kept.contains(name)));
-        prune.unwrap_or_else(|error| tracing::warn!("could not remove old files of a cached table: {error}"));
+        prune.unwrap_or_else(|error| tracing::warn!("could not remove old files of a table: {error}"));
     }
 
     fn folder_of(&self, table: RelationId) -> PathBuf {

@@ -1,4 +1,8 @@
-//! Rows as `COPY` writes them: text with backslash escapes, CSV, or binary.
+//! Rows as `COPY` has them: text with backslash escapes, CSV, or binary.
+
+mod read;
+
+pub use read::CopyReader;
 
 use super::{Column, Encoder, Format};
 

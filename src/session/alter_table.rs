@@ -1,0 +1,194 @@
+//! `ALTER TABLE`: indexes, partitions and defaults. As in SQL Server, an index's name is its table's own affair.
+
+use std::sync::Arc;
+
+use tokio::task::block_in_place;
+
+use super::Session;
+use crate::catalog::{Object, Relation, RelationKind};
+use crate::engine::Caller;
+use crate::error::Result;
+use crate::sql::{IndexDefinition, IndexRole, Name, QualifiedName, TableChange};
+use crate::store::find_column;
+use crate::tables::Pending;
+use crate::types::{Value, Zone};
+use crate::{bail, error};
+
+impl Session {
+    pub(super) async fn alter_table(
+        &mut self,
+        caller: &Caller,
+        name: &QualifiedName,
+        changes: Vec<TableChange>,
+    ) -> Result<()> {
+        let (instance, definitions) = (self.instance.clone(), self.instance.engine.definitions(caller));
+        let table = definitions.get(name, &caller.lookup_path())?;
+        definitions.rights(&caller.user).require_owner(&Object::Relation(table.id))?;
+        let mut trial = Relation::clone(table);
+        let changes = self.try_changes(&mut trial, changes)?;
+        let edit = move |table: &mut Relation| changes.iter().try_for_each(|change| apply(table, change));
+        if table.shape().is_none() {
+            return instance.caches.redefine(table, edit, self.progress()).await;
+        }
+        // The definition changes at once, so it should meet the rows that the same message has written.
+        self.autocommit()?;
+        let own = Pending::new(Arc::new(trial), self.pending(table)?.rows);
+        self.check_defaults(caller, &own).await?;
+        if !table.is_temporary() {
+            return block_in_place(|| instance.tables.redefine(table.id, edit));
+        }
+        self.workspace.put(Pending::new(
+            own.table.clone(),
+            block_in_place(|| instance.tables.rearranged(&own.table, &own.rows))?,
+        ));
+        Ok(())
+    }
+
+    /// Makes changes to a copy of a table, and returns those that are not to be skipped, with their names settled.
+    pub(super) fn try_changes(&mut self, trial: &mut Relation, changes: Vec<TableChange>) -> Result<Vec<TableChange>> {
+        let mut settled = Vec::new();
+        for mut change in changes {
+            let lenient = match &mut change {
+                TableChange::AddIndex { index, if_not_exists } => {
+                    self.settle_index(index, trial).map(|()| *if_not_exists)?
+                }
+                TableChange::DropIndex { if_exists, .. } => *if_exists,
+                _ => false,
+            };
+            match apply(trial, &change) {
+                Ok(()) => settled.push(change),
+                Err(error) => self.skip_if(lenient && trial.indexes_mut().is_some(), error)?,
+            }
+        }
+        Ok(settled)
+    }
+
+    /// Gives a new index its id, its columns their own spellings, and if need be, a name.
+    fn settle_index(&mut self, index: &mut IndexDefinition, table: &Relation) -> Result<()> {
+        if index.role == IndexRole::PrimaryKey && table.cache_options().is_some() {
+            return Err(error!(INVALID_TABLE_DEFINITION, "a cached table's primary key is one of its options")
+                .hint("Use ALTER CACHED TABLE ... SET (primary_key = 'columns')."));
+        }
+        for key in &mut index.keys {
+            let column = &table.columns[find_column(&table.label(), &key.column, &table.columns)?];
+            key.column = Name::exact(&column.name);
+            if column.ty.is_float() {
+                self.notice(format!(
+                    "no query is answered through column \"{}\" of an index, as it is a float",
+                    column.name
+                ));
+            }
+        }
+        if index.name.is_empty() {
+            let columns: Vec<&str> = index.keys.iter().map(|key| key.column.text.as_str()).collect();
+            let suffix = if index.role == IndexRole::UniqueConstraint { "key" } else { "idx" };
+            let stem = match index.role {
+                IndexRole::PrimaryKey => format!("{}_pkey", table.name),
+                _ => format!("{}_{}_{suffix}", table.name, columns.join("_")),
+            };
+            let mut names = [stem.clone()].into_iter().chain((1..).map(|number| format!("{stem}{number}")));
+            index.name = names.find(|name| table.indexes().iter().all(|old| old.name != *name)).unwrap_or_default();
+        }
+        if std::mem::take(&mut index.tuned) {
+            self.notice(format!("index \"{}\" is sized to its rows, and needs no storage options", index.name));
+        }
+        index.id = self.new_id(table.is_temporary())?.0;
+        Ok(())
+    }
+
+    pub(super) async fn drop_indexes(
+        &mut self,
+        caller: &Caller,
+        names: &[QualifiedName],
+        if_exists: bool,
+    ) -> Result<()> {
+        for QualifiedName { schema, name } in names {
+            let (definitions, path) = (self.instance.engine.definitions(caller), caller.lookup_path());
+            let named = schema.as_ref().map(|schema| definitions.get_schema(schema)).transpose()?;
+            let is_searched = |table: &Relation| named.map_or(path.contains(&table.schema), |it| it == table.schema);
+            let has_it = |table: &Relation| table.indexes().iter().any(|index| name.matches(&index.name));
+            let mut owners = definitions.relations.values().filter(|table| is_searched(table) && has_it(table));
+            match (owners.next(), owners.next()) {
+                (None, _) => self.skip_if(if_exists, error!(UNDEFINED_OBJECT, "index \"{name}\" does not exist"))?,
+                (Some(table), None) => {
+                    let table =
+                        QualifiedName { schema: Some(Name::exact(&table.schema)), name: Name::exact(&table.name) };
+                    self.alter_table(caller, &table, vec![TableChange::DropIndex { name: name.clone(), if_exists }])
+                        .await?;
+                }
+                (Some(first), Some(second)) => {
+                    return Err(error!(
+                        AMBIGUOUS_ALIAS,
+                        "both {} and {} have an index \"{name}\"",
+                        first.label(),
+                        second.label()
+                    )
+                    .hint("Write DROP INDEX name ON table."));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
+    let label = table.label();
+    let shape = match (&mut table.kind, change) {
+        (RelationKind::Table(shape), _) => shape,
+        (_, TableChange::AddIndex { .. } | TableChange::DropIndex { .. }) => return change_indexes(table, change),
+        _ => {
+            return Err(error!(WRONG_OBJECT_TYPE, "{label} cannot be altered in this way")
+                .hint("A cached table's partitions are set by ALTER CACHED TABLE ... SET (partition = '...')."));
+        }
+    };
+    match change {
+        TableChange::SetDefault { column, default } => {
+            shape.rules[find_column(&label, column, &table.columns)?].default.clone_from(default)
+        }
+        TableChange::Split(boundary) | TableChange::Merge(boundary) => {
+            let Some(by) = &mut shape.partitioning else { bail!(WRONG_OBJECT_TYPE, "{label} is not partitioned") };
+            let (ty, zone) =
+                (&table.columns[find_column(&label, &by.column, &table.columns)?].ty, Zone::parse(&shape.zone)?);
+            let value = Value::from_text(ty, boundary, zone)?;
+            let is_same = |known: &String| Value::from_text(ty, known, zone).is_ok_and(|known| known == value);
+            match (change, by.boundaries.iter().position(is_same)) {
+                (TableChange::Split(_), None) => by.boundaries.push(boundary.clone()),
+                (TableChange::Split(_), Some(_)) => {
+                    bail!(DUPLICATE_OBJECT, "{label} already has the boundary {boundary}")
+                }
+                (_, Some(position)) => drop(by.boundaries.remove(position)),
+                (_, None) => bail!(UNDEFINED_OBJECT, "{label} has no boundary {boundary}"),
+            }
+        }
+        TableChange::AddIndex { index, .. } if index.role == IndexRole::PrimaryKey => {
+            if shape.indexes.iter().any(|old| old.role == IndexRole::PrimaryKey) {
+                bail!(INVALID_TABLE_DEFINITION, "multiple primary keys for {label} are not allowed");
+            }
+            for key in &index.keys {
+                shape.rules[find_column(&label, &key.column, &table.columns)?].not_null = true;
+            }
+        }
+        _ => {}
+    }
+    change_indexes(table, change)
+}
+
+fn change_indexes(table: &mut Relation, change: &TableChange) -> Result<()> {
+    let label = table.label();
+    let Some(indexes) = table.indexes_mut() else { bail!(WRONG_OBJECT_TYPE, "{label} cannot have indexes") };
+    match change {
+        TableChange::AddIndex { index, .. }
+            if indexes.iter().any(|old| Name::plain(&index.name).matches(&old.name)) =>
+        {
+            bail!(DUPLICATE_TABLE, "{label} already has an index \"{}\"", index.name)
+        }
+        TableChange::AddIndex { index, .. } => indexes.push(index.clone()),
+        TableChange::DropIndex { name, .. } => {
+            let found = name.find_local(indexes.iter().enumerate(), |(_, index)| &index.name)?;
+            let missing = || error!(UNDEFINED_OBJECT, "{label} has no index \"{name}\"");
+            indexes.remove(found.ok_or_else(missing)?.0);
+        }
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! `@@ROWCOUNT` and its kin, and what `ERROR_MESSAGE()` and its kin return.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures::{StreamExt, TryStreamExt};
+
+use super::errors::Raised;
+use crate::session::Session;
+use crate::types::{Batches, SqlType, Value};
+
+#[derive(Default)]
+pub struct Counters {
+    /// Shared with a result that is still being read.
+    rows: Arc<AtomicUsize>,
+    pub identity: Option<i64>,
+    /// The number of the last step's error, or 0.
+    pub error: i32,
+}
+
+impl Counters {
+    pub fn set_rows(&self, count: usize) {
+        self.rows.store(count, Ordering::Relaxed);
+    }
+
+    pub fn count(&self, batches: Batches) -> Batches {
+        self.set_rows(0);
+        let rows = self.rows.clone();
+        batches.inspect_ok(move |batch| _ = rows.fetch_add(batch.num_rows(), Ordering::Relaxed)).boxed()
+    }
+}
+
+/// As they are when a statement is bound.
+pub struct SystemVariables {
+    rows: usize,
+    identity: Option<i64>,
+    error: i32,
+    transactions: usize,
+    process_id: i32,
+    level: usize,
+    caught: Option<Arc<Raised>>,
+}
+
+impl SystemVariables {
+    pub fn get(&self, name: &str) -> Option<Value> {
+        let int = |number: i32| Value { ty: SqlType::Int4, scalar: number.into() };
+        let count = |count: usize| int(count.try_into().unwrap_or(i32::MAX));
+        let caught = self.caught.as_deref();
+        Some(match name {
+            "@@rowcount" => count(self.rows),
+            "@@identity" => self.identity.map_or(Value::null(SqlType::Int8), Value::int),
+            "@@error" => int(self.error),
+            "@@trancount" => count(self.transactions),
+            "@@xact_state" => count(self.transactions.min(1)),
+            "@@spid" => int(self.process_id),
+            "@@nestlevel" => count(self.level),
+            "@@version" => Value::text(concat!("linkwire ", env!("CARGO_PKG_VERSION"))),
+            "@@error_message" => Value::text(caught?.error.to_string()),
+            "@@error_number" => int(caught?.number),
+            "@@error_severity" => int(caught?.severity),
+            "@@error_state" => int(caught?.state),
+            "@@error_line" => count(caught?.line as usize),
+            "@@error_procedure" => Value::text(caught?.procedure.as_ref()?),
+            _ => return None,
+        })
+    }
+}
+
+impl Session {
+    pub(in crate::session) fn system_variables(&self) -> SystemVariables {
+        SystemVariables {
+            rows: self.counters.rows.load(Ordering::Relaxed),
+            identity: self.counters.identity,
+            error: self.counters.error,
+            transactions: self.transaction_depth(),
+            process_id: self.process_id,
+            level: self.routine.as_ref().map_or(0, |routine| routine.level),
+            caught: self.routine.as_ref().and_then(|routine| routine.caught.clone()),
+        }
+    }
+}

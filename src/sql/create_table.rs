@@ -1,0 +1,312 @@
+//! `CREATE TABLE` and `SELECT ... INTO`, in PostgreSQL's forms, SQL Server's and those of its warehouses.
+
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast::SetExpr;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use serde::{Deserialize, Serialize};
+
+use super::reader::Reader;
+use super::{
+    Distribution, IndexDefinition, Name, Partitioning, QualifiedName, Query, Statement, fraction_digits, sql_type,
+};
+use crate::error::Result;
+use crate::types::{Column, SqlType, parse_bool};
+use crate::{bail, error};
+
+#[derive(Clone)]
+pub struct NewTable {
+    pub name: QualifiedName,
+    pub if_not_exists: bool,
+    pub temporary: bool,
+    /// With a query, these only rename its columns.
+    pub columns: Vec<Column>,
+    pub shape: TableShape,
+    pub query: Option<Query>,
+    /// False for `WITH NO DATA`.
+    pub filled: bool,
+    /// What the statement asks for that linkwire does otherwise.
+    pub notices: Vec<String>,
+}
+
+/// All that defines a memory table but its columns' names and types. The catalog keeps it as JSON.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TableShape {
+    /// One for each column.
+    pub rules: Vec<ColumnRule>,
+    pub indexes: Vec<IndexDefinition>,
+    pub partitioning: Option<Partitioning>,
+    pub distribution: Distribution,
+    /// Whether its rows are lost when the server stops.
+    pub schema_only: bool,
+    /// The time zone of a partition's boundary that names none.
+    pub zone: String,
+    #[serde(skip)]
+    pub on_commit: OnCommit,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ColumnRule {
+    pub not_null: bool,
+    /// As typed.
+    pub default: Option<String>,
+    /// The digits of a second that a time is rounded to, if fewer than six.
+    pub digits: Option<u64>,
+    pub identity: Option<Identity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub start: i64,
+    pub step: i64,
+    /// Whether a value of one's own needs `SET IDENTITY_INSERT`.
+    pub always: bool,
+    /// Whether `TRUNCATE` starts it over, as T-SQL's does.
+    pub restarts: bool,
+}
+
+/// What becomes of a temporary table at the end of a transaction.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum OnCommit {
+    #[default]
+    Preserve,
+    DeleteRows,
+    Drop,
+}
+
+const COUNTING: Identity = Identity { start: 1, step: 1, always: false, restarts: false };
+
+impl NewTable {
+    pub fn named(name: QualifiedName, temporary: bool) -> Self {
+        let temporary =
+            temporary || name.is_temporary() || name.schema.as_ref().is_some_and(|schema| schema.matches("pg_temp"));
+        let (columns, shape, notices) = Default::default();
+        Self { name, if_not_exists: false, temporary, columns, shape, query: None, filled: true, notices }
+    }
+}
+
+impl TableShape {
+    /// The column that has one, and its identity.
+    pub fn identity(&self) -> Option<(usize, Identity)> {
+        self.rules.iter().enumerate().find_map(|(position, rule)| Some((position, rule.identity?)))
+    }
+}
+
+/// A query, or if it has `INTO`, the statement that makes that table of its rows.
+pub fn query_or_new_table(mut query: Query) -> Result<Statement> {
+    let mut body = &mut *Arc::make_mut(&mut query.tree).body;
+    while let SetExpr::SetOperation { left, .. } = body {
+        body = left;
+    }
+    let SetExpr::Select(select) = body else { return Ok(Statement::Query(query)) };
+    let Some(into) = select.into.take() else { return Ok(Statement::Query(query)) };
+    let mut table = NewTable { query: Some(query), ..NewTable::named(QualifiedName::of(&into.name)?, into.temporary) };
+    table.shape.schema_only = into.unlogged;
+    Ok(Statement::CreateTable(Box::new(table)))
+}
+
+impl Reader<'_> {
+    pub fn create_table(&mut self) -> Result<Option<Statement>> {
+        let start = self.mark();
+        let created = self.take("CREATE");
+        self.take_any(&["LOCAL", "GLOBAL"]);
+        let manner = self.take_any(&["TEMPORARY", "TEMP", "UNLOGGED"]);
+        if !(created && self.take("TABLE")) {
+            self.rewind(start);
+            return Ok(None);
+        }
+        let if_not_exists = self.take("IF NOT EXISTS");
+        let temporary = manner.is_some_and(|word| word != "UNLOGGED");
+        let mut table = NewTable { if_not_exists, ..NewTable::named(self.qualified_name()?, temporary) };
+        table.shape.schema_only = manner == Some("UNLOGGED");
+        let only_names = *self.peek() == Token::LParen && matches!(self.peek_nth(2), Token::Comma | Token::RParen);
+        if only_names {
+            table.columns =
+                self.list_in_parentheses(|reader| Ok(Column::new(reader.name()?.spelling(), SqlType::Unknown)))?;
+        } else if *self.peek() == Token::LParen {
+            self.table_elements(&mut table)?;
+        }
+        self.table_clauses(&mut table)?;
+        if only_names || table.columns.is_empty() {
+            self.expect("AS")?;
+            table.query = Some(self.query()?);
+            table.filled = self.take_any(&["WITH DATA", "WITH NO DATA"]) != Some("WITH NO DATA");
+        }
+        Ok(Some(Statement::CreateTable(Box::new(table))))
+    }
+
+    /// Columns and constraints in parentheses. T-SQL allows a comma after the last.
+    pub fn table_elements(&mut self, table: &mut NewTable) -> Result<()> {
+        self.expect_token(&Token::LParen)?;
+        while table.columns.is_empty() || !self.take_token(&Token::RParen) {
+            match self.placing_errors(|reader| reader.index_clause(None))? {
+                Some(index) => table.shape.indexes.push(index),
+                None => self.placing_errors(|reader| reader.column_definition(table))?,
+            }
+            if *self.peek() != Token::RParen && !self.at("CONSTRAINT") {
+                self.expect_token(&Token::Comma)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn column_definition(&mut self, table: &mut NewTable) -> Result<()> {
+        let name = self.name()?;
+        if self.at("AS") || name.matches("like") {
+            bail!(FEATURE_NOT_SUPPORTED, "a computed column, or LIKE in CREATE TABLE, is not supported");
+        }
+        let mut rule = ColumnRule::default();
+        let ty = match self.take_any(&["SMALLSERIAL", "SERIAL", "BIGSERIAL"]) {
+            Some(serial) => {
+                rule.identity = Some(COUNTING);
+                [("SMALLSERIAL", SqlType::Int2), ("BIGSERIAL", SqlType::Int8)]
+                    .into_iter()
+                    .find(|(word, _)| *word == serial)
+                    .map_or(SqlType::Int4, |(_, ty)| ty)
+            }
+            None => {
+                let declared = self.with_parser(Parser::parse_data_type)?;
+                rule.digits = fraction_digits(&declared);
+                sql_type(&declared)?
+            }
+        };
+        while self.column_clause(&name, &mut rule, table)? {}
+        if rule.identity.is_some() && (!ty.is_integer() || table.shape.identity().is_some()) {
+            bail!(INVALID_TABLE_DEFINITION, "a table can have one identity column, and it must be an integer");
+        }
+        rule.not_null |= rule.identity.is_some();
+        table.columns.push(Column::new(name.spelling(), ty));
+        table.shape.rules.push(rule);
+        Ok(())
+    }
+
+    /// Reads one of the clauses after a column's type, if one comes.
+    fn column_clause(&mut self, column: &Name, rule: &mut ColumnRule, table: &mut NewTable) -> Result<bool> {
+        let start = self.mark();
+        if self.take("CONSTRAINT") {
+            self.name()?;
+        }
+        match self.take_any(&["NOT NULL", "NULL", "NOT FOR REPLICATION", "DEFAULT", "IDENTITY", "GENERATED", "COLLATE"])
+        {
+            Some("NOT NULL") => rule.not_null = true,
+            Some("DEFAULT") => rule.default = Some(self.default_value()?),
+            Some("IDENTITY") => rule.identity = Some(self.tsql_identity()?),
+            Some("GENERATED") => rule.identity = Some(self.generated_identity()?),
+            Some("COLLATE") => {
+                let collation = self.dotted_names()?.pop().map(|name| name.text).unwrap_or_default();
+                table.notices.push(format!(
+                    "column \"{column}\" is compared exactly, by code point, and not by collation {collation}"
+                ));
+            }
+            Some(_) => {}
+            None => {
+                self.rewind(start);
+                let Some(index) = self.index_clause(Some(column))? else { return Ok(false) };
+                table.shape.indexes.push(index);
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn default_value(&mut self) -> Result<String> {
+        // Above `IS`, so that in `DEFAULT 0 NOT NULL` the last two words are no test.
+        let operand = |parser: &mut Parser| parser.parse_subexpr(parser_precedence());
+        match self.spanned(|reader| reader.with_parser(operand))? {
+            (_, text, 0) => Ok(text.to_string()),
+            _ => bail!(UNDEFINED_PARAMETER, "a default cannot have parameters such as $1"),
+        }
+    }
+
+    fn tsql_identity(&mut self) -> Result<Identity> {
+        let numbers =
+            if *self.peek() == Token::LParen { self.list_in_parentheses(Self::whole_number)? } else { vec![1, 1] };
+        match numbers[..] {
+            [start, step] if step != 0 => Ok(Identity { start, step, always: true, restarts: true }),
+            _ => bail!(INVALID_PARAMETER_VALUE, "IDENTITY takes a first value, and a step that is not 0"),
+        }
+    }
+
+    fn generated_identity(&mut self) -> Result<Identity> {
+        let mut identity = match self.take_any(&["ALWAYS AS IDENTITY", "BY DEFAULT AS IDENTITY"]) {
+            Some(words) => Identity { always: words.starts_with("ALWAYS"), ..COUNTING },
+            None => bail!(FEATURE_NOT_SUPPORTED, "a generated column is not supported"),
+        };
+        if self.take_token(&Token::LParen) {
+            while let Some(words) = self.take_any(&["START WITH", "START", "INCREMENT BY", "INCREMENT"]) {
+                *(if words.starts_with("START") { &mut identity.start } else { &mut identity.step }) =
+                    self.whole_number()?;
+            }
+            self.expect_token(&Token::RParen)?;
+        }
+        if identity.step == 0 {
+            bail!(INVALID_PARAMETER_VALUE, "INCREMENT must not be zero");
+        }
+        Ok(identity)
+    }
+
+    pub fn whole_number(&mut self) -> Result<i64> {
+        let text = self.value()?;
+        text.parse().map_err(|_| error!(SYNTAX_ERROR, "\"{text}\" is not a whole number"))
+    }
+
+    fn table_clauses(&mut self, table: &mut NewTable) -> Result<()> {
+        loop {
+            match self.take_any(&["ON COMMIT PRESERVE ROWS", "ON COMMIT DELETE ROWS", "ON COMMIT DROP"]) {
+                Some(_) if !table.temporary => {
+                    bail!(INVALID_TABLE_DEFINITION, "ON COMMIT can only be used on temporary tables")
+                }
+                Some("ON COMMIT DELETE ROWS") => table.shape.on_commit = OnCommit::DeleteRows,
+                Some("ON COMMIT DROP") => table.shape.on_commit = OnCommit::Drop,
+                Some(_) => {}
+                None if *self.peek_nth(1) == Token::LParen && self.take("WITH") => {
+                    self.list_in_parentheses(|reader| reader.placing_errors(|reader| reader.table_option(table)))?;
+                }
+                None => match ["ON", "TEXTIMAGE_ON"].into_iter().find(|word| self.at(word)) {
+                    Some(word) => self.filegroup(word)?,
+                    None => return Ok(()),
+                },
+            }
+        }
+    }
+
+    fn table_option(&mut self, table: &mut NewTable) -> Result<()> {
+        const OPTIONS: [&str; 4] = ["memory_optimized", "durability", "distribution", "partition"];
+        // Every table is stored by columns.
+        if self.take_any(&["CLUSTERED COLUMNSTORE INDEX", "HEAP"]).is_some() {
+            return Ok(());
+        }
+        if self.take("CLUSTERED INDEX") {
+            table.shape.indexes.push(self.index_body(IndexDefinition::new(None, super::IndexRole::Plain), None)?);
+            return Ok(());
+        }
+        let name = self.option_name()?;
+        self.take_token(&Token::Eq);
+        match name.as_str() {
+            "partition" => table.shape.partitioning = self.list_in_parentheses(Self::partitioning)?.pop(),
+            "distribution" => table.shape.distribution = self.distribution()?,
+            "durability" => match self.value()?.to_lowercase().as_str() {
+                durability @ ("schema_only" | "schema_and_data") => {
+                    table.shape.schema_only = durability == "schema_only"
+                }
+                other => {
+                    bail!(INVALID_PARAMETER_VALUE, "DURABILITY is SCHEMA_AND_DATA or SCHEMA_ONLY, not \"{other}\"")
+                }
+            },
+            "memory_optimized" if parse_bool(&self.value()?)? => {}
+            "memory_optimized" => {
+                table.notices.push("every table is held in memory, whatever MEMORY_OPTIMIZED says".into())
+            }
+            _ => {
+                return Err(error!(FEATURE_NOT_SUPPORTED, "the table option \"{name}\" is not supported")
+                    .suggest(&name, OPTIONS));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn parser_precedence() -> u8 {
+    use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
+    PostgreSqlDialect {}.prec_value(Precedence::Is)
+}

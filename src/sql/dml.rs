@@ -1,0 +1,371 @@
+//! `INSERT`, `UPDATE`, `DELETE` and `MERGE`, in PostgreSQL's forms and T-SQL's.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, ObjectName, TableAlias, TableFactor, TableWithJoins, visit_expressions,
+};
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::reader::Reader;
+use super::{Name, Statement, name_parts};
+use crate::error::Result;
+use crate::{bail, error};
+
+/// Hints on a table that is written, under which the statement does what it does anyway.
+const HARMLESS_HINTS: [&str; 5] = ["snapshot", "rowlock", "tablock", "tablockx", "holdlock"];
+
+pub struct Dml {
+    pub with: Option<ast::With>,
+    /// The table that is written.
+    pub table: ObjectName,
+    pub alias: Option<TableAlias>,
+    pub action: Action,
+    pub returning: Vec<ast::SelectItem>,
+    /// The highest `$n` in it.
+    pub parameters: usize,
+}
+
+/// `None` stands for `DEFAULT`.
+pub type Cell = Option<Expr>;
+
+pub enum Action {
+    /// No columns stand for all.
+    Insert {
+        columns: Vec<Name>,
+        rows: Insertion,
+    },
+    Update {
+        set: Vec<(Name, Cell)>,
+        rows: Selection,
+    },
+    Delete(Selection),
+    Merge {
+        source: Box<TableWithJoins>,
+        on: Box<Expr>,
+        clauses: Vec<MergeClause>,
+    },
+}
+
+pub enum Insertion {
+    Values(Vec<Vec<Cell>>),
+    Query(Box<ast::Query>),
+}
+
+pub struct Selection {
+    /// With the table that is written among them.
+    pub from: Vec<TableWithJoins>,
+    pub filter: Option<Box<Expr>>,
+    pub top: Option<Box<Expr>>,
+}
+
+pub struct MergeClause {
+    pub when: Match,
+    pub condition: Option<Expr>,
+    pub then: MergeAction,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Match {
+    Both,
+    SourceOnly,
+    TargetOnly,
+}
+
+pub enum MergeAction {
+    Insert { columns: Vec<Name>, values: Vec<Cell> },
+    Update(Vec<(Name, Cell)>),
+    Delete,
+    Nothing,
+}
+
+impl Dml {
+    /// The command tag, without its count.
+    pub fn tag(&self) -> &'static str {
+        match self.action {
+            Action::Insert { .. } => "INSERT 0",
+            Action::Update { .. } => "UPDATE",
+            Action::Delete(_) => "DELETE",
+            Action::Merge { .. } => "MERGE",
+        }
+    }
+
+    /// What the statement calls the table that it writes.
+    pub fn known_as(&self) -> Vec<Name> {
+        self.alias.as_ref().map_or_else(|| name_parts(&self.table), |alias| vec![Name::from(&alias.name)])
+    }
+}
+
+impl Reader<'_> {
+    pub fn dml(&mut self) -> Result<Option<Statement>> {
+        let (dml, _, parameters) = self.spanned(|reader| {
+            let start = reader.mark();
+            let with = if reader.leads_to_dml() && reader.take("WITH") { Some(reader.with_queries()?) } else { None };
+            let Some(verb) = reader.take_any(&["INSERT", "UPDATE", "DELETE", "MERGE"]) else {
+                reader.rewind(start);
+                return Ok(None);
+            };
+            reader.write(verb, with).map(Some)
+        })?;
+        Ok(dml.map(|dml| Statement::Dml(Arc::new(Dml { parameters, ..dml }))))
+    }
+
+    /// Whether the first verb outside parentheses is one that writes.
+    fn leads_to_dml(&self) -> bool {
+        let mut depth = 0;
+        for token in (0..).map(|n| self.peek_nth(n)) {
+            match token {
+                Token::LParen => depth += 1,
+                Token::RParen => depth -= 1,
+                Token::SemiColon | Token::EOF => break,
+                Token::Word(word) if depth == 0 && super::tokens::starts_statement(word) => {
+                    return !word.value.eq_ignore_ascii_case("SELECT");
+                }
+                _ => {}
+            }
+        }
+        false
+    }
+
+    fn with_queries(&mut self) -> Result<ast::With> {
+        let recursive = self.take("RECURSIVE");
+        let cte_tables = self.list(|reader| reader.with_parser(Parser::parse_cte))?;
+        Ok(ast::With { with_token: AttachedToken::empty(), recursive, cte_tables })
+    }
+
+    fn write(&mut self, verb: &str, with: Option<ast::With>) -> Result<Dml> {
+        let mut top = None;
+        if matches!(verb, "UPDATE" | "DELETE") && *self.peek_nth(1) == Token::LParen && self.take("TOP") {
+            top = self.list_in_parentheses(Self::expression)?.pop().map(Box::new);
+        }
+        self.take(if verb == "DELETE" { "FROM" } else { "INTO" });
+        self.take("ONLY");
+        if self.at("OPENQUERY") {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "{verb} through OPENQUERY is not supported")
+                .hint("Use a four-part name, or EXEC ('...') AT server."));
+        }
+        let mut table = self.object_name()?;
+        self.write_hints()?;
+        let has_alias = self.at("AS") || verb != "INSERT" && !self.at("OUTPUT");
+        let mut alias = if has_alias { self.with_parser(Parser::maybe_parse_table_alias)? } else { None };
+        self.write_hints()?;
+        let action = match verb {
+            "INSERT" => self.insertion()?,
+            "MERGE" => self.merge()?,
+            _ => {
+                let set = if verb == "UPDATE" { Some(self.assignments()?) } else { None };
+                let rows =
+                    Selection { top, ..self.selection(&mut table, &mut alias, set.as_deref().unwrap_or_default())? };
+                match set {
+                    Some(set) => Action::Update { set, rows },
+                    None => Action::Delete(rows),
+                }
+            }
+        };
+        self.refuse_output()?;
+        if self.at("ON CONFLICT") {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "ON CONFLICT is not supported").hint("Use MERGE."));
+        }
+        let returning = if self.take("RETURNING") { self.with_parser(Parser::parse_projection)? } else { Vec::new() };
+        Ok(Dml { with, table, alias, action, returning, parameters: 0 })
+    }
+
+    fn write_hints(&mut self) -> Result<()> {
+        if *self.peek_nth(1) == Token::LParen && self.take("WITH") {
+            let hints = self.list_in_parentheses(Self::option_name)?;
+            if let Some(hint) = hints.iter().find(|hint| !HARMLESS_HINTS.contains(&hint.as_str())) {
+                bail!(FEATURE_NOT_SUPPORTED, "the table hint {hint} is not supported");
+            }
+        }
+        Ok(())
+    }
+
+    fn refuse_output(&self) -> Result<()> {
+        if self.at("OUTPUT") {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "the OUTPUT clause is not supported").hint("Use RETURNING."));
+        }
+        Ok(())
+    }
+
+    fn insertion(&mut self) -> Result<Action> {
+        let columns = self.inserted_columns()?;
+        self.refuse_output()?;
+        let rows = match self.take_any(&["DEFAULT VALUES", "VALUES", "EXECUTE", "EXEC", "OVERRIDING"]) {
+            Some("DEFAULT VALUES") => Insertion::Values(vec![Vec::new()]),
+            Some("VALUES") => Insertion::Values(self.list(|reader| reader.list_in_parentheses(Self::cell))?),
+            Some(word) => bail!(FEATURE_NOT_SUPPORTED, "INSERT ... {word} is not supported"),
+            None => Insertion::Query(self.with_parser(Parser::parse_query)?),
+        };
+        Ok(Action::Insert { columns, rows })
+    }
+
+    fn inserted_columns(&mut self) -> Result<Vec<Name>> {
+        let is_list = *self.peek() == Token::LParen && matches!(self.peek_nth(2), Token::Comma | Token::RParen);
+        if is_list { self.list_in_parentheses(Self::name) } else { Ok(Vec::new()) }
+    }
+
+    fn cell(&mut self) -> Result<Cell> {
+        if self.take("DEFAULT") { Ok(None) } else { self.expression().map(Some) }
+    }
+
+    fn assignments(&mut self) -> Result<Vec<(Name, Cell)>> {
+        self.expect("SET")?;
+        self.list(|reader| {
+            if *reader.peek() == Token::LParen || super::tokens::variable(reader.peek()).is_some() {
+                bail!(FEATURE_NOT_SUPPORTED, "SET of a variable or of a list of columns is not supported in UPDATE");
+            }
+            let ObjectName(parts) = reader.object_name()?;
+            let path: Vec<ast::Ident> = parts.iter().filter_map(|part| part.as_ident().cloned()).collect();
+            let name = path.last().map(Name::from).ok_or_else(|| reader.expected("a column"))?;
+            Ok((
+                name,
+                if *reader.peek() == Token::Eq {
+                    reader.expect_token(&Token::Eq).and_then(|()| reader.cell())?
+                } else {
+                    Some(reader.assigned(Expr::CompoundIdentifier(path))?)
+                },
+            ))
+        })
+    }
+
+    /// The new value of `target` in `= value`, or in T-SQL's `+= value` and its kin.
+    pub fn assigned(&mut self, target: Expr) -> Result<Expr> {
+        use ast::BinaryOperator::{Divide, Minus, Modulo, Multiply, Plus};
+        let operators = [
+            (Token::Plus, Plus),
+            (Token::Minus, Minus),
+            (Token::Mul, Multiply),
+            (Token::Div, Divide),
+            (Token::Mod, Modulo),
+        ];
+        let operator = operators.into_iter().find(|(token, _)| self.take_token(token));
+        self.expect_token(&Token::Eq)?;
+        let value = self.expression()?;
+        Ok(match operator {
+            Some((_, op)) => Expr::BinaryOp { left: Box::new(target), op, right: Box::new(value) },
+            None => value,
+        })
+    }
+
+    /// PostgreSQL adds the written table to those in FROM. T-SQL means one that is there already.
+    fn selection(
+        &mut self,
+        table: &mut ObjectName,
+        alias: &mut Option<TableAlias>,
+        set: &[(Name, Cell)],
+    ) -> Result<Selection> {
+        self.refuse_output()?;
+        let joins = self.take_any(&["FROM", "USING"]).is_some();
+        let mut from =
+            if joins { self.list(|reader| reader.with_parser(Parser::parse_table_and_joins))? } else { Vec::new() };
+        let filter = self.take("WHERE").then(|| self.expression().map(Box::new)).transpose()?;
+        let written = name_parts(table);
+        let is_named = |expr: &Expr| mentions(expr, &written);
+        let is_used =
+            filter.as_deref().into_iter().chain(set.iter().filter_map(|(_, cell)| cell.as_ref())).any(is_named);
+        match find_written(&from, &written, is_used).filter(|_| alias.is_none()) {
+            Some(found) => (*table, *alias) = found,
+            None => from
+                .insert(0, TableWithJoins { relation: plain_table(table.clone(), alias.clone()), joins: Vec::new() }),
+        }
+        Ok(Selection { from, filter, top: None })
+    }
+
+    fn merge(&mut self) -> Result<Action> {
+        self.expect("USING")?;
+        let source =
+            Box::new(TableWithJoins { relation: self.with_parser(Parser::parse_table_factor)?, joins: Vec::new() });
+        self.expect("ON")?;
+        let (on, mut clauses) = (Box::new(self.expression()?), Vec::new());
+        while clauses.is_empty() || self.at("WHEN") {
+            self.expect("WHEN")?;
+            let when =
+                match self.take_any(&["MATCHED", "NOT MATCHED BY SOURCE", "NOT MATCHED BY TARGET", "NOT MATCHED"]) {
+                    Some("MATCHED") => Match::Both,
+                    Some("NOT MATCHED BY SOURCE") => Match::TargetOnly,
+                    Some(_) => Match::SourceOnly,
+                    None => return Err(self.expected("MATCHED or NOT MATCHED")),
+                };
+            let condition = self.take("AND").then(|| self.expression()).transpose()?;
+            self.expect("THEN")?;
+            clauses.push(MergeClause { when, condition, then: self.merge_action(when)? });
+        }
+        Ok(Action::Merge { source, on, clauses })
+    }
+
+    fn merge_action(&mut self, when: Match) -> Result<MergeAction> {
+        let verbs: &[&str] =
+            if when == Match::SourceOnly { &["DO NOTHING", "INSERT"] } else { &["DO NOTHING", "UPDATE", "DELETE"] };
+        Ok(match self.take_any(verbs) {
+            Some("INSERT") if self.take("DEFAULT VALUES") => {
+                MergeAction::Insert { columns: Vec::new(), values: Vec::new() }
+            }
+            Some("INSERT") => {
+                let columns = self.inserted_columns()?;
+                self.expect("VALUES")?;
+                MergeAction::Insert { columns, values: self.list_in_parentheses(Self::cell)? }
+            }
+            Some("UPDATE") => MergeAction::Update(self.assignments()?),
+            Some("DELETE") => MergeAction::Delete,
+            Some(_) => MergeAction::Nothing,
+            None => return Err(self.expected(&verbs.join(" or "))),
+        })
+    }
+}
+
+/// Whether an expression has a column that it names by this table's name.
+fn mentions(expr: &Expr, table: &[Name]) -> bool {
+    let found = visit_expressions(expr, |part| match part {
+        Expr::CompoundIdentifier(path) if matches!((&path[..], table), ([.., by, _], [.., own]) if own.matches(&by.value)) => {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
+}
+
+/// The table in FROM that has this alias, or else the one that has this name. If the statement
+/// uses the name for itself, a table of that name under an alias is another one, as in PostgreSQL.
+fn find_written(from: &[TableWithJoins], written: &[Name], is_used: bool) -> Option<(ObjectName, Option<TableAlias>)> {
+    let factors = from
+        .iter()
+        .flat_map(|item| std::iter::once(&item.relation).chain(item.joins.iter().map(|join| &join.relation)));
+    let tables: Vec<_> = factors
+        .filter_map(|factor| match factor {
+            TableFactor::Table { name, alias, args: None, .. } => Some((name, alias)),
+            _ => None,
+        })
+        .collect();
+    let has_alias = |alias: &Option<TableAlias>| matches!((alias, written), (Some(alias), [only]) if only.matches(&alias.name.value));
+    let has_name = |name: &ObjectName| {
+        let parts = name_parts(name);
+        (parts.len() == 4) == (written.len() == 4)
+            && parts.iter().rev().zip(written.iter().rev()).all(|(own, given)| given.matches(&own.text))
+    };
+    let namesakes = || tables.iter().filter(|(name, _)| has_name(name));
+    let only_namesake = || namesakes().next().filter(|_| !is_used && namesakes().count() == 1);
+    let found = tables
+        .iter()
+        .find(|(_, alias)| has_alias(alias))
+        .or_else(|| namesakes().find(|(_, alias)| alias.is_none()))
+        .or_else(only_namesake);
+    found.map(|(name, alias)| (ObjectName::clone(name), Option::clone(alias)))
+}
+
+fn plain_table(name: ObjectName, alias: Option<TableAlias>) -> TableFactor {
+    TableFactor::Table {
+        name,
+        alias,
+        args: None,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    }
+}

@@ -1,0 +1,215 @@
+//! Defining procedures and jobs, and calling a procedure by `EXEC` or `CALL`.
+
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast::{self, Expr};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::batch::Compiler;
+use super::reader::Reader;
+use super::script::{Argument, Call, Op, Parameter, Procedure, RunsAs};
+use super::tokens::variable;
+use super::{Expressions, Statement};
+use crate::error::Result;
+use crate::{bail, error};
+
+impl Reader<'_> {
+    pub fn routine_definition(&mut self) -> Result<Option<Statement>> {
+        let start = self.mark();
+        let verb = self.take_any(&["CREATE OR REPLACE", "CREATE OR ALTER", "CREATE", "ALTER", "DROP"]);
+        let statement = match (verb, self.take_any(&["PROCEDURE", "PROC", "JOB"])) {
+            (Some("DROP"), Some(noun)) => {
+                let (if_exists, names) = (self.take("IF EXISTS"), self.list(Self::qualified_name)?);
+                if noun == "JOB" {
+                    Statement::DropJob { names, if_exists }
+                } else {
+                    Statement::DropProcedure { names, if_exists }
+                }
+            }
+            (Some("ALTER"), Some("JOB")) => {
+                bail!(FEATURE_NOT_SUPPORTED, "ALTER JOB is not supported: use CREATE OR REPLACE JOB")
+            }
+            (Some(verb), Some("JOB")) => self.job(verb != "CREATE")?,
+            (Some(verb), Some(_)) => {
+                let line = self.line();
+                let (procedure, text, parameters) =
+                    self.spanned(Self::procedure).map_err(|error| self.with_line(error, line))?;
+                if parameters > 0 {
+                    bail!(
+                        UNDEFINED_PARAMETER,
+                        "a procedure cannot have parameters such as $1: name them, as in @first"
+                    );
+                }
+                Statement::CreateProcedure {
+                    procedure: Arc::new(procedure),
+                    text,
+                    or_replace: verb != "CREATE",
+                    must_exist: verb == "ALTER",
+                }
+            }
+            _ => {
+                self.rewind(start);
+                return Ok(None);
+            }
+        };
+        Ok(Some(statement))
+    }
+
+    fn job(&mut self, or_replace: bool) -> Result<Statement> {
+        let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.qualified_name()?);
+        self.expect("SCHEDULE")?;
+        let schedule = self.string()?;
+        self.expect("AS")?;
+        if self.at("CREATE JOB") || self.at("CREATE OR") {
+            bail!(FEATURE_NOT_SUPPORTED, "a job cannot define a job or replace a definition");
+        }
+        let mut compiler = Compiler::default();
+        match self.spanned(|reader| reader.as_script(|reader| reader.step(&mut compiler)))? {
+            ((), text, 0) => Ok(Statement::CreateJob {
+                name,
+                or_replace,
+                if_not_exists,
+                schedule,
+                text,
+                secret: compiler.script.holds_secret(),
+            }),
+            _ => bail!(UNDEFINED_PARAMETER, "a job cannot have parameters such as $1"),
+        }
+    }
+
+    /// All that follows `CREATE PROCEDURE`.
+    pub fn procedure(&mut self) -> Result<Procedure> {
+        if self.in_procedure {
+            bail!(FEATURE_NOT_SUPPORTED, "a procedure cannot define a procedure, except through dynamic SQL");
+        }
+        let name = self.qualified_name()?;
+        let enclosed = self.take_token(&Token::LParen);
+        let parameters = self.parameters()?;
+        if enclosed {
+            self.expect_token(&Token::RParen)?;
+        }
+        let runs_as = if self.take("WITH") { self.list(Self::procedure_option)? } else { Vec::new() };
+        let runs_as = runs_as.into_iter().flatten().next().unwrap_or(RunsAs::Chained);
+        if self.at("LANGUAGE") || self.at("AS") && matches!(self.peek_nth(1), Token::DollarQuotedString(_)) {
+            bail!(FEATURE_NOT_SUPPORTED, "a procedure's body must be T-SQL, without quotes or LANGUAGE");
+        }
+        self.expect("AS")?;
+        let mut compiler =
+            Compiler::with_variables(parameters.iter().map(|parameter| parameter.name.clone()).collect());
+        self.in_procedure = true;
+        let body = self.as_script(|reader| {
+            let is_block = reader.at_block() && !reader.at("BEGIN TRY");
+            reader.step(&mut compiler)?;
+            if is_block && reader.at_end() { Ok(()) } else { reader.rest_of_batch(&mut compiler) }
+        });
+        self.in_procedure = false;
+        body.map(|()| Procedure { name, parameters, body: Arc::new(compiler.script), runs_as })
+    }
+
+    /// `@name type [= default] [OUTPUT]`, any number of them.
+    pub fn parameters(&mut self) -> Result<Vec<Parameter>> {
+        let mut parameters: Vec<Parameter> = Vec::new();
+        while let Some(name) = self.take_variable() {
+            if parameters.iter().any(|earlier| earlier.name == name) {
+                bail!(DUPLICATE_OBJECT, "parameter {name} is declared twice");
+            }
+            self.take("AS");
+            let ty = self.data_type()?;
+            let default = self.take_token(&Token::Eq).then(|| self.lone(Self::expression)).transpose()?;
+            parameters.push(Parameter { name, ty, default, output: self.take_any(&["OUTPUT", "OUT"]).is_some() });
+            if !self.take_token(&Token::Comma) {
+                break;
+            }
+        }
+        Ok(parameters)
+    }
+
+    fn procedure_option(&mut self) -> Result<Option<RunsAs>> {
+        // Statements are planned at each run, with their tables as they are then.
+        if self.take_any(&["RECOMPILE", "NATIVE_COMPILATION", "SCHEMABINDING"]).is_some() {
+            return Ok(None);
+        }
+        let names_user = self.take_any(&["EXECUTE AS", "EXEC AS"]).is_some();
+        match self.take_any(&["OWNER", "SELF", "CALLER"]).filter(|_| names_user) {
+            Some("CALLER") => Ok(Some(RunsAs::Caller)),
+            Some(_) => Ok(Some(RunsAs::Owner)),
+            None => Err(error!(FEATURE_NOT_SUPPORTED, "this option of a procedure is not supported").hint(
+                "There are RECOMPILE, NATIVE_COMPILATION, SCHEMABINDING, EXECUTE AS OWNER and EXECUTE AS CALLER.",
+            )),
+        }
+    }
+
+    /// A batch may start with a system procedure's bare name.
+    pub fn at_call(&self) -> bool {
+        let is_system = matches!(self.peek(), Token::Word(word) if word.value.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("sp_")));
+        is_system || ["EXEC", "EXECUTE", "CALL"].iter().any(|verb| self.at(verb))
+    }
+
+    pub fn call(&mut self, compiler: &mut Compiler, line: u64) -> Result<()> {
+        let verb = self.take_any(&["EXECUTE", "EXEC", "CALL"]);
+        if self.take_token(&Token::LParen) {
+            let start = self.mark();
+            let values = self.expressions()?;
+            self.check_variables(start, |name| compiler.knows(name))?;
+            self.expect_token(&Token::RParen)?;
+            let op = match values.trees.len() {
+                _ if self.take("AT") => Op::Run(Statement::ExecuteAt { server: self.name()?, values }),
+                1 => {
+                    let arguments = vec![Argument { name: None, is_default: false, output: None }];
+                    Op::Call(Call { procedure: None, arguments, values, status: None })
+                }
+                _ => return Err(self.expected("AT and a linked server")),
+            };
+            compiler.push(op, line);
+            return Ok(());
+        }
+        let start = self.mark();
+        let status = self.take_variable();
+        self.check_variables(start, |name| compiler.knows(name))?;
+        if status.is_some() && !self.take_token(&Token::Eq) {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "a procedure's name in a variable is not supported")
+                .hint("To run text, write EXEC (@text)."));
+        }
+        let procedure = Some(super::name_parts(&self.object_name()?));
+        let enclosed = verb == Some("CALL") && self.take_token(&Token::LParen);
+        let (given, _, parameters) =
+            self.spanned(|reader| match reader.at_boundary() || *reader.peek() == Token::RParen {
+                true => Ok(Vec::new()),
+                false => reader.list(|reader| reader.argument(compiler)),
+            })?;
+        if enclosed {
+            self.expect_token(&Token::RParen)?;
+        }
+        let (arguments, trees): (Vec<_>, Vec<_>) = given.into_iter().unzip();
+        compiler.push(
+            Op::Call(Call { procedure, arguments, values: Expressions { trees: trees.into(), parameters }, status }),
+            line,
+        );
+        Ok(())
+    }
+
+    /// `[@name =] value [OUTPUT]`, or PostgreSQL's `name => value`.
+    fn argument(&mut self, compiler: &Compiler) -> Result<(Argument, Expr)> {
+        let name = match self.peek_nth(1) {
+            Token::Eq => self.take_variable(),
+            Token::RArrow => Some(format!("@{}", self.option_name()?.trim_start_matches('@'))),
+            _ => None,
+        };
+        let _ = name.is_some() && (self.take_token(&Token::Eq) || self.take_token(&Token::RArrow));
+        let (start, passed, is_default) = (self.mark(), variable(self.peek()), self.take("DEFAULT"));
+        let value = match is_default {
+            true => Expr::value(ast::Value::Null),
+            false => match self.expression()? {
+                // A bare word is a string here.
+                Expr::Identifier(word) if passed.is_none() => Expr::value(ast::Value::SingleQuotedString(word.value)),
+                value => value,
+            },
+        };
+        self.check_variables(start, |name| compiler.knows(name))?;
+        let is_output = self.take_any(&["OUTPUT", "OUT"]).is_some();
+        if is_output && !matches!(value, Expr::Identifier(_)) {
+            bail!(SYNTAX_ERROR, "only a variable can be passed as OUTPUT");
+        }
+        Ok((Argument { name, is_default, output: passed.filter(|_| is_output) }, value))
+    }
+}

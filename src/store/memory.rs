@@ -1,0 +1,48 @@
+//! The committed rows of the memory tables.
+//!
+//! They are one immutable map, so a transaction that keeps it sees all tables as of one moment, and
+//! a commit changes several at once. Each row has an id in a last, hidden column, which is its key
+//! in the store: a new one at each insert or update, and the same through any compaction.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+
+use datafusion::arrow::array::{BooleanArray, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
+use roaring::RoaringBitmap;
+
+use super::segment::addresses;
+use super::{Arranged, Part};
+use crate::catalog::RelationId;
+use crate::error::Result;
+
+/// The name of the hidden column. No name that a user can type holds a NUL.
+pub const ROW_ID: &str = "\0row";
+
+/// An error stands for a table whose files are damaged.
+pub type MemoryTables = HashMap<RelationId, Result<MemoryTable>>;
+
+#[derive(Clone)]
+pub struct MemoryTable {
+    pub rows: Arc<Arranged>,
+    /// How many values its identity column has been given. Transactions share it, and never give one back.
+    pub identities: Arc<AtomicI64>,
+}
+
+impl Part {
+    /// The keys of the rows that are live here, but not in a `later` state of the same segment, or without one, at all.
+    pub fn keys_gone(&self, later: Option<&Self>, key: &[usize]) -> Result<Vec<RecordBatch>> {
+        let gone: RoaringBitmap =
+            later.map_or_else(|| self.segment.addresses(), |later| (*later.deleted).clone()) - &*self.deleted;
+        let chunks =
+            self.segment.chunks.iter().enumerate().map(|(number, chunk)| (addresses(number, &chunk.rows), &chunk.rows));
+        let touched = chunks.filter(|(range, _)| gone.range_cardinality(range.clone()) > 0);
+        touched
+            .map(|(range, rows)| {
+                let is_gone: BooleanArray = range.map(|address| Some(gone.contains(address))).collect();
+                Ok(filter_record_batch(&rows.project(key)?, &is_gone)?)
+            })
+            .collect()
+    }
+}
