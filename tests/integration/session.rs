@@ -54,6 +54,12 @@ fn repeatable_read_keeps_the_load_that_it_first_saw() {
 }
 
 #[test]
+fn a_subquery_that_fails_in_a_limit_gives_its_own_error() {
+    let linkwire = Linkwire::start();
+    linkwire.connect().fails("VALUES (1), (2) LIMIT (SELECT n FROM generate_series(1, 2) AS g(n))", "21000", "one row");
+}
+
+#[test]
 fn fmtonly_describes_and_runs_nothing() {
     let linkwire = Linkwire::start();
     let mut db = linkwire.connect();

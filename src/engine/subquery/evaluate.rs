@@ -66,9 +66,13 @@ pub async fn start(run: &Arc<Run>, plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut known = HashMap::new();
     for subplan in Subplan::all_in(&plan) {
         let is_constant = subplan.outer.is_empty() && !matches!(subplan.kind, Kind::Rows | Kind::Passthrough);
-        // A failure is remembered, and is raised only if some row needs the value.
-        if is_constant && let Ok(outcome) = subplan.outcome(run, &[]).await {
-            known.insert(subplan.id, outcome);
+        if is_constant {
+            match subplan.outcome(run, &[]).await {
+                Ok(outcome) => known.extend([(subplan.id, outcome)]),
+                Err(error) if is_in_a_limit(&subplan, &plan)? => return Err(error),
+                // It is remembered, and is raised only if some row needs the value.
+                Err(_) => {}
+            }
         }
     }
     let start_call = |expr: Expr| {
@@ -78,6 +82,12 @@ pub async fn start(run: &Arc<Run>, plan: LogicalPlan) -> Result<LogicalPlan> {
         Ok(Transformed::yes(constant.unwrap_or_else(callable)))
     };
     Ok(plan.transform_up(|node| node.map_expressions(|expr| expr.transform_up(start_call)))?.data)
+}
+
+/// `LIMIT` and `OFFSET` need their values before any row is read.
+fn is_in_a_limit(subplan: &Subplan, plan: &LogicalPlan) -> Result<bool> {
+    let calls = |expr: &Expr| nodes::contains(expr, |part| Subplan::of(part).is_some_and(|(own, _)| own == subplan));
+    Ok(plan.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_)) && node.expressions().iter().any(calls)))?)
 }
 
 impl Answer {
