@@ -171,6 +171,18 @@ fn runtime() -> Result<Handle> {
         return Ok(runtime.handle().clone());
     }
     // Planning recurses as deeply as a query nests, which the default stack is too small for.
-    let built = Builder::new_multi_thread().thread_name("loads").thread_stack_size(16 << 20).enable_all().build()?;
+    let mut builder = Builder::new_multi_thread();
+    let built =
+        builder.thread_name("loads").thread_stack_size(16 << 20).on_thread_start(give_way).enable_all().build()?;
     Ok(RUNTIME.get_or_init(|| built).handle().clone())
+}
+
+/// Lowers the calling thread's priority, so that a client's statement gets a core before a load does.
+/// Only on Linux does a thread have a priority of its own.
+fn give_way() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call takes no pointer. If it fails, the thread keeps its priority.
+    unsafe {
+        libc::nice(10);
+    }
 }

@@ -1,8 +1,10 @@
 //! The messages for a client, gathered until they are written.
 
+use std::borrow::Cow;
+
 use bytes::BytesMut;
 use pgwire::messages::Message;
-use pgwire::messages::data::{FieldDescription, NoData, RowDescription};
+use pgwire::messages::data::NoData;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 
 use super::request::Formats;
@@ -53,7 +55,8 @@ impl Replies {
             // By this routine's name, JDBC and asyncpg know to prepare the statement again.
             (b'R', (report.message == SHAPE_CHANGED).then(|| "RevalidateCachedQuery".into())),
         ];
-        let fields = fields.into_iter().filter_map(|(code, text)| Some((code, without_nul(&text?)))).collect();
+        let fields =
+            fields.into_iter().filter_map(|(code, text)| Some((code, without_nul(&text?).into_owned()))).collect();
         match severity {
             Severity::Notice | Severity::Warning => self.send(NoticeResponse::new(fields)),
             Severity::Error | Severity::Fatal => self.send(ErrorResponse::new(fields)),
@@ -68,21 +71,20 @@ impl Replies {
         if columns.len() > i16::MAX as usize {
             bail!(TOO_MANY_COLUMNS, "a result can have at most {} columns", i16::MAX);
         }
-        let field = |(position, Column { name, ty, origin }): (usize, &Column)| {
-            let format = i16::from(formats.get(position) == Format::Binary);
-            let (table, number) = origin.unwrap_or_default();
-            FieldDescription::new(
-                without_nul(name),
-                table as i32,
-                number,
-                ty.postgres().oid(),
-                ty.size(),
-                ty.modifier(),
-                format,
-            )
-        };
-        self.send(RowDescription::new(columns.iter().enumerate().map(field).collect()));
-        Ok(())
+        self.write(b'T', |out| {
+            out.extend((columns.len() as u16).to_be_bytes());
+            for (position, Column { name, ty, origin }) in columns.iter().enumerate() {
+                let (table, number) = origin.unwrap_or_default();
+                out.extend(without_nul(name).as_bytes());
+                out.push(0);
+                out.extend(table.to_be_bytes());
+                out.extend(number.to_be_bytes());
+                out.extend(ty.postgres().oid().to_be_bytes());
+                out.extend(ty.size().to_be_bytes());
+                out.extend(ty.modifier().to_be_bytes());
+                out.extend([0, u8::from(formats.get(position) == Format::Binary)]);
+            }
+        })
     }
 
     /// A DataRow, written in place because it is the one message that comes by the million.
@@ -129,6 +131,6 @@ pub fn shape_changed() -> Error {
 }
 
 /// A NUL would end a string of the protocol early.
-fn without_nul(text: &str) -> String {
-    text.replace('\0', "\u{fffd}")
+fn without_nul(text: &str) -> Cow<'_, str> {
+    if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() }
 }

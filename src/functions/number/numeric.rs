@@ -123,7 +123,12 @@ fn multiply(call: Call) -> Result<ArrayRef> {
         return each_row!(call, (a: Num, b: Num) -> Num = product(&a, &b));
     }
     if result.precision < Numeric::MAX_PRECISION {
-        return combine(call, i128::wrapping_mul, |a, b| Some(a.wrapping_mul(b)));
+        // A type has room for its largest values, but most are small enough for the processor's own product.
+        let small = |value: i256| value.to_i128().and_then(|value| i64::try_from(value).ok()).map(i128::from);
+        return combine(call, i128::wrapping_mul, |a, b| match (small(a), small(b)) {
+            (Some(a), Some(b)) => Some(i256::from_i128(a * b)),
+            _ => Some(a.wrapping_mul(b)),
+        });
     }
     combine(call, i128::wrapping_mul, i256::checked_mul)
 }

@@ -76,6 +76,11 @@ impl CopyWriter {
             out.extend_from_slice(&(columns.len() as u16).to_be_bytes());
             return columns.iter().for_each(|column| column.write_with_length(row, out));
         }
+        let start = out.len();
+        if self.format.kind == CopyKind::Text && self.plain_row(columns, row, out) {
+            return;
+        }
+        out.truncate(start);
         for (column, forced) in columns.iter().zip(&self.forced) {
             if column.is_null(row) {
                 out.extend_from_slice(self.format.null.as_bytes());
@@ -88,6 +93,29 @@ impl CopyWriter {
         }
         out.truncate(out.len() - usize::from(!columns.is_empty()));
         out.push(b'\n');
+    }
+
+    /// Writes a row of the text format as if nothing in it needed an escape, and says whether that was so.
+    /// One pass over the whole row, which the compiler vectorizes, is much cheaper than one for each value.
+    fn plain_row(&self, columns: &[Encoder], row: usize, out: &mut Vec<u8>) -> bool {
+        let (start, CopyFormat { delimiter, null, .. }) = (out.len(), &self.format);
+        let suspects = |bytes: &[u8]| -> u32 {
+            bytes.iter().map(|byte| u32::from((*byte <= b'\r') | (*byte == b'\\') | (byte == delimiter))).sum()
+        };
+        let mut expected = columns.len() as u32;
+        for column in columns {
+            if column.is_null(row) {
+                out.extend_from_slice(null.as_bytes());
+                expected += suspects(null.as_bytes());
+            } else {
+                column.write(row, out);
+            }
+            out.push(*delimiter);
+        }
+        let is_plain = suspects(&out[start..]) == expected;
+        out.truncate(out.len() - usize::from(!columns.is_empty()));
+        out.push(b'\n');
+        is_plain
     }
 
     /// What comes after the last row.
