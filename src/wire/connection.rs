@@ -125,6 +125,8 @@ impl Connection {
 
     async fn query(&mut self, text: &str) -> Flow<()> {
         self.portals.remove("");
+        // Binding may wait for a source, before it is known whether the text may be shown.
+        self.show_active(Some(""));
         if let Some(bound) = self.link.attend(self.session.bind_text(text)).await? {
             self.show_active(Some(text));
             return self.run_portal(&mut Portal::simple(bound), None).await;

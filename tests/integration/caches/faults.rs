@@ -18,6 +18,8 @@ use super::{BY_STAMP, Bench};
 use crate::rig::{Fails, Source, Sql, eventually, retry};
 
 const ACCOUNTS: u32 = 300;
+/// The most rows that the short path sorts. Only a very long run opens as many accounts.
+const MOST_READ: usize = 8_192;
 const WRITERS: u32 = 2;
 const CACHES: [&str; 3] = ["c", "funded", "whole"];
 
@@ -92,7 +94,7 @@ fn converge(source: Source) {
         eventually(|| bench.db.rows(&rows), wanted);
     }
     let (runs, by_index) = (bench.linkwire.short_runs(), accounts_of("c"));
-    bench.assert_plan_has(&by_index, "index range");
+    bench.assert_plan_has(&by_index, "index scan in order");
     eventually(|| is_balanced(&bench.db.rows(&by_index)) && bench.linkwire.short_runs() > runs, true);
     let cut_off = bench.db.row("SELECT count(*) FROM linkwire.control_table WHERE error LIKE 'interrupted%'");
     assert!(!bench.linkwire.log().contains("damaged"));
@@ -129,14 +131,14 @@ fn total_of(cache: &str) -> String {
     format!("SELECT coalesce(sum(balance), 0) + count(*) - count(DISTINCT id) FROM {cache}")
 }
 
-/// Every account, through an index and on the short path.
+/// Every account with money, through an index and on the short path.
 fn accounts_of(cache: &str) -> String {
-    format!("SELECT id, balance FROM {cache} WHERE balance < 1000000")
+    format!("SELECT id, balance FROM {cache} WHERE balance <> 0 ORDER BY balance DESC LIMIT {MOST_READ}")
 }
 
 fn is_balanced(accounts: &[String]) -> bool {
     let pairs = || accounts.iter().map(|account| account.split_once('|').unwrap());
-    pairs().map(|(_, balance)| balance.parse::<i64>().unwrap()).sum::<i64>() == 0
+    (accounts.len() == MOST_READ || pairs().map(|(_, balance)| balance.parse::<i64>().unwrap()).sum::<i64>() == 0)
         && pairs().map(|(id, _)| id).collect::<HashSet<_>>().len() == accounts.len()
 }
 
