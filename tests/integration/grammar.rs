@@ -44,7 +44,7 @@ fn t_sql_forms_work() {
     db.fails("SELECT [Line Nr] FROM [Order Lines]", "42703", "Did you mean \"Line No\"?");
     db.fails("SELECT \"line no\" FROM [Order Lines]", "42703", "line no");
     db.fails("SELECT * FROM erp.dbo.orders", "42P01", "four parts");
-    db.fails("INSERT INTO [Order Lines] VALUES (4)", "0A000", "INSERT");
+    db.fails("INSERT INTO [Order Lines] VALUES (4)", "42809", "cannot write to view");
 }
 
 #[test]
