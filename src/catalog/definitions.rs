@@ -167,6 +167,13 @@ pub struct Relation {
 }
 
 impl Relation {
+    pub fn null_violation(&self, column: usize) -> Error {
+        let (column, table) = (&self.columns[column].name, &self.name);
+        error!(
+            NOT_NULL_VIOLATION,
+            "null value in column \"{column}\" of relation \"{table}\" violates not-null constraint"
+        )
+    }
     /// How messages name it.
     pub fn label(&self) -> String {
         format!("{} {}.{}", self.noun(), self.schema, self.name)

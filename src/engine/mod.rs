@@ -25,6 +25,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::PhysicalExpr;
@@ -91,9 +92,11 @@ pub struct Writing {
     pub table: Arc<Relation>,
     /// Whether it gives values to an identity column that wants none.
     pub overrides_identity: bool,
+    /// The columns of each key that it is no error to bring twice. The first row counts.
+    pub skipped_repeats: Vec<Vec<usize>>,
     /// Over the table's columns.
     pub returning: Vec<Arc<dyn PhysicalExpr>>,
-    /// For `COPY`: the columns that the client sends, and the plan's columns as expressions over those.
+    /// For `COPY` and padding: the columns that are given, and the plan's columns as expressions over those.
     pub copied: Option<(Vec<Column>, Vec<Arc<dyn PhysicalExpr>>)>,
 }
 
@@ -123,6 +126,8 @@ pub enum Subject<'a> {
     Values(&'a Expressions, &'a [SqlType]),
     Dml(&'a Dml),
     Copy(&'a CopyFrom),
+    /// Whole rows of a table, which need not exist yet, from this many of its first columns and the others' defaults.
+    Padding(&'a Arc<Relation>, usize),
 }
 
 impl Subject<'_> {
@@ -131,7 +136,7 @@ impl Subject<'_> {
             Self::Query(query) => query.parameters,
             Self::Values(values, _) => values.parameters,
             Self::Dml(dml) => dml.parameters,
-            Self::Copy(_) => 0,
+            Self::Copy(_) | Self::Padding(..) => 0,
         }
     }
 }
@@ -213,6 +218,11 @@ impl Engine {
 
     /// Dropping the stream stops all the work, also at the sources.
     pub async fn execute(self: &Arc<Self>, plan: &Plan) -> Result<Batches> {
+        // Optimizing would be most of the work of a one-row `INSERT`.
+        if let Some(row) = plan.writing.as_ref().and_then(|_| nodes::constant_row(&plan.logical)) {
+            let arrays = row.iter().map(|value| Ok(("", value.to_array()?))).collect::<Result<Vec<_>>>()?;
+            return Ok(Box::pin(futures::stream::iter([Ok(RecordBatch::try_from_iter(arrays)?)])));
+        }
         Run::new(self, plan).start(plan.logical.clone()).await
     }
 

@@ -1,16 +1,19 @@
-//! `ALTER TABLE`: indexes, partitions and defaults. As in SQL Server, an index's name is its table's own affair.
+//! `ALTER TABLE`: columns, indexes, partitions and defaults. As in SQL Server, an index's name is its table's own affair.
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use tokio::task::block_in_place;
 
 use super::Session;
+use super::tables::MOST_COLUMNS;
+use super::write::{arrays, batch_of};
 use crate::catalog::{Object, Relation, RelationKind};
-use crate::engine::Caller;
-use crate::error::Result;
-use crate::sql::{IndexDefinition, IndexRole, Name, QualifiedName, TableChange};
+use crate::engine::{Caller, Subject};
+use crate::error::{Result, SqlState};
+use crate::sql::{Distribution, IndexDefinition, IndexRole, Name, QualifiedName, TableChange};
 use crate::store::find_column;
-use crate::tables::Pending;
+use crate::tables::{Pending, Rewrite};
 use crate::types::{Value, Zone};
 use crate::{bail, error};
 
@@ -26,39 +29,105 @@ impl Session {
         definitions.rights(&caller.user).require_owner(&Object::Relation(table.id))?;
         let mut trial = Relation::clone(table);
         let changes = self.try_changes(&mut trial, changes)?;
-        let edit = move |table: &mut Relation| changes.iter().try_for_each(|change| apply(table, change));
-        if table.shape().is_none() {
-            return instance.caches.redefine(table, edit, self.progress()).await;
+        if table.shape().is_some() {
+            return self.redefine(caller, table, Arc::new(trial), &changes).await;
         }
+        let edit = move |table: &mut Relation| changes.iter().try_for_each(|change| apply(table, change));
+        instance.caches.redefine(table, edit, self.progress()).await
+    }
+
+    /// Gives a memory table the definition that `changes` have made of it.
+    async fn redefine(
+        &mut self,
+        caller: &Caller,
+        old: &Arc<Relation>,
+        new: Arc<Relation>,
+        changes: &[TableChange],
+    ) -> Result<()> {
+        let instance = self.instance.clone();
+        let (definitions, tables) = (instance.engine.definitions(caller), &instance.tables);
+        let mut kept = Vec::from_iter(0..old.columns.len());
+        for change in changes {
+            if let TableChange::DropColumn { name, .. } = change {
+                kept.retain(|position| old.columns[*position].name != name.text);
+            }
+        }
+        if kept.len() < old.columns.len()
+            && let Some(reader) = definitions.relations.values().find(|other| other.reads.relations.contains(&old.id))
+        {
+            bail!(
+                DEPENDENT_OBJECTS_STILL_EXIST,
+                "cannot drop a column of {}, which {} reads",
+                old.label(),
+                reader.label()
+            );
+        }
+        // With no column given, every default is bound, and a wrong one is refused now.
+        let is_rewritten = kept.len() != old.columns.len() || kept.len() != new.columns.len();
+        instance.engine.plan(Subject::Padding(&new, 0), caller, &[]).await?;
+        let writing = instance.engine.plan(Subject::Padding(&new, kept.len()), caller, &[]).await?.writing;
+        let padding = writing.and_then(|writing| writing.copied.clone()).unwrap_or_default().1;
+        let padded = |rows: &RecordBatch| batch_of(arrays(&padding, rows)?);
+        let rewrite = is_rewritten.then_some(Rewrite { kept: &kept, padded: &padded });
+
         // The definition changes at once, so it should meet the rows that the same message has written.
         self.autocommit()?;
-        let own = Pending::new(Arc::new(trial), self.pending(table)?.rows);
-        self.check_defaults(caller, &own).await?;
-        if !table.is_temporary() {
-            return block_in_place(|| instance.tables.redefine(table.id, edit));
+        let own = self.pending(old)?;
+        if old.is_temporary() {
+            let rows = block_in_place(|| tables.rearranged(old, &new, &own.rows, rewrite))?;
+            self.workspace.put(Pending::new(new, rows));
+            return Ok(());
         }
-        self.workspace.put(Pending::new(
-            own.table.clone(),
-            block_in_place(|| instance.tables.rearranged(&own.table, &own.rows))?,
-        ));
-        Ok(())
+        if own.is_changed() {
+            if is_rewritten {
+                bail!(
+                    OBJECT_IN_USE,
+                    "cannot change the columns of {}, which this transaction has written",
+                    old.label()
+                );
+            }
+            block_in_place(|| tables.rearranged(old, &new, &own.rows, None))?;
+        }
+        block_in_place(|| tables.redefine(old, &new, rewrite))?;
+        // The next statement must find the new partitions and indexes, whenever the transaction's snapshot was taken.
+        self.workspace.put(block_in_place(|| tables.rebased(&own))?);
+        self.autocommit()
     }
 
     /// Makes changes to a copy of a table, and returns those that are not to be skipped, with their names settled.
     pub(super) fn try_changes(&mut self, trial: &mut Relation, changes: Vec<TableChange>) -> Result<Vec<TableChange>> {
-        let mut settled = Vec::new();
-        for mut change in changes {
+        let (mut settled, mut changes) = (Vec::new(), std::collections::VecDeque::from(changes));
+        while let Some(mut change) = changes.pop_front() {
             let lenient = match &mut change {
                 TableChange::AddIndex { index, if_not_exists } => {
                     self.settle_index(index, trial).map(|()| *if_not_exists)?
                 }
                 TableChange::DropIndex { if_exists, .. } => *if_exists,
+                TableChange::AddColumn { if_not_exists, .. } => *if_not_exists,
+                TableChange::DropColumn { name, if_exists } => {
+                    if let Ok(position) = find_column("", name, &trial.columns) {
+                        *name = Name::exact(&trial.columns[position].name);
+                    }
+                    *if_exists
+                }
                 _ => false,
             };
-            match apply(trial, &change) {
-                Ok(()) => settled.push(change),
-                Err(error) => self.skip_if(lenient && trial.indexes_mut().is_some(), error)?,
+            if let Err(error) = apply(trial, &change) {
+                let skippable = [
+                    SqlState::DUPLICATE_TABLE,
+                    SqlState::UNDEFINED_OBJECT,
+                    SqlState::DUPLICATE_COLUMN,
+                    SqlState::UNDEFINED_COLUMN,
+                ];
+                self.skip_if(lenient && skippable.contains(error.state()), error)?;
+                continue;
             }
+            if let TableChange::AddColumn { column, .. } = &change {
+                column.notices.iter().for_each(|notice| self.notice(notice.clone()));
+                let indexes = column.shape.indexes.iter().cloned();
+                changes.extend(indexes.map(|index| TableChange::AddIndex { index, if_not_exists: false }));
+            }
+            settled.push(change);
         }
         Ok(settled)
     }
@@ -142,6 +211,28 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
         }
     };
     match change {
+        TableChange::AddColumn { column: added, .. } => {
+            if table.columns.len() >= MOST_COLUMNS || shape.identity().and(added.shape.identity()).is_some() {
+                bail!(INVALID_TABLE_DEFINITION, "a table can have {MOST_COLUMNS} columns, and one identity among them");
+            }
+            table.columns = super::objects::name_columns([&table.columns[..], &added.columns[..]].concat(), &[])?;
+            shape.rules.extend_from_slice(&added.shape.rules);
+        }
+        TableChange::DropColumn { name, .. } => {
+            let position = find_column(&label, name, &table.columns)?;
+            let is_it = |other: &Name| find_column("", other, &table.columns).is_ok_and(|found| found == position);
+            let places_rows = shape.partitioning.as_ref().is_some_and(|by| is_it(&by.column))
+                || matches!(&shape.distribution, Distribution::Hash(by) if is_it(by));
+            if places_rows || table.columns.len() == 1 {
+                bail!(
+                    INVALID_TABLE_DEFINITION,
+                    "column \"{name}\" is the only one of {label}, or partitions or distributes it"
+                );
+            }
+            shape.indexes.retain(|index| !index.keys.iter().any(|key| is_it(&key.column)));
+            shape.rules.remove(position);
+            table.columns.remove(position);
+        }
         TableChange::SetDefault { column, default } => {
             shape.rules[find_column(&label, column, &table.columns)?].default.clone_from(default)
         }

@@ -7,12 +7,12 @@ use datafusion::physical_expr::PhysicalExpr;
 use super::write::{arrays, batch_of};
 use super::{Outcome, Session};
 use crate::engine::{Plan, Subject};
+use crate::error;
 use crate::error::Result;
 use crate::sql::{CopyFrom, CopyTo, Forced};
 use crate::tables::Edit;
 use crate::types::Format;
 use crate::types::copy::{CopyReader, CopyWriter};
-use crate::{bail, error};
 
 /// What has come is stored once it is this many rows, or this many bytes.
 const BATCH: (usize, usize) = (8_192, 16 << 20);
@@ -66,9 +66,8 @@ impl Session {
                 forced[found.ok_or_else(missing)?.0] = true;
             }
         }
-        if copy.path.is_some() {
-            self.instance.engine.catalog.definitions().rights(&self.user).require_admin("COPY to a file")?;
-            bail!(FEATURE_NOT_SUPPORTED, "COPY to a file is not supported");
+        if let Some(export) = &copy.export {
+            return self.export(export, copy.format, &forced, plan).await;
         }
         let writer = Box::new(CopyWriter::new(copy.format, forced));
         Ok(Outcome::CopyOut(self.rows_of(&plan).await?, plan.columns.into(), writer))

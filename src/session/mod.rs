@@ -8,6 +8,7 @@ mod alter_table;
 mod change;
 mod copy;
 mod cursor;
+mod export;
 mod import;
 mod instance;
 mod jobs;

@@ -1,9 +1,9 @@
 //! Creating and dropping memory tables, temporary ones among them.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array};
+use datafusion::arrow::compute::cast;
 use futures::TryStreamExt;
 use tokio::task::block_in_place;
 
@@ -14,13 +14,13 @@ use super::{Outcome, Session};
 use crate::catalog::{Relation, RelationId, RelationKind, TEMPORARY_SCHEMA};
 use crate::engine::{Caller, Plan, Subject};
 use crate::error::Result;
-use crate::sql::{ColumnRule, CopyFrom, Name, NewTable, QualifiedName, TableChange, TableShape};
+use crate::sql::{ColumnRule, Name, NewTable, QualifiedName, TableChange, TableShape};
 use crate::tables::Pending;
-use crate::types::copy::{CopyFormat, CopyKind};
+use crate::types::{Numeric, NumericForm, SqlType};
 use crate::{bail, error};
 
 /// PostgreSQL's limit.
-const MOST_COLUMNS: usize = 1_600;
+pub(super) const MOST_COLUMNS: usize = 1_600;
 const MOST_TEMPORARY: usize = 1_000;
 /// The ids of temporary tables and their indexes start here, far above any in the catalog.
 const FIRST_TEMPORARY_ID: u32 = 1 << 27;
@@ -35,7 +35,8 @@ impl Session {
         }
         let table = Arc::new(self.define(&caller, &new, plan.as_ref())?);
         let empty = Pending::new(table.clone(), self.instance.tables.empty(&table)?);
-        self.check_defaults(&caller, &empty).await?;
+        // Binds the defaults as an insert would, so that a wrong one is refused now.
+        self.instance.engine.plan(Subject::Padding(&table, 0), &caller, &[]).await?;
         let mut edit = self.instance.tables.edit(empty.clone());
         if let Some(plan) = plan.as_ref().filter(|_| new.filled) {
             let mut batches = self.rows_of(plan).await?;
@@ -43,7 +44,12 @@ impl Session {
                 let count = batch.num_rows();
                 let marks: [ArrayRef; 2] =
                     [Arc::new(Int64Array::new_null(count)), Arc::new(BooleanArray::from(vec![true; count]))];
-                edit.absorb(&batch_of([&marks, batch.columns()].concat())?)?;
+                let values = batch
+                    .columns()
+                    .iter()
+                    .zip(&table.columns)
+                    .map(|(values, column)| Ok(cast(values, &column.ty.arrow())?));
+                edit.absorb(&batch_of(marks.into_iter().map(Ok).chain(values).collect::<Result<_>>()?)?)?;
             }
         }
         let (count, pending) = (edit.count, block_in_place(|| edit.finish())?);
@@ -112,7 +118,13 @@ impl Session {
 
     fn define(&mut self, caller: &Caller, new: &NewTable, plan: Option<&Plan>) -> Result<Relation> {
         let names: Vec<Name> = new.columns.iter().map(|column| Name::exact(&column.name)).collect();
-        let columns = name_columns(plan.map_or(&new.columns, |plan| &plan.columns).clone(), &names)?;
+        let mut columns = name_columns(plan.map_or(&new.columns, |plan| &plan.columns).clone(), &names)?;
+        for column in &mut columns {
+            // The precision of a sum or a literal is just enough for it, and would refuse most later rows.
+            if let SqlType::Numeric(Numeric { precision, scale, form: NumericForm::Computed }) = column.ty {
+                column.ty = SqlType::Numeric(Numeric::declared(precision.max(38), scale));
+            }
+        }
         if !(1..=MOST_COLUMNS).contains(&columns.len()) {
             bail!(TOO_MANY_COLUMNS, "a table has from 1 to {MOST_COLUMNS} columns");
         }
@@ -129,36 +141,6 @@ impl Session {
             new.shape.indexes.iter().map(|index| TableChange::AddIndex { index: index.clone(), if_not_exists: false });
         self.try_changes(&mut table, indexes.collect())?;
         Ok(table)
-    }
-
-    /// Binds the defaults as an insert would, so that a wrong one is refused now.
-    pub(super) async fn check_defaults(&self, caller: &Caller, pending: &Pending) -> Result<()> {
-        let table = &pending.table;
-        let rules = table.shape().map(|shape| &shape.rules[..]).unwrap_or_default();
-        let defaulted: BTreeSet<usize> = (0..rules.len()).filter(|at| rules[*at].default.is_some()).collect();
-        if defaulted.is_empty() {
-            return Ok(());
-        }
-        // A stand-in with one more column, which alone is copied.
-        let mut trial = Relation {
-            schema: TEMPORARY_SCHEMA.into(),
-            name: "#trial".into(),
-            owner: caller.user.clone(),
-            ..Relation::clone(table)
-        };
-        trial.columns.push(crate::types::Column::new("\0", crate::types::SqlType::Text));
-        if let RelationKind::Table(shape) = &mut trial.kind {
-            shape.rules.push(ColumnRule::default());
-        }
-        let mut definitions = crate::catalog::Definitions::clone(&self.instance.engine.catalog.definitions());
-        definitions
-            .schemas
-            .insert(TEMPORARY_SCHEMA.into(), crate::catalog::Schema { owner: Some(caller.user.clone()) });
-        definitions.relations.insert(trial.id, Arc::new(trial));
-        let name = QualifiedName { schema: None, name: Name::plain("#trial") };
-        let copy = CopyFrom { table: name, columns: vec![Name::exact("\0")], format: CopyFormat::new(CopyKind::Text) };
-        let caller = Caller { definitions: Some(Arc::new(definitions)), ..caller.clone() };
-        self.instance.engine.plan(Subject::Copy(&copy), &caller, &[]).await.map(drop)
     }
 
     pub(super) async fn drop_tables(

@@ -37,7 +37,8 @@ pub struct Transaction {
     changes: Vec<&'static str>,
     /// The memory tables that it has created.
     created: Vec<RelationId>,
-    turns: Vec<OwnedMutexGuard<()>>,
+    /// The tables whose turn it has waited for, and the turn if it came.
+    turns: Vec<(RelationId, Option<OwnedMutexGuard<()>>)>,
     /// T-SQL's `BEGIN TRAN`s within the block that are still to be committed.
     nested: usize,
     /// Whether a procedure began the block, of which the client then knows nothing.
@@ -109,10 +110,14 @@ impl Session {
     }
 
     /// Keeps a table's turn until the transaction ends. The statement that waited for it sees what was committed meanwhile.
-    pub(super) fn hold_turn(&mut self, turn: Option<OwnedMutexGuard<()>>) {
+    pub(super) fn hold_turn(&mut self, table: RelationId, turn: Option<OwnedMutexGuard<()>>) {
         let transaction = self.open_transaction();
-        transaction.turns.extend(turn);
+        transaction.turns.push((table, turn));
         transaction.snapshots.renew();
+    }
+
+    pub(super) fn has_waited_for(&self, table: RelationId) -> bool {
+        self.transaction.as_ref().is_some_and(|open| open.turns.iter().any(|(id, _)| *id == table))
     }
 
     pub(super) fn note_creation(&mut self, table: RelationId) {

@@ -86,13 +86,13 @@ impl Session {
 
     /// A table as this transaction has it so far.
     pub(super) fn pending(&self, table: &Arc<Relation>) -> Result<Pending> {
-        match self.workspace.get(table.id) {
-            Some(held) => Ok(held.pending.clone()),
-            None => Ok(Pending::new(
-                table.clone(),
-                self.transaction_snapshots().table(&self.instance.engine.store, table.id)?,
-            )),
-        }
+        let pending = match self.workspace.get(table.id) {
+            Some(held) => held.pending.clone(),
+            None => {
+                Pending::new(table.clone(), self.transaction_snapshots().table(&self.instance.engine.store, table.id)?)
+            }
+        };
+        pending.rows.clone().matching(table).map(|_| pending)
     }
 
     /// Makes a statement's result the transaction's, unless another transaction has already won.
@@ -108,7 +108,11 @@ impl Session {
 
     pub(super) fn commit_writes(&mut self) -> Result<()> {
         let (tables, held) = (&self.instance.tables, self.workspace.0.clone());
-        let written = || held.values().map(|held| &held.pending).filter(|pending| !pending.table.is_temporary());
+        let written = || {
+            held.values()
+                .map(|held| &held.pending)
+                .filter(|pending| !pending.table.is_temporary() && pending.is_changed())
+        };
         if written().next().is_some() {
             block_in_place(|| tables.commit(written()))?;
         }

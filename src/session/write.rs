@@ -20,14 +20,15 @@ use crate::{bail, error};
 impl Session {
     /// It is planned only now, so that it sees all that its transaction has done since it was bound.
     pub(super) async fn write(&mut self, dml: &Dml, values: &[Value]) -> Result<Outcome> {
-        if !matches!(dml.action, Action::Insert { .. }) {
+        if !matches!(dml.action, Action::Insert { .. }) || dml.on_conflict.is_some() {
             self.wait_for_turn(dml).await?;
         }
         let engine = self.instance.engine.clone();
         let plan = engine.plan(Subject::Dml(dml), &self.caller()?, values).await?;
         let writing = plan.writing.clone().ok_or_else(|| error!(INTERNAL_ERROR, "the statement writes no table"))?;
         let mut edit = self.start_edit(&writing, dml.tag())?;
-        edit.only_once = matches!(dml.action, Action::Merge { .. });
+        edit.only_once = matches!(dml.action, Action::Merge { .. }) || dml.on_conflict.is_some();
+        edit.skip_repeats(&writing.skipped_repeats);
         let (mut batches, mut returned, mut bytes) = (self.rows_of(&plan).await?, Vec::new(), 0);
         while let Some(batch) = batches.try_next().await? {
             let rows = edit.absorb(&batch)?;
@@ -57,15 +58,16 @@ impl Session {
         // Whoever may not write must not hold up those who may.
         let rights = |table: &Arc<Relation>| {
             let definitions = self.instance.engine.catalog.definitions();
-            [Privilege::Update, Privilege::Delete]
+            [Privilege::Insert, Privilege::Update, Privilege::Delete]
                 .into_iter()
                 .any(|it| definitions.rights(&self.user).require_on(it, table).is_ok())
         };
         if let Some(table) = table
+            .filter(|table| !self.has_waited_for(table.id))
             .filter(|table| self.status() == Status::Idle && self.workspace.get(table.id).is_none() && rights(table))
         {
             let turn = self.instance.tables.turn(table.id).await;
-            self.hold_turn(turn);
+            self.hold_turn(table.id, turn);
         }
         Ok(())
     }

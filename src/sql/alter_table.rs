@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{IndexDefinition, IndexRole, Name, QualifiedName, Statement, Target};
+use super::{IndexDefinition, IndexRole, Name, NewTable, QualifiedName, Statement, Target};
 use crate::bail;
 use crate::error::Result;
 
@@ -21,6 +21,15 @@ pub enum TableChange {
     SetDefault {
         column: Name,
         default: Option<String>,
+    },
+    /// A table of that one column.
+    AddColumn {
+        column: Box<NewTable>,
+        if_not_exists: bool,
+    },
+    DropColumn {
+        name: Name,
+        if_exists: bool,
     },
     /// Adds a boundary between partitions.
     Split(String),
@@ -70,6 +79,9 @@ impl Reader<'_> {
     }
 
     fn alter_table(&mut self) -> Result<Statement> {
+        if self.at("IF EXISTS") {
+            bail!(FEATURE_NOT_SUPPORTED, "ALTER TABLE IF EXISTS is not supported");
+        }
         self.take("ONLY");
         let name = self.qualified_name()?;
         if self.at("OWNER") {
@@ -79,9 +91,9 @@ impl Reader<'_> {
             return self.switch(name);
         }
         self.take("WITH CHECK");
-        // T-SQL says ADD once for a whole list.
-        let mut adding = false;
-        let changes = self.list(|reader| reader.table_change(&mut adding))?;
+        // T-SQL says ADD or DROP COLUMN once for a whole list.
+        let mut verb = None;
+        let changes = self.list(|reader| reader.table_change(&name, &mut verb))?;
         Ok(Statement::AlterTable { tag: "ALTER TABLE", name, changes })
     }
 
@@ -101,10 +113,10 @@ impl Reader<'_> {
         Ok(Statement::Switch(Box::new(Switch { from, to, truncate_target })))
     }
 
-    fn table_change(&mut self, adding: &mut bool) -> Result<TableChange> {
+    fn table_change(&mut self, table: &QualifiedName, verb: &mut Option<&'static str>) -> Result<TableChange> {
         if let Some(verb) = self.take_any(&["SPLIT RANGE", "MERGE RANGE"]) {
             self.expect_token(&Token::LParen)?;
-            let boundary = self.value()?;
+            let boundary = self.boundary()?;
             self.expect_token(&Token::RParen)?;
             return Ok(if verb == "SPLIT RANGE" { TableChange::Split(boundary) } else { TableChange::Merge(boundary) });
         }
@@ -121,24 +133,36 @@ impl Reader<'_> {
         if self.take_any(&["DROP INDEX", "DROP CONSTRAINT"]).is_some() {
             return Ok(TableChange::DropIndex { if_exists: self.take("IF EXISTS"), name: self.name()? });
         }
-        *adding |= self.take("ADD");
+        *verb = self.take_any(&["ADD COLUMN", "ADD", "DROP COLUMN", "DROP"]).or(*verb);
+        match verb {
+            None => {
+                bail!(FEATURE_NOT_SUPPORTED, "ALTER TABLE ... {} is not supported", self.name()?.text.to_uppercase())
+            }
+            Some("ADD" | "ADD COLUMN") => self.addition(table),
+            Some(_) => Ok(TableChange::DropColumn { if_exists: self.take("IF EXISTS"), name: self.name()? }),
+        }
+    }
+
+    fn addition(&mut self, table: &QualifiedName) -> Result<TableChange> {
         let start = self.mark();
         if self.take("CONSTRAINT") {
             self.name()?;
         }
-        if *adding && self.take("DEFAULT") {
+        if self.take("DEFAULT") {
             let default = Some(self.default_value()?);
             self.expect("FOR")?;
             return Ok(TableChange::SetDefault { column: self.name()?, default });
         }
         self.rewind(start);
-        match if *adding { self.index_clause(None)? } else { None } {
-            Some(index) => Ok(TableChange::AddIndex { index, if_not_exists: false }),
-            None if *adding => bail!(FEATURE_NOT_SUPPORTED, "ALTER TABLE ... ADD COLUMN is not supported"),
-            None => {
-                bail!(FEATURE_NOT_SUPPORTED, "ALTER TABLE ... {} is not supported", self.name()?.text.to_uppercase())
-            }
+        let (if_not_exists, mut added) = (self.take("IF NOT EXISTS"), NewTable::named(table.clone(), false));
+        self.table_element(&mut added)?;
+        if !added.columns.is_empty() {
+            // T-SQL's way to ask that the rows there are get the default, as they always do here.
+            self.take("WITH VALUES");
+            return Ok(TableChange::AddColumn { column: Box::new(added), if_not_exists });
         }
+        let index = added.shape.indexes.pop().ok_or_else(|| self.expected("a column, an index or a constraint"))?;
+        Ok(TableChange::AddIndex { index, if_not_exists })
     }
 
     fn drop_index(&mut self) -> Result<Statement> {

@@ -12,7 +12,6 @@ use crate::error::Result;
 
 /// Statements of PostgreSQL and T-SQL that linkwire knows of, and refuses by name.
 const UNSUPPORTED: &[&str] = &[
-    "ANALYZE",
     "BULK INSERT",
     "CHECKPOINT",
     "CLUSTER",
@@ -25,7 +24,6 @@ const UNSUPPORTED: &[&str] = &[
     "LOCK",
     "NOTIFY",
     "REINDEX",
-    "VACUUM",
     "WAITFOR TIME",
 ];
 
@@ -34,6 +32,9 @@ const ISOLATION_LEVELS: &[&str] =
 
 impl Reader<'_> {
     pub fn statement(&mut self) -> Result<Statement> {
+        if let Some(statement) = self.upkeep()? {
+            return Ok(statement);
+        }
         if let Some(statement) = self.dml()? {
             return Ok(statement);
         }
@@ -107,12 +108,27 @@ impl Reader<'_> {
         *self.peek() == Token::LParen || ["SELECT", "WITH", "VALUES"].iter().any(|word| self.at(word))
     }
 
+    /// What tools and scripts run after they have filled a table.
+    fn upkeep(&mut self) -> Result<Option<Statement>> {
+        let is_table = self.at("UPDATE STATISTICS SET");
+        let verbs = ["ANALYZE", "VACUUM", "UPDATE STATISTICS", "CREATE STATISTICS"];
+        let Some(tag) = (!is_table).then(|| self.take_any(&verbs)).flatten() else { return Ok(None) };
+        while !self.at_boundary() && *self.peek() != super::tokens::GO {
+            self.with_parser(|parser| Ok(parser.next_token()))?;
+        }
+        let message = format!("linkwire needs no {tag}: it compacts and samples its tables itself");
+        Ok(Some(Statement::Needless { tag, message }))
+    }
+
     fn truncate(&mut self) -> Result<Statement> {
         self.take("TABLE");
         self.take("ONLY");
         let names = self.list(Self::qualified_name)?;
         let restart =
             self.take_any(&["RESTART IDENTITY", "CONTINUE IDENTITY"]).map(|words| words == "RESTART IDENTITY");
+        if self.at("WITH") {
+            bail!(FEATURE_NOT_SUPPORTED, "TRUNCATE ... WITH (PARTITIONS) is not supported: SWITCH them out, or DELETE");
+        }
         // No table refers to another.
         self.take_any(&["CASCADE", "RESTRICT"]);
         Ok(Statement::Truncate { names, restart })
@@ -167,6 +183,9 @@ impl Reader<'_> {
         }
         if self.take("VERBOSE") {
             bail!(FEATURE_NOT_SUPPORTED, "EXPLAIN option \"verbose\" is not supported");
+        }
+        if self.dml()?.is_some() {
+            bail!(FEATURE_NOT_SUPPORTED, "EXPLAIN of INSERT, UPDATE, DELETE or MERGE is not supported");
         }
         Ok(Statement::Explain { analyze, query: self.query()? })
     }

@@ -12,10 +12,32 @@ use crate::{bail, error};
 #[derive(Clone)]
 pub struct CopyTo {
     pub query: Query,
-    /// On the server's machine. `None` for the client.
-    pub path: Option<String>,
+    /// `None` for the client.
+    pub export: Option<Export>,
     pub format: CopyFormat,
     pub forced: Forced,
+}
+
+/// A file or a folder on the server's machine.
+#[derive(Clone)]
+pub struct Export {
+    pub path: String,
+    pub kind: FileKind,
+    pub partitioned_by: Vec<Name>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FileKind {
+    /// One of PostgreSQL's formats.
+    Copy,
+    Json,
+    Parquet,
+}
+
+impl Export {
+    pub fn is_folder(&self) -> bool {
+        !self.partitioned_by.is_empty() || self.path.ends_with('/')
+    }
 }
 
 /// `COPY ... FROM STDIN`.
@@ -39,6 +61,7 @@ const OPTIONS: [&str; 8] = ["format", "delimiter", "null", "header", "quote", "e
 struct Given {
     values: Vec<(String, String)>,
     forced: Forced,
+    partitioned_by: Vec<Name>,
 }
 
 impl Reader<'_> {
@@ -64,8 +87,9 @@ impl Reader<'_> {
             bail!(FEATURE_NOT_SUPPORTED, "COPY with PROGRAM is not supported");
         }
         let path = if self.take("STDOUT") { None } else { Some(self.string()?) };
-        let given = self.copy_options()?;
-        Ok(Statement::CopyTo(CopyTo { query, path, format: given.format()?, forced: given.forced }))
+        let mut given = self.copy_options()?;
+        let export = path.map(|path| given.export(path)).transpose()?;
+        Ok(Statement::CopyTo(CopyTo { query, export, format: given.format()?, forced: given.forced }))
     }
 
     fn copy_from(&mut self, table: QualifiedName, columns: Vec<Name>) -> Result<Statement> {
@@ -81,14 +105,18 @@ impl Reader<'_> {
     }
 
     fn copy_options(&mut self) -> Result<Given> {
-        let mut given = Given { values: Vec::new(), forced: Forced::Columns(Vec::new()) };
-        self.take("WITH");
-        if *self.peek() == Token::LParen {
-            self.list_in_parentheses(|reader| reader.copy_option(&mut given))?;
-        }
+        let mut given = Given { values: Vec::new(), forced: Forced::Columns(Vec::new()), partitioned_by: Vec::new() };
         let old = ["BINARY", "CSV", "HEADER", "DELIMITER", "NULL", "QUOTE", "ESCAPE", "ENCODING", "FORCE QUOTE"];
-        while let Some(word) = self.take_any(&old) {
+        let of_files = ["PARTITIONED BY", "STORED AS", "FORMAT", "WITH"];
+        loop {
+            if *self.peek() == Token::LParen {
+                self.list_in_parentheses(|reader| reader.copy_option(&mut given))?;
+            }
+            let Some(word) = self.take_any(&old).or_else(|| self.take_any(&of_files)) else { break };
             match word {
+                "WITH" => {}
+                "PARTITIONED BY" => given.partitioned_by.extend(self.list_in_parentheses(Self::name)?),
+                "STORED AS" | "FORMAT" => given.values.push(("format".into(), self.value()?)),
                 "BINARY" | "CSV" => given.values.push(("format".into(), word.to_lowercase())),
                 "HEADER" => given.values.push(("header".into(), "on".into())),
                 "FORCE QUOTE" if self.take_token(&Token::Mul) => given.forced = Forced::All,
@@ -103,6 +131,10 @@ impl Reader<'_> {
     }
 
     fn copy_option(&mut self, given: &mut Given) -> Result<()> {
+        if self.take_any(&["PARTITIONED BY", "PARTITION_BY"]).is_some() {
+            given.partitioned_by.extend(self.list_in_parentheses(Self::name)?);
+            return Ok(());
+        }
         match self.option_name()? {
             name if !OPTIONS.contains(&name.as_str()) => {
                 return Err(error!(SYNTAX_ERROR, "COPY option \"{name}\" is not supported").suggest(&name, OPTIONS));
@@ -135,11 +167,46 @@ impl Given {
         }
     }
 
+    /// Takes the options that only files have, and leaves those of PostgreSQL's formats.
+    fn export(&mut self, path: String) -> Result<Export> {
+        let mut export =
+            Export { path, kind: FileKind::Copy, partitioned_by: std::mem::take(&mut self.partitioned_by) };
+        let extension = export.path.rsplit_once('.').map(|(_, extension)| extension);
+        let implied = match extension.filter(|it| ["parquet", "csv", "json"].contains(it)) {
+            Some(format) => format,
+            None if export.is_folder() => "parquet",
+            None => "text",
+        };
+        let format = self.get("format")?.unwrap_or(implied).to_lowercase();
+        self.values.retain(|(name, _)| name != "format");
+        export.kind = match format.as_str() {
+            "parquet" => FileKind::Parquet,
+            "json" => FileKind::Json,
+            _ => FileKind::Copy,
+        };
+        if export.kind == FileKind::Copy {
+            // Readers of a folder expect names.
+            if format == "csv" && export.is_folder() && self.get("header")?.is_none() {
+                self.values.push(("header".into(), "on".into()));
+            }
+            self.values.push(("format".into(), format));
+        } else if let Some((name, _)) = self.values.first() {
+            bail!(FEATURE_NOT_SUPPORTED, "COPY option \"{name}\" does not apply to this format");
+        }
+        Ok(export)
+    }
+
     fn format(&self) -> Result<CopyFormat> {
+        if !self.partitioned_by.is_empty() {
+            bail!(FEATURE_NOT_SUPPORTED, "PARTITIONED BY applies only to COPY TO a folder");
+        }
         let (kind, unfit): (_, &[&str]) = match self.get("format")?.map(str::to_lowercase).as_deref() {
             None | Some("text") => (CopyKind::Text, &["quote", "escape"]),
             Some("csv") => (CopyKind::Csv, &[]),
             Some("binary") => (CopyKind::Binary, &["quote", "escape", "delimiter", "null", "header"]),
+            Some(other @ ("parquet" | "json")) => {
+                bail!(FEATURE_NOT_SUPPORTED, "COPY format \"{other}\" applies only to COPY TO a file or a folder")
+            }
             Some(other) => bail!(INVALID_PARAMETER_VALUE, "COPY format \"{other}\" not recognized"),
         };
         let forces = !matches!(&self.forced, Forced::Columns(names) if names.is_empty());

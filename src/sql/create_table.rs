@@ -54,6 +54,16 @@ pub struct ColumnRule {
     /// The digits of a second that a time is rounded to, if fewer than six.
     pub digits: Option<u64>,
     pub identity: Option<Identity>,
+    #[serde(default)]
+    pub capacity: Option<Capacity>,
+}
+
+/// A T-SQL type's limit, where the type that stands for it has none or a wider one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Capacity {
+    Tinyint,
+    Bytes(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -140,10 +150,7 @@ impl Reader<'_> {
     pub fn table_elements(&mut self, table: &mut NewTable) -> Result<()> {
         self.expect_token(&Token::LParen)?;
         while table.columns.is_empty() || !self.take_token(&Token::RParen) {
-            match self.placing_errors(|reader| reader.index_clause(None))? {
-                Some(index) => table.shape.indexes.push(index),
-                None => self.placing_errors(|reader| reader.column_definition(table))?,
-            }
+            self.placing_errors(|reader| reader.table_element(table))?;
             if *self.peek() != Token::RParen && !self.at("CONSTRAINT") {
                 self.expect_token(&Token::Comma)?;
             }
@@ -151,9 +158,30 @@ impl Reader<'_> {
         Ok(())
     }
 
+    pub fn table_element(&mut self, table: &mut NewTable) -> Result<()> {
+        let start = self.mark();
+        if self.take("INDEX") {
+            self.name()?;
+            if self.take("CLUSTERED COLUMNSTORE") {
+                return Ok(());
+            }
+            // In PostgreSQL a column may have this name, as pandas likes to.
+            let has_keys = *self.peek() == Token::LParen && matches!(self.peek_nth(1), Token::Word(_));
+            let is_index =
+                has_keys || self.take_any(&["UNIQUE", "CLUSTERED", "NONCLUSTERED", "HASH", "USING"]).is_some();
+            self.rewind(start);
+            if !is_index {
+                return self.column_definition(table);
+            }
+        }
+        let Some(index) = self.index_clause(None)? else { return self.column_definition(table) };
+        table.shape.indexes.push(index);
+        Ok(())
+    }
+
     fn column_definition(&mut self, table: &mut NewTable) -> Result<()> {
-        let name = self.name()?;
-        if self.at("AS") || name.matches("like") {
+        let (is_like, name) = (self.at("LIKE"), self.name()?);
+        if is_like || self.at("AS") {
             bail!(FEATURE_NOT_SUPPORTED, "a computed column, or LIKE in CREATE TABLE, is not supported");
         }
         let mut rule = ColumnRule::default();
@@ -167,12 +195,13 @@ impl Reader<'_> {
             }
             None => {
                 let declared = self.with_parser(Parser::parse_data_type)?;
-                rule.digits = fraction_digits(&declared);
+                (rule.digits, rule.capacity) = (fraction_digits(&declared), super::data_type::capacity(&declared));
                 sql_type(&declared)?
             }
         };
         while self.column_clause(&name, &mut rule, table)? {}
-        if rule.identity.is_some() && (!ty.is_integer() || table.shape.identity().is_some()) {
+        let is_whole = ty.is_integer() || matches!(ty, SqlType::Numeric(numeric) if numeric.scale == 0);
+        if rule.identity.is_some() && (!is_whole || table.shape.identity().is_some()) {
             bail!(INVALID_TABLE_DEFINITION, "a table can have one identity column, and it must be an integer");
         }
         rule.not_null |= rule.identity.is_some();
@@ -187,8 +216,11 @@ impl Reader<'_> {
         if self.take("CONSTRAINT") {
             self.name()?;
         }
-        match self.take_any(&["NOT NULL", "NULL", "NOT FOR REPLICATION", "DEFAULT", "IDENTITY", "GENERATED", "COLLATE"])
-        {
+        // These say how SQL Server stores or replicates it.
+        if self.take_any(&["NOT FOR REPLICATION", "ROWGUIDCOL", "SPARSE"]).is_some() {
+            return Ok(true);
+        }
+        match self.take_any(&["NOT NULL", "NULL", "DEFAULT", "IDENTITY", "GENERATED", "COLLATE"]) {
             Some("NOT NULL") => rule.not_null = true,
             Some("DEFAULT") => rule.default = Some(self.default_value()?),
             Some("IDENTITY") => rule.identity = Some(self.tsql_identity()?),
@@ -262,6 +294,10 @@ impl Reader<'_> {
                 None if *self.peek_nth(1) == Token::LParen && self.take("WITH") => {
                     self.list_in_parentheses(|reader| reader.placing_errors(|reader| reader.table_option(table)))?;
                 }
+                None if self.at("PARTITION BY") => {
+                    return Err(error!(FEATURE_NOT_SUPPORTED, "PARTITION BY is not supported")
+                        .hint("Write WITH (PARTITION (column RANGE RIGHT FOR VALUES (...)))."));
+                }
                 None => match ["ON", "TEXTIMAGE_ON"].into_iter().find(|word| self.at(word)) {
                     Some(word) => self.filegroup(word)?,
                     None => return Ok(()),
@@ -274,6 +310,10 @@ impl Reader<'_> {
         const OPTIONS: [&str; 4] = ["memory_optimized", "durability", "distribution", "partition"];
         // Every table is stored by columns.
         if self.take_any(&["CLUSTERED COLUMNSTORE INDEX", "HEAP"]).is_some() {
+            if self.take("ORDER") {
+                self.list_in_parentheses(Self::name)?;
+                table.notices.push("rows are stored in the order that they come, whatever ORDER says".into());
+            }
             return Ok(());
         }
         if self.take("CLUSTERED INDEX") {
@@ -296,6 +336,10 @@ impl Reader<'_> {
             "memory_optimized" if parse_bool(&self.value()?)? => {}
             "memory_optimized" => {
                 table.notices.push("every table is held in memory, whatever MEMORY_OPTIMIZED says".into())
+            }
+            _ if super::layout::STORAGE_OPTIONS.contains(&name.as_str()) => {
+                self.value()?;
+                table.notices.push(format!("a table has no pages, so it needs no option {name}"));
             }
             _ => {
                 return Err(error!(FEATURE_NOT_SUPPORTED, "the table option \"{name}\" is not supported")

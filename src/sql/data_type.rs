@@ -1,7 +1,10 @@
 //! Type names, PostgreSQL's and T-SQL's, and the types that they mean.
 
-use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
+use datafusion::sql::sqlparser::ast::{
+    ArrayElemTypeDef, BinaryLength, CharacterLength, DataType, ExactNumberInfo, TimezoneInfo,
+};
 
+use super::Capacity;
 use crate::error::{Error, Result};
 use crate::types::{CatalogType, Numeric, SqlType};
 use crate::{bail, error};
@@ -55,12 +58,31 @@ pub fn fraction_digits(name: &DataType) -> Option<u64> {
         DataType::Time(digits, _) | DataType::Timestamp(digits, _) | DataType::Interval { precision: digits, .. } => {
             *digits
         }
-        DataType::Custom(_, arguments) if matches!(sql_type(name), Ok(SqlType::Timestamp | SqlType::TimestampTz)) => {
+        DataType::Custom(_, arguments)
+            if matches!(sql_type(name), Ok(SqlType::Time | SqlType::Timestamp | SqlType::TimestampTz)) =>
+        {
             arguments.first()?.parse().ok()
         }
         _ => None,
     };
     digits.filter(|digits| *digits < 6)
+}
+
+/// What a T-SQL type holds, if the type that stands for it holds more.
+pub fn capacity(name: &DataType) -> Option<Capacity> {
+    match name {
+        DataType::TinyInt(_) => Some(Capacity::Tinyint),
+        DataType::Binary(Some(length)) | DataType::Varbinary(Some(BinaryLength::IntegerLength { length })) => {
+            Some(Capacity::Bytes(*length))
+        }
+        DataType::Custom(_, arguments) if matches!(sql_type(name), Ok(SqlType::Bytea)) => {
+            arguments.first()?.parse().ok().map(Capacity::Bytes)
+        }
+        DataType::Custom(path, _) => {
+            path.0.last()?.as_ident()?.value.eq_ignore_ascii_case("tinyint").then_some(Capacity::Tinyint)
+        }
+        _ => None,
+    }
 }
 
 /// A type that sqlparser has no word for, or one in quotes or under a schema.
@@ -73,6 +95,7 @@ fn named(name: &str, arguments: &[String]) -> Result<SqlType> {
         "int4" | "int" => SqlType::Int4,
         "int8" | "bigint" => SqlType::Int8,
         "float4" | "real" => SqlType::Float4,
+        "float" if matches!(numbers[..], [1..=24]) => SqlType::Float4,
         "float8" | "float" => SqlType::Float8,
         "numeric" | "decimal" => numeric(&match numbers[..] {
             [] => ExactNumberInfo::None,

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::{bail, error};
 
 /// Hints on a table that is written, under which the statement does what it does anyway.
-const HARMLESS_HINTS: [&str; 5] = ["snapshot", "rowlock", "tablock", "tablockx", "holdlock"];
+const HARMLESS_HINTS: [&str; 7] = ["snapshot", "serializable", "updlock", "rowlock", "tablock", "tablockx", "holdlock"];
 
 pub struct Dml {
     pub with: Option<ast::With>,
@@ -24,6 +24,7 @@ pub struct Dml {
     pub table: ObjectName,
     pub alias: Option<TableAlias>,
     pub action: Action,
+    pub on_conflict: Option<OnConflict>,
     pub returning: Vec<ast::SelectItem>,
     /// The highest `$n` in it.
     pub parameters: usize,
@@ -53,6 +54,15 @@ pub enum Action {
 pub enum Insertion {
     Values(Vec<Vec<Cell>>),
     Query(Box<ast::Query>),
+}
+
+pub struct OnConflict {
+    /// The unique index, by its columns or its name. Neither stands for all.
+    pub columns: Vec<Name>,
+    pub constraint: Option<Name>,
+    /// Empty for `DO NOTHING`.
+    pub set: Vec<(Name, Cell)>,
+    pub filter: Option<Expr>,
 }
 
 pub struct Selection {
@@ -141,6 +151,9 @@ impl Reader<'_> {
         if matches!(verb, "UPDATE" | "DELETE") && *self.peek_nth(1) == Token::LParen && self.take("TOP") {
             top = self.list_in_parentheses(Self::expression)?.pop().map(Box::new);
         }
+        if *self.peek_nth(1) == Token::LParen && self.at("TOP") {
+            bail!(FEATURE_NOT_SUPPORTED, "{verb} TOP is not supported");
+        }
         self.take(if verb == "DELETE" { "FROM" } else { "INTO" });
         self.take("ONLY");
         if self.at("OPENQUERY") {
@@ -166,11 +179,23 @@ impl Reader<'_> {
             }
         };
         self.refuse_output()?;
-        if self.at("ON CONFLICT") {
-            return Err(error!(FEATURE_NOT_SUPPORTED, "ON CONFLICT is not supported").hint("Use MERGE."));
-        }
+        let on_conflict = (verb == "INSERT" && self.take("ON CONFLICT")).then(|| self.on_conflict()).transpose()?;
         let returning = if self.take("RETURNING") { self.with_parser(Parser::parse_projection)? } else { Vec::new() };
-        Ok(Dml { with, table, alias, action, returning, parameters: 0 })
+        Ok(Dml { with, table, alias, action, on_conflict, returning, parameters: 0 })
+    }
+
+    fn on_conflict(&mut self) -> Result<OnConflict> {
+        let columns = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::name)? } else { Vec::new() };
+        let constraint = (columns.is_empty() && self.take("ON CONSTRAINT")).then(|| self.name()).transpose()?;
+        if self.take("DO NOTHING") {
+            return Ok(OnConflict { columns, constraint, set: Vec::new(), filter: None });
+        }
+        self.expect("DO UPDATE")?;
+        if columns.is_empty() && constraint.is_none() {
+            bail!(SYNTAX_ERROR, "ON CONFLICT DO UPDATE needs the columns or the name of a unique constraint");
+        }
+        let (set, filter) = (self.assignments()?, self.take("WHERE").then(|| self.expression()).transpose()?);
+        Ok(OnConflict { columns, constraint, set, filter })
     }
 
     fn write_hints(&mut self) -> Result<()> {
@@ -276,8 +301,7 @@ impl Reader<'_> {
 
     fn merge(&mut self) -> Result<Action> {
         self.expect("USING")?;
-        let source =
-            Box::new(TableWithJoins { relation: self.with_parser(Parser::parse_table_factor)?, joins: Vec::new() });
+        let source = Box::new(self.with_parser(Parser::parse_table_and_joins)?);
         self.expect("ON")?;
         let (on, mut clauses) = (Box::new(self.expression()?), Vec::new());
         while clauses.is_empty() || self.at("WHEN") {

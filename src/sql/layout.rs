@@ -11,7 +11,7 @@ use crate::bail;
 use crate::error::Result;
 
 /// Options that tune SQL Server's and PostgreSQL's pages and index builds, and never change a result.
-const STORAGE_OPTIONS: [&str; 14] = [
+pub const STORAGE_OPTIONS: [&str; 14] = [
     "allow_page_locks",
     "allow_row_locks",
     "bucket_count",
@@ -103,9 +103,24 @@ impl Reader<'_> {
         let right = self.take_any(&["LEFT", "RIGHT"]) == Some("RIGHT");
         self.expect("FOR VALUES")?;
         self.expect_token(&Token::LParen)?;
-        let boundaries = if *self.peek() == Token::RParen { Vec::new() } else { self.list(Self::value)? };
+        let boundaries = if *self.peek() == Token::RParen { Vec::new() } else { self.list(Self::boundary)? };
         self.expect_token(&Token::RParen)?;
         Ok(Partitioning { column, right, boundaries })
+    }
+
+    /// A number or a string, which may have a type before it as in `DATE '2024-01-01'`.
+    pub fn boundary(&mut self) -> Result<String> {
+        if matches!(self.peek_nth(1), Token::SingleQuotedString(_)) {
+            self.take_any(&["DATE", "TIMESTAMP", "TIMESTAMPTZ"]);
+        }
+        if matches!(self.peek(), Token::Word(_)) && !self.at("TRUE") && !self.at("FALSE") {
+            bail!(
+                FEATURE_NOT_SUPPORTED,
+                "a partition's boundary must be a number or a string, and not {}",
+                self.peek()
+            );
+        }
+        self.value()
     }
 
     pub fn distribution(&mut self) -> Result<Distribution> {
@@ -156,6 +171,10 @@ impl Reader<'_> {
             }
             _ => self.list_in_parentheses(Self::index_key)?,
         };
+        // A warehouse's key promises nothing, and still serves lookups.
+        if self.take("NOT ENFORCED") {
+            index.role = IndexRole::Plain;
+        }
         // An index leads to the whole row, so it includes every column.
         if self.take("INCLUDE") {
             self.list_in_parentheses(Self::name)?;

@@ -28,8 +28,8 @@ mod tokens;
 
 pub use access::{Access, Attributes, Privilege, Role, Target, Verb};
 pub use alter_table::{Switch, TableChange};
-pub use copy::{CopyFrom, CopyTo, Forced};
-pub use create_table::{ColumnRule, Identity, NewTable, OnCommit, TableShape};
+pub use copy::{CopyFrom, CopyTo, Export, FileKind, Forced};
+pub use create_table::{Capacity, ColumnRule, Identity, NewTable, OnCommit, TableShape};
 pub use cursors::{Declaration, Direction};
 pub use data_type::{fraction_digits, sql_type};
 pub use dml::Dml;

@@ -14,7 +14,8 @@ use roaring::RoaringBitmap;
 
 use super::segment::addresses;
 use super::{Arranged, Part};
-use crate::catalog::RelationId;
+use crate::catalog::{Relation, RelationId};
+use crate::error;
 use crate::error::Result;
 
 /// The name of the hidden column. No name that a user can type holds a NUL.
@@ -28,6 +29,17 @@ pub struct MemoryTable {
     pub rows: Arc<Arranged>,
     /// How many values its identity column has been given. Transactions share it, and never give one back.
     pub identities: Arc<AtomicI64>,
+}
+
+impl MemoryTable {
+    /// Fails if columns have been added or dropped between these rows and this definition.
+    pub fn matching(self, table: &Relation) -> Result<Self> {
+        if self.rows.layout.columns.split_last().is_some_and(|(_, columns)| *columns == *table.columns) {
+            return Ok(self);
+        }
+        Err(error!(T_R_SERIALIZATION_FAILURE, "the columns of {} were changed meanwhile", table.label())
+            .hint("Run the transaction again."))
+    }
 }
 
 impl Part {

@@ -1,18 +1,20 @@
 //! One statement's changes to one table. Until it is finished it has changed nothing.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options, filter_record_batch};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::scalar::ScalarValue;
 use roaring::RoaringTreemap;
 
-use super::{Pending, Tables};
+use super::{Pending, Tables, rules};
+use crate::error;
 use crate::error::Result;
 use crate::sql::Identity;
 use crate::store::{Budget, Draft, Repeats, Snapshot};
-use crate::{bail, error};
 
 pub struct Edit {
     before: Pending,
@@ -23,6 +25,8 @@ pub struct Edit {
     touched: RoaringTreemap,
     /// Whether it is an error for a join to meet one row twice. If not, the first meeting counts.
     pub only_once: bool,
+    /// The columns of each key that it is no error to bring twice, and the values that have come.
+    repeats: Vec<(Vec<usize>, HashSet<Vec<ScalarValue>>)>,
     /// The rows inserted, updated and deleted.
     pub count: usize,
     /// The last value that the identity column was given.
@@ -40,6 +44,7 @@ impl Tables {
             next_row,
             touched: RoaringTreemap::new(),
             only_once: false,
+            repeats: Vec::new(),
             count: 0,
             identity: None,
         }
@@ -47,13 +52,37 @@ impl Tables {
 }
 
 impl Edit {
+    /// From now on, a row that repeats one of these keys of an earlier one is left out.
+    pub fn skip_repeats(&mut self, keys: &[Vec<usize>]) {
+        self.repeats = keys.iter().map(|key| (key.clone(), HashSet::new())).collect();
+    }
+
+    fn is_repeat(&mut self, columns: &[ArrayRef], row: usize) -> Result<bool> {
+        let mut keys = Vec::new();
+        for (key, seen) in &mut self.repeats {
+            let values = key.iter().map(|at| ScalarValue::try_from_array(&columns[*at], row));
+            match values.collect::<Result<Vec<_>, _>>()? {
+                values if seen.contains(&values) => return Ok(true),
+                values if values.iter().any(ScalarValue::is_null) => {}
+                values => keys.push((seen, values)),
+            }
+        }
+        for (seen, values) in keys {
+            seen.insert(values);
+        }
+        Ok(false)
+    }
     /// Takes a batch as [`crate::engine::Writing`] describes it, and returns the table's columns of the rows that counted.
     pub fn absorb(&mut self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let is_first = |id: Option<i64>| Some(id.is_none_or(|id| self.touched.insert(id.cast_unsigned())));
-        let firsts: BooleanArray = batch.column(0).as_primitive::<Int64Type>().iter().map(is_first).collect();
+        let mut firsts: BooleanArray = batch.column(0).as_primitive::<Int64Type>().iter().map(is_first).collect();
         if self.only_once && firsts.false_count() > 0 {
-            return Err(error!(CARDINALITY_VIOLATION, "MERGE command cannot affect row a second time")
+            return Err(error!(CARDINALITY_VIOLATION, "the command cannot affect a row a second time")
                 .hint("Ensure that not more than one source row matches any one target row."));
+        }
+        if !self.repeats.is_empty() {
+            let is_new = |row| self.is_repeat(&batch.columns()[2..], row).map(|repeats| Some(!repeats));
+            firsts = (0..batch.num_rows()).map(is_new).collect::<Result<_>>()?;
         }
         let batch = filter_record_batch(batch, &firsts)?;
         self.count += batch.num_rows();
@@ -70,21 +99,13 @@ impl Edit {
     /// Takes the table's columns, with NULL for an identity that is to be given, and returns them as stored.
     fn insert(&mut self, mut columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
         let table = self.before.table.clone();
-        let rules = table.shape().map(|shape| &shape.rules[..]).unwrap_or_default();
-        for ((values, rule), column) in columns.iter_mut().zip(rules).zip(&table.columns) {
+        for (position, (values, rule)) in columns.iter_mut().zip(rules::of(&table)).enumerate() {
             if let Some(identity) = rule.identity {
                 *values = self
                     .number(values, identity)
-                    .map_err(|error| error.about(format_args!("column \"{}\"", column.name)))?;
+                    .map_err(|error| error.about(format_args!("column \"{}\"", table.columns[position].name)))?;
             }
-            if rule.not_null && values.null_count() > 0 {
-                bail!(
-                    NOT_NULL_VIOLATION,
-                    "null value in column \"{}\" of relation \"{}\" violates not-null constraint",
-                    column.name,
-                    table.name
-                );
-            }
+            rules::check_values(&table, position, values)?;
         }
         let count = columns.first().map_or(0, |values| values.len()) as i64;
         let first = self.next_row.fetch_add(count, Ordering::Relaxed);

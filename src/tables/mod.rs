@@ -6,6 +6,7 @@
 
 mod edit;
 mod pending;
+mod rules;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::max;
 use datafusion::arrow::datatypes::Int64Type;
 pub use edit::Edit;
@@ -32,6 +33,14 @@ use crate::{bail, error};
 
 /// How long a statement waits for its turn before it takes its chances.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How a table's rows get other columns.
+pub struct Rewrite<'a> {
+    /// The positions of the columns that stay, which come first afterwards.
+    pub kept: &'a [usize],
+    /// From those to what [`Edit::absorb`] takes.
+    pub padded: &'a dyn Fn(&RecordBatch) -> Result<RecordBatch>,
+}
 
 pub struct Tables {
     engine: Arc<Engine>,
@@ -104,37 +113,42 @@ impl Tables {
             .change(|definitions| check(definitions).map(|()| drop(definitions.relations.insert(table.id, table))))
     }
 
-    /// Changes a table's indexes, partitions or defaults.
-    pub fn redefine(&self, id: RelationId, edit: impl FnOnce(&mut Relation) -> Result<()>) -> Result<()> {
+    /// Gives a table another definition, unless its present one is no longer `old`.
+    pub fn redefine(&self, old: &Relation, table: &Arc<Relation>, rewrite: Option<Rewrite>) -> Result<()> {
         let _alone = self.changing.lock();
-        let (old, current) = self.current(id)?;
-        let mut table = Relation::clone(&old);
-        edit(&mut table)?;
-        let next = self.rearranged(&table, &current)?;
-        self.save(&[(old, current, next)], |definitions| {
+        let (present, current) = self.current(old.id)?;
+        if present.shape() != old.shape() || present.columns != old.columns {
+            bail!(T_R_SERIALIZATION_FAILURE, "{} was altered meanwhile", old.label());
+        }
+        let next = self.rearranged(old, table, &current, rewrite)?;
+        self.save(&[(present, current, next)], |definitions| {
             let mut changed = definitions.clone();
-            let kept = changed.relations.get_mut(&id).ok_or_else(dropped)?;
-            Arc::make_mut(kept).kind = table.kind;
+            let kept = Arc::make_mut(changed.relations.get_mut(&old.id).ok_or_else(dropped)?);
+            (kept.kind, kept.columns) = (table.kind.clone(), table.columns.clone());
             Ok(Some(changed))
         })
     }
 
-    /// The same rows under a table's present definition.
-    pub fn rearranged(&self, table: &Relation, rows: &MemoryTable) -> Result<MemoryTable> {
-        for (position, _) in
-            table.shape().iter().flat_map(|shape| shape.rules.iter().enumerate()).filter(|(_, rule)| rule.not_null)
-        {
-            for part in &rows.rows.parts {
-                if part.keys_gone(None, &[position])?.iter().any(|values| values.column(0).null_count() > 0) {
-                    bail!(
-                        NOT_NULL_VIOLATION,
-                        "column \"{}\" of {} contains null values",
-                        table.columns[position].name,
-                        table.label()
-                    );
-                }
+    /// The rows of `old` under the definition of `table`.
+    pub fn rearranged(
+        &self,
+        old: &Relation,
+        table: &Arc<Relation>,
+        rows: &MemoryTable,
+        rewrite: Option<Rewrite>,
+    ) -> Result<MemoryTable> {
+        if let Some(Rewrite { kept, padded }) = rewrite {
+            let mut empty = self.empty(table)?;
+            if kept.iter().any(|position| rules::of(old)[*position].identity.is_some()) {
+                empty.identities = rows.identities.clone();
             }
+            let mut edit = self.edit(Pending::new(table.clone(), empty));
+            for part in &rows.rows.parts {
+                part.keys_gone(None, kept)?.iter().try_for_each(|batch| edit.absorb(&padded(batch)?).map(drop))?;
+            }
+            return Ok(edit.finish()?.rows);
         }
+        rules::check_parts(table, old, &rows.rows.parts)?;
         let arranged = Arranged::new(Snapshot::clone(&rows.rows), &design_of(table)?, &[&rows.rows], &self.budget)?;
         Ok(MemoryTable { rows: Arc::new(arranged), ..rows.clone() })
     }
@@ -146,7 +160,7 @@ impl Tables {
         // What was written to a table that is gone has gone with it.
         for pending in changes.into_iter().filter(|pending| definitions.relations.contains_key(&pending.table.id)) {
             let (table, current) = self.current(pending.table.id)?;
-            let mut next = pending.on_top_of(&current, &self.budget)?;
+            let mut next = pending.on_top_of(&table, &current, &self.budget)?;
             while let Some(compacted) = compact(&next.rows, &self.budget)? {
                 next.rows = Arc::new(compacted);
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 
-use super::Tables;
+use super::{Tables, rules};
 use crate::catalog::Relation;
 use crate::error::{Error, Result, SqlState};
 use crate::store::{Arranged, Budget, Draft, MemoryTable, Part, Repeats, Snapshot, compact_beside};
@@ -23,6 +23,10 @@ pub struct Pending {
 impl Pending {
     pub fn new(table: Arc<Relation>, base: MemoryTable) -> Self {
         Self { table, rows: base.clone(), base }
+    }
+
+    pub fn is_changed(&self) -> bool {
+        !Arc::ptr_eq(&self.rows.rows, &self.base.rows)
     }
 
     /// The next state, with these rows. `donor` is another table that some of their segments come from.
@@ -53,6 +57,9 @@ impl Pending {
     }
 
     fn without_gone(&self, current: &MemoryTable, budget: &Arc<Budget>) -> Result<Snapshot> {
+        if !Arc::ptr_eq(&current.rows.layout, &self.base.rows.layout) {
+            return Err(self.conflict("changed the columns"));
+        }
         let (gone, mut draft) = (self.gone()?, Draft::new(Snapshot::clone(&current.rows), budget, Repeats::Refuse));
         gone.iter().for_each(|ids| draft.delete_unseen_of(ids));
         if draft.counts().deleted as usize != gone.iter().map(RecordBatch::num_rows).sum::<usize>() {
@@ -62,14 +69,19 @@ impl Pending {
     }
 
     /// The table's rows once these changes are made to those that are committed now.
-    pub(super) fn on_top_of(&self, current: &MemoryTable, budget: &Arc<Budget>) -> Result<MemoryTable> {
+    pub(super) fn on_top_of(
+        &self,
+        table: &Relation,
+        current: &MemoryTable,
+        budget: &Arc<Budget>,
+    ) -> Result<MemoryTable> {
         if Arc::ptr_eq(&current.rows, &self.base.rows) {
             return Ok(self.rows.clone());
         }
         let (mut snapshot, base) = (self.without_gone(current, budget)?, by_name(&self.base.rows));
-        snapshot
-            .parts
-            .extend(self.rows.rows.parts.iter().filter(|part| !base.contains_key(part.segment.name())).cloned());
+        let own = || self.rows.rows.parts.iter().filter(|part| !base.contains_key(part.segment.name()));
+        rules::check_parts(table, &self.table, own())?;
+        snapshot.parts.extend(own().cloned());
         let rows = Arranged::new(snapshot, &current.rows.design, &[&current.rows, &self.rows.rows], budget).map_err(
             |error| {
                 let is_race =
@@ -92,6 +104,13 @@ impl Pending {
 }
 
 impl Tables {
+    /// The same changes, made to the table as it is now defined and committed.
+    pub fn rebased(&self, pending: &Pending) -> Result<Pending> {
+        let (table, base) = self.current(pending.table.id)?;
+        let rows = if pending.is_changed() { pending.on_top_of(&table, &base, &self.budget)? } else { base.clone() };
+        Ok(Pending { table, base, rows })
+    }
+
     /// Without any rows. With `restart`, its identity starts over.
     pub fn truncated(&self, pending: &Pending, restart: bool) -> Result<Pending> {
         let mut emptied = pending.with(Snapshot::empty(pending.rows.rows.layout.clone()), None, &self.budget)?;
@@ -118,13 +137,10 @@ impl Tables {
                 to.0.table.label()
             );
         }
-        let demands = |pending: &Pending| {
-            pending.table.shape().map(|shape| shape.rules.iter().map(|rule| rule.not_null).collect::<Vec<_>>())
-        };
-        if demands(from.0) != demands(to.0) || source.design.distribution != target.design.distribution {
+        if source.design.distribution != target.design.distribution {
             bail!(
                 INVALID_TABLE_DEFINITION,
-                "{} and {} differ in NOT NULL or in their distribution",
+                "{} and {} differ in their distribution",
                 from.0.table.label(),
                 to.0.table.label()
             );
@@ -133,6 +149,7 @@ impl Tables {
             return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{place} is not empty")
                 .hint("Add WITH (TRUNCATE_TARGET = ON) to replace its rows."));
         }
+        rules::check_parts(&to.0.table, &from.0.table, source.partition(from.1))?;
         let others = |rows: &Arranged, number: usize| Snapshot {
             layout: rows.layout.clone(),
             parts: (0..rows.design.partition_count())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, LogicalPlan, Values, lit};
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Values, Volatility, create_udf, lit};
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast;
 
@@ -27,6 +27,7 @@ pub(super) struct Target {
     pub table: Arc<Relation>,
     rules: Vec<ColumnRule>,
     overrides_identity: bool,
+    pub skipped_repeats: Vec<Vec<usize>>,
 }
 
 /// What happens to one row: the id of the row that goes, whether one comes, and the table's columns.
@@ -44,6 +45,15 @@ pub(super) fn row_id(table: &Table) -> Result<Expr> {
 }
 
 impl Target {
+    fn new(table: Arc<Relation>) -> Self {
+        let rules = table.shape().map(|shape| shape.rules.clone()).unwrap_or_default();
+        Self { table, rules, overrides_identity: false, skipped_repeats: Vec::new() }
+    }
+
+    fn writing(self) -> Writing {
+        let Self { table, overrides_identity, skipped_repeats, .. } = self;
+        Writing { table, overrides_identity, skipped_repeats, returning: Vec::new(), copied: None }
+    }
     /// The positions of the columns that some values are for. Without names, T-SQL leaves an identity out.
     pub fn positions(&self, names: &[Name], count: usize) -> Result<Vec<usize>> {
         let (columns, mut positions) = (&self.table.columns, Vec::new());
@@ -79,7 +89,10 @@ impl Binder<'_> {
         }
         let mut target = self.target(&QualifiedName::of(&dml.table)?)?;
         let (plan, outcome) = match &dml.action {
-            Action::Insert { columns, rows } => self.insert(&mut target, columns, rows)?,
+            Action::Insert { columns, rows } => match (self.insert(&mut target, columns, rows)?, &dml.on_conflict) {
+                (inserted, Some(clause)) => self.on_conflict(&mut target, dml, clause, inserted)?,
+                (inserted, None) => inserted,
+            },
             Action::Update { set, rows } => self.update(&mut target, dml, Some(set), rows)?,
             Action::Delete(rows) => self.update(&mut target, dml, None, rows)?,
             Action::Merge { source, on, clauses } => self.merge_into(&mut target, dml, source, on, clauses)?,
@@ -88,15 +101,11 @@ impl Binder<'_> {
         let named = outcome.into_iter().map(|expr| expr.alias(self.names.fresh("written")));
         let rows = Rows { plan: nodes::project(plan, named.collect())?, fields: Vec::new() };
         let (returning, columns) = self.returning(&target, dml)?.into_iter().unzip();
-        Ok((
-            rows,
-            Writing { table: target.table, overrides_identity: target.overrides_identity, returning, copied: None },
-            columns,
-        ))
+        Ok((rows, Writing { returning, ..target.writing() }, columns))
     }
 
     pub(super) fn copy(&mut self, copy: &CopyFrom) -> Result<Writing> {
-        let mut target = self.target(&copy.table)?;
+        let target = self.target(&copy.table)?;
         self.check(Privilege::Insert, &target.table)?;
         let count = if copy.columns.is_empty() { target.rules.len() } else { copy.columns.len() };
         let positions = target.positions(&copy.columns, count)?;
@@ -104,30 +113,34 @@ impl Binder<'_> {
             column if copy.format.kind == CopyKind::Binary => Column::new(&column.name, column.ty.unlimited()),
             column => Column::new(&column.name, SqlType::Text),
         };
-        let columns: Vec<Column> = positions.iter().map(sent).collect();
+        let columns = positions.iter().map(sent).collect();
+        self.filling(target, &positions, columns)
+    }
+
+    pub(super) fn padding(&mut self, table: &Arc<Relation>, given: usize) -> Result<Writing> {
+        self.filling(Target::new(table.clone()), &Vec::from_iter(0..given), table.columns[..given].to_vec())
+    }
+
+    /// Makes whole rows from `columns`, which are for the table's at these positions.
+    fn filling(&mut self, mut target: Target, positions: &[usize], columns: Vec<Column>) -> Result<Writing> {
         let fields: Vec<Field> = labelled(&columns).map(|(label, ty)| self.field(label, ty)).collect();
         // Text is read as the column's type, as a literal would be.
         let read = |(field, at): (&Field, &usize)| match &target.table.columns[*at].ty {
             ty if field.ty.is_text() && !ty.is_text() => self.cx.cast(field.typed(), ty, Coercion::Explicit),
             _ => Ok(field.typed()),
         };
-        let values = fields.iter().zip(&positions).map(read).collect::<Result<Vec<_>>>()?;
-        let row = self.new_row(&mut target, &positions, values.into_iter().map(Some).collect())?;
+        let values = fields.iter().zip(positions).map(read).collect::<Result<Vec<_>>>()?;
+        let row = self.new_row(&mut target, positions, values.into_iter().map(Some).collect())?;
         let schema = DFSchema::try_from(layout(&fields))?;
         let compiled =
             outcome(None, true, row).iter().map(|expr| nodes::compile(expr, &schema)).collect::<Result<_>>()?;
-        Ok(Writing {
-            table: target.table,
-            overrides_identity: false,
-            returning: Vec::new(),
-            copied: Some((columns, compiled)),
-        })
+        Ok(Writing { overrides_identity: false, copied: Some((columns, compiled)), ..target.writing() })
     }
 
     fn target(&mut self, name: &QualifiedName) -> Result<Target> {
         let table = self.definitions.get(name, &self.place.search_path)?.clone();
         match &table.kind {
-            RelationKind::Table(shape) => Ok(Target { rules: shape.rules.clone(), table, overrides_identity: false }),
+            RelationKind::Table(_) => Ok(Target::new(table)),
             RelationKind::Cache { .. } => Err(error!(WRONG_OBJECT_TYPE, "cannot write to {}", table.label())
                 .hint("It follows its source. Write there, or to a table made by CREATE TABLE.")),
             _ => bail!(WRONG_OBJECT_TYPE, "cannot write to {}", table.label()),
@@ -228,6 +241,7 @@ impl Binder<'_> {
     fn stored(&mut self, target: &mut Target, position: usize, value: Option<Typed>) -> Result<Expr> {
         let (column, rule) = (&target.table.columns[position], &target.rules[position]);
         target.overrides_identity |= value.is_some() && rule.identity.is_some_and(|identity| identity.always);
+        let is_own_identity = value.is_some() && rule.identity.is_some();
         let mut value = match (value, &rule.default) {
             (Some(value), _) => value,
             (None, Some(default)) => self.default_value(default)?,
@@ -242,7 +256,8 @@ impl Binder<'_> {
         if let Some(digits) = rule.digits {
             value = self.cx.call("round_fraction", vec![value, self.cx.number(&digits.to_string())?])?;
         }
-        Ok(self.cx.convert(value, &column.ty).map_err(about)?.expr)
+        let value = self.cx.convert(value, &column.ty).map_err(about)?.expr;
+        Ok(if is_own_identity { never_null(value, &target.table, position) } else { value })
     }
 
     /// It is bound with the rights of whoever writes a row, so it must read nothing.
@@ -263,6 +278,9 @@ impl Binder<'_> {
         target: &Target,
         dml: &Dml,
     ) -> Result<Vec<(Arc<dyn datafusion::physical_expr::PhysicalExpr>, Column)>> {
+        if !dml.returning.is_empty() {
+            self.check(Privilege::Select, &target.table)?;
+        }
         let fields: Vec<Field> = labelled(&target.table.columns).map(|(label, ty)| self.field(label, ty)).collect();
         let (schema, label) = (DFSchema::try_from(layout(&fields))?, Label::any_case(&target.table.name));
         let scope =
@@ -287,6 +305,20 @@ impl Binder<'_> {
         let values = self.in_scope(scope, Clause::plain("RETURNING"), items)?.0;
         values.into_iter().flatten().map(|value| compile(self, value)).collect()
     }
+}
+
+/// Fails on NULL, which further on would ask for the identity's next value.
+fn never_null(value: Expr, table: &Relation, position: usize) -> Expr {
+    if value.as_literal().is_some_and(|known| !known.is_null()) {
+        return value;
+    }
+    let (violation, layout) = (table.null_violation(position), table.columns[position].ty.arrow());
+    let check = move |args: &[ColumnarValue]| match args {
+        [ColumnarValue::Array(values)] if values.null_count() == 0 => Ok(args[0].clone()),
+        [ColumnarValue::Scalar(value)] if !value.is_null() => Ok(args[0].clone()),
+        _ => Err(violation.clone().into()),
+    };
+    create_udf("not_null", vec![layout.clone()], layout, Volatility::Volatile, Arc::new(check)).call(vec![value])
 }
 
 pub(super) fn written_table(scope: &Scope, dml: &Dml) -> Result<Table> {

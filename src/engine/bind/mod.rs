@@ -6,6 +6,7 @@
 
 mod call;
 mod catalogs;
+mod conflict;
 mod cte;
 mod dml;
 mod expr;
@@ -164,6 +165,10 @@ impl<'a> Binder<'a> {
             }
             Subject::Copy(copy) => {
                 (writing, returned) = (Some(binder.copy(copy)?), Some(Vec::new()));
+                Rows { plan: nodes::one_row(), fields: Vec::new() }
+            }
+            Subject::Padding(table, given) => {
+                (writing, returned) = (Some(binder.padding(table, given)?), Some(Vec::new()));
                 Rows { plan: nodes::one_row(), fields: Vec::new() }
             }
             Subject::Query(query) => binder.query(&query.tree)?,

@@ -171,7 +171,7 @@ impl Binder<'_> {
 
     /// Its last field is the rows' id.
     fn memory_table(&self, table: &Relation) -> Result<(Rows, Vec<usize>)> {
-        let rows = self.caller.snapshots.table(&self.engine.store, table.id)?.rows;
+        let rows = self.caller.snapshots.table(&self.engine.store, table.id)?.matching(table)?.rows;
         let stored = store::Rows { current_of: Some(table.id), ..store::Rows::new(rows.clone()) };
         let primary =
             table.indexes().iter().filter(|index| index.role == IndexRole::PrimaryKey).flat_map(|index| &index.keys);

@@ -10,10 +10,6 @@ CREATE TABLE pg_aggregate (
     aggmtransspace int4 NOT NULL, agginitval text, aggminitval text
 ) WITH (oid = 2600);
 
-CREATE TABLE pg_attrdef (
-    oid oid NOT NULL, adrelid oid NOT NULL, adnum int2 NOT NULL, adbin text NOT NULL
-) WITH (oid = 2604);
-
 CREATE TABLE pg_db_role_setting (
     setdatabase oid NOT NULL, setrole oid NOT NULL, setconfig text[]
 ) WITH (oid = 2964);

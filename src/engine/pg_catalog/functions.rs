@@ -79,6 +79,10 @@ impl Function {
             "pg_get_indexdef" => function(&[OID, Int4, Bool], 2, Text, index_definition),
             "pg_get_constraintdef" => function(&[OID, Bool], 1, Text, constraint_definition),
             "pg_get_viewdef" => function(&[CLASS, Text], 1, Text, view_definition),
+            // PostgreSQL's bits for UPDATE, INSERT and DELETE.
+            "pg_relation_is_updatable" => function(&[CLASS, Bool], 0, Int4, |objects, args| {
+                Ok(objects.class(args.oid(0)).map(|class| if class.rules().is_empty() { 0_i32 } else { 28 }).into())
+            }),
             "pg_get_expr" => function(&[Text, OID, Bool], 1, Text, |_, args| Ok(args.text(0).to_owned().into())),
             "obj_description" | "shobj_description" => function(&[OID, Text], 1, Text, NOTHING),
             "col_description" => function(&[OID, Int4], 0, Text, NOTHING),

@@ -20,8 +20,9 @@ CREATE TABLE information_schema.tables (
     user_defined_type_name name, is_insertable_into varchar(3), is_typed varchar(3), commit_action varchar
 ) AS
 SELECT current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
-    CASE relkind WHEN 'r' THEN 'BASE TABLE' WHEN 'v' THEN 'VIEW' ELSE 'FOREIGN' END AS table_type,
-    'NO' AS is_insertable_into, 'NO' AS is_typed
+    CASE WHEN relpersistence = 't' THEN 'LOCAL TEMPORARY' WHEN relkind = 'r' THEN 'BASE TABLE'
+        WHEN relkind = 'v' THEN 'VIEW' ELSE 'FOREIGN' END AS table_type,
+    CASE pg_relation_is_updatable(c.oid, false) WHEN 0 THEN 'NO' ELSE 'YES' END AS is_insertable_into, 'NO' AS is_typed
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relkind <> 'i' AND has_table_privilege(c.oid, 'SELECT');
 
@@ -70,11 +71,13 @@ SELECT current_database() AS table_catalog, nspname AS table_schema, relname AS 
     CASE WHEN typname = 'numeric' THEN size & 65535 WHEN typname ~ '^int[248]$' THEN 0 END AS numeric_scale,
     CASE WHEN typname = 'date' THEN 0 WHEN typcategory IN ('D', 'T') THEN 6 END AS datetime_precision,
     current_database() AS udt_catalog, 'pg_catalog' AS udt_schema, typname AS udt_name, attnum AS dtd_identifier,
-    'NO' AS is_self_referencing, 'NO' AS is_identity, 'NO' AS identity_cycle, 'NEVER' AS is_generated,
-    'NO' AS is_updatable
+    'NO' AS is_self_referencing, 'NO' AS identity_cycle, 'NEVER' AS is_generated, adbin AS column_default,
+    CASE WHEN attidentity IN ('a', 'd') THEN 'YES' ELSE 'NO' END AS is_identity,
+    CASE attidentity WHEN 'a' THEN 'ALWAYS' WHEN 'd' THEN 'BY DEFAULT' END AS identity_generation,
+    CASE pg_relation_is_updatable(c.oid, false) WHEN 0 THEN 'NO' ELSE 'YES' END AS is_updatable
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 JOIN (SELECT *, nullif(atttypmod, -1) - 4 AS size FROM pg_attribute) a ON attrelid = c.oid
-JOIN pg_type t ON t.oid = atttypid
+JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON adrelid = c.oid AND adnum = attnum
 WHERE relkind <> 'i' AND has_table_privilege(c.oid, 'SELECT');
 
 CREATE TABLE information_schema.table_constraints (

@@ -10,7 +10,7 @@ use super::{SCHEMAS, SystemTable};
 use crate::catalog::{Definitions, Relation, RelationId, RelationKind};
 use crate::engine::{Caller, Clients, Engine, SystemView};
 use crate::error::Result;
-use crate::sql::{IndexDefinition, IndexKey, IndexRole, Name};
+use crate::sql::{ColumnRule, IndexDefinition, IndexKey, IndexRole, Name};
 use crate::store::find_column;
 use crate::types::Column;
 
@@ -157,6 +157,12 @@ impl Class {
         }
     }
 
+    /// Those of a memory table's columns. Any other class has none.
+    pub fn rules(&self) -> &[ColumnRule] {
+        let shape = self.relation().filter(|_| self.index.is_none()).and_then(Relation::shape);
+        shape.map(|shape| &shape.rules[..]).unwrap_or_default()
+    }
+
     pub fn relation(&self) -> Option<&Relation> {
         if let Owner::Relation(relation) = &self.owner { Some(relation) } else { None }
     }
@@ -243,7 +249,8 @@ impl Objects {
 
     /// The schemas that are searched for a bare name, of those that exist.
     pub fn search_path(&self, implicit: bool) -> Vec<&str> {
-        let named = self.caller.search_path.iter().filter(|name| self.schemas.contains(name)).map(String::as_str);
+        let path = if implicit { self.caller.lookup_path() } else { self.caller.search_path.clone() };
+        let named = path.iter().filter_map(|name| self.schemas.iter().find(|it| *it == name)).map(String::as_str);
         let first = (implicit && !self.caller.search_path.iter().any(|name| name == SCHEMAS[0])).then_some(SCHEMAS[0]);
         first.into_iter().chain(named).collect()
     }

@@ -27,6 +27,10 @@ CREATE TABLE pg_attribute (
     attmissingval text[]
 ) WITH (oid = 1249);
 
+CREATE TABLE pg_attrdef (
+    oid oid NOT NULL, adrelid oid NOT NULL, adnum int2 NOT NULL, adbin text NOT NULL
+) WITH (oid = 2604);
+
 CREATE TABLE pg_index (
     indexrelid oid NOT NULL, indrelid oid NOT NULL, indnatts int2 NOT NULL, indnkeyatts int2 NOT NULL,
     indisunique bool NOT NULL, indnullsnotdistinct bool NOT NULL, indisprimary bool NOT NULL,

@@ -29,7 +29,7 @@ const HASH: i64 = 405;
 
 pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
     match table {
-        "pg_class" | "pg_attribute" | "pg_index" | "pg_constraint" => relations(table, objects, fill),
+        "pg_class" | "pg_attribute" | "pg_attrdef" | "pg_index" | "pg_constraint" => relations(table, objects, fill),
         "pg_type" | "pg_proc" => data_types(table, objects, fill),
         "pg_foreign_server" | "pg_foreign_data_wrapper" | "pg_foreign_table" => foreign(table, objects, fill),
         "pg_stat_activity" | "pg_prepared_statements" | "pg_cursors" => activity::fill(table, objects, fill),
@@ -54,7 +54,11 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             relpages: class.size.map_or(0, |(_, bytes)| bytes.div_ceil(8_192)),
             reltuples: class.size.map_or("-1".into(), |(rows, _)| rows.to_string()),
             relhasindex: class.has_index(),
-            relpersistence: "p",
+            relpersistence: match class.relation() {
+                Some(table) if table.is_temporary() => "t",
+                Some(table) if table.shape().is_some_and(|shape| shape.schema_only) => "u",
+                _ => "p",
+            },
             relkind: class.kind,
             relnatts: class.columns().len(),
             relispopulated: true,
@@ -78,8 +82,23 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
                 attalign: types::alignment(&column.ty),
                 attstorage: types::storage(&column.ty),
                 attnotnull: class.not_null.contains(at),
+                atthasdef: class.rules().get(*at).is_some_and(|rule| rule.default.is_some()),
+                attidentity: class.rules().get(*at).and_then(|rule| rule.identity).map_or("", |it| if it.always { "a" } else { "d" }),
                 attislocal: true,
                 attcollation: types::collation(&column.ty),
+            })
+        }
+        "pg_attrdef" => {
+            let of_class = |class| {
+                (1_usize..)
+                    .zip(Class::rules(class))
+                    .filter_map(move |(number, rule)| Some((class, number, rule.default.as_ref()?)))
+            };
+            rows!(fill, objects.classes.iter().flat_map(of_class), |(class, number, default)| {
+                oid: named_oid("default", &format!("{} {number}", class.oid)),
+                adrelid: class.oid,
+                adnum: *number,
+                adbin: *default,
             })
         }
         "pg_index" => rows!(fill, objects.indexes(), |(index, table, definition)| {

@@ -1,7 +1,9 @@
 //! Rows as `COPY` has them: text with backslash escapes, CSV, or binary.
 
+mod files;
 mod read;
 
+pub use files::{Encoding, Files};
 pub use read::CopyReader;
 
 use super::{Column, Encoder, Format};

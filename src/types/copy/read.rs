@@ -126,8 +126,7 @@ impl CopyReader {
             line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         }
         self.ended = line == b"\\.";
-        let is_blank = line.is_empty() && self.columns.len() > 1;
-        if !(self.ended || is_blank || self.line == 1 && self.format.header) {
+        if !(self.ended || self.line == 1 && self.format.header) {
             let fields = if self.format.kind == CopyKind::Csv { self.csv_fields(line) } else { self.text_fields(line) };
             self.add(fields, |builder, field| match utf8(field)? {
                 text if text.contains('\0') => {
