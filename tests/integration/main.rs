@@ -21,5 +21,6 @@ mod queries;
 mod rights;
 mod session;
 mod sources;
+mod tables;
 mod tpch;
 mod values;
