@@ -212,8 +212,11 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
     };
     match change {
         TableChange::AddColumn { column: added, .. } => {
-            if table.columns.len() >= MOST_COLUMNS || shape.identity().and(added.shape.identity()).is_some() {
-                bail!(INVALID_TABLE_DEFINITION, "a table can have {MOST_COLUMNS} columns, and one identity among them");
+            if table.columns.len() >= MOST_COLUMNS {
+                bail!(TOO_MANY_COLUMNS, "a table has at most {MOST_COLUMNS} columns");
+            }
+            if shape.identity().and(added.shape.identity()).is_some() {
+                bail!(INVALID_TABLE_DEFINITION, "{label} has an identity column already");
             }
             table.columns = super::objects::name_columns([&table.columns[..], &added.columns[..]].concat(), &[])?;
             shape.rules.extend_from_slice(&added.shape.rules);
@@ -233,8 +236,26 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
             shape.rules.remove(position);
             table.columns.remove(position);
         }
-        TableChange::SetDefault { column, default } => {
-            shape.rules[find_column(&label, column, &table.columns)?].default.clone_from(default)
+        TableChange::SetDefault { column, default, name } => {
+            let rule = &mut shape.rules[find_column(&label, column, &table.columns)?];
+            (rule.default, rule.default_name) = (default.clone(), name.clone());
+        }
+        TableChange::SetNotNull { column, not_null } => {
+            let position = find_column(&label, column, &table.columns)?;
+            let mut keys =
+                shape.indexes.iter().filter(|index| index.role == IndexRole::PrimaryKey).flat_map(|index| &index.keys);
+            let is_key = keys.any(|key| key.column.text == table.columns[position].name);
+            if !not_null && (is_key || shape.rules[position].identity.is_some()) {
+                bail!(INVALID_TABLE_DEFINITION, "column \"{column}\" is an identity, or in the primary key");
+            }
+            shape.rules[position].not_null = *not_null;
+        }
+        TableChange::DropIndex { name, .. } => {
+            let mut rules = shape.rules.iter_mut();
+            if let Some(rule) = rules.find(|rule| rule.default_name.as_ref().is_some_and(|known| name.matches(known))) {
+                (rule.default, rule.default_name) = (None, None);
+                return Ok(());
+            }
         }
         TableChange::Split(boundary) | TableChange::Merge(boundary) => {
             let Some(by) = &mut shape.partitioning else { bail!(WRONG_OBJECT_TYPE, "{label} is not partitioned") };

@@ -21,6 +21,11 @@ pub enum TableChange {
     SetDefault {
         column: Name,
         default: Option<String>,
+        name: Option<String>,
+    },
+    SetNotNull {
+        column: Name,
+        not_null: bool,
     },
     /// A table of that one column.
     AddColumn {
@@ -122,12 +127,18 @@ impl Reader<'_> {
         }
         if self.take_any(&["ALTER COLUMN", "ALTER"]).is_some() {
             let column = self.name()?;
-            return match self.take_any(&["SET DEFAULT", "DROP DEFAULT"]) {
+            return match self.take_any(&["SET DEFAULT", "DROP DEFAULT", "SET NOT NULL", "DROP NOT NULL"]) {
+                Some(words @ ("SET NOT NULL" | "DROP NOT NULL")) => {
+                    Ok(TableChange::SetNotNull { column, not_null: words == "SET NOT NULL" })
+                }
                 Some(words) => Ok(TableChange::SetDefault {
+                    name: None,
                     column,
                     default: (words == "SET DEFAULT").then(|| self.default_value()).transpose()?,
                 }),
-                None => bail!(FEATURE_NOT_SUPPORTED, "ALTER COLUMN is supported only for defaults"),
+                None => {
+                    bail!(FEATURE_NOT_SUPPORTED, "ALTER COLUMN is supported only to set or drop DEFAULT and NOT NULL")
+                }
             };
         }
         if self.take_any(&["DROP INDEX", "DROP CONSTRAINT"]).is_some() {
@@ -145,13 +156,11 @@ impl Reader<'_> {
 
     fn addition(&mut self, table: &QualifiedName) -> Result<TableChange> {
         let start = self.mark();
-        if self.take("CONSTRAINT") {
-            self.name()?;
-        }
+        let name = self.constraint_name()?;
         if self.take("DEFAULT") {
             let default = Some(self.default_value()?);
             self.expect("FOR")?;
-            return Ok(TableChange::SetDefault { column: self.name()?, default });
+            return Ok(TableChange::SetDefault { column: self.name()?, default, name });
         }
         self.rewind(start);
         let (if_not_exists, mut added) = (self.take("IF NOT EXISTS"), NewTable::named(table.clone(), false));

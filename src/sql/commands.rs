@@ -32,9 +32,6 @@ const ISOLATION_LEVELS: &[&str] =
 
 impl Reader<'_> {
     pub fn statement(&mut self) -> Result<Statement> {
-        if let Some(statement) = self.upkeep()? {
-            return Ok(statement);
-        }
         if let Some(statement) = self.dml()? {
             return Ok(statement);
         }
@@ -42,6 +39,9 @@ impl Reader<'_> {
             return query_or_new_table(self.query()?);
         }
         if let Some(statement) = self.transaction_control()? {
+            return Ok(statement);
+        }
+        if let Some(statement) = self.upkeep()? {
             return Ok(statement);
         }
         if let Some(statement) = self.definition()? {
@@ -110,9 +110,7 @@ impl Reader<'_> {
 
     /// What tools and scripts run after they have filled a table.
     fn upkeep(&mut self) -> Result<Option<Statement>> {
-        let is_table = self.at("UPDATE STATISTICS SET");
-        let verbs = ["ANALYZE", "VACUUM", "UPDATE STATISTICS", "CREATE STATISTICS"];
-        let Some(tag) = (!is_table).then(|| self.take_any(&verbs)).flatten() else { return Ok(None) };
+        let Some(tag) = self.take_any(&["ANALYZE", "VACUUM", "CREATE STATISTICS"]) else { return Ok(None) };
         while !self.at_boundary() && *self.peek() != super::tokens::GO {
             self.with_parser(|parser| Ok(parser.next_token()))?;
         }

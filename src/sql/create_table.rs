@@ -51,6 +51,9 @@ pub struct ColumnRule {
     pub not_null: bool,
     /// As typed.
     pub default: Option<String>,
+    /// T-SQL names a default as a constraint.
+    #[serde(default)]
+    pub default_name: Option<String>,
     /// The digits of a second that a time is rounded to, if fewer than six.
     pub digits: Option<u64>,
     pub identity: Option<Identity>,
@@ -213,16 +216,14 @@ impl Reader<'_> {
     /// Reads one of the clauses after a column's type, if one comes.
     fn column_clause(&mut self, column: &Name, rule: &mut ColumnRule, table: &mut NewTable) -> Result<bool> {
         let start = self.mark();
-        if self.take("CONSTRAINT") {
-            self.name()?;
-        }
+        let name = self.constraint_name()?;
         // These say how SQL Server stores or replicates it.
         if self.take_any(&["NOT FOR REPLICATION", "ROWGUIDCOL", "SPARSE"]).is_some() {
             return Ok(true);
         }
         match self.take_any(&["NOT NULL", "NULL", "DEFAULT", "IDENTITY", "GENERATED", "COLLATE"]) {
             Some("NOT NULL") => rule.not_null = true,
-            Some("DEFAULT") => rule.default = Some(self.default_value()?),
+            Some("DEFAULT") => (rule.default, rule.default_name) = (Some(self.default_value()?), name),
             Some("IDENTITY") => rule.identity = Some(self.tsql_identity()?),
             Some("GENERATED") => rule.identity = Some(self.generated_identity()?),
             Some("COLLATE") => {
@@ -239,6 +240,10 @@ impl Reader<'_> {
             }
         }
         Ok(true)
+    }
+
+    pub fn constraint_name(&mut self) -> Result<Option<String>> {
+        self.take("CONSTRAINT").then(|| self.name().map(|name| name.spelling())).transpose()
     }
 
     pub fn default_value(&mut self) -> Result<String> {

@@ -238,22 +238,41 @@ impl Reader<'_> {
 
     fn assignments(&mut self) -> Result<Vec<(Name, Cell)>> {
         self.expect("SET")?;
-        self.list(|reader| {
-            if *reader.peek() == Token::LParen || super::tokens::variable(reader.peek()).is_some() {
-                bail!(FEATURE_NOT_SUPPORTED, "SET of a variable or of a list of columns is not supported in UPDATE");
-            }
-            let ObjectName(parts) = reader.object_name()?;
-            let path: Vec<ast::Ident> = parts.iter().filter_map(|part| part.as_ident().cloned()).collect();
-            let name = path.last().map(Name::from).ok_or_else(|| reader.expected("a column"))?;
-            Ok((
-                name,
-                if *reader.peek() == Token::Eq {
-                    reader.expect_token(&Token::Eq).and_then(|()| reader.cell())?
-                } else {
-                    Some(reader.assigned(Expr::CompoundIdentifier(path))?)
-                },
-            ))
-        })
+        let lists = self.list(|reader| match reader.peek() {
+            Token::LParen => reader.row_assignment(),
+            _ => reader.assignment().map(|one| vec![one]),
+        })?;
+        Ok(lists.into_iter().flatten().collect())
+    }
+
+    /// `(a, b) = (1, 2)`.
+    fn row_assignment(&mut self) -> Result<Vec<(Name, Cell)>> {
+        let names = self.list_in_parentheses(Self::name)?;
+        self.expect_token(&Token::Eq)?;
+        self.take("ROW");
+        if matches!(self.peek_nth(1), Token::Word(word) if super::tokens::is_word(word, "SELECT")) {
+            bail!(FEATURE_NOT_SUPPORTED, "SET of a list of columns to a subquery is not supported");
+        }
+        let cells = self.list_in_parentheses(Self::cell)?;
+        if cells.len() != names.len() {
+            bail!(SYNTAX_ERROR, "number of columns does not match number of values");
+        }
+        Ok(names.into_iter().zip(cells).collect())
+    }
+
+    fn assignment(&mut self) -> Result<(Name, Cell)> {
+        if super::tokens::variable(self.peek()).is_some() {
+            bail!(FEATURE_NOT_SUPPORTED, "SET of a variable is not supported in UPDATE");
+        }
+        let ObjectName(parts) = self.object_name()?;
+        let path: Vec<ast::Ident> = parts.iter().filter_map(|part| part.as_ident().cloned()).collect();
+        let name = path.last().map(Name::from).ok_or_else(|| self.expected("a column"))?;
+        let cell = if self.take_token(&Token::Eq) {
+            self.cell()?
+        } else {
+            Some(self.assigned(Expr::CompoundIdentifier(path))?)
+        };
+        Ok((name, cell))
     }
 
     /// The new value of `target` in `= value`, or in T-SQL's `+= value` and its kin.

@@ -139,7 +139,7 @@ impl Dialect for Grammar {
     }
 
     fn is_select_item_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
-        explicit || !self.ends_statement(parser) && self.is_column_alias(keyword, parser)
+        explicit || *keyword != Keyword::ON && !self.ends_statement(parser) && self.is_column_alias(keyword, parser)
     }
 
     fn is_table_factor_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {

@@ -179,7 +179,13 @@ impl Reader<'_> {
     pub fn dotted_names(&mut self) -> Result<Vec<Name>> {
         let mut parts = vec![self.name()?];
         while self.take_token(&Token::Period) {
-            parts.push(self.name()?);
+            // The empty part of `tempdb..#t`.
+            if matches!(self.peek(), Token::Word(word) if word.value.is_empty()) && *self.peek_nth(1) == Token::Period {
+                self.parser.advance_token();
+                parts.push(Name::exact(""));
+            } else {
+                parts.push(self.name()?);
+            }
         }
         Ok(parts)
     }

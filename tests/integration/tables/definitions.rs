@@ -34,12 +34,15 @@ fn a_table_as_ssms_scripts_it_keeps_its_rules() {
     assert_eq!(db.row("INSERT orders DEFAULT VALUES RETURNING orderid"), "105");
     db.fails("UPDATE orders SET rank = 256", "22003", "tinyint");
     db.fails("UPDATE orders SET mark = 0x010203", "22001", "varbinary(2)");
-    assert_eq!(db.row("TRUNCATE TABLE orders; INSERT orders DEFAULT VALUES RETURNING orderid"), "10");
+    assert_eq!(db.row("TRUNCATE TABLE linkwire..orders; INSERT orders DEFAULT VALUES RETURNING orderid"), "10");
 
     let columns =
         "SELECT column_name, column_default, identity_generation, is_updatable FROM information_schema.columns
         WHERE table_name = 'Orders' AND ordinal_position IN (1, 2, 4) ORDER BY ordinal_position";
     assert_eq!(db.rows(columns), ["OrderID|NULL|ALWAYS|YES", "Name|NULL|NULL|YES", "Total|((1))|NULL|YES"]);
+    db.run("ALTER TABLE orders DROP CONSTRAINT df_total, DROP CONSTRAINT [DF_Paid]");
+    db.fails("INSERT orders DEFAULT VALUES", "23502", "\"Total\"");
+    assert_eq!(db.row("INSERT orders (total) VALUES (2) RETURNING paid"), "NULL");
 }
 
 #[test]

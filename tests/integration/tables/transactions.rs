@@ -16,7 +16,7 @@ fn a_transaction_sees_one_moment_and_its_own_writes() {
     other.run("UPDATE t SET v = 2 WHERE id = 2; INSERT INTO log VALUES (2)");
     assert_eq!(db.rows(&format!("{ALL}; SELECT * FROM log")), ["1|1", "2|0"]);
     assert_eq!(other.rows(ALL), ["1|0", "2|2"]);
-    db.run("SAVEPOINT s; TRUNCATE t");
+    db.run("SAVEPOINT s; DELETE FROM t WHERE id = 1");
     db.fails("INSERT INTO t VALUES (3, 0), (3, 0)", "23505", "");
     db.run("ROLLBACK TO s; COMMIT");
     assert_eq!(other.rows(ALL), ["1|1", "2|2"]);

@@ -2,15 +2,15 @@ CREATE TABLE t (id serial PRIMARY KEY, word varchar(5) NOT NULL DEFAULT 'x', pri
 INSERT INTO t DEFAULT VALUES
 INSERT INTO t (word, price) VALUES ('abc      ', 1.005), (DEFAULT, 2)
 INSERT INTO t (word, small) SELECT 12, 1.6
-INSERT INTO t (id, word) VALUES (10, 'fits'), (11, 'too long')
-INSERT INTO t (id, price) VALUES (10, 10000)
-INSERT INTO t (id, small) VALUES (10, 40000)
-INSERT INTO t (id, small) VALUES (10, '1'::text)
-INSERT INTO t (id, word) VALUES (10, NULL)
+INSERT INTO t (id, word) VALUES (-10, 'fits'), (-11, 'too long')
+INSERT INTO t (id, price) VALUES (-10, 10000)
+INSERT INTO t (id, small) VALUES (-10, 40000)
+INSERT INTO t (id, small) VALUES (-10, '1'::text)
+INSERT INTO t (id, word) VALUES (-10, NULL)
 INSERT INTO t (id) VALUES (NULL)
-INSERT INTO t (id) VALUES (10), (1)
-INSERT INTO t (id, id) VALUES (10, 10)
-INSERT INTO t (id) VALUES (10, 10)
+INSERT INTO t (id) VALUES (-10), (1)
+INSERT INTO t (id, id) VALUES (-10, 10)
+INSERT INTO t (id) VALUES (-10, 10)
 UPDATE t SET id = nullif(id, 4)
 UPDATE t SET word = word || 'zzz'
 UPDATE t SET small = 10 / (id - 3)
@@ -53,3 +53,11 @@ INSERT INTO t (small) SELECT count(*) FROM copied
 SELECT * FROM t
 CREATE TABLE frame (index bigint, "like" text)
 CREATE INDEX ix_frame_index ON frame (index)
+ALTER TABLE s ALTER COLUMN note SET NOT NULL
+UPDATE s SET (note, n) = ('set', DEFAULT), a = a + 1
+UPDATE s SET (note, n) = ('set', 1, 2)
+ALTER TABLE s ALTER COLUMN note SET NOT NULL, ALTER COLUMN n DROP NOT NULL
+UPDATE s SET note = NULL
+UPDATE s SET n = NULL WHERE a = 2
+ALTER TABLE k ALTER COLUMN a DROP NOT NULL
+SELECT * FROM s ORDER BY a
