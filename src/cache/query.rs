@@ -196,6 +196,7 @@ impl CachedQuery {
             bulk: false,
             user: self.user.clone(),
             writing: None,
+            remote_write: None,
         })
     }
 

@@ -1,8 +1,9 @@
-//! The command line: `serve`, `check` and `demo`.
+//! The command line: `serve`, `check`, `demo` and `run`.
 
 mod check;
 mod config;
 mod demo;
+mod run;
 mod script;
 mod serve;
 
@@ -42,6 +43,8 @@ enum Command {
     },
     /// Validate the config and try each linked server
     Check(Files),
+    /// Send a SQL or T-SQL script to a running server
+    Run(run::Options),
     /// Run a server with two sample sources that keep changing; needs no set-up
     Demo {
         /// Where to listen
@@ -110,6 +113,7 @@ async fn run(command: Command) -> Result<()> {
         }
         Command::Check(files) => check::run(files.load()?).await,
         Command::Demo { listen } => demo::run(listen).await,
+        Command::Run(options) => run::run(options).await,
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::error;
 use crate::error::{Error, Result, SqlState};
 use crate::session::Session;
-use crate::sql::{self, Statement};
+use crate::sql::{self, Piece, Statement};
 
 /// Reads UTF-8, or UTF-16 if a byte order mark says so.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -28,6 +28,14 @@ pub fn line_after(before: impl Iterator<Item = char>) -> usize {
     before.filter(|character| *character == '\n').count() + 1
 }
 
+/// The statements of a file. An error names the file and the line.
+pub fn pieces(name: &str, text: &str) -> Result<Vec<Piece>> {
+    sql::pieces(text).map_err(|error| match error.report().position {
+        Some(at) => error.about(format_args!("{name}, line {}", line_after(text.chars().take(at.saturating_sub(1))))),
+        None => error.about(name),
+    })
+}
+
 pub struct Script {
     pub name: String,
     pub statements: Vec<Statement>,
@@ -39,15 +47,7 @@ impl Script {
     }
 
     pub fn parse(name: String, text: &str) -> Result<Self> {
-        match sql::parse(text) {
-            Ok(statements) => Ok(Self { name, statements }),
-            Err(error) => Err(match error.report().position {
-                Some(at) => {
-                    error.about(format_args!("{name}, line {}", line_after(text.chars().take(at.saturating_sub(1)))))
-                }
-                None => error.about(name),
-            }),
-        }
+        Ok(Self { statements: pieces(&name, text)?.into_iter().map(|piece| piece.statement).collect(), name })
     }
 
     /// Stops at the first statement that fails.

@@ -7,6 +7,7 @@ use super::Snapshots;
 use crate::bail;
 use crate::catalog::{Definitions, TEMPORARY_SCHEMA};
 use crate::error::Result;
+use crate::source::Server;
 use crate::types::{DateOrder, SqlType, Value, Zone};
 
 /// By their names in lower case, with the `@`.
@@ -32,6 +33,8 @@ pub struct Caller {
     pub variables: Option<Arc<Variables>>,
     /// Who logged in. `user` differs from this within a procedure.
     pub login: String,
+    /// The linked server that the transaction has written to, as that sees it.
+    pub written_server: Option<Arc<Server>>,
 }
 
 /// What functions and catalogs can ask of the caller's connection. The defaults are for a caller without one.
@@ -101,12 +104,13 @@ impl Caller {
             definitions: None,
             variables: None,
             login: user.into(),
+            written_server: None,
         }
     }
 
     /// Without what only the connection has: its temporary tables and variables.
     pub fn unattached(&self) -> Self {
-        Self { definitions: None, variables: None, ..self.clone() }
+        Self { definitions: None, variables: None, written_server: None, ..self.clone() }
     }
 
     /// Where a bare name is looked for. A temporary table must not stand in for one that a procedure's owner meant.

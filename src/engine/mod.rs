@@ -14,6 +14,7 @@ mod nodes;
 mod optimize;
 mod partitions;
 mod pg_catalog;
+mod remote_write;
 mod run;
 mod short;
 mod snapshots;
@@ -36,7 +37,7 @@ use parking_lot::RwLock;
 use crate::catalog::{Catalog, Definitions, Reads, Relation, Rights};
 use crate::error::{Error, Result};
 use crate::functions::Typed;
-use crate::remote::History;
+use crate::remote::{History, Write};
 use crate::source::Servers;
 use crate::sql::{CopyFrom, Dml, Expressions, Query};
 use crate::store::Store;
@@ -84,6 +85,8 @@ pub struct Plan {
     pub user: String,
     /// If it changes a table. `columns` are then those of `RETURNING`.
     pub writing: Option<Arc<Writing>>,
+    /// If it changes a table at a linked server.
+    pub remote_write: Option<Arc<Write>>,
 }
 
 /// What a statement does with its plan's rows. Each holds the id of a row that goes, or NULL; whether a

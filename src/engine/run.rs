@@ -89,13 +89,19 @@ impl Run {
         self.stream(self.physical(&prepared).await?)
     }
 
-    /// The plan as it will run. Subqueries that depend on no row are run first, if `run_subqueries`,
+    /// The optimized plan. Subqueries that depend on no row are run first, if `run_subqueries`,
     /// so that their values can go to a source.
-    pub async fn prepare(self: &Arc<Self>, plan: LogicalPlan, run_subqueries: bool) -> Result<LogicalPlan> {
-        let mut plan = optimize(plan, &self.state)?;
+    pub async fn settle(self: &Arc<Self>, plan: LogicalPlan, run_subqueries: bool) -> Result<LogicalPlan> {
+        let plan = optimize(plan, &self.state)?;
         if run_subqueries && !Subplan::all_in(&plan).is_empty() {
-            plan = optimize(subquery::start(self, plan).await?, &self.state)?;
+            return optimize(subquery::start(self, plan).await?, &self.state);
         }
+        Ok(plan)
+    }
+
+    /// The plan as it will run.
+    pub async fn prepare(self: &Arc<Self>, plan: LogicalPlan, run_subqueries: bool) -> Result<LogicalPlan> {
+        let mut plan = self.settle(plan, run_subqueries).await?;
         if stored::reads_only_stored(&plan) && plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
             plan = prune(stored::reorder(plan)?, &self.state)?;
         }

@@ -81,7 +81,11 @@ impl Counters {
 
 impl Draft {
     pub fn scan(scan: &TableScan, relation: &RemoteRelation, counters: &Arc<Counters>) -> Self {
-        let (dialect, alias) = (relation.server.dialect(), counters.table());
+        Self::scan_as(scan, relation, counters, counters.table())
+    }
+
+    pub fn scan_as(scan: &TableScan, relation: &RemoteRelation, counters: &Arc<Counters>, alias: Sql) -> Self {
+        let dialect = relation.server.dialect();
         let mut draft = Self {
             server: Arc::clone(&relation.server),
             database: None,
@@ -292,7 +296,7 @@ pub fn substitute<'a>(expr: &Expr, find: impl Fn(&PlanColumn) -> Option<&'a Expr
     replaced.map(|replaced| replaced.data).map_err(|_| Local::because("it reads a column from outside"))
 }
 
-fn with_arguments(dialect: &dyn Dialect, query: &Passthrough, arguments: &[Value]) -> Sql {
+pub fn with_arguments(dialect: &dyn Dialect, query: &Passthrough, arguments: &[Value]) -> Sql {
     let part = |range| Sql::verbatim(query.text.get(range).map(str::to_owned).unwrap_or_default());
     let (mut parts, mut start) = (Vec::new(), 0);
     for (marker, argument) in query.markers.iter().zip(arguments) {

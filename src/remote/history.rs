@@ -10,7 +10,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 
 use crate::error::Result;
-use crate::source::{RemoteStatement, Server};
+use crate::source::{Effect, RemoteStatement, Server};
 use crate::types::{Batches, Column, SqlType, Value, Zone};
 
 const KEPT: usize = 1_000;
@@ -82,6 +82,23 @@ impl History {
 
     /// Runs a statement, and keeps its record up to date.
     pub fn send(&self, server: &Arc<Server>, statement: RemoteStatement) -> (Batches, Arc<Mutex<Sent>>) {
+        let running = self.record(server, &statement);
+        let sent = Arc::clone(&running.0);
+        (server.query(statement).inspect(move |batch| running.count(batch)).boxed(), sent)
+    }
+
+    /// As [`Self::send`], for a statement that writes.
+    pub async fn execute(&self, server: &Server, statement: &RemoteStatement) -> Result<Effect> {
+        let running = self.record(server, statement);
+        let outcome = server.execute(statement).await;
+        match &outcome {
+            Ok(effect) => running.0.lock().rows = effect.rows as usize,
+            Err(error) => running.0.lock().error = Some(error.to_string()),
+        }
+        outcome
+    }
+
+    fn record(&self, server: &Server, statement: &RemoteStatement) -> Running {
         let sent = Arc::new(Mutex::new(Sent {
             server: server.name().to_owned(),
             text: shortened(&statement.text, MAX_TEXT),
@@ -97,9 +114,7 @@ impl History {
         let mut recent = self.recent.lock();
         recent.truncate(KEPT - 1);
         recent.push_front(Arc::clone(&sent));
-        drop(recent);
-        let running = Running(Arc::clone(&sent));
-        (server.query(statement).inspect(move |batch| running.count(batch)).boxed(), sent)
+        Running(sent)
     }
 
     pub fn columns() -> Vec<Column> {

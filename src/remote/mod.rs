@@ -13,7 +13,7 @@
 //! ```
 //!
 //! `translate` turns expressions into SQL by way of the source's dialect, `draft` and its steps
-//! build statements, `rewrite` walks the plan, and `scan` and `key_join` run the result.
+//! build statements, `rewrite` walks the plan, and `scan` and `key_join` run the result. `write` has the statements that change rows.
 
 mod aggregate;
 mod digest;
@@ -31,6 +31,7 @@ mod size;
 mod steps;
 mod translate;
 mod unset;
+mod write;
 
 use std::sync::Arc;
 
@@ -50,6 +51,7 @@ pub use relation::{RemoteRelation, RemoteRows};
 pub use rewrite::push_down;
 pub use scan::{Bulk, RemoteExec};
 pub use unset::is_unset;
+pub use write::{Verb, Write, command};
 
 /// A step that a source can take, or why it cannot.
 type Pushed<T> = Result<T, Local>;

@@ -42,7 +42,7 @@ impl Session {
             }
             Statement::AlterServer { name, options } => self.alter_server(&name, &options)?,
             Statement::DropServer { names, if_exists, cascade } => {
-                self.drop_servers(&names, if_exists, cascade).await?
+                self.drop_servers(&names, if_exists, cascade, cascade).await?
             }
             Statement::CreateSchema { name, if_not_exists, owner } => {
                 self.create_schema(&name, if_not_exists, owner)?

@@ -24,12 +24,8 @@ const TABLES_PER_NOTICE: usize = 500;
 
 impl Session {
     pub(super) async fn import(&self, caller: &Caller, import: &Import) -> Result<()> {
-        let (server, definitions) =
-            (self.instance.engine.servers.get(&import.server)?, self.instance.engine.catalog.definitions());
-        let rights = definitions.rights(&caller.user);
-        rights.require(Privilege::Usage, &Object::Server(server.name().into()))?;
-        let server = server.with_login(rights.login(server.name()))?;
-        local_schema(&definitions, caller, &import.into)?;
+        let server = self.usable_server(&import.server)?;
+        local_schema(&self.instance.engine.catalog.definitions(), caller, &import.into)?;
         let paths = chosen(server.tables_in(import.database.as_ref(), &import.schema).await?, import)?;
         let tables = self.describe_all(&server, paths).await?;
         self.instance.edit(|definitions| {

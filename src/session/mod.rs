@@ -16,6 +16,7 @@ mod mappings;
 mod named;
 mod objects;
 mod prepared;
+mod remote;
 mod results;
 mod rights;
 mod routines;
@@ -233,7 +234,10 @@ impl Session {
             (Statement::Batch { script, .. }, _) => {
                 Ok(Outcome::Script(Box::new(self.start_script(script, bound.values))))
             }
-            (Statement::Dml(dml), _) if !self.settings().fmtonly => self.write(&dml, &bound.values).await,
+            (Statement::Dml(dml), _) if !self.settings().fmtonly => match dml.is_remote() {
+                true => self.write_remote(&dml, &bound.values).await,
+                false => self.write(&dml, &bound.values).await,
+            },
             (Statement::Dml(dml), _) => {
                 let types: Vec<_> = bound.values.iter().map(|value| value.ty.clone()).collect();
                 Ok(match self.shape(&Statement::Dml(dml.clone()), &types).await?.1 {
@@ -243,7 +247,7 @@ impl Session {
             }
             (Statement::CopyFrom(copy), _) if self.may_change("COPY FROM", true)? => self.copy_from(&copy).await,
             (Statement::CopyFrom(_), _) => Ok(Outcome::done("COPY 0")),
-            (Statement::ExecuteAt { .. }, _) => bail!(FEATURE_NOT_SUPPORTED, "EXEC ... AT is not supported"),
+            (Statement::ExecuteAt { server, values }, _) => self.execute_at(&server, &values, &bound.values).await,
             (Statement::CopyTo(copy), Some(plan)) => self.copy_to(copy, plan).await,
             (Statement::Explain { analyze, .. }, Some(plan)) if !self.settings().fmtonly => {
                 let lines = engine.explain(&plan, analyze).await?;
@@ -380,6 +384,7 @@ impl Session {
             definitions: self.own_definitions(),
             variables: self.routine.as_ref().map(|routine| routine.variables.clone()),
             login: self.login.clone(),
+            written_server: self.remote_transaction().map(|open| open.server().clone()),
             backend: Arc::new(named::Link {
                 values,
                 system: self.system_variables(),

@@ -6,7 +6,7 @@ use futures::StreamExt;
 use super::{Columns, Outcome, Session, Tag, Values};
 use crate::error::Result;
 use crate::sql::Statement;
-use crate::types::{Builder, Column, NumericForm, SqlType, Zone, arrow_schema};
+use crate::types::{Batches, Builder, Column, NumericForm, SqlType, Zone, arrow_schema};
 
 /// The leading columns of SQL Server's procedure, in its order.
 pub const DESCRIPTION: [(&str, SqlType); 10] = [
@@ -49,19 +49,7 @@ pub fn show(name: &str, columns: &[Column], settings: &Values) -> Result<Outcome
 /// A row of [`DESCRIPTION`]. The type is the one that a client receives, so it is PostgreSQL's.
 pub fn describe_column((column, ordinal): (&Column, i32)) -> [Option<String>; 10] {
     let ty = &column.ty;
-    let (precision, scale) = match ty {
-        SqlType::Bool => (1, 0),
-        SqlType::Int2 => (5, 0),
-        SqlType::Int4 | SqlType::Date => (10, 0),
-        SqlType::Int8 => (19, 0),
-        SqlType::Float4 => (24, 0),
-        SqlType::Float8 => (53, 0),
-        SqlType::Time => (15, 6),
-        SqlType::Timestamp => (26, 6),
-        SqlType::TimestampTz => (33, 6),
-        SqlType::Numeric(numeric) if numeric.form != NumericForm::Bare => (numeric.precision, numeric.scale),
-        _ => (0, 0),
-    };
+    let (precision, scale) = precision_and_scale(ty);
     let max_length = match ty {
         SqlType::Varchar(Some(length)) | SqlType::Char(Some(length)) => i64::from(*length),
         _ => ty.size().into(),
@@ -80,12 +68,36 @@ pub fn describe_column((column, ordinal): (&Column, i32)) -> [Option<String>; 10
     ]
 }
 
+/// As SQL Server counts them. Both are 0 for a type that has none.
+pub fn precision_and_scale(ty: &SqlType) -> (u8, u8) {
+    match ty {
+        SqlType::Bool => (1, 0),
+        SqlType::Int2 => (5, 0),
+        SqlType::Int4 | SqlType::Date => (10, 0),
+        SqlType::Int8 => (19, 0),
+        SqlType::Float4 => (24, 0),
+        SqlType::Float8 => (53, 0),
+        SqlType::Time => (15, 6),
+        SqlType::Timestamp => (26, 6),
+        SqlType::TimestampTz => (33, 6),
+        SqlType::Numeric(numeric) if numeric.form != NumericForm::Bare => (numeric.precision, numeric.scale),
+        _ => (0, 0),
+    }
+}
+
 /// Rows whose values are given in their text forms.
 pub fn of_text<const N: usize>(
     columns: &[Column],
     rows: impl IntoIterator<Item = [Option<String>; N]>,
     tag: Tag,
 ) -> Result<Outcome> {
+    rows_of_text(columns, rows).map(|(batches, columns)| Outcome::Rows(batches, columns, tag))
+}
+
+pub fn rows_of_text<const N: usize>(
+    columns: &[Column],
+    rows: impl IntoIterator<Item = [Option<String>; N]>,
+) -> Result<(Batches, Columns)> {
     let mut builders: Vec<Builder> = columns.iter().map(|column| Builder::new(&column.ty)).collect();
     for row in rows {
         for (builder, value) in builders.iter_mut().zip(row) {
@@ -96,5 +108,5 @@ pub fn of_text<const N: usize>(
         }
     }
     let batch = RecordBatch::try_new(arrow_schema(columns), builders.iter_mut().map(Builder::finish).collect())?;
-    Ok(Outcome::Rows(futures::stream::iter([Ok(batch)]).boxed(), columns.into(), tag))
+    Ok((futures::stream::iter([Ok(batch)]).boxed(), columns.into()))
 }

@@ -67,12 +67,19 @@ impl Session {
         Ok(())
     }
 
-    pub(super) async fn drop_servers(&self, names: &[Name], if_exists: bool, cascade: bool) -> Result<()> {
-        self.remove_servers(names, if_exists, cascade)?;
+    /// With `logins`, its user mappings go too.
+    pub(super) async fn drop_servers(
+        &self,
+        names: &[Name],
+        if_exists: bool,
+        cascade: bool,
+        logins: bool,
+    ) -> Result<()> {
+        self.remove_servers(names, if_exists, cascade, logins)?;
         self.instance.forget_dropped().await
     }
 
-    fn remove_servers(&self, names: &[Name], if_exists: bool, cascade: bool) -> Result<()> {
+    fn remove_servers(&self, names: &[Name], if_exists: bool, cascade: bool, logins: bool) -> Result<()> {
         let _alone = self.instance.changing_servers.lock();
         let mut dropped = Vec::new();
         self.instance.edit(|definitions| {
@@ -85,13 +92,13 @@ impl Session {
                 self.drop_dependents(definitions, &subject, cascade, |relation| {
                     relation.reads.servers.contains(&name)
                 })?;
-                if let Some((_, role)) = definitions.mappings.keys().find(|(server, _)| !cascade && *server == name) {
+                if let Some((_, role)) = definitions.mappings.keys().find(|(server, _)| !logins && *server == name) {
                     return Err(error!(
                         DEPENDENT_OBJECTS_STILL_EXIST,
                         "cannot drop {subject} because other objects depend on it"
                     )
                     .detail(format!("It has a user mapping for \"{role}\"."))
-                    .hint("Use DROP ... CASCADE to drop the dependent objects too."));
+                    .hint("Use DROP ... CASCADE, or 'droplogins' in sp_dropserver, to drop the mappings too."));
                 }
                 definitions.forget_server(&name);
                 definitions.servers.remove(&name);

@@ -113,7 +113,9 @@ impl Session {
     ) -> Option<Arc<Entry>> {
         let settings = self.settings();
         // What only this connection has must not get into a plan that others use.
-        let is_ordinary = self.routine.is_none() && self.workspace.temporary().next().is_none();
+        let is_ordinary = self.routine.is_none()
+            && self.remote_transaction().is_none()
+            && self.workspace.temporary().next().is_none();
         (settings.short_path && !settings.fmtonly && is_ordinary)
             .then(|| self.instance.plans.entry(&self.instance.engine, self, text, types))?
     }

@@ -8,13 +8,14 @@
 use tokio::sync::OwnedMutexGuard;
 
 use super::Session;
+use super::remote::wait;
 use super::settings::{Scope, Snapshot};
 use super::workspace::Workspace;
 use crate::catalog::RelationId;
 use crate::engine::Snapshots;
 use crate::error::Result;
 use crate::sql::{Statement, TransactionModes};
-use crate::{bail, error};
+use crate::{bail, error, source};
 
 /// Some drivers set one before each statement, and never release it.
 const MOST_SAVEPOINTS: usize = 100_000;
@@ -39,6 +40,8 @@ pub struct Transaction {
     created: Vec<RelationId>,
     /// The tables whose turn it has waited for, and the turn if it came.
     turns: Vec<(RelationId, Option<OwnedMutexGuard<()>>)>,
+    /// At the linked server that it has written to.
+    remote: Option<source::Transaction>,
     /// T-SQL's `BEGIN TRAN`s within the block that are still to be committed.
     nested: usize,
     /// Whether a procedure began the block, of which the client then knows nothing.
@@ -55,6 +58,8 @@ struct Mark {
     changes: usize,
     cursors: usize,
     created: usize,
+    /// The savepoint at the linked server, if one had been written to.
+    remote: Option<usize>,
     workspace: Workspace,
 }
 
@@ -120,6 +125,14 @@ impl Session {
         self.transaction.as_ref().is_some_and(|open| open.turns.iter().any(|(id, _)| *id == table))
     }
 
+    pub(super) fn remote_transaction(&self) -> Option<&source::Transaction> {
+        self.transaction.as_ref()?.remote.as_ref()
+    }
+
+    pub(super) fn remote_slot(&mut self) -> &mut Option<source::Transaction> {
+        &mut self.open_transaction().remote
+    }
+
     pub(super) fn note_creation(&mut self, table: RelationId) {
         self.open_transaction().created.push(table);
     }
@@ -167,10 +180,12 @@ impl Session {
                 changes: 0,
                 cursors: self.declared,
                 created: 0,
+                remote: None,
                 workspace: self.workspace.clone(),
             },
             created: Vec::new(),
             turns: Vec::new(),
+            remote: None,
             nested: 0,
             is_hidden: false,
             snapshots: Snapshots::default(),
@@ -244,7 +259,9 @@ impl Session {
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.commit_writes().inspect(|()| self.end()).inspect_err(|_| self.roll_back())
+        let remote = self.transaction.as_mut().and_then(|open| open.remote.take());
+        let committed = remote.map_or(Ok(()), |remote| wait(remote.commit())).and_then(|()| self.commit_writes());
+        committed.inspect(|()| self.end()).inspect_err(|_| self.roll_back())
     }
 
     pub(super) fn roll_back(&mut self) {
@@ -307,9 +324,10 @@ impl Session {
         if block.savepoints.len() >= MOST_SAVEPOINTS {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a transaction can have at most {MOST_SAVEPOINTS} savepoints");
         }
+        let remote = block.remote.as_mut().map(|remote| wait(remote.savepoint())).transpose()?;
         block.savepoints.push((
             name,
-            Mark { settings, changes: block.changes.len(), cursors, created: block.created.len(), workspace },
+            Mark { settings, changes: block.changes.len(), cursors, created: block.created.len(), remote, workspace },
         ));
         Ok("SAVEPOINT")
     }
@@ -323,6 +341,10 @@ impl Session {
     pub(super) fn rollback_to(&mut self, name: &str) -> Result<&'static str> {
         let block = self.block("ROLLBACK TO SAVEPOINT")?;
         let (position, mark) = block.find(name)?;
+        match (&mut block.remote, mark.remote) {
+            (Some(remote), Some(savepoint)) => wait(remote.roll_back_to(savepoint))?,
+            (remote, _) => *remote = None,
+        }
         block.savepoints.truncate(position + 1);
         block.status = Status::InBlock;
         self.go_back(mark);

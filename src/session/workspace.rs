@@ -43,6 +43,11 @@ impl Workspace {
         }
     }
 
+    /// Whether a table that others see has been written.
+    pub fn has_writes(&self) -> bool {
+        self.0.values().any(|held| !held.pending.table.is_temporary())
+    }
+
     /// Oldest first.
     pub fn temporary(&self) -> impl Iterator<Item = &Held> {
         self.0.values().filter(|held| held.pending.table.is_temporary() && !held.has_ended())
@@ -101,7 +106,7 @@ impl Session {
             .clone()
             .into_iter()
             .filter(|pending| !pending.table.is_temporary())
-            .try_for_each(|pending| self.instance.tables.check(&pending))?;
+            .try_for_each(|pending| self.check_nothing_remote().and_then(|()| self.instance.tables.check(&pending)))?;
         changed.into_iter().for_each(|pending| self.workspace.put(pending));
         Ok(())
     }

@@ -117,6 +117,11 @@ impl Parameters {
         Ok(Some(Duration::from_secs(seconds.into())).filter(|time| !time.is_zero()))
     }
 
+    /// Those that were not taken.
+    pub fn rest(self) -> Vec<(String, String)> {
+        self.given
+    }
+
     pub fn finish(self) -> Result<()> {
         let Some((name, _)) = self.given.first() else { return Ok(()) };
         let refusal = invalid_url(&format!("unknown parameter \"{name}\""));
@@ -132,4 +137,45 @@ impl Parameters {
 fn same_word(one: &str, other: &str) -> bool {
     let letters = |word| str::bytes(word).filter(|byte| !b" -_".contains(byte)).map(|byte| byte.to_ascii_lowercase());
     letters(one).eq(letters(other))
+}
+
+/// Reads `name=value;...`, where a value may be quoted, and then doubles its closing quote.
+pub fn pairs(mut rest: &str, quotes: &[(char, char)]) -> Result<Vec<(String, String)>> {
+    let malformed = || {
+        invalid_url("it is not a list of name=value settings")
+            .hint("Write sqlserver://user:password@host:port/database, or put a value that holds a ; in {braces}.")
+    };
+    let mut pairs = Vec::new();
+    loop {
+        rest = rest.trim_start_matches(|sign: char| sign == ';' || sign.is_whitespace());
+        if rest.is_empty() {
+            return Ok(pairs);
+        }
+        let (name, after) =
+            rest.split_once('=').filter(|(name, _)| !name.contains([';', ':', '@'])).ok_or_else(malformed)?;
+        let after = after.trim_start();
+        let value;
+        (value, rest) = match quotes.iter().find(|(open, _)| after.starts_with(*open)) {
+            Some((_, close)) => unquote(&after[1..], *close).ok_or_else(malformed)?,
+            None => {
+                let (value, rest) = after.split_once(';').unwrap_or((after, ""));
+                (value.trim_end().into(), rest)
+            }
+        };
+        pairs.push((name.trim().into(), value));
+    }
+}
+
+/// A quoted value, and what follows its closing quote.
+fn unquote(mut rest: &str, close: char) -> Option<(String, &str)> {
+    let mut value = String::new();
+    loop {
+        let (part, after) = rest.split_once(close)?;
+        value += part;
+        let Some(more) = after.strip_prefix(close) else {
+            return (after.trim_start().chars().next().is_none_or(|next| next == ';')).then_some((value, after));
+        };
+        value.push(close);
+        rest = more;
+    }
 }

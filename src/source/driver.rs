@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use super::dialect::Dialect;
 use super::lexer::{Marked, Syntax};
 use super::sink::Sink;
-use super::{Clock, RemoteColumn, RemoteStatement, RemoteTable};
+use super::{Clock, Effect, RemoteColumn, RemoteStatement, RemoteTable};
 use crate::catalog::Login;
 use crate::error::Result;
 use crate::types::SqlType;
@@ -76,6 +76,17 @@ pub trait Connection: Send {
 
     /// Pushes every row into `sink`, and succeeds only once the source has said that all went well.
     async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()>;
+
+    /// Runs a statement that may write. A value that does not fit its column is an error.
+    async fn execute(&mut self, statement: &RemoteStatement) -> Result<Effect>;
+
+    /// Sends a text that has no parameters, such as `COMMIT`, so that what it does to the session lasts.
+    async fn send(&mut self, text: &str) -> Result<()>;
+
+    /// The query of each table's and view's schema, name and type.
+    fn inventory(&self) -> &'static str {
+        "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE FROM INFORMATION_SCHEMA.TABLES"
+    }
 
     /// Undoes whatever an `OPENQUERY` text may have left in the session.
     async fn reset(&mut self) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::types::{Column, SqlType, Value, Zone};
 
 /// The first `N` columns of all rows. NULL reads as empty.
 pub async fn fetch<const N: usize>(
-    connection: &mut dyn Connection,
+    connection: &mut (dyn Connection + '_),
     text: &str,
     parameters: &[&str],
 ) -> Result<Vec<[String; N]>> {

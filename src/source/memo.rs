@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -9,11 +10,13 @@ use parking_lot::Mutex;
 const LIFETIME: Duration = Duration::from_secs(60);
 const CAPACITY: usize = 1024;
 
-pub struct Memo<K, V>(Mutex<HashMap<K, (V, Instant)>>);
+/// Its clones share what they know.
+#[derive(Clone)]
+pub struct Memo<K, V>(Arc<Mutex<HashMap<K, (V, Instant)>>>);
 
 impl<K, V> Default for Memo<K, V> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self(Arc::default())
     }
 }
 

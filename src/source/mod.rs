@@ -10,13 +10,14 @@ pub mod dialect;
 mod driver;
 mod fetch;
 mod lexer;
+mod link;
 mod memo;
 mod model;
 mod mysql;
 mod options;
 mod passthrough;
 mod pool;
-mod postgres;
+pub mod postgres;
 mod server;
 mod servers;
 mod sink;
@@ -26,11 +27,14 @@ mod sqlserver;
 mod stream;
 mod tables;
 mod tls;
+mod transaction;
 
 pub use datum::reduced;
-pub use model::{Clock, Passthrough, RemoteColumn, RemoteStatement, RemoteTable, Status, TablePath};
+pub use link::Link;
+pub use model::{Clock, Effect, Entry, Passthrough, RemoteColumn, RemoteStatement, RemoteTable, Status, TablePath};
 pub use server::Server;
 pub use servers::Servers;
+pub use transaction::Transaction;
 
 /// The kinds of source that `FOREIGN DATA WRAPPER` can name.
 const WRAPPERS: &[&driver::Wrapper] = &[&mysql::WRAPPER, &postgres::WRAPPER, &sqlite::WRAPPER, &sqlserver::WRAPPER];

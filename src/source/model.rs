@@ -24,6 +24,21 @@ pub struct Clock {
     pub min_active_rowversion: Option<u64>,
 }
 
+/// What a statement did.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Effect {
+    /// The rows that it matched or inserted.
+    pub rows: u64,
+    /// Whether it also returned a result, which was passed over.
+    pub had_result: bool,
+}
+
+/// A table or a view, among all those of a database.
+pub struct Entry {
+    pub path: TablePath,
+    pub is_view: bool,
+}
+
 /// The last three parts of a four-part name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TablePath {

@@ -37,6 +37,22 @@ impl Passthroughs {
         self.pool.ask(None, |connection| Box::pin(self.describe_on(connection, text, arguments))).await
     }
 
+    /// A source can run much that it cannot describe, and says what is wrong with the rest when it is sent.
+    pub async fn command(&self, text: &str, arguments: &[SqlType]) -> Result<Arc<Passthrough>> {
+        match self.describe(text, arguments).await {
+            Err(why) if self.pool.options.writable && !why.is_connection_failure() => {}
+            described => return described,
+        }
+        let syntax = self.pool.ask(None, |connection| Box::pin(std::future::ready(Ok(connection.syntax())))).await?;
+        let may_hold_operators = arguments.is_empty() && syntax.family == Family::Postgres;
+        let tokens = if may_hold_operators { Vec::new() } else { syntax.tokens(text)? };
+        let Marked { text, markers } = mark(text, &tokens);
+        if markers.len() != arguments.len() {
+            return Err(miscounted(markers.len(), arguments.len()));
+        }
+        Ok(Arc::new(Passthrough { text, markers, arguments: arguments.into(), columns: Vec::new(), unwrappable: None }))
+    }
+
     async fn describe_on(
         &self,
         connection: &mut (dyn Connection + '_),
@@ -147,7 +163,7 @@ async fn prepare(
 pub fn miscounted(markers: usize, arguments: usize) -> Error {
     let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let (markers, arguments) = (count(markers, "parameter marker"), count(arguments, "argument"));
-    error!(SYNTAX_ERROR, "the OPENQUERY text has {markers} but is given {arguments}")
+    error!(SYNTAX_ERROR, "the text has {markers} but is given {arguments}")
         .hint("Give one argument after the text for each ? in it.")
 }
 

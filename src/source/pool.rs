@@ -3,9 +3,11 @@
 //! There are at most `max_connections` of them, over all databases. A [`Lease`] goes back to the pool
 //! only when its holder says that the connection is sound. One that is just dropped, as when a
 //! client cancels, is in doubt: the source is told to stop, and the connection is closed.
+//!
+//! A transaction *pins* its connection in a pool of one, which can make no other.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
@@ -14,7 +16,9 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
+use super::RemoteStatement;
 use super::driver::{Connection, Source};
 use super::options::Options;
 use crate::error;
@@ -32,12 +36,26 @@ const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
 const METADATA_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Pool {
-    pub source: Box<dyn Source>,
+    pub source: Arc<dyn Source>,
     pub options: Options,
     turns: Arc<Semaphore>,
     waiting: AtomicUsize,
     /// The one used longest ago is first.
     idle: Mutex<Vec<Idle>>,
+    pinned: Option<Pinned>,
+}
+
+struct Pinned {
+    /// It serves other databases, and all of them once the transaction is over.
+    parent: Arc<Pool>,
+    database: Option<String>,
+    /// The connection's turn in `parent`, until it goes back.
+    turn: Mutex<Option<OwnedSemaphorePermit>>,
+    /// Whether a statement has failed.
+    doomed: AtomicBool,
+    /// Whether a user's text has run, which may have changed the session.
+    soiled: AtomicBool,
+    aborted: CancellationToken,
 }
 
 struct Idle {
@@ -49,7 +67,8 @@ struct Idle {
 impl Pool {
     pub fn new(source: Box<dyn Source>, options: Options) -> Arc<Self> {
         let turns = Arc::new(Semaphore::new(options.max_connections));
-        Arc::new(Self { source, options, turns, waiting: AtomicUsize::new(0), idle: Mutex::default() })
+        let (waiting, idle) = Default::default();
+        Arc::new(Self { source: source.into(), options, turns, waiting, idle, pinned: None })
     }
 
     pub fn connect_timeout(&self) -> Duration {
@@ -70,13 +89,61 @@ impl Pool {
     }
 
     pub async fn lease(self: &Arc<Self>, database: Option<&str>) -> Result<Lease> {
-        let database = database.filter(|name| Some(*name) != self.source.database()).map(str::to_owned);
+        if let Some(pinned) = &self.pinned {
+            let is_open = pinned.turn.lock().is_some() && !pinned.aborted.is_cancelled();
+            return match is_open && self.is_pinned_to(database) {
+                true => self.own_lease().await,
+                false => Box::pin(pinned.parent.lease(database)).await,
+            };
+        }
+        let database = self.other(database).map(str::to_owned);
         let turn = self.wait_for_turn().await?;
         let (connection, reused) = match self.take_idle(&database) {
             Some(connection) => (connection, true),
             None => (self.connect(database.as_deref()).await?, false),
         };
         Ok(Lease { pool: self.clone(), database, held: Some((connection, turn)), reused })
+    }
+
+    /// `None` for the database that a connection is in anyway.
+    fn other<'a>(&self, database: Option<&'a str>) -> Option<&'a str> {
+        database.filter(|name| Some(*name) != self.source.database())
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.pinned.is_some()
+    }
+
+    pub fn is_pinned_to(&self, database: Option<&str>) -> bool {
+        self.pinned.as_ref().is_some_and(|pinned| pinned.database.as_deref() == self.other(database))
+    }
+
+    /// The pinned connection. Whoever has it now is a statement of the same client, so the wait has no limit.
+    pub async fn own_lease(self: &Arc<Self>) -> Result<Lease> {
+        let gone = || error!(CONNECTION_FAILURE, "the transaction was lost with its connection");
+        let (_waiting, pinned) = (Waiting::new(&self.waiting), self.pinned.as_ref().ok_or_else(gone)?);
+        let turn = self.turns.clone().acquire_owned().await.map_err(|_| gone())?;
+        if pinned.doomed.load(Ordering::Relaxed) {
+            return Err(error!(
+                IN_FAILED_SQL_TRANSACTION,
+                "a statement has failed, so the transaction can only be rolled back"
+            ));
+        }
+        let Idle { connection, database, .. } = self.idle.lock().pop().ok_or_else(gone)?;
+        Ok(Lease { pool: self.clone(), database, held: Some((connection, turn)), reused: false })
+    }
+
+    pub fn set_doomed(&self, doomed: bool) {
+        self.pinned.iter().for_each(|pinned| pinned.doomed.store(doomed, Ordering::Relaxed));
+    }
+
+    /// Stops what runs on the pinned connection, and says whether it has yet to go back.
+    pub fn abort(&self) -> bool {
+        self.set_doomed(false);
+        self.pinned.as_ref().is_some_and(|pinned| {
+            pinned.aborted.cancel();
+            pinned.turn.lock().is_some()
+        })
     }
 
     /// Asks the source something short that changes nothing, again if a pooled connection is dead.
@@ -95,6 +162,9 @@ impl Pool {
                 Ok(Err(failure)) if failure.is_connection_failure() && lease.reused => lease = lease.renew().await?,
                 Ok(Err(failure)) if failure.is_connection_failure() => return Err(failure),
                 Ok(answer) => {
+                    if answer.is_err() {
+                        lease.pool.set_doomed(true);
+                    }
                     lease.release();
                     return answer;
                 }
@@ -149,6 +219,12 @@ impl Pool {
     }
 }
 
+/// Gives up on `work` after `limit`, if there is one.
+pub async fn within<T>(limit: Option<Duration>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let Some(limit) = limit else { return work.await };
+    timeout(limit, work).await.unwrap_or_else(|_| Err(timed_out(limit)))
+}
+
 pub fn timed_out(limit: Duration) -> Error {
     error!(QUERY_CANCELED, "statement cancelled by a timeout: the source took more than {}", format_duration(limit))
         .hint("Narrow the query, or raise the server's query_timeout.")
@@ -199,14 +275,77 @@ impl Lease {
         Ok(self)
     }
 
+    /// For what must not be sent twice: finds a dead connection beforehand.
+    pub async fn confirm(mut self) -> Result<Self> {
+        let limit = self.pool.connect_timeout();
+        if self.reused && !matches!(timeout(limit, self.connection().send("SELECT 1")).await, Ok(Ok(()))) {
+            return self.renew().await;
+        }
+        self.reused = false;
+        Ok(self)
+    }
+
+    pub async fn send(&mut self, text: &str) -> Result<()> {
+        within(self.pool.options.query_timeout.or(Some(METADATA_TIMEOUT)), self.connection().send(text)).await
+    }
+
+    /// Fires when the transaction is rolled back, if the connection is in one.
+    pub fn aborted(&self) -> Option<CancellationToken> {
+        self.pool.pinned.as_ref().map(|pinned| pinned.aborted.clone())
+    }
+
+    /// Passes on how a statement ended. A transaction keeps its connection through a refusal, for a rollback to a savepoint.
+    pub fn settle(self, outcome: Result<()>) -> Result<Self> {
+        let Err(why) = outcome else { return Ok(self) };
+        self.pool.set_doomed(true);
+        if self.pool.is_pinned() && !why.is_connection_failure() && *why.state() != SqlState::QUERY_CANCELED {
+            self.release();
+        }
+        Err(why)
+    }
+
+    /// Moves the connection to a pool of its own.
+    pub fn pin(mut self) -> Arc<Pool> {
+        let (parent, database) = (self.pool.clone(), self.database.take());
+        let (connection, turn) = self.held.take().unzip();
+        let idle = connection.map(|connection| Idle { connection, database: database.clone(), since: Instant::now() });
+        let (doomed, soiled, aborted) = Default::default();
+        Arc::new(Pool {
+            source: parent.source.clone(),
+            options: Options { max_connections: 1, ..parent.options },
+            turns: Arc::new(Semaphore::new(1)),
+            waiting: AtomicUsize::new(0),
+            idle: Mutex::new(idle.into_iter().collect()),
+            pinned: Some(Pinned { parent, database, turn: Mutex::new(turn), doomed, soiled, aborted }),
+        })
+    }
+
+    /// Gives a pinned connection back to the pool that it came from.
+    pub fn unpin(mut self) {
+        let Some(pinned) = &self.pool.pinned else { return };
+        let held = self.held.take().map(|(connection, _)| connection).zip(pinned.turn.lock().take());
+        let lease = Self { pool: pinned.parent.clone(), database: self.database.take(), held, reused: false };
+        if pinned.soiled.load(Ordering::Relaxed) { lease.reset_and_release() } else { lease.release() }
+    }
+
     pub fn release(mut self) {
-        if let Some((connection, _turn)) = self.held.take().filter(|(connection, _)| connection.is_reusable()) {
+        let is_pinned = self.pool.is_pinned();
+        if let Some((connection, _turn)) = self.held.take().filter(|(it, _)| is_pinned || it.is_reusable()) {
             self.pool.idle.lock().push(Idle { connection, database: self.database.take(), since: Instant::now() });
         }
     }
 
+    pub fn release_after(self, statement: &RemoteStatement) {
+        match &self.pool.pinned {
+            None if statement.passthrough => return self.reset_and_release(),
+            Some(pinned) if statement.passthrough => pinned.soiled.store(true, Ordering::Relaxed),
+            _ => {}
+        }
+        self.release();
+    }
+
     /// Releases it once its session is as new, for which the caller need not wait.
-    pub fn reset_and_release(mut self) {
+    fn reset_and_release(mut self) {
         tokio::spawn(async move {
             if let Ok(Ok(())) = timeout(CLEANUP_TIMEOUT, self.connection().reset()).await {
                 self.release();

@@ -17,7 +17,7 @@ use super::options::Options;
 use super::passthrough::Passthroughs;
 use super::pool::Pool;
 use super::tables::Tables;
-use super::{Clock, Passthrough, RemoteStatement, RemoteTable, Status, TablePath, WRAPPERS, stream};
+use super::{Clock, Entry, Passthrough, RemoteStatement, RemoteTable, Status, TablePath, WRAPPERS, stream};
 use crate::catalog::{Login, ServerDefinition};
 use crate::error;
 use crate::error::{Error, Result};
@@ -33,7 +33,7 @@ pub struct Server {
     wrapper: &'static Wrapper,
     pool: Arc<Pool>,
     tables: Tables,
-    passthroughs: Passthroughs,
+    passthroughs: Arc<Passthroughs>,
 }
 
 impl Server {
@@ -51,7 +51,7 @@ impl Server {
         let source = (wrapper.open)(definition.url.expose_secret(), login, options.writable).map_err(named)?;
         let pool = Pool::new(source, options);
         let tables = Tables::new(pool.clone(), wrapper.two_levels);
-        let passthroughs = Passthroughs::new(pool.clone(), wrapper.dialect);
+        let passthroughs = Arc::new(Passthroughs::new(pool.clone(), wrapper.dialect));
         let (definition, mapped) = (definition.clone(), Mutex::default());
         Ok(Arc::new(Self { id, name, definition, mapped, wrapper, pool, tables, passthroughs }))
     }
@@ -66,6 +66,27 @@ impl Server {
         let server = Self::open(&self.definition, Some(login))?;
         mapped.push((login.clone(), server.clone()));
         Ok(server)
+    }
+
+    /// The same server on a transaction's pool. A text is still described outside it, where a refusal does no harm.
+    pub(super) fn on(&self, pool: Arc<Pool>) -> Arc<Self> {
+        Arc::new(Self {
+            name: self.name.clone(),
+            definition: self.definition.clone(),
+            mapped: Mutex::default(),
+            tables: self.tables.on(pool.clone()),
+            pool,
+            passthroughs: self.passthroughs.clone(),
+            ..*self
+        })
+    }
+
+    pub(super) fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.pool.options.writable
     }
 
     /// Closes the pools of all other mapped logins, once their statements have ended.
@@ -129,6 +150,22 @@ impl Server {
         })
     }
 
+    /// All the tables and views of a database.
+    pub async fn inventory(&self, database: Option<&Name>) -> Result<Vec<Entry>> {
+        self.named(self.tables.inventory(database).await)?.map_err(|missing| {
+            error!(
+                INVALID_CATALOG_NAME,
+                "database \"{}\" does not exist on linked server \"{}\"", missing.name, self.name
+            )
+            .suggest(&missing.name, missing.known)
+        })
+    }
+
+    /// Whether its databases hold schemas.
+    pub fn has_schemas(&self) -> bool {
+        self.wrapper.two_levels
+    }
+
     /// One of those that [`Server::tables_in`] gave, which need not be searched for again.
     pub async fn listed_table(&self, path: &TablePath) -> Result<Arc<RemoteTable>> {
         self.named(self.tables.describe_listed(path).await)
@@ -140,6 +177,11 @@ impl Server {
         self.named(self.passthroughs.describe(text, arguments).await)
     }
 
+    /// As [`Server::passthrough`], for a text that need not return rows. It then has no columns.
+    pub async fn command(&self, text: &str, arguments: &[SqlType]) -> Result<Arc<Passthrough>> {
+        self.named(self.passthroughs.command(text, arguments).await)
+    }
+
     /// Nothing is sent until the stream is polled, and dropping it stops the source. A failure in
     /// mid-result is an error, never a short result.
     pub fn query(self: &Arc<Self>, statement: RemoteStatement) -> Batches {
@@ -149,6 +191,10 @@ impl Server {
 
     /// How many rows the source's planner expects of a statement, which is not run.
     pub async fn estimate(&self, statement: &RemoteStatement) -> Option<u64> {
+        // A refusal would end the transaction.
+        if self.pool.is_pinned() {
+            return None;
+        }
         let answer = self.pool.ask(statement.database.as_deref(), |connection| connection.estimate(statement)).await;
         answer.inspect_err(|why| tracing::debug!(server = self.name, "no estimate: {why}")).ok()?
     }
@@ -158,7 +204,7 @@ impl Server {
         self.named(self.pool.ask(database, |connection| connection.clock()).await)
     }
 
-    fn named<T>(&self, result: Result<T>) -> Result<T> {
+    pub(super) fn named<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|why| blame(&self.name, why))
     }
 }

@@ -29,9 +29,10 @@ pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
         let (reader, receiver) = mpsc::channel(1);
         let task = tokio::spawn(async move {
             tokio::select! {
-                outcome = produce(&pool, &statement, &reader) => outcome,
-                () = reader.closed() => Ok(()),
-            }
+            outcome = produce(&pool, &statement, &reader) => outcome,
+            // Stopping the source would end the transaction, so there the rows are read and dropped.
+            () = reader.closed(), if !pool.is_pinned() => Ok(()),
+                        }
         });
         // Only the task's own outcome ends the stream, so not even a panic passes for the last row.
         stream::try_unfold((receiver, task), async |(mut receiver, task)| match receiver.recv().await {
@@ -45,24 +46,18 @@ pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
 async fn produce(pool: &Arc<Pool>, statement: &RemoteStatement, reader: &mpsc::Sender<RecordBatch>) -> Result<()> {
     let mut outlet = Outlet { pool, reader, spill: None, started: false };
     let mut lease = pool.lease(statement.database.as_deref()).await?;
-    if lease.reused && statement.passthrough && pool.options.writable {
-        // It may write, so it must not be sent twice: find a dead connection beforehand.
-        if !matches!(timeout(pool.connect_timeout(), lease.connection().identity()).await, Ok(Ok(_))) {
-            lease = lease.renew().await?;
-        }
-        lease.reused = false;
+    if statement.passthrough && pool.options.writable {
+        lease = lease.confirm().await?;
     }
-    let last = loop {
-        match pump(lease.connection(), statement, &mut outlet).await {
+    let (aborted, mut last) = (lease.aborted().unwrap_or_default(), Vec::new());
+    let outcome = loop {
+        let outcome = aborted.run_until_cancelled(pump(lease.connection(), statement, &mut outlet)).await;
+        match outcome.unwrap_or_else(|| Err(abandoned())) {
             Err(why) if why.is_connection_failure() && lease.reused && !outlet.started => lease = lease.renew().await?,
-            outcome => break outcome?,
+            outcome => break outcome.map(|batches| last = batches),
         }
     };
-    if statement.passthrough {
-        lease.reset_and_release();
-    } else {
-        lease.release();
-    }
+    lease.settle(outcome)?.release_after(statement);
     outlet.finish(last).await
 }
 
@@ -104,7 +99,8 @@ struct Outlet<'a> {
 impl Outlet<'_> {
     async fn send(&mut self, batch: RecordBatch) -> Result<()> {
         self.started = true;
-        if let Some(full) = self.spill.take_if(|spill| spill.is_full()) {
+        // A transaction's next statement may be what the reader waits for, and there is no other connection for it.
+        if let Some(full) = self.spill.take_if(|spill| spill.is_full() && !self.pool.is_pinned()) {
             full.replay(self.reader).await?;
         }
         let spill = loop {
@@ -112,6 +108,7 @@ impl Outlet<'_> {
                 break spill;
             }
             match timeout(PATIENCE, self.reader.reserve()).await {
+                Ok(Err(_)) if self.pool.is_pinned() => return Ok(()),
                 Ok(room) => return room.map(|room| room.send(batch)).map_err(|_| abandoned()),
                 Err(_) if self.pool.is_contended() => break Spill::new(&batch.schema())?,
                 Err(_) => {}

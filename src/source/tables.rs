@@ -8,13 +8,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::driver::{Level, Listed, Search};
+use super::fetch::fetch;
 use super::memo::Memo;
 use super::pool::Pool;
-use super::{RemoteTable, TablePath};
+use super::{Entry, RemoteTable, TablePath};
 use crate::error;
 use crate::error::Result;
 use crate::sql::Name;
 
+#[derive(Clone)]
 pub struct Tables {
     pool: Arc<Pool>,
     two_levels: bool,
@@ -37,6 +39,36 @@ type Found<T> = Result<T, Missing>;
 impl Tables {
     pub fn new(pool: Arc<Pool>, two_levels: bool) -> Self {
         Self { pool, two_levels, spellings: Memo::default(), inexact: Memo::default(), described: Memo::default() }
+    }
+
+    /// With all that is known so far, but asking on other connections.
+    pub fn on(&self, pool: Arc<Pool>) -> Self {
+        Self { pool, ..self.clone() }
+    }
+
+    /// Their paths name the database, or where there is one level of names, have that as their schema.
+    pub async fn inventory(&self, database: Option<&Name>) -> Result<Found<Vec<Entry>>> {
+        let level = if self.two_levels { Level::Database } else { Level::Schema };
+        let named = match self.spelling(level, None, database).await? {
+            Ok(named) => named,
+            Err(missing) => return Ok(Err(missing)),
+        };
+        let reached = named.as_deref().filter(|_| self.two_levels);
+        let identity = self.pool.ask(reached, |connection| connection.identity()).await?;
+        let rows = self.pool.ask(reached, |connection| {
+            let query = connection.inventory();
+            Box::pin(fetch(connection, query, &[]))
+        });
+        let mut rows: Vec<[String; 3]> = rows.await?;
+        let only = named.unwrap_or(identity.schema);
+        rows.retain(|[schema, ..]| self.two_levels || only.is_empty() || *schema == only);
+        rows.sort();
+        let database = self.two_levels.then(|| Name::exact(identity.database));
+        let entry = |[schema, name, kind]: [String; 3]| Entry {
+            path: TablePath { database: database.clone(), schema: Some(Name::exact(schema)), table: Name::exact(name) },
+            is_view: kind.to_uppercase().ends_with("VIEW"),
+        };
+        Ok(Ok(rows.into_iter().map(entry).collect()))
     }
 
     pub async fn find(&self, path: &TablePath) -> Result<Found<Arc<RemoteTable>>> {

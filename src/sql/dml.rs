@@ -103,6 +103,11 @@ impl Dml {
         }
     }
 
+    /// Whether it writes to a four-part name.
+    pub fn is_remote(&self) -> bool {
+        self.table.0.len() == 4
+    }
+
     /// What the statement calls the table that it writes.
     pub fn known_as(&self) -> Vec<Name> {
         self.alias.as_ref().map_or_else(|| name_parts(&self.table), |alias| vec![Name::from(&alias.name)])

@@ -47,14 +47,25 @@ use crate::types::SqlType;
 use batch::Compiler;
 use reader::Reader;
 
+/// A statement or a T-SQL batch, and where it stands in its text.
+pub struct Piece {
+    pub statement: Statement,
+    pub text: std::sync::Arc<str>,
+    pub line: u64,
+}
+
+pub fn parse(text: &str) -> Result<Vec<Statement>> {
+    Ok(pieces(text)?.into_iter().map(|piece| piece.statement).collect())
+}
+
 /// The statements of a message or a script. They end at `;` or at a line that holds only `GO`.
 ///
 /// What lies between two `GO`s is first read as PostgreSQL would. If it cannot be, it may be one T-SQL batch.
-pub fn parse(text: &str) -> Result<Vec<Statement>> {
+pub fn pieces(text: &str) -> Result<Vec<Piece>> {
     Reader::read(text, &[], |reader| {
         let mut statements = Vec::new();
         while reader.next_statement() {
-            let start = reader.mark();
+            let (start, line) = (reader.mark(), reader.line());
             let refusal = match plain_statements(reader) {
                 Err(error) if [SqlState::SYNTAX_ERROR, SqlState::UNDEFINED_OBJECT].contains(error.state()) => error,
                 plain => {
@@ -65,9 +76,11 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
             reader.rewind(start);
             let mut compiler = Compiler::default();
             match reader.spanned(|reader| reader.as_script(|reader| reader.rest_of_batch(&mut compiler))) {
-                Ok(((), _, parameters)) => {
-                    statements.push(Statement::Batch { script: compiler.script.into(), parameters })
-                }
+                Ok(((), text, parameters)) => statements.push(Piece {
+                    statement: Statement::Batch { script: compiler.script.into(), parameters },
+                    text,
+                    line,
+                }),
                 // The reading that came further is the likelier one.
                 Err(error) if error.report().position >= refusal.report().position => return Err(error),
                 Err(_) => return Err(refusal),
@@ -77,10 +90,12 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
     })
 }
 
-fn plain_statements(reader: &mut Reader) -> Result<Vec<Statement>> {
+fn plain_statements(reader: &mut Reader) -> Result<Vec<Piece>> {
     let mut statements = Vec::new();
     while reader.next_in_batch() {
-        statements.push(reader.placing_errors(Reader::statement)?);
+        let line = reader.line();
+        let (statement, text, _) = reader.spanned(|reader| reader.placing_errors(Reader::statement))?;
+        statements.push(Piece { statement, text, line });
         reader.end_of_statement()?;
     }
     Ok(statements)

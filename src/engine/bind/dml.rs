@@ -69,11 +69,16 @@ impl Target {
                 |at: &usize| count < columns.len() && self.rules[*at].identity.is_some_and(|identity| identity.always);
             positions = (0..columns.len()).filter(|at| !is_left_out(at)).take(count).collect();
         }
-        match positions.len().cmp(&count) {
-            std::cmp::Ordering::Less => bail!(SYNTAX_ERROR, "INSERT has more expressions than target columns"),
-            std::cmp::Ordering::Greater => bail!(SYNTAX_ERROR, "INSERT has more target columns than expressions"),
-            std::cmp::Ordering::Equal => Ok(positions),
-        }
+        one_for_each(positions, count)
+    }
+}
+
+/// The positions of some columns, if there is one for each of `count` values.
+pub(super) fn one_for_each(positions: Vec<usize>, count: usize) -> Result<Vec<usize>> {
+    match positions.len().cmp(&count) {
+        std::cmp::Ordering::Less => bail!(SYNTAX_ERROR, "INSERT has more expressions than target columns"),
+        std::cmp::Ordering::Greater => bail!(SYNTAX_ERROR, "INSERT has more target columns than expressions"),
+        std::cmp::Ordering::Equal => Ok(positions),
     }
 }
 
@@ -82,10 +87,6 @@ impl Binder<'_> {
     pub(super) fn dml(&mut self, dml: &Dml) -> Result<(Rows, Writing, Vec<Column>)> {
         if let Some(with) = &dml.with {
             self.declare_ctes(with)?;
-        }
-        if let [server, _, _, _] = &sql::name_parts(&dml.table)[..] {
-            self.server(server)?;
-            return Err(unsupported("writing to a linked server"));
         }
         let mut target = self.target(&QualifiedName::of(&dml.table)?)?;
         let (plan, outcome) = match &dml.action {

@@ -17,6 +17,7 @@ mod merge;
 mod naming;
 mod predicate;
 mod query;
+mod remote_dml;
 mod rights;
 mod scope;
 mod select;
@@ -94,6 +95,8 @@ pub struct Binder<'a> {
     /// The plan's columns that are a table's own, unchanged.
     origins: RefCell<HashMap<String, Column>>,
     reads: Reads,
+    /// The id of a linked server, each time that one is used.
+    servers: Vec<u64>,
     warnings: Vec<Error>,
     depth: usize,
     tables: usize,
@@ -151,12 +154,19 @@ impl<'a> Binder<'a> {
             origins: RefCell::default(),
             frames: Vec::new(),
             reads: Reads::default(),
+            servers: Vec::new(),
             warnings: Vec::new(),
             depth: 0,
             tables: 0,
         };
         let (mut writing, mut returned) = (None::<Writing>, None);
+        let mut remote_write = None;
         let rows = match subject {
+            Subject::Dml(dml) if dml.is_remote() => {
+                let (rows, write) = binder.remote_dml(dml)?;
+                (remote_write, returned) = (Some(Arc::new(write)), Some(Vec::new()));
+                rows
+            }
             Subject::Dml(dml) => {
                 let rows;
                 (rows, writing, returned) =
@@ -187,6 +197,7 @@ impl<'a> Binder<'a> {
             bulk: false,
             user: caller.user.clone(),
             writing: writing.map(Arc::new),
+            remote_write,
         };
         Ok(Bound { plan, parameters: binder.cx.parameters.into_inner() })
     }

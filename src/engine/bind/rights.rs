@@ -44,7 +44,8 @@ impl Binder<'_> {
         if self.place.views.is_empty() {
             self.reads.servers.insert(name.to_owned());
         }
-        Ok(mapped)
+        self.servers.push(mapped.id());
+        Ok(self.caller.written_server.clone().filter(|own| own.id() == mapped.id()).unwrap_or(mapped))
     }
 
     /// A cached table's query gives the rows that a load would, whoever reads it and with what settings.

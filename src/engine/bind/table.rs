@@ -35,6 +35,12 @@ pub fn labelled(columns: &[Column]) -> impl Iterator<Item = (Label, SqlType)> {
     columns.iter().map(|column| (Label::any_case(&column.name), column.ty.clone()))
 }
 
+pub fn four_parts(parts: &[Name]) -> Option<(&Name, TablePath)> {
+    let [server, database, schema, table] = parts else { return None };
+    let given = |part: &Name| (!part.text.is_empty()).then(|| part.clone());
+    Some((server, TablePath { database: given(database), schema: given(schema), table: table.clone() }))
+}
+
 fn own_names(relation: &Relation) -> Vec<String> {
     relation.columns.iter().map(|column| column.name.clone()).collect()
 }
@@ -57,9 +63,7 @@ impl Binder<'_> {
             return Err(unsupported(format_args!("the table hint {hint}")));
         }
         let parts = name_parts(name);
-        if let [server, database, schema, table] = &parts[..] {
-            let given = |part: &Name| (!part.text.is_empty()).then(|| part.clone());
-            let path = TablePath { database: given(database), schema: given(schema), table: table.clone() };
+        if let Some((server, path)) = four_parts(&parts) {
             return self.remote_table(server, path, alias);
         }
         if let [only] = &parts[..]

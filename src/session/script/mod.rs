@@ -7,6 +7,8 @@
 
 mod call;
 mod errors;
+mod linked;
+mod listings;
 mod probe;
 mod steps;
 mod system;

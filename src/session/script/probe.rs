@@ -137,7 +137,9 @@ impl Session {
     /// Whether a probe takes a statement: one that returns rows, or makes or drops a temporary table that they may come from.
     pub(super) fn is_probed(&self, execution: &mut Execution, statement: &Statement) -> bool {
         match statement {
-            Statement::Query(_) | Statement::Show(_) | Statement::DropTable { .. } => true,
+            Statement::Query(_) | Statement::Show(_) | Statement::ExecuteAt { .. } | Statement::DropTable { .. } => {
+                true
+            }
             Statement::Dml(dml) => !dml.returning.is_empty(),
             Statement::CreateTable(table) if table.temporary => true,
             _ => {

@@ -3,21 +3,21 @@
 use futures::{StreamExt, stream};
 
 use super::call::Passed;
-use super::{Execution, ResultSet};
+use super::{Execution, ResultSet, linked};
 use crate::error::Result;
-use crate::session::{Outcome, SELECT, Session, results};
+use crate::session::{Session, results};
 use crate::sql::Name;
 use crate::types::{Column, Value};
 use crate::{bail, error};
 
 pub struct SystemProcedure {
-    name: &'static str,
+    pub name: &'static str,
     /// Its own parameters. Any further arguments are for the text that it runs.
     parameters: &'static [&'static str],
     takes_more: bool,
 }
 
-const fn procedure(name: &'static str, parameters: &'static [&'static str], takes_more: bool) -> SystemProcedure {
+pub const fn procedure(name: &'static str, parameters: &'static [&'static str], takes_more: bool) -> SystemProcedure {
     SystemProcedure { name, parameters, takes_more }
 }
 
@@ -32,17 +32,20 @@ const PROCEDURES: &[SystemProcedure] = &[
 ];
 
 pub fn names<'a>() -> impl Iterator<Item = &'a str> {
-    PROCEDURES.iter().map(|procedure| procedure.name)
+    PROCEDURES.iter().chain(linked::PROCEDURES).map(|procedure| procedure.name)
 }
 
 /// They are in every schema and database, as in `master.sys.sp_executesql`.
 pub fn find(name: &[Name]) -> Option<&'static SystemProcedure> {
-    PROCEDURES.iter().find(|procedure| name.last().is_some_and(|name| name.matches(procedure.name)))
+    PROCEDURES
+        .iter()
+        .chain(linked::PROCEDURES)
+        .find(|procedure| name.last().is_some_and(|name| name.matches(procedure.name)))
 }
 
 /// A system procedure's arguments.
-struct Arguments {
-    procedure: &'static SystemProcedure,
+pub struct Arguments {
+    pub procedure: &'static SystemProcedure,
     own: Vec<Option<Passed>>,
     more: Vec<Passed>,
 }
@@ -71,11 +74,11 @@ impl Arguments {
         self.own[self.procedure.parameters.iter().position(|known| *known == name)?].as_ref()
     }
 
-    fn text(&self, name: &str) -> Option<String> {
+    pub fn text(&self, name: &str) -> Option<String> {
         self.get(name)?.value.as_ref()?.to_text(crate::types::Zone::UTC)
     }
 
-    fn required(&self, name: &str) -> Result<String> {
+    pub fn required(&self, name: &str) -> Result<String> {
         self.text(name).ok_or_else(|| error!(UNDEFINED_PARAMETER, "{} needs a value for {name}", self.procedure.name))
     }
 }
@@ -97,6 +100,9 @@ impl Session {
         passed: Vec<Passed>,
     ) -> Result<Option<ResultSet>> {
         let arguments = Arguments::new(procedure, passed)?;
+        if linked::PROCEDURES.iter().any(|linked| linked.name == procedure.name) {
+            return Box::pin(self.linked_call(&arguments)).await;
+        }
         let mut declarations = arguments.text("@params").unwrap_or_default();
         let text = match procedure.name {
             "sp_describe_first_result_set" => return self.describe_first_result(execution, &arguments).await.map(Some),
@@ -162,13 +168,9 @@ impl Session {
             described = self.probe(frame, &[], execution.level() + 1).await?;
         }
         let columns = results::DESCRIPTION.map(|(name, ty)| Column::new(name, ty));
-        match results::of_text(
+        results::rows_of_text(
             &columns,
             described.iter().flat_map(|all| all.iter()).zip(1..).map(results::describe_column),
-            SELECT,
-        )? {
-            Outcome::Rows(batches, columns, _) => Ok((batches, columns)),
-            _ => bail!(INTERNAL_ERROR, "a description has no rows"),
-        }
+        )
     }
 }

@@ -46,6 +46,20 @@ pub trait Dialect: Send + Sync {
         Sql::argument(value.clone())
     }
 
+    /// A value of a column's type, to be written to it.
+    fn written(&self, value: &Value) -> Sql {
+        if value.is_null() { self.constant(value).unwrap_or_else(|| sql!("NULL")) } else { self.argument(value) }
+    }
+
+    fn control(&self, step: Control) -> String {
+        step.standard()
+    }
+
+    /// Whether each assignment of an `UPDATE` sees the row as it was, and not what earlier ones made of it.
+    fn assigns_at_once(&self) -> bool {
+        true
+    }
+
     /// A column's value, if the source can compute it.
     fn value(&self, stored: &Stored) -> Option<Sql>;
 
@@ -116,6 +130,28 @@ pub trait Dialect: Send + Sync {
         let limit = fetch.map(|rows| sql!(" LIMIT {}", Value::int(rows)));
         let offset = (page.skip > 0).then(|| sql!(" OFFSET {}", Value::int(page.skip)));
         sql!("SELECT {}{}{}{}", body, order, limit, offset)
+    }
+}
+
+/// A step of a transaction. Savepoints go by number.
+#[derive(Clone, Copy)]
+pub enum Control {
+    Begin,
+    Commit,
+    Rollback,
+    Savepoint(usize),
+    RollbackTo(usize),
+}
+
+impl Control {
+    pub fn standard(self) -> String {
+        match self {
+            Self::Begin => "BEGIN".into(),
+            Self::Commit => "COMMIT".into(),
+            Self::Rollback => "ROLLBACK".into(),
+            Self::Savepoint(number) => format!("SAVEPOINT linkwire_{number}"),
+            Self::RollbackTo(number) => format!("ROLLBACK TO SAVEPOINT linkwire_{number}"),
+        }
     }
 }
 

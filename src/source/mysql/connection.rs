@@ -1,15 +1,15 @@
-//! A session with MySQL, which is in one of two modes.
+//! A session with MySQL, which is in one of three modes.
 //!
 //! linkwire's own statements run under an empty `sql_mode` and in UTC, so that they mean the same on
-//! every server. An `OPENQUERY` text runs under the settings that the source gave the session.
+//! every server, and its writes under a strict one. An `OPENQUERY` text runs under the settings that the source gave the session.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
 use mysql_async::consts::ColumnType;
-use mysql_async::prelude::Queryable;
-use mysql_async::{Column, Conn, Params, Row, from_row_opt};
+use mysql_async::prelude::{Protocol, Queryable};
+use mysql_async::{Column, Conn, Params, QueryResult, Row, from_row_opt};
 
 use super::zone::{self, Offsets};
 use super::{catalog, failure, values};
@@ -19,13 +19,21 @@ use crate::source::fetch::{fetch_clock, fetch_names, fetch_one};
 use crate::source::lexer::{Family, Marked, Syntax, writing_verb};
 use crate::source::pool::lost;
 use crate::source::sink::Sink;
-use crate::source::{Clock, RemoteStatement, RemoteTable};
+use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::SqlType;
 
 /// A server's defaults could otherwise hold an old snapshot, cut a result short, or hang up on a slow reader.
 /// MariaDB has hash joins only when asked.
 const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615, net_write_timeout = 86400 \
     /*M!100000 , join_cache_level = 6 */";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Read,
+    Write,
+    /// The source's own settings.
+    Source,
+}
 
 pub struct Session {
     link: Conn,
@@ -36,8 +44,8 @@ pub struct Session {
     /// The source's own `sql_mode` and `time_zone`.
     sql_mode: String,
     time_zone: String,
-    /// Whether those are in force, if that is known.
-    as_source: Option<bool>,
+    /// If it is known.
+    mode: Option<Mode>,
     zones: Arc<zone::Known>,
 }
 
@@ -45,7 +53,7 @@ impl Session {
     pub async fn open(mut link: Conn, writable: bool, zones: Arc<zone::Known>) -> Result<Self> {
         let [sql_mode, time_zone, server] = settings(&mut link).await?;
         let opened = Instant::now();
-        let mut session = Self { link, server, opened, writable, sql_mode, time_zone, as_source: Some(true), zones };
+        let mut session = Self { link, server, opened, writable, sql_mode, time_zone, mode: Some(Mode::Source), zones };
         session.set_up().await?;
         Ok(session)
     }
@@ -58,15 +66,18 @@ impl Session {
         Ok(())
     }
 
-    async fn enter_mode(&mut self, as_source: bool) -> Result<()> {
-        if self.as_source != Some(as_source) {
-            let (mode, zone) =
-                if as_source { (self.sql_mode.as_str(), self.time_zone.as_str()) } else { ("", "+00:00") };
+    async fn enter_mode(&mut self, wanted: Mode) -> Result<()> {
+        if self.mode != Some(wanted) {
+            let (mode, zone) = match wanted {
+                Mode::Read => ("", "+00:00"),
+                Mode::Write => ("STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO", "+00:00"),
+                Mode::Source => (self.sql_mode.as_str(), self.time_zone.as_str()),
+            };
             let [mode, zone] = [mode, zone].map(|setting| mysql_async::Value::from(setting).as_sql(true));
             // A list of no modes, written so that EMPTY_STRING_IS_NULL does not make it NULL.
             let mode = if mode == "''" { "0" } else { &mode };
             self.link.query_drop(format!("SET sql_mode = {mode}, time_zone = {zone}")).await.map_err(failure)?;
-            self.as_source = Some(as_source);
+            self.mode = Some(wanted);
         }
         Ok(())
     }
@@ -138,7 +149,7 @@ impl Connection for Session {
     }
 
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {
-        self.enter_mode(true).await?;
+        self.enter_mode(Mode::Source).await?;
         let prepared = self.link.prep(text.text.as_str()).await.map_err(failure)?;
         let mut arguments = unknown_as_text(arguments);
         arguments.resize(prepared.num_params().into(), SqlType::Text);
@@ -151,7 +162,7 @@ impl Connection for Session {
 
     async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
         let parameters = parameters(statement)?;
-        self.enter_mode(statement.passthrough).await?;
+        self.enter_mode(if statement.passthrough { Mode::Source } else { Mode::Read }).await?;
         let prepared = self.link.prep(statement.text.as_str()).await.map_err(failure)?;
         let in_own_zone = statement.passthrough && prepared.columns().iter().any(is_zoned);
         let offsets = if in_own_zone { self.offsets().await? } else { Arc::default() };
@@ -169,11 +180,28 @@ impl Connection for Session {
         rows.drop_result().await.map_err(failure)
     }
 
+    async fn execute(&mut self, statement: &RemoteStatement) -> Result<Effect> {
+        self.enter_mode(if statement.passthrough { Mode::Source } else { Mode::Write }).await?;
+        if statement.passthrough {
+            self.mode = None;
+        }
+        // Some statements cannot be prepared.
+        let text = statement.text.as_str();
+        if statement.parameters.is_empty() {
+            return drain(self.link.query_iter(text).await.map_err(failure)?).await;
+        }
+        drain(self.link.exec_iter(text, parameters(statement)?).await.map_err(failure)?).await
+    }
+
+    async fn send(&mut self, text: &str) -> Result<()> {
+        self.link.query_drop(text).await.map_err(failure)
+    }
+
     async fn reset(&mut self) -> Result<()> {
         if !self.link.reset().await.map_err(failure)? {
             return Err(lost("the server cannot reset a session"));
         }
-        self.as_source = None;
+        self.mode = None;
         self.set_up().await
     }
 
@@ -194,7 +222,7 @@ impl Connection for Session {
         if statement.passthrough {
             return Ok(None);
         }
-        self.enter_mode(false).await?;
+        self.enter_mode(Mode::Read).await?;
         let explain = format!("EXPLAIN FORMAT=TRADITIONAL {}", statement.text);
         let steps: Vec<Row> = self.link.exec(explain, parameters(statement)?).await.map_err(failure)?;
         let number = |step: &Row, name: &str| values::number(&step.get_opt(name)?.ok()?);
@@ -208,6 +236,16 @@ impl Connection for Session {
         let zone = mysql_async::Value::from(&self.time_zone).as_sql(true);
         fetch_clock(self, &format!("SELECT UTC_TIMESTAMP(6), CONVERT_TZ(UTC_TIMESTAMP(6), '+00:00', {zone})")).await
     }
+}
+
+async fn drain<P: Protocol>(mut results: QueryResult<'_, '_, P>) -> Result<Effect> {
+    let mut effect = Effect { rows: results.affected_rows(), had_result: false };
+    while !results.is_empty() {
+        while results.next().await.map_err(failure)?.is_some() {
+            effect.had_result = true;
+        }
+    }
+    results.drop_result().await.map_err(failure).map(|()| effect)
 }
 
 fn is_zoned(column: &Column) -> bool {

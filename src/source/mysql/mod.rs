@@ -54,6 +54,7 @@ fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Sour
         .pass(password)
         .db_name(database)
         .prefer_socket(false)
+        .client_found_rows(true)
         .tcp_keepalive(Some(KEEPALIVE));
     let tls = Tls::new(parameters.choose(&["ssl-mode"], SSL_MODES)?, parameters.take(&["ssl-ca"]))?;
     let connect_timeout = parameters.seconds(&["connect_timeout"])?;
@@ -149,6 +150,10 @@ fn state(number: u16, own: &str) -> SqlState {
         1290 | 1792 => SqlState::READ_ONLY_SQL_TRANSACTION,
         1242 => SqlState::CARDINALITY_VIOLATION,
         1062 => SqlState::UNIQUE_VIOLATION,
+        1048 | 1364 => SqlState::NOT_NULL_VIOLATION,
+        1451 | 1452 => SqlState::FOREIGN_KEY_VIOLATION,
+        3819 | 4025 => SqlState::CHECK_VIOLATION,
+        1265 | 1366 => SqlState::INVALID_TEXT_REPRESENTATION,
         1267 | 1270 | 1271 => SqlState::COLLATION_MISMATCH,
         1317 | 1969 | 3024 => SqlState::QUERY_CANCELED,
         1205 => SqlState::LOCK_NOT_AVAILABLE,

@@ -5,7 +5,7 @@ use std::pin::pin;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, Config, RowStream};
+use tokio_postgres::{Client, Config, RowStream, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -17,7 +17,7 @@ use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, 
 use crate::source::fetch::{fetch_clock, fetch_one};
 use crate::source::lexer::{Family, Marked, Syntax, verb, writing_verb};
 use crate::source::sink::Sink;
-use crate::source::{Clock, RemoteStatement, RemoteTable};
+use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::{Column, SqlType};
 
 const READ_ONLY: &str = "SET default_transaction_read_only = on";
@@ -163,9 +163,33 @@ impl Connection for Session {
         Ok(())
     }
 
+    async fn execute(&mut self, statement: &RemoteStatement) -> Result<Effect> {
+        let mut effect = Effect::default();
+        // Only a simple query can hold several statements.
+        if statement.parameters.is_empty() {
+            let mut messages = pin!(self.client.simple_query_raw(&statement.text).await.map_err(failure)?);
+            while let Some(message) = messages.try_next().await.map_err(failure)? {
+                match message {
+                    SimpleQueryMessage::CommandComplete(rows) => effect.rows = rows,
+                    _ => effect.had_result = true,
+                }
+            }
+            return Ok(effect);
+        }
+        let mut rows = pin!(self.start(statement).await?);
+        while rows.try_next().await.map_err(failure)?.is_some() {
+            effect.had_result = true;
+        }
+        Ok(Effect { rows: rows.rows_affected().unwrap_or(0), ..effect })
+    }
+
+    async fn send(&mut self, text: &str) -> Result<()> {
+        self.client.batch_execute(text).await.map_err(failure)
+    }
+
     async fn reset(&mut self) -> Result<()> {
-        let text = if self.writable { RESET.into() } else { format!("{RESET}; {READ_ONLY}") };
-        self.client.batch_execute(&text).await.map_err(failure)
+        // A text may have begun a transaction and left it open.
+        self.send(&if self.writable { format!("ROLLBACK; {RESET}") } else { format!("{RESET}; {READ_ONLY}") }).await
     }
 
     async fn cancel(self: Box<Self>) {

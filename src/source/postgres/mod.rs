@@ -13,6 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio_postgres::config::{ChannelBinding, SslMode, TargetSessionAttrs};
 use tokio_postgres::error::Severity;
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::{self, Address, invalid_url};
 use super::driver::{Connection, Source, Wrapper};
@@ -49,6 +50,22 @@ struct Postgres {
 }
 
 fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Source>> {
+    Ok(Box::new(read_url(url, login, writable)?))
+}
+
+/// For a client of any server that speaks this protocol.
+pub fn client_settings(url: &str) -> Result<(tokio_postgres::Config, MakeRustlsConnect)> {
+    read_url(url, None, true)?.settings()
+}
+
+impl Postgres {
+    fn settings(&self) -> Result<(tokio_postgres::Config, MakeRustlsConnect)> {
+        let binds_channel = self.config.get_channel_binding() == ChannelBinding::Require;
+        Ok((self.config.clone(), certificate::connector(&self.tls, binds_channel)?))
+    }
+}
+
+fn read_url(url: &str, login: Option<&Login>, writable: bool) -> Result<Postgres> {
     let Address { host, port, user, password, database, mut parameters } =
         Address::parse(url, &["postgresql", "postgres"])?;
     let port = port.unwrap_or(5432);
@@ -83,7 +100,7 @@ fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Sour
     let connect_timeout = parameters.seconds(&["connect_timeout"])?;
     parameters.finish()?;
     let address = address::display(&host, port, Some(&database));
-    Ok(Box::new(Postgres { config, address, connect_timeout, tls, writable }))
+    Ok(Postgres { config, address, connect_timeout, tls, writable })
 }
 
 #[async_trait]
@@ -105,17 +122,16 @@ impl Source for Postgres {
     }
 
     async fn connect(&self, database: Option<&str>) -> Result<Box<dyn Connection>> {
-        let mut config = self.config.clone();
+        let (mut config, tls) = self.settings()?;
         if let Some(database) = database {
             config.dbname(database);
         }
-        let tls = certificate::connector(&self.tls, config.get_channel_binding() == ChannelBinding::Require)?;
         Ok(Box::new(connection::Session::open(&config, tls, database, self.writable).await?))
     }
 }
 
 /// PostgreSQL's own SQLSTATE is kept, unless the error ended the connection.
-fn failure(why: tokio_postgres::Error) -> Error {
+pub fn failure(why: tokio_postgres::Error) -> Error {
     let Some(reported) = why.as_db_error() else {
         let cause = std::error::Error::source(&why);
         let message = cause.map_or(why.to_string(), |cause| format!("{why}: {cause}"));

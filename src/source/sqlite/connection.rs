@@ -17,7 +17,7 @@ use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, 
 use crate::source::fetch::{fetch, fetch_clock};
 use crate::source::lexer::{Family, Marked, Syntax, writing_verb};
 use crate::source::sink::Sink;
-use crate::source::{Clock, RemoteStatement, RemoteTable};
+use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::SqlType;
 
 /// How many steps of SQLite's virtual machine pass between looks at whether to stop.
@@ -150,6 +150,40 @@ impl Connection for Session {
             sink.blocking_flush()
         })
         .await
+    }
+
+    async fn execute(&mut self, statement: &RemoteStatement) -> Result<Effect> {
+        let parameters = statement.parameters.iter().map(values::bind).collect::<Result<Vec<_>>>()?;
+        let text = statement.text.clone();
+        self.with(move |database| {
+            let (before, mut had_result) = (database.total_changes(), false);
+            let mut prepared = database.prepare(&text).map_err(failure)?;
+            let mut rows = prepared.query(params_from_iter(parameters)).map_err(failure)?;
+            while rows.next().map_err(failure)?.is_some() {
+                had_result = true;
+            }
+            // `changes` is that of the last statement that could write rows, which may be an earlier one.
+            Ok(Effect { rows: database.changes().min(database.total_changes() - before), had_result })
+        })
+        .await
+    }
+
+    async fn send(&mut self, text: &str) -> Result<()> {
+        let text = text.to_owned();
+        self.with(move |database| {
+            let mut prepared = database.prepare(&text).map_err(failure)?;
+            prepared.raw_query().next().map(drop).map_err(failure)
+        })
+        .await
+    }
+
+    fn inventory(&self) -> &'static str {
+        "SELECT 'main', name, type FROM sqlite_schema WHERE type IN ('table', 'view')"
+    }
+
+    /// A text may have begun a transaction and left it open.
+    async fn reset(&mut self) -> Result<()> {
+        if self.database.lock().is_autocommit() { Ok(()) } else { self.send("ROLLBACK").await }
     }
 
     async fn cancel(self: Box<Self>) {

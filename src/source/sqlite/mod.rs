@@ -67,7 +67,13 @@ fn failure(why: rusqlite::Error) -> Error {
         Some(ErrorCode::AuthorizationForStatementDenied | ErrorCode::PermissionDenied) => {
             SqlState::INSUFFICIENT_PRIVILEGE
         }
-        Some(ErrorCode::ConstraintViolation) => SqlState::INTEGRITY_CONSTRAINT_VIOLATION,
+        Some(ErrorCode::ConstraintViolation) => match message.split(' ').next() {
+            Some("UNIQUE") => SqlState::UNIQUE_VIOLATION,
+            Some("NOT") => SqlState::NOT_NULL_VIOLATION,
+            Some("CHECK") => SqlState::CHECK_VIOLATION,
+            Some("FOREIGN") => SqlState::FOREIGN_KEY_VIOLATION,
+            _ => SqlState::INTEGRITY_CONSTRAINT_VIOLATION,
+        },
         Some(ErrorCode::OperationInterrupted) => SqlState::QUERY_CANCELED,
         Some(ErrorCode::TooBig) => SqlState::PROGRAM_LIMIT_EXCEEDED,
         _ if says("no such table") => SqlState::UNDEFINED_TABLE,

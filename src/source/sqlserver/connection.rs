@@ -15,7 +15,7 @@ use crate::source::fetch::{fetch_clock, fetch_one};
 use crate::source::lexer::{Marked, Syntax};
 use crate::source::pool::lost;
 use crate::source::sink::Sink;
-use crate::source::{Clock, RemoteStatement, RemoteTable};
+use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::SqlType;
 
 pub struct Session {
@@ -41,14 +41,14 @@ impl Session {
     }
 
     /// Sends a batch as it is. Inside `sp_executesql`, a setting or a transaction would not last.
-    async fn send(&mut self, text: &str) -> Result<Vec<Row>> {
+    async fn batch(&mut self, text: &str) -> Result<Vec<Row>> {
         let results = self.client.simple_query(text).await.map_err(failure)?.into_results().await.map_err(failure)?;
         Ok(results.into_iter().flatten().collect())
     }
 
     /// The rows that the plan of a batch's last statement expects. Plans must be shown in place of results.
     async fn planned_rows(&mut self, text: &str) -> Result<Option<u64>> {
-        let steps = self.send(text).await?;
+        let steps = self.batch(text).await?;
         let statement = steps.iter().rfind(|step| matches!(step.try_get::<i32, _>("Parent"), Ok(Some(0))));
         Ok(statement.and_then(|step| step.try_get::<f32, _>("EstimateRows").ok()?).map(|rows| rows.ceil() as u64))
     }
@@ -116,6 +116,24 @@ impl Connection for Session {
             }
         }
         Ok(())
+    }
+
+    /// The counts that come with a statement take in those of its triggers, and `NOCOUNT` hides them.
+    async fn execute(&mut self, statement: &RemoteStatement) -> Result<Effect> {
+        self.spent |= statement.passthrough;
+        let mut items = values::query(statement)?.query(&mut self.client).await.map_err(failure)?;
+        let mut had_result = false;
+        while items.try_next().await.map_err(failure)?.is_some() {
+            had_result = true;
+        }
+        drop(items);
+        let counted = self.batch("SELECT CAST(@@ROWCOUNT AS bigint)").await?;
+        let rows = counted.first().and_then(|row| row.try_get::<i64, _>(0).ok()?);
+        Ok(Effect { rows: rows.map_or(0, i64::unsigned_abs), had_result })
+    }
+
+    async fn send(&mut self, text: &str) -> Result<()> {
+        self.batch(text).await.map(drop)
     }
 
     async fn reset(&mut self) -> Result<()> {

@@ -8,7 +8,7 @@ use tiberius::{AuthMethod, Config, EncryptionLevel};
 
 use crate::catalog::Login;
 use crate::error::Result;
-use crate::source::address::{self, Address, Parameters, invalid_url};
+use crate::source::address::{self, Address, Parameters, invalid_url, pairs};
 use crate::source::tls::{Mode, Tls};
 
 const DEFAULT_PORT: u16 = 1433;
@@ -180,47 +180,6 @@ fn address(text: &str) -> Result<Address> {
 
 fn parse_port(text: &str) -> Result<u16> {
     text.trim().parse().map_err(|_| invalid_url("invalid port number"))
-}
-
-/// Reads `name=value;...`, where a value may be quoted, and then doubles its closing quote.
-fn pairs(mut rest: &str, quotes: &[(char, char)]) -> Result<Vec<(String, String)>> {
-    let malformed = || {
-        invalid_url("it is not a list of name=value settings")
-            .hint("Write sqlserver://user:password@host:port/database, or put a value that holds a ; in {braces}.")
-    };
-    let mut pairs = Vec::new();
-    loop {
-        rest = rest.trim_start_matches(|sign: char| sign == ';' || sign.is_whitespace());
-        if rest.is_empty() {
-            return Ok(pairs);
-        }
-        let (name, after) =
-            rest.split_once('=').filter(|(name, _)| !name.contains([';', ':', '@'])).ok_or_else(malformed)?;
-        let after = after.trim_start();
-        let value;
-        (value, rest) = match quotes.iter().find(|(open, _)| after.starts_with(*open)) {
-            Some((_, close)) => unquote(&after[1..], *close).ok_or_else(malformed)?,
-            None => {
-                let (value, rest) = after.split_once(';').unwrap_or((after, ""));
-                (value.trim_end().into(), rest)
-            }
-        };
-        pairs.push((name.trim().into(), value));
-    }
-}
-
-/// A quoted value, and what follows its closing quote.
-fn unquote(mut rest: &str, close: char) -> Option<(String, &str)> {
-    let mut value = String::new();
-    loop {
-        let (part, after) = rest.split_once(close)?;
-        value += part;
-        let Some(more) = after.strip_prefix(close) else {
-            return (after.trim_start().chars().next().is_none_or(|next| next == ';')).then_some((value, after));
-        };
-        value.push(close);
-        rest = more;
-    }
 }
 
 #[cfg(test)]

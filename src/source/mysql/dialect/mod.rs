@@ -83,6 +83,10 @@ impl Dialect for MySqlDialect {
         }
     }
 
+    fn assigns_at_once(&self) -> bool {
+        false
+    }
+
     fn value(&self, stored: &Stored) -> Option<Sql> {
         let template = match (stored.base(), &stored.column.ty) {
             ("bit" | "year", _) => "({0} + 0)",

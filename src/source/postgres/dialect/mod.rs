@@ -83,6 +83,12 @@ impl Dialect for PostgresDialect {
         Some(if value.is_null() { sql!("NULL::{}", ty) } else { sql!("{}", value) })
     }
 
+    /// Text goes without a type, since the column may be of one that is only read as text.
+    fn written(&self, value: &Value) -> Sql {
+        let ty = if value.ty.is_text() { SqlType::Unknown } else { value.ty.clone() };
+        if value.is_null() { sql!("NULL") } else { Sql::argument(Value { ty, scalar: value.scalar.clone() }) }
+    }
+
     fn value(&self, stored: &Stored) -> Option<Sql> {
         let ty = &stored.column.ty;
         type_name(ty)?;

@@ -9,7 +9,8 @@ pub mod extensions;
 use datafusion::scalar::ScalarValue;
 
 use crate::source::dialect::{
-    Dialect, Field, Function, Key, Limits, Pattern, Purpose, Seek, Sql, Stored, Term, Unit, fits_calendar, float,
+    Control, Dialect, Field, Function, Key, Limits, Pattern, Purpose, Seek, Sql, Stored, Term, Unit, fits_calendar,
+    float,
 };
 use crate::sql;
 use crate::types::calendar::DAY;
@@ -64,6 +65,11 @@ impl Dialect for SqliteDialect {
             _ => sql!("{}", value),
         };
         (fits_calendar(value) && float(value).is_none_or(f64::is_finite)).then_some(sql)
+    }
+
+    /// A transaction that has read cannot wait for the write lock, so it takes that first.
+    fn control(&self, step: Control) -> String {
+        if matches!(step, Control::Begin) { "BEGIN IMMEDIATE".into() } else { step.standard() }
     }
 
     fn value(&self, stored: &Stored) -> Option<Sql> {

@@ -11,7 +11,7 @@ use datafusion::scalar::ScalarValue;
 
 use crate::source::dialect::digest::Digester;
 use crate::source::dialect::{
-    Comparison, Dialect, Function, Key, Limits, Page, Pattern, Purpose, Seek, Sql, Stored, Term, compare_keys,
+    Comparison, Control, Dialect, Function, Key, Limits, Page, Pattern, Purpose, Seek, Sql, Stored, Term, compare_keys,
     fits_calendar, float,
 };
 use crate::sql;
@@ -83,6 +83,19 @@ impl Dialect for SqlServerDialect {
             return Some(sql!("CAST(NULL AS {})", ty));
         }
         (fits_calendar(value) && float(value).is_none_or(ordinary)).then(|| sql!("{}", value))
+    }
+
+    fn control(&self, step: Control) -> String {
+        match step {
+            Control::Begin => "BEGIN TRANSACTION".into(),
+            Control::Commit => "COMMIT TRANSACTION".into(),
+            Control::Rollback => "IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION".into(),
+            Control::Savepoint(number) => format!("SAVE TRANSACTION linkwire_{number}"),
+            // Some servers forget a savepoint that has been rolled back to.
+            Control::RollbackTo(number) => {
+                format!("ROLLBACK TRANSACTION linkwire_{number}; SAVE TRANSACTION linkwire_{number}")
+            }
+        }
     }
 
     fn value(&self, stored: &Stored) -> Option<Sql> {
