@@ -38,7 +38,7 @@ pub async fn run(options: Options) -> Result<()> {
     let name = options.file.display().to_string();
     let pieces = pieces(&name, &read_text(&options.file)?)?;
     let is_streamed = |piece: &&Piece| {
-        matches!(piece.statement, Statement::CopyFrom(_) | Statement::CopyTo(CopyTo { path: None, .. }))
+        matches!(piece.statement, Statement::CopyFrom(_) | Statement::CopyTo(CopyTo { export: None, .. }))
     };
     if let Some(Piece { line, .. }) = pieces.iter().find(is_streamed) {
         bail!(FEATURE_NOT_SUPPORTED, "{name}, line {line}: COPY with STDIN or STDOUT needs a client such as psql");
