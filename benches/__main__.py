@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from . import loads, lookups, results, tpch
+from . import loads, lookups, results, soak, tpch
 from .figure import BenchError, Figure, table
 from .rig import Options, Rig
 
@@ -26,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Rig], list[Figure]]] = {
     "shape": results.shape,
     "memory": loads.memory,
     "mysql": loads.from_mysql,
+    "soak": soak.measure,
 }
 
 
@@ -48,10 +49,11 @@ def parse() -> tuple[list[str], Options]:
         "scripts/bench", epilog=f"benchmarks:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help="the benchmarks to run; all by default")
+    add("names", nargs="*", metavar="NAME", help="the benchmarks to run; by default all but soak")
     add("--seconds", type=positive, default=Options.seconds, help="of each pgbench run (%(default)s)")
     add("--runs", type=positive, default=Options.runs, help="of each measurement; the median counts (%(default)s)")
     add("--rows", type=positive, default=Options.rows, help="in the large table; the others follow (%(default)s)")
+    add("--minutes", type=positive, default=Options.minutes, help="of the soak (%(default)s)")
     add("--scale", type=float, default=Options.scale, help="TPC-H's scale factor (%(default)s)")
     add("--queries", type=query_numbers, default=Options.queries, metavar="1,9", help="only these TPC-H queries")
     add("--skip-postgres", action="store_true", help="do not run the TPC-H queries on PostgreSQL, which is slow")
@@ -63,7 +65,7 @@ def parse() -> tuple[list[str], Options]:
     names = given.pop("names")
     for name in set(names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {name!r}; choose from {', '.join(BENCHMARKS)}")
-    return names or list(BENCHMARKS), Options(**given)
+    return names or [name for name in BENCHMARKS if name != "soak"], Options(**given)
 
 
 def main() -> int:

@@ -32,6 +32,7 @@ class Options:
     queries: Sequence[int] = range(1, 23)
     skip_postgres: bool = False
     hold: bool = False
+    minutes: int = 30
 
 
 class Rig:

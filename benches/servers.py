@@ -63,6 +63,7 @@ class Server:
             self.port: int = probe.getsockname()[1]
 
     def launch(self, command: list[str], answers: Callable[[], object], **options: Any) -> None:
+        self.relaunch = lambda: self.launch(command, answers, **options)
         log = self.folder / "log"
         with log.open("w") as output:
             # In a session of its own, so that Ctrl-C leaves the stopping to this process.
@@ -84,6 +85,11 @@ class Server:
             self.process.send_signal(self.stop_signal)
             self.process.wait()
 
+    def restart(self, down_seconds: float) -> None:
+        self.close()
+        time.sleep(down_seconds)
+        self.relaunch()
+
 
 class Speaker(Server):
     """A server that speaks PostgreSQL's protocol."""
@@ -98,6 +104,10 @@ class Speaker(Server):
     @cached_property
     def session(self) -> psycopg.Connection[Any]:
         return self.connect()
+
+    def close(self) -> None:
+        self.__dict__.pop("session", None)
+        super().close()
 
     def sql(self, text: str) -> Rows:
         cursor = self.session.execute(text.encode())

@@ -106,6 +106,11 @@ impl Error {
         self.0.message.replace(char::is_control, " ")
     }
 
+    /// Whether it is the fault of one value, so that another may do.
+    pub fn is_bad_value(&self) -> bool {
+        self.0.state.code().starts_with("22")
+    }
+
     /// Whether a connection failed, so that trying again on another may help.
     pub fn is_connection_failure(&self) -> bool {
         self.0.state.code().starts_with("08")
@@ -155,6 +160,12 @@ impl From<std::io::Error> for Error {
 
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
+        error!(INTERNAL_ERROR, "{error}")
+    }
+}
+
+impl From<prometheus::Error> for Error {
+    fn from(error: prometheus::Error) -> Self {
         error!(INTERNAL_ERROR, "{error}")
     }
 }

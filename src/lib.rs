@@ -2,7 +2,7 @@
 //!
 //! A statement flows from `wire` through `session`, `tables`, `cache`, `engine`, `remote`, `store`, `source`,
 //! `catalog`, `sql`, `functions` and `types`, and a module imports only from those after it.
-//! `docs/architecture.md` follows a query and a load through them.
+//! `http` stands beside `wire`. `docs/architecture.md` follows a query and a load through them.
 
 pub mod cache;
 pub mod catalog;
@@ -10,6 +10,7 @@ pub mod cli;
 pub mod engine;
 pub mod error;
 pub mod functions;
+pub mod http;
 pub mod remote;
 pub mod session;
 pub mod source;

@@ -58,7 +58,7 @@ impl Caches {
             bail!(FEATURE_NOT_SUPPORTED, "the query of a cached table cannot have parameters such as $1");
         }
         let given = amend(&Given::new(), options)?;
-        let options = Arc::new(Options::resolve(&given, &self.settings.profiles)?);
+        let options = Arc::new(Options::resolve(&given, &self.profiles.load())?);
         let catalog = &self.engine.catalog;
         let (schema, name) = catalog.definitions().place(name, &caller.search_path)?;
         catalog.definitions().rights(&caller.user).require(Privilege::Create, &Object::Schema(schema.clone()))?;
@@ -245,7 +245,7 @@ impl Request {
         let Some(given) = relation.cache_options() else {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a cached table", relation.name);
         };
-        let options = Arc::new(Options::resolve(given, &self.caches.settings.profiles)?);
+        let options = Arc::new(Options::resolve(given, &self.caches.profiles.load())?);
         Ok(Definition { relation: Arc::new(relation), options })
     }
 }

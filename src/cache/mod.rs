@@ -15,11 +15,13 @@ mod lineage;
 mod load;
 mod merge;
 mod options;
+mod profiles;
 mod query;
 mod ranges;
 mod reach;
 mod runner;
 mod schedule;
+mod summary;
 mod table;
 mod unfilter;
 mod views;
@@ -29,6 +31,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use arc_swap::ArcSwap;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -40,14 +43,17 @@ use tokio_util::task::TaskTracker;
 use crate::catalog::{Counts, Ending, LoadType, Relation, RelationId};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::store::{Budget, Disk};
+use crate::store::{self, Budget, Disk};
 use options::Options;
+pub use profiles::Profiles;
 pub use schedule::{Schedule, Timer};
+pub use summary::Summary;
 use table::{Definition, Table};
 
 pub struct Caches {
     engine: Arc<Engine>,
-    settings: Settings,
+    loads_per_server: usize,
+    profiles: ArcSwap<Profiles>,
     pub budget: Arc<Budget>,
     disk: Disk,
     /// Also those that are being created.
@@ -63,8 +69,7 @@ pub struct Caches {
 pub struct Settings {
     /// The data folder.
     pub folder: PathBuf,
-    /// Default options by profile name.
-    pub profiles: BTreeMap<String, BTreeMap<String, String>>,
+    pub profiles: Profiles,
     /// Bytes that all cached tables together may hold.
     pub memory: usize,
     pub loads_per_server: usize,
@@ -94,9 +99,10 @@ impl Caches {
         settings.check()?;
         let caches = Arc::new(Self {
             budget: Budget::new(settings.memory),
-            disk: Disk::open(Arc::clone(&engine.catalog), &settings.folder, "caches")?,
+            disk: Disk::open(Arc::clone(&engine.catalog), &settings.folder, store::CACHES)?,
             engine,
-            settings,
+            loads_per_server: settings.loads_per_server,
+            profiles: ArcSwap::from_pointee(settings.profiles),
             tables: Mutex::default(),
             places: Mutex::default(),
             hooks: OnceLock::new(),
@@ -131,7 +137,7 @@ impl Caches {
     /// Serves a table from its files. If they cannot be read, it is reported and loaded afresh.
     fn restore(&self, relation: Arc<Relation>) -> Result<()> {
         let Some(given) = relation.cache_options() else { return Ok(()) };
-        let options = Arc::new(Options::resolve(given, &self.settings.profiles)?);
+        let options = Arc::new(Options::resolve(given, &self.profiles.load())?);
         let definition = Definition { relation: Arc::clone(&relation), options };
         let table = self.add_table(definition.clone())?;
         let restored = if definition.options.durable { self.disk.restore(table.id, &self.budget) } else { Ok(vec![]) };

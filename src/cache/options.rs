@@ -1,6 +1,6 @@
 //! A cached table's options: what it was given, over its profile, over the profile `default`.
 //!
-//! The catalog keeps only what was given, so a change to a profile reaches its tables at the next start.
+//! The catalog keeps only what was given, so a change to a profile reaches its tables at the next start or reload.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

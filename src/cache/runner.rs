@@ -67,6 +67,8 @@ impl Caches {
         let outcome = self.run_with_hooks(job).await;
         let mut state = job.table.state.lock();
         state.last_error = outcome.as_ref().err().cloned();
+        state.outcomes.loads += 1;
+        state.outcomes.failures += u64::from(outcome.is_err());
         job.table.changed.notify_one();
         match &outcome {
             Ok(Ending { load_type, counts: Counts { inserted, updated, deleted }, duration_ms, .. }) if options.log => {
@@ -109,7 +111,7 @@ impl Caches {
 
         let (started, load_type) = (Instant::now(), job.expected_type());
         let id = block_in_place(|| self.engine.catalog.begin_load(relation, &reach.source(), load_type, now()))?;
-        job.table.state.lock().running = Some(Running { id, gauge: Arc::clone(&job.gauge) });
+        job.table.state.lock().running = Some(Running { id, load_type, gauge: Arc::clone(&job.gauge) });
         let ending = |load_type, counts, error: Option<String>| {
             let duration_ms = started.elapsed().as_millis() as i64;
             Ending { sno: id.sno, load_type, succeeded: error.is_none(), counts, duration_ms, error }
@@ -212,7 +214,7 @@ impl Caches {
     async fn wait_for_places(&self, servers: &BTreeSet<String>) -> Result<Vec<OwnedSemaphorePermit>> {
         let mut places = Vec::new();
         for server in servers {
-            let new = || Arc::new(Semaphore::new(self.settings.loads_per_server.clamp(1, Semaphore::MAX_PERMITS)));
+            let new = || Arc::new(Semaphore::new(self.loads_per_server.clamp(1, Semaphore::MAX_PERMITS)));
             let gate = Arc::clone(self.places.lock().entry(server.clone()).or_insert_with(new));
             places.push(gate.acquire_owned().await.map_err(|_| cancelled())?);
         }

@@ -55,6 +55,7 @@ pub struct State {
     /// Cancels the load that the schedule started, if one is under way.
     pub scheduled: CancellationToken,
     pub last_error: Option<Error>,
+    pub outcomes: Outcomes,
     /// The ends of loads that the catalog could not take, as on a full disk.
     pub unrecorded: Vec<Ending>,
     /// The table that one of this table's hooks is waiting to load.
@@ -62,8 +63,16 @@ pub struct State {
     zone: Zone,
 }
 
+/// How the loads since the start have ended.
+#[derive(Clone, Copy, Default)]
+pub struct Outcomes {
+    pub loads: u64,
+    pub failures: u64,
+}
+
 pub struct Running {
     pub id: LoadId,
+    pub load_type: LoadType,
     pub gauge: Arc<Mutex<Gauge>>,
 }
 
@@ -80,6 +89,7 @@ impl Table {
             running: None,
             scheduled: CancellationToken::new(),
             last_error: None,
+            outcomes: Outcomes::default(),
             unrecorded: vec![],
             waits_for: None,
         };

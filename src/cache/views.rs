@@ -4,20 +4,15 @@ use std::sync::Arc;
 
 use datafusion::scalar::ScalarValue;
 
-use super::Caches;
-use super::runner::describe;
 use super::table::State;
-use super::watermark::Kind;
-use crate::catalog::{Facts, LoadRecord, LoadType, Object, Origin, Rights};
+use super::{Caches, Summary};
+use crate::catalog::{LoadRecord, LoadType, Origin, Rights};
 use crate::engine::{Field, SystemView, instant};
 use crate::error::Result;
-use crate::store::Version;
 use crate::types::{Column, SqlType};
 
 pub fn register(caches: &Arc<Caches>) {
-    add(caches, "caches", caches_fields(), |caches, rights| {
-        Ok(caches.each_table(rights, |state| vec![Summary::of(state, rights)]))
-    });
+    add(caches, "caches", caches_fields(), |caches, rights| Ok(caches.summaries(rights)));
     add(caches, "columns", columns_fields(), |caches, rights| Ok(caches.each_table(rights, CachedColumn::all_of)));
     add(caches, "control_table", control_fields(), Caches::load_records);
 }
@@ -32,6 +27,10 @@ fn add<T: 'static>(
 }
 
 impl Caches {
+    pub fn summaries(&self, rights: &Rights) -> Vec<Summary> {
+        self.each_table(rights, |state| vec![Summary::of(state, rights)])
+    }
+
     /// Those that the user may read, or is creating.
     fn each_table<T>(&self, rights: &Rights, items: impl Fn(&State) -> Vec<T>) -> Vec<T> {
         let shown = |state: &State| {
@@ -64,66 +63,13 @@ impl Caches {
     }
 }
 
-struct Summary {
-    schema: String,
-    name: String,
-    mode: &'static str,
-    state: &'static str,
-    current: Option<Version>,
-    bytes: usize,
-    next_refresh_at: Option<i64>,
-    next_verify_at: Option<i64>,
-    last_error: Option<String>,
-    /// Only for its owner, since a hook may hold any SQL.
-    options: Option<String>,
-    query: String,
-}
-
-impl Summary {
-    fn of(state: &State, rights: &Rights) -> Self {
-        let (relation, options) = (&state.definition.relation, &state.definition.options);
-        let current = state.versions.last().cloned();
-        let is_stale = |version: &Version| options.max_staleness.is_some_and(|limit| version.age() > limit);
-        Self {
-            schema: relation.schema.clone(),
-            name: relation.name.clone(),
-            mode: options.mode.name(),
-            state: match &current {
-                _ if state.running.is_some() => "loading",
-                _ if state.last_error.is_some() => "failed",
-                None => "loading",
-                Some(version) if is_stale(version) => "stale",
-                Some(_) => "ready",
-            },
-            current,
-            bytes: Version::bytes(&state.versions),
-            next_refresh_at: state.refresh.due,
-            next_verify_at: state.verify.due,
-            last_error: state.last_error.as_ref().map(describe),
-            options: rights
-                .owns(&Object::Relation(relation.id))
-                .then(|| serde_json::json!(relation.cache_options()).to_string()),
-            query: relation.query.clone(),
-        }
-    }
-
-    fn facts(&self) -> Option<&Facts> {
-        self.current.as_ref().map(|version| &*version.facts)
-    }
-
-    fn watermark(&self) -> Option<String> {
-        let (facts, mark) = self.facts().and_then(|facts| Some((facts, facts.bookmark.as_ref()?)))?;
-        Kind::of(&facts.columns[mark.column], facts.origins[mark.column].as_ref()).ok()?.text(mark.watermark?)
-    }
-}
-
 fn caches_fields() -> Vec<Field<Summary>> {
     use SqlType::{Int8, Json, Text, TimestampTz};
     vec![
         ("name", Text, |table| table.name.as_str().into()),
         ("mode", Text, |table| table.mode.into()),
         ("state", Text, |table| table.state.into()),
-        ("row_count", Int8, |table| count(table.current.as_ref().map(|version| version.snapshot.rows()))),
+        ("row_count", Int8, |table| count(table.rows())),
         ("bytes", Int8, |table| count(Some(table.bytes))),
         ("watermark", Text, |table| ScalarValue::Utf8(table.watermark())),
         ("refreshed_at", TimestampTz, |table| instant(table.facts().map(|facts| facts.read_at))),

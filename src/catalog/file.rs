@@ -11,6 +11,8 @@ use crate::{bail, error};
 /// Entry `n` turns a folder of format `n` into one of format `n + 1`. A released entry never changes.
 const MIGRATIONS: [&str; 1] = [include_str!("format-1.sql")];
 
+pub const FILE: &str = "catalog.db";
+
 /// Marks the file as linkwire's: "LkWr".
 const APPLICATION_ID: i32 = 0x4c6b_5772;
 
@@ -53,7 +55,7 @@ fn make_private(folder: &Path) -> Result<()> {
 
 /// Opens the catalog and brings it to the current format.
 pub fn open(folder: &Path) -> Result<Connection> {
-    let path = folder.join("catalog.db");
+    let path = folder.join(FILE);
     // It holds the URLs of linked servers, and SQLite would create it readable by all.
     drop(open_private(&path)?);
     let mut database = Connection::open(path).map_err(failure)?;
@@ -69,6 +71,14 @@ pub fn open(folder: &Path) -> Result<Connection> {
         })?;
     }
     Ok(database)
+}
+
+/// Refuses a folder that no server has run in, for commands that must not make one.
+pub fn require(folder: &Path) -> Result<()> {
+    if folder.join(FILE).try_exists()? {
+        return Ok(());
+    }
+    Err(error!(UNDEFINED_FILE, "it holds no {FILE}").hint("Name the server's data folder with --data-dir or --config."))
 }
 
 /// When a transaction must reach the disk. Either way it is atomic and outlasts a killed process.
@@ -105,7 +115,7 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
 }
 
 /// The format of a sound catalog that this release can read. A new one has format 0.
-fn format_of(database: &Connection) -> Result<usize> {
+pub fn format_of(database: &Connection) -> Result<usize> {
     let number = |pragma| database.pragma_query_value(None, pragma, |row| row.get::<_, i32>(0)).map_err(failure);
     let (application, format) = (number("application_id")?, number("user_version")?);
     if application != APPLICATION_ID && number("schema_version")? != 0 {
@@ -123,7 +133,7 @@ fn format_of(database: &Connection) -> Result<usize> {
     if verdict == "ok" { Ok(format) } else { Err(damaged(verdict)) }
 }
 
-fn open_private(path: &Path) -> std::io::Result<File> {
+pub fn open_private(path: &Path) -> std::io::Result<File> {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);

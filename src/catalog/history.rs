@@ -61,6 +61,7 @@ pub struct Ending {
     pub error: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct LoadRecord {
     pub id: LoadId,
     pub table: RelationId,

@@ -8,6 +8,7 @@ mod definitions;
 mod facts;
 mod file;
 mod history;
+mod onlooker;
 mod rights;
 mod rows;
 mod versions;
@@ -26,10 +27,11 @@ pub use definitions::{
 pub use facts::{Bookmark, Facts, Origin};
 pub use file::Flush;
 pub use history::{Counts, Ending, LoadId, LoadRecord, LoadType};
+pub use onlooker::{Onlooker, SegmentFile};
 pub use rights::{Grant, Login, Object, PUBLIC, Rights};
 pub use versions::{Commit, SavedVersion};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 pub struct Catalog {
     definitions: ArcSwap<Definitions>,
@@ -47,7 +49,13 @@ impl Catalog {
             let definitions = ArcSwap::from_pointee(rows::read(&database)?);
             Ok(Self { definitions, database: Mutex::new(database), _lock: lock })
         };
-        open().map(Arc::new).map_err(|error| error.about(format_args!("data folder \"{}\"", folder.display())))
+        open().map(Arc::new).map_err(in_folder(folder))
+    }
+
+    /// As `open`, but it makes no new folder.
+    pub fn open_existing(folder: &Path) -> Result<Arc<Self>> {
+        file::require(folder).map_err(in_folder(folder))?;
+        Self::open(folder)
     }
 
     /// The definitions as they stand. Reading takes no lock.
@@ -66,4 +74,8 @@ impl Catalog {
         self.definitions.store(Arc::new(new));
         Ok(result)
     }
+}
+
+fn in_folder(folder: &Path) -> impl Fn(Error) -> Error {
+    move |error| error.about(format_args!("data folder \"{}\"", folder.display()))
 }

@@ -6,7 +6,7 @@ use super::config::Config;
 use super::explain;
 use super::script::Script;
 use crate::bail;
-use crate::catalog::{Catalog, ServerDefinition};
+use crate::catalog::{Onlooker, ServerDefinition};
 use crate::error::{Result, SqlState};
 use crate::source::Server;
 
@@ -37,15 +37,9 @@ pub async fn run(config: Config) -> Result<()> {
 
 /// The servers that SQL created. A data folder that is not there is not made.
 fn stored_servers(config: &Config) -> Result<Vec<ServerDefinition>> {
-    if config.data_dir.read_dir().ok().and_then(|mut entries| entries.next()).is_none() {
-        return Ok(Vec::new());
-    }
-    match Catalog::open(&config.data_dir) {
-        Err(error) if *error.state() == SqlState::OBJECT_IN_USE => {
-            println!("skipped the servers made by CREATE SERVER: {error}");
-            Ok(Vec::new())
-        }
-        catalog => Ok(catalog?.definitions().servers.values().cloned().collect()),
+    match Onlooker::open(&config.data_dir) {
+        Err(error) if *error.state() == SqlState::UNDEFINED_FILE => Ok(Vec::new()),
+        catalog => Ok(catalog?.definitions()?.servers.into_values().collect()),
     }
 }
 

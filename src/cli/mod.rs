@@ -1,4 +1,4 @@
-//! The command line: `serve`, `check`, `demo` and `run`.
+//! The command line.
 
 mod check;
 mod config;
@@ -6,17 +6,18 @@ mod demo;
 mod run;
 mod script;
 mod serve;
+mod signals;
+mod upkeep;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use clap::{Args, Parser};
-use config::Config;
+use clap::{Args, CommandFactory, Parser};
+use config::{Config, LogFormat};
 use tracing_subscriber::EnvFilter;
 
-use crate::error;
 use crate::error::{Error, Result};
 
 /// Parsing, binding and planning recurse as deeply as a statement nests. The pages of a stack that
@@ -32,15 +33,7 @@ const CLEAN_UP_TIME: Duration = Duration::from_secs(5);
 #[command(name = "linkwire", version)]
 enum Command {
     /// Run the server
-    Serve {
-        #[command(flatten)]
-        files: Files,
-        /// Where to listen; may be repeated [default: 127.0.0.1:7432]
-        #[arg(long, value_name = "HOST:PORT")]
-        listen: Vec<String>,
-        #[arg(long, hide = true)]
-        http: Option<String>,
-    },
+    Serve(serve::Options),
     /// Validate the config and try each linked server
     Check(Files),
     /// Send a SQL or T-SQL script to a running server
@@ -50,7 +43,26 @@ enum Command {
         /// Where to listen
         #[arg(long, value_name = "HOST:PORT", default_value = config::DEFAULT_ADDRESS)]
         listen: String,
+        /// Where to show the status page [default: 127.0.0.1:7480, or any free port]
+        #[arg(long, value_name = "HOST:PORT")]
+        http: Option<String>,
     },
+    /// Copy the data folder, also while its server runs
+    Backup {
+        #[command(flatten)]
+        files: Files,
+        /// A new folder, which a server can then be started on
+        destination: PathBuf,
+    },
+    /// Give an admin the password in LINKWIRE_ADMIN_PASSWORD, or a random one; the server must be stopped
+    ResetPassword {
+        #[command(flatten)]
+        files: Files,
+        #[arg(long, default_value = serve::ADMIN)]
+        user: String,
+    },
+    /// Print a script with which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -64,28 +76,29 @@ struct Files {
 }
 
 impl Files {
-    fn load(self) -> Result<Config> {
-        let config = self.config.map_or_else(|| Ok(Config::default()), |path| Config::load(&path))?;
-        Ok(Config { data_dir: self.data_dir.unwrap_or(config.data_dir), ..config })
+    fn load(&self) -> Result<Config> {
+        let config = self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::load)?;
+        Ok(Config { data_dir: self.data_dir.clone().unwrap_or(config.data_dir), ..config })
     }
 }
 
 pub fn main() -> ExitCode {
-    let command = Command::parse();
-    let default_filter = match command {
-        // A line for each load would scroll the demo's instructions away.
-        Command::Demo { .. } => "error,linkwire=warn,linkwire::cli=info",
-        _ => "error,linkwire=info",
-    };
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-    log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
-    match on_runtime(run(command)) {
+    match on_runtime(run(Command::parse())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", explain(&error));
             ExitCode::FAILURE
         }
+    }
+}
+
+/// `RUST_LOG` overrides `filter`.
+fn start_log(format: LogFormat, filter: &str) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| filter.into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    match (format, log.log_internal_errors(false)) {
+        (LogFormat::Text, log) => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        (LogFormat::Json, log) => log.json().flatten_event(true).with_span_list(false).init(),
     }
 }
 
@@ -104,16 +117,17 @@ fn on_runtime(work: impl Future<Output = Result<()>> + Send + 'static) -> Result
 
 async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Serve { http: Some(_), .. } => {
-            Err(error!(FEATURE_NOT_SUPPORTED, "--http is not supported: this version has no HTTP listener"))
-        }
-        Command::Serve { files, listen, .. } => {
-            let config = files.load()?;
-            serve::run(Config { listen: if listen.is_empty() { config.listen } else { listen }, ..config }).await
-        }
+        Command::Serve(options) => serve::run(options).await,
         Command::Check(files) => check::run(files.load()?).await,
-        Command::Demo { listen } => demo::run(listen).await,
         Command::Run(options) => run::run(options).await,
+        Command::Demo { listen, http } => demo::run(listen, http).await,
+        Command::Backup { files, destination } => upkeep::back_up(&files.load()?.data_dir, &destination),
+        Command::ResetPassword { files, user } => upkeep::reset_password(&files.load()?.data_dir, &user),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "linkwire", &mut script);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+        }
     }
 }
 

@@ -4,79 +4,181 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
+use clap::Args;
+use futures::{Stream, StreamExt};
 use rand::distr::{Alphanumeric, SampleString};
 use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::config::Config;
+use super::config::{Config, LogFormat};
 use super::script::Script;
+use super::signals::{self, Stop};
+use super::{Files, start_log};
 use crate::error;
 use crate::error::{Error, Result};
+use crate::http::{self, Site};
 use crate::session::Instance;
 use crate::wire::{self, Tls};
 
 pub const ADMIN: &str = "admin";
 pub const PASSWORD_VARIABLE: &str = "LINKWIRE_ADMIN_PASSWORD";
 
-pub async fn run(config: Config) -> Result<()> {
-    let stop = stop_signal()?;
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    files: Files,
+    /// Where to listen; may be repeated [default: 127.0.0.1:7432]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Vec<String>,
+    /// Where to serve the status page, /healthz, /readyz and /metrics [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT")]
+    http: Option<String>,
+    /// [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+}
+
+impl Options {
+    /// The config file as it is now, with the flags over it.
+    fn config(&self) -> Result<Config> {
+        let config = self.files.load()?;
+        Ok(Config {
+            listen: if self.listen.is_empty() { config.listen } else { self.listen.clone() },
+            http: self.http.clone().or(config.http),
+            log_format: self.log_format.unwrap_or(config.log_format),
+            ..config
+        })
+    }
+}
+
+pub async fn run(options: Options) -> Result<()> {
+    let (stop, reloads, config) = (Stop::watch()?, signals::reloads()?, options.config()?);
+    start_log(config.log_format, "error,linkwire=info");
     let scripts = config.startup_sql.iter().map(|path| Script::load(path)).collect::<Result<_>>()?;
     let server = Server::open(&config).await?;
     if let Some(password) = server.ensure_admin()? {
-        println!("The password of user \"{ADMIN}\" is {password}\nIt is shown only this once. ALTER USER changes it.");
+        show_password(ADMIN, &password);
     }
-    server.run(scripts, || {}, stop).await
+    let reloader = reload_at(reloads, options, config, server.instance.clone(), server.tls.clone());
+    let _reloader = AbortOnDropHandle::new(tokio::spawn(reloader));
+    server.run(scripts, || {}, &stop).await
 }
 
-/// A server that has its ports and its data folder, and does not yet answer.
+async fn reload_at(
+    mut requests: impl Stream<Item = ()> + Unpin,
+    options: Options,
+    at_start: Config,
+    instance: Arc<Instance>,
+    tls: Arc<ArcSwap<Tls>>,
+) {
+    let reload = || -> Result<Config> {
+        let config = options.config()?;
+        let new_tls =
+            config.own_tls()?.map_or_else(|| Tls::self_signed(&at_start.data_dir, config.tls.required), Ok)?;
+        instance.reconfigure(&config.servers, config.profiles.clone())?;
+        tls.store(Arc::new(new_tls));
+        Ok(config)
+    };
+    while requests.next().await.is_some() {
+        match tokio::task::block_in_place(reload) {
+            Ok(config) => {
+                let unapplied = at_start.differences_at_start(&config);
+                unapplied.iter().for_each(|key| tracing::warn!("the change to {key} takes a restart"));
+                tracing::info!("reloaded the servers, profiles and certificate");
+            }
+            Err(error) => tracing::error!("the old config stays in force: {}", error.one_line()),
+        }
+    }
+}
+
+/// The one in the environment, if there is one.
+pub fn given_password() -> Option<String> {
+    std::env::var(PASSWORD_VARIABLE).ok().filter(|password| !password.is_empty())
+}
+
+pub fn random_password() -> String {
+    Alphanumeric.sample_string(&mut rand::rng(), 20)
+}
+
+pub fn show_password(user: &str, password: &str) {
+    println!("The password of user \"{user}\" is {password}\nIt is shown only this once. ALTER USER changes it.");
+}
+
+/// A server that has its ports and its data folder, and answers only over HTTP so far.
 pub struct Server {
     listeners: Vec<TcpListener>,
     instance: Arc<Instance>,
-    tls: Tls,
+    tls: Arc<ArcSwap<Tls>>,
     limits: wire::Limits,
+    site: Arc<Site>,
+    http: Option<(SocketAddr, AbortOnDropHandle<()>)>,
 }
 
 impl Server {
     /// What can be wrong outside the data folder is found before the folder is touched.
     pub async fn open(config: &Config) -> Result<Self> {
+        // Many systems allow 1,024 files by default, which clients and pools together can pass.
+        if let Err(why) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!("cannot raise the limit of open files: {why}");
+        }
         let own_tls = config.own_tls()?;
-        let listeners = futures::future::try_join_all(config.listen.iter().map(|address| listen(address))).await?;
+        let listeners = config.listen.iter().map(|address| listen(address, "--listen"));
+        let listeners = futures::future::try_join_all(listeners).await?;
+        // Large tables take a while to read, and a supervisor must see meanwhile that the process is alive.
+        let (site, mut http) = (Arc::<Site>::default(), None);
+        if let Some(address) = &config.http {
+            let listener = listen(address, "--http").await?;
+            let address = listener.local_addr()?;
+            tracing::info!("status page and metrics at http://{address}/");
+            http = Some((address, AbortOnDropHandle::new(tokio::spawn(http::serve(listener, site.clone())))));
+        }
         let instance =
             Instance::open(&config.servers, config.limits.session, config.engine_limits(), config.cache_settings())
                 .await?;
         let tls = own_tls.map_or_else(|| Tls::self_signed(&config.data_dir, config.tls.required), Ok)?;
-        Ok(Self { listeners, instance, tls, limits: config.limits.wire })
+        let tls = Arc::new(ArcSwap::from_pointee(tls));
+        site.open(instance.clone(), tls.clone());
+        Ok(Self { listeners, instance, tls, limits: config.limits.wire, site, http })
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
         self.listeners.iter().filter_map(|listener| listener.local_addr().ok()).collect()
     }
 
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http.as_ref().map(|(address, _)| *address)
+    }
+
     /// Creates the admin in a new data folder. Returns the password if it had to make one up.
     pub fn ensure_admin(&self) -> Result<Option<String>> {
-        let given = std::env::var(PASSWORD_VARIABLE).ok().filter(|password| !password.is_empty());
+        let given = given_password();
         if self.instance.an_admin().is_some() {
             if given.is_some() {
                 tracing::info!("{PASSWORD_VARIABLE} is not used, because the data folder already has its users");
             }
             return Ok(None);
         }
-        let password = given.clone().unwrap_or_else(|| Alphanumeric.sample_string(&mut rand::rng(), 20));
+        let password = given.clone().unwrap_or_else(random_password);
         self.instance.create_admin(ADMIN, &password)?;
         Ok(given.is_none().then_some(password))
     }
 
-    /// Runs the scripts, calls `ready`, and serves until `stop` completes.
-    pub async fn run(self, scripts: Vec<Script>, ready: impl FnOnce(), stop: impl Future<Output = ()>) -> Result<()> {
-        let mut stop = std::pin::pin!(stop);
+    /// Runs the scripts, calls `ready`, and serves until it is asked to stop.
+    pub async fn run(self, scripts: Vec<Script>, ready: impl FnOnce(), stop: &Stop) -> Result<()> {
         self.instance.start();
-        let started = tokio::select! {
-            result = self.run_scripts(scripts) => result.map(|()| true),
-            () = &mut stop => Ok(false),
-        };
-        if let Ok(true) = started {
+        let started = stop.asked.run_until_cancelled(self.run_scripts(scripts)).await.transpose();
+        if let Ok(Some(())) = started {
+            self.site.set_ready(true);
             self.addresses().iter().for_each(|address| tracing::info!("listening on {address}"));
             ready();
-            wire::serve(self.listeners, self.instance.clone(), self.tls, self.limits, stop).await;
+            let asked = async {
+                stop.asked.cancelled().await;
+                self.site.set_ready(false);
+                tracing::info!("stopping, once running statements and open transactions have ended");
+            };
+            wire::serve(self.listeners, self.instance.clone(), self.tls, self.limits, asked, stop.insisted.cancelled())
+                .await;
         }
         self.instance.stop().await;
         started.map(|_| tracing::info!("stopped"))
@@ -97,32 +199,13 @@ impl Server {
     }
 }
 
-async fn listen(address: &str) -> Result<TcpListener> {
+/// `flag` is the one that names such an address.
+async fn listen(address: &str, flag: &str) -> Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|why| match why.kind() {
         ErrorKind::AddrInUse => error!(IO_ERROR, "the port of {address} is already in use")
-            .hint("Stop the program that has it, or choose another, as in --listen 127.0.0.1:7433."),
+            .hint(format!("Stop the program that has it, or choose another, as in {flag} 127.0.0.1:7433.")),
         _ => Error::from(why)
             .about(format_args!("cannot listen on {address}"))
             .hint("Give a host of this machine and a port, such as 127.0.0.1:7432 or 0.0.0.0:7432."),
     })
-}
-
-/// Completes at SIGTERM or Ctrl-C, also one that comes before it is awaited.
-#[cfg(unix)]
-pub fn stop_signal() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // A write past `ulimit -f` should fail as on a full disk, and SIGXFSZ would end the process instead.
-    drop(signal(SignalKind::from_raw(25))?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-pub fn stop_signal() -> Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

@@ -85,6 +85,14 @@ impl Client {
         self.cancel.send_replace(());
     }
 
+    /// The activity stays locked meanwhile, so no statement that has begun is cut off.
+    pub fn end_if_idle(&self) {
+        let activity = self.activity();
+        if activity.state == "idle" {
+            self.ended.cancel();
+        }
+    }
+
     pub fn activity(&self) -> MutexGuard<'_, Activity> {
         self.activity.lock()
     }

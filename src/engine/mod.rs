@@ -42,10 +42,12 @@ use crate::source::Servers;
 use crate::sql::{CopyFrom, Dml, Expressions, Query};
 use crate::store::Store;
 use crate::types::{Batches, Column, SqlType, Value};
+pub use bind::vet;
 use bind::{Binder, Bound, Parameters};
 pub use caller::{Backend, Caller, CursorEntry, PreparedEntry, Variables};
 pub use clients::{Client, Clients, Seat};
 use metadata::Metadata;
+pub use pg_catalog::relation_oid;
 use run::Run;
 pub use short::{Quick, Template};
 pub use snapshots::Snapshots;
@@ -56,7 +58,7 @@ pub struct Engine {
     pub servers: Servers,
     pub store: Store,
     pub clients: Clients,
-    history: Arc<History>,
+    pub history: Arc<History>,
     system_views: RwLock<BTreeMap<&'static str, Arc<SystemView>>>,
     runtime: RuntimeEnv,
     pub query_memory: usize,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, new_null_array};
 use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::expr::ScalarFunction;
@@ -17,6 +18,9 @@ use super::Typed;
 use crate::error;
 use crate::error::{Error, Result};
 use crate::types::{DateOrder, SqlType, Zone};
+
+/// The name of a function that gives NULL where it would fail on a value. No source is sent one.
+const FORGIVING: &str = "try";
 
 /// Computes a function for a batch of rows.
 pub type Kernel = fn(Call) -> Result<ArrayRef>;
@@ -121,7 +125,7 @@ impl Implementation {
 }
 
 /// A call to one of linkwire's own scalar functions.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Builtin {
     /// PostgreSQL's name for the function, the operator's symbol, `neg`, or `cast`.
     pub name: &'static str,
@@ -169,6 +173,13 @@ impl Builtin {
         }
     }
 
+    /// The same call, but NULL for each row on which it would fail.
+    pub(super) fn forgiving(expr: &Expr) -> Option<Expr> {
+        let (builtin, args) = Self::of(expr).filter(|(builtin, _)| builtin.can_fail)?;
+        let forgiving = Self { name: FORGIVING, label: format!("{FORGIVING} {}", builtin.label), ..builtin.clone() };
+        Some(ScalarUDF::from(forgiving).call(args.to_vec()))
+    }
+
     pub(super) fn is_volatile(&self) -> bool {
         self.implementation.volatile
     }
@@ -206,18 +217,29 @@ impl Builtin {
             .map(|((array, repeated), ty)| Arg { array, ty, repeated: *repeated })
             .collect();
         let zone = self.zone.unwrap_or(Zone::UTC);
-        (self.implementation.kernel)(Call {
-            args: &args,
-            rows,
-            returns: &self.returns,
-            zone,
-            date_order: self.date_order,
-            folding,
-        })
+        let call = Call { args: &args, rows, returns: &self.returns, zone, date_order: self.date_order, folding };
+        match (self.implementation.kernel)(call) {
+            Err(error) if self.name == FORGIVING && error.is_bad_value() => self.run_halves(arrays, rows),
+            result => result,
+        }
+    }
+
+    /// Narrows a failure down to its rows, which become NULL.
+    fn run_halves(&self, arrays: &[(ArrayRef, bool)], rows: usize) -> Result<ArrayRef> {
+        if rows <= 1 {
+            return Ok(new_null_array(&self.returns.arrow(), rows));
+        }
+        let half = |start, count| {
+            let slice = |(array, repeated): &(ArrayRef, bool)| {
+                (if *repeated { array.clone() } else { array.slice(start, count) }, *repeated)
+            };
+            self.run(&arrays.iter().map(slice).collect::<Vec<_>>(), count, false)
+        };
+        Ok(concat(&[&half(0, rows / 2)?, &half(rows / 2, rows - rows / 2)?])?)
     }
 
     fn identity(&self) -> (&str, &[SqlType], &SqlType, Option<Zone>, DateOrder) {
-        (self.name, &self.args, &self.returns, self.zone, self.date_order)
+        (&self.label, &self.args, &self.returns, self.zone, self.date_order)
     }
 }
 

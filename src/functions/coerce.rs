@@ -147,7 +147,7 @@ impl Context {
     /// `numeric` keeps the value's own scale; [`Context::convert`] does not.
     pub fn cast(&self, value: Typed, to: &SqlType, allowed: Coercion) -> Result<Typed> {
         let mut value = self.settle(value, to);
-        let is_free = self.tsql && super::implicit::converts(&value.ty, to);
+        let is_free = self.tsql && super::tsql::implicit::converts(&value.ty, to);
         if is_free {
             value = self.before_tsql_cast(value, to)?;
         }

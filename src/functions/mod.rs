@@ -22,7 +22,6 @@ mod coerce;
 mod compare;
 mod conditional;
 mod format;
-mod implicit;
 mod json;
 mod number;
 mod reduce;
@@ -42,6 +41,7 @@ use parking_lot::Mutex;
 
 pub use builtin::Builtin;
 pub use text::quote::{identifier as quote_ident, keywords};
+pub use tsql::attempt;
 
 use crate::error::Result;
 use crate::types::{DateOrder, SqlType, Value, Zone};
@@ -168,4 +168,8 @@ pub fn kind(name: &str) -> Kind {
     } else {
         Kind::SetReturning
     }
+}
+
+pub fn exists(name: &str) -> bool {
+    kind(name) != Kind::Scalar || !table::SCALARS.overloads(name).is_empty()
 }

@@ -180,7 +180,7 @@ fn choose<'a>(overloads: &'a [Overload], args: &[&SqlType]) -> Result<&'a Overlo
 fn nearest<'a>(overloads: &'a [Overload], args: &[SqlType]) -> Option<&'a Overload> {
     let args: Vec<&SqlType> = args.iter().collect();
     let reaches = |arg: &SqlType, ty: &SqlType| {
-        coercion(arg, ty) == Some(Coercion::Implicit) || super::implicit::converts(arg, ty)
+        coercion(arg, ty) == Some(Coercion::Implicit) || super::tsql::implicit::converts(arg, ty)
     };
     let reached =
         overloads.iter().filter(|overload| overload.takes(args.len()) && overload.count(&args, reaches) == args.len());

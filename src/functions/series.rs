@@ -32,6 +32,7 @@ pub fn define(table: &mut Table) {
     for count in 2..=3 {
         table.rewrite("string_to_table", &vec![SqlType::Text; count], |cx, args| cx.call("string_to_array", args));
     }
+    table.rewrite("string_split", &[SqlType::Text, SqlType::Text], |cx, args| cx.call("string_to_array", args));
 }
 
 fn zero_step() -> Error {

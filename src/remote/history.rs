@@ -1,7 +1,8 @@
-//! Recent remote statements, for `linkwire.remote_queries`.
+//! Recent remote statements, for `linkwire.remote_queries` and the status page, and the totals for each server.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
@@ -9,11 +10,15 @@ use datafusion::scalar::ScalarValue;
 use futures::StreamExt;
 use parking_lot::Mutex;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::source::{Effect, RemoteStatement, Server};
 use crate::types::{Batches, Column, SqlType, Value, Zone};
 
 const KEPT: usize = 1_000;
+
+/// A flood of quick statements must not push out one that is slow or still running, so those are kept longer.
+const SLOW: Duration = Duration::from_millis(250);
+const KEPT_SLOW: usize = 200;
 
 /// Characters of a statement that are kept.
 const MAX_TEXT: usize = 8_000;
@@ -24,9 +29,27 @@ const SHOWN_CHARACTERS: usize = 100;
 
 #[derive(Debug, Default)]
 pub struct History {
-    recent: Arc<Mutex<VecDeque<Arc<Mutex<Sent>>>>>,
+    log: Arc<Mutex<Log>>,
     /// Whose statements are sent through this handle.
     user: String,
+}
+
+/// Its lists have the newest first.
+#[derive(Debug, Default)]
+struct Log {
+    recent: VecDeque<Arc<Mutex<Sent>>>,
+    /// Those that have left `recent`.
+    slow: VecDeque<Arc<Mutex<Sent>>>,
+    traffic: BTreeMap<String, Arc<Traffic>>,
+}
+
+/// What a server has been sent and has returned since the start.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    pub statements: AtomicU64,
+    pub failures: AtomicU64,
+    pub rows: AtomicU64,
+    pub bytes: AtomicU64,
 }
 
 /// One statement, and how far it has come.
@@ -38,33 +61,42 @@ pub struct Sent {
     pub rows: usize,
     /// Of its rows once decoded.
     pub bytes: usize,
-    user: String,
-    started_at: i64,
+    pub user: String,
+    pub started_at: i64,
     started: Instant,
     ended: Option<Instant>,
-    error: Option<String>,
+    pub error: Option<String>,
 }
 
 impl Sent {
+    pub fn is_running(&self) -> bool {
+        self.ended.is_none()
+    }
+
     pub fn duration(&self) -> Duration {
         self.ended.unwrap_or_else(Instant::now) - self.started
     }
 }
 
 /// Ends its statement's record when the stream is dropped, also in mid-result.
-struct Running(Arc<Mutex<Sent>>);
+struct Running(Arc<Mutex<Sent>>, Arc<Traffic>);
 
 impl Running {
     fn count(&self, batch: &Result<RecordBatch>) {
-        let mut sent = self.0.lock();
-        match batch {
-            Ok(batch) => {
-                let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok());
-                sent.bytes += bytes.sum::<usize>();
-                sent.rows += batch.num_rows();
-            }
-            Err(error) => sent.error = Some(error.to_string()),
-        }
+        let batch = match batch {
+            Ok(batch) => batch,
+            Err(error) => return self.fail(error),
+        };
+        let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok());
+        let (rows, bytes, mut sent) = (batch.num_rows(), bytes.sum::<usize>(), self.0.lock());
+        (sent.rows, sent.bytes) = (sent.rows + rows, sent.bytes + bytes);
+        self.1.rows.fetch_add(rows as u64, Ordering::Relaxed);
+        self.1.bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
+    fn fail(&self, error: &Error) {
+        self.0.lock().error = Some(error.to_string());
+        self.1.failures.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -77,7 +109,7 @@ impl Drop for Running {
 impl History {
     /// The same history, for recording one user's statements.
     pub fn of(&self, user: &str) -> Arc<Self> {
-        Arc::new(Self { recent: Arc::clone(&self.recent), user: user.into() })
+        Arc::new(Self { log: Arc::clone(&self.log), user: user.into() })
     }
 
     /// Runs a statement, and keeps its record up to date.
@@ -93,7 +125,7 @@ impl History {
         let outcome = server.execute(statement).await;
         match &outcome {
             Ok(effect) => running.0.lock().rows = effect.rows as usize,
-            Err(error) => running.0.lock().error = Some(error.to_string()),
+            Err(error) => running.fail(error),
         }
         outcome
     }
@@ -111,10 +143,34 @@ impl History {
             ended: None,
             error: None,
         }));
-        let mut recent = self.recent.lock();
-        recent.truncate(KEPT - 1);
-        recent.push_front(Arc::clone(&sent));
-        Running(sent)
+        let log = &mut *self.log.lock();
+        log.recent.push_front(Arc::clone(&sent));
+        let is_slow = |sent: &Sent| sent.is_running() || sent.duration() >= SLOW;
+        if log.recent.len() > KEPT
+            && let Some(old) = log.recent.pop_back().filter(|old| is_slow(&old.lock()))
+        {
+            log.slow.push_front(old);
+            let oldest_ended = || log.slow.iter().rposition(|old| !old.lock().is_running());
+            if let Some(at) = (log.slow.len() > KEPT_SLOW).then(oldest_ended).flatten() {
+                log.slow.remove(at);
+            }
+        }
+        let traffic = match log.traffic.get(server.name()) {
+            Some(known) => Arc::clone(known),
+            None => Arc::clone(log.traffic.entry(server.name().into()).or_default()),
+        };
+        traffic.statements.fetch_add(1, Ordering::Relaxed);
+        Running(sent, traffic)
+    }
+
+    /// Oldest first.
+    pub fn statements(&self) -> Vec<Sent> {
+        let log = self.log.lock();
+        log.recent.iter().chain(&log.slow).rev().map(|sent| sent.lock().clone()).collect()
+    }
+
+    pub fn traffic(&self, server: &str) -> Arc<Traffic> {
+        self.log.lock().traffic.get(server).cloned().unwrap_or_default()
     }
 
     pub fn columns() -> Vec<Column> {
@@ -150,8 +206,7 @@ impl History {
             ];
             Self::columns().into_iter().zip(scalars).map(|(column, scalar)| Value { ty: column.ty, scalar }).collect()
         };
-        let recent: Vec<Sent> = self.recent.lock().iter().rev().map(|sent| sent.lock().clone()).collect();
-        recent.into_iter().filter(|sent| shown(&sent.user)).map(row).collect()
+        self.statements().into_iter().filter(|sent| shown(&sent.user)).map(row).collect()
     }
 }
 

@@ -46,7 +46,7 @@ use key_join::{KeyJoinExec, ReplayExec};
 use crate::source::{RemoteStatement, Server};
 
 pub use digest::Digest;
-pub use history::{History, Sent, describe_parameters};
+pub use history::{History, Sent, Traffic, describe_parameters, shortened};
 pub use relation::{RemoteRelation, RemoteRows};
 pub use rewrite::push_down;
 pub use scan::{Bulk, RemoteExec};

@@ -29,7 +29,9 @@ impl Session {
         let paths = chosen(server.tables_in(import.database.as_ref(), &import.schema).await?, import)?;
         let tables = self.describe_all(&server, paths).await?;
         self.instance.edit(|definitions| {
-            if !definitions.servers.contains_key(server.name()) && !self.instance.configured.contains(server.name()) {
+            if !definitions.servers.contains_key(server.name())
+                && !self.instance.configured.load().contains_key(server.name())
+            {
                 bail!(T_R_SERIALIZATION_FAILURE, "server \"{}\" was dropped meanwhile", server.name());
             }
             let schema = local_schema(definitions, caller, &import.into)?;

@@ -1,13 +1,16 @@
 //! What all connections share: the engine with its catalog and servers, and the caches.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::jobs::{self, Jobs};
 use super::short::PlanCache;
+use super::throttle::Throttle;
+use super::timings::Timings;
 use super::{Session, Severity, Verifier, servers, users};
 use crate::cache::{self, Caches};
 use crate::catalog::{Catalog, Definitions, Relation, ServerDefinition};
@@ -15,27 +18,31 @@ use crate::engine::{self, Engine};
 use crate::error;
 use crate::error::Result;
 use crate::source::Server;
-use crate::sql::{self, Attributes, Name};
+use crate::sql::{self, Attributes};
 use crate::tables::Tables;
 use crate::types::Zone;
 
 /// What one connection may hold.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Limits {
     pub prepared_statements: usize,
     /// How long a transaction block may wait for its client. A connection can only shorten this.
     pub idle_transaction: Duration,
+    /// A statement that takes this long is logged.
+    pub slow_statement: Option<Duration>,
 }
 
 pub struct Instance {
     pub engine: Arc<Engine>,
     pub limits: Limits,
     pub(super) plans: PlanCache,
-    pub(super) caches: Arc<Caches>,
+    pub caches: Arc<Caches>,
     pub(super) tables: Tables,
     pub(super) jobs: Jobs,
-    /// The names of the config file's servers, which SQL cannot change.
-    pub(super) configured: BTreeSet<String>,
+    pub logins: Throttle,
+    pub timings: Timings,
+    /// The config file's servers, which SQL cannot change.
+    pub(super) configured: ArcSwap<BTreeMap<String, ServerDefinition>>,
     /// Held while a server is changed in both the catalog and the engine.
     pub(super) changing_servers: Mutex<()>,
 }
@@ -56,15 +63,6 @@ impl Instance {
                 Err(error) => tracing::error!(server = definition.name, "cannot link the server: {}", error.one_line()),
             }
         }
-        for definition in servers {
-            if engine.servers.find(&Name::plain(&definition.name))?.is_some() {
-                return Err(error!(DUPLICATE_OBJECT, "server \"{}\" is defined twice", definition.name)
-                    .hint("If CREATE SERVER made it, start without it in the config file and run DROP SERVER."));
-            }
-            engine.servers.put(Server::new(definition)?);
-        }
-        let configured: BTreeSet<String> = servers.iter().map(|server| server.name.clone()).collect();
-        engine.add_system_view(servers::system_view(&engine, configured.clone()));
         let folder = caches.folder.clone();
         let caches = Caches::open(engine.clone(), caches).await?;
         let tables = tokio::task::block_in_place(|| Tables::open(engine.clone(), caches.budget.clone(), &folder))?;
@@ -76,9 +74,13 @@ impl Instance {
             caches,
             tables,
             jobs: Jobs::default(),
-            configured,
+            logins: Throttle::default(),
+            timings: Timings::new(limits.slow_statement)?,
+            configured: ArcSwap::default(),
             changing_servers,
         });
+        instance.set_configured_servers(servers, || Ok(()))?;
+        instance.engine.add_system_view(servers::system_view(&instance));
         instance.engine.add_system_view(super::statistics::view(Arc::downgrade(&instance)));
         jobs::views(&instance).into_iter().for_each(|view| instance.engine.add_system_view(view));
         Ok(instance)
@@ -99,6 +101,11 @@ impl Instance {
             Box::pin(async move { instance?.run_as_owner(&table, &sql, Zone::UTC).await })
         }));
         self.schedule_jobs();
+    }
+
+    /// Puts a changed config's servers and profiles in force, all or none.
+    pub fn reconfigure(&self, servers: &[ServerDefinition], profiles: cache::Profiles) -> Result<()> {
+        self.set_configured_servers(servers, || self.caches.set_profiles(profiles))
     }
 
     pub async fn stop(&self) {

@@ -26,8 +26,11 @@ mod settings;
 mod short;
 mod statistics;
 mod tables;
+mod throttle;
+mod timings;
 mod transaction;
 mod users;
+mod verifier;
 mod workspace;
 mod write;
 
@@ -44,9 +47,10 @@ pub use prepared::Prepared;
 pub use script::Execution;
 pub use settings::Values;
 use settings::{Scope, Settings};
+pub use throttle::Attempt;
 pub use transaction::Status;
 use transaction::Transaction;
-pub use users::Verifier;
+pub use verifier::Verifier;
 
 use crate::cache::Progress;
 use crate::catalog::RelationId;
@@ -200,7 +204,6 @@ impl Session {
     }
 
     /// Binds without the plan cache, and without finding out what a script or a write returns.
-
     pub async fn bind_long(&mut self, statement: Statement, parameters: &[Value]) -> Result<Bound> {
         self.enter(Some(&statement))?;
         let statement = self.as_call(&statement)?.unwrap_or(statement);

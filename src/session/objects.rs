@@ -108,7 +108,8 @@ impl Session {
         let outputs = plan.columns.iter().map(|column| column.name.clone()).collect();
         let (columns, reads) = (name_columns(plan.columns, column_names)?, plan.reads);
         self.instance.edit(|definitions| {
-            let has_server = |name| definitions.servers.contains_key(name) || self.instance.configured.contains(name);
+            let has_server =
+                |name| definitions.servers.contains_key(name) || self.instance.configured.load().contains_key(name);
             if !reads.servers.iter().all(has_server)
                 || !reads.relations.iter().all(|id| definitions.relations.contains_key(id))
             {

@@ -3,20 +3,47 @@
 //! A definition is checked, then written to the catalog, and only then put in force. None of these
 //! statements connects, so a server can be defined while its source is down.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::scalar::ScalarValue;
 use secrecy::ExposeSecret;
 
-use super::Session;
+use super::{Instance, Session};
 use crate::catalog::{Definitions, Object, Rights, ServerDefinition};
-use crate::engine::{Engine, SystemView};
+use crate::engine::{Field, SystemView};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::source::Server;
+use crate::source::{Server, Status};
 use crate::sql::{Name, Options, Privilege};
-use crate::types::{Column, SqlType, Value};
+use crate::types::SqlType::{Bool, Int8, Text};
+
+impl Instance {
+    /// Makes these the config file's servers, unless one is unsound or `also` fails. One that is as before keeps its pool.
+    pub(super) fn set_configured_servers(
+        &self,
+        definitions: &[ServerDefinition],
+        also: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let _alone = self.changing_servers.lock();
+        let (old, stored) = (self.configured.load_full(), self.engine.catalog.definitions());
+        let (mut new, mut changed) = (BTreeMap::new(), Vec::new());
+        for definition in definitions {
+            if stored.servers.keys().chain(new.keys()).any(|taken| Name::plain(&definition.name).matches(taken)) {
+                return Err(error!(DUPLICATE_OBJECT, "server \"{}\" is defined twice", definition.name)
+                    .hint("If CREATE SERVER made it, take it out of the config file, or run DROP SERVER first."));
+            }
+            if old.get(&definition.name) != Some(definition) {
+                changed.push(Server::new(definition)?);
+            }
+            new.insert(definition.name.clone(), definition.clone());
+        }
+        also()?;
+        changed.into_iter().for_each(|server| self.engine.servers.put(server));
+        old.keys().filter(|name| !new.contains_key(*name)).for_each(|name| self.engine.servers.remove(name));
+        self.configured.store(Arc::new(new));
+        Ok(())
+    }
+}
 
 impl Session {
     pub(super) fn create_server(
@@ -113,19 +140,19 @@ impl Session {
     /// The spelling of a server that exists, made by SQL or by the config file.
     pub(super) fn server_name(&self, definitions: &Definitions, name: &Name) -> Result<String> {
         let found = name.find_local(self.server_names(definitions), |name| name)?;
-        found.cloned().ok_or_else(|| self.missing_server(definitions, name))
+        found.ok_or_else(|| self.missing_server(definitions, name))
     }
 
-    fn server_names<'a>(&'a self, definitions: &'a Definitions) -> impl Iterator<Item = &'a String> {
-        definitions.servers.keys().chain(&self.instance.configured)
+    fn server_names(&self, definitions: &Definitions) -> Vec<String> {
+        definitions.servers.keys().chain(self.instance.configured.load().keys()).cloned().collect()
     }
 
     /// The definition of a server that SQL may change.
     fn own_server(&self, definitions: &Definitions, name: &Name) -> Result<Option<ServerDefinition>> {
         let Some(name) = name.find_local(self.server_names(definitions), |name| name)? else { return Ok(None) };
-        definitions.servers.get(name).cloned().map(Some).ok_or_else(|| {
+        definitions.servers.get(&name).cloned().map(Some).ok_or_else(|| {
             error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "server \"{name}\" is defined in the config file")
-                .hint("Change it there, and restart linkwire.")
+                .hint("Change it there, and send linkwire SIGHUP or restart it.")
         })
     }
 
@@ -134,34 +161,32 @@ impl Session {
     }
 }
 
-pub fn system_view(engine: &Arc<Engine>, configured: BTreeSet<String>) -> SystemView {
-    use SqlType::{Bool, Int8, Text};
-    let columns = [
-        ("name", Text),
-        ("wrapper", Text),
-        ("address", Text),
-        ("defined_in", Text),
-        ("writable", Bool),
-        ("max_connections", Int8),
-        ("open_connections", Int8),
-        ("idle_connections", Int8),
+struct Listed {
+    name: String,
+    is_configured: bool,
+    status: Status,
+}
+
+pub fn system_view(instance: &Arc<Instance>) -> SystemView {
+    let fields: Vec<Field<Listed>> = vec![
+        ("name", Text, |it| it.name.as_str().into()),
+        ("wrapper", Text, |it| it.status.wrapper.into()),
+        ("address", Text, |it| it.status.address.as_str().into()),
+        ("defined_in", Text, |it| if it.is_configured { "config" } else { "sql" }.into()),
+        ("writable", Bool, |it| it.status.writable.into()),
+        ("max_connections", Int8, |it| (it.status.max_connections as i64).into()),
+        ("open_connections", Int8, |it| (it.status.open_connections as i64).into()),
+        ("idle_connections", Int8, |it| (it.status.idle_connections as i64).into()),
     ];
-    let row = move |server: &Arc<Server>| {
-        let status = server.status();
-        let origin = if configured.contains(server.name()) { "config" } else { "sql" };
-        let texts = [server.name(), status.wrapper, &status.address, origin].map(Value::text);
-        let writable = Value { ty: Bool, scalar: ScalarValue::from(status.writable) };
-        let counts = [status.max_connections, status.open_connections, status.idle_connections];
-        texts.into_iter().chain([writable]).chain(counts.map(|count| Value::int(count as i64))).collect()
-    };
-    let engine = Arc::downgrade(engine);
-    SystemView {
-        name: "servers",
-        columns: columns.into_iter().map(|(name, ty)| Column::new(name, ty)).collect(),
-        rows: Box::new(move |rights: &Rights| {
-            let servers = engine.upgrade().map(|engine| engine.servers.all()).unwrap_or_default();
-            let usable = |server: &&Arc<Server>| rights.holds(Privilege::Usage, &Object::Server(server.name().into()));
-            Ok(servers.iter().filter(usable).map(&row).collect())
-        }),
-    }
+    SystemView::of(instance, "servers", fields, |instance: &Instance, rights: &Rights| {
+        let (servers, configured) = (instance.engine.servers.all(), instance.configured.load());
+        let usable =
+            servers.iter().filter(|server| rights.holds(Privilege::Usage, &Object::Server(server.name().into())));
+        let listed = |server: &Arc<Server>| Listed {
+            name: server.name().into(),
+            is_configured: configured.contains_key(server.name()),
+            status: server.status(),
+        };
+        Ok(usable.map(listed).collect())
+    })
 }

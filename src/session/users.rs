@@ -1,58 +1,11 @@
-//! Users and roles, and the SCRAM verifiers that are kept in place of their passwords.
+//! Users and roles.
 
-use aws_lc_rs::hmac;
-use base64::prelude::{BASE64_STANDARD, Engine};
-
-use super::Session;
 use super::rights::owned_by;
+use super::{Session, Verifier};
 use crate::catalog::{Definitions, Object, PUBLIC, User};
 use crate::error::{Error, Result};
 use crate::sql::{Attributes, Name, Privilege, Role};
 use crate::{bail, error};
-
-/// Enough to check a client's proof of a password, and not enough to make one (RFC 5802).
-pub struct Verifier {
-    pub iterations: u32,
-    pub salt: Vec<u8>,
-    pub stored_key: [u8; 32],
-    pub server_key: [u8; 32],
-}
-
-impl Verifier {
-    /// The text to keep for a password. A client may send that text in its place, as psql's
-    /// `\password` does.
-    pub(super) fn store(password: &str) -> Result<String> {
-        match Self::parse(password) {
-            Some(_) => Ok(password.into()),
-            None if password.is_empty() => bail!(INVALID_PASSWORD, "a password cannot be empty"),
-            None => Ok(postgres_protocol::password::scram_sha_256(password.as_bytes())),
-        }
-    }
-
-    /// Reads `SCRAM-SHA-256$iterations:salt$stored_key:server_key`.
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        let (salting, keys) = text.strip_prefix("SCRAM-SHA-256$")?.split_once('$')?;
-        let ((iterations, salt), (stored_key, server_key)) = (salting.split_once(':')?, keys.split_once(':')?);
-        let decode = |text| BASE64_STANDARD.decode(text).ok();
-        Some(Self {
-            iterations: iterations.parse().ok()?,
-            salt: decode(salt)?,
-            stored_key: decode(stored_key)?.try_into().ok()?,
-            server_key: decode(server_key)?.try_into().ok()?,
-        })
-    }
-
-    /// Its salt is the same at every try, as a real user's is, so it does not give away who exists.
-    pub(super) fn decoy(user: &str, secret: &str) -> Self {
-        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), user.as_bytes());
-        Self {
-            iterations: 4096,
-            salt: tag.as_ref()[..16].into(),
-            stored_key: rand::random(),
-            server_key: rand::random(),
-        }
-    }
-}
 
 impl Session {
     /// The search path without the schemas that the user may not use. It fails once the user is dropped.

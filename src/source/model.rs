@@ -15,6 +15,12 @@ pub struct Status {
     pub idle_connections: usize,
 }
 
+impl Status {
+    pub fn in_use(&self) -> usize {
+        self.open_connections - self.idle_connections
+    }
+}
+
 pub struct Clock {
     /// Microseconds since 1970.
     pub utc: i64,

@@ -15,8 +15,17 @@ use crate::bail;
 use crate::error::Result;
 
 /// The variables that every script has.
-pub const SYSTEM_VARIABLES: [&str; 7] =
-    ["@@rowcount", "@@trancount", "@@error", "@@identity", "@@spid", "@@version", "@@nestlevel"];
+pub const SYSTEM_VARIABLES: [&str; 9] = [
+    "@@rowcount",
+    "@@trancount",
+    "@@error",
+    "@@identity",
+    "@@spid",
+    "@@version",
+    "@@nestlevel",
+    "@@procid",
+    "@@servername",
+];
 
 #[derive(Default)]
 pub struct Compiler {

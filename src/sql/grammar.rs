@@ -151,6 +151,10 @@ impl Dialect for Grammar {
         true
     }
 
+    fn supports_try_convert(&self) -> bool {
+        true
+    }
+
     fn allow_extract_custom(&self) -> bool {
         true
     }

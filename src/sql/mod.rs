@@ -25,6 +25,7 @@ pub mod script;
 mod statement;
 mod table_definition;
 mod tokens;
+mod visit;
 
 pub use access::{Access, Attributes, Privilege, Role, Target, Verb};
 pub use alter_table::{Switch, TableChange};
@@ -41,6 +42,7 @@ pub use outline::Outline;
 pub use script::{Procedure, Script};
 pub use statement::{Expressions, Import, Options, Query, Statement, TransactionModes};
 pub use table_definition::{TableDefinition, parse_tables};
+pub use tokens::without_strings;
 
 use crate::error::{Result, SqlState};
 use crate::types::SqlType;

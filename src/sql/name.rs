@@ -118,9 +118,8 @@ impl QualifiedName {
     /// From up to three parts. The first of three must be linkwire's one database.
     pub fn from_parts(mut parts: Vec<Name>) -> Result<Self> {
         let whole = parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>().join(".");
-        let is_ours = |database: &Name| {
-            database.matches("linkwire") || database.matches("postgres") || database.matches("tempdb")
-        };
+        let is_ours =
+            |database: &Name| ["linkwire", "postgres", "master", "tempdb"].iter().any(|own| database.matches(own));
         match (parts.pop(), parts.pop(), parts.as_slice()) {
             (Some(name), schema, rest) if rest.is_empty() || matches!(rest, [database] if is_ours(database)) => {
                 Ok(Self { schema: schema.filter(|schema| !schema.text.is_empty()), name })

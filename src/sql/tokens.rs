@@ -40,12 +40,54 @@ pub fn tokenize(text: &Text, variables: &[String]) -> Result<Vec<TokenWithSpan>>
     if raw.iter().any(|token| matches!(token.token, Token::AtSign | Token::AtAt | Token::ArrowAt | Token::Sharp)) {
         raw = join_sigils(raw, variables);
     }
+    drop_query_hints(&mut raw);
     let mut tokens = Vec::with_capacity(raw.len());
     let mut rest = raw.into_iter().peekable();
     while let Some(token) = rest.next() {
         push(&mut tokens, token, rest.peek());
     }
     Ok(tokens)
+}
+
+/// Removes each `OPTION (RECOMPILE, MAXDOP 1)`. Such hints steer SQL Server's planner, and change no answer.
+fn drop_query_hints(tokens: &mut Vec<TokenWithSpan>) {
+    const HINTS: &str =
+        "FAST FORCE HASH KEEP KEEPFIXED LABEL LOOP MAXDOP MAXRECURSION MERGE OPTIMIZE QUERYTRACEON RECOMPILE USE";
+    let is = |token: &TokenWithSpan, words: &str| matches!(&token.token, Token::Word(word) if words.split(' ').any(|known| is_word(word, known)));
+    let opens = |four: &[TokenWithSpan]| {
+        is(&four[1], "OPTION")
+            && four[2].token == Token::LParen
+            && is(&four[3], HINTS)
+            && !wants_operand(&four[0].token)
+    };
+    let (mut hints, mut at) = (Vec::new(), 0);
+    while let Some(start) = tokens[at..].windows(4).position(opens).map(|found| at + found + 1) {
+        let mut depth = 0;
+        let closes = |token: &TokenWithSpan| {
+            depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+            depth == 0
+        };
+        // One that is never closed is left for the parser to refuse.
+        let Some(length) = tokens[start + 1..].iter().position(closes) else { break };
+        at = start + 1 + length;
+        hints.push(start..=at);
+    }
+    let (mut hints, mut places) = (hints.into_iter().flatten().peekable(), 0..);
+    tokens.retain(|_| places.next().is_none_or(|place| hints.next_if_eq(&place).is_none()));
+}
+
+/// A statement for a log: its strings, which may hold passwords, are left out, as are its comments.
+pub fn without_strings(text: &str) -> String {
+    let mut tokens = Vec::new();
+    // The text may be cut off in a string. The tokens before that will do.
+    let _ = Tokenizer::new(&Lexis::default(), text).tokenize_with_location_into_buf(&mut tokens);
+    tokens.dedup_by(|a, b| matches!((&a.token, &b.token), (Token::Whitespace(_), Token::Whitespace(_))));
+    let shown = tokens.iter().map(|token| match token.token.to_string() {
+        _ if matches!(token.token, Token::Whitespace(_)) => " ".into(),
+        string if string.ends_with(['\'', '$']) => "'...'".into(),
+        other => other,
+    });
+    shown.collect()
 }
 
 /// Joins `@`, `@@` and `#` to the word that they touch, except where PostgreSQL would see an operator between two operands.

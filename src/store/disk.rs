@@ -12,6 +12,10 @@ use crate::catalog::{Catalog, Commit, Definitions, Ending, Flush, RelationId, Sa
 use crate::error::Result;
 use crate::{bail, error};
 
+/// The folders of the two kinds of table.
+pub const CACHES: &str = "caches";
+pub const TABLES: &str = "tables";
+
 pub struct Disk {
     catalog: Arc<Catalog>,
     folder: PathBuf,

@@ -106,6 +106,20 @@ pub fn link(from: &Path, to: &Path, name: &str) -> Result<()> {
     Ok(fs::hard_link(path_of(from, name), path_of(to, name))?)
 }
 
+/// Copies a segment's file and checks the copy. False if the file is not there.
+pub fn copy(from: &Path, to: &Path, name: &str, checksum: u32) -> Result<bool> {
+    let (original, path) = (path_of(from, name), path_of(to, name));
+    let mut source = match File::open(&original) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        source => source?,
+    };
+    fs::create_dir_all(to)?;
+    let mut copy = File::create(&path)?;
+    io::copy(&mut source, &mut copy)?;
+    copy.sync_all()?;
+    if checksum_of(&path)? == checksum { Ok(true) } else { Err(damaged(&original, "its checksum does not match")) }
+}
+
 /// Makes the names of new files in a folder last through a power cut.
 pub fn flush_folder(folder: &Path) -> Result<()> {
     // Windows cannot open a folder as a file, and flushes names with the files themselves.

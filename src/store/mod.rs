@@ -13,6 +13,7 @@
 //! likes, and holds up nobody.
 
 mod arranged;
+mod backup;
 mod budget;
 mod cells;
 mod compact;
@@ -45,11 +46,12 @@ use arc_swap::ArcSwap;
 use parking_lot::RwLock;
 
 pub use arranged::Arranged;
+pub use backup::back_up;
 pub use budget::Budget;
 pub use compact::{compact, compact_beside};
 pub use condition::{Comparison, Test};
 pub use design::{Design, Distribution, STREAMS, SortKey, find_column, is_plainly_ordered};
-pub use disk::{Change, Disk};
+pub use disk::{CACHES, Change, Disk, TABLES};
 pub use draft::{Draft, Repeats};
 pub use key_filter::KeyFilter;
 pub use memory::{MemoryTable, MemoryTables, ROW_ID};

@@ -55,7 +55,7 @@ pub struct Tables {
 impl Tables {
     /// Reads the tables from their files. One that cannot be read is reported to whoever uses it.
     pub fn open(engine: Arc<Engine>, budget: Arc<Budget>, data_folder: &Path) -> Result<Self> {
-        let disk = Disk::open(engine.catalog.clone(), data_folder, "tables")?;
+        let disk = Disk::open(engine.catalog.clone(), data_folder, crate::store::TABLES)?;
         let tables = Self {
             engine,
             budget,

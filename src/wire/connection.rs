@@ -22,7 +22,7 @@ use super::request::{Bind, Formats, Request, Target};
 use super::socket::Frame;
 use super::{Flow, Stop};
 use crate::error::{Error, Result, SqlState};
-use crate::session::{MOST_CURSORS, Session, Severity, Status, Values};
+use crate::session::{Instance, MOST_CURSORS, Session, Severity, Status, Values};
 use crate::sql::Statement;
 use crate::types::{Format, SqlType};
 use crate::{error, sql};
@@ -33,11 +33,14 @@ pub struct Connection {
     portals: HashMap<String, Portal>,
     /// The settings as the client last heard of them.
     reported: Option<Arc<Values>>,
+    instance: Arc<Instance>,
+    /// When the first message of the statement under way came.
+    began: Option<Instant>,
 }
 
 impl Connection {
-    pub fn new(link: Link, session: Session) -> Self {
-        Self { link, session, portals: HashMap::new(), reported: None }
+    pub fn new(link: Link, session: Session, instance: Arc<Instance>) -> Self {
+        Self { link, session, portals: HashMap::new(), reported: None, instance, began: None }
     }
 
     pub async fn run(mut self) {
@@ -79,7 +82,14 @@ impl Connection {
 
     /// Handles a message or reports why not, and says whether it succeeded.
     async fn answer(&mut self, frame: Frame) -> Flow<bool> {
-        let error = match AssertUnwindSafe(self.handle(frame)).catch_unwind().await {
+        let (runs, began) = (matches!(frame.tag, b'Q' | b'E'), *self.began.get_or_insert_with(Instant::now));
+        let outcome = AssertUnwindSafe(self.handle(frame)).catch_unwind().await;
+        if runs {
+            self.began = None;
+            let failed = !matches!(outcome, Ok(Ok(())));
+            self.instance.timings.record(&self.link.interrupts.seat.client, began.elapsed(), failed);
+        }
+        let error = match outcome {
             Ok(Ok(())) => return Ok(true),
             Ok(Err(Stop::Failed(error))) => error,
             Ok(Err(stop)) => return Err(stop),
@@ -94,6 +104,7 @@ impl Connection {
         if *error.state() == SqlState::INTERNAL_ERROR {
             tracing::error!("{}", error.one_line());
         }
+        self.instance.timings.errors.inc();
         self.session.fail();
         self.link.pass_on_notices();
         self.replies().report(Severity::Error, error);
@@ -119,7 +130,11 @@ impl Connection {
                 self.replies().send(CloseComplete::new());
                 Ok(())
             }
-            Request::Flush => self.link.socket.flush().await,
+            Request::Flush => {
+                // What follows waits for the client, which is no statement's time.
+                self.began = None;
+                self.link.socket.flush().await
+            }
         }
     }
 
@@ -157,7 +172,7 @@ impl Connection {
             return Err(error!(DUPLICATE_CURSOR, "portal \"{name}\" already exists").into());
         }
         self.portals.remove(name);
-        if self.portals.len() > MOST_CURSORS {
+        if !name.is_empty() && self.portals.len() - usize::from(self.portals.contains_key("")) >= MOST_CURSORS {
             return Err(
                 error!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MOST_CURSORS} open portals").into()
             );
@@ -221,6 +236,7 @@ impl Connection {
             Status::InBlock => (TransactionStatus::Transaction, "idle in transaction"),
             Status::Failed => (TransactionStatus::Error, "idle in transaction (aborted)"),
         };
+        self.began = None;
         self.show_idle(state);
         self.report_settings();
         self.replies().send(ReadyForQuery::new(status));

@@ -32,6 +32,7 @@ impl Interrupts {
             && !self.seat.client.ended.is_cancelled()
             && self.deadline.is_none_or(|deadline| deadline > Instant::now())
     }
+
     async fn first(&mut self) -> Stop {
         tokio::select! {
             biased;

@@ -14,20 +14,21 @@ mod request;
 mod scram;
 mod socket;
 mod startup;
-mod throttle;
 mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use futures::future::select_all;
 use socket2::{SockRef, TcpKeepalive};
-pub use tls::Tls;
+pub use tls::{SELF_SIGNED, Tls};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
+use crate::engine::Clients;
 use crate::error::Error;
 use crate::session::Instance;
 
@@ -38,19 +39,20 @@ const FAREWELL: Duration = Duration::from_secs(2);
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Limits {
     pub connections: usize,
     /// Bytes in one message from a client: a statement, or all its parameters.
     pub message_size: usize,
+    /// How long running statements and open transactions may go on once the server is asked to stop.
+    pub drain: Duration,
 }
 
 /// What all connections share.
 struct Service {
     instance: Arc<Instance>,
-    tls: Tls,
+    tls: Arc<ArcSwap<Tls>>,
     limits: Limits,
-    logins: throttle::Throttle,
     stopping: CancellationToken,
 }
 
@@ -78,15 +80,16 @@ impl From<std::io::Error> for Stop {
     }
 }
 
-/// Serves clients until `stop` completes, and then ends their connections.
+/// Serves clients until `stop` completes. Then it lets them finish what they have begun, unless `hurry` completes.
 pub async fn serve(
     listeners: Vec<TcpListener>,
     instance: Arc<Instance>,
-    tls: Tls,
+    tls: Arc<ArcSwap<Tls>>,
     limits: Limits,
     stop: impl Future<Output = ()>,
+    hurry: impl Future<Output = ()>,
 ) {
-    let service = Arc::new(Service { instance, tls, limits, logins: Default::default(), stopping: Default::default() });
+    let service = Arc::new(Service { instance, tls, limits, stopping: Default::default() });
     let tasks = TaskTracker::new();
     let accept = async {
         loop {
@@ -107,9 +110,21 @@ pub async fn serve(
         () = stop => {}
     }
     drop(listeners);
+    tokio::select! {
+        _ = tokio::time::timeout(limits.drain, drain(&service.instance.engine.clients)) => {}
+        () = hurry => {}
+    }
     service.stopping.cancel();
     tasks.close();
     let _ = tokio::time::timeout(FAREWELL, tasks.wait()).await;
+}
+
+/// Ends each connection as soon as it is between transactions, and returns when none is left.
+async fn drain(clients: &Clients) {
+    while let left @ [_, ..] = &clients.all()[..] {
+        left.iter().for_each(|client| client.end_if_idle());
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
 }
 
 async fn attend(stream: TcpStream, service: Arc<Service>) {

@@ -13,10 +13,9 @@ use pgwire::messages::startup::Authentication;
 use super::request::read_sasl_start;
 use super::socket::{Frame, Socket};
 use super::startup::MESSAGE_LIMIT;
-use super::throttle::Attempt;
 use super::{Flow, Stop};
 use crate::error::{Error, Result};
-use crate::session::Verifier;
+use crate::session::{Attempt, Verifier};
 use crate::types::utf8;
 use crate::{bail, error};
 

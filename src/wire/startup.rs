@@ -13,7 +13,7 @@ use super::connection::Connection;
 use super::link::{Interrupts, Link};
 use super::request::Opening;
 use super::socket::Socket;
-use super::{Flow, Service, Stop, scram};
+use super::{Flow, Service, Stop, Tls, scram};
 use crate::error::Result;
 use crate::session::{DATABASE, Session};
 use crate::{bail, error};
@@ -27,11 +27,12 @@ pub async fn admit(stream: TcpStream, service: &Service) -> Option<Connection> {
     let admit = async {
         let address = stream.peer_addr().ok()?;
         let mut socket = Socket::new(Box::new(stream));
-        let mut encrypted = false;
+        // One certificate serves the whole login, also if another is put in force meanwhile.
+        let (tls, mut encrypted) = (service.tls.load_full(), false);
         let login = loop {
             match read_opening(&mut socket, service, encrypted).await {
-                Ok(Some(parameters)) => break log_in(&mut socket, service, address, parameters, encrypted).await,
-                Ok(None) => (socket, encrypted) = (service.tls.accept(socket).await?, true),
+                Ok(Some(parameters)) => break log_in(&mut socket, service, &tls, address, parameters, encrypted).await,
+                Ok(None) => (socket, encrypted) = (tls.accept(socket).await?, true),
                 Err(stop) => break Err(stop),
             }
         };
@@ -85,18 +86,19 @@ async fn read_opening(socket: &mut Socket, service: &Service, encrypted: bool) -
 async fn log_in(
     socket: &mut Socket,
     service: &Service,
+    tls: &Tls,
     address: SocketAddr,
     mut parameters: Vec<(String, String)>,
     encrypted: bool,
 ) -> Flow<impl FnOnce(Socket) -> Connection + use<>> {
-    if service.tls.required && !encrypted {
+    if tls.required && !encrypted {
         let refusal = error!(INVALID_AUTHORIZATION_SPECIFICATION, "this server accepts only TLS connections");
         return Err(refusal.hint("Connect with sslmode=require.").into());
     }
     let mut take = |key| parameters.extract_if(.., |(name, _)| name == key).last().unwrap_or_default().1;
     let (user, database, options) = (take("user"), take("database"), take("options"));
-    let binding = service.tls.channel_binding().filter(|_| encrypted);
-    let attempt = service.logins.attempt(address.ip(), &user);
+    let binding = tls.channel_binding().filter(|_| encrypted);
+    let attempt = service.instance.logins.attempt(address.ip(), &user);
     scram::authenticate(socket, &user, &service.instance.verifier(&user), binding, attempt).await?;
     socket.replies.send(Authentication::Ok);
     if !["", DATABASE, "postgres"].contains(&database.as_str()) {
@@ -113,8 +115,8 @@ async fn log_in(
     socket.replies.send(BackendKeyData::new(process_id, SecretKey::I32(secret)));
     tracing::debug!(user, encrypted, process_id, "logged in");
     let interrupts = Interrupts { seat, deadline: None };
-    let message_size = service.limits.message_size;
-    Ok(move |socket| Connection::new(Link { socket, notices, interrupts, message_size }, session))
+    let (message_size, instance) = (service.limits.message_size, service.instance.clone());
+    Ok(move |socket| Connection::new(Link { socket, notices, interrupts, message_size }, session, instance))
 }
 
 /// Reads `-c name=value --name=value`, as in `PGOPTIONS`.

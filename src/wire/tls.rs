@@ -15,10 +15,15 @@ use super::socket::Socket;
 use crate::error;
 use crate::error::{Error, Result};
 
+/// The files of the self-signed certificate and its key, in the data folder.
+pub const SELF_SIGNED: [&str; 2] = ["server.crt", "server.key"];
+
 pub struct Tls {
     acceptor: TlsAcceptor,
+    /// The same certificate, for the HTTP listener.
+    pub https: TlsAcceptor,
     certificate_hash: Option<digest::Digest>,
-    pub(super) required: bool,
+    pub required: bool,
 }
 
 impl Tls {
@@ -29,19 +34,23 @@ impl Tls {
         let own = chain.first().ok_or_else(|| unreadable("certificate", certificate, pem::Error::NoItemsFound))?;
         let certificate_hash = end_point_hash(own);
         let secret = PrivateKeyDer::from_pem_file(key).map_err(|why| unreadable("private key", key, why))?;
-        let mut config = rustls::ServerConfig::builder_with_provider(aws_lc::default_provider().into())
+        let config = rustls::ServerConfig::builder_with_provider(aws_lc::default_provider().into())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
             .map_err(|why| {
                 error!(CONFIG_FILE_ERROR, "cannot use the TLS certificate {certificate:?} with the key {key:?}: {why}")
             })?;
-        config.alpn_protocols = vec![b"postgresql".into()];
-        Ok(Self { acceptor: Arc::new(config).into(), certificate_hash, required })
+        let speaking = |protocol: &str| {
+            let mut config = config.clone();
+            config.alpn_protocols = vec![protocol.into()];
+            TlsAcceptor::from(Arc::new(config))
+        };
+        Ok(Self { acceptor: speaking("postgresql"), https: speaking("http/1.1"), certificate_hash, required })
     }
 
     /// Loads the pair in `folder`, and makes it first if it is not there.
     pub fn self_signed(folder: &Path, required: bool) -> Result<Self> {
-        let (certificate, key) = (folder.join("server.crt"), folder.join("server.key"));
+        let [certificate, key] = SELF_SIGNED.map(|name| folder.join(name));
         if !certificate.exists() || !key.exists() {
             let made = rcgen::generate_simple_self_signed(["localhost", "127.0.0.1", "::1"].map(String::from))
                 .map_err(|why| error!(INTERNAL_ERROR, "cannot make a TLS certificate: {why}"))?;

@@ -4,15 +4,9 @@ use std::net::TcpListener;
 
 use crate::rig::{Fails, Linkwire, PASSWORD, Source, Sql, eventually, linkwire_command};
 
-/// Runs a command to its end, and returns whether it succeeded and what it printed.
-fn run(linkwire: &Linkwire, arguments: &str) -> (bool, String) {
-    let output = linkwire_command(linkwire.folder()).args(arguments.split(' ')).output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-}
-
 #[track_caller]
 fn assert_refused(linkwire: &Linkwire, arguments: &str, words: &[&str]) {
-    let (succeeded, printed) = run(linkwire, arguments);
+    let (succeeded, printed) = linkwire.command(arguments);
     assert!(!succeeded && words.iter().all(|word| printed.contains(word)), "expected {words:?} in:\n{printed}");
     assert!(!printed.contains(PASSWORD), "{printed}");
 }
@@ -28,6 +22,9 @@ fn a_mistake_in_the_config_is_named() {
         ("[limits]\nquery_memroy = '1GB'", &["\"limits.query_memroy\"", "\"query_memory\"?"]),
         ("[limits]\ncache_memory = 'lots'", &["limits.cache_memory", "a size"]),
         ("listen = '7432'", &["listen", "a host and a port"]),
+        ("http = '7480'", &["http", "a host and a port"]),
+        ("[log]\nformat = 'xml'", &["log.format", "\"json\""]),
+        ("[log]\nslow_qeury = '1s'", &["\"log.slow_qeury\"", "\"slow_query\"?"]),
         ("[tls]\nkey = 'k'", &["tls.certificate"]),
         ("[tls]\nkey = 'k'\ncertificate = 'missing.crt'", &["missing.crt"]),
         ("startup_sql = 'missing.sql'", &["missing.sql"]),
@@ -44,7 +41,6 @@ fn a_mistake_in_the_config_is_named() {
         assert_refused(&linkwire, SERVE, words);
     }
     assert!(!linkwire.data_folder().exists());
-    assert_refused(&linkwire, "serve --http 127.0.0.1:0", &["--http is not supported"]);
 }
 
 #[test]
@@ -52,7 +48,7 @@ fn the_example_config_is_valid_with_every_line_in_force() {
     let example = include_str!("../../config/linkwire.example.toml");
     let linkwire = Linkwire::stopped();
     linkwire.write("linkwire.toml", example);
-    assert_eq!(run(&linkwire, CHECK), (true, "ok      the config\n".into()));
+    assert_eq!(linkwire.command(CHECK), (true, "ok      the config\n".into()));
     // `serve` reads the whole config and then stops at the missing SQL file, before it connects anywhere.
     let in_force =
         example.lines().map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line));
@@ -115,13 +111,47 @@ fn check_tries_the_servers_of_the_config_and_of_the_data_folder() {
     linkwire.connect().run(&link);
     linkwire
         .write("linkwire.toml", format!("data_dir = 'data'\n[servers.file]\nwrapper = 'sqlite'\nurl = '{}'", file.url));
-    let (succeeded, printed) = run(&linkwire, CHECK);
-    assert!(succeeded && printed.contains("ok      server \"file\"") && printed.contains("skipped"), "{printed}");
+    let (succeeded, printed) = linkwire.command(CHECK);
+    assert!(succeeded && printed.contains("ok      server \"file\"") && printed.contains("PostgreSQL"), "{printed}");
     linkwire.kill();
-    let (succeeded, printed) = run(&linkwire, CHECK);
+    let (succeeded, printed) = linkwire.command(CHECK);
     assert!(succeeded && printed.contains("PostgreSQL"), "{printed}");
     relay.down();
     assert_refused(&linkwire, CHECK, &["FAILED", "shop", "1 of 3 checks failed"]);
+}
+
+#[test]
+fn check_says_how_to_mend_each_server() {
+    let (linkwire, closed) = (Linkwire::stopped(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut cases = vec![
+        ("postgres".into(), format!("postgresql://u@{closed}/db"), "Nothing listens there"),
+        ("sqlserver".into(), format!("sqlserver://u:p@{closed}/db"), "Nothing listens there"),
+        ("mysql".into(), format!("mysql://u@{}/db", silent.local_addr().unwrap()), "any firewall"),
+        ("sqlite".into(), "missing.db".into(), "path of a SQLite file"),
+    ];
+    for source in [Source::postgres(), Source::mysql()] {
+        let strict = format!("{}?sslmode=verify-full&sslrootcert={}", source.url, source.certificate().display());
+        cases.push((source.wrapper(), source.url.replace(PASSWORD, "wrong"), "Check the user and password"));
+        cases.push((source.wrapper(), format!("{}_not", source.url), "Check the database's name"));
+        cases.push((source.wrapper(), strict, "host name that its certificate has"));
+    }
+    for (wrapper, url, advice) in cases {
+        let patience = if advice == "any firewall" { "100ms" } else { "1m" };
+        linkwire.write(
+            "linkwire.toml",
+            format!("[servers.a]\nwrapper = '{wrapper}'\nurl = '{url}'\nconnect_timeout = '{patience}'"),
+        );
+        assert_refused(&linkwire, CHECK, &["FAILED", advice]);
+    }
+}
+
+#[test]
+fn shells_can_complete_the_commands() {
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        let (succeeded, script) = Linkwire::stopped().command(&format!("completions {shell}"));
+        assert!(succeeded && script.contains("reset-password") && script.contains("data-dir"), "{script}");
+    }
 }
 
 #[test]
@@ -141,6 +171,7 @@ fn the_demos_queries_run_and_its_cache_follows_the_source() {
         command.arg("demo").env("TMPDIR", linkwire.folder());
         linkwire.launch(command);
         let (mut db, log) = (linkwire.connect(), linkwire.log());
+        assert!(log.contains("The status page is at http://127.0.0.1:"));
         let queries = log.split("and try these:").nth(start).unwrap().split_once("Ctrl-C").unwrap().0;
         for query in queries.trim().split("\n\n") {
             assert!(!db.rows(query).is_empty(), "{query}");

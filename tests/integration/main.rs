@@ -2,9 +2,9 @@
 //!
 //! There is one module for each topic, and `rig` starts what they need.
 
-mod caches;
 pub mod rig;
 
+mod caches;
 mod catalogs;
 mod cli;
 mod clients;
@@ -13,8 +13,11 @@ mod cursors;
 mod differential;
 mod expressions;
 mod grammar;
+mod licences;
 mod limits;
 mod login;
+mod manual;
+mod operations;
 mod protocol;
 mod pushdown;
 mod queries;
@@ -25,4 +28,5 @@ mod session;
 mod sources;
 mod tables;
 mod tpch;
+mod tsql;
 mod values;

@@ -228,8 +228,10 @@ fn stopping_the_server_tells_its_clients() {
     let (mut idle, mut busy) = (linkwire.raw(), linkwire.raw());
     busy.query(NAP).send();
     await_active(&source, "1");
-    assert!(linkwire.terminate().success());
+    linkwire.signal("TERM");
     assert_eq!(idle.replies(), ["error 57P01", "closed"]);
+    // The second signal does not wait for the statement.
+    assert!(linkwire.terminate().success());
     assert_eq!(busy.replies()[1..], ["error 57P01", "closed"]);
     await_active(&source, "0");
 }

@@ -1,17 +1,6 @@
 //! `linkwire run`.
 
-use crate::rig::{Linkwire, Sql, linkwire_command};
-
-/// Whether it succeeded, and what it printed.
-fn run(linkwire: &Linkwire, script: impl AsRef<[u8]>) -> (bool, String) {
-    linkwire.write("script.sql", script);
-    let mut command = linkwire_command(linkwire.folder());
-    for name in ["LINKWIRE_URL", "PGHOST", "PGUSER", "PGPASSWORD"] {
-        command.env_remove(name);
-    }
-    let output = command.args(["run", "script.sql", "--port", &linkwire.port.to_string()]).output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-}
+use crate::rig::{Linkwire, Sql};
 
 #[test]
 fn a_script_runs_however_it_was_saved() {
@@ -22,7 +11,7 @@ fn a_script_runs_however_it_was_saved() {
     let linkwire = Linkwire::start();
     for saved in [script.into(), format!("\u{feff}{windows}").into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
     {
-        assert_eq!(run(&linkwire, saved), (true, "words\nhéllo 東京\nnotice: starting\n".into()));
+        assert_eq!(linkwire.run_script(saved), (true, "words\nhéllo 東京\nnotice: starting\n".into()));
     }
 }
 
@@ -44,7 +33,7 @@ fn an_error_is_reported_with_its_line_and_ends_the_script() {
         ("\nCOPY t FROM STDIN", "line 2: COPY with STDIN"),
     ];
     for (script, words) in cases {
-        let (succeeded, printed) = run(&linkwire, script);
+        let (succeeded, printed) = linkwire.run_script(script);
         assert!(!succeeded && printed.contains("script.sql") && printed.contains(words), "{script}\n{printed}");
     }
     assert_eq!(linkwire.connect().rows("SELECT * FROM t"), ["1"]);

@@ -8,15 +8,19 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 
-use super::config::Config;
+use super::config::{Config, LogFormat};
 use super::script::Script;
-use super::serve::{ADMIN, PASSWORD_VARIABLE, Server, stop_signal};
+use super::serve::{ADMIN, PASSWORD_VARIABLE, Server};
+use super::signals::Stop;
+use super::start_log;
 use crate::catalog::ServerDefinition;
 use crate::error;
 use crate::error::{Error, Result};
 use crate::session::DATABASE;
 
 const SOURCES: [&str; 2] = ["shop", "depot"];
+
+const STATUS_PAGE: &str = "127.0.0.1:7480";
 
 const CACHE: &str = "CREATE CACHED TABLE orders WITH (incremental_key = 'updated_at', refresh = '1s')
   AS SELECT * FROM shop...orders";
@@ -40,8 +44,12 @@ SELECT * FROM OPENQUERY(depot, 'SELECT order_id, shipped_at FROM shipments WHERE
 SELECT sno, load_type, status, insert_count, update_count FROM linkwire.control_table ORDER BY sno DESC LIMIT 5;
 ";
 
-pub async fn run(listen: String) -> Result<()> {
-    let stop = stop_signal()?;
+pub async fn run(listen: String, http: Option<String>) -> Result<()> {
+    // A line for each load would scroll the instructions away.
+    start_log(LogFormat::Text, "error,linkwire=warn,linkwire::cli=info");
+    let stop = Stop::watch()?;
+    let usual = || if std::net::TcpListener::bind(STATUS_PAGE).is_ok() { STATUS_PAGE } else { "127.0.0.1:0" }.into();
+    let http = Some(http.unwrap_or_else(usual));
     let folder = tempfile::Builder::new().prefix("linkwire-demo-").tempdir()?;
     let sources = create_sources(folder.path()).map_err(source_failed)?;
     let servers = SOURCES.map(|name| ServerDefinition {
@@ -52,11 +60,14 @@ pub async fn run(listen: String) -> Result<()> {
     });
     let data_dir = folder.path().join("data");
     let server =
-        Server::open(&Config { listen: vec![listen], data_dir, servers: servers.into(), ..Config::default() }).await?;
-    let (addresses, password) = (server.addresses(), server.ensure_admin()?);
-    let welcome = || addresses.iter().for_each(|address| print_welcome(*address, password.as_deref()));
+        Server::open(&Config { listen: vec![listen], http, data_dir, servers: servers.into(), ..Config::default() })
+            .await?;
+    let (addresses, page, password) = (server.addresses(), server.http_address(), server.ensure_admin()?);
+    let welcome = || {
+        addresses.into_iter().zip(page).for_each(|(address, page)| print_welcome(address, page, password.as_deref()))
+    };
     tokio::select! {
-        result = server.run(vec![Script::parse("the demo".into(), CACHE)?], welcome, stop) => result,
+        result = server.run(vec![Script::parse("the demo".into(), CACHE)?], welcome, &stop) => result,
         error = keep_changing(sources) => Err(error),
     }
 }
@@ -87,14 +98,15 @@ fn source_failed(why: rusqlite::Error) -> Error {
     error!(IO_ERROR, "cannot write the demo's sources: {why}")
 }
 
-fn print_welcome(address: SocketAddr, password: Option<&str>) {
+fn print_welcome(address: SocketAddr, page: SocketAddr, password: Option<&str>) {
     let psql = match password {
         Some(password) => format!("psql postgresql://{ADMIN}:{password}@{address}/{DATABASE}"),
         None => format!("PGPASSWORD=\"${PASSWORD_VARIABLE}\" psql postgresql://{ADMIN}@{address}/{DATABASE}"),
     };
     println!(
         "\nTwo SQLite files are linked as \"shop\" and \"depot\", and their orders and shipments keep changing.\n\
-         One table is cached:\n\n{CACHE};\n\nConnect from another terminal:\n\n  {psql}\n\nand try these:\n\n\
+         One table is cached:\n\n{CACHE};\n\nThe status page is at http://{page}/, for \"{ADMIN}\" with the same password as here.\n\
+         Connect from another terminal:\n\n  {psql}\n\nand try these:\n\n\
          {QUERIES}\nCtrl-C stops the demo and removes its files."
     );
 }

@@ -22,7 +22,7 @@ use crate::types::{SqlType, Value};
 use crate::{bail, error};
 
 /// T-SQL functions whose first argument is a bare word such as `day`.
-const TAKE_A_DATE_PART: [&str; 5] = ["dateadd", "datediff", "datediff_big", "datepart", "datename"];
+const TAKE_A_DATE_PART: [&str; 6] = ["dateadd", "datediff", "datediff_big", "datepart", "datename", "datetrunc"];
 
 /// A call, apart from its `OVER`.
 pub struct Call<'q> {
@@ -140,7 +140,7 @@ impl Binder<'_> {
         if matches!(name, "coalesce" | "nullif" | "greatest" | "least" | "pg_typeof") {
             return self.cx.call(name, args);
         }
-        self.cx.call(name, args.into_iter().map(|arg| self.by_name(arg)).collect::<Result<_>>()?)
+        self.cx.written_call(name, args.into_iter().map(|arg| self.by_name(arg)).collect::<Result<_>>()?)
     }
 
     /// The innermost select, and the names to note its calls under.

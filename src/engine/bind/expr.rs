@@ -10,8 +10,8 @@ use datafusion::sql::sqlparser::ast::{
 use super::table::name_parts;
 use super::{Binder, unsupported};
 use crate::engine::nodes;
-use crate::error::Result;
-use crate::functions::{Coercion, Typed};
+use crate::error::{Error, Result};
+use crate::functions::{Coercion, Typed, attempt};
 use crate::sql::{fraction_digits, sql_type};
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
@@ -19,7 +19,22 @@ use crate::{bail, error};
 /// Operators, calls and values in one expression.
 const MAX_PARTS: usize = 200_000;
 /// The names of the one collation that there is.
-const COLLATIONS: [&str; 6] = ["C", "POSIX", "default", "ucs_basic", "C.UTF-8", "C.utf8"];
+const COLLATIONS: [&str; 7] = ["C", "POSIX", "default", "ucs_basic", "C.UTF-8", "C.utf8", "database_default"];
+
+/// SQL Server's collations are taken, since its scripts need them to join across servers. Some draw a warning.
+pub fn check_collation(collation: &ast::ObjectName) -> Result<Option<Error>> {
+    const EXACT: &str = "Text is compared by code point, as under the collation \"C\".";
+    let parts = name_parts(collation);
+    let has_flag = |flags: [&str; 2]| {
+        let mut words = parts.iter().flat_map(|name| name.text.split('_').skip(1));
+        words.any(|word| flags.iter().any(|flag| flag.eq_ignore_ascii_case(word)))
+    };
+    match parts.last() {
+        Some(name) if COLLATIONS.iter().any(|known| name.matches(known)) || has_flag(["BIN", "BIN2"]) => Ok(None),
+        _ if has_flag(["CI", "CS"]) => Ok(Some(error!(WARNING, "collation {collation} is not applied").detail(EXACT))),
+        _ => Err(error!(UNDEFINED_OBJECT, "collation {collation} does not exist").hint(EXACT)),
+    }
+}
 
 /// The symbol that `functions` knows an operator by.
 pub fn symbol(operator: &BinaryOperator) -> String {
@@ -101,18 +116,17 @@ impl Binder<'_> {
             E::Case { operand, conditions, else_result, .. } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref())
             }
-            E::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr, data_type, array: false, format: None } => {
-                self.convert(expr, data_type, &[])
+            E::Cast { kind: CastKind::SafeCast, .. } => Err(unsupported("SAFE_CAST")),
+            E::Cast { kind, expr, data_type, array: false, format: None } => {
+                self.convert(expr, data_type, &[], *kind == CastKind::TryCast)
             }
-            E::Convert { is_try: false, expr, data_type: Some(data_type), charset: None, styles, .. } => {
-                self.convert(expr, data_type, styles)
+            E::Convert { is_try, expr, data_type: Some(data_type), charset: None, styles, .. } => {
+                self.convert(expr, data_type, styles, *is_try)
             }
-            E::Cast { kind: CastKind::TryCast | CastKind::SafeCast, .. } => Err(unsupported("TRY_CAST")),
-            E::Collate { expr, collation } => match name_parts(collation).last() {
-                Some(name) if COLLATIONS.iter().any(|known| name.matches(known)) => self.expr(expr),
-                _ => Err(error!(UNDEFINED_OBJECT, "collation {collation} does not exist")
-                    .hint("Text is compared by code point, as under the collation \"C\".")),
-            },
+            E::Collate { expr, collation } => {
+                self.warnings.extend(check_collation(collation)?);
+                self.expr(expr)
+            }
             E::Array(array) => self.call_with("array", array.elem.iter().map(Some)),
             E::CompoundFieldAccess { root, access_chain } => self.subscripted(root, access_chain),
             _ => self.keyword_call(expr),
@@ -198,18 +212,19 @@ impl Binder<'_> {
         }
     }
 
-    /// A cast, or T-SQL's `CONVERT(type, value, style)`.
-    fn convert(&mut self, value: &ast::Expr, to: &ast::DataType, styles: &[ast::Expr]) -> Result<Typed> {
-        let mut value = self.expr(value)?;
-        match styles {
-            [] => {}
-            [style] => {
-                let args = vec![value, self.expr(style)?, Value::null(sql_type(to)?).into()];
-                value = self.cx.call("convert_style", args)?;
-            }
-            _ => bail!(SYNTAX_ERROR, "CONVERT takes a type, a value and at most one style"),
+    /// A cast, or T-SQL's `CONVERT(type, value, style)`. One that only `tries` gives NULL for a value that does not fit.
+    fn convert(&mut self, value: &ast::Expr, to: &ast::DataType, styles: &[ast::Expr], tries: bool) -> Result<Typed> {
+        if styles.len() > 1 {
+            bail!(SYNTAX_ERROR, "CONVERT takes a type, a value and at most one style");
         }
-        self.cast(value, to)
+        let (value, style, ty) = (self.expr(value)?, self.exprs(styles)?.pop(), sql_type(to)?);
+        let convert = |value| match style {
+            Some(style) => {
+                self.cast(self.cx.call("convert_style", vec![value, style, Value::null(ty.clone()).into()])?, to)
+            }
+            None => self.cast(value, to),
+        };
+        if tries { attempt(value, &ty, convert) } else { convert(value) }
     }
 
     /// `t.a[1]` or `(expr)[2:3]`.

@@ -27,6 +27,7 @@ mod subqueries;
 mod table;
 mod table_function;
 mod values;
+mod vet;
 mod window;
 
 use std::cell::{OnceCell, RefCell};
@@ -37,6 +38,8 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
+
+pub use vet::vet;
 
 use super::metadata::Metadata;
 use super::nodes::{self, Names};

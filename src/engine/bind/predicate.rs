@@ -180,8 +180,11 @@ impl Binder<'_> {
         escape: &Option<ast::ValueWithSpan>,
     ) -> Result<Expr> {
         let (text, mut pattern) = (self.expr(text)?, self.expr(pattern)?);
+        let escape = escape.as_ref().map(|escape| self.literal(&escape.value)).transpose()?;
+        if self.cx.tsql && symbol.contains("~~") {
+            return Ok(self.cx.tsql_like(symbol, text, pattern, escape)?.expr);
+        }
         if let Some(function) = translate {
-            let escape = escape.as_ref().map(|escape| self.literal(&escape.value)).transpose()?;
             pattern = self.cx.call(function, std::iter::once(pattern).chain(escape).collect())?;
         }
         Ok(self.cx.operator(symbol, text, pattern)?.expr)

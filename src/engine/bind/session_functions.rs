@@ -9,12 +9,21 @@ use crate::error::Result;
 use crate::functions::{Coercion, Typed};
 use crate::types::{SqlType, Value};
 
+/// The names of all of them.
+pub const NAMES: &str = "app_name current_catalog current_database current_role current_schema current_setting \
+    current_user db_name error_line error_message error_number error_procedure error_severity error_state lastval \
+    original_login pg_advisory_unlock_all pg_backend_pid scope_identity session_user suser_name suser_sname \
+    user user_name version xact_state";
+
 impl Binder<'_> {
     /// The functions that SQL writes without parentheses, and that sqlparser takes for columns.
     pub(super) fn keyword_value(&self, word: &Ident) -> Result<Option<Typed>> {
         let name = word.value.to_lowercase();
         if word.quote_style.is_none() && name.starts_with('@') {
             return Ok(self.variable(&name).map(Typed::from));
+        }
+        if word.quote_style.is_none() && self.cx.tsql && name == "system_user" {
+            return Ok(self.session_function("session_user", &[])?.map(Typed::from));
         }
         if word.quote_style.is_some() || !matches!(name.as_str(), "current_schema" | "current_role") {
             return Ok(None);
@@ -44,9 +53,12 @@ impl Binder<'_> {
                 self.variable(&format!("@@{name}")).unwrap_or(Value::null(SqlType::Int4))
             }
             ("scope_identity" | "lastval", []) => self.variable("@@identity").unwrap_or(Value::null(SqlType::Int8)),
-            ("session_user", []) => as_name(Value::text(&caller.login)),
-            ("current_user" | "current_role" | "user", []) => as_name(Value::text(&caller.user)),
-            ("current_database" | "current_catalog", []) => as_name(Value::text("linkwire")),
+            ("session_user" | "suser_name" | "suser_sname" | "original_login", []) => {
+                as_name(Value::text(&caller.login))
+            }
+            ("current_user" | "current_role" | "user" | "user_name", []) => as_name(Value::text(&caller.user)),
+            ("current_database" | "current_catalog" | "db_name", []) => as_name(Value::text("linkwire")),
+            ("app_name", []) => text(caller.backend.setting("application_name")),
             ("current_schema", []) => as_name(text(
                 caller.search_path.iter().find(|name| self.definitions.schemas.contains_key(*name)).cloned(),
             )),

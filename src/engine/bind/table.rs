@@ -25,7 +25,8 @@ use crate::types::{Column, SqlType, Zone};
 use crate::{bail, error};
 
 /// T-SQL hints that allow a read less care than it gets anyway, so that the answer is still right.
-const HARMLESS_HINTS: [&str; 6] = ["snapshot", "nolock", "readuncommitted", "readcommitted", "rowlock", "noexpand"];
+const HARMLESS_HINTS: [&str; 7] =
+    ["snapshot", "nolock", "readuncommitted", "readcommitted", "rowlock", "paglock", "noexpand"];
 
 pub fn is_harmless_hint(hint: &ast::Expr) -> bool {
     matches!(hint, ast::Expr::Identifier(word) if HARMLESS_HINTS.contains(&word.value.to_lowercase().as_str()))

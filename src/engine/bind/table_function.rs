@@ -127,6 +127,7 @@ impl Binder<'_> {
         let is_set = functions::kind(name) == functions::Kind::SetReturning;
         let label = match alias {
             _ if name.starts_with("json") && is_set && name.contains("_array_") => Label::exact("value"),
+            _ if name == "string_split" => Label::any_case("value"),
             Some(alias) if arrays.len() == 1 => Label::of(&alias.name),
             _ => Label::exact(name),
         };

@@ -155,31 +155,6 @@ CREATE TABLE information_schema.referential_constraints (
     delete_rule varchar
 );
 
-CREATE TABLE information_schema.routines (
-    specific_catalog name, specific_schema name, specific_name name, routine_catalog name, routine_schema name,
-    routine_name name, routine_type varchar, module_catalog name, module_schema name, module_name name,
-    udt_catalog name, udt_schema name, udt_name name, data_type varchar, character_maximum_length int4,
-    character_octet_length int4, character_set_catalog name, character_set_schema name, character_set_name name,
-    collation_catalog name, collation_schema name, collation_name name, numeric_precision int4,
-    numeric_precision_radix int4, numeric_scale int4, datetime_precision int4, interval_type varchar,
-    interval_precision int4, type_udt_catalog name, type_udt_schema name, type_udt_name name, scope_catalog name,
-    scope_schema name, scope_name name, maximum_cardinality int4, dtd_identifier name, routine_body varchar,
-    routine_definition varchar, external_name varchar, external_language varchar, parameter_style varchar,
-    is_deterministic varchar(3), sql_data_access varchar, is_null_call varchar(3), sql_path varchar,
-    schema_level_routine varchar(3), max_dynamic_result_sets int4, is_user_defined_cast varchar(3),
-    is_implicitly_invocable varchar(3), security_type varchar, to_sql_specific_catalog name,
-    to_sql_specific_schema name, to_sql_specific_name name, as_locator varchar(3), created timestamptz,
-    last_altered timestamptz, new_savepoint_level varchar(3), is_udt_dependent varchar(3),
-    result_cast_from_data_type varchar, result_cast_as_locator varchar(3), result_cast_char_max_length int4,
-    result_cast_char_octet_length int4, result_cast_char_set_catalog name, result_cast_char_set_schema name,
-    result_cast_char_set_name name, result_cast_collation_catalog name, result_cast_collation_schema name,
-    result_cast_collation_name name, result_cast_numeric_precision int4, result_cast_numeric_precision_radix int4,
-    result_cast_numeric_scale int4, result_cast_datetime_precision int4, result_cast_interval_type varchar,
-    result_cast_interval_precision int4, result_cast_type_udt_catalog name, result_cast_type_udt_schema name,
-    result_cast_type_udt_name name, result_cast_scope_catalog name, result_cast_scope_schema name,
-    result_cast_scope_name name, result_cast_maximum_cardinality int4, result_cast_dtd_identifier name
-);
-
 CREATE TABLE information_schema.sequences (
     sequence_catalog name, sequence_schema name, sequence_name name, data_type varchar, numeric_precision int4,
     numeric_precision_radix int4, numeric_scale int4, start_value varchar, minimum_value varchar,

@@ -7,7 +7,7 @@ use datafusion::logical_expr::Volatility;
 use super::lookup::{self, Args, lookup};
 use super::objects::Class;
 use super::scan::Cell;
-use super::{Objects, access, activity, types};
+use super::{Objects, access, activity, routines, sys, types};
 use crate::error::Result;
 use crate::functions::{Typed, quote_ident};
 use crate::sql::{IndexDefinition, IndexRole};
@@ -92,8 +92,6 @@ impl Function {
             | "pg_get_ruledef"
             | "pg_get_statisticsobjdef_columns"
             | "pg_get_function_result"
-            | "pg_get_function_arguments"
-            | "pg_get_function_identity_arguments"
             | "pg_tablespace_location" => function(&[OID, Bool], 1, Text, NOTHING),
             "pg_relation_is_publishable" | "pg_is_other_temp_schema" => function(&[OID], 0, Bool, NO),
             "pg_is_in_recovery" => function(&[], 0, Bool, NO),
@@ -124,6 +122,17 @@ impl Function {
             "to_regrole" => {
                 function(&[Text], 0, ROLE, |objects, args| Ok(objects.oid_of(RegRole, args.text(0)).ok().into()))
             }
+
+            "pg_get_function_arguments" | "pg_get_function_identity_arguments" => {
+                function(&[OID], 0, Text, routines::arguments)
+            }
+
+            "object_id" => function(&[Text, Text], 1, Int8, sys::object_id),
+            "object_name" => function(&[Int8], 0, Text, sys::object_name),
+            "object_schema_name" => function(&[Int8], 0, Text, sys::object_schema_name),
+            "schema_id" => function(&[Text], 0, Int8, sys::schema_id),
+            "schema_name" => function(&[Int8], 0, Text, sys::schema_name),
+            "col_length" => function(&[Text, Text], 0, Int4, sys::col_length),
 
             "has_table_privilege" | "has_any_column_privilege" => {
                 function(&[ROLE, CLASS, Text], 0, Bool, access::on_table)

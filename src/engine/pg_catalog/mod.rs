@@ -10,8 +10,10 @@ mod functions;
 mod lookup;
 mod names;
 mod objects;
+mod routines;
 mod rows;
 mod scan;
+mod sys;
 mod types;
 
 use std::sync::LazyLock;
@@ -24,8 +26,12 @@ pub use scan::Scan;
 
 pub const SCHEMAS: [&str; 2] = ["pg_catalog", "information_schema"];
 
-const SCRIPTS: [&str; 3] =
-    [include_str!("pg_catalog.sql"), include_str!("information_schema.sql"), include_str!("empty.sql")];
+const SCRIPTS: [&str; 4] = [
+    include_str!("pg_catalog.sql"),
+    include_str!("information_schema.sql"),
+    include_str!("empty.sql"),
+    include_str!("sys.sql"),
+];
 
 static TABLES: LazyLock<Result<Vec<SystemTable>>> = LazyLock::new(|| {
     let definitions = SCRIPTS.into_iter().map(sql::parse_tables).collect::<Result<Vec<_>>>()?;

@@ -171,7 +171,8 @@ impl Class {
 impl Objects {
     pub fn new(engine: &Engine, definitions: Arc<Definitions>, caller: &Caller) -> Result<Self> {
         let mut classes = Vec::new();
-        for table in SystemTable::all()?.iter().filter(|table| table.arguments.is_none()) {
+        let is_listed = |table: &&SystemTable| table.arguments.is_none() && SCHEMAS.contains(&table.schema.as_str());
+        for table in SystemTable::all()?.iter().filter(is_listed) {
             let oid = table.oid.unwrap_or_else(|| named_oid(&table.schema, table.name()));
             let class = Class::new(
                 oid,
@@ -220,6 +221,12 @@ impl Objects {
 
     pub fn class(&self, oid: i64) -> Option<&Class> {
         self.by_oid.get(&oid).map(|position| &self.classes[*position])
+    }
+
+    /// What SQL made, also if it has no rows.
+    pub fn relation(&self, oid: i64) -> Option<&Relation> {
+        let id = RelationId(u32::try_from(oid.checked_sub(FIRST_USER_OID)? / 4).ok()?);
+        self.definitions.relations.get(&id).filter(|_| relation_oid(id) == oid).map(|relation| &**relation)
     }
 
     /// Those of a schema that have this name in any letter case.

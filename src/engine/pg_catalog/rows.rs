@@ -2,7 +2,7 @@
 
 use super::objects::{Class, named_oid};
 use super::scan::{Cell, Fill};
-use super::{Objects, access, activity, types};
+use super::{Objects, access, activity, routines, types};
 use crate::catalog::Object;
 use crate::error::Result;
 use crate::functions::keywords;
@@ -30,7 +30,8 @@ const HASH: i64 = 405;
 pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
     match table {
         "pg_class" | "pg_attribute" | "pg_attrdef" | "pg_index" | "pg_constraint" => relations(table, objects, fill),
-        "pg_type" | "pg_proc" => data_types(table, objects, fill),
+        "pg_type" => data_types(objects, fill),
+        "pg_proc" => routines::fill(objects, fill),
         "pg_foreign_server" | "pg_foreign_data_wrapper" | "pg_foreign_table" => foreign(table, objects, fill),
         "pg_stat_activity" | "pg_prepared_statements" | "pg_cursors" => activity::fill(table, objects, fill),
         _ => others(table, objects, fill),
@@ -137,43 +138,31 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
     Ok(())
 }
 
-fn data_types(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
+fn data_types(objects: &Objects, fill: &mut Fill) -> Result<()> {
     let (schema, admin) = (named_oid("schema", "pg_catalog"), named_oid("role", objects.first_admin()));
-    match table {
-        "pg_type" => rows!(fill, types::TYPES.iter(), |ty| {
-            oid: types::oid(ty),
-            typname: ty.postgres().name().to_owned(),
-            typnamespace: schema,
-            typowner: admin,
-            typlen: ty.size(),
-            typbyval: (1..=8).contains(&ty.size()),
-            typtype: if types::element(ty).as_ref().unwrap_or(ty) == &SqlType::Catalog(CatalogType::Record) { "p" } else { "b" },
-            typcategory: types::category(ty),
-            typispreferred: matches!(ty, SqlType::Bool | SqlType::Float8 | SqlType::Text | SqlType::TimestampTz | SqlType::Interval),
-            typisdefined: true,
-            typdelim: ",",
-            typelem: types::element(ty).as_ref().map_or(0, types::oid),
-            typarray: if let SqlType::Array(_) = ty { 0 } else { types::oid(&SqlType::Array(Box::new((*ty).clone()))) },
-            typinput: types::function(ty, "in"),
-            typoutput: types::function(ty, "out"),
-            typreceive: types::function(ty, "recv"),
-            typsend: types::function(ty, "send"),
-            typalign: types::alignment(ty),
-            typstorage: types::storage(ty),
-            typtypmod: -1,
-            typcollation: types::collation(ty),
-        }),
-        _ => rows!(fill, types::FUNCTIONS.iter(), |(oid, name)| {
-            oid: *oid,
-            proname: name,
-            pronamespace: schema,
-            proowner: admin,
-            prokind: "f",
-            provolatile: "i",
-            proparallel: "s",
-            prosrc: name,
-        }),
-    }
+    rows!(fill, types::TYPES.iter(), |ty| {
+        oid: types::oid(ty),
+        typname: ty.postgres().name().to_owned(),
+        typnamespace: schema,
+        typowner: admin,
+        typlen: ty.size(),
+        typbyval: (1..=8).contains(&ty.size()),
+        typtype: if types::element(ty).as_ref().unwrap_or(ty) == &SqlType::Catalog(CatalogType::Record) { "p" } else { "b" },
+        typcategory: types::category(ty),
+        typispreferred: matches!(ty, SqlType::Bool | SqlType::Float8 | SqlType::Text | SqlType::TimestampTz | SqlType::Interval),
+        typisdefined: true,
+        typdelim: ",",
+        typelem: types::element(ty).as_ref().map_or(0, types::oid),
+        typarray: if let SqlType::Array(_) = ty { 0 } else { types::oid(&SqlType::Array(Box::new((*ty).clone()))) },
+        typinput: types::function(ty, "in"),
+        typoutput: types::function(ty, "out"),
+        typreceive: types::function(ty, "recv"),
+        typsend: types::function(ty, "send"),
+        typalign: types::alignment(ty),
+        typstorage: types::storage(ty),
+        typtypmod: -1,
+        typcollation: types::collation(ty),
+    });
     Ok(())
 }
 

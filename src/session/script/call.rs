@@ -92,7 +92,7 @@ impl Session {
             RunsAs::Caller => (&outer.dynamic_user, &outer.dynamic_user),
         };
         let frame = Frame {
-            procedure: Some(relation.name.clone()),
+            procedure: Some(relation.clone()),
             dynamic_user: dynamic_user.clone(),
             search_path: Some(relation.search_path.clone()),
             status: call.status.clone(),
@@ -130,7 +130,7 @@ impl Session {
         if execution.level() >= DEEPEST {
             bail!(STATEMENT_TOO_COMPLEX, "procedures and dynamic SQL are nested more than {DEEPEST} deep");
         }
-        let callee = frame.procedure.as_ref().map_or("the statement".into(), |name| format!("procedure \"{name}\""));
+        let callee = frame.name().map_or("the statement".into(), |name| format!("procedure \"{name}\""));
         let names: Vec<&str> = parameters.iter().map(|parameter| parameter.name.as_str()).collect();
         let mut values = vec![None; parameters.len()];
         for (place, argument) in
@@ -186,7 +186,7 @@ impl Session {
             bail!(
                 INVALID_TRANSACTION_STATE,
                 "{} ended with a transaction that it had begun still open",
-                frame.procedure.as_deref().unwrap_or("dynamic SQL")
+                frame.name().unwrap_or("dynamic SQL")
             );
         }
         let outputs = frame

@@ -63,14 +63,14 @@ impl Execution {
             let step = frame.script.steps.get(frame.current);
             let line = step.or(frame.script.steps.last()).map_or(1, |step| step.line);
             if raised.line == 0 {
-                (raised.line, raised.procedure) = (line, frame.procedure.clone());
+                (raised.line, raised.procedure) = (line, frame.name().map(String::from));
             }
             if let Some(handler) = step.and_then(|step| step.handler).filter(|_| self.probe.is_none()) {
                 frame.caught.insert(handler, Arc::new(raised));
                 frame.next = handler;
                 return Ok(());
             }
-            trail.push(match (&frame.procedure, &frame.settings) {
+            trail.push(match (frame.name(), &frame.settings) {
                 (Some(procedure), _) => format!("procedure {procedure}, line {line}"),
                 (None, Some(_)) if self.depth > 0 || !outer.is_empty() => format!("dynamic SQL, line {line}"),
                 (None, _) => format!("batch, line {line}"),

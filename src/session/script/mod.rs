@@ -13,6 +13,7 @@ mod probe;
 mod steps;
 mod system;
 mod variables;
+mod vet;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -22,6 +23,7 @@ pub use probe::stand_in;
 pub use variables::{Counters, SystemVariables};
 
 use super::{Columns, Session, Status, Values};
+use crate::catalog::{Relation, RelationId};
 use crate::engine::Variables;
 use crate::error::Result;
 use crate::sql::Script;
@@ -46,7 +48,7 @@ struct Frame {
     types: HashMap<String, SqlType>,
     /// What each `CATCH` has caught, by where it starts.
     caught: HashMap<usize, Arc<Raised>>,
-    procedure: Option<String>,
+    procedure: Option<Arc<Relation>>,
     user: String,
     /// Whose rights dynamic SQL has here.
     dynamic_user: String,
@@ -72,6 +74,7 @@ pub struct Routine {
     pub probing: bool,
     caught: Option<Arc<Raised>>,
     level: usize,
+    procedure: Option<RelationId>,
 }
 
 /// Gives a session its own rights back when it is dropped, which a cancel does too.
@@ -106,6 +109,10 @@ impl Frame {
             status: None,
             transactions: 0,
         }
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.procedure.as_ref().map(|procedure| procedure.name.as_str())
     }
 
     fn set(&mut self, variable: &str, value: Value) {
@@ -175,10 +182,10 @@ impl Session {
     /// Takes on the variables, rights and settings of the innermost frame.
     fn act_for(&mut self, execution: &mut Execution) -> Result<()> {
         let (caught, level, probing) = (execution.caught(), execution.level(), execution.probe.is_some());
-        let Frame { variables, search_path, settings, scope, user, .. } = execution.top()?;
+        let Frame { variables, search_path, settings, scope, user, procedure, .. } = execution.top()?;
+        let (scope, procedure) = (Arc::downgrade(scope), procedure.as_ref().map(|procedure| procedure.id));
         let (variables, search_path, settings) = (variables.clone(), search_path.clone(), settings.clone());
-        self.routine =
-            Some(Routine { variables, search_path, settings, scope: Arc::downgrade(scope), probing, caught, level });
+        self.routine = Some(Routine { variables, search_path, settings, scope, probing, caught, level, procedure });
         self.user.clone_from(user);
         self.enter(None)
     }

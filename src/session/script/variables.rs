@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures::{StreamExt, TryStreamExt};
 
 use super::errors::Raised;
+use crate::catalog::RelationId;
+use crate::engine::relation_oid;
 use crate::session::Session;
 use crate::types::{Batches, SqlType, Value};
 
@@ -38,6 +40,7 @@ pub struct SystemVariables {
     transactions: usize,
     process_id: i32,
     level: usize,
+    procedure: Option<RelationId>,
     caught: Option<Arc<Raised>>,
 }
 
@@ -54,6 +57,8 @@ impl SystemVariables {
             "@@xact_state" => count(self.transactions.min(1)),
             "@@spid" => int(self.process_id),
             "@@nestlevel" => count(self.level),
+            "@@procid" => self.procedure.map_or(Value::null(SqlType::Int8), |id| Value::int(relation_oid(id))),
+            "@@servername" => Value::text("linkwire"),
             "@@version" => Value::text(concat!("linkwire ", env!("CARGO_PKG_VERSION"))),
             "@@error_message" => Value::text(caught?.error.to_string()),
             "@@error_number" => int(caught?.number),
@@ -75,6 +80,7 @@ impl Session {
             transactions: self.transaction_depth(),
             process_id: self.process_id,
             level: self.routine.as_ref().map_or(0, |routine| routine.level),
+            procedure: self.routine.as_ref().and_then(|routine| routine.procedure),
             caught: self.routine.as_ref().and_then(|routine| routine.caught.clone()),
         }
     }

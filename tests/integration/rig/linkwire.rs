@@ -70,7 +70,7 @@ impl Linkwire {
                 assert!(log.contains("is already in use"), "linkwire did not start");
                 self.child = None;
             }
-            let port = log.split_once("listening on 127.0.0.1:").and_then(|(_, rest)| rest.split_once('\n'));
+            let port = log.split_once("listening on 127.0.0.1:").and_then(|(_, rest)| rest.split_once(['\n', '"']));
             port.and_then(|(port, _)| port.parse().ok()).ok_or("linkwire is not listening")
         });
     }
@@ -85,10 +85,34 @@ impl Linkwire {
 
     /// Sends SIGTERM and waits for the exit.
     pub fn terminate(&mut self) -> ExitStatus {
-        assert!(Command::new("sh").args(["-c", &format!("kill -TERM {}", self.pid())]).status().unwrap().success());
+        self.signal("TERM");
+        self.exit()
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.pid())]).status().unwrap().success());
+    }
+
+    pub fn exit(&mut self) -> ExitStatus {
         let status = retry(|| self.child.as_mut().unwrap().try_wait().unwrap().ok_or("linkwire still runs"));
         self.child = None;
         status
+    }
+
+    /// Runs another command of the binary to its end, and returns whether it succeeded and what it printed.
+    pub fn command(&self, arguments: &str) -> (bool, String) {
+        let mut command = linkwire_command(self.folder());
+        for name in ["LINKWIRE_URL", "PGHOST", "PGUSER", "PGPASSWORD"] {
+            command.env_remove(name);
+        }
+        let output = command.args(arguments.split(' ')).output().unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    }
+
+    /// As `command`, for `linkwire run` with this as its file.
+    pub fn run_script(&self, script: impl AsRef<[u8]>) -> (bool, String) {
+        self.write("script.sql", script);
+        self.command(&format!("run script.sql --port {}", self.port))
     }
 
     pub fn pid(&self) -> u32 {
@@ -121,6 +145,12 @@ impl Linkwire {
     #[track_caller]
     pub fn connect(&self) -> Client {
         self.login().connect(NoTls).unwrap()
+    }
+
+    /// Creates a user who has no rights yet, and logs in.
+    pub fn new_user(&self, name: &str) -> Client {
+        self.connect().run(&format!("CREATE USER {name} PASSWORD '{PASSWORD}'"));
+        self.login().user(name).connect(NoTls).unwrap()
     }
 
     /// How many statements have run on the short path since it started.

@@ -9,7 +9,7 @@ use datafusion::arrow::util::display::array_value_to_string;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use postgres::Client;
 
-use super::{new_user, server_with};
+use super::server_with;
 use crate::rig::{Fails, Source, Sql};
 
 /// Sends the data in pieces of three bytes. An error is its SQLSTATE.
@@ -112,7 +112,7 @@ fn parquet_keeps_types_and_spells_out_those_that_it_lacks() {
 #[test]
 fn an_export_is_for_admins_replaces_nothing_and_leaves_no_half() {
     let (linkwire, mut db) = server_with("COPY (SELECT 1) TO 'out/one.csv'");
-    new_user(&linkwire, "ann").fails("COPY (SELECT 1) TO 'out/two.csv'", "42501", "");
+    linkwire.new_user("ann").fails("COPY (SELECT 1) TO 'out/two.csv'", "42501", "");
     db.fails("COPY (SELECT 2) TO 'out/one.csv'", "58P02", "exists");
     db.fails("COPY (SELECT 1 AS a, 2 AS b) TO 'out' PARTITIONED BY (a)", "58P02", "exists");
     let rows = "(SELECT n % 2 AS k, 1 / (n - 20000) AS v, repeat('x', 300) AS long FROM generate_series(1, 20000) n)";

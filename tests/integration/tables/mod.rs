@@ -8,9 +8,9 @@ mod random;
 mod transactions;
 mod writes;
 
-use postgres::{Client, NoTls};
+use postgres::Client;
 
-use crate::rig::{Linkwire, PASSWORD, Sql};
+use crate::rig::{Linkwire, Sql};
 
 /// A server on which `sql` has run, and the admin's connection.
 fn server_with(sql: &str) -> (Linkwire, Client) {
@@ -18,9 +18,4 @@ fn server_with(sql: &str) -> (Linkwire, Client) {
     let mut db = linkwire.connect();
     db.run(sql);
     (linkwire, db)
-}
-
-fn new_user(linkwire: &Linkwire, name: &str) -> Client {
-    linkwire.connect().run(&format!("CREATE USER {name} PASSWORD '{PASSWORD}'"));
-    linkwire.login().user(name).connect(NoTls).unwrap()
 }

@@ -1,6 +1,6 @@
 //! `INSERT`, `UPDATE`, `DELETE`, `MERGE` and `TRUNCATE`, and who may run them.
 
-use super::{new_user, server_with};
+use super::server_with;
 use crate::rig::{Fails, Linkwire, Sql, assert_each_as_postgresql};
 
 #[test]
@@ -68,7 +68,7 @@ fn views_caches_and_the_short_path_follow_a_table() {
 #[test]
 fn each_write_needs_its_own_right() {
     let (linkwire, mut admin) = server_with("CREATE TABLE t (id int)");
-    let mut ann = new_user(&linkwire, "ann");
+    let mut ann = linkwire.new_user("ann");
     for (statement, right) in [
         ("INSERT INTO t VALUES (1)", "INSERT"),
         ("INSERT INTO t VALUES (1) RETURNING id", "SELECT"),

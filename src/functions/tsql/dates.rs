@@ -1,29 +1,36 @@
-//! The T-SQL functions whose names do not clash, written as PostgreSQL's so that they push down.
+//! T-SQL's date functions, and the styles of `CONVERT`.
 //!
 //! Weeks start on Sunday, as under SQL Server's default `DATEFIRST`.
 
-use super::builtin::exactly;
-use super::conditional::choice;
-use super::table::Table;
-use super::{Coercion, Context, Typed};
 use crate::error::Result;
+use crate::functions::builtin::exactly;
+use crate::functions::table::Table;
+use crate::functions::{Coercion, Context, Typed};
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
 
 pub fn define(table: &mut Table) {
-    use SqlType::{Int4, Text};
+    use SqlType::Int4;
     table.rewrite("getdate", &[], |cx, none| cx.call("localtimestamp", none));
     table.rewrite("getutcdate", &[], |cx, none| cx.call("timezone", vec![Typed::text("UTC"), cx.call("now", none)?]));
     table.alias("sysdatetime", "getdate");
     table.alias("sysutcdatetime", "getutcdate");
-    table.alias("newid", "gen_random_uuid");
-    table.generic("isnull", 2, |cx, args| cx.call("coalesce", args));
-    table.generic("iif", 3, iif);
-    table.generic("len", 1, len);
-    table.rewrite("charindex", &[Text, Text], |cx, args| {
-        exactly(args).and_then(|[sought, text]| charindex(cx, sought, text))
+    table.rewrite("sysdatetimeoffset", &[], |cx, none| cx.call("now", none));
+    table.alias("datefromparts", "make_date");
+    table.rewrite("datetimefromparts", &vec![Int4; 7], |cx, mut args| {
+        let [milliseconds] = exactly(args.split_off(6))?;
+        Dates(cx).add("millisecond", milliseconds, cx.call("make_timestamp", args)?)
     });
-    table.rewrite("charindex", &[Text, Text, Int4], charindex_from);
+    table.generic("datetrunc", 2, |cx, args| {
+        exactly(args).and_then(|[part, at]| Dates(cx).start(part_name(&part)?, at))
+    });
+    table.generic("isdate", 1, |cx, args| {
+        let [text] = exactly(args)?;
+        let read =
+            |text| cx.cast(cx.cast(text, &SqlType::Text, Coercion::Explicit)?, &SqlType::Timestamp, Coercion::Explicit);
+        let is_date = Typed::new(super::attempt(text, &SqlType::Timestamp, read)?.expr.is_not_null(), SqlType::Bool);
+        cx.cast(is_date, &Int4, Coercion::Explicit)
+    });
     table.generic("year", 1, |cx, args| exactly(args).and_then(|[at]| Dates(cx).part("year", at)));
     table.generic("month", 1, |cx, args| exactly(args).and_then(|[at]| Dates(cx).part("month", at)));
     table.generic("day", 1, |cx, args| exactly(args).and_then(|[at]| Dates(cx).part("day", at)));
@@ -37,35 +44,6 @@ pub fn define(table: &mut Table) {
     table.generic("datediff", 3, |cx, args| Dates(cx).difference(args, &Int4));
     table.generic("datediff_big", 3, |cx, args| Dates(cx).difference(args, &SqlType::Int8));
     table.generic("convert_style", 3, convert_style);
-}
-
-fn iif(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
-    let [test, then, otherwise] = exactly(args)?;
-    let [then, otherwise] = exactly(cx.unify("IIF", vec![then, otherwise])?)?;
-    Ok(choice(cx.cast(test, &SqlType::Bool, Coercion::Implicit)?.expr, then, otherwise))
-}
-
-fn len(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
-    let [value] = exactly(args)?;
-    cx.call("length", vec![cx.call("rtrim", vec![cx.cast(value, &SqlType::Text, Coercion::Explicit)?])?])
-}
-
-/// Unlike `strpos`, it never finds the empty string.
-fn charindex(cx: &Context, sought: Typed, text: Typed) -> Result<Typed> {
-    let found = cx.call("strpos", vec![text, sought.clone()])?;
-    if sought.literal_text().is_some_and(|sought| !sought.is_empty()) {
-        return Ok(found);
-    }
-    let empty = cx.operator("=", sought, Typed::text(""))?;
-    cx.operator("*", found, choice(empty.expr, Typed::int(0), Typed::int(1)))
-}
-
-fn charindex_from(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
-    let [sought, text, from] = exactly(args)?;
-    let skipped = cx.operator("-", cx.call("greatest", vec![from.clone(), Typed::int(1)])?, Typed::int(1))?;
-    let found = charindex(cx, sought, cx.call("substr", vec![text, from])?)?;
-    let missing = cx.operator("=", found.clone(), Typed::int(0))?;
-    Ok(choice(missing.expr, Typed::int(0), cx.operator("+", found, skipped)?))
 }
 
 const PARTS: &[&[&str]] = &[
@@ -169,6 +147,19 @@ impl Dates<'_> {
         };
         let (ty, length) = (at.ty.clone(), Value::from_text(&SqlType::Interval, &length, cx.zone)?);
         cx.convert(cx.operator("+", at, cx.operator("*", length.into(), count)?)?, &ty)
+    }
+
+    /// The result has the type of `at`.
+    fn start(&self, part: &str, at: Typed) -> Result<Typed> {
+        let at = self.moment(at)?;
+        let (unit, from) = match part {
+            "weekday" => bail!(INVALID_PARAMETER_VALUE, "datetrunc does not take the part {part}"),
+            "week" => ("day", self.add("day", self.with(self.field("dow", &at)?, "*", -1)?, at.clone())?),
+            "iso_week" => ("week", at.clone()),
+            "dayofyear" => ("day", at.clone()),
+            _ => (part, at.clone()),
+        };
+        self.0.convert(self.0.call("date_trunc", vec![Typed::text(unit), self.with_time(from)?])?, &at.ty)
     }
 
     fn end_of_month(&self, at: Typed, months: Typed) -> Result<Typed> {

@@ -2,9 +2,9 @@
 //!
 //! Text takes the type of whatever it meets, a `bit` is a number, and a number added to a time is days.
 
-use super::coerce::{category, coercion};
-use super::{Coercion, Context, Typed};
 use crate::error::Result;
+use crate::functions::coerce::{category, coercion};
+use crate::functions::{Coercion, Context, Typed};
 use crate::types::{SqlType, Value};
 
 /// Whether T-SQL converts one type to another without being asked, where PostgreSQL might not.
@@ -19,7 +19,7 @@ pub fn converts(from: &SqlType, to: &SqlType) -> bool {
 
 impl Context {
     /// An operator and its operands as PostgreSQL would have to be given them.
-    pub(super) fn tsql_operands<'s>(
+    pub(in crate::functions) fn tsql_operands<'s>(
         &self,
         symbol: &'s str,
         left: Typed,
@@ -48,7 +48,7 @@ impl Context {
     }
 
     /// A value as it is used beside another.
-    pub(super) fn beside(&self, value: Typed, other: &Typed) -> Result<Typed> {
+    pub(in crate::functions) fn beside(&self, value: Typed, other: &Typed) -> Result<Typed> {
         // A column that is compared with 0 or 1 stays as it is, for its index and its source.
         let is_flag = |value: &Typed| matches!(value.literal_int(), Some(0 | 1));
         let to = match (&value.ty, &other.ty) {

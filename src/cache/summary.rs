@@ -1,0 +1,71 @@
+//! How a cached table stands at one moment, for `linkwire.caches`, the status page and the metrics.
+
+use super::runner::describe;
+use super::table::{Outcomes, State};
+use super::watermark::Kind;
+use crate::catalog::{Facts, LoadType, Object, RelationId, Rights};
+use crate::store::Version;
+
+pub struct Summary {
+    pub id: RelationId,
+    pub schema: String,
+    pub name: String,
+    pub mode: &'static str,
+    pub state: &'static str,
+    pub current: Option<Version>,
+    pub bytes: usize,
+    pub next_refresh_at: Option<i64>,
+    pub next_verify_at: Option<i64>,
+    pub last_error: Option<String>,
+    /// Only for its owner, since a hook may hold any SQL.
+    pub options: Option<String>,
+    pub query: String,
+    /// The load that is running, and how many rows it has read.
+    pub running: Option<(LoadType, usize)>,
+    pub outcomes: Outcomes,
+}
+
+impl Summary {
+    pub(super) fn of(state: &State, rights: &Rights) -> Self {
+        let (relation, options) = (&state.definition.relation, &state.definition.options);
+        let current = state.versions.last().cloned();
+        let is_stale = |version: &Version| options.max_staleness.is_some_and(|limit| version.age() > limit);
+        Self {
+            id: relation.id,
+            schema: relation.schema.clone(),
+            name: relation.name.clone(),
+            mode: options.mode.name(),
+            state: match &current {
+                _ if state.running.is_some() => "loading",
+                _ if state.last_error.is_some() => "failed",
+                None => "loading",
+                Some(version) if is_stale(version) => "stale",
+                Some(_) => "ready",
+            },
+            current,
+            bytes: Version::bytes(&state.versions),
+            next_refresh_at: state.refresh.due,
+            next_verify_at: state.verify.due,
+            last_error: state.last_error.as_ref().map(describe),
+            options: rights
+                .owns(&Object::Relation(relation.id))
+                .then(|| serde_json::json!(relation.cache_options()).to_string()),
+            query: relation.query.clone(),
+            running: state.running.as_ref().map(|load| (load.load_type, load.gauge.lock().rows_read)),
+            outcomes: state.outcomes,
+        }
+    }
+
+    pub fn rows(&self) -> Option<usize> {
+        self.current.as_ref().map(|version| version.snapshot.rows())
+    }
+
+    pub(super) fn facts(&self) -> Option<&Facts> {
+        self.current.as_ref().map(|version| &*version.facts)
+    }
+
+    pub(super) fn watermark(&self) -> Option<String> {
+        let (facts, mark) = self.facts().and_then(|facts| Some((facts, facts.bookmark.as_ref()?)))?;
+        Kind::of(&facts.columns[mark.column], facts.origins[mark.column].as_ref()).ok()?.text(mark.watermark?)
+    }
+}

@@ -1,0 +1,202 @@
+//! The config file. `config/linkwire.example.toml` shows every key.
+//!
+//! Each table is taken apart key by key, and what is left over is an error, so a misspelt key can
+//! never be ignored. Errors name keys and never quote the file, whose lines may hold passwords.
+
+mod values;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::ValueEnum;
+use values::{Section, address, addresses, count, expected, size, switch, text, texts, time, time_or_off};
+
+use super::script::{line_after, read_text};
+use crate::catalog::ServerDefinition;
+use crate::error::Result;
+use crate::source::Server;
+use crate::{bail, cache, engine, error, session, wire};
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7432";
+
+pub struct Config {
+    pub listen: Vec<String>,
+    pub http: Option<String>,
+    pub log_format: LogFormat,
+    pub data_dir: PathBuf,
+    pub startup_sql: Vec<PathBuf>,
+    pub tls: Tls,
+    pub limits: Limits,
+    pub servers: Vec<ServerDefinition>,
+    pub profiles: cache::Profiles,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Default)]
+pub struct Tls {
+    pub required: bool,
+    /// The certificate and its key.
+    pub files: Option<(PathBuf, PathBuf)>,
+}
+
+#[derive(PartialEq)]
+pub struct Limits {
+    pub wire: wire::Limits,
+    pub session: session::Limits,
+    pub query_memory: usize,
+    pub cache_memory: usize,
+    pub loads_per_server: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let wire = wire::Limits { connections: 500, message_size: 16 << 20, drain: Duration::from_secs(8) };
+        let session = session::Limits {
+            prepared_statements: 10_000,
+            idle_transaction: Duration::from_secs(8 * 3600),
+            slow_statement: Some(Duration::from_secs(1)),
+        };
+        Self { wire, session, query_memory: 2 << 30, cache_memory: 8 << 30, loads_per_server: 2 }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: vec![DEFAULT_ADDRESS.into()],
+            http: None,
+            log_format: LogFormat::default(),
+            data_dir: "linkwire-data".into(),
+            startup_sql: Vec::new(),
+            tls: Tls::default(),
+            limits: Limits::default(),
+            servers: Vec::new(),
+            profiles: cache::Profiles::new(),
+        }
+    }
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = read_text(path)?;
+        let table = text.parse().map_err(|why: toml::de::Error| {
+            let before = why.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let (line, column) =
+                (line_after(before.chars()), before.chars().rev().take_while(|c| *c != '\n').count() + 1);
+            error!(CONFIG_FILE_ERROR, "{}, line {line}, column {column}: {}", path.display(), why.message())
+                .hint("The file is TOML. Put text in quotes, and a path with backslashes in single quotes.")
+        })?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        Self::read(Section::new(String::new(), table), folder).map_err(|error| error.about(path.display()))
+    }
+
+    /// Paths are relative to `folder`.
+    fn read(mut file: Section, folder: &Path) -> Result<Self> {
+        let (default, mut log) = (Self::default(), file.section("log")?);
+        let log_format = |value| LogFormat::from_str(&text(value)?, true).map_err(|_| expected("\"text\" or \"json\""));
+        let slow_statement = log.take("slow_query", time_or_off)?.unwrap_or(default.limits.session.slow_statement);
+        let config = Self {
+            http: file.take("http", address)?,
+            log_format: log.take("format", log_format)?.unwrap_or_default(),
+            listen: file.take("listen", addresses)?.unwrap_or(default.listen),
+            data_dir: file.take("data_dir", text)?.map_or(default.data_dir, |path| folder.join(path)),
+            startup_sql: file.take("startup_sql", texts)?.iter().flatten().map(|path| folder.join(path)).collect(),
+            tls: Tls::read(file.section("tls")?, folder)?,
+            limits: Limits::read(file.section("limits")?, slow_statement)?,
+            servers: file.section("servers")?.each(|name, server| read_server(name, server, folder))?,
+            profiles: file.section("profiles")?.each(|name, profile| Ok((name, profile.options()?)))?,
+        };
+        log.finish()?;
+        file.finish()?;
+        config.cache_settings().check()?;
+        Ok(config)
+    }
+
+    pub fn cache_settings(&self) -> cache::Settings {
+        cache::Settings {
+            folder: self.data_dir.clone(),
+            profiles: self.profiles.clone(),
+            memory: self.limits.cache_memory,
+            loads_per_server: self.limits.loads_per_server,
+        }
+    }
+
+    pub fn engine_limits(&self) -> engine::Limits {
+        engine::Limits { query_memory: self.limits.query_memory, spill_folder: self.data_dir.join("spill") }
+    }
+
+    /// The keys in which another config differs, of those that are read only at the start.
+    pub fn differences_at_start(&self, other: &Self) -> Vec<&'static str> {
+        let keys = [
+            ("listen", self.listen != other.listen),
+            ("http", self.http != other.http),
+            ("data_dir", self.data_dir != other.data_dir),
+            ("startup_sql", self.startup_sql != other.startup_sql),
+            ("log.format", self.log_format != other.log_format),
+            ("limits or log.slow_query", self.limits != other.limits),
+        ];
+        keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
+    }
+
+    /// The user's own certificate, if the config names one.
+    pub fn own_tls(&self) -> Result<Option<wire::Tls>> {
+        self.tls
+            .files
+            .as_ref()
+            .map(|(certificate, key)| wire::Tls::load(certificate, key, self.tls.required))
+            .transpose()
+    }
+}
+
+impl Tls {
+    fn read(mut section: Section, folder: &Path) -> Result<Self> {
+        let required = section.take("required", switch)?.unwrap_or(false);
+        let files = (section.take("certificate", text)?, section.take("key", text)?);
+        section.finish()?;
+        let files = match files {
+            (Some(certificate), Some(key)) => Some((folder.join(certificate), folder.join(key))),
+            (None, None) => None,
+            _ => bail!(CONFIG_FILE_ERROR, "tls.certificate and tls.key must be given together"),
+        };
+        Ok(Self { required, files })
+    }
+}
+
+impl Limits {
+    fn read(mut section: Section, slow_statement: Option<Duration>) -> Result<Self> {
+        let default = Self::default();
+        let limits = Self {
+            wire: wire::Limits {
+                connections: section.take("connections", count)?.unwrap_or(default.wire.connections),
+                message_size: section.take("message_size", size)?.unwrap_or(default.wire.message_size),
+                drain: section.take("drain", time_or_off)?.map_or(default.wire.drain, Option::unwrap_or_default),
+            },
+            session: session::Limits {
+                prepared_statements: section
+                    .take("prepared_statements", count)?
+                    .unwrap_or(default.session.prepared_statements),
+                idle_transaction: section.take("idle_transaction", time)?.unwrap_or(default.session.idle_transaction),
+                slow_statement,
+            },
+            query_memory: section.take("query_memory", size)?.unwrap_or(default.query_memory),
+            cache_memory: section.take("cache_memory", size)?.unwrap_or(default.cache_memory),
+            loads_per_server: section.take("loads_per_server", count)?.unwrap_or(default.loads_per_server),
+        };
+        section.finish().map(|()| limits)
+    }
+}
+
+fn read_server(name: String, mut section: Section, folder: &Path) -> Result<ServerDefinition> {
+    let (wrapper, mut url) = (section.require("wrapper")?.to_lowercase(), section.require("url")?);
+    if wrapper == "sqlite" && !url.contains(':') {
+        url = folder.join(url).display().to_string();
+    }
+    let definition = ServerDefinition { name, wrapper, url: url.into(), options: section.options()? };
+    Server::new(&definition).map(|_| definition)
+}

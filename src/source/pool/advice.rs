@@ -1,0 +1,40 @@
+//! How to mend a connection that cannot be made.
+
+use crate::error::Error;
+
+/// The four drivers pass the causes on only in words, their own or the system's. The first row that fits counts.
+const ADVICE: [(&[&str], &str); 9] = [
+    (
+        &["pg_hba.conf", "not allowed to connect"],
+        "Let this machine and user in at the source, or change sslmode in the URL.",
+    ),
+    (
+        &["certificate"],
+        "Name the source's authority with sslrootcert in the URL, and use a host name that its certificate has.",
+    ),
+    (&["tls", "ssl", "encryption"], "Turn TLS on at the source, or choose another sslmode in the URL."),
+    (
+        &["unable to open database file", "not a database"],
+        "Give the path of a SQLite file that linkwire's user may read.",
+    ),
+    (&["database \"", "database '"], "Check the database's name in the URL, and that the login may use it."),
+    (
+        &["password", "access denied", "login failed", "role \""],
+        "Check the user and password in the URL or the user mapping. In a URL, write @ as %40, / as %2F and # as %23.",
+    ),
+    (
+        &["lookup", "name or service", "no such host"],
+        "Check the spelling of the host, and that this machine can resolve it.",
+    ),
+    (&["refused"], "Nothing listens there. Check the port, and that the source is running and takes TCP connections."),
+    (
+        &["no answer", "timed out", "unreachable", "no route"],
+        "Check the host, the port and any firewall on the way. For a slow network, raise connect_timeout.",
+    ),
+];
+
+pub fn on(cause: &Error) -> &'static str {
+    let words = cause.to_string().to_lowercase();
+    let fitting = ADVICE.iter().find(|(signs, _)| signs.iter().any(|sign| words.contains(sign)));
+    fitting.map_or("Check that the source is up, and that the wrapper is the one for what answers there.", |row| row.1)
+}

@@ -1,0 +1,35 @@
+//! Jobs and their history.
+
+use crate::rig::{Fails, Linkwire, Sql, eventually};
+
+#[test]
+fn a_job_outlasts_a_restart_and_ends_when_it_is_dropped() {
+    let mut linkwire = Linkwire::start();
+    linkwire
+        .connect()
+        .run("CREATE TABLE beats (n int); CREATE JOB beat SCHEDULE '100ms' AS INSERT INTO beats VALUES (1)");
+    linkwire.restart();
+    let mut db = linkwire.connect();
+    db.run("CREATE JOB nightly SCHEDULE '0 3 * * *' AS DELETE FROM beats");
+    let so_far = db.row("SELECT count(*) FROM beats");
+    eventually(|| db.row(&format!("SELECT count(*) > {so_far} + 1 FROM beats")), "t");
+    eventually(|| db.row("SELECT next_run_at::time FROM linkwire.jobs WHERE name = 'nightly'"), "03:00:00");
+    db.fails("CREATE JOB beat SCHEDULE '1s' AS SELECT 1", "42710", "already exists");
+    db.fails("CREATE JOB other SCHEDULE 'often' AS SELECT 1", "22023", "invalid schedule");
+    db.run("DROP JOB beat");
+    assert_eq!(db.rows("SELECT name FROM linkwire.jobs"), ["nightly"]);
+}
+
+#[test]
+fn a_job_runs_with_its_owners_rights_and_its_failures_are_kept() {
+    let linkwire = Linkwire::start();
+    let (mut admin, mut ann, mut bob) = (linkwire.connect(), linkwire.new_user("ann"), linkwire.new_user("bob"));
+    admin.run("CREATE TABLE beats (n int); GRANT CREATE ON SCHEMA public TO ann");
+    ann.run("CREATE JOB beat SCHEDULE '100ms' AS INSERT INTO beats VALUES (1)");
+    let first = "SELECT status, error LIKE 'permission denied%' FROM linkwire.job_history WHERE run_number = 1";
+    eventually(|| ann.rows(first), ["FAILED|t"]);
+    admin.run("GRANT INSERT ON beats TO ann");
+    eventually(|| admin.row("SELECT count(*) > 0 FROM linkwire.job_history WHERE status = 'SUCCESS'"), "t");
+    assert_eq!(bob.row("SELECT (SELECT count(*) FROM linkwire.jobs), count(*) FROM linkwire.job_history"), "0|0");
+    bob.fails("DROP JOB beat", "42501", "beat");
+}
