@@ -7,10 +7,10 @@ use tokio::task::block_in_place;
 
 use super::Caches;
 use super::runner::Job;
-use super::schedule::now;
 use super::table::Table;
 use crate::error::Result;
 use crate::store::compact;
+use crate::types::now;
 
 /// The longest sleep, so that a change of the clock or a suspended machine is noticed.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);

@@ -16,7 +16,6 @@ use super::options::{Given, Options, amend};
 use super::query::CachedQuery;
 use super::ranges::Divisible;
 use super::runner::{Job, cancelled, check_can_create};
-use super::schedule::now;
 use super::table::{Definition, Table};
 use super::watermark::Stamp;
 use super::{Caches, Progress};
@@ -25,6 +24,7 @@ use crate::engine::Caller;
 use crate::error::Result;
 use crate::sql::{self, Privilege, QualifiedName, Query};
 use crate::store::Version;
+use crate::types::now;
 use crate::{bail, error};
 
 const NOTICE_INTERVAL: Duration = Duration::from_secs(1);

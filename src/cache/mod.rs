@@ -44,6 +44,7 @@ use crate::catalog::{Counts, Ending, LoadType, Relation, RelationId};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::store::{self, Budget, Disk};
+use crate::types::now;
 use options::Options;
 pub use profiles::Profiles;
 pub use schedule::{Schedule, Timer};
@@ -146,7 +147,7 @@ impl Caches {
             tracing::error!(table = relation.name, %error, "cannot be read from disk");
             table.state.lock().last_error = Some(error.clone());
             let (load_type, error) = (LoadType::Full, Some(error.to_string()));
-            if let Ok(id) = self.engine.catalog.begin_load(&relation, "data folder", load_type, schedule::now()) {
+            if let Ok(id) = self.engine.catalog.begin_load(&relation, "data folder", load_type, now()) {
                 let counts = Counts::default();
                 self.record(&table, Ending { sno: id.sno, load_type, succeeded: false, counts, duration_ms: 0, error });
             }

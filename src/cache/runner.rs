@@ -19,12 +19,12 @@ use super::load::{self, Loaded};
 use super::merge::Gauge;
 use super::query::CachedQuery;
 use super::reach::Reach;
-use super::schedule::now;
 use super::table::{Definition, Running, Table};
 use crate::catalog::{Counts, Definitions, Ending, LoadId, LoadType, Object, Relation};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::Privilege;
 use crate::store::{Arranged, Change, Snapshot, Version};
+use crate::types::now;
 use crate::{bail, error};
 
 /// A load to run. Whoever runs it holds the table's turn.

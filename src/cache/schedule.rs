@@ -8,7 +8,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use chrono::{DateTime, FixedOffset, TimeZone, Utc};
 use croner::Cron;
 
-use crate::types::Zone;
+use crate::types::{Zone, now};
 
 /// Jitter adds up to as much again, so the first retry comes within a second and none waits over 64.
 const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
@@ -81,10 +81,6 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     // In lower case, because humantime reads `5M` as five months.
     let duration = humantime::parse_duration(&text.to_lowercase()).ok().filter(|duration| *duration <= LONGEST);
     duration.ok_or_else(|| "Give an interval such as '30s', '5 minutes' or '1h 30m'.".into())
-}
-
-pub fn now() -> i64 {
-    Utc::now().timestamp_micros()
 }
 
 pub fn micros(duration: Duration) -> i64 {

@@ -9,12 +9,12 @@ use tokio_util::sync::CancellationToken;
 use super::merge::Gauge;
 use super::options::Options;
 use super::query::zone_of;
-use super::schedule::{Timer, now};
+use super::schedule::Timer;
 use crate::catalog::{Ending, LoadId, LoadType, Relation, RelationId};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::store::{Design, Served, Store, Version};
-use crate::types::{Column, Zone};
+use crate::types::{Column, Zone, now};
 
 pub struct Table {
     pub id: RelationId,

@@ -14,13 +14,13 @@ use datafusion::scalar::ScalarValue;
 
 use super::lineage::{Input, Lineage};
 use super::options::Overlap;
-use super::schedule::{micros, now};
+use super::schedule::micros;
 use crate::catalog::{Bookmark, Origin};
 use crate::error;
 use crate::error::Result;
 use crate::remote::{RemoteRelation, RemoteRows};
 use crate::source::Clock;
-use crate::types::{Column, SqlType, Value, Zone};
+use crate::types::{Column, SqlType, Value, Zone, now};
 
 const MINUTE: i64 = 60_000_000;
 const DAY: i64 = 1440 * MINUTE;

@@ -8,7 +8,7 @@ use crate::bail;
 use crate::catalog::{Definitions, TEMPORARY_SCHEMA};
 use crate::error::Result;
 use crate::source::Server;
-use crate::types::{DateOrder, SqlType, Value, Zone};
+use crate::types::{DateOrder, SqlType, Value, Zone, now};
 
 /// By their names in lower case, with the `@`.
 pub type Variables = HashMap<String, Value>;
@@ -95,7 +95,7 @@ impl Caller {
             search_path,
             zone: Zone::UTC,
             date_order: DateOrder::default(),
-            now: chrono::Utc::now().timestamp_micros(),
+            now: now(),
             pushdown: true,
             use_cache: true,
             process_id: 0,

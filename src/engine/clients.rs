@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error;
 use crate::error::Result;
+use crate::types::now;
 
 /// Bytes of a statement that are shown, as in PostgreSQL.
 const SHOWN_BYTES: usize = 1024;
@@ -63,7 +64,7 @@ impl Clients {
                 break candidate;
             }
         };
-        let ((cancel, cancelled), connected_at) = (watch::channel(()), chrono::Utc::now().timestamp_micros());
+        let ((cancel, cancelled), connected_at) = (watch::channel(()), now());
         let activity = Mutex::new(Activity { state: "idle", changed_at: connected_at, ..Activity::default() });
         let (secret, user) = (rand::random(), user.into());
         let client = Arc::new(Client { process_id, secret, user, address, connected_at, ended, cancel, activity });

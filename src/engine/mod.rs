@@ -101,9 +101,12 @@ pub struct Writing {
     pub skipped_repeats: Vec<Vec<usize>>,
     /// Over the table's columns.
     pub returning: Vec<Arc<dyn PhysicalExpr>>,
-    /// For `COPY` and padding: the columns that are given, and the plan's columns as expressions over those.
-    pub copied: Option<(Vec<Column>, Vec<Arc<dyn PhysicalExpr>>)>,
+    /// For `COPY` and padding.
+    pub copied: Option<Copied>,
 }
+
+/// The columns that are given, and a plan's columns as expressions over those.
+pub type Copied = (Vec<Column>, Vec<Arc<dyn PhysicalExpr>>);
 
 impl Plan {
     /// Whether two runs may differ though the data is the same, as with `random()`.

@@ -20,7 +20,7 @@ pub fn loads(loads: &[LoadRecord]) -> Markup {
     let longest = loads.iter().map(milliseconds).max().unwrap_or(0).max(1);
     html! {
         svg.chart role="img" aria-label="Recent loads" width=(CHARTED_LOADS * STEP) height=(HEIGHT) {
-            @for (load, place) in loads.iter().zip(CHARTED_LOADS - loads.len()..) {
+            @for (load, place) in loads.iter().zip(0_usize..) {
                 @let failed = load.status == "FAILED";
                 @let height = if failed { HEIGHT } else { LOWEST + (HEIGHT - LOWEST) * milliseconds(load) / longest };
                 @let class = if failed { "failed".into() } else { load.load_type.to_lowercase() };

@@ -2,12 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
-use datafusion::common::human_readable_size as size;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::chart;
 use super::status::{Health, PATIENCE, Server, Status};
-use super::units::{between, count, time};
+use super::units::{between, count, size, time};
 use crate::cache::Summary;
 use crate::catalog::{LoadRecord, LoadType};
 use crate::remote::{Sent, shortened};

@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::remote::{Sent, Traffic};
 use crate::session::Instance;
 use crate::source;
+use crate::types::now;
 
 /// How long the page waits for a source.
 pub const PATIENCE: Duration = Duration::from_secs(2);
@@ -85,7 +86,7 @@ impl Status {
         let (running, mut slowest): (Vec<_>, Vec<_>) = statements.into_iter().partition(Sent::is_running);
         slowest.truncate(LISTED);
         Ok(Self {
-            now: chrono::Utc::now().timestamp_micros(),
+            now: now(),
             clients: instance.engine.clients.all().len(),
             table_memory: instance.caches.budget.used(),
             servers,

@@ -8,6 +8,10 @@ pub fn count(number: impl ToString) -> String {
     groups.collect::<Vec<_>>().join(",")
 }
 
+pub fn size(bytes: usize) -> String {
+    if bytes < 2_048 { format!("{bytes} B") } else { datafusion::common::human_readable_size(bytes) }
+}
+
 pub fn time(time: Duration) -> String {
     match time.as_secs_f64() {
         seconds @ ..0.01 => format!("{:.1} ms", seconds * 1e3),

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::source::{Effect, RemoteStatement, Server};
-use crate::types::{Batches, Column, SqlType, Value, Zone};
+use crate::types::{Batches, Column, SqlType, Value, Zone, now};
 
 const KEPT: usize = 1_000;
 
@@ -138,7 +138,7 @@ impl History {
             user: self.user.clone(),
             rows: 0,
             bytes: 0,
-            started_at: chrono::Utc::now().timestamp_micros(),
+            started_at: now(),
             started: Instant::now(),
             ended: None,
             error: None,

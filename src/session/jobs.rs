@@ -21,7 +21,7 @@ use crate::error;
 use crate::error::Result;
 use crate::sql::{self, Statement};
 use crate::types::SqlType::{Int8, Text, TimestampTz};
-use crate::types::Zone;
+use crate::types::{Zone, now};
 
 /// So that a change of the clock is noticed.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -161,8 +161,4 @@ pub fn views(instance: &Arc<Instance>) -> [SystemView; 2] {
         SystemView::of(instance, "jobs", jobs, Instance::summaries),
         SystemView::of(instance, "job_history", history, Instance::runs),
     ]
-}
-
-fn now() -> i64 {
-    chrono::Utc::now().timestamp_micros()
 }

@@ -194,6 +194,9 @@ impl Session {
             Statement::Batch { script, .. } => {
                 bound.columns = Box::pin(self.first_result(script, &bound.values)).await?
             }
+            Statement::ExecuteAt { server, values } => {
+                bound.columns = Box::pin(self.columns_at(server, values, &bound.values)).await?
+            }
             Statement::Dml(dml) if !dml.returning.is_empty() => {
                 let types: Vec<_> = bound.values.iter().map(|value| value.ty.clone()).collect();
                 bound.columns = Box::pin(self.shape(&bound.statement, &types)).await?.1;

@@ -92,6 +92,14 @@ impl Session {
                 engine.describe(Subject::Dml(dml), &self.caller()?, declared).await?;
             return Ok((parameters, (!dml.returning.is_empty()).then(|| columns.into()), false));
         }
+        if let Statement::ExecuteAt { server, values } = statement {
+            let types =
+                engine.describe(Subject::Values(values, &[SqlType::Text]), &self.caller()?, declared).await?.parameters;
+            let stand_ins: Vec<_> = types.iter().map(super::script::stand_in).collect();
+            // A text that is itself a parameter is described at Bind.
+            let columns = self.columns_at(server, values, &stand_ins).await;
+            return Ok((types, if stand_ins.is_empty() { columns? } else { columns.unwrap_or_default() }, false));
+        }
         if let Statement::Execute { name, arguments } = statement {
             let target = self.target(name, arguments)?;
             let shape =

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
-use super::{Outcome, SELECT, Session, Status};
+use super::{Columns, Outcome, SELECT, Session, Status};
 use crate::catalog::Object;
 use crate::engine::Subject;
 use crate::error::{Error, Result};
 use crate::remote;
-use crate::source::{Server, Transaction};
+use crate::source::{RemoteStatement, Server, Transaction};
 use crate::sql::{Dml, Expressions, Name, Privilege};
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
@@ -37,17 +37,19 @@ impl Session {
         Ok(Outcome::Done(format!("{} {count}", dml.tag()).into()))
     }
 
-    /// `values` are the text and its arguments.
-    pub(super) async fn execute_at(
-        &mut self,
+    /// What `EXEC ... AT` sends, found without running it. `values` are the text and its arguments.
+    /// `None` if they need a query, and `may_query` forbids one.
+    async fn command_at(
+        &self,
         server: &Name,
         values: &Expressions,
         parameters: &[Value],
-    ) -> Result<Outcome> {
-        let (engine, mut server) = (self.instance.engine.clone(), self.usable_server(server)?);
+        may_query: bool,
+    ) -> Result<Option<(Arc<Server>, RemoteStatement)>> {
+        let (engine, server) = (&self.instance.engine, self.usable_server(server)?);
         let plan = engine.plan(Subject::Values(values, &[SqlType::Text]), &self.caller()?, parameters).await?;
-        if self.settings().fmtonly && !plan.is_constant() {
-            return Ok(Outcome::done("EXEC"));
+        if !may_query && plan.reads != Default::default() {
+            return Ok(None);
         }
         let mut arguments = engine.row(&plan).await?;
         let Some(text) = arguments.remove(0).to_text(self.settings().zone) else {
@@ -56,9 +58,35 @@ impl Session {
         // The source reads a string as whatever its place calls for.
         arguments.iter_mut().filter(|value| value.ty.is_text()).for_each(|value| value.ty = SqlType::Unknown);
         let types: Vec<SqlType> = arguments.iter().map(|value| value.ty.clone()).collect();
-        let command = server.command(&text, &types).await?;
+        let within = self.remote_transaction().map(Transaction::server).filter(|own| own.id() == server.id());
+        let command = within.unwrap_or(&server).command(&text, &types).await?;
+        let untyped = arguments.iter_mut().zip(&command.arguments).filter(|(value, _)| value.ty == SqlType::Unknown);
+        untyped.filter(|(_, inferred)| **inferred == SqlType::Text).for_each(|(value, _)| value.ty = SqlType::Text);
         let statement = remote::command(&server, &command, &arguments);
-        let columns = (!statement.columns.is_empty()).then(|| statement.columns.clone().into());
+        Ok(Some((server, statement)))
+    }
+
+    pub(super) async fn columns_at(
+        &self,
+        server: &Name,
+        values: &Expressions,
+        parameters: &[Value],
+    ) -> Result<Option<Columns>> {
+        Ok(self.command_at(server, values, parameters, false).await?.and_then(|(_, statement)| columns_of(&statement)))
+    }
+
+    pub(super) async fn execute_at(
+        &mut self,
+        server: &Name,
+        values: &Expressions,
+        parameters: &[Value],
+    ) -> Result<Outcome> {
+        let Some((mut server, statement)) =
+            self.command_at(server, values, parameters, !self.settings().fmtonly).await?
+        else {
+            return Ok(Outcome::done("EXEC"));
+        };
+        let columns = columns_of(&statement);
         if self.settings().fmtonly {
             return Ok(columns.map_or(Outcome::done("EXEC"), |it| Outcome::Rows(stream::empty().boxed(), it, SELECT)));
         }
@@ -69,7 +97,7 @@ impl Session {
                 server = self.enlist(&server, None).await?;
             }
         }
-        let history = engine.history_of(&self.user);
+        let history = self.instance.engine.history_of(&self.user);
         if let Some(columns) = columns {
             return Ok(Outcome::Rows(history.send(&server, statement).0, columns, SELECT));
         }
@@ -118,6 +146,10 @@ impl Session {
     pub(super) fn check_nothing_remote(&self) -> Result<()> {
         self.remote_transaction().map_or(Ok(()), |open| Err(two_places(&place_of(open.server()), "memory tables")))
     }
+}
+
+fn columns_of(statement: &RemoteStatement) -> Option<Columns> {
+    (!statement.columns.is_empty()).then(|| statement.columns.clone().into())
 }
 
 fn place_of(server: &Server) -> String {

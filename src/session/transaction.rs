@@ -15,6 +15,7 @@ use crate::catalog::RelationId;
 use crate::engine::Snapshots;
 use crate::error::Result;
 use crate::sql::{Statement, TransactionModes};
+use crate::types::now;
 use crate::{bail, error, source};
 
 /// Some drivers set one before each statement, and never release it.
@@ -174,7 +175,7 @@ impl Session {
     fn open_transaction(&mut self) -> &mut Transaction {
         self.transaction.get_or_insert_with(|| Transaction {
             status: Status::Idle,
-            started_at: chrono::Utc::now().timestamp_micros(),
+            started_at: now(),
             start: Mark {
                 settings: self.settings.snapshot(),
                 changes: 0,
@@ -198,7 +199,7 @@ impl Session {
     pub(super) fn transaction_start(&self) -> i64 {
         // T-SQL's clock does not stand still in a transaction.
         let open = self.transaction.as_ref().filter(|_| self.routine.is_none());
-        open.map_or_else(|| chrono::Utc::now().timestamp_micros(), |open| open.started_at)
+        open.map_or_else(now, |open| open.started_at)
     }
 
     pub(super) fn begin(&mut self, modes: &TransactionModes) -> Result<&'static str> {

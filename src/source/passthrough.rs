@@ -8,8 +8,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Passthrough;
-use super::dialect::Dialect;
-use super::driver::{Connection, Shape};
+use super::dialect::{Control, Dialect};
+use super::driver::{Connection, Shape, unknown_as_text};
 use super::lexer::{Family, Marked, Syntax, Token, verb};
 use super::memo::Memo;
 use super::pool::Pool;
@@ -21,20 +21,54 @@ const QUERY_VERBS: &[&str] = &["SELECT", "WITH", "VALUES", "TABLE"];
 /// Some planners call these once for an outer filter and again for the row that they return.
 const VOLATILE_FUNCTIONS: &[&str] = &["NEWID", "RAND", "RANDOM", "RANDOMBLOB", "UUID", "UUID_SHORT"];
 
+/// While a text's shape stays the same, so does the outcome of the second prepare.
+type Known = Memo<Marked, (Shape, Arc<Passthrough>)>;
+
 pub struct Passthroughs {
     pool: Arc<Pool>,
     dialect: &'static dyn Dialect,
-    /// While a text's shape stays the same, so does the outcome of the second prepare.
-    known: Memo<Marked, (Shape, Arc<Passthrough>)>,
+    known: Arc<Known>,
 }
 
 impl Passthroughs {
     pub fn new(pool: Arc<Pool>, dialect: &'static dyn Dialect) -> Self {
-        Self { pool, dialect, known: Memo::default() }
+        Self { pool, dialect, known: Arc::default() }
+    }
+
+    /// The same on a transaction's pool, where a text may name what only that transaction sees.
+    pub fn on(&self, pool: Arc<Pool>) -> Self {
+        Self { pool, dialect: self.dialect, known: self.known.clone() }
     }
 
     pub async fn describe(&self, text: &str, arguments: &[SqlType]) -> Result<Arc<Passthrough>> {
-        self.pool.ask(None, |connection| Box::pin(self.describe_on(connection, text, arguments))).await
+        self.pool.ask(None, |connection| Box::pin(self.describe_harmlessly(connection, text, arguments))).await?
+    }
+
+    /// The inner error is the source's refusal of the text, which must not end a transaction as it would at PostgreSQL.
+    async fn describe_harmlessly(
+        &self,
+        connection: &mut (dyn Connection + '_),
+        text: &str,
+        arguments: &[SqlType],
+    ) -> Result<Result<Arc<Passthrough>>> {
+        let is_guarded = self.pool.is_pinned_to(None) && connection.syntax().family == Family::Postgres;
+        let [mark, undo] = [Control::Savepoint(0), Control::RollbackTo(0)].map(|step| self.dialect.control(step));
+        if is_guarded {
+            connection.send(&mark).await?;
+        }
+        let mut described = self.describe_on(connection, text, arguments).await;
+        if is_guarded {
+            connection.send(&undo).await?;
+            // The driver's own second try, with untyped arguments as text, came before that rollback.
+            if described.as_ref().is_err_and(|why| *why.state() == SqlState::IN_FAILED_SQL_TRANSACTION) {
+                described = self.describe_on(connection, text, &unknown_as_text(arguments)).await;
+                connection.send(&undo).await?;
+            }
+        }
+        match described {
+            Err(why) if why.is_connection_failure() => Err(why),
+            described => Ok(described),
+        }
     }
 
     /// A source can run much that it cannot describe, and says what is wrong with the rest when it is sent.

@@ -33,7 +33,7 @@ pub struct Server {
     wrapper: &'static Wrapper,
     pool: Arc<Pool>,
     tables: Tables,
-    passthroughs: Arc<Passthroughs>,
+    passthroughs: Passthroughs,
 }
 
 impl Server {
@@ -51,7 +51,7 @@ impl Server {
         let source = (wrapper.open)(definition.url.expose_secret(), login, options.writable).map_err(named)?;
         let pool = Pool::new(source, options);
         let tables = Tables::new(pool.clone(), wrapper.two_levels);
-        let passthroughs = Arc::new(Passthroughs::new(pool.clone(), wrapper.dialect));
+        let passthroughs = Passthroughs::new(pool.clone(), wrapper.dialect);
         let (definition, mapped) = (definition.clone(), Mutex::default());
         Ok(Arc::new(Self { id, name, definition, mapped, wrapper, pool, tables, passthroughs }))
     }
@@ -68,15 +68,15 @@ impl Server {
         Ok(server)
     }
 
-    /// The same server on a transaction's pool. A text is still described outside it, where a refusal does no harm.
+    /// The same server on a transaction's pool.
     pub(super) fn on(&self, pool: Arc<Pool>) -> Arc<Self> {
         Arc::new(Self {
             name: self.name.clone(),
             definition: self.definition.clone(),
             mapped: Mutex::default(),
             tables: self.tables.on(pool.clone()),
+            passthroughs: self.passthroughs.on(pool.clone()),
             pool,
-            passthroughs: self.passthroughs.clone(),
             ..*self
         })
     }

@@ -64,6 +64,7 @@ pub use snapshot::{Part, Snapshot};
 use crate::catalog::{Facts, RelationId};
 use crate::error;
 use crate::error::{Error, Result};
+use crate::types::now;
 
 #[derive(Default)]
 pub struct Store {
@@ -96,7 +97,7 @@ impl Version {
 
     /// The time since its load began to read.
     pub fn age(&self) -> Duration {
-        let micros = chrono::Utc::now().timestamp_micros().saturating_sub(self.facts.read_at);
+        let micros = now().saturating_sub(self.facts.read_at);
         Duration::from_micros(micros.try_into().unwrap_or(0))
     }
 }

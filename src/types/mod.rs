@@ -35,5 +35,10 @@ pub use zone::Zone;
 /// Arrow batches on their way from a source or a plan to whoever reads them.
 pub type Batches = futures::stream::BoxStream<'static, crate::error::Result<datafusion::arrow::array::RecordBatch>>;
 
+/// The clock as a `timestamptz` holds it: microseconds since 1970.
+pub fn now() -> i64 {
+    chrono::Utc::now().timestamp_micros()
+}
+
 /// The byte that comes before the text in the binary form of `jsonb`.
 const JSONB_VERSION: u8 = 1;

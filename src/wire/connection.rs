@@ -24,7 +24,7 @@ use super::{Flow, Stop};
 use crate::error::{Error, Result, SqlState};
 use crate::session::{Instance, MOST_CURSORS, Session, Severity, Status, Values};
 use crate::sql::Statement;
-use crate::types::{Format, SqlType};
+use crate::types::{Format, SqlType, now};
 use crate::{error, sql};
 
 pub struct Connection {
@@ -246,12 +246,12 @@ impl Connection {
     /// For `pg_stat_activity`. `None` stands for text with a secret in it.
     fn show_active(&self, text: Option<&str>) {
         let text = text.unwrap_or("<a statement that may hold a password>");
-        self.link.interrupts.seat.client.activity().begin(text, chrono::Utc::now().timestamp_micros());
+        self.link.interrupts.seat.client.activity().begin(text, now());
     }
 
     fn show_idle(&self, state: &'static str) {
         let mut activity = self.link.interrupts.seat.client.activity();
-        (activity.state, activity.changed_at) = (state, chrono::Utc::now().timestamp_micros());
+        (activity.state, activity.changed_at) = (state, now());
         activity.transaction_at.take_if(|_| self.session.status() == Status::Idle);
     }
 

@@ -130,8 +130,10 @@ fn check_says_how_to_mend_each_server() {
         ("mysql".into(), format!("mysql://u@{}/db", silent.local_addr().unwrap()), "any firewall"),
         ("sqlite".into(), "missing.db".into(), "path of a SQLite file"),
     ];
-    for source in [Source::postgres(), Source::mysql()] {
-        let strict = format!("{}?sslmode=verify-full&sslrootcert={}", source.url, source.certificate().display());
+    for (source, strict) in
+        [(Source::postgres(), "sslmode=verify-full&sslrootcert"), (Source::mysql(), "ssl-mode=VERIFY_IDENTITY&ssl-ca")]
+    {
+        let strict = format!("{}?{strict}={}", source.url, source.certificate().display());
         cases.push((source.wrapper(), source.url.replace(PASSWORD, "wrong"), "Check the user and password"));
         cases.push((source.wrapper(), format!("{}_not", source.url), "Check the database's name"));
         cases.push((source.wrapper(), strict, "host name that its certificate has"));

@@ -48,6 +48,7 @@ impl Visitor for Vet {
                 Some(hint) => Err(unsupported(format_args!("the table hint {hint}"))),
                 None => Ok(()),
             },
+            TableFactor::OpenJsonTable { .. } => Err(unsupported("OPENJSON")),
             _ => Ok(()),
         })
     }

@@ -1,6 +1,5 @@
 //! Making dates and times: from the clock, from their fields, and from one another across zones.
 
-use chrono::Utc;
 use datafusion::scalar::ScalarValue;
 
 use super::calendar::{
@@ -15,12 +14,12 @@ use crate::functions::rows::{
 use crate::functions::table::{Rewrite, Table};
 use crate::functions::{Coercion, Context, Typed};
 use crate::types::calendar::Civil;
-use crate::types::{SqlType, Zone};
+use crate::types::{SqlType, Zone, now};
 use crate::{bail, error};
 
 pub fn define(table: &mut Table) {
     functions! { table;
-        volatile "clock_timestamp"() -> TimestampTz = Utc::now().timestamp_micros();
+        volatile "clock_timestamp"() -> TimestampTz = now();
         fn "isfinite"(day: Date) -> Bool = is_finite_date(day);
         fn "isfinite"(at: Timestamp) -> Bool = is_finite(at);
         fn "isfinite"(at: TimestampTz) -> Bool = is_finite(at);

@@ -6,15 +6,12 @@ use crate::error::Error;
 const ADVICE: [(&[&str], &str); 9] = [
     (
         &["pg_hba.conf", "not allowed to connect"],
-        "Let this machine and user in at the source, or change sslmode in the URL.",
+        "Let this machine and user in at the source, or change the URL's TLS mode.",
     ),
+    (&["certificate"], "Name the source's authority in the URL, and use a host name that its certificate has."),
+    (&["tls", "ssl", "encryption"], "Turn TLS on at the source, or change the URL's TLS mode."),
     (
-        &["certificate"],
-        "Name the source's authority with sslrootcert in the URL, and use a host name that its certificate has.",
-    ),
-    (&["tls", "ssl", "encryption"], "Turn TLS on at the source, or choose another sslmode in the URL."),
-    (
-        &["unable to open database file", "not a database"],
+        &["unable to open database file", "no such file", "permission denied (os", "not a database"],
         "Give the path of a SQLite file that linkwire's user may read.",
     ),
     (&["database \"", "database '"], "Check the database's name in the URL, and that the login may use it."),

@@ -2,8 +2,8 @@
 
 -- archive
 CREATE SCHEMA dbo;
-CREATE TABLE dbo.orders (id int);
-CREATE TABLE dbo."Order Lines" (id int);
+CREATE TABLE dbo.old_orders (id int);
+CREATE TABLE dbo."Old Lines" (id int);
 
 -- sales
 CREATE SCHEMA dbo;

@@ -96,7 +96,7 @@ fn a_reload_puts_a_new_certificate_in_force() {
     linkwire.write("own.key", made.signing_key.serialize_pem());
     linkwire.write("script.sql", "SELECT 1");
     let run = format!(
-        "run script.sql --url postgresql://admin@localhost:{}/?sslmode=verify-full&sslrootcert=own.crt",
+        "run script.sql --url postgresql://admin@localhost:{}/linkwire?sslmode=verify-full&sslrootcert=own.crt",
         linkwire.port
     );
     assert!(linkwire.command(&run).1.contains("certificate"));

@@ -23,6 +23,16 @@ fn it_sees_its_own_writes_on_its_one_connection() {
 }
 
 #[test]
+fn a_text_is_described_within_the_transaction_and_does_it_no_harm() {
+    let source = Source::postgres();
+    let mut it = Linked::new(&source, "id int PRIMARY KEY");
+    it.rows("BEGIN; EXEC ('LOCK {name}') AT rw; EXEC ('CREATE TABLE new AS SELECT 5 AS n') AT rw");
+    assert_eq!(it.rows("EXEC ('SELECT n, ? IS NULL FROM new LEFT JOIN {name} ON true', 'a') AT rw"), ["5|f"]);
+    it.rows("INSERT INTO {t} SELECT * FROM OPENQUERY(rw, 'TABLE new'); COMMIT");
+    assert_eq!(it.ids(), ["5"]);
+}
+
+#[test]
 fn a_savepoint_holds_at_the_source() {
     for source in Source::all() {
         let mut it = Linked::new(&source, "id int PRIMARY KEY");

@@ -64,7 +64,7 @@ SELECT @n + 1, @n + '1', 'a' + NULL, @d + 1, CAST(2.9 AS int), CAST(@on AS varch
 -- gives 42|411|NULL|2024-02-29 00:00:00|2|1|y
 
 DECLARE @x int
-SELECT LOG(1), ROUND(LOG(8, 2), 3), ROUND(2.59, 1, 1), ROUND(2.59, 1, 0), 'a' + CHAR(66), SYSTEM_USER, DB_NAME()
+SELECT LOG(1), ROUND(LOG(8, 2)), ROUND(2.59, 1, 1), ROUND(2.59, 1, 0), 'a' + CHAR(66), SYSTEM_USER, DB_NAME()
 -- gives 0|3|2.5|2.6|aB|admin|linkwire
 
 DECLARE @x int

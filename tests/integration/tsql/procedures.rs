@@ -57,7 +57,7 @@ fn what_could_never_run_is_refused_at_create_with_its_line() {
         ("SELECT @missing", "@missing"),
         ("UPDATE t SET a = SOUNDEX(b)", "soundex"),
         ("IF dbo.is_open(1) = 1 RETURN", "dbo.is_open"),
-        ("SELECT * FROM OPENJSON('[]')", "openjson"),
+        ("SELECT * FROM OPENJSON('[]')", "OPENJSON"),
         ("INSERT INTO t SELECT a FROM u FOR XML PATH('')", "FOR XML"),
         ("SELECT * FROM t WITH (READPAST)", "READPAST"),
         ("SELECT CAST(1 AS sql_variant)", "sql_variant"),
