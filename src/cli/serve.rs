@@ -54,7 +54,7 @@ impl Options {
 
 pub async fn run(options: Options) -> Result<()> {
     let (stop, reloads, config) = (Stop::watch()?, signals::reloads()?, options.config()?);
-    start_log(config.log_format, "error,linkwire=info");
+    start_log(config.log_format, "error,tiberius=off,linkwire=info");
     let scripts = config.startup_sql.iter().map(|path| Script::load(path)).collect::<Result<_>>()?;
     let server = Server::open(&config).await?;
     if let Some(password) = server.ensure_admin()? {

@@ -168,7 +168,8 @@ fn a_batch_changes_neither_the_data_nor_later_answers() {
     let table = holding(&source, "int", &["1", "2"]);
     let (_linkwire, mut db) = linked_by(&with_options(&source.link("s"), "max_connections '1'"));
     db.fails(&openquery(&format!("SELECT 1 AS n DELETE FROM {table}")), "25006", "DELETE");
-    for rest in [&format!("EXEC ('DELETE FROM {table}')"), "SET ROWCOUNT 1", "USE master"] {
+    db.fails(&openquery(&format!("SELECT 1 AS n; EXEC ('DELETE FROM {table}')")), "25006", "EXEC");
+    for rest in ["SET ROWCOUNT 1", "USE master"] {
         assert_eq!(db.row(&openquery(&format!("SELECT 1 AS n; {rest}"))), "1");
         assert_eq!(db.rows(&format!("SELECT v FROM s...{table} ORDER BY id")), ["1", "2"], "{rest}");
     }
