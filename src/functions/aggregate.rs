@@ -27,7 +27,8 @@ pub const NAMES: &[&str] = &[
     "count", "count_big", "sum", "avg", "min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or", "bit_xor",
     "stddev", "stddev_pop", "stddev_samp", "variance", "var_pop", "var_samp", "corr", "covar_pop", "covar_samp",
     "regr_avgx", "regr_avgy", "regr_count", "regr_intercept", "regr_r2", "regr_slope", "regr_sxx", "regr_sxy",
-    "regr_syy", "array_agg", "string_agg", "json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg",
+    "regr_syy", "stdev", "stdevp", "var", "varp",
+    "array_agg", "string_agg", "json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg",
 ];
 
 pub const ORDERED_SETS: &[&str] = &["mode", "percentile_cont", "percentile_disc"];
@@ -101,6 +102,9 @@ impl Folder<'_> {
             ("bit_xor", [ty]) if ty.is_integer() => self.bitwise(Reducer::BitXor, one()?),
             ("stddev" | "stddev_pop" | "stddev_samp" | "variance" | "var_pop" | "var_samp", [ty]) if number(ty) => {
                 self.variance(one()?, !name.ends_with("pop"), name.starts_with("stddev"))
+            }
+            ("stdev" | "stdevp" | "var" | "varp", [ty]) if number(ty) => {
+                self.variance(cx.convert(one()?, &SqlType::Float8)?, !name.ends_with('p'), name.starts_with("stdev"))
             }
             (_, [y, x])
                 if number(y)

@@ -148,7 +148,7 @@ impl Context {
     pub fn cast(&self, value: Typed, to: &SqlType, allowed: Coercion) -> Result<Typed> {
         let mut value = self.settle(value, to);
         let is_free = self.tsql && super::tsql::implicit::converts(&value.ty, to);
-        if is_free {
+        if is_free || self.tsql && value.ty == SqlType::Unknown {
             value = self.before_tsql_cast(value, to)?;
         }
         match coercion(&value.ty, to) {
@@ -175,9 +175,8 @@ impl Context {
     /// Brings values to their common type, as `CASE`, `UNION`, `VALUES` and `COALESCE` do.
     /// `construct` names the clause in errors.
     pub fn unify(&self, construct: &str, mut values: Vec<Typed>) -> Result<Vec<Typed>> {
-        if let Some(lead) =
-            values.iter().find(|value| self.tsql && !value.ty.is_text() && value.ty != SqlType::Unknown).cloned()
-        {
+        let typed = values.iter().filter(|value| self.tsql && !value.ty.is_text() && value.ty != SqlType::Unknown);
+        if let Some(lead) = typed.min_by_key(|value| value.ty != SqlType::Timestamp).cloned() {
             values = values.into_iter().map(|value| self.beside(value, &lead)).collect::<Result<_>>()?;
         }
         let mismatch =

@@ -65,7 +65,11 @@ impl Session {
             if definitions.schema(name)?.is_some() {
                 return self.skip_if(if_not_exists, error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"));
             }
-            let owner = Some(self.role(definitions, &owner.unwrap_or(Role::Current))?);
+            let owner = match self.role(definitions, owner.as_ref().unwrap_or(&Role::Current)) {
+                // SQL Server's scripts give a schema to the database's owner, which here is the admins.
+                Err(_) if matches!(&owner, Some(Role::Named(name)) if name.matches("dbo")) => None,
+                role => Some(role?),
+            };
             definitions.schemas.insert(name.spelling(), Schema { owner });
             Ok(())
         })

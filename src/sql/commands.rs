@@ -32,6 +32,9 @@ const ISOLATION_LEVELS: &[&str] =
 
 impl Reader<'_> {
     pub fn statement(&mut self) -> Result<Statement> {
+        if let Some(statement) = self.upkeep()? {
+            return Ok(statement);
+        }
         if let Some(statement) = self.dml()? {
             return Ok(statement);
         }
@@ -39,9 +42,6 @@ impl Reader<'_> {
             return query_or_new_table(self.query()?);
         }
         if let Some(statement) = self.transaction_control()? {
-            return Ok(statement);
-        }
-        if let Some(statement) = self.upkeep()? {
             return Ok(statement);
         }
         if let Some(statement) = self.definition()? {
@@ -110,8 +110,15 @@ impl Reader<'_> {
 
     /// What tools and scripts run after they have filled a table.
     fn upkeep(&mut self) -> Result<Option<Statement>> {
-        let Some(tag) = self.take_any(&["ANALYZE", "VACUUM", "CREATE STATISTICS"]) else { return Ok(None) };
+        // A table may be called `statistics`.
+        let writes = self.at("UPDATE STATISTICS SET") || self.at("UPDATE STATISTICS AS");
+        let verbs = ["ANALYZE", "VACUUM", "CREATE STATISTICS", "UPDATE STATISTICS"];
+        let Some(tag) = (!writes).then(|| self.take_any(&verbs)).flatten() else { return Ok(None) };
         while !self.at_boundary() && *self.peek() != super::tokens::GO {
+            // In a batch without `;`, this is the next statement, and the batch must be read as T-SQL.
+            if matches!(self.peek(), Token::Word(word) if super::tokens::starts_statement(word)) {
+                return Err(self.expected("the end of the statement"));
+            }
             self.with_parser(|parser| Ok(parser.next_token()))?;
         }
         let message = format!("linkwire needs no {tag}: it compacts and samples its tables itself");

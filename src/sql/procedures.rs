@@ -172,13 +172,19 @@ impl Reader<'_> {
         }
         let procedure = Some(super::name_parts(&self.object_name()?));
         let enclosed = verb == Some("CALL") && self.take_token(&Token::LParen);
-        let (given, _, parameters) =
-            self.spanned(|reader| match reader.at_boundary() || *reader.peek() == Token::RParen {
+        let (given, _, parameters) = self.spanned(|reader| {
+            match reader.at_boundary() || reader.at("WITH") || *reader.peek() == Token::RParen {
                 true => Ok(Vec::new()),
                 false => reader.list(|reader| reader.argument(compiler)),
-            })?;
+            }
+        })?;
         if enclosed {
             self.expect_token(&Token::RParen)?;
+        }
+        self.take("WITH RECOMPILE");
+        if self.at("WITH RESULT SETS") {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "WITH RESULT SETS is not supported")
+                .hint("Leave it out: a procedure's columns are found without it, also through dynamic SQL."));
         }
         let (arguments, trees): (Vec<_>, Vec<_>) = given.into_iter().unzip();
         compiler.push(

@@ -111,6 +111,15 @@ impl Binder<'_> {
             {
                 return Ok(vec![(Label::of(alias), self.expr(right)?)]);
             }
+            SelectItem::UnnamedExpr(ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Eq, right })
+                if self.cx.tsql
+                    && let ast::Expr::Value(ast::ValueWithSpan {
+                        value: ast::Value::SingleQuotedString(alias),
+                        ..
+                    }) = &**left =>
+            {
+                return Ok(vec![(Label::any_case(alias), self.expr(right)?)]);
+            }
             SelectItem::UnnamedExpr(expr) => {
                 let (value, label) = self.labelled(expr)?;
                 return Ok(vec![(label, value)]);

@@ -4,7 +4,9 @@
 
 use crate::error::Result;
 use crate::functions::builtin::exactly;
+use crate::functions::rows::{Text, Timestamp};
 use crate::functions::table::Table;
+use crate::functions::time::calendar::civil;
 use crate::functions::{Coercion, Context, Typed};
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
@@ -16,6 +18,9 @@ pub fn define(table: &mut Table) {
     table.alias("sysdatetime", "getdate");
     table.alias("sysutcdatetime", "getutcdate");
     table.rewrite("sysdatetimeoffset", &[], |cx, none| cx.call("now", none));
+    functions! { table;
+        try "default style"(at: Timestamp, pattern: Text) -> Text = civil(at)?.format(pattern).to_string();
+    }
     table.alias("datefromparts", "make_date");
     table.rewrite("datetimefromparts", &vec![Int4; 7], |cx, mut args| {
         let [milliseconds] = exactly(args.split_off(6))?;
@@ -238,12 +243,23 @@ fn convert_style(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
     let Some(style) = style.literal_int() else {
         bail!(FEATURE_NOT_SUPPORTED, "the style of CONVERT must be an integer constant")
     };
+    // Without a zone, 127 has nothing to add.
+    let style =
+        if style == 127 && value.ty != SqlType::TimestampTz && to != SqlType::TimestampTz { 126 } else { style };
     let is_moment =
         |ty: &SqlType| matches!(ty, SqlType::Date | SqlType::Time | SqlType::Timestamp | SqlType::TimestampTz);
     let is_text = |ty: &SqlType| ty.is_text() || *ty == SqlType::Unknown;
     let iso = matches!(style, 20 | 21 | 23 | 25 | 120 | 121 | 126);
     let converted = match &value.ty {
         SqlType::Date if iso && is_text(&to) => value,
+        from @ (SqlType::Date | SqlType::Timestamp) if matches!(style, 0 | 9 | 100 | 109) && is_text(&to) => {
+            let pattern = match style % 100 {
+                _ if *from == SqlType::Date => "%b %e %Y",
+                0 => "%b %e %Y %l:%M%p",
+                _ => "%b %e %Y %l:%M:%S:%3f%p",
+            };
+            cx.call("default style", vec![Dates(cx).with_time(value)?, Typed::text(pattern)])?
+        }
         from if is_moment(from) && is_text(&to) => {
             let text = cx.call("to_char", vec![Dates(cx).with_time(value)?, Typed::text(&date_style(style)?)])?;
             // This style leaves out a fraction that is zero.

@@ -1,6 +1,6 @@
 //! T-SQL's implicit conversions, which apply in scripts and procedures.
 //!
-//! Text takes the type of whatever it meets, a `bit` is a number, and a number added to a time is days.
+//! Text takes the type of whatever it meets, a `bit` is a number, and a number beside a time is days.
 
 use crate::error::Result;
 use crate::functions::coerce::{category, coercion};
@@ -13,7 +13,7 @@ pub fn converts(from: &SqlType, to: &SqlType) -> bool {
     from.is_text() != to.is_text() && coercion(from, to).is_some()
         || is_bit(from, to)
         || is_bit(to, from)
-        || from.is_number() && to.is_number()
+        || from.is_number() && (to.is_number() || *to == SqlType::Timestamp)
         || category(from) == category(to) && coercion(from, to).is_some()
 }
 
@@ -33,6 +33,7 @@ impl Context {
                 let day = Value::from_text(&SqlType::Interval, "1 day", self.zone)?;
                 (symbol, left, self.operator("*", day.into(), right)?)
             }
+            "^" => ("#", left, right),
             "~~" | "!~~" => (symbol, self.as_text(left)?, right),
             "+" | "-" | "*" | "/" | "%" | "=" | "<>" | "<" | "<=" | ">" | ">=" => {
                 let left = self.beside(left, &right)?;
@@ -54,6 +55,7 @@ impl Context {
         let to = match (&value.ty, &other.ty) {
             (_, SqlType::Unknown) => return Ok(value),
             (own, theirs) if own.is_text() && !theirs.is_text() => theirs.unlimited(),
+            (own, SqlType::Timestamp) if own.is_number() => SqlType::Timestamp,
             (_, SqlType::Bool) if is_flag(&value) => SqlType::Bool,
             (SqlType::Bool, theirs) if theirs.is_number() && !is_flag(other) => SqlType::Int4,
             _ => return Ok(value),
@@ -63,7 +65,12 @@ impl Context {
 
     /// What must be done to a value before PostgreSQL's cast gives T-SQL's result.
     pub fn before_tsql_cast(&self, value: Typed, to: &SqlType) -> Result<Typed> {
+        let is_blank = value.literal_text().is_some_and(|text| text.trim_matches(' ').is_empty());
+        let day_zero = || Value::from_text(&SqlType::Timestamp, "1900-01-01", self.zone).map(Typed::from);
         match (&value.ty, to) {
+            _ if is_blank && (to.is_integer() || to.is_float()) => Ok(Typed::int(0)),
+            (_, SqlType::Date | SqlType::Timestamp) if is_blank => day_zero(),
+            (from, SqlType::Timestamp) if from.is_number() => self.operator("+", day_zero()?, value),
             (from, SqlType::Bool) if from.is_number() => self.operator("<>", value, Typed::int(0)),
             (SqlType::Bool, _) if to.is_number() || to.is_text() => {
                 self.convert_as(value, &SqlType::Int4, Coercion::Explicit)

@@ -43,6 +43,10 @@ pub static KNOWN: &[Known] = &[
     setting("arithabort", "on", always_on),
     setting("concat_null_yields_null", "on", always_on),
     setting("datefirst", "7", |_, value| one_of(value, &["7"])),
+    // No statement waits for a lock, so none is ever chosen as a victim.
+    setting("deadlock_priority", "normal", |_, value| one_of(value, &["low", "normal", "high"])),
+    setting("language", "us_english", |_, value| one_of(value, &["us_english", "english"])),
+    setting("rowcount", "0", |_, value| one_of(value, &["0"])),
     setting("implicit_transactions", "off", always_off),
     // No result ever has the hidden key columns that this asks for or does without.
     setting("no_browsetable", "off", |_, value| switch(&mut false, value)),

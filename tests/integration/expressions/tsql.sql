@@ -17,3 +17,4 @@ stuff('abcdef', 2, 3, 'XY') => 'aXYef'; stuff('abc', 4, 1, 'x') => NULL::text; r
 str(123.45, 6, 1) => ' 123.5'; str(123.45, 2, 2) => '**'; str(7) => '         7'; patindex('%[0-9]%', 'ab3') => 3; patindex('b%', 'ab') => 0; patindex('%b_', 'abab.') => 4
 format(TIMESTAMP '2024-03-05 14:07:09.25', 'ddd d MMMM yyyy, hh:mm:ss.ff tt ''day'' \d') => 'Tue 5 March 2024, 02:07:09.25 PM day d'; format(DATE '2024-03-05', 'yyyyMMdd') => '20240305'
 format(-1234567.895, 'N2') => '-1,234,567.90'; format(42, 'D5') => '00042'; format(0.5, '#,##0.0#') => '0.5'; format(7, '000') => '007'; format(0.25, '#.#') => '.3'
+convert(varchar(30), TIMESTAMP '2024-01-02 15:04:05', 100) => 'Jan  2 2024  3:04PM'::varchar(30); convert(varchar(30), TIMESTAMP '2024-01-12 03:04:05.25', 109) => 'Jan 12 2024  3:04:05:250AM'::varchar(30); convert(varchar(30), TIMESTAMP '2024-01-02 03:04:05', 127) => '2024-01-02T03:04:05'::varchar(30)

@@ -82,3 +82,18 @@ SELECT t.name, s.name, COL_LENGTH('Wide', 'note'), OBJECT_SCHEMA_NAME(object_id)
 FROM sys.tables t JOIN sys.schemas s ON s.schema_id = t.schema_id WHERE t.schema_id = SCHEMA_ID('dbo')
 SELECT COUNT(*) FROM master.sys.servers
 -- gives Wide|dbo|20|dbo|NULL|3|2; 0
+
+DECLARE @d datetime, @n int = '', @s varchar(9) = ''
+SELECT ISNULL(@d, 0), COALESCE(1.5, @d), CAST(@s AS date), @n, IIF(GETDATE() > 0 AND GETDATE() <> '', 5 ^ 1, 0), 'a' = 1
+-- gives 1900-01-01 00:00:00|1900-01-02 12:00:00|1900-01-01|0|4|1
+
+CREATE SCHEMA stage AUTHORIZATION [dbo]
+SET LANGUAGE us_english SET ROWCOUNT 0 SET DEADLOCK_PRIORITY LOW
+SELECT n INTO stage.t FROM (VALUES (1), (3)) v (n)
+UPDATE STATISTICS stage.t WITH FULLSCAN
+EXEC sp_executesql N'SELECT VARP(n), STDEVP(n), VAR(n) FROM stage.t' WITH RECOMPILE
+-- gives 1|1|2
+
+UPDATE STATISTICS stage.t
+SELECT 1
+-- gives 1
