@@ -4,6 +4,7 @@
 //! `catalog`, `sql`, `functions` and `types`, and a module imports only from those after it.
 //! `http` stands beside `wire`. `docs/architecture.md` follows a query and a load through them.
 
+pub mod allocator;
 pub mod cache;
 pub mod catalog;
 pub mod cli;
@@ -19,3 +20,7 @@ pub mod store;
 pub mod tables;
 pub mod types;
 pub mod wire;
+
+/// Parsing, binding and planning recurse as deeply as a statement nests. The pages of a stack that
+/// are never reached cost nothing.
+const STACK_SIZE: usize = 64 << 20;

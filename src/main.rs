@@ -1,5 +1,5 @@
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: linkwire::allocator::Allocator = linkwire::allocator::Allocator;
 
 fn main() -> std::process::ExitCode {
     linkwire::cli::main()

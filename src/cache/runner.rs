@@ -25,7 +25,10 @@ use crate::error::{Error, Result, SqlState};
 use crate::sql::Privilege;
 use crate::store::{Arranged, Change, Snapshot, Version};
 use crate::types::now;
-use crate::{bail, error};
+use crate::{allocator, bail, error};
+
+/// A load of this many rows leaves enough freed memory behind to be worth handing back at once.
+const LARGE_LOAD: usize = 200_000;
 
 /// A load to run. Whoever runs it holds the table's turn.
 pub struct Job {
@@ -65,6 +68,9 @@ impl Caches {
     pub(super) async fn run(&self, job: &Job) -> Result<Ending> {
         let Definition { relation, options } = &job.definition;
         let outcome = self.run_with_hooks(job).await;
+        if job.gauge.lock().rows_read >= LARGE_LOAD {
+            block_in_place(allocator::release_freed_memory);
+        }
         let mut state = job.table.state.lock();
         state.last_error = outcome.as_ref().err().cloned();
         state.outcomes.loads += 1;

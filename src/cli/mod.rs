@@ -20,10 +20,6 @@ use tracing_subscriber::EnvFilter;
 
 use crate::error::{Error, Result};
 
-/// Parsing, binding and planning recurse as deeply as a statement nests. The pages of a stack that
-/// are never reached cost nothing.
-const STACK_SIZE: usize = 64 << 20;
-
 /// How long the exit waits for tasks that are still running.
 const CLEAN_UP_TIME: Duration = Duration::from_secs(5);
 
@@ -104,7 +100,8 @@ fn start_log(format: LogFormat, filter: &str) {
 
 /// Runs `work` as a task, so that it has a large stack too.
 fn on_runtime(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_SIZE).build()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(crate::STACK_SIZE).build()?;
     let result = runtime.block_on(runtime.spawn(work));
     // A statement that was dropped stops its source from a task, which must get to send that request.
     let deadline = Instant::now() + CLEAN_UP_TIME;

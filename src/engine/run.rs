@@ -117,7 +117,7 @@ impl Run {
         let mut state = self.state.clone();
         let options = &mut state.config_mut().options_mut().optimizer;
         (options.join_reordering, options.repartition_joins) = (false, false);
-        Ok(stored::pass_keys(planner.create_physical_plan(plan, &state).await?)?)
+        Ok(stored::pass_keys(planner.create_physical_plan(&stored::quicken_filters(plan.clone())?, &state).await?)?)
     }
 
     pub fn stream(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {

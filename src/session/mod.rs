@@ -12,6 +12,7 @@ mod export;
 mod import;
 mod instance;
 mod jobs;
+mod lane;
 mod mappings;
 mod named;
 mod objects;
@@ -41,6 +42,7 @@ pub use copy::CopyIn;
 pub use cursor::MOST_CURSORS;
 use futures::{StreamExt, TryStreamExt};
 pub use instance::{Instance, Limits};
+pub use lane::Lane;
 use named::Named;
 use parking_lot::Mutex;
 pub use prepared::Prepared;
@@ -93,6 +95,7 @@ pub struct Session {
     /// How many cursors it has declared.
     declared: usize,
     notify: Notify,
+    lane: Arc<Lane>,
 }
 
 pub type Columns = Arc<[Column]>;
@@ -168,7 +171,12 @@ impl Session {
             named: Arc::default(),
             declared: 0,
             notify,
+            lane: Arc::default(),
         })
+    }
+
+    pub fn in_lane(self, lane: Arc<Lane>) -> Self {
+        Self { lane, ..self }
     }
 
     /// How long the client may stay silent now.
@@ -208,6 +216,7 @@ impl Session {
 
     /// Binds without the plan cache, and without finding out what a script or a write returns.
     pub async fn bind_long(&mut self, statement: Statement, parameters: &[Value]) -> Result<Bound> {
+        self.lane.leave().await;
         self.enter(Some(&statement))?;
         let statement = self.as_call(&statement)?.unwrap_or(statement);
         if let Statement::Execute { name, arguments } = &statement {
@@ -233,6 +242,7 @@ impl Session {
     }
 
     async fn execute_long(&mut self, bound: Bound) -> Result<Outcome> {
+        self.lane.leave().await;
         let (engine, columns) = (self.instance.engine.clone(), bound.columns.unwrap_or_default());
         match (bound.statement, bound.plan.map(|plan| *plan)) {
             (Statement::Declare(declaration), Some(plan)) => self.declare(declaration, plan).await,

@@ -39,6 +39,7 @@ impl Session {
 
     /// Also says whether the result holds for as long as the definitions do.
     async fn describe(&mut self, text: &str, declared: Vec<SqlType>) -> Result<(Arc<Prepared>, bool)> {
+        self.lane.leave().await;
         let mut statements = sql::parse(text)?;
         if statements.len() > 1 {
             bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");

@@ -149,11 +149,15 @@ impl Session {
             Planned::Unseen | Planned::Long => return None,
             Planned::Short(template) => template,
             Planned::SeenOnce => {
+                self.lane.leave().await;
                 let template = Arc::new(Box::pin(engine.template(&query()?, &self.caller().ok()?, &values)).await?);
                 *entry.template.lock() = Planned::Short(template.clone());
                 template
             }
         };
+        if template.is_remote() {
+            self.lane.leave().await;
+        }
         let values = template.typed(values, self.settings().zone, self.settings().date_order)?;
         let short = Some(Short { quick: template.fill(engine, &self.snapshots(), &values).await?, values });
         let (statement, columns) = (Statement::Query(template.query.clone()), Some(template.columns.clone()));
@@ -166,6 +170,11 @@ impl Session {
         query: &Query,
         columns: super::Columns,
     ) -> Result<Outcome> {
+        if quick.is_slight() {
+            self.lane.note_quick_statement()
+        } else {
+            self.lane.leave().await
+        }
         if let Some(batches) = quick.run(&values).await? {
             self.instance.plans.runs.fetch_add(1, Ordering::Relaxed);
             return Ok(Outcome::Rows(batches, columns, SELECT));

@@ -26,19 +26,35 @@ const PATIENCE: Duration = Duration::from_millis(100);
 
 pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
     let start = async move {
-        let (reader, receiver) = mpsc::channel(1);
-        let task = tokio::spawn(async move {
+        let (reader, mut receiver) = mpsc::channel(1);
+        let is_likely_small = statement.repeated && !pool.is_pinned();
+        let mut work = Box::pin(async move {
             tokio::select! {
-            outcome = produce(&pool, &statement, &reader) => outcome,
-            // Stopping the source would end the transaction, so there the rows are read and dropped.
-            () = reader.closed(), if !pool.is_pinned() => Ok(()),
-                        }
+                outcome = produce(&pool, &statement, &reader) => outcome,
+                // Stopping the source would end the transaction, so there the rows are read and dropped.
+                () = reader.closed(), if !pool.is_pinned() => Ok(()),
+            }
         });
+        // Such a statement's reader waits for nothing else, so it needs no task unless a second batch follows.
+        let mut first = None;
+        if is_likely_small {
+            tokio::select! {
+                biased;
+                outcome = &mut work => {
+                    let only = receiver.try_recv().into_iter().map(Ok);
+                    return stream::iter(only.chain(outcome.err().map(Err))).boxed();
+                }
+                batch = receiver.recv() => first = batch,
+            }
+        }
         // Only the task's own outcome ends the stream, so not even a panic passes for the last row.
-        stream::try_unfold((receiver, task), async |(mut receiver, task)| match receiver.recv().await {
-            Some(batch) => Ok(Some((batch, (receiver, task)))),
-            None => task.await?.map(|()| None),
-        })
+        let rest = stream::try_unfold((receiver, tokio::spawn(work)), async |(mut receiver, task)| {
+            match receiver.recv().await {
+                Some(batch) => Ok(Some((batch, (receiver, task)))),
+                None => task.await?.map(|()| None),
+            }
+        });
+        stream::iter(first.map(Ok)).chain(rest).boxed()
     };
     stream::once(start).flatten().fuse().boxed()
 }

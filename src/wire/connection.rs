@@ -27,6 +27,9 @@ use crate::sql::Statement;
 use crate::types::{Format, SqlType, now};
 use crate::{error, sql};
 
+/// Just reading a longer message may be too much work for the fast lane.
+const QUICK_MESSAGE: usize = 2_048;
+
 pub struct Connection {
     link: Link,
     session: Session,
@@ -112,6 +115,9 @@ impl Connection {
 
     async fn handle(&mut self, frame: Frame) -> Flow<()> {
         let body = frame.body.map_err(|length| self.link.too_long(length))?;
+        if body.len() > QUICK_MESSAGE {
+            self.link.lane.leave().await;
+        }
         self.start_clock();
         match Request::read(frame.tag, &body)? {
             Request::Query(text) => self.query(text).await,
@@ -146,6 +152,7 @@ impl Connection {
             self.show_active(Some(text));
             return self.run_portal(&mut Portal::simple(bound), None).await;
         }
+        self.link.lane.leave().await;
         let statements = sql::parse(text)?;
         self.show_active((!statements.iter().any(Statement::holds_secret)).then_some(text));
         if statements.is_empty() {

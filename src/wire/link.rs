@@ -1,5 +1,6 @@
 //! Waiting for a statement while keeping an eye on the client.
 
+use std::sync::Arc;
 use std::task::Poll;
 
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -10,7 +11,7 @@ use super::{Flow, Stop};
 use crate::engine::Seat;
 use crate::error;
 use crate::error::{Error, Result};
-use crate::session::Severity;
+use crate::session::{Lane, Severity};
 
 pub struct Link {
     pub socket: Socket,
@@ -18,6 +19,7 @@ pub struct Link {
     pub interrupts: Interrupts,
     /// Bytes in one message from the client.
     pub message_size: usize,
+    pub lane: Arc<Lane>,
 }
 
 pub struct Interrupts {
@@ -107,6 +109,7 @@ impl Link {
 
     /// Writes in the middle of a statement, which can still be stopped if the client reads slowly.
     pub async fn flush(&mut self) -> Flow<()> {
+        self.lane.leave().await;
         tokio::select! {
             biased;
             stop = self.interrupts.first() => Err(stop),

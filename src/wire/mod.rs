@@ -7,6 +7,7 @@
 
 mod connection;
 mod copy;
+mod fast_lane;
 mod link;
 mod portal;
 mod reply;
@@ -30,7 +31,7 @@ use tracing::Instrument;
 
 use crate::engine::Clients;
 use crate::error::Error;
-use crate::session::Instance;
+use crate::session::{Instance, Lane};
 
 /// How long clients get to take their last message when the server stops.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -95,7 +96,12 @@ pub async fn serve(
         loop {
             match select_all(listeners.iter().map(|listener| Box::pin(listener.accept()))).await.0 {
                 Ok((stream, peer)) => {
-                    tasks.spawn(attend(stream, service.clone()).instrument(tracing::info_span!("client", %peer)));
+                    let lane = Arc::<Lane>::default();
+                    let work = attend(stream, lane.clone(), service.clone());
+                    fast_lane::spawn(
+                        Box::pin(tasks.track_future(work.instrument(tracing::info_span!("client", %peer)))),
+                        lane,
+                    );
                 }
                 Err(error) => {
                     // Most likely the process is out of file handles, and trying at once would spin.
@@ -127,11 +133,11 @@ async fn drain(clients: &Clients) {
     }
 }
 
-async fn attend(stream: TcpStream, service: Arc<Service>) {
+async fn attend(stream: TcpStream, lane: Arc<Lane>, service: Arc<Service>) {
     if let Err(error) = stream.set_nodelay(true).and_then(|()| SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)) {
         tracing::debug!("cannot set socket options: {error}");
     }
-    if let Some(Some(connection)) = service.stopping.run_until_cancelled(startup::admit(stream, &service)).await {
+    if let Some(Some(connection)) = service.stopping.run_until_cancelled(startup::admit(stream, lane, &service)).await {
         connection.run().await;
     }
 }

@@ -91,7 +91,10 @@ impl Portal {
                 link.socket.replies.send(EmptyQueryResponse::new());
                 return Ok(());
             }
-            State::Sending(cursor) => session.enter(None).map(|()| cursor)?,
+            State::Sending(cursor) => {
+                link.lane.leave().await;
+                session.enter(None).map(|()| cursor)?
+            }
             State::Bound(bound) => match link.attend(session.execute(*bound)).await? {
                 Outcome::Rows(batches, columns, tag) => {
                     self.expect(columns, link)?;

@@ -10,12 +10,13 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
 use super::connection::Connection;
+use super::fast_lane::Following;
 use super::link::{Interrupts, Link};
 use super::request::Opening;
 use super::socket::Socket;
 use super::{Flow, Service, Stop, Tls, scram};
 use crate::error::Result;
-use crate::session::{DATABASE, Session};
+use crate::session::{DATABASE, Lane, Session};
 use crate::{bail, error};
 
 /// Until it has logged in, a client gets little memory and little time.
@@ -23,10 +24,10 @@ pub const MESSAGE_LIMIT: usize = 10_000;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// `None` if the client was refused, went away, or came only to cancel.
-pub async fn admit(stream: TcpStream, service: &Service) -> Option<Connection> {
+pub async fn admit(stream: TcpStream, lane: Arc<Lane>, service: &Service) -> Option<Connection> {
     let admit = async {
         let address = stream.peer_addr().ok()?;
-        let mut socket = Socket::new(Box::new(stream));
+        let mut socket = Socket::new(Box::new(Following::new(stream, lane.clone())));
         // One certificate serves the whole login, also if another is put in force meanwhile.
         let (tls, mut encrypted) = (service.tls.load_full(), false);
         let login = loop {
@@ -37,7 +38,7 @@ pub async fn admit(stream: TcpStream, service: &Service) -> Option<Connection> {
             }
         };
         match login {
-            Ok(connect) => Some(connect(socket)),
+            Ok(connect) => Some(connect(socket, lane)),
             Err(stop) => {
                 if let Stop::Failed(error) | Stop::Fatal(error) = &stop {
                     tracing::warn!("refused: {}", error.one_line());
@@ -90,7 +91,7 @@ async fn log_in(
     address: SocketAddr,
     mut parameters: Vec<(String, String)>,
     encrypted: bool,
-) -> Flow<impl FnOnce(Socket) -> Connection + use<>> {
+) -> Flow<impl FnOnce(Socket, Arc<Lane>) -> Connection + use<>> {
     if tls.required && !encrypted {
         let refusal = error!(INVALID_AUTHORIZATION_SPECIFICATION, "this server accepts only TLS connections");
         return Err(refusal.hint("Connect with sslmode=require.").into());
@@ -116,7 +117,13 @@ async fn log_in(
     tracing::debug!(user, encrypted, process_id, "logged in");
     let interrupts = Interrupts { seat, deadline: None };
     let (message_size, instance) = (service.limits.message_size, service.instance.clone());
-    Ok(move |socket| Connection::new(Link { socket, notices, interrupts, message_size }, session, instance))
+    Ok(move |socket, lane: Arc<Lane>| {
+        Connection::new(
+            Link { socket, notices, interrupts, message_size, lane: lane.clone() },
+            session.in_lane(lane),
+            instance,
+        )
+    })
 }
 
 /// Reads `-c name=value --name=value`, as in `PGOPTIONS`.

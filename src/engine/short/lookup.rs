@@ -117,6 +117,10 @@ impl Lookup {
 }
 
 impl Sought {
+    pub fn most_rows(&self) -> usize {
+        self.found.rows
+    }
+
     pub fn rows(self, values: &[Value]) -> Result<Batches> {
         let Self { lookup, found, unanswered, in_order } = self;
         let needless = lookup.order.as_ref().filter(|_| in_order).map(|(sort, _)| *sort);

@@ -30,6 +30,8 @@ use crate::types::{Batches, Column, SqlType, Value};
 /// A time that differs from any other in every field.
 const LONG_AGO: i64 = ((400 * 24 + 1) * 3600 + 61) * 1_000_000 + 1001;
 
+const FEW_ROWS: usize = 16;
+
 /// It holds its user's rights and logins and the definitions as they were, so whoever keeps one must
 /// drop it when any of those change. It must also be short-lived, since `'today'` is folded in.
 pub struct Template {
@@ -101,6 +103,10 @@ impl Engine {
 }
 
 impl Template {
+    pub fn is_remote(&self) -> bool {
+        matches!(self.way, Way::Relay(_))
+    }
+
     /// The values with the template's types, if they can have those and none is NULL.
     pub fn typed(
         &self,
@@ -121,6 +127,11 @@ impl Template {
 }
 
 impl Quick {
+    /// Whether it takes only microseconds.
+    pub fn is_slight(&self) -> bool {
+        matches!(self, Self::Lookup(sought) if sought.most_rows() <= FEW_ROWS)
+    }
+
     /// `None` if the source's table is no longer what the template was made for.
     pub async fn run(self, values: &[Value]) -> Result<Option<Batches>> {
         match self {

@@ -7,9 +7,9 @@ use futures::TryStreamExt;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Config, RowStream, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::kept::Kept;
+use super::pump::Pump;
 use super::values::{self, Parameter, Raw, Reading};
 use super::{catalog, copy, failure};
 use crate::error::{Result, SqlState};
@@ -33,15 +33,14 @@ pub struct Session {
     writable: bool,
     backslash_escapes: bool,
     kept: Kept,
-    /// Left alone, it would read an abandoned result to its end.
-    _socket: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
+    pump: Pump,
 }
 
 impl Session {
     pub async fn open(config: &Config, tls: MakeRustlsConnect, database: Option<&str>, writable: bool) -> Result<Self> {
         let (client, socket) = config.connect(tls.clone()).await.map_err(failure)?;
         let backslash_escapes = socket.parameter("standard_conforming_strings") == Some("off");
-        let _socket = AbortOnDropHandle::new(tokio::spawn(socket));
+        let pump = Pump::new(socket);
         if !writable {
             client.batch_execute(READ_ONLY).await.map_err(failure)?;
         }
@@ -52,8 +51,27 @@ impl Session {
             writable,
             backslash_escapes,
             kept: Kept::default(),
-            _socket,
+            pump,
         })
+    }
+
+    async fn read(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
+        if statement.bulk && copy::run(&self.client, self.syntax(), statement, sink).await? {
+            return Ok(());
+        }
+        let mut rows = pin!(self.start(statement).await?);
+        let mut readings = Vec::new();
+        while let Some(row) = rows.try_next().await.map_err(failure)? {
+            if readings.is_empty() {
+                sink.expect_columns(row.len())?;
+                let pairs = row.columns().iter().zip(&statement.columns);
+                readings = pairs.map(|(delivered, wanted)| Reading::new(delivered.type_(), &wanted.ty)).collect();
+            }
+            if sink.push_row(|at, builder| readings[at].push(row.try_get::<_, Raw>(at).map_err(failure)?, builder))? {
+                sink.flush().await?;
+            }
+        }
+        Ok(())
     }
 
     async fn start(&mut self, statement: &RemoteStatement) -> Result<RowStream> {
@@ -145,22 +163,7 @@ impl Connection for Session {
     }
 
     async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
-        if statement.bulk && copy::run(&self.client, self.syntax(), statement, sink).await? {
-            return Ok(());
-        }
-        let mut rows = pin!(self.start(statement).await?);
-        let mut readings = Vec::new();
-        while let Some(row) = rows.try_next().await.map_err(failure)? {
-            if readings.is_empty() {
-                sink.expect_columns(row.len())?;
-                let pairs = row.columns().iter().zip(&statement.columns);
-                readings = pairs.map(|(delivered, wanted)| Reading::new(delivered.type_(), &wanted.ty)).collect();
-            }
-            if sink.push_row(|at, builder| readings[at].push(row.try_get::<_, Raw>(at).map_err(failure)?, builder))? {
-                sink.flush().await?;
-            }
-        }
-        Ok(())
+        self.pump.handle().during(self.read(statement, sink)).await
     }
 
     async fn execute(&mut self, statement: &RemoteStatement) -> Result<Effect> {

@@ -6,6 +6,7 @@ mod connection;
 mod copy;
 pub mod dialect;
 mod kept;
+mod pump;
 mod values;
 
 use std::time::Duration;

@@ -1,0 +1,62 @@
+//! The allocator: mimalloc, set up to keep resident memory close to what the tables hold.
+//!
+//! On huge pages, the unused end of each column's block would be resident too, which adds a third to a table. But the
+//! hash tables of joins and groups are much slower without them. So only large blocks ask for huge pages.
+
+use std::alloc::{GlobalAlloc, Layout};
+
+use mimalloc::MiMalloc;
+
+const HUGE_PAGE: usize = 2 << 20;
+
+pub struct Allocator;
+
+/// Says of the huge pages that lie wholly within a block whether they should be such.
+fn advise(block: *mut u8, size: usize, huge: bool) -> *mut u8 {
+    #[cfg(target_os = "linux")]
+    if size >= HUGE_PAGE && !block.is_null() {
+        let skipped = block.align_offset(HUGE_PAGE);
+        let length = size.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+        let advice = if huge { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+        // SAFETY: the range is within the block, and this advice changes none of its bytes. A failure does no harm.
+        unsafe { libc::madvise(block.wrapping_add(skipped).cast(), length, advice) };
+    }
+    block
+}
+
+// SAFETY: each call is passed on to mimalloc as it is.
+unsafe impl GlobalAlloc for Allocator {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        advise(unsafe { MiMalloc.alloc(layout) }, layout.size(), true)
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        if layout.size() < HUGE_PAGE {
+            return unsafe { MiMalloc.alloc_zeroed(layout) };
+        }
+        // The advice must come before the first touch.
+        let block = unsafe { self.alloc(layout) };
+        if !block.is_null() {
+            unsafe { block.write_bytes(0, layout.size()) };
+        }
+        block
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        advise(unsafe { MiMalloc.realloc(advise(block, layout.size(), false), layout, size) }, size, true)
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        unsafe { MiMalloc.dealloc(advise(block, layout.size(), false), layout) }
+    }
+}
+
+/// mimalloc hands freed memory back only in the course of later allocations, and a quiet server makes none.
+pub fn release_freed_memory() {
+    // SAFETY: it may be called on any thread at any time.
+    unsafe { libmimalloc_sys::mi_collect(true) }
+}

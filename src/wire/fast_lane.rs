@@ -1,0 +1,98 @@
+//! Threads for the connections that send one key lookup after another.
+//!
+//! Such a lookup takes less time than waking a thread does, and a runtime that shares its tasks among threads wakes
+//! one whenever two are ready. So these connections move to runtimes of one thread each, which they keep busy, and
+//! move back before they do anything else. [`Lane`] says which belong where.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, poll_fn};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::session::Lane;
+
+/// One for every two cores. They are made when the first is needed, and never shut down.
+fn runtimes() -> &'static [Runtime] {
+    static RUNTIMES: OnceLock<Vec<Runtime>> = OnceLock::new();
+    RUNTIMES.get_or_init(|| {
+        let count = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+        let build = |_| {
+            let mut builder = Builder::new_multi_thread();
+            builder
+                .worker_threads(1)
+                .thread_name("lookups")
+                .thread_stack_size(crate::STACK_SIZE)
+                .enable_all()
+                .build()
+                .ok()
+        };
+        (0..count).filter_map(build).collect()
+    })
+}
+
+/// Runs a connection's `work` as a task, on the current runtime or wherever its lane says.
+pub fn spawn(work: BoxFuture<'static, ()>, lane: Arc<Lane>) {
+    move_on(work, lane, Handle::current());
+}
+
+fn move_on(mut work: BoxFuture<'static, ()>, lane: Arc<Lane>, home: Handle) {
+    let least_busy = || runtimes().iter().min_by_key(|runtime| runtime.metrics().num_alive_tasks());
+    let runtime = lane.is_fast().then(least_busy).flatten().map_or(&home, Runtime::handle).clone();
+    runtime.spawn(async move {
+        let moves = poll_fn(|context| match work.poll_unpin(context) {
+            Poll::Pending if lane.changes() => Poll::Ready(true),
+            outcome => outcome.map(|()| false),
+        });
+        if moves.await {
+            move_on(work, lane, home);
+        }
+    });
+}
+
+/// A socket that is watched by the runtime on which its connection now runs.
+pub struct Following {
+    /// `None` if moving it has failed.
+    stream: Option<TcpStream>,
+    lane: Arc<Lane>,
+    is_fast: bool,
+}
+
+impl Following {
+    pub fn new(stream: TcpStream, lane: Arc<Lane>) -> Self {
+        Self { stream: Some(stream), lane, is_fast: false }
+    }
+
+    fn stream(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        if self.is_fast != self.lane.is_fast() {
+            self.is_fast = !self.is_fast;
+            self.stream = self.stream.take().map(|stream| TcpStream::from_std(stream.into_std()?)).transpose()?;
+        }
+        self.stream.as_mut().map(Pin::new).ok_or_else(|| io::ErrorKind::NotConnected.into())
+    }
+}
+
+impl AsyncRead for Following {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        self.stream()?.poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Following {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.stream()?.poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.stream()?.poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.stream()?.poll_shutdown(context)
+    }
+}
