@@ -31,6 +31,7 @@ SECONDS_DOWN = 3
 SECONDS_BETWEEN_SAMPLES = 5
 
 Connection = psycopg.AsyncConnection[Any]
+Mix = dict[Callable[[Connection, int], Awaitable[None]], int]
 
 
 async def expect(db: Connection, query: str, values: list[int] | None, expected: Rows) -> None:
@@ -87,9 +88,9 @@ async def remote_text(db: Connection, key: int) -> None:
 
 
 # Each with its weight. Only the remote ones may fail, and only for a lost connection.
-LOCAL = {lookup: 40, index_lookup: 15, totals: 6, cached_join: 3, stream: 3, write: 2, temporary: 1}
-REMOTE = {remote_lookup: 20, remote_join: 5, remote_text: 5}
-MIX: dict[Callable[[Connection, int], Awaitable[None]], int] = {**LOCAL, **REMOTE}
+LOCAL: Mix = {lookup: 40, index_lookup: 15, totals: 6, cached_join: 3, stream: 3, write: 2, temporary: 1}
+REMOTE: Mix = {remote_lookup: 20, remote_join: 5, remote_text: 5}
+MIX = {**LOCAL, **REMOTE}
 
 
 @dataclass(frozen=True)

@@ -165,3 +165,55 @@ fn a_remote_statement_follows_its_server_and_its_columns() {
         assert_eq!(bench.db.row(&query(1)), "77");
     }
 }
+
+/// Enough lookups in a row move a connection to another thread, and whatever else it asks moves it back.
+#[test]
+fn a_connection_of_lookups_can_do_anything_else_between_them() {
+    let mut bench = sales();
+    let (token, lookup) = (bench.db.cancel_token(), bench.db.prepare("SELECT amount FROM c WHERE id = $1").unwrap());
+    let look_up = |db: &mut Client| {
+        for id in [1, 2].repeat(50) {
+            assert_eq!(db.query_one(&lookup, &[&id]).unwrap().get::<_, i32>(0), id * 10);
+        }
+    };
+    let remote = format!("SELECT sum(amount) FROM src...{}", bench.table);
+    for (other, answer) in [(&*remote, "30"), ("SELECT count(*) FROM generate_series(1, 100000)", "100000")] {
+        look_up(&mut bench.db);
+        assert_eq!(bench.db.row(other), answer);
+    }
+    look_up(&mut bench.db);
+    bench.db.fails("SELECT amount / 0 FROM c WHERE id = 1", "22012", "");
+
+    look_up(&mut bench.db);
+    let mut neighbour = bench.linkwire.connect();
+    std::thread::scope(|scope| {
+        let endless = "SELECT count(*) FROM generate_series(1, 1000000000000)";
+        let query = scope.spawn(|| bench.db.fails(endless, "57014", "user request"));
+        (0..100).for_each(|_| assert_eq!(neighbour.row("SELECT amount FROM c WHERE id = 2"), "20"));
+        eventually(|| token.cancel_query(NoTls).is_ok() && query.is_finished(), true);
+    });
+
+    let pid = neighbour.row("SELECT pg_backend_pid()");
+    (0..100).for_each(|_| neighbour.run("SELECT amount FROM c WHERE id = 2"));
+    assert_eq!(bench.linkwire.connect().row(&format!("SELECT pg_terminate_backend({pid})")), "t");
+    eventually(|| neighbour.simple_query("SELECT amount FROM c WHERE id = 2").is_err(), true);
+}
+
+#[test]
+fn filters_on_a_cache_pass_the_rows_that_they_pass_at_the_source() {
+    let mut bench = Bench::new(Source::postgres(), "id int PRIMARY KEY, n int, note text");
+    bench.write(
+        "INSERT INTO {t} VALUES (1, 1, 'ab'), (2, NULL, 'aba'), (3, 3, 'a'), (4, 4, NULL), (5, 0, ''), \
+         (6, 6, 'xaébx'), (7, 7, 'ba'), (8, 8, 'abab'), (9, 9, 'a\nb'), (10, 2, 'aa')",
+    );
+    bench.cache("", "SELECT * FROM {t}");
+    let patterns = ["a%b", "%a%b%", "a%a", "ab%ba", "%a%%a%", "%é%b%", "%b%a", "a%b%b", "%ab%ab%", "a%_%b"];
+    let likes =
+        patterns.into_iter().flat_map(|pattern| ["LIKE", "NOT LIKE"].map(|like| format!("note {like} '{pattern}'")));
+    for like in likes {
+        for rest in ["", "AND n > 1 AND n <= id", "AND n <> 0 AND 10 / n > 1"] {
+            let query = |table: &str| format!("SELECT id FROM {table} WHERE {like} {rest} ORDER BY id");
+            assert_eq!(bench.db.rows(&query("c")), bench.source.rows(&query(&bench.table)), "{like} {rest}");
+        }
+    }
+}
