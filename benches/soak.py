@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import cycle
 from statistics import median
-from typing import Any
+from typing import Any, TypeAlias
 
 import psycopg
 
@@ -30,7 +30,7 @@ SECONDS_BETWEEN_RESTARTS = 90
 SECONDS_DOWN = 3
 SECONDS_BETWEEN_SAMPLES = 5
 
-Connection = psycopg.AsyncConnection[Any]
+Connection: TypeAlias = psycopg.AsyncConnection[Any]
 Mix = dict[Callable[[Connection, int], Awaitable[None]], int]
 
 
