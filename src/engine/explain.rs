@@ -23,11 +23,12 @@ use crate::error::{Error, Result};
 use crate::remote::{RemoteExec, describe_parameters};
 
 /// Operators that only move batches or columns about.
-const PLUMBING: [&str; 6] = [
+const PLUMBING: [&str; 7] = [
     "CollectKeysExec",
     "BufferExec",
     "CoalescePartitionsExec",
     "CooperativeExec",
+    "PaceExec",
     "ProjectionExec",
     "SortPreservingMergeExec",
 ];

@@ -12,6 +12,7 @@ mod input_order;
 mod metadata;
 mod nodes;
 mod optimize;
+mod pace;
 mod partitions;
 mod pg_catalog;
 mod remote_write;

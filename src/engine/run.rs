@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::guard::guard;
 use super::optimize::{optimize, prune};
+use super::pace::pace_joins;
 use super::subquery::{self, Outcomes, Subplan};
 use super::{Engine, Plan, stored};
 use crate::error::{Error, Result};
@@ -111,13 +112,14 @@ impl Run {
     pub async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![remote::planner(self.history.clone())]);
         if !stored::reads_only_stored(plan) {
-            return Ok(planner.create_physical_plan(plan, &self.state).await?);
+            return Ok(pace_joins(planner.create_physical_plan(plan, &self.state).await?)?);
         }
         // Its joins have their order and their sides.
         let mut state = self.state.clone();
         let options = &mut state.config_mut().options_mut().optimizer;
         (options.join_reordering, options.repartition_joins) = (false, false);
-        Ok(stored::pass_keys(planner.create_physical_plan(&stored::quicken_filters(plan.clone())?, &state).await?)?)
+        let physical = planner.create_physical_plan(&stored::quicken_filters(plan.clone())?, &state).await?;
+        Ok(pace_joins(stored::pass_keys(physical)?)?)
     }
 
     pub fn stream(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {

@@ -209,6 +209,25 @@ fn a_statement_timeout_stops_the_source() {
 }
 
 #[test]
+fn a_statement_timeout_stops_endless_local_work() {
+    let (linkwire, _source) = linked_to_postgres();
+    let mut db = linkwire.connect();
+    db.run(
+        "CREATE TABLE few AS SELECT n, n % 2 AS odd FROM generate_series(1, 10000) n; SET statement_timeout = '500ms'",
+    );
+    let many = "(SELECT x.n + y.n AS n, (x.n + y.n) % 2 AS odd FROM few x, few y) b";
+    for query in [
+        format!("SELECT sum(a.n % b.n) FROM few a, {many}"),
+        format!("SELECT count(*) FROM few a JOIN {many} ON a.n + b.n < 0"),
+        format!("SELECT sum(a.n % b.n) FROM few a JOIN {many} ON a.odd = b.odd"),
+        format!("SELECT count(*) FROM few a JOIN {many} ON a.odd = b.odd AND a.n + b.n < 0"),
+        "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT 1 - n FROM r) SELECT sum(n) FROM r".into(),
+    ] {
+        db.fails(&query, "57014", "statement timeout");
+    }
+}
+
+#[test]
 fn a_vanished_client_stops_the_source() {
     let (linkwire, source) = linked_to_postgres();
     let endless =

@@ -187,7 +187,7 @@ fn a_connection_of_lookups_can_do_anything_else_between_them() {
     look_up(&mut bench.db);
     let mut neighbour = bench.linkwire.connect();
     std::thread::scope(|scope| {
-        let endless = "SELECT count(*) FROM generate_series(1, 1000000000000)";
+        let endless = "SELECT sum(a % b) FROM generate_series(1, 1000000) a, generate_series(1, 1000000) b";
         let query = scope.spawn(|| bench.db.fails(endless, "57014", "user request"));
         (0..100).for_each(|_| assert_eq!(neighbour.row("SELECT amount FROM c WHERE id = 2"), "20"));
         eventually(|| token.cancel_query(NoTls).is_ok() && query.is_finished(), true);
