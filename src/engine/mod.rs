@@ -22,6 +22,7 @@ mod snapshots;
 mod stored;
 mod subquery;
 mod system_view;
+mod zeros;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

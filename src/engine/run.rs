@@ -20,6 +20,7 @@ use super::guard::guard;
 use super::optimize::{optimize, prune};
 use super::pace::pace_joins;
 use super::subquery::{self, Outcomes, Subplan};
+use super::zeros::tie_zeros;
 use super::{Engine, Plan, stored};
 use crate::error::{Error, Result};
 use crate::remote;
@@ -106,7 +107,8 @@ impl Run {
         if stored::reads_only_stored(&plan) && plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
             plan = prune(stored::reorder(plan)?, &self.state)?;
         }
-        Ok(guard(remote::push_down(stored::use_index_order(plan)?, self.pushdown).await?)?)
+        let pushed = remote::push_down(stored::use_index_order(plan)?, self.pushdown).await?;
+        Ok(guard(tie_zeros(pushed)?)?)
     }
 
     pub async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {

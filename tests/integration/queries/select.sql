@@ -138,3 +138,12 @@ SELECT 1::nothing
 SELECT CASE WHEN 1 THEN 2
 SELECT 1 +
 SELEC 1
+-- A float's 0 and -0 tie.
+SELECT id, rate FROM staff ORDER BY rate, id
+SELECT id FROM staff ORDER BY rate::float4 * 0 DESC NULLS LAST, id DESC LIMIT 4
+SELECT id, rank() OVER (ORDER BY rate), count(*) OVER (PARTITION BY rate), sum(pay) OVER (ORDER BY rate DESC) FROM staff ORDER BY id
+SELECT id, count(*) OVER (ORDER BY rate RANGE BETWEEN 1 PRECEDING AND CURRENT ROW) FROM staff WHERE id <> 4 ORDER BY id
+SELECT DISTINCT ON (rate) id FROM staff ORDER BY rate, id
+SELECT array_agg(id ORDER BY rate, id), string_agg(name, ',' ORDER BY rate, id) FROM staff
+SELECT array_agg(DISTINCT rate ORDER BY rate) FROM staff WHERE id <> 3
+SELECT count(DISTINCT rate), percentile_disc(0.7) WITHIN GROUP (ORDER BY rate) FROM staff
