@@ -184,12 +184,13 @@ fn runtime() -> Result<Handle> {
     Ok(RUNTIME.get_or_init(|| built).handle().clone())
 }
 
-/// Lowers the calling thread's priority, so that a client's statement gets a core before a load does.
-/// Only on Linux does a thread have a priority of its own.
+/// Lowers the calling thread's priority, so that a client's statement gets a core before a load does, and a load still
+/// gets a quarter of a core that one statement keeps busy. Only on Linux does a thread have a priority of its own.
 fn give_way() {
+    // Counted from the main thread's, since these threads start each other and a thread inherits its priority.
     #[cfg(target_os = "linux")]
-    // SAFETY: the call takes no pointer. If it fails, the thread keeps its priority.
+    // SAFETY: the calls take no pointer. If one fails, the thread keeps its priority.
     unsafe {
-        libc::nice(10);
+        libc::setpriority(libc::PRIO_PROCESS, 0, libc::getpriority(libc::PRIO_PROCESS, std::process::id()) + 5);
     }
 }

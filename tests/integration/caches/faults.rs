@@ -9,6 +9,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 use postgres::{Config, NoTls, SimpleQueryMessage};
 use rand::rngs::StdRng;
@@ -195,5 +196,7 @@ fn write(mut source: impl Sql, template: &str, writer: u32, mut random: StdRng, 
         };
         source.run(&format!("BEGIN; {work}; COMMIT"));
         run.transactions.fetch_add(1, Relaxed);
+        // Or else, the slower the machine, the more the table grows between two loads.
+        thread::sleep(Duration::from_millis(1));
     }
 }

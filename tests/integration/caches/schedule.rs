@@ -1,6 +1,7 @@
 //! Loads in the background: intervals, cron lines, retries, the cap per source, progress and cancelling.
 
-use std::thread;
+use std::collections::BTreeSet;
+use std::{fs, thread};
 
 use postgres::NoTls;
 
@@ -42,6 +43,21 @@ fn intervals_and_cron_lines_load_and_verify() {
     assert_eq!(bench.status("next_refresh_at::time"), "02:30:00");
     bench.write("DELETE FROM {t} WHERE id = 1");
     eventually(|| bench.cached(), ["2|20"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_threads_of_loads_give_way_but_do_not_sink() {
+    let mut bench = Bench::new(Source::sqlite(), SALE);
+    bench.cache(BY_STAMP, "SELECT * FROM {t}");
+    (0..10).for_each(|_| bench.db.run("REFRESH CACHED TABLE c"));
+    let niceness_of = |name: &str| -> BTreeSet<i32> {
+        let threads = fs::read_dir(format!("/proc/{}/task", bench.linkwire.pid())).unwrap();
+        let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("stat")).ok());
+        stats.filter_map(|stat| stat.split_once(&format!("({name}) "))?.1.split(' ').nth(16)?.parse().ok()).collect()
+    };
+    let lowered = (niceness_of("linkwire").first().unwrap() + 5).min(19);
+    eventually(|| niceness_of("loads"), BTreeSet::from([lowered]));
 }
 
 #[test]
