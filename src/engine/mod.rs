@@ -51,7 +51,7 @@ pub use clients::{Client, Clients, Seat};
 use metadata::Metadata;
 pub use pg_catalog::relation_oid;
 use run::Run;
-pub use short::{Quick, Template};
+pub use short::{Quick, Sought, Template};
 pub use snapshots::Snapshots;
 pub use system_view::{Field, SystemView, instant};
 

@@ -87,7 +87,10 @@ impl Running {
             Ok(batch) => batch,
             Err(error) => return self.fail(error),
         };
-        let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok());
+        let bytes = batch.columns().iter().filter_map(|column| match column.data_type().primitive_width() {
+            Some(width) if column.nulls().is_none() => Some(width * column.len()),
+            _ => column.to_data().get_slice_memory_size().ok(),
+        });
         let (rows, bytes, mut sent) = (batch.num_rows(), bytes.sum::<usize>(), self.0.lock());
         (sent.rows, sent.bytes) = (sent.rows + rows, sent.bytes + bytes);
         self.1.rows.fetch_add(rows as u64, Ordering::Relaxed);

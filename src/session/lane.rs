@@ -19,6 +19,11 @@ impl Lane {
         self.streak.store(STREAK.min(self.streak.load(Relaxed) + 1), Relaxed);
     }
 
+    /// Whether its last statement was quick.
+    pub fn was_quick(&self) -> bool {
+        self.streak.load(Relaxed) > 0
+    }
+
     /// Returns once the connection is on a thread where its work holds up no other.
     pub async fn leave(&self) {
         self.streak.store(0, Relaxed);

@@ -49,6 +49,7 @@ pub use prepared::Prepared;
 pub use script::Execution;
 pub use settings::Values;
 use settings::{Scope, Settings};
+pub use short::Found;
 pub use throttle::Attempt;
 pub use transaction::Status;
 use transaction::Transaction;
@@ -58,7 +59,7 @@ use crate::cache::Progress;
 use crate::catalog::RelationId;
 use crate::engine::{Caller, Plan};
 use crate::error::{Error, Result};
-use crate::sql::Statement;
+use crate::sql::{Outliner, Statement};
 use crate::types::copy::CopyWriter;
 use crate::types::{Batches, Column, Value};
 use crate::{bail, error};
@@ -96,6 +97,7 @@ pub struct Session {
     declared: usize,
     notify: Notify,
     lane: Arc<Lane>,
+    outliner: Outliner,
 }
 
 pub type Columns = Arc<[Column]>;
@@ -137,7 +139,7 @@ pub enum Tag {
     Counted(&'static str),
 }
 
-const SELECT: Tag = Tag::Counted("SELECT");
+pub const SELECT: Tag = Tag::Counted("SELECT");
 
 async fn count_rows(batches: Batches) -> Result<usize> {
     batches.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows())).await
@@ -172,6 +174,7 @@ impl Session {
             declared: 0,
             notify,
             lane: Arc::default(),
+            outliner: Outliner::default(),
         })
     }
 

@@ -9,9 +9,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::{Bound, Outcome, Prepared, SELECT, Session, Values};
+use super::{Bound, Columns, Outcome, Prepared, SELECT, Session, Values};
 use crate::catalog::Definitions;
-use crate::engine::{Engine, Quick, Template};
+use crate::engine::{Engine, Quick, Sought, Template};
 use crate::error::Result;
 use crate::sql::{self, Outline, Query, Statement};
 use crate::types::{SqlType, Value};
@@ -58,6 +58,13 @@ enum Planned {
 pub struct Short {
     quick: Quick,
     values: Vec<Value>,
+}
+
+/// The few rows that an index led to, and the values that it was asked for.
+pub struct Found {
+    pub rows: Sought,
+    pub values: Vec<Value>,
+    pub columns: Columns,
 }
 
 impl PlanCache {
@@ -122,9 +129,33 @@ impl Session {
 
     /// Binds a simple query without parsing it, if one with its outline has a template.
     pub async fn bind_text(&mut self, text: &str) -> Result<Option<Bound>> {
-        let Some(Outline { text, values }) = Outline::of(text) else { return Ok(None) };
+        let Some(Outline { text, values }) = self.outliner.outline(text) else { return Ok(None) };
         self.enter_query()?;
         Ok(self.bind_short(&text, values, || sql::parse_query(&text).ok()).await)
+    }
+
+    /// As [`Self::find`], for a simple query.
+    pub fn find_by_text(&mut self, text: &str) -> Option<Found> {
+        let Outline { text, values } = self.outliner.outline(text)?;
+        self.find(&text, values)
+    }
+
+    /// A query's rows, if it has a template already and finding them takes only microseconds.
+    pub fn find(&mut self, text: &str, values: Vec<Value>) -> Option<Found> {
+        if !self.enter_brief_query() {
+            return None;
+        }
+        let entry = self.cache_entry(text, values.iter().map(|value| &value.ty))?;
+        let Planned::Short(template) = entry.template.lock().clone() else { return None };
+        let values = template.typed(values, self.settings().zone, self.settings().date_order)?;
+        let rows = template.seek_few(&self.instance.engine, &self.snapshots(), &values)?;
+        Some(Found { rows, values, columns: template.columns.clone() })
+    }
+
+    /// To be called once the rows of a [`Found`] have been sent.
+    pub fn count_short_run(&self) {
+        self.lane.note_quick_statement();
+        self.instance.plans.runs.fetch_add(1, Ordering::Relaxed);
     }
 
     pub(super) async fn bind_short(
@@ -168,7 +199,7 @@ impl Session {
         &self,
         Short { quick, values }: Short,
         query: &Query,
-        columns: super::Columns,
+        columns: Columns,
     ) -> Result<Outcome> {
         if quick.is_slight() {
             self.lane.note_quick_statement()

@@ -82,6 +82,13 @@ impl Session {
         self.enter_as(false, true)
     }
 
+    /// For a query that ends before the next message is read, and so needs no transaction of its own.
+    /// Where it says no, [`Self::enter_query`] may have an error to report.
+    pub(super) fn enter_brief_query(&mut self) -> bool {
+        let has_wishes = |session: &Self| !session.named.lock().wishes.is_empty();
+        self.transaction.is_none() || !has_wishes(self) && self.enter_query().is_ok()
+    }
+
     fn enter_as(&mut self, recovers: bool, reads: bool) -> Result<()> {
         if self.open_transaction().status == Status::Failed && !recovers {
             bail!(

@@ -38,7 +38,7 @@ pub use layout::{
     Distribution, IndexDefinition, IndexKey, IndexRole, Partitioning, parse_distribution, parse_partitioning,
 };
 pub use name::{Name, QualifiedName, Quoting, name_parts};
-pub use outline::Outline;
+pub use outline::{Outline, Outliner};
 pub use script::{Procedure, Script};
 pub use statement::{Expressions, Import, Options, Query, Statement, TransactionModes};
 pub use table_definition::{TableDefinition, parse_tables};

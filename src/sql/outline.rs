@@ -8,6 +8,7 @@
 //! A parameter means there what the literal did. Elsewhere it might not, as in `ORDER BY 1`.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
@@ -18,19 +19,56 @@ use crate::types::{SqlType, Value};
 /// A longer statement takes longer to run than to plan, and would be cut into tokens twice.
 const LONGEST: usize = 4_096;
 
+#[derive(Debug, PartialEq)]
 pub struct Outline {
-    pub text: String,
+    pub text: Arc<str>,
     /// A string's type is `Unknown`, as its literal's is.
     pub values: Vec<Value>,
 }
 
-impl Outline {
+/// Outlines one connection's queries. One that differs from the last only in plain literals is not cut into tokens.
+#[derive(Default)]
+pub struct Outliner {
+    outline: Arc<str>,
+    /// The last query's text before, between and after its lifted literals.
+    pieces: Vec<String>,
+}
+
+impl Outliner {
     /// `None` unless the text starts as a `SELECT` does and has no parameters of its own.
-    pub fn of(text: &str) -> Option<Self> {
-        let source = Text(Some(text).filter(|text| text.len() <= LONGEST)?);
+    pub fn outline(&mut self, text: &str) -> Option<Outline> {
+        let text = Some(text).filter(|text| text.len() <= LONGEST)?;
+        let values = self.values_between_pieces(text).or_else(|| self.lift(text))?;
+        Some(Outline { text: self.outline.clone(), values })
+    }
+
+    fn values_between_pieces(&self, text: &str) -> Option<Vec<Value>> {
+        let mut rest = text.strip_prefix(self.pieces.first()?)?;
+        let mut values = Vec::with_capacity(self.pieces.len() - 1);
+        for [before, after] in self.pieces.array_windows() {
+            let (value, tail) = match rest.strip_prefix('\'') {
+                Some(string) => string.split_once('\'').map(|(string, tail)| (unknown(string), tail))?,
+                None => {
+                    let (digits, tail) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+                    (Value::number(digits).ok()?, tail)
+                }
+            };
+            // Next to anything else, a literal may be part of another token, as in `AND5`, `0x1` or `'a''b'`.
+            let stands_alone = before.ends_with([' ', '=', '<', '>', '(', ','])
+                && (tail.is_empty() || tail.starts_with([' ', '\n', ')', ',', ';']))
+                // And a string goes on in one that starts a later line.
+                && !after.contains('\'');
+            rest = tail.strip_prefix(after).filter(|_| stands_alone)?;
+            values.push(value);
+        }
+        rest.is_empty().then_some(values)
+    }
+
+    fn lift(&mut self, text: &str) -> Option<Vec<Value>> {
+        let source = Text(text);
         let tokens = tokenize(&source, &[]).ok()?;
         let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
-        let mut outline = Self { text: String::with_capacity(text.len() + 8), values: Vec::new() };
+        let (mut outline, mut values, mut pieces) = (String::with_capacity(text.len() + 8), Vec::new(), Vec::new());
         let (mut previous, mut in_list) =
             (&tokens.first().filter(|first| is(&first.token, Keyword::SELECT))?.token, false);
         let mut copied = (0, Location::new(1, 1));
@@ -43,9 +81,7 @@ impl Outline {
             let value = match &token.token {
                 Token::Placeholder(_) => return None,
                 Token::Number(digits, false) if compared => Some(Value::number(digits).ok()?),
-                Token::SingleQuotedString(text) | Token::NationalStringLiteral(text) if compared => {
-                    Some(Value { ty: SqlType::Unknown, ..Value::text(text) })
-                }
+                Token::SingleQuotedString(text) | Token::NationalStringLiteral(text) if compared => Some(unknown(text)),
                 _ => None,
             };
             in_list = match token.token {
@@ -55,13 +91,72 @@ impl Outline {
             };
             if let Some(value) = value {
                 let start = source.advance(copied, token.span.start);
-                outline.values.push(value);
-                write!(outline.text, "{} ${} ", &text[copied.0..start], outline.values.len()).ok()?;
+                values.push(value);
+                pieces.push(text[copied.0..start].into());
+                write!(outline, "{} ${} ", &text[copied.0..start], values.len()).ok()?;
                 copied = (source.advance((start, token.span.start), token.span.end), token.span.end);
             }
             previous = &token.token;
         }
-        outline.text.push_str(&text[copied.0..]);
-        Some(outline)
+        pieces.push(text[copied.0..].into());
+        *self = Self { outline: (outline + &text[copied.0..]).into(), pieces };
+        Some(values)
+    }
+}
+
+fn unknown(text: &str) -> Value {
+    Value { ty: SqlType::Unknown, ..Value::text(text) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_query_never_changes_an_outline() {
+        let heads = ["a = ", "a=", "a>", "a<>", "a IN (", "a IN (1,", "a BETWEEN", "b AND", "a = /* = */", "a = --\n "];
+        let tails =
+            ["", " ", ";", ")", ", 2)", "x1", "e5", ".5", "::int", "\n'b'", " 'b'", "'b'", " AND c = 3", "\nGO"];
+        let literals = [
+            "0",
+            "7",
+            "99999999999",
+            "99999999999999999999",
+            ".5",
+            "1.",
+            "1e3",
+            "-1",
+            "1_0",
+            "''",
+            "'a'",
+            "'a''b'",
+            "N'a'",
+            "E'a'",
+            "'\\'",
+            "'é\nGO\n'",
+            "'",
+            "$1",
+            "b",
+            "",
+        ];
+        let mut reused = 0;
+        for (head, tail) in heads.iter().flat_map(|head| tails.map(|tail| (head, tail))) {
+            let queries = literals.map(|literal| format!("SELECT 1 FROM t WHERE {head}{literal}{tail}"));
+            let alone = queries.each_ref().map(|query| Outliner::default().outline(query));
+            for last in &queries {
+                let mut outliner = Outliner::default();
+                outliner.outline(last);
+                for (query, alone) in queries.iter().zip(&alone) {
+                    let Some(values) = outliner.values_between_pieces(query) else { continue };
+                    assert_eq!(
+                        &Some(Outline { text: outliner.outline.clone(), values }),
+                        alone,
+                        "{last}, then {query}"
+                    );
+                    reused += usize::from(query != last);
+                }
+            }
+        }
+        assert!(reused > 1_000, "{reused}");
     }
 }

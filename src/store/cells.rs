@@ -68,6 +68,11 @@ fn mix(hash: u64, value: &[u8]) -> u64 {
     hasher.finish()
 }
 
+/// Starts a value on its way from memory. A row's values lie far apart, and so they are all waited for at once.
+pub fn touch(array: &dyn Array, row: usize) {
+    std::hint::black_box(bytes(array, row).and_then(|value| value.first().copied()));
+}
+
 fn same(left: &dyn Array, i: usize, right: &dyn Array, j: usize) -> bool {
     match (bytes(left, i), bytes(right, j)) {
         (Some(left), Some(right)) => left == right,

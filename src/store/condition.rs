@@ -79,6 +79,9 @@ impl Test {
         let convert = |value: &&ScalarValue| match value.data_type() {
             _ if value.is_null() || !is_plainly_ordered(&layout.columns[column].ty) => None,
             own if own == *wanted => Some(ScalarValue::clone(value)),
+            DataType::Int32 if let (ScalarValue::Int32(value), DataType::Int64) = (value, wanted) => {
+                Some(ScalarValue::Int64(value.map(i64::from)))
+            }
             own if is_exact(&own) && is_exact(wanted) => {
                 value.cast_to(wanted).ok().filter(|converted| converted.cast_to(&own).is_ok_and(|back| back == **value))
             }

@@ -9,7 +9,7 @@ use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::SchemaRef;
 
 use super::arranged::Arranged;
-use super::cells::Row;
+use super::cells::{Row, touch};
 use super::condition::Test;
 use super::design::{IndexDesign, SortKey, is_plainly_ordered};
 use super::order::{compare, partition_point};
@@ -230,6 +230,16 @@ impl Found {
             size = CHUNK_ROWS.min(size * 2);
             (!places.is_empty()).then(|| self.table.gather(&places, &columns, &schema))
         })
+    }
+
+    /// Shows each row where it is stored, as its chunk and its place there, for these columns to be read.
+    pub fn visit(mut self, columns: &[usize], mut visit: impl FnMut(&RecordBatch, usize) -> Result<()>) -> Result<()> {
+        while let Some(place) = self.next_place() {
+            let (chunk, at) = self.table.locate(place);
+            columns.iter().for_each(|column| touch(chunk.column(*column), at));
+            visit(chunk, at)?;
+        }
+        Ok(())
     }
 
     fn next_place(&mut self) -> Option<Place> {

@@ -2,7 +2,9 @@
 
 use datafusion::scalar::ScalarValue;
 
+use super::binary::exactly;
 use super::decimal::Decimal;
+use super::number::parse_int;
 use super::{Builder, DateOrder, Encoder, Format, NumericForm, SqlType, Zone};
 use crate::error::Result;
 
@@ -44,6 +46,9 @@ impl Value {
     pub fn from_typed_text(ty: &SqlType, text: &str, zone: Zone, order: DateOrder) -> Result<Self> {
         match ty {
             SqlType::Numeric(numeric) if numeric.form == NumericForm::Bare => Self::as_written(Decimal::parse(text)?),
+            // The usual keys are worth sparing an array.
+            SqlType::Int4 => Ok(Self { ty: SqlType::Int4, scalar: parse_int::<i32>(text, ty)?.into() }),
+            SqlType::Int8 => parse_int(text, ty).map(Self::int),
             _ => Self::build(Builder::new(ty).reading(order), |builder| builder.push_text(text, zone)),
         }
     }
@@ -52,6 +57,8 @@ impl Value {
     pub fn from_binary(ty: &SqlType, bytes: &[u8]) -> Result<Self> {
         match ty {
             SqlType::Numeric(numeric) if numeric.form == NumericForm::Bare => Self::as_written(Decimal::read(bytes)?),
+            SqlType::Int4 => Ok(Self { ty: SqlType::Int4, scalar: i32::from_be_bytes(exactly(bytes)?).into() }),
+            SqlType::Int8 => exactly(bytes).map(i64::from_be_bytes).map(Self::int),
             _ => Self::build(Builder::new(ty), |builder| builder.push_binary(bytes)),
         }
     }
@@ -67,6 +74,9 @@ impl Value {
 
     /// PostgreSQL's text form, or `None` for NULL.
     pub fn to_text(&self, zone: Zone) -> Option<String> {
+        if self.ty.is_integer() && !self.is_null() {
+            return Some(self.scalar.to_string());
+        }
         let array = self.scalar.to_array().ok().filter(|_| !self.is_null())?;
         let mut text = Vec::new();
         Encoder::new(&array, &self.ty, Format::Text, zone).ok()?.write(0, &mut text);

@@ -15,6 +15,7 @@ use pgwire::messages::startup::ParameterStatus;
 use tokio::time::Instant;
 use tokio_postgres::types::Type;
 
+use super::express::{self, QUICK_MESSAGE};
 use super::link::Link;
 use super::portal::Portal;
 use super::reply::Replies;
@@ -26,9 +27,6 @@ use crate::session::{Instance, MOST_CURSORS, Session, Severity, Status, Values};
 use crate::sql::Statement;
 use crate::types::{Format, SqlType, now};
 use crate::{error, sql};
-
-/// Just reading a longer message may be too much work for the fast lane.
-const QUICK_MESSAGE: usize = 2_048;
 
 pub struct Connection {
     link: Link,
@@ -67,6 +65,7 @@ impl Connection {
                 // The data of a COPY that was refused may still be on its way.
                 b'd' | b'c' | b'f' => {}
                 b'Q' | b'F' | b'P' | b'B' | b'D' | b'E' | b'C' | b'H' if skipping => {}
+                b'Q' | b'B' if self.answer_at_once(&frame) => self.ready().await?,
                 b'Q' | b'F' => {
                     self.answer(frame).await?;
                     self.ready().await?;
@@ -81,6 +80,17 @@ impl Connection {
                 tag => return Err(Stop::Fatal(error!(PROTOCOL_VIOLATION, "invalid frontend message type {tag}"))),
             }
         }
+    }
+
+    fn answer_at_once(&mut self, frame: &Frame) -> bool {
+        let began = *self.began.get_or_insert_with(Instant::now);
+        self.start_clock();
+        let answered = express::answer(frame, &mut self.session, &mut self.link);
+        if answered {
+            self.portals.remove("");
+            self.instance.timings.record(&self.link.interrupts.seat.client, began.elapsed(), false);
+        }
+        answered
     }
 
     /// Handles a message or reports why not, and says whether it succeeded.

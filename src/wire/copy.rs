@@ -28,7 +28,7 @@ pub async fn send(
         link.socket.replies.write(DATA, |out| out.append(&mut start))?;
     }
     while let Some(batch) = link.attend(batches.try_next()).await? {
-        let encoders = encoders(&batch, columns, |_| format, zone)?;
+        let encoders = encoders(batch.columns().iter(), columns, |_| format, zone)?;
         for row in 0..batch.num_rows() {
             link.socket.replies.write(DATA, |out| {
                 if !start.is_empty() {

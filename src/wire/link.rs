@@ -29,7 +29,7 @@ pub struct Interrupts {
 }
 
 impl Interrupts {
-    fn are_quiet(&self) -> bool {
+    pub fn are_quiet(&self) -> bool {
         matches!(self.seat.cancelled.has_changed(), Ok(false))
             && !self.seat.client.ended.is_cancelled()
             && self.deadline.is_none_or(|deadline| deadline > Instant::now())

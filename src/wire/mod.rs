@@ -7,6 +7,7 @@
 
 mod connection;
 mod copy;
+mod express;
 mod fast_lane;
 mod link;
 mod portal;

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use futures::TryStreamExt;
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
@@ -126,7 +126,7 @@ impl Portal {
             cursor.batches = Box::pin(futures::stream::empty());
             match cursor.script.take() {
                 Some(script) => Box::pin(self.finish_script(script, sent, session, link)).await?,
-                None => complete(link, cursor.tag, sent)?,
+                None => complete(&mut link.socket.replies, cursor.tag, sent)?,
             }
         }
         self.state = State::Sending(cursor);
@@ -161,14 +161,14 @@ impl Portal {
     ) -> Flow<()> {
         let tag = Tag::Counted("SELECT");
         if self.announces {
-            complete(link, tag, sent)?;
+            complete(&mut link.socket.replies, tag, sent)?;
         }
         while let Some((batches, columns)) = link.attend(session.resume(&mut script)).await? {
             let mut cursor = Cursor { batches, rest: None, tag, script: None };
             if self.announces {
                 self.expect(columns, link)?;
                 let sent = self.send_rows(&mut cursor, link, session.settings().zone, usize::MAX).await?;
-                complete(link, tag, sent)?;
+                complete(&mut link.socket.replies, tag, sent)?;
             } else {
                 while link.attend(cursor.batches.try_next()).await?.is_some() {}
                 let warning =
@@ -176,7 +176,7 @@ impl Portal {
                 link.socket.replies.report(crate::session::Severity::Warning, &warning);
             }
         }
-        Ok(if self.announces { Ok(()) } else { complete(link, tag, sent) }?)
+        Ok(if self.announces { Ok(()) } else { complete(&mut link.socket.replies, tag, sent) }?)
     }
 
     async fn send_rows(&mut self, cursor: &mut Cursor, link: &mut Link, zone: Zone, max_rows: usize) -> Flow<usize> {
@@ -190,7 +190,7 @@ impl Portal {
                 },
             };
             let columns = self.columns.as_deref().unwrap_or_default();
-            let encoders = encoders(&batch, columns, |position| self.formats.get(position), zone)?;
+            let encoders = encoders(batch.columns().iter(), columns, |position| self.formats.get(position), zone)?;
             let count = batch.num_rows().min(max_rows - sent);
             for row in 0..count {
                 link.socket.replies.row(&encoders, row)?;
@@ -206,8 +206,8 @@ impl Portal {
 }
 
 /// CommandComplete, after so many rows.
-fn complete(link: &mut Link, tag: Tag, rows: usize) -> Result<()> {
-    link.socket.replies.write(b'C', |out| {
+pub fn complete(replies: &mut Replies, tag: Tag, rows: usize) -> Result<()> {
+    replies.write(b'C', |out| {
         let (Tag::Bare(verb) | Tag::Counted(verb)) = tag;
         out.extend(verb.as_bytes());
         if let Tag::Counted(_) = tag {
@@ -218,7 +218,7 @@ fn complete(link: &mut Link, tag: Tag, rows: usize) -> Result<()> {
     })
 }
 
-fn look_alike(was: &[Column], is: &[Column]) -> bool {
+pub fn look_alike(was: &[Column], is: &[Column]) -> bool {
     let same = |(was, is): (&Column, &Column)| {
         was.name == is.name && (was.ty == is.ty || was.ty.postgres() == is.ty.postgres())
     };
@@ -226,20 +226,22 @@ fn look_alike(was: &[Column], is: &[Column]) -> bool {
 }
 
 pub fn encoders<'a>(
-    batch: &'a RecordBatch,
+    arrays: impl ExactSizeIterator<Item = &'a ArrayRef>,
     columns: &[Column],
     format: impl Fn(usize) -> Format,
     zone: Zone,
 ) -> Result<Vec<Encoder<'a>>> {
-    if columns.len() != batch.num_columns() {
-        bail!(INTERNAL_ERROR, "a result of {} columns came with {}", columns.len(), batch.num_columns());
+    if columns.len() != arrays.len() {
+        bail!(INTERNAL_ERROR, "a result of {} columns came with {}", columns.len(), arrays.len());
     }
-    let encoder =
-        |(position, (array, column)): (usize, (_, &Column))| Encoder::new(array, &column.ty, format(position), zone);
-    batch.columns().iter().zip(columns).enumerate().map(encoder).collect()
+    let mut encoders = Vec::with_capacity(columns.len());
+    for (array, column) in arrays.zip(columns) {
+        encoders.push(Encoder::new(array, &column.ty, format(encoders.len()), zone)?);
+    }
+    Ok(encoders)
 }
 
-fn read_values(prepared: &Prepared, bind: &Bind, settings: &Values) -> Result<Vec<Value>> {
+pub fn read_values(prepared: &Prepared, bind: &Bind, settings: &Values) -> Result<Vec<Value>> {
     let (given, needed) = (bind.values.len(), prepared.parameters.len());
     if given != needed {
         let name = bind.statement;

@@ -107,6 +107,15 @@ impl Replies {
         Ok(())
     }
 
+    /// A place to go back to, as long as nothing is sent.
+    pub fn mark(&self) -> usize {
+        self.whole
+    }
+
+    pub fn go_back(&mut self, mark: usize) {
+        self.whole = mark;
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes.len() >= FULL
     }

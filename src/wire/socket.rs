@@ -84,6 +84,16 @@ impl Socket {
         Ok(whole.then(|| Frame { tag, body: Ok(self.input.split_to(length + 5).freeze().slice(5..)) }))
     }
 
+    /// What has come after the last message that was read whole.
+    pub fn unread(&self) -> &[u8] {
+        &self.input
+    }
+
+    /// Passes over whole messages of [`Self::unread`].
+    pub fn skip(&mut self, length: usize) {
+        self.input.advance(length);
+    }
+
     /// Completes when the client has gone.
     pub async fn closed(&mut self) {
         while self.input.len() < READ_AHEAD {

@@ -1,12 +1,13 @@
 //! A template whose rows an index of one stored table finds.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
-use futures::{StreamExt, stream};
 
 use super::holes;
 use super::steps::{self, Formula, Progress, Step};
@@ -15,10 +16,11 @@ use crate::engine::guard::can_fail;
 use crate::engine::{Engine, Snapshots, stored};
 use crate::error::Result;
 use crate::store::{Comparison, Found, Layout, Rows, SortKey, Test};
-use crate::types::{Batches, Value};
+use crate::types::Value;
 
 /// More rows than this are worth the long path, which has all cores and a memory limit.
 const MOST_ROWS: usize = 8_192;
+const FEW_ROWS: usize = 16;
 
 pub struct Lookup {
     table: RelationId,
@@ -29,6 +31,8 @@ pub struct Lookup {
     /// The conditions on the table's own rows. Those that can fail come last.
     conditions: Vec<Condition>,
     steps: Vec<Step>,
+    /// The table's columns that the result is made of, if the steps do no more than pick them.
+    picks: Option<Vec<usize>>,
     /// The position of a sort that has a limit, and its keys, if they are the table's columns.
     order: Option<(usize, Vec<SortKey>)>,
 }
@@ -77,16 +81,18 @@ impl Lookup {
         .ok()?;
         let keys = <[_; 1]>::try_from(sorts).ok().and_then(|[sort]| sort).map(|(_, keys)| keys);
         let order = steps.iter().position(|step| matches!(step, Step::Sort(_))).zip(keys);
-        let columns = scan.projection.clone().unwrap_or_else(|| (0..layout.columns.len()).collect()).into();
+        let columns = scan.projection.clone().unwrap_or_else(|| (0..layout.columns.len()).collect());
+        let picks = steps.iter().try_fold(columns.clone(), |columns, step| step.picks_of(&columns));
         let schema = scan.projected_schema.inner().clone();
         Some(Self {
             table: rows.current_of?,
             cached: rows.facts.is_some(),
             layout,
-            columns,
+            columns: columns.into(),
             schema,
             conditions,
             steps,
+            picks,
             order,
         })
     }
@@ -117,11 +123,24 @@ impl Lookup {
 }
 
 impl Sought {
-    pub fn most_rows(&self) -> usize {
-        self.found.rows
+    pub fn is_few(&self) -> bool {
+        self.found.rows <= FEW_ROWS
     }
 
-    pub fn rows(self, values: &[Value]) -> Result<Batches> {
+    /// Shows the result as some columns and rows of batches, which are the table's own where that will do.
+    pub fn visit(
+        self,
+        values: &[Value],
+        mut visit: impl FnMut(&RecordBatch, &[usize], Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(picks) = self.lookup.picks.as_ref().filter(|_| self.unanswered.is_empty()) {
+            return self.found.visit(picks, |chunk, at| visit(chunk, picks, at..at + 1));
+        }
+        let whole = |batch: &RecordBatch| visit(batch, &Vec::from_iter(0..batch.num_columns()), 0..batch.num_rows());
+        self.rows(values)?.iter().try_for_each(whole)
+    }
+
+    pub fn rows(self, values: &[Value]) -> Result<Vec<RecordBatch>> {
         let Self { lookup, found, unanswered, in_order } = self;
         let needless = lookup.order.as_ref().filter(|_| in_order).map(|(sort, _)| *sort);
         let steps = || lookup.steps.iter().enumerate().filter(|(at, _)| Some(*at) != needless).map(|(_, step)| step);
@@ -133,8 +152,8 @@ impl Sought {
         while !progress.done
             && let Some(rows) = if sorts { steps::joined(&mut batches)? } else { batches.next().transpose()? }
         {
-            results.push(Ok(progress.apply(steps(), rows, values)?));
+            results.push(progress.apply(steps(), rows, values)?);
         }
-        Ok(stream::iter(results).boxed())
+        Ok(results)
     }
 }

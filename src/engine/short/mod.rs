@@ -17,6 +17,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::OptimizerContext;
+use futures::{StreamExt, stream};
+pub use lookup::Sought;
 
 use super::bind::Parameters;
 use super::metadata::Metadata;
@@ -29,8 +31,6 @@ use crate::types::{Batches, Column, SqlType, Value};
 
 /// A time that differs from any other in every field.
 const LONG_AGO: i64 = ((400 * 24 + 1) * 3600 + 61) * 1_000_000 + 1001;
-
-const FEW_ROWS: usize = 16;
 
 /// It holds its user's rights and logins and the definitions as they were, so whoever keeps one must
 /// drop it when any of those change. It must also be short-lived, since `'today'` is folded in.
@@ -49,7 +49,7 @@ enum Way {
 
 /// A template with its values. Nothing has run yet.
 pub enum Quick {
-    Lookup(lookup::Sought),
+    Lookup(Sought),
     Relay(relay::Drafted),
 }
 
@@ -117,6 +117,12 @@ impl Template {
         holes::typed(values, &self.parameters, zone, order)
     }
 
+    /// As [`Template::fill`], if that gives a lookup of a few rows.
+    pub fn seek_few(&self, engine: &Engine, snapshots: &Snapshots, values: &[Value]) -> Option<Sought> {
+        let Way::Lookup(lookup) = &self.way else { return None };
+        lookup.seek(engine, snapshots, values).filter(Sought::is_few)
+    }
+
     /// Takes what [`Template::typed`] returned.
     pub async fn fill(&self, engine: &Engine, snapshots: &Snapshots, values: &[Value]) -> Option<Quick> {
         match &self.way {
@@ -129,13 +135,13 @@ impl Template {
 impl Quick {
     /// Whether it takes only microseconds.
     pub fn is_slight(&self) -> bool {
-        matches!(self, Self::Lookup(sought) if sought.most_rows() <= FEW_ROWS)
+        matches!(self, Self::Lookup(sought) if sought.is_few())
     }
 
     /// `None` if the source's table is no longer what the template was made for.
     pub async fn run(self, values: &[Value]) -> Result<Option<Batches>> {
         match self {
-            Self::Lookup(sought) => sought.rows(values).map(Some),
+            Self::Lookup(sought) => Ok(Some(stream::iter(sought.rows(values)?).map(Ok).boxed())),
             Self::Relay(drafted) => Box::pin(drafted.send()).await,
         }
     }

@@ -25,6 +25,17 @@ pub enum Step {
     Limit { skip: usize, fetch: usize },
 }
 
+impl Step {
+    /// Those of its input's `columns` that it hands on, if that is all it does.
+    pub fn picks_of(&self, columns: &[usize]) -> Option<Vec<usize>> {
+        let Self::Project(formulas, _) = self else { return None };
+        formulas
+            .iter()
+            .map(|formula| if let Formula::Column(at) = formula { Some(columns[*at]) } else { None })
+            .collect()
+    }
+}
+
 /// An expression over a step's input.
 #[derive(Clone)]
 pub enum Formula {

@@ -197,9 +197,14 @@ impl Pool {
     /// An idle connection to the database. Failing that, it makes room for a new one.
     fn take_idle(&self, database: &Option<String>) -> Option<Box<dyn Connection>> {
         let mut idle = self.idle.lock();
-        idle.retain(|idle| idle.since.elapsed() < LONGEST_IDLE && idle.connection.is_reusable());
-        if let Some(at) = idle.iter().rposition(|idle| idle.database == *database) {
-            return Some(idle.remove(at).connection);
+        // The oldest come first.
+        let expired = idle.iter().take_while(|idle| idle.since.elapsed() >= LONGEST_IDLE).count();
+        idle.drain(..expired);
+        while let Some(at) = idle.iter().rposition(|idle| idle.database == *database) {
+            let Idle { connection, .. } = idle.remove(at);
+            if connection.is_reusable() {
+                return Some(connection);
+            }
         }
         let surplus = idle.len().saturating_sub(self.turns.available_permits());
         idle.drain(..surplus);

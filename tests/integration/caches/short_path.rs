@@ -3,7 +3,7 @@
 use postgres::{Client, NoTls};
 
 use super::{Bench, SALE};
-use crate::rig::{Fails, Linkwire, PASSWORD, Source, Sql, eventually};
+use crate::rig::{Fails, Linkwire, PASSWORD, Raw, Source, Sql, assert_as_postgresql, eventually};
 
 fn sales() -> Bench {
     let mut bench = Bench::new(Source::postgres(), SALE);
@@ -216,4 +216,50 @@ fn filters_on_a_cache_pass_the_rows_that_they_pass_at_the_source() {
             assert_eq!(bench.db.rows(&query("c")), bench.source.rows(&query(&bench.table)), "{like} {rest}");
         }
     }
+}
+
+/// Each case follows enough lookups for the next to be answered in one step.
+#[test]
+fn a_lookup_in_one_step_gets_the_replies_that_postgresql_gives() {
+    let cases: &[fn(&mut Raw) -> &mut Raw] = &[
+        |db| db.bind("", "key", &["2"], &[]).describe(b'P', "").execute("", 0).sync(),
+        |db| db.bind("", "key", &["3"], &[1, 0, 1]).describe(b'P', "").execute("", 0).sync(),
+        |db| db.bind("", "key", &["9"], &[1]).execute("", 0).sync().execute("", 0).sync(),
+        |db| db.bind("", "key", &["1"], &[0, 1]).execute("", 0).sync(),
+        |db| db.bind("", "key", &["one"], &[]).execute("", 0).sync(),
+        |db| db.bind("", "key", &["1"], &[]).execute("", 1).execute("", 1).sync(),
+        |db| db.bind("p", "key", &["1"], &[]).execute("", 0).sync(),
+        |db| db.bind("", "ratio", &["1", "3"], &[]).describe(b'P', "").execute("", 0).sync(),
+        |db| db.bind("", "ratio", &["2", "2"], &[]).execute("", 0).sync(),
+        |db| db.query("BEGIN").bind("", "key", &["1"], &[]).execute("", 0).sync().execute("", 0).sync().query("END"),
+        |db| db.query("SELECT note, id FROM t WHERE id = 3").query("SELECT note, id FROM t WHERE id = '1'"),
+        |db| db.query("SELECT note, id FROM t WHERE id = 'x'").query("SELECT note, id FROM t WHERE id = 2; SELECT 5"),
+        |db| db.query("BEGIN; SELECT no").query("SELECT note, id FROM t WHERE id = 3").query("ROLLBACK"),
+        |db| db.step("UPDATE t SET amount = 7 WHERE id = 1").bind("", "key", &["1"], &[]).execute("", 0).sync(),
+    ];
+    assert_as_postgresql(|db| {
+        db.query("CREATE TABLE t (id int PRIMARY KEY, amount int, note text)");
+        db.query("INSERT INTO t VALUES (1, 10, 'a'), (2, 0, 'é'), (3, 30, NULL)");
+        db.parse("key", "SELECT * FROM t WHERE id = $1", &[]);
+        db.parse("ratio", "SELECT 60 / amount AS ratio FROM t WHERE id IN ($1, $2) ORDER BY id", &[]).sync();
+        for case in cases {
+            for _ in 0..4 {
+                db.query("SELECT note, id FROM t WHERE id = 1").bind("", "ratio", &["1", "1"], &[]).execute("", 0);
+                db.sync().bind("", "key", &["1"], &[]).execute("", 0).sync();
+            }
+            case(db);
+        }
+    });
+}
+
+#[test]
+fn a_lookup_in_one_step_is_not_sent_in_columns_that_its_client_was_not_told_of() {
+    let mut bench = sales();
+    bench.db.run("CREATE VIEW v AS SELECT id, amount FROM c");
+    let query = "SELECT * FROM v WHERE id = $1";
+    let old = bench.db.prepare(query).unwrap();
+    bench.db.run("DROP VIEW v; CREATE VIEW v AS SELECT id, changed FROM c");
+    let new = bench.db.prepare(query).unwrap();
+    (0..5).for_each(|_| assert_eq!(bench.db.query(&new, &[&1]).unwrap().len(), 1));
+    assert_eq!(bench.db.query(&old, &[&1]).unwrap_err().code().unwrap().code(), "0A000");
 }
