@@ -14,7 +14,7 @@ use crate::catalog::Definitions;
 use crate::engine::{Engine, Quick, Sought, Template};
 use crate::error::Result;
 use crate::sql::{self, Outline, Query, Statement};
-use crate::types::{SqlType, Value};
+use crate::types::{SqlType, Value, now};
 
 /// Texts in one second, and variants of each.
 const MOST_TEXTS: usize = 4_096;
@@ -76,8 +76,7 @@ impl PlanCache {
         types: impl Iterator<Item = &'a SqlType> + Clone,
     ) -> Option<Arc<Entry>> {
         let mut second = self.second.lock();
-        let (definitions, stamp) =
-            (engine.catalog.definitions(), (chrono::Utc::now().timestamp(), engine.servers.version()));
+        let (definitions, stamp) = (engine.catalog.definitions(), (this_second(), engine.servers.version()));
         if second.stamp != stamp || !std::ptr::eq(second.definitions.as_ptr(), Arc::as_ptr(&definitions)) {
             *second = Second { stamp, definitions: Arc::downgrade(&definitions), ..Second::default() };
         }
@@ -106,10 +105,14 @@ impl PlanCache {
     /// Lets go of the rows and the connections that old plans hold.
     pub fn expire(&self) {
         let mut second = self.second.lock();
-        if second.stamp.0 != chrono::Utc::now().timestamp() {
+        if second.stamp.0 != this_second() {
             *second = Second::default();
         }
     }
+}
+
+fn this_second() -> i64 {
+    now() / 1_000_000
 }
 
 impl Session {

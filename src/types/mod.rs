@@ -37,7 +37,7 @@ pub type Batches = futures::stream::BoxStream<'static, crate::error::Result<data
 
 /// The clock as a `timestamptz` holds it: microseconds since 1970.
 pub fn now() -> i64 {
-    chrono::Utc::now().timestamp_micros()
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64)
 }
 
 /// The byte that comes before the text in the binary form of `jsonb`.
