@@ -14,8 +14,9 @@ use super::portal::{complete, encoders, look_alike, read_values};
 use super::reply::Replies;
 use super::request::{Bind, Formats, Request};
 use super::socket::Frame;
+use crate::error;
 use crate::error::Result;
-use crate::session::{Found, Session, Status};
+use crate::session::{Found, SELECT, Session, Status};
 use crate::sql::Statement;
 use crate::types::{Zone, now};
 
@@ -88,7 +89,11 @@ fn send(found: Found, formats: &Formats, zone: Zone, replies: &mut Replies) -> R
     rows.visit(&values, |batch, picks, mut rows| {
         let encoders = encoders(picks.iter().map(|pick| batch.column(*pick)), &columns, |at| formats.get(at), zone)?;
         sent += rows.len();
-        rows.try_for_each(|row| replies.row(&encoders, row))
+        rows.try_for_each(|row| {
+            replies.row(&encoders, row)?;
+            // Only the usual way waits for a slow client between rows.
+            if replies.is_full() { Err(error!(PROGRAM_LIMIT_EXCEEDED, "the rows fill the buffer")) } else { Ok(()) }
+        })
     })?;
-    complete(replies, crate::session::SELECT, sent)
+    complete(replies, SELECT, sent)
 }

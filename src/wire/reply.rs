@@ -113,6 +113,7 @@ impl Replies {
     }
 
     pub fn go_back(&mut self, mark: usize) {
+        self.bytes.truncate(mark);
         self.whole = mark;
     }
 

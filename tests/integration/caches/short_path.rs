@@ -226,6 +226,7 @@ fn a_lookup_in_one_step_gets_the_replies_that_postgresql_gives() {
         |db| db.bind("", "key", &["3"], &[1, 0, 1]).describe(b'P', "").execute("", 0).sync(),
         |db| db.bind("", "key", &["9"], &[1]).execute("", 0).sync().execute("", 0).sync(),
         |db| db.bind("", "key", &["1"], &[0, 1]).execute("", 0).sync(),
+        |db| db.bind("", "key", &["4"], &[]).describe(b'P', "").execute("", 0).sync(),
         |db| db.bind("", "key", &["one"], &[]).execute("", 0).sync(),
         |db| db.bind("", "key", &["1"], &[]).execute("", 1).execute("", 1).sync(),
         |db| db.bind("p", "key", &["1"], &[]).execute("", 0).sync(),
@@ -239,7 +240,7 @@ fn a_lookup_in_one_step_gets_the_replies_that_postgresql_gives() {
     ];
     assert_as_postgresql(|db| {
         db.query("CREATE TABLE t (id int PRIMARY KEY, amount int, note text)");
-        db.query("INSERT INTO t VALUES (1, 10, 'a'), (2, 0, 'é'), (3, 30, NULL)");
+        db.query("INSERT INTO t VALUES (1, 10, 'a'), (2, 0, 'é'), (3, 30, NULL), (4, 40, repeat('x', 70000))");
         db.parse("key", "SELECT * FROM t WHERE id = $1", &[]);
         db.parse("ratio", "SELECT 60 / amount AS ratio FROM t WHERE id IN ($1, $2) ORDER BY id", &[]).sync();
         for case in cases {
