@@ -25,6 +25,11 @@ impl Row<'_> {
         self.columns.iter().fold(0, |hash, column| mix(hash, bytes(column.as_ref(), self.at).unwrap_or_default()))
     }
 
+    /// Whether it is of one column, whose value has these bytes.
+    pub fn is_only(self, value: &[u8]) -> bool {
+        matches!(self.columns, [only] if bytes(only.as_ref(), self.at) == Some(value))
+    }
+
     /// NULL is the same as NULL.
     pub fn same_as(self, other: Row) -> bool {
         self.columns
@@ -32,6 +37,11 @@ impl Row<'_> {
             .zip(other.columns)
             .all(|(left, right)| same(left.as_ref(), self.at, right.as_ref(), other.at))
     }
+}
+
+/// [`Row::hash`] of a row of one column, whose value has these bytes.
+pub fn hash_value(value: &[u8]) -> u64 {
+    mix(0, value)
 }
 
 /// Appends [`Row::hash`] of each row of some columns. It looks at each column's type only once.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 
 use super::arranged::Arranged;
-use super::cells::{Row, touch};
+use super::cells::{Row, hash_value, touch};
 use super::condition::Test;
 use super::design::{IndexDesign, SortKey, is_plainly_ordered};
 use super::order::{compare, partition_point};
@@ -78,6 +78,18 @@ impl Arranged {
         };
         let all = self.design.indexes.iter().enumerate().filter_map(through);
         all.filter(|found| found.rows <= most).min_by_key(|found| found.rows)
+    }
+
+    /// As `seek` for a key of one integer column, without making an array of the value. `None` if it does not fit.
+    pub fn seek_integer(self: &Arc<Self>, key: i64) -> Option<Found> {
+        let find = |key: &[u8]| self.find_hashed(hash_value(key), |row| row.is_only(key));
+        let [column] = self.layout.key[..] else { return None };
+        let place = match self.layout.schema.field(column).data_type() {
+            DataType::Int64 => find(&key.to_ne_bytes()),
+            DataType::Int32 => find(&i32::try_from(key).ok()?.to_ne_bytes()),
+            _ => return None,
+        };
+        Some(self.at_places(None, Vec::new(), place.into_iter().collect()))
     }
 
     /// Through an index that gives the rows in this order, unless another leaves so few that sorting is cheaper.

@@ -116,9 +116,9 @@ impl Segment {
         self.bytes() * 2 >= budget.segment_bytes() || self.chunks.len() * 2 >= FULL_CHUNKS
     }
 
-    /// The address of the first row with this key, whose hash is `hash`.
-    pub(super) fn find(&self, key: Row, hash: u64) -> Option<u32> {
-        self.index.candidates(hash).find(|address| self.key(*address).same_as(key))
+    /// The address of the first row whose key has this hash and is the one wanted.
+    pub(super) fn find(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> Option<u32> {
+        self.index.candidates(hash).find(|address| is_wanted(self.key(*address)))
     }
 
     pub(super) fn key(&self, address: u32) -> Row<'_> {

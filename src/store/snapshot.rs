@@ -65,9 +65,12 @@ impl Snapshot {
     }
 
     pub(super) fn find(&self, key: Row) -> Option<Place> {
-        let hash = key.hash();
+        self.find_hashed(key.hash(), |other| other.same_as(key))
+    }
+
+    pub(super) fn find_hashed(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> Option<Place> {
         self.parts.iter().enumerate().rev().find_map(|(number, part)| {
-            let address = part.segment.find(key, hash)?;
+            let address = part.segment.find(hash, &is_wanted)?;
             (!part.deleted.contains(address)).then_some(Place { part: number, address })
         })
     }

@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use datafusion::scalar::ScalarValue;
 
 use super::holes;
 use super::steps::{self, Formula, Progress, Step};
@@ -30,6 +31,8 @@ pub struct Lookup {
     schema: SchemaRef,
     /// The conditions on the table's own rows. Those that can fail come last.
     conditions: Vec<Condition>,
+    /// The position of the value, if the only condition is that the key equals one.
+    key_hole: Option<usize>,
     steps: Vec<Step>,
     /// The table's columns that the result is made of, if the steps do no more than pick them.
     picks: Option<Vec<usize>>,
@@ -70,7 +73,15 @@ impl Lookup {
             });
             Some(Condition { formula: Formula::new(filter, &scan.projected_schema, true)?, comparison })
         };
-        let conditions = filters.into_iter().map(condition).collect::<Option<_>>()?;
+        let conditions: Vec<Condition> = filters.into_iter().map(condition).collect::<Option<_>>()?;
+        let key_hole = match &conditions[..] {
+            [Condition { comparison: Some((column, Operator::Eq, operands)), .. }]
+                if layout.key == [*column] && operands.len() == 1 =>
+            {
+                holes::position(&operands[0])
+            }
+            _ => None,
+        };
         let mut sorts = Vec::new();
         plan.apply(|node| {
             if let LogicalPlan::Sort(sort) = node {
@@ -91,6 +102,7 @@ impl Lookup {
             columns: columns.into(),
             schema,
             conditions,
+            key_hole,
             steps,
             picks,
             order,
@@ -101,6 +113,14 @@ impl Lookup {
         let table = snapshots
             .fresh_rows(&engine.store, self.table, self.cached)
             .filter(|table| Arc::ptr_eq(&table.layout, &self.layout) || table.layout == self.layout)?;
+        let integer = self.key_hole.and_then(|at| match values.get(at)?.scalar {
+            ScalarValue::Int32(key) => key.map(i64::from),
+            ScalarValue::Int64(key) => key,
+            _ => None,
+        });
+        if let Some(found) = integer.and_then(|key| table.seek_integer(key)) {
+            return Some(Sought { lookup: self.clone(), found, unanswered: Vec::new(), in_order: false });
+        }
         let (mut tests, mut tested) = (Vec::new(), Vec::new());
         for (position, condition) in self.conditions.iter().enumerate() {
             let Some((column, operator, operands)) = &condition.comparison else { continue };

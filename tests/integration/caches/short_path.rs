@@ -1,5 +1,6 @@
 //! A statement that runs without a planner still sees whatever changes under it.
 
+use postgres::types::Type;
 use postgres::{Client, NoTls};
 
 use super::{Bench, SALE};
@@ -124,6 +125,24 @@ fn the_clock_and_the_connection_are_never_frozen_into_a_plan() {
         }
         assert!(seen[3..].windows(2).all(|pair| pair[0] != pair[1]), "{value} gave {seen:?}");
         bench.db = bench.linkwire.connect();
+    }
+}
+
+#[test]
+fn an_integer_key_is_found_whatever_the_widths_of_column_and_value() {
+    for ty in ["smallint", "int", "bigint"] {
+        let mut bench = Bench::new(Source::postgres(), &format!("id {ty} PRIMARY KEY, amount int"));
+        bench.write("INSERT INTO {t} VALUES (0, 5), (1, 10), (2, 20)");
+        bench.cache("", "SELECT * FROM {t}");
+        bench.after("UPDATE {t} SET amount = 11 WHERE id = 1; DELETE FROM {t} WHERE id = 2");
+        let wide = bench.db.prepare_typed("SELECT amount FROM c WHERE id = $1", &[Type::INT8]).unwrap();
+        for (key, amount) in [(0, Some(5)), (1, Some(11)), (2, None), (65_537, None), ((1_i64 << 32) + 1, None)] {
+            let rows = bench.hot(&format!("SELECT amount FROM c WHERE id = {}", key.min(2)));
+            assert_eq!(rows, Vec::from_iter(amount.map(|amount: i32| amount.to_string())), "{key} as {ty}");
+            for _ in 0..3 {
+                assert_eq!(bench.db.query_opt(&wide, &[&key]).unwrap().map(|row| row.get(0)), amount, "{key} as {ty}");
+            }
+        }
     }
 }
 
