@@ -23,9 +23,9 @@ use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::SqlType;
 
 /// A server's defaults could otherwise hold an old snapshot, cut a result short, or hang up on a slow reader.
-/// MariaDB has hash joins only when asked.
+/// MariaDB has hash joins only when asked, and its subquery cache gives `'A'` the answer that it found for `'a'`.
 const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615, net_write_timeout = 86400 \
-    /*M!100000 , join_cache_level = 6 */";
+    /*M!100000 , join_cache_level = 6, optimizer_switch = 'subquery_cache=off' */";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {

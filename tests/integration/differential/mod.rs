@@ -186,3 +186,17 @@ fn sqlite() {
 fn sqlserver() {
     Source::sqlserver().into_iter().for_each(compare);
 }
+
+#[test]
+fn a_subquery_at_mariadb_is_answered_for_each_spelling_of_a_name() {
+    let (linkwire, source) = (Linkwire::start(), Source::mysql());
+    source.run(
+        "CREATE TABLE lines_ (id int PRIMARY KEY, name varchar(9), note varchar(9)); CREATE TABLE names_ (name varchar(9));
+         INSERT INTO lines_ VALUES (1, 'a', 'x'), (2, 'A', 'y'); INSERT INTO names_ VALUES ('A'), ('b')",
+    );
+    let mut db = linkwire.connect();
+    db.run(&source.link("my"));
+    let query = "SELECT id FROM my...lines_ o WHERE EXISTS (SELECT rtrim(l.note) FROM my...lines_ l
+        JOIN my...names_ n ON n.name = l.name WHERE l.id = o.id GROUP BY 1)";
+    assert_eq!(db.rows(query), ["2"]);
+}
