@@ -1,6 +1,32 @@
+//! linkwire: a PostgreSQL-protocol server that links SQL Server, MySQL, PostgreSQL and SQLite.
+//!
+//! `docs/architecture.md` gives the order in which the modules import each other, and follows a query, a write and a
+//! load through them.
+
+mod allocator;
+mod cache;
+mod catalog;
+mod cli;
+mod engine;
+mod error;
+mod functions;
+mod http;
+mod remote;
+mod session;
+mod source;
+mod sql;
+mod store;
+mod tables;
+mod types;
+mod wire;
+
+/// Parsing, binding and planning recurse as deeply as a statement nests. The pages of a stack that
+/// are never reached cost nothing.
+const STACK_SIZE: usize = 64 << 20;
+
 #[global_allocator]
-static ALLOCATOR: linkwire::allocator::Allocator = linkwire::allocator::Allocator;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 fn main() -> std::process::ExitCode {
-    linkwire::cli::main()
+    cli::main()
 }
