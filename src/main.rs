@@ -7,18 +7,16 @@ mod allocator;
 mod cache;
 mod catalog;
 mod cli;
-mod engine;
 mod error;
 mod functions;
-mod http;
-mod remote;
+mod protocol;
+mod query;
 mod session;
 mod source;
 mod sql;
-mod store;
-mod tables;
+mod storage;
+mod txn;
 mod types;
-mod wire;
 
 /// Parsing, binding and planning recurse as deeply as a statement nests. The pages of a stack that
 /// are never reached cost nothing.

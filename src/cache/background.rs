@@ -9,7 +9,7 @@ use super::Caches;
 use super::runner::Job;
 use super::table::Table;
 use crate::error::Result;
-use crate::store::compact;
+use crate::storage::compact;
 use crate::types::now;
 
 /// The longest sleep, so that a change of the clock or a suspended machine is noticed.

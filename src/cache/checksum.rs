@@ -13,10 +13,10 @@ use datafusion::logical_expr::utils::{conjunction, disjunction};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::query::CachedQuery;
-use crate::engine::Plan;
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
-use crate::remote::Digest;
+use crate::query::Plan;
+use crate::query::pushdown::Digest;
 use crate::source::dialect::digest::DIGEST_BITS;
 use crate::types::{SqlType, Value};
 

@@ -20,10 +20,10 @@ use super::table::{Definition, Table};
 use super::watermark::Stamp;
 use super::{Caches, Progress};
 use crate::catalog::{Counts, Ending, LoadType, Object, Relation, RelationKind};
-use crate::engine::Caller;
 use crate::error::Result;
+use crate::query::Caller;
 use crate::sql::{self, Privilege, QualifiedName, Query};
-use crate::store::Version;
+use crate::storage::Version;
 use crate::types::now;
 use crate::{bail, error};
 

@@ -5,7 +5,7 @@ use super::options::Options;
 use super::watermark::Stamp;
 use crate::error::{Error, Result};
 use crate::sql::Name;
-use crate::store::Repeats;
+use crate::storage::Repeats;
 use crate::types::{Column, SqlType};
 use crate::{bail, error};
 

@@ -8,8 +8,8 @@ use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, TableScan};
 
 use crate::catalog::{Facts, Origin};
 use crate::error::Result;
-use crate::remote::{RemoteRelation, RemoteRows};
-use crate::store::Rows;
+use crate::query::pushdown::{RemoteRelation, RemoteRows};
+use crate::storage::Rows;
 
 /// A table that a query reads.
 pub enum Input {

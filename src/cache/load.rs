@@ -16,8 +16,8 @@ use super::unfilter::Unfiltered;
 use super::watermark::{Caps, Kind, Stamp, Tally};
 use crate::catalog::{Bookmark, Counts, Facts, LoadType};
 use crate::error::Result;
-use crate::remote::is_unset;
-use crate::store::{Budget, Snapshot, Version};
+use crate::query::pushdown::is_unset;
+use crate::storage::{Budget, Snapshot, Version};
 
 /// A time that differs from now in every field, for finding out whether a query depends on the clock.
 const LONG_AGO: i64 = ((400 * 24 + 1) * 3600 + 61) * 1_000_000 + 1001;

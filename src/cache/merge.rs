@@ -17,7 +17,7 @@ use super::unfilter::Unfiltered;
 use super::watermark::Tally;
 use crate::catalog::Counts;
 use crate::error::Result;
-use crate::store::{Budget, Draft, Snapshot};
+use crate::storage::{Budget, Draft, Snapshot};
 use crate::types::{Batches, Value};
 
 /// Values in one statement that asks for rows by their keys.

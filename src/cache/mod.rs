@@ -41,9 +41,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::catalog::{Counts, Ending, LoadType, Relation, RelationId};
-use crate::engine::Engine;
 use crate::error::Result;
-use crate::store::{self, Budget, Disk};
+use crate::query::Engine;
+use crate::storage::{self, Budget, Disk};
 use crate::types::now;
 use options::Options;
 pub use profiles::Profiles;
@@ -100,7 +100,7 @@ impl Caches {
         settings.check()?;
         let caches = Arc::new(Self {
             budget: Budget::new(settings.memory),
-            disk: Disk::open(Arc::clone(&engine.catalog), &settings.folder, store::CACHES)?,
+            disk: Disk::open(Arc::clone(&engine.catalog), &settings.folder, storage::CACHES)?,
             engine,
             loads_per_server: settings.loads_per_server,
             profiles: ArcSwap::from_pointee(settings.profiles),

@@ -21,11 +21,11 @@ use super::reach::Reach;
 use super::unfilter::{self, Crossing, Unfiltered};
 use super::watermark::Stamp;
 use crate::catalog::{Origin, Relation, RelationKind};
-use crate::engine::{Caller, Engine, Plan};
 use crate::error::Result;
 use crate::functions::{Context, Typed};
+use crate::query::{Caller, Engine, Plan};
 use crate::source::Server;
-use crate::store::{Arranged, Layout, Rows, Snapshot};
+use crate::storage::{Arranged, Layout, Rows, Snapshot};
 use crate::types::{Batches, Column, SqlType, Zone};
 use crate::{bail, error, sql};
 

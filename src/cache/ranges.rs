@@ -15,7 +15,7 @@ use super::watermark::Kind;
 use crate::error;
 use crate::error::Result;
 use crate::functions::Typed;
-use crate::remote::{RemoteRelation, RemoteRows};
+use crate::query::pushdown::{RemoteRelation, RemoteRows};
 use crate::source::{RemoteTable, Server};
 use crate::types::Value;
 

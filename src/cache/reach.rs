@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::catalog::Relation;
-use crate::engine::Engine;
+use crate::query::Engine;
 use crate::sql::Name;
 
 /// What a query reads, itself or through views.

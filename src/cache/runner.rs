@@ -23,7 +23,7 @@ use super::table::{Definition, Running, Table};
 use crate::catalog::{Counts, Definitions, Ending, LoadId, LoadType, Object, Relation};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::Privilege;
-use crate::store::{Arranged, Change, Snapshot, Version};
+use crate::storage::{Arranged, Change, Snapshot, Version};
 use crate::types::now;
 use crate::{allocator, bail, error};
 

@@ -4,7 +4,7 @@ use super::runner::describe;
 use super::table::{Outcomes, State};
 use super::watermark::Kind;
 use crate::catalog::{Facts, LoadType, Object, RelationId, Rights};
-use crate::store::Version;
+use crate::storage::Version;
 
 pub struct Summary {
     pub id: RelationId,

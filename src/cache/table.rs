@@ -13,7 +13,7 @@ use super::schedule::Timer;
 use crate::catalog::{Ending, LoadId, LoadType, Relation, RelationId};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::store::{Design, Served, Store, Version};
+use crate::storage::{Design, Served, Store, Version};
 use crate::types::{Column, Zone, now};
 
 pub struct Table {

@@ -7,8 +7,8 @@ use datafusion::scalar::ScalarValue;
 use super::table::State;
 use super::{Caches, Summary};
 use crate::catalog::{LoadRecord, LoadType, Origin, Rights};
-use crate::engine::{Field, SystemView, instant};
 use crate::error::Result;
+use crate::query::{Field, SystemView, instant};
 use crate::types::{Column, SqlType};
 
 pub fn register(caches: &Arc<Caches>) {

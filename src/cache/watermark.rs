@@ -18,7 +18,7 @@ use super::schedule::micros;
 use crate::catalog::{Bookmark, Origin};
 use crate::error;
 use crate::error::Result;
-use crate::remote::{RemoteRelation, RemoteRows};
+use crate::query::pushdown::{RemoteRelation, RemoteRows};
 use crate::source::Clock;
 use crate::types::{Column, SqlType, Value, Zone, now};
 

@@ -17,9 +17,9 @@ use super::signals::{self, Stop};
 use super::{Files, start_log};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::http::{self, Site};
+use crate::protocol::http::{self, Site};
+use crate::protocol::postgres::{self, Tls};
 use crate::session::Instance;
-use crate::wire::{self, Tls};
 
 pub const ADMIN: &str = "admin";
 pub const PASSWORD_VARIABLE: &str = "LINKWIRE_ADMIN_PASSWORD";
@@ -110,7 +110,7 @@ pub struct Server {
     listeners: Vec<TcpListener>,
     instance: Arc<Instance>,
     tls: Arc<ArcSwap<Tls>>,
-    limits: wire::Limits,
+    limits: postgres::Limits,
     site: Arc<Site>,
     http: Option<(SocketAddr, AbortOnDropHandle<()>)>,
 }
@@ -177,8 +177,15 @@ impl Server {
                 self.site.set_ready(false);
                 tracing::info!("stopping, once running statements and open transactions have ended");
             };
-            wire::serve(self.listeners, self.instance.clone(), self.tls, self.limits, asked, stop.insisted.cancelled())
-                .await;
+            postgres::serve(
+                self.listeners,
+                self.instance.clone(),
+                self.tls,
+                self.limits,
+                asked,
+                stop.insisted.cancelled(),
+            )
+            .await;
         }
         self.instance.stop().await;
         started.map(|_| tracing::info!("stopped"))

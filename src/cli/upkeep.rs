@@ -7,9 +7,9 @@ use super::serve::{given_password, random_password, show_password};
 use crate::catalog::Catalog;
 use crate::error;
 use crate::error::{Error, Result, SqlState};
+use crate::protocol::postgres::SELF_SIGNED;
 use crate::session::Verifier;
-use crate::store::{self, files};
-use crate::wire::SELF_SIGNED;
+use crate::storage::{self, files};
 
 /// The destination appears only once it is whole.
 pub fn back_up(data_folder: &Path, destination: &Path) -> Result<()> {
@@ -24,7 +24,7 @@ pub fn back_up(data_folder: &Path, destination: &Path) -> Result<()> {
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let partial = builder.prefix(".linkwire-backup-").tempdir_in(parent).map_err(about)?;
-    let segments = store::back_up(data_folder, partial.path())?;
+    let segments = storage::back_up(data_folder, partial.path())?;
     for name in SELF_SIGNED.into_iter().filter(|name| data_folder.join(name).exists()) {
         fs::copy(data_folder.join(name), partial.path().join(name))?;
         fs::File::options().write(true).open(partial.path().join(name))?.sync_all()?;

@@ -9,11 +9,11 @@ use super::Session;
 use super::tables::MOST_COLUMNS;
 use super::write::{arrays, batch_of};
 use crate::catalog::{Object, Relation, RelationKind};
-use crate::engine::{Caller, Subject};
 use crate::error::{Result, SqlState};
+use crate::query::{Caller, Subject};
 use crate::sql::{Distribution, IndexDefinition, IndexRole, Name, QualifiedName, TableChange};
-use crate::store::find_column;
-use crate::tables::{Pending, Rewrite};
+use crate::storage::find_column;
+use crate::txn::{Pending, Rewrite};
 use crate::types::{Value, Zone};
 use crate::{bail, error};
 

@@ -6,11 +6,11 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::write::{arrays, batch_of};
 use super::{Outcome, Session};
-use crate::engine::{Plan, Subject};
 use crate::error;
 use crate::error::Result;
+use crate::query::{Plan, Subject};
 use crate::sql::{CopyFrom, CopyTo, Forced};
-use crate::tables::Edit;
+use crate::txn::Edit;
 use crate::types::Format;
 use crate::types::copy::{CopyReader, CopyWriter};
 

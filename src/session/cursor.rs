@@ -10,8 +10,8 @@ use datafusion::arrow::compute::take_record_batch;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Columns, Outcome, Session, Status, Tag};
-use crate::engine::Plan;
 use crate::error::{Error, Result};
+use crate::query::Plan;
 use crate::sql::{Declaration, Direction};
 use crate::types::Batches;
 use crate::{bail, error};

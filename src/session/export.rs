@@ -8,11 +8,11 @@ use tokio::task::block_in_place;
 
 use super::{Outcome, Session};
 use crate::bail;
-use crate::engine::Plan;
 use crate::error::{Error, Result};
 use crate::functions::{Coercion, Context};
+use crate::query::Plan;
 use crate::sql::{Export, FileKind};
-use crate::store::find_column;
+use crate::storage::find_column;
 use crate::types::copy::{CopyFormat, CopyWriter, Encoding, Files};
 use crate::types::{Column, SqlType};
 

@@ -10,9 +10,9 @@ use futures::{StreamExt, stream};
 
 use super::Session;
 use crate::catalog::{Definitions, Object, Reads, Relation, RelationId, RelationKind};
-use crate::engine::Caller;
 use crate::error::Result;
 use crate::functions::quote_ident;
+use crate::query::Caller;
 use crate::source::{RemoteTable, Server, TablePath};
 use crate::sql::{Import, Name, Privilege};
 use crate::types::Column;

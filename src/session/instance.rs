@@ -14,12 +14,12 @@ use super::timings::Timings;
 use super::{Session, Severity, Verifier, servers, users};
 use crate::cache::{self, Caches};
 use crate::catalog::{Catalog, Definitions, Relation, ServerDefinition};
-use crate::engine::{self, Engine};
 use crate::error;
 use crate::error::Result;
+use crate::query::{self, Engine};
 use crate::source::Server;
 use crate::sql::{self, Attributes};
-use crate::tables::Tables;
+use crate::txn::Tables;
 use crate::types::Zone;
 
 /// What one connection may hold.
@@ -52,7 +52,7 @@ impl Instance {
     pub async fn open(
         servers: &[ServerDefinition],
         limits: Limits,
-        engine: engine::Limits,
+        engine: query::Limits,
         caches: cache::Settings,
     ) -> Result<Arc<Self>> {
         let engine = Engine::new(Catalog::open(&caches.folder)?, engine)?;

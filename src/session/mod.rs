@@ -57,8 +57,8 @@ pub use verifier::Verifier;
 
 use crate::cache::Progress;
 use crate::catalog::RelationId;
-use crate::engine::{Caller, Plan};
 use crate::error::{Error, Result};
+use crate::query::{Caller, Plan};
 use crate::sql::{Outliner, Statement};
 use crate::types::copy::CopyWriter;
 use crate::types::{Batches, Column, Value};

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use super::cursor::Cursor;
 use super::settings::Scope;
 use super::{Prepared, Values};
-use crate::engine::{Backend, CursorEntry, PreparedEntry};
 use crate::error::Result;
+use crate::query::{Backend, CursorEntry, PreparedEntry};
 use crate::types::Value;
 
 #[derive(Default)]

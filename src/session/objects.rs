@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::Session;
 use crate::catalog::{Definitions, Object, Relation, RelationId, RelationKind, Schema};
-use crate::engine::Caller;
 use crate::error::Result;
+use crate::query::Caller;
 use crate::sql::{Name, Privilege, QualifiedName, Query, Role};
 use crate::types::Column;
 use crate::{bail, error};

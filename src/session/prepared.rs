@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Bound, Columns, Session, results};
-use crate::engine::{Shape, Subject};
 use crate::error::Result;
+use crate::query::{Shape, Subject};
 use crate::sql::{self, Expressions, Statement};
 use crate::types::{SqlType, Value};
 use crate::{bail, error};

@@ -9,9 +9,9 @@ use futures::{StreamExt, stream};
 
 use super::{Columns, Outcome, SELECT, Session, Status};
 use crate::catalog::Object;
-use crate::engine::Subject;
 use crate::error::{Error, Result};
-use crate::remote;
+use crate::query::Subject;
+use crate::query::pushdown;
 use crate::source::{RemoteStatement, Server, Transaction};
 use crate::sql::{Dml, Expressions, Name, Privilege};
 use crate::types::{SqlType, Value};
@@ -62,7 +62,7 @@ impl Session {
         let command = within.unwrap_or(&server).command(&text, &types).await?;
         let untyped = arguments.iter_mut().zip(&command.arguments).filter(|(value, _)| value.ty == SqlType::Unknown);
         untyped.filter(|(_, inferred)| **inferred == SqlType::Text).for_each(|(value, _)| value.ty = SqlType::Text);
-        let statement = remote::command(&server, &command, &arguments);
+        let statement = pushdown::command(&server, &command, &arguments);
         Ok(Some((server, statement)))
     }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use super::Session;
 use crate::catalog::{Definitions, Grant, Object, PUBLIC, Relation, Schema};
-use crate::engine::Caller;
 use crate::error::Result;
 use crate::functions::quote_ident;
+use crate::query::Caller;
 use crate::sql::{Access, Privilege, QualifiedName, Role, Target};
 use crate::{bail, error};
 

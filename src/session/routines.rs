@@ -6,8 +6,8 @@ use super::Session;
 use super::objects::{Kind, occupant};
 use crate::cache::Schedule;
 use crate::catalog::{Object, Relation, RelationKind};
-use crate::engine::Caller;
 use crate::error::Result;
+use crate::query::Caller;
 use crate::sql::{Procedure, QualifiedName};
 use crate::{bail, error};
 

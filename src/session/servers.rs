@@ -10,9 +10,9 @@ use secrecy::ExposeSecret;
 
 use super::{Instance, Session};
 use crate::catalog::{Definitions, Object, Rights, ServerDefinition};
-use crate::engine::{Field, SystemView};
 use crate::error;
 use crate::error::{Error, Result};
+use crate::query::{Field, SystemView};
 use crate::source::{Server, Status};
 use crate::sql::{Name, Options, Privilege};
 use crate::types::SqlType::{Bool, Int8, Text};

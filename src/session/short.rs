@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 
 use super::{Bound, Columns, Outcome, Prepared, SELECT, Session, Values};
 use crate::catalog::Definitions;
-use crate::engine::{Engine, Quick, Sought, Template};
 use crate::error::Result;
+use crate::query::{Engine, Quick, Sought, Template};
 use crate::sql::{self, Outline, Query, Statement};
 use crate::types::{SqlType, Value, now};
 

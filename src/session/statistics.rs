@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::Instance;
 use crate::catalog::Rights;
-use crate::engine::SystemView;
+use crate::query::SystemView;
 use crate::types::{Column, SqlType, Value};
 
 pub fn view(instance: Weak<Instance>) -> SystemView {

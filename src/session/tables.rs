@@ -12,10 +12,10 @@ use super::workspace::Held;
 use super::write::batch_of;
 use super::{Outcome, Session};
 use crate::catalog::{Relation, RelationId, RelationKind, TEMPORARY_SCHEMA};
-use crate::engine::{Caller, Plan, Subject};
 use crate::error::Result;
+use crate::query::{Caller, Plan, Subject};
 use crate::sql::{ColumnRule, Name, NewTable, QualifiedName, TableChange, TableShape};
-use crate::tables::Pending;
+use crate::txn::Pending;
 use crate::types::{Numeric, NumericForm, SqlType};
 use crate::{bail, error};
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use prometheus::{Histogram, HistogramOpts, IntCounter};
 
-use crate::engine::Client;
 use crate::error::Result;
+use crate::query::Client;
 use crate::sql;
 
 /// In seconds, from a key lookup to a large export.

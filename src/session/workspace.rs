@@ -7,10 +7,10 @@ use tokio::task::block_in_place;
 
 use super::Session;
 use crate::catalog::{Definitions, Relation, RelationId, Schema, TEMPORARY_SCHEMA};
-use crate::engine::Snapshots;
 use crate::error::Result;
+use crate::query::Snapshots;
 use crate::sql::OnCommit;
-use crate::tables::Pending;
+use crate::txn::Pending;
 
 /// It is copied when it is changed, so a savepoint costs one reference count.
 #[derive(Clone, Default)]

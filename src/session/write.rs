@@ -9,11 +9,11 @@ use tokio::task::block_in_place;
 
 use super::{Outcome, Session, Status, Tag};
 use crate::catalog::Relation;
-use crate::engine::{Caller, Subject, Writing};
 use crate::error::Result;
+use crate::query::{Caller, Subject, Writing};
 use crate::sql::dml::Action;
 use crate::sql::{Dml, Privilege, QualifiedName, Switch};
-use crate::tables::Edit;
+use crate::txn::Edit;
 use crate::types::{Column, Value, arrow_schema};
 use crate::{bail, error};
 

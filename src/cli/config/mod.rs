@@ -14,8 +14,9 @@ use values::{Section, address, addresses, count, expected, size, switch, text, t
 use super::script::{line_after, read_text};
 use crate::catalog::ServerDefinition;
 use crate::error::Result;
+use crate::protocol::postgres;
 use crate::source::Server;
-use crate::{bail, cache, engine, error, session, wire};
+use crate::{bail, cache, error, query, session};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7432";
 
@@ -47,7 +48,7 @@ pub struct Tls {
 
 #[derive(PartialEq)]
 pub struct Limits {
-    pub wire: wire::Limits,
+    pub wire: postgres::Limits,
     pub session: session::Limits,
     pub query_memory: usize,
     pub cache_memory: usize,
@@ -56,7 +57,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        let wire = wire::Limits { connections: 500, message_size: 16 << 20, drain: Duration::from_secs(8) };
+        let wire = postgres::Limits { connections: 500, message_size: 16 << 20, drain: Duration::from_secs(8) };
         let session = session::Limits {
             prepared_statements: 10_000,
             idle_transaction: Duration::from_secs(8 * 3600),
@@ -127,8 +128,8 @@ impl Config {
         }
     }
 
-    pub fn engine_limits(&self) -> engine::Limits {
-        engine::Limits { query_memory: self.limits.query_memory, spill_folder: self.data_dir.join("spill") }
+    pub fn engine_limits(&self) -> query::Limits {
+        query::Limits { query_memory: self.limits.query_memory, spill_folder: self.data_dir.join("spill") }
     }
 
     /// The keys in which another config differs, of those that are read only at the start.
@@ -145,11 +146,11 @@ impl Config {
     }
 
     /// The user's own certificate, if the config names one.
-    pub fn own_tls(&self) -> Result<Option<wire::Tls>> {
+    pub fn own_tls(&self) -> Result<Option<postgres::Tls>> {
         self.tls
             .files
             .as_ref()
-            .map(|(certificate, key)| wire::Tls::load(certificate, key, self.tls.required))
+            .map(|(certificate, key)| postgres::Tls::load(certificate, key, self.tls.required))
             .transpose()
     }
 }
@@ -172,7 +173,7 @@ impl Limits {
     fn read(mut section: Section, slow_statement: Option<Duration>) -> Result<Self> {
         let default = Self::default();
         let limits = Self {
-            wire: wire::Limits {
+            wire: postgres::Limits {
                 connections: section.take("connections", count)?.unwrap_or(default.wire.connections),
                 message_size: section.take("message_size", size)?.unwrap_or(default.wire.message_size),
                 drain: section.take("drain", time_or_off)?.map_or(default.wire.drain, Option::unwrap_or_default),

@@ -24,8 +24,8 @@ pub use variables::{Counters, SystemVariables};
 
 use super::{Columns, Session, Status, Values};
 use crate::catalog::{Relation, RelationId};
-use crate::engine::Variables;
 use crate::error::Result;
+use crate::query::Variables;
 use crate::sql::Script;
 use crate::types::{Batches, SqlType, Value};
 

@@ -8,8 +8,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::errors::{OWN, Raised, fill_in};
 use super::{Execution, ResultSet, stand_in};
-use crate::engine::Subject;
 use crate::error::Result;
+use crate::query::Subject;
 use crate::session::{Outcome, Session};
 use crate::sql::script::Op;
 use crate::sql::{Expressions, Query, Statement};

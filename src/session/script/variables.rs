@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::errors::Raised;
 use crate::catalog::RelationId;
-use crate::engine::relation_oid;
+use crate::query::relation_oid;
 use crate::session::Session;
 use crate::types::{Batches, SqlType, Value};
 

@@ -5,12 +5,12 @@ use crate::error::{Result, SqlState};
 use crate::session::{Scope, Session};
 use crate::sql::script::{Call, Op};
 use crate::sql::{Procedure, QualifiedName, Statement};
-use crate::{bail, engine};
+use crate::{bail, query};
 
 impl Session {
     pub(in crate::session) fn vet(&self, procedure: &Procedure) -> Result<()> {
         procedure.body.steps.iter().try_for_each(|step| {
-            let verdict = engine::vet(&step.op).and_then(|()| self.vet_step(&step.op, procedure));
+            let verdict = query::vet(&step.op).and_then(|()| self.vet_step(&step.op, procedure));
             verdict.map_err(|error| error.about(format_args!("line {}", step.line)))
         })
     }

@@ -1,0 +1,112 @@
+//! What the status page shows, gathered at one moment.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use tokio::task::block_in_place;
+use tokio::time::timeout;
+
+use crate::cache::Summary;
+use crate::catalog::LoadRecord;
+use crate::error::{Error, Result};
+use crate::query::pushdown::{Sent, Traffic};
+use crate::session::Instance;
+use crate::source;
+use crate::types::now;
+
+/// How long the page waits for a source.
+pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const CHARTED_LOADS: usize = 40;
+const LISTED: usize = 10;
+
+pub struct Status {
+    /// Microseconds since 1970.
+    pub now: i64,
+    pub clients: usize,
+    pub table_memory: usize,
+    pub servers: Vec<Server>,
+    /// Each with its last loads, oldest first.
+    pub caches: Vec<(Summary, Vec<LoadRecord>)>,
+    /// Of loads and jobs, newest first. Each is the last of so many with its error.
+    pub failures: Vec<(LoadRecord, usize)>,
+    /// Remote statements, longest first.
+    pub running: Vec<Sent>,
+    pub slowest: Vec<Sent>,
+}
+
+pub struct Server {
+    pub name: String,
+    pub pool: source::Status,
+    pub traffic: Arc<Traffic>,
+    pub health: Health,
+}
+
+pub enum Health {
+    Up {
+        product: String,
+        took: Duration,
+    },
+    /// All its connections are in use, so it was not asked.
+    Busy,
+    Silent,
+    Down(Error),
+}
+
+/// As an admin sees them.
+pub fn all_caches(instance: &Instance) -> Vec<Summary> {
+    let (definitions, admin) = (instance.engine.catalog.definitions(), instance.an_admin().unwrap_or_default());
+    instance.caches.summaries(&definitions.rights(&admin))
+}
+
+impl Status {
+    pub async fn gather(instance: &Instance) -> Result<Self> {
+        let servers = join_all(instance.engine.servers.all().into_iter().map(|server| examine(instance, server))).await;
+        let loads = block_in_place(|| instance.engine.catalog.loads())?;
+        let mut by_table = HashMap::<_, Vec<_>>::new();
+        let mut failures = HashMap::new();
+        for load in loads.iter().rev().filter(|load| load.status != "RUNNING") {
+            let charted = by_table.entry(load.table).or_default();
+            charted.extend((charted.len() < CHARTED_LOADS).then(|| load.clone()));
+            if let Some(error) = &load.error {
+                failures.entry((&load.schema, &load.name, error)).or_insert_with(|| (load.clone(), 0)).1 += 1;
+            }
+        }
+        let with_loads = |cache: Summary| {
+            let loads = by_table.remove(&cache.id).unwrap_or_default();
+            (cache, loads.into_iter().rev().collect())
+        };
+        let mut failures: Vec<_> = failures.into_values().collect();
+        failures.sort_by_key(|(load, _)| Reverse(load.id.sno));
+        failures.truncate(LISTED);
+        let mut statements = instance.engine.history.statements();
+        statements.sort_by_cached_key(|sent| Reverse(sent.duration()));
+        let (running, mut slowest): (Vec<_>, Vec<_>) = statements.into_iter().partition(Sent::is_running);
+        slowest.truncate(LISTED);
+        Ok(Self {
+            now: now(),
+            clients: instance.engine.clients.all().len(),
+            table_memory: instance.caches.budget.used(),
+            servers,
+            caches: all_caches(instance).into_iter().map(with_loads).collect(),
+            failures,
+            running,
+            slowest,
+        })
+    }
+}
+
+async fn examine(instance: &Instance, server: Arc<source::Server>) -> Server {
+    let (pool, asked) = (server.status(), Instant::now());
+    let health = match pool.in_use() < pool.max_connections {
+        false => Health::Busy,
+        true => match timeout(PATIENCE, server.check()).await {
+            Ok(Ok(product)) => Health::Up { product, took: asked.elapsed() },
+            Ok(Err(error)) => Health::Down(error),
+            Err(_) => Health::Silent,
+        },
+    };
+    Server { name: server.name().into(), pool, traffic: instance.engine.history.traffic(server.name()), health }
+}

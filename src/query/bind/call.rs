@@ -1,0 +1,230 @@
+//! Function calls. An aggregate, window or set-returning call is noted in its select, and stands in
+//! the expression as the column that will hold its result.
+
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{Expr, SortExpr, WindowFunctionDefinition, when};
+use datafusion::sql::sqlparser::ast::{
+    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, ObjectName,
+    OrderByExpr,
+};
+
+use super::catalogs::EXPAND_ARRAY;
+use super::scope::{Clause, Level};
+use super::table::name_parts;
+use super::table_function::element;
+use super::{Binder, refuse, unsupported};
+use crate::error::Result;
+use crate::functions::{self, Kind, Typed};
+use crate::query::optimize::guard::can_fail;
+use crate::query::pg_catalog::SCHEMAS;
+use crate::query::{nodes, subquery};
+use crate::types::{SqlType, Value};
+use crate::{bail, error};
+
+/// T-SQL functions whose first argument is a bare word such as `day`.
+const TAKE_A_DATE_PART: [&str; 6] = ["dateadd", "datediff", "datediff_big", "datepart", "datename", "datetrunc"];
+
+/// A call, apart from its `OVER`.
+pub struct Call<'q> {
+    pub name: String,
+    pub args: Vec<&'q ast::Expr>,
+    pub distinct: bool,
+    pub order_by: &'q [OrderByExpr],
+    pub filter: Option<&'q ast::Expr>,
+}
+
+pub fn function_name(name: &ObjectName) -> Result<String> {
+    match &name_parts(name)[..] {
+        [only] => Ok(only.spelling()),
+        [schema, function] if SCHEMAS.iter().any(|own| schema.matches(own)) => Ok(function.spelling()),
+        _ => bail!(UNDEFINED_FUNCTION, "function {name} does not exist"),
+    }
+}
+
+pub fn plain_arguments(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
+    let plain = |arg| match arg {
+        &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref expr)) => Ok(expr),
+        other => Err(unsupported(format_args!("the argument \"{other}\""))),
+    };
+    args.iter().map(plain).collect()
+}
+
+impl<'q> Call<'q> {
+    fn read(call: &'q ast::Function) -> Result<Self> {
+        refuse(&[
+            (call.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
+            (call.parameters != FunctionArguments::None, "a second list of arguments"),
+        ])?;
+        let (name, filter) = (function_name(&call.name)?, call.filter.as_deref());
+        let mut read = Self { name, args: Vec::new(), distinct: false, order_by: &call.within_group, filter };
+        let FunctionArguments::List(list) = &call.args else { return Ok(read) };
+        read.distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+        if list.args != [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] {
+            read.args = plain_arguments(&list.args)?;
+        }
+        for clause in &list.clauses {
+            match clause {
+                FunctionArgumentClause::OrderBy(keys) if read.order_by.is_empty() => read.order_by = keys,
+                other => return Err(unsupported(format_args!("\"{other}\" in a call"))),
+            }
+        }
+        Ok(read)
+    }
+}
+
+/// The column that will hold a call's result. An equal call that is already noted shares its column.
+pub fn note(names: &nodes::Names, calls: &mut Vec<(String, Expr)>, hint: &str, call: Expr) -> Expr {
+    if let Some((name, _)) = calls.iter().find(|(_, known)| *known == call && !call.is_volatile()) {
+        return nodes::column(name);
+    }
+    let name = names.fresh(hint);
+    calls.push((name.clone(), call));
+    nodes::column(&name)
+}
+
+/// DataFusion works out an argument for every row, also those that `FILTER` leaves out.
+pub fn only_where(filter: &Option<Box<Expr>>, args: Vec<Expr>) -> Result<Vec<Expr>> {
+    let guarded = |arg: Expr| match filter {
+        Some(filter) if can_fail(&arg) => Ok(when(filter.as_ref().clone(), arg).end()?),
+        _ => Ok(arg),
+    };
+    args.into_iter().map(guarded).collect()
+}
+
+impl Binder<'_> {
+    pub(super) fn call(&mut self, function: &ast::Function) -> Result<Typed> {
+        let call = Call::read(function)?;
+        let name = call.name.as_str();
+        if let FunctionArguments::Subquery(query) = &function.args {
+            return if name == "array" { self.array_subquery(query) } else { Err(unsupported(function)) };
+        }
+        if let Some(over) = &function.over {
+            return self.window_call(&call, over);
+        }
+        match functions::kind(name) {
+            Kind::OrderedSet if function.within_group.is_empty() => {
+                bail!(WRONG_OBJECT_TYPE, "WITHIN GROUP is required for ordered-set aggregate {name}")
+            }
+            kind @ (Kind::Aggregate | Kind::OrderedSet) => self.aggregate_call(&call, kind == Kind::OrderedSet),
+            Kind::Window => bail!(WRONG_OBJECT_TYPE, "window function {name} requires an OVER clause"),
+            _ if call.distinct || call.filter.is_some() || !call.order_by.is_empty() => {
+                bail!(
+                    WRONG_OBJECT_TYPE,
+                    "DISTINCT, FILTER or ORDER BY specified, but {name} is not an aggregate function"
+                )
+            }
+            Kind::SetReturning => self.set_call(&call),
+            Kind::Scalar if name == EXPAND_ARRAY => self.set_call(&call),
+            Kind::Scalar if name == "grouping" => self.grouping_call(&call),
+            Kind::Scalar => {
+                let args = match call.args.split_first() {
+                    Some((ast::Expr::Identifier(part), rest)) if TAKE_A_DATE_PART.contains(&name) => {
+                        [vec![Value::text(part.value.to_lowercase()).into()], self.exprs(rest.iter().copied())?]
+                            .concat()
+                    }
+                    _ => self.exprs(call.args.iter().copied())?,
+                };
+                self.scalar_call(name, args)
+            }
+        }
+    }
+
+    pub(super) fn scalar_call(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
+        if let Some(value) = self.session_function(name, &args)? {
+            return Ok(value.into());
+        }
+        if let Some(value) = self.catalog_function(name, &args)? {
+            return Ok(value);
+        }
+        // To a function that is not a choice among its arguments, a `regclass` is its name.
+        if matches!(name, "coalesce" | "nullif" | "greatest" | "least" | "pg_typeof") {
+            return self.cx.call(name, args);
+        }
+        self.cx.written_call(name, args.into_iter().map(|arg| self.by_name(arg)).collect::<Result<_>>()?)
+    }
+
+    /// The innermost select, and the names to note its calls under.
+    pub(super) fn noting(&mut self) -> Result<(&nodes::Names, &mut Level)> {
+        let level = self.place.levels.last_mut().ok_or_else(|| unsupported("a call outside a select"))?;
+        Ok((&self.names, level))
+    }
+
+    fn allow_aggregate(&mut self) -> Result<()> {
+        match self.level()?.clause {
+            Clause { aggregates: false, name, .. } => {
+                bail!(GROUPING_ERROR, "aggregate functions are not allowed in {name}")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn aggregate_call(&mut self, call: &Call, ordered_set: bool) -> Result<Typed> {
+        let (mut args, keys, filter) = self.in_clause(Clause::plain("the arguments of an aggregate"), |binder| {
+            let args = binder.exprs(call.args.iter().copied())?;
+            let keys = binder.exprs(call.order_by.iter().map(|key| &key.expr))?;
+            Ok((args, keys, call.filter.map(|filter| binder.condition(filter, "FILTER").map(Box::new)).transpose()?))
+        })?;
+        let inputs = || args.iter().chain(&keys).map(|value| &value.expr).chain(filter.as_deref());
+        if inputs().any(subquery::refers_outward) && !inputs().any(Expr::any_column_refs) {
+            return Err(unsupported("an aggregate in a subquery over only the outer query's columns")
+                .hint("Work out the aggregate in the outer query, and use its result."));
+        }
+        self.allow_aggregate()?;
+        if call.distinct && !keys.iter().all(|key| args.contains(key)) {
+            bail!(
+                INVALID_COLUMN_REFERENCE,
+                "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list"
+            );
+        }
+        if ordered_set {
+            args.extend(keys.iter().cloned());
+        }
+        let order = keys.into_iter().zip(call.order_by).map(|(value, key)| self.sort_by(value, key));
+        let order: Vec<SortExpr> = order.collect::<Result<_>>()?;
+
+        let fold = self.cx.aggregate(&call.name, args)?;
+        let (names, level) = self.noting()?;
+        let mut results = Vec::new();
+        for part in fold.parts {
+            let WindowFunctionDefinition::AggregateUDF(function) = part.function else {
+                return Err(unsupported(&call.name));
+            };
+            let args = only_where(&filter, part.args)?;
+            let order = match (order.first(), args.first()) {
+                // PostgreSQL finds distinct values by sorting, and a list of them shows it.
+                (first, Some(value)) if call.distinct && function.name() == "array_agg" => {
+                    vec![value.clone().sort(first.is_none_or(|key| key.asc), first.is_some_and(|key| key.nulls_first))]
+                }
+                _ if function.order_sensitivity().is_insensitive() => Vec::new(),
+                _ => order.clone(),
+            };
+            let aggregate = AggregateFunction::new_udf(function, args, call.distinct, filter.clone(), order, None);
+            results.push(note(names, &mut level.aggregates, &call.name, Expr::AggregateFunction(aggregate)));
+        }
+        (fold.finish)(results)
+    }
+
+    fn grouping_call(&mut self, call: &Call) -> Result<Typed> {
+        self.allow_aggregate()?;
+        if !(1..32).contains(&call.args.len()) {
+            bail!(TOO_MANY_ARGUMENTS, "GROUPING takes from 1 to 31 arguments");
+        }
+        let args = self.in_clause(Clause::plain("GROUPING"), |binder| binder.exprs(call.args.iter().copied()))?;
+        let name = self.names.fresh("grouping");
+        self.level()?.groupings.push((name.clone(), args.into_iter().map(|arg| arg.expr).collect()));
+        Ok(Typed::new(nodes::column(&name), SqlType::Int4))
+    }
+
+    fn set_call(&mut self, call: &Call) -> Result<Typed> {
+        let clause = self.level()?.clause;
+        if !clause.windows {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "set-returning functions are not allowed in {}", clause.name)
+                .hint("Call the function in FROM."));
+        }
+        let inner = Clause::grouped("the arguments of a set-returning function");
+        let args = self.in_clause(inner, |binder| binder.exprs(call.args.iter().copied()))?;
+        let array = self.set_of(&call.name, args)?;
+        let (names, level) = self.noting()?;
+        Ok(Typed::new(note(names, &mut level.sets, &call.name, array.expr), element(&array.ty)))
+    }
+}

@@ -1,0 +1,164 @@
+//! Where binding meets the system catalogs: their tables, their functions, and their odd types.
+
+use std::sync::Arc;
+
+use datafusion::datasource::provider_as_source;
+use datafusion::sql::sqlparser::ast::{Ident, TableAlias};
+
+use super::from::Joined;
+use super::scope::Label;
+use super::table::{labelled, named};
+use super::{Binder, Place, Rows, unsupported};
+use crate::error::Result;
+use crate::functions::{Coercion, Typed, quote_ident};
+use crate::query::nodes;
+use crate::query::pg_catalog::{self, Function, Objects, Scan, SystemTable};
+use crate::sql::Query;
+use crate::types::{CatalogType, SqlType, Value};
+use crate::{bail, error};
+
+/// The function with which JDBC and `information_schema` number the columns of a key.
+pub const EXPAND_ARRAY: &str = "_pg_expandarray";
+
+fn is_vector(value: &Typed) -> bool {
+    matches!(value.ty, SqlType::Catalog(ty) if ty.is_vector())
+}
+
+impl Binder<'_> {
+    fn objects(&self) -> Result<&Arc<Objects>> {
+        let made =
+            self.objects.get_or_init(|| Objects::new(self.engine, self.definitions.clone(), self.caller).map(Arc::new));
+        made.as_ref().map_err(Clone::clone)
+    }
+
+    pub(super) fn catalog_table(
+        &mut self,
+        table: &'static SystemTable,
+        args: Vec<Typed>,
+        alias: Option<&TableAlias>,
+    ) -> Result<Joined> {
+        let rows = match &table.definition.query {
+            Some(query) => self.catalog_view(table, query, args)?,
+            None => {
+                let source = provider_as_source(Arc::new(Scan { table, objects: self.objects()?.clone() }));
+                self.scan(table.name(), source, labelled(&table.definition.columns))?
+            }
+        };
+        let mut joined = named(rows, vec!["linkwire".into(), table.schema.clone(), table.name().into()], &[], alias)?;
+        // psql looks comments up by it.
+        if let (Some(oid), [only]) = (table.oid, &mut joined.scope.tables[..]) {
+            let field = self.field(Label::any_case("tableoid"), SqlType::Catalog(CatalogType::Oid));
+            let value = self.cx.cast(Value::int(oid).into(), &field.ty, Coercion::Explicit)?;
+            joined.plan = nodes::extend(joined.plan, vec![value.expr.alias(&field.column)])?;
+            only.hidden.push(field);
+        }
+        Ok(joined)
+    }
+
+    fn catalog_view(&mut self, table: &SystemTable, query: &Query, arguments: Vec<Typed>) -> Result<Rows> {
+        let inside = Place { arguments: Some(arguments), ..Place::new(Vec::new()) };
+        let Rows { plan, fields } = self.in_place(inside, |binder| binder.query(&query.tree))?;
+        let mut values = Vec::new();
+        for (position, column) in table.definition.columns.iter().enumerate() {
+            let value = match fields.iter().find(|field| field.label.text == column.name) {
+                Some(field) => self.cx.cast(field.typed(), &column.ty, Coercion::Explicit)?,
+                None => table.default_of(position)?.into(),
+            };
+            values.push((Label::any_case(&column.name), value));
+        }
+        self.project(plan, values)
+    }
+
+    /// Calls `name` if it is a catalog function.
+    pub(super) fn catalog_function(&self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
+        let Some(function) = Function::named(name) else { return Ok(None) };
+        // It would act on the reader's connection, and with the reader's rights.
+        if function.acts && !self.place.views.is_empty() {
+            return Err(unsupported(format_args!("{name} in a view")));
+        }
+        let (most, mut args) = (function.parameters.len(), args.to_vec());
+        if function.takes_a_user() && args.len() + 1 == most {
+            args.insert(0, Value::text(&self.caller.user).into());
+        }
+        if !(most - function.optional..=most).contains(&args.len()) {
+            bail!(UNDEFINED_FUNCTION, "function {name} does not take {} arguments", args.len());
+        }
+        let convert = |(arg, ty): (Typed, &SqlType)| match ty {
+            // These take the name of a user or a schema as it is spelt, not as SQL would quote it.
+            SqlType::Catalog(CatalogType::RegRole | CatalogType::RegNamespace) if !arg.ty.base().is_integer() => {
+                self.explicit_cast(self.cx.call("quote_ident", vec![arg])?, ty)
+            }
+            _ => self.explicit_cast(arg, ty),
+        };
+        let args = args.into_iter().zip(&function.parameters).map(convert).collect::<Result<_>>()?;
+        Ok(Some(function.call(self.objects()?, name, args)))
+    }
+
+    /// A cast, also between names and `regclass` and its kin.
+    pub(super) fn explicit_cast(&self, value: Typed, to: &SqlType) -> Result<Typed> {
+        match to {
+            SqlType::Catalog(ty) if ty.is_named() && (value.ty == SqlType::Unknown || value.ty.base().is_text()) => {
+                let oid = pg_catalog::oid_of(self.objects()?, *ty, self.known(value)?);
+                Ok(self.constant(&oid)?.map_or(oid, Typed::from))
+            }
+            _ if to.base().is_text() && is_vector(&value) => {
+                let text = self.cx.call("array_to_string", vec![value, Value::text(" ").into()])?;
+                self.cx.cast(text, to, Coercion::Explicit)
+            }
+            _ if to.base().is_text() => self.cx.cast(self.by_name(value)?, to, Coercion::Explicit),
+            _ => self.cx.cast(value, to, Coercion::Explicit),
+        }
+    }
+
+    /// A `regclass` or the like as the text that stands for it, and anything else as it is.
+    pub(super) fn by_name(&self, value: Typed) -> Result<Typed> {
+        match &value.ty {
+            SqlType::Catalog(ty) if ty.is_named() => Ok(pg_catalog::name_of(self.objects()?, *ty, value)),
+            SqlType::Array(element) if matches!(**element, SqlType::Catalog(ty) if ty.is_named()) => {
+                self.names_of(value.clone(), element)
+            }
+            _ => Ok(value),
+        }
+    }
+
+    fn names_of(&self, array: Typed, element: &SqlType) -> Result<Typed> {
+        let SqlType::Catalog(ty) = *element else { return Ok(array) };
+        let listed = self.cx.call("array_to_string", vec![array, Value::text(",").into()])?;
+        Ok(pg_catalog::names_of(self.objects()?, ty, listed))
+    }
+
+    /// `int2vector` and `oidvector` count from 0, so a subscript of one is shifted.
+    pub(super) fn subscript_of(&self, array: &Typed, subscript: Typed) -> Result<Typed> {
+        if is_vector(array) { self.cx.operator("+", subscript, Value::int(1).into()) } else { Ok(subscript) }
+    }
+
+    /// A set-returning call as an array of its rows.
+    pub(super) fn set_of(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
+        match (name, &args[..]) {
+            ("generate_subscripts", [vector, _]) if is_vector(vector) => {
+                let last = self.cx.operator("-", self.cx.call("array_length", args)?, self.cx.number("1")?)?;
+                self.cx.set_returning("generate_series", vec![self.cx.number("0")?, last])
+            }
+            (EXPAND_ARRAY, [array]) => {
+                let listed = self.cx.call("array_to_string", vec![array.clone(), Value::text(",").into()])?;
+                Ok(pg_catalog::numbered(self.objects()?, listed))
+            }
+            _ => self.cx.set_returning(name, args),
+        }
+    }
+
+    /// `(pair).x` or `(pair).n` of what [`EXPAND_ARRAY`] returns.
+    pub(super) fn field_of(&self, record: Typed, field: &Ident) -> Result<Typed> {
+        if record.ty != SqlType::Catalog(CatalogType::Record) {
+            return Err(unsupported(format_args!("the field \"{field}\" of a value of type {}", record.ty)));
+        }
+        let name = field.value.to_lowercase();
+        let place = ["x", "n"].iter().position(|known| *known == name);
+        let place = place.ok_or_else(|| error!(UNDEFINED_COLUMN, "the record has no field {}", quote_ident(&name)))?;
+        let inner = self.cx.call("btrim", vec![record, Value::text("()").into()])?;
+        let part = self
+            .cx
+            .call("split_part", vec![inner, Value::text(",").into(), self.cx.number(&(place + 1).to_string())?])?;
+        self.cx.cast(part, &SqlType::Int4, Coercion::Explicit)
+    }
+}

@@ -1,0 +1,181 @@
+//! `WITH` queries.
+//!
+//! One is bound anew wherever it is used, so each use gets its own filters pushed to the source.
+//! The exception is one that must be worked out only once, because it is volatile or `MATERIALIZED`.
+
+use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{Expr, LogicalPlan, RecursiveQuery};
+use datafusion::sql::sqlparser::ast::{self, CteAsMaterialized, SetExpr, SetOperator};
+
+use super::query::{Ending, layout};
+use super::scope::{Field, Label, best};
+use super::set_operation::{as_fields, keeps_all, value_of};
+use super::{Binder, Rows};
+use crate::error::Result;
+use crate::query::nodes;
+use crate::query::subquery::{self, Kind, Subplan};
+use crate::sql::Name;
+use crate::types::{NumericForm, SqlType};
+use crate::{bail, error};
+
+pub struct Cte {
+    label: Label,
+    body: Body,
+}
+
+enum Body {
+    Query {
+        definition: Box<ast::Cte>,
+        recursive: bool,
+        /// How many selects enclose it. It cannot see those that enclose only its uses.
+        levels: usize,
+        /// The call that yields its rows, if all uses share one.
+        shared: OnceCell<(Expr, Vec<Field>)>,
+    },
+    /// Inside its own recursive term: the rows of the last round.
+    LastRound { name: String, fields: Vec<Field>, uses: Cell<usize> },
+}
+
+impl Binder<'_> {
+    pub(super) fn declare_ctes(&mut self, with: &ast::With) -> Result<()> {
+        let first = self.place.ctes.len();
+        for cte in &with.cte_tables {
+            let label = Label::of(&cte.alias.name);
+            if self.place.ctes[first..].iter().any(|earlier| earlier.label.text == label.text) {
+                bail!(DUPLICATE_ALIAS, "WITH query name \"{}\" specified more than once", label.text);
+            }
+            let (definition, levels) = (Box::new(cte.clone()), self.place.levels.len());
+            let body = Body::Query { definition, recursive: with.recursive, levels, shared: OnceCell::new() };
+            self.place.ctes.push(Rc::new(Cte { label, body }));
+        }
+        Ok(())
+    }
+
+    /// The rows of the `WITH` query of this name, if there is one.
+    pub(super) fn cte(&mut self, name: &Name) -> Result<Option<(Label, Rows)>> {
+        let Some((index, cte)) = best(name, self.place.ctes.iter().cloned().enumerate(), |(_, cte)| &cte.label).pop()
+        else {
+            return Ok(None);
+        };
+        let rows = match &cte.body {
+            Body::LastRound { name, fields, uses } => {
+                uses.set(uses.get() + 1);
+                let source = provider_as_source(Arc::new(CteWorkTable::new(name, layout(fields))));
+                self.scan(name, source, fields.iter().map(|field| (field.label.clone(), field.ty.clone())))?
+            }
+            Body::Query { shared, .. } if let Some((call, fields)) = shared.get() => {
+                self.spread(call.clone(), fields)?
+            }
+            Body::Query { definition, recursive, levels, shared } => {
+                let hidden = (self.place.ctes.split_off(index), self.place.levels.split_off(*levels));
+                let (rows, outer) = self.in_frame(|binder| binder.cte_rows(definition, *recursive))?;
+                self.place.ctes.extend(hidden.0);
+                self.place.levels.extend(hidden.1);
+
+                let once = definition.materialized == Some(CteAsMaterialized::Materialized)
+                    || subquery::is_volatile(&rows.plan);
+                if once && outer.is_empty() && !rows.fields.is_empty() {
+                    let call = Subplan::call(&self.names, Kind::Rows, rows.plan, Vec::new(), Vec::new());
+                    shared.get_or_init(|| (call.clone(), rows.fields.clone()));
+                    self.spread(call, &rows.fields)?
+                } else {
+                    rows
+                }
+            }
+        };
+        Ok(Some((cte.label.clone(), rows)))
+    }
+
+    /// The rows that a `Rows` or `Passthrough` call yields, under new names.
+    pub(super) fn spread(&self, call: Expr, inner: &[Field]) -> Result<Rows> {
+        let fields: Vec<_> = inner.iter().map(|field| self.field(field.label.clone(), field.ty.clone())).collect();
+        let columns: Vec<_> =
+            inner.iter().zip(&fields).map(|(old, new)| (old.column.clone(), new.column.clone())).collect();
+        Ok(Rows { plan: subquery::spread(&self.names, nodes::one_row(), call, &columns, false)?, fields })
+    }
+
+    fn cte_rows(&mut self, cte: &ast::Cte, recursive: bool) -> Result<Rows> {
+        let mut rows = match self.recursion(cte, recursive)? {
+            Some(rows) => rows,
+            None => self.query(&cte.query)?,
+        };
+        super::from::rename_columns(&mut rows.fields, &cte.alias)?;
+        Ok(rows)
+    }
+
+    /// `first UNION [ALL] next`, where `next` may read the rows of the round before.
+    fn recursion(&mut self, cte: &ast::Cte, recursive: bool) -> Result<Option<Rows>> {
+        let query = &cte.query;
+        let is_bare = query.order_by.is_none() && query.limit_clause.is_none() && query.fetch.is_none();
+        let SetExpr::SetOperation { op: SetOperator::Union, set_quantifier, left, right } = query.body.as_ref() else {
+            return Ok(None);
+        };
+        if !recursive || !is_bare {
+            return Ok(None);
+        }
+        let (outer_ctes, all) = (self.place.ctes.len(), keeps_all(set_quantifier)?);
+        if let Some(with) = &query.with {
+            self.declare_ctes(with)?;
+        }
+        let first = self.body(left, Ending::default())?;
+        let mut fields: Vec<_> =
+            first.fields.iter().map(|field| self.field(field.label.clone(), steady(&field.ty))).collect();
+        super::from::rename_columns(&mut fields, &cte.alias)?;
+
+        let name = self.names.fresh(&cte.alias.name.value);
+        let body = Body::LastRound { name: name.clone(), fields: fields.clone(), uses: Cell::new(0) };
+        let last_round = Rc::new(Cte { label: Label::of(&cte.alias.name), body });
+        self.place.ctes.push(last_round.clone());
+        let next = self.body(right, Ending::default())?;
+        self.place.ctes.truncate(outer_ctes);
+
+        match &last_round.body {
+            Body::LastRound { uses, .. } if uses.get() == 1 => {}
+            Body::LastRound { uses, .. } if uses.get() == 0 => return self.union(vec![first, next], all).map(Some),
+            _ => bail!(
+                INVALID_RECURSION,
+                "recursive reference to query \"{}\" must not appear more than once",
+                last_round.label.text
+            ),
+        }
+        let (first, next) = (self.round(first, &fields)?, self.round(next, &fields)?);
+        Ok(Some(Rows { plan: LogicalPlan::RecursiveQuery(RecursiveQuery::try_new(name, first, next, !all)?), fields }))
+    }
+
+    /// A term of a recursive query, in the types that its first term set.
+    fn round(&self, term: Rows, fields: &[Field]) -> Result<Arc<LogicalPlan>> {
+        if term.fields.len() != fields.len() {
+            bail!(SYNTAX_ERROR, "each UNION query must have the same number of columns");
+        }
+        let mut values = Vec::new();
+        for (own, field) in term.fields.iter().zip(fields) {
+            let common = steady(&self.cx.unify("UNION", vec![field.typed(), value_of(own)])?[0].ty);
+            if common.postgres() != field.ty.postgres() && !(common.is_text() && field.ty.is_text()) {
+                let (name, ty) = (&field.label.text, &field.ty);
+                return Err(error!(
+                    DATATYPE_MISMATCH,
+                    "column \"{name}\" has type {ty} in the non-recursive term but type {common} overall"
+                )
+                .hint("Cast the output of the non-recursive term to the correct type."));
+            }
+            values.push(self.cx.convert(value_of(own), &field.ty)?);
+        }
+        as_fields(term.plan, values, fields).map(Arc::new)
+    }
+}
+
+/// A type that holds whatever later rounds make of a first value of this type.
+fn steady(ty: &SqlType) -> SqlType {
+    match ty {
+        SqlType::Unknown => SqlType::Text,
+        SqlType::Varchar(_) => SqlType::Varchar(None),
+        SqlType::Numeric(number) if number.form != NumericForm::Bare => SqlType::NUMERIC,
+        SqlType::Array(element) => SqlType::Array(Box::new(steady(element))),
+        other => other.clone(),
+    }
+}

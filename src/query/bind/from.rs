@@ -1,0 +1,272 @@
+//! The FROM clause: its items, their aliases, and the joins between them.
+
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan};
+use datafusion::sql::sqlparser::ast::{self, JoinConstraint, JoinOperator, TableAlias, TableFactor, TableWithJoins};
+
+use super::scope::{Clause, Field, Label, Scope, Table, best};
+use super::table::name_parts;
+use super::{Binder, Rows, refuse, unsupported};
+use crate::error::Result;
+use crate::query::nodes;
+use crate::query::subquery::{self, Outer};
+use crate::sql::Name;
+use crate::{bail, error};
+
+/// PostgreSQL has no limit, but the time to plan grows with the square of the number.
+const MAX_JOINED: usize = 256;
+
+/// Joined tables. The plan may have more columns than the scope shows.
+pub struct Joined {
+    pub plan: LogicalPlan,
+    pub scope: Scope,
+}
+
+/// An item of FROM, and the columns to its left that it uses.
+struct Item {
+    rows: Joined,
+    lateral: Vec<Outer>,
+}
+
+impl Joined {
+    /// One table, which is known by its alias if it has one.
+    pub fn of(plan: LogicalPlan, mut table: Table, alias: Option<&TableAlias>) -> Result<Self> {
+        if let Some(alias) = alias {
+            (table.label, table.path) = (Label::of(&alias.name), Vec::new());
+            rename_columns(&mut table.fields, alias)?;
+        }
+        Ok(Self { plan, scope: Scope::of(table) })
+    }
+
+    pub(super) fn of_rows(rows: Rows, label: Label, alias: Option<&TableAlias>) -> Result<Self> {
+        Self::of(
+            rows.plan,
+            Table { label, path: Vec::new(), fields: rows.fields, hidden: Vec::new(), key: Vec::new() },
+            alias,
+        )
+    }
+
+    fn nothing() -> Self {
+        Self { plan: nodes::one_row(), scope: Scope::default() }
+    }
+}
+
+pub fn rename_columns(fields: &mut [Field], alias: &TableAlias) -> Result<()> {
+    refuse(&[(alias.columns.iter().any(|column| column.data_type.is_some()), "a column definition list")])?;
+    let (name, available, specified) = (&alias.name.value, fields.len(), alias.columns.len());
+    if specified > available {
+        bail!(
+            INVALID_COLUMN_REFERENCE,
+            "table \"{name}\" has {available} columns available but {specified} columns specified"
+        );
+    }
+    fields.iter_mut().zip(&alias.columns).for_each(|(field, column)| field.label = Label::of(&column.name));
+    Ok(())
+}
+
+impl Binder<'_> {
+    pub(super) fn tables(&mut self, list: &[TableWithJoins]) -> Result<Joined> {
+        let Some((first, rest)) = list.split_first() else { return Ok(Joined::nothing()) };
+        let mut all = self.joined(first)?;
+        for next in rest {
+            let item = self.item(&next.relation, &all.scope)?;
+            all = if item.lateral.is_empty() {
+                let rows = self.joins(item.rows, &next.joins)?;
+                self.join(all, Item { rows, lateral: Vec::new() }, JoinType::Inner, &JoinConstraint::None)?
+            } else {
+                let rows = self.join(all, item, JoinType::Inner, &JoinConstraint::None)?;
+                self.joins(rows, &next.joins)?
+            };
+        }
+        Ok(all)
+    }
+
+    fn joined(&mut self, tables: &TableWithJoins) -> Result<Joined> {
+        let first = self.item(&tables.relation, &Scope::default())?;
+        self.joins(first.rows, &tables.joins)
+    }
+
+    fn joins(&mut self, mut left: Joined, joins: &[ast::Join]) -> Result<Joined> {
+        use JoinOperator as J;
+        for join in joins {
+            let (kind, constraint) = match &join.join_operator {
+                J::CrossJoin(_) | J::CrossApply => (JoinType::Inner, None),
+                J::OuterApply => (JoinType::Left, None),
+                J::Join(on) | J::Inner(on) => (JoinType::Inner, Some(on)),
+                J::Left(on) | J::LeftOuter(on) => (JoinType::Left, Some(on)),
+                J::Right(on) | J::RightOuter(on) => (JoinType::Right, Some(on)),
+                J::FullOuter(on) => (JoinType::Full, Some(on)),
+                _ => return Err(unsupported("this kind of join")),
+            };
+            if constraint == Some(&JoinConstraint::None) {
+                bail!(SYNTAX_ERROR, "JOIN needs ON or USING");
+            }
+            let right = match &join.join_operator {
+                J::CrossApply | J::OuterApply => self.lateral_item(&join.relation, &left.scope)?,
+                _ => self.item(&join.relation, &left.scope)?,
+            };
+            left = self.join(left, right, kind, constraint.unwrap_or(&JoinConstraint::None))?;
+        }
+        Ok(left)
+    }
+
+    /// A function always sees the tables to its left, and a subquery does if it says `LATERAL`.
+    fn item(&mut self, factor: &TableFactor, left: &Scope) -> Result<Item> {
+        match factor {
+            TableFactor::Table { args: None, .. }
+            | TableFactor::Derived { lateral: false, .. }
+            | TableFactor::NestedJoin { .. } => Ok(Item { rows: self.factor(factor)?, lateral: Vec::new() }),
+            _ => self.lateral_item(factor, left),
+        }
+    }
+
+    fn lateral_item(&mut self, factor: &TableFactor, left: &Scope) -> Result<Item> {
+        let bind = |binder: &mut Self| binder.in_frame(|binder| binder.factor(factor));
+        let ((rows, mut lateral), _) = self.in_scope(left.clone(), Clause::plain("FROM"), bind)?;
+        // Columns of a query further out are that subquery's to pass in.
+        if !lateral.iter().any(|(_, value)| value.any_column_refs()) {
+            lateral.clear();
+        }
+        Ok(Item { rows, lateral })
+    }
+
+    fn factor(&mut self, factor: &TableFactor) -> Result<Joined> {
+        self.count_table()?;
+        match factor {
+            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
+                Err(unsupported("TABLESAMPLE"))
+            }
+            TableFactor::Table { name, alias, args: None, with_hints, .. } => {
+                self.table(name, with_hints, alias.as_ref())
+            }
+            TableFactor::Table { name, alias, args: Some(args), with_ordinality, .. } => {
+                self.table_function(name, &args.args, *with_ordinality, alias.as_ref())
+            }
+            TableFactor::Function { name, args, with_ordinality, alias, .. } => {
+                self.table_function(name, args, *with_ordinality, alias.as_ref())
+            }
+            TableFactor::UNNEST { alias, array_exprs, with_offset: false, with_ordinality, .. } => {
+                self.function_rows("unnest", &array_exprs.iter().collect::<Vec<_>>(), *with_ordinality, alias.as_ref())
+            }
+            TableFactor::Derived { subquery, alias, .. } => {
+                let rows = self.query(subquery)?;
+                Joined::of_rows(rows, Label::exact(self.names.fresh("subquery")), alias.as_ref())
+            }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                let inner = self.nested(|binder| binder.joined(table_with_joins))?;
+                let Some(alias) = alias else { return Ok(inner) };
+                Joined::of_rows(
+                    Rows { plan: inner.plan, fields: inner.scope.columns },
+                    Label::of(&alias.name),
+                    Some(alias),
+                )
+            }
+            TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => Err(unsupported("PIVOT or UNPIVOT")),
+            other => Err(unsupported(format_args!("\"{other}\" in FROM"))),
+        }
+    }
+
+    fn join(&mut self, left: Joined, right: Item, kind: JoinType, constraint: &JoinConstraint) -> Result<Joined> {
+        let Item { rows: right, lateral } = right;
+        let shared = shared_columns(&left.scope, &right.scope, constraint)?;
+        let mut scope = left.scope.beside(right.scope)?;
+        if scope.tables.len() > MAX_JOINED {
+            bail!(STATEMENT_TOO_COMPLEX, "a FROM clause can join at most {MAX_JOINED} tables");
+        }
+        let mut conditions = Vec::new();
+        for (a, b) in &shared {
+            conditions.push(self.cx.operator("=", a.typed(), b.typed())?.expr);
+        }
+        if let JoinConstraint::On(on) = constraint {
+            let bind = |binder: &mut Self| binder.condition(on, "JOIN/ON");
+            conditions.push(self.in_scope(scope.clone(), Clause::plain("JOIN conditions"), bind)?.0);
+        }
+
+        let (left, right) = (left.plan, right.plan);
+        let plan = match kind {
+            JoinType::Inner => {
+                let crossed = match lateral.is_empty() {
+                    true => nodes::join(left, right, kind, Vec::new())?,
+                    false => subquery::join_lateral(&self.names, left, right, lateral, false)?,
+                };
+                conditions.into_iter().try_fold(crossed, |plan, on| subquery::filter(&self.names, plan, on))?
+            }
+            _ if lateral.is_empty() => nodes::join(left, right, kind, conditions)?,
+            JoinType::Left => self.left_lateral(left, right, lateral, conditions)?,
+            _ => bail!(INVALID_COLUMN_REFERENCE, "a LATERAL reference needs an INNER or LEFT join"),
+        };
+        let plan = self.merge(plan, &mut scope, shared, kind)?;
+        Ok(Joined { plan, scope })
+    }
+
+    /// The join's conditions go inside the right side, where the left's columns are outer references.
+    fn left_lateral(
+        &self,
+        left: LogicalPlan,
+        right: LogicalPlan,
+        mut outer: Vec<Outer>,
+        mut conditions: Vec<Expr>,
+    ) -> Result<LogicalPlan> {
+        conditions.retain(|condition| *condition != datafusion::logical_expr::lit(true));
+        let mut move_in = |part: &Expr| {
+            let (name, reference) = match part {
+                Expr::Column(column) if left.schema().has_column(column) => {
+                    let layout = left.schema().field_with_unqualified_name(&column.name)?.data_type();
+                    (&column.name, subquery::outer_reference(&column.name, layout.clone()))
+                }
+                Expr::Placeholder(further_out) if subquery::refers_outward(part) => (&further_out.id, part.clone()),
+                _ => return Ok(None),
+            };
+            outer.push((name.clone(), part.clone()));
+            Ok(Some(reference))
+        };
+        let conditions = conditions.into_iter().map(|on| nodes::replace(on, &mut move_in)).collect::<Result<_>>()?;
+        subquery::join_lateral(&self.names, left, nodes::filter(right, conditions)?, outer, true)
+    }
+
+    /// Makes one column of each `USING` pair, and puts those first.
+    fn merge(
+        &self,
+        plan: LogicalPlan,
+        scope: &mut Scope,
+        shared: Vec<(Field, Field)>,
+        kind: JoinType,
+    ) -> Result<LogicalPlan> {
+        let (mut merged, mut added) = (Vec::new(), Vec::new());
+        for (left, right) in shared {
+            scope.columns.retain(|field| field.column != left.column && field.column != right.column);
+            let mut both = self.cx.unify("JOIN/USING", vec![left.typed(), right.typed()])?;
+            let value = match kind {
+                JoinType::Full => self.cx.call("coalesce", both)?,
+                _ => both.swap_remove(usize::from(kind == JoinType::Right)),
+            };
+            let mut field = self.field(left.label, value.ty);
+            match value.expr {
+                Expr::Column(same) => field.column = same.name,
+                expr => added.push(expr.alias(&field.column)),
+            }
+            merged.push(field);
+        }
+        scope.columns.splice(..0, merged);
+        nodes::extend(plan, added)
+    }
+}
+
+/// The pairs of columns that `USING` or `NATURAL` compares.
+fn shared_columns(left: &Scope, right: &Scope, constraint: &JoinConstraint) -> Result<Vec<(Field, Field)>> {
+    let names: Vec<Name> = match constraint {
+        JoinConstraint::Using(names) => names.iter().flat_map(name_parts).collect(),
+        JoinConstraint::Natural => {
+            let names = left.columns.iter().map(|field| field.label.as_name());
+            names.filter(|name| !best(name, &right.columns, |field| &field.label).is_empty()).collect()
+        }
+        JoinConstraint::On(_) | JoinConstraint::None => Vec::new(),
+    };
+    let side = |name: &Name, scope: &Scope, side: &str| match best(name, &scope.columns, |field| &field.label)[..] {
+        [field] => Ok(field.clone()),
+        [] => {
+            Err(error!(UNDEFINED_COLUMN, "column \"{name}\" specified in USING clause does not exist in {side} table"))
+        }
+        _ => Err(error!(AMBIGUOUS_COLUMN, "common column name \"{name}\" appears more than once in {side} table")),
+    };
+    names.iter().map(|name| Ok((side(name, left, "left")?, side(name, right, "right")?))).collect()
+}

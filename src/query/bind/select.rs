@@ -1,0 +1,211 @@
+//! One `SELECT`: its clauses are bound first, and then become plan nodes in the order SQL gives them.
+//!
+//! FROM, WHERE, GROUP BY, HAVING, windows, set-returning calls, the select list, DISTINCT, ORDER BY, LIMIT.
+
+use datafusion::common::Column;
+use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, lit};
+use datafusion::sql::sqlparser::ast::{
+    self, Distinct, OrderByExpr, SelectItem, SelectItemQualifiedWildcardKind as Qualifier,
+};
+
+use super::grouping::Groups;
+use super::query::{Ending, keep_only, position};
+use super::scope::{Clause, Label, Level, best};
+use super::{Binder, MAX_COLUMNS, Rows, refuse, unsupported};
+use crate::error::Result;
+use crate::functions::Typed;
+use crate::query::{nodes, subquery};
+use crate::sql::Name;
+use crate::{bail, error};
+
+/// The result columns, followed by the values that only `ORDER BY` or `DISTINCT ON` need.
+pub struct Slots {
+    pub values: Vec<(Label, Typed)>,
+    shown: usize,
+}
+
+impl Slots {
+    /// The result column that a bare name means, if any.
+    pub fn named(&self, key: &ast::Expr, clause: &str) -> Result<Option<usize>> {
+        let ast::Expr::Identifier(name) = key else { return position(key, self.shown, clause) };
+        let found = best(&Name::from(name), self.values[..self.shown].iter().enumerate(), |(_, (label, _))| label);
+        if found.windows(2).any(|pair| pair[0].1.1 != pair[1].1.1) {
+            bail!(AMBIGUOUS_COLUMN, "{clause} \"{}\" is ambiguous", name.value);
+        }
+        Ok(found.first().map(|(at, _)| *at))
+    }
+}
+
+/// A select's clauses, bound against its FROM clause.
+struct Clauses<'q> {
+    filter: Option<Expr>,
+    slots: Slots,
+    groups: Option<Groups>,
+    having: Option<Expr>,
+    distinct_on: Vec<usize>,
+    order: Vec<(usize, &'q OrderByExpr)>,
+}
+
+impl Binder<'_> {
+    pub(super) fn select(&mut self, select: &ast::Select, mut ending: Ending) -> Result<Rows> {
+        refuse(&[(select.into.is_some(), "SELECT INTO"), (!select.lateral_views.is_empty(), "LATERAL VIEW")])?;
+        if let Some(top) = &select.top {
+            self.top(top, &mut ending)?;
+        }
+        let from = self.tables(&select.from)?;
+        let (mut clauses, level) =
+            self.in_scope(from.scope, Clause::SELECT_LIST, |binder| binder.clauses(select, ending.order_by))?;
+        let mut rows = self.compute(from.plan, &mut clauses, level)?;
+
+        if select.distinct == Some(Distinct::Distinct) {
+            if rows.fields.len() > clauses.slots.shown {
+                bail!(INVALID_COLUMN_REFERENCE, "for SELECT DISTINCT, ORDER BY expressions must appear in select list");
+            }
+            rows = self.distinct(rows)?;
+        }
+        if !clauses.order.is_empty() || !clauses.distinct_on.is_empty() {
+            rows = self.settle(rows)?;
+        }
+        let order = clauses.order.iter().map(|(slot, key)| self.sort_by(rows.fields[*slot].typed(), key));
+        let order = order.collect::<Result<Vec<_>>>()?;
+        if !clauses.distinct_on.is_empty() {
+            rows.plan = self.first_of_each(&rows, &clauses, &order)?;
+        }
+        rows.fields.truncate(clauses.slots.shown);
+        Ok(Rows { plan: keep_only(self.end(rows.plan, order, ending)?, &rows.fields)?, fields: rows.fields })
+    }
+
+    fn clauses<'q>(&mut self, select: &ast::Select, order_by: &'q [OrderByExpr]) -> Result<Clauses<'q>> {
+        self.level()?.named_windows = select.named_window.clone();
+        let mut values = Vec::new();
+        for item in &select.projection {
+            values.extend(self.select_item(item)?);
+            if values.len() > MAX_COLUMNS {
+                bail!(TOO_MANY_COLUMNS, "target lists can have at most {MAX_COLUMNS} entries");
+            }
+        }
+        let mut slots = Slots { shown: values.len(), values };
+        let mut condition = |expr: &Option<ast::Expr>, clause: Clause| {
+            expr.as_ref().map(|expr| self.in_clause(clause, |binder| binder.condition(expr, clause.name))).transpose()
+        };
+        let filter = condition(&select.selection, Clause::plain("WHERE"))?;
+        let having = condition(&select.having, Clause::grouped("HAVING"))?;
+        let groups = self.group_by(&select.group_by, &slots)?;
+
+        let order = order_by
+            .iter()
+            .map(|key| Ok((self.slot(&key.expr, &mut slots, "ORDER BY")?, key)))
+            .collect::<Result<_>>()?;
+        let on = if let Some(Distinct::On(keys)) = &select.distinct { keys.as_slice() } else { &[] };
+        let distinct_on = on.iter().map(|key| self.slot(key, &mut slots, "DISTINCT ON")).collect::<Result<_>>()?;
+        Ok(Clauses { filter, slots, groups, having, distinct_on, order })
+    }
+
+    pub(super) fn select_item(&mut self, item: &SelectItem) -> Result<Vec<(Label, Typed)>> {
+        let fields = match item {
+            // T-SQL has no truth values to select, and reads `name = value` as an alias.
+            SelectItem::UnnamedExpr(ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Eq, right })
+                if self.cx.tsql
+                    && let ast::Expr::Identifier(alias) = &**left =>
+            {
+                return Ok(vec![(Label::of(alias), self.expr(right)?)]);
+            }
+            SelectItem::UnnamedExpr(ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Eq, right })
+                if self.cx.tsql
+                    && let ast::Expr::Value(ast::ValueWithSpan {
+                        value: ast::Value::SingleQuotedString(alias),
+                        ..
+                    }) = &**left =>
+            {
+                return Ok(vec![(Label::any_case(alias), self.expr(right)?)]);
+            }
+            SelectItem::UnnamedExpr(expr) => {
+                let (value, label) = self.labelled(expr)?;
+                return Ok(vec![(label, value)]);
+            }
+            SelectItem::ExprWithAlias { expr, alias } => return Ok(vec![(Label::of(alias), self.expr(expr)?)]),
+            SelectItem::Wildcard(_) if self.level()?.scope.tables.is_empty() => {
+                bail!(SYNTAX_ERROR, "SELECT * with no tables specified is not valid")
+            }
+            SelectItem::Wildcard(_) => self.level()?.scope.columns.clone(),
+            SelectItem::QualifiedWildcard(Qualifier::ObjectName(table), _) => {
+                let qualifier = super::table::name_parts(table);
+                match self.level()?.scope.table(&qualifier)? {
+                    Some(table) => table.fields.clone(),
+                    None => {
+                        return Err(qualifier
+                            .last()
+                            .map_or_else(|| unsupported(item), |name| self.missing_table(name)));
+                    }
+                }
+            }
+            _ => return Err(unsupported(item)),
+        };
+        Ok(fields.into_iter().map(|field| (field.label.clone(), field.typed())).collect())
+    }
+
+    /// The slot that holds a sort key. A bare name means a result column before an input column.
+    fn slot(&mut self, key: &ast::Expr, slots: &mut Slots, clause: &str) -> Result<usize> {
+        if let Some(at) = slots.named(key, clause)? {
+            return Ok(at);
+        }
+        let value = self.expr(key)?;
+        Ok(slots.values.iter().position(|(_, known)| *known == value).unwrap_or_else(|| {
+            slots.values.push((Label::exact("key"), value));
+            slots.values.len() - 1
+        }))
+    }
+
+    /// Everything up to the select list. The result has a field for each slot.
+    fn compute(&mut self, mut plan: LogicalPlan, clauses: &mut Clauses, mut level: Level) -> Result<Rows> {
+        if let Some(filter) = clauses.filter.take() {
+            plan = subquery::filter(&self.names, plan, filter)?;
+        }
+        let aggregated = clauses.having.is_some() || !level.aggregates.is_empty() || !level.groupings.is_empty();
+        if let Some(groups) = clauses.groups.take().or_else(|| aggregated.then(Groups::default)) {
+            let (mut windows, mut sets) = (std::mem::take(&mut level.windows), std::mem::take(&mut level.sets));
+            let values = clauses.slots.values.iter_mut().map(|(_, value)| &mut value.expr);
+            let calls = windows.iter_mut().chain(&mut sets).map(|(_, call)| call);
+            plan = self.group(plan, groups, &level, values.chain(calls).chain(&mut clauses.having).collect())?;
+            (level.windows, level.sets) = (windows, sets);
+        }
+        if let Some(having) = clauses.having.take() {
+            plan = subquery::filter(&self.names, plan, having)?;
+        }
+        plan = nodes::windows(plan, level.windows)?;
+        if !level.sets.is_empty() {
+            let columns = level.sets.iter().map(|(name, _)| Column::new_unqualified(name)).collect();
+            let arrays = level.sets.into_iter().map(|(name, array)| array.alias(name)).collect();
+            plan = nodes::unnest(nodes::extend(plan, arrays)?, columns, false)?;
+        }
+
+        let mut values = std::mem::take(&mut clauses.slots.values);
+        let exprs = values.iter_mut().map(|(_, value)| std::mem::take(&mut value.expr)).collect();
+        let (plan, exprs) = subquery::hoist(&self.names, plan, exprs)?;
+        values.iter_mut().zip(exprs).for_each(|((_, value), expr)| value.expr = expr);
+        self.project(plan, values)
+    }
+
+    /// `DISTINCT ON`: the first row, in the query's order, of each set with equal keys.
+    fn first_of_each(&self, rows: &Rows, clauses: &Clauses, order: &[SortExpr]) -> Result<LogicalPlan> {
+        let is_key = |slot: &usize| clauses.distinct_on.contains(slot);
+        let leading: Vec<usize> = clauses.order.iter().map(|(slot, _)| *slot).take_while(is_key).collect();
+        if leading.len() < order.len() && !clauses.distinct_on.iter().all(|key| leading.contains(key)) {
+            return Err(error!(
+                INVALID_COLUMN_REFERENCE,
+                "SELECT DISTINCT ON expressions must match initial ORDER BY expressions"
+            ));
+        }
+        let keys = clauses.distinct_on.iter().map(|slot| self.cx.sort_key(&rows.fields[*slot].typed()));
+        let within = order[leading.len()..].to_vec();
+        let (plan, number) = nodes::number_rows(
+            &self.names,
+            rows.plan.clone(),
+            row_number_udwf(),
+            keys.collect::<Result<_>>()?,
+            within,
+        )?;
+        nodes::filter(plan, vec![number.eq(lit(1_i64))])
+    }
+}

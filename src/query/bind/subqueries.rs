@@ -1,0 +1,72 @@
+//! Subqueries in expressions. Each becomes a call to a [`Subplan`].
+
+use datafusion::logical_expr::{Expr, not};
+use datafusion::sql::sqlparser::ast;
+
+use super::Binder;
+use super::scope::{Field, Label};
+use crate::bail;
+use crate::error::Result;
+use crate::functions::Typed;
+use crate::query::nodes;
+use crate::query::subquery::{Kind, Subplan};
+use crate::types::SqlType;
+
+impl Binder<'_> {
+    /// The call for a subquery of one column, and that column.
+    fn single_column(&mut self, kind: Kind, query: &ast::Query) -> Result<(Expr, Field)> {
+        let (rows, outer) = self.in_frame(|binder| binder.query(query))?;
+        let [field] = &rows.fields[..] else { bail!(SYNTAX_ERROR, "subquery must return only one column") };
+        Ok((Subplan::call(&self.names, kind, rows.plan, outer, Vec::new()), field.clone()))
+    }
+
+    /// Its value, and the name of its column.
+    pub(super) fn scalar_subquery(&mut self, query: &ast::Query) -> Result<(Typed, Label)> {
+        let (call, field) = self.single_column(Kind::Value, query)?;
+        Ok((Typed::new(call, field.ty), field.label))
+    }
+
+    pub(super) fn array_subquery(&mut self, query: &ast::Query) -> Result<Typed> {
+        let (call, field) = self.single_column(Kind::Array, query)?;
+        if let SqlType::Array(_) = field.ty {
+            return Err(super::unsupported("an array of more than one dimension"));
+        }
+        Ok(Typed::new(call, SqlType::Array(Box::new(field.ty))))
+    }
+
+    pub(super) fn exists(&mut self, query: &ast::Query) -> Result<Expr> {
+        let (rows, outer) = self.in_frame(|binder| binder.query(query))?;
+        Ok(Subplan::call(&self.names, Kind::Exists, rows.plan, outer, Vec::new()))
+    }
+
+    pub(super) fn in_subquery(&mut self, value: &ast::Expr, query: &ast::Query) -> Result<Expr> {
+        let members = self.row(value)?;
+        let (rows, outer) = self.in_frame(|binder| binder.query(query))?;
+        if members.len() != rows.fields.len() {
+            bail!(
+                SYNTAX_ERROR,
+                "subquery has too {} columns",
+                if members.len() < rows.fields.len() { "many" } else { "few" }
+            );
+        }
+        let (mut probes, mut columns) = (Vec::new(), Vec::new());
+        for (member, field) in members.into_iter().zip(&rows.fields) {
+            let (probe, column) = self.cx.comparable("=", member, field.typed())?;
+            probes.push(probe);
+            columns.push(column.alias(self.names.fresh(&field.label.text)));
+        }
+        Ok(Subplan::call(&self.names, Kind::In, nodes::project(rows.plan, columns)?, outer, probes))
+    }
+
+    /// `left <symbol> ANY (right)` or `ALL`, where `right` is a subquery or an array.
+    pub(super) fn quantified(&mut self, symbol: &str, left: &ast::Expr, right: &ast::Expr, all: bool) -> Result<Expr> {
+        let array = match (right, symbol, all) {
+            (ast::Expr::Subquery(query), "=", false) => return self.in_subquery(left, query),
+            (ast::Expr::Subquery(query), "<>", true) => return self.in_subquery(left, query).map(not),
+            (ast::Expr::Subquery(query), ..) => self.array_subquery(query)?,
+            _ => self.expr(right)?,
+        };
+        let left = self.expr(left)?;
+        Ok(self.cx.quantified(symbol, left, array, all)?.expr)
+    }
+}

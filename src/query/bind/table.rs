@@ -1,0 +1,247 @@
+//! A table by name: on a linked server, a `WITH` query, a system view, a view or a cached table.
+
+use std::sync::Arc;
+
+use datafusion::common::TableReference;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlanBuilder, TableSource};
+use datafusion::sql::sqlparser::ast::{self, ObjectName, TableAlias};
+
+use super::from::Joined;
+use super::scope::{Label, Table};
+use super::{Binder, Place, Rows, unsupported};
+use crate::catalog::{Relation, RelationKind};
+use crate::error::Result;
+use crate::functions::Typed;
+use crate::query::nodes;
+use crate::query::pg_catalog::{SystemTable, relation_oid};
+use crate::query::pushdown::{RemoteRelation, RemoteRows};
+use crate::query::system_view::Seen;
+use crate::source::TablePath;
+pub use crate::sql::name_parts;
+use crate::sql::{self, IndexRole, Name, QualifiedName};
+use crate::storage::{self, OnStale, Version};
+use crate::types::{Column, SqlType, Zone};
+use crate::{bail, error};
+
+/// T-SQL hints that allow a read less care than it gets anyway, so that the answer is still right.
+const HARMLESS_HINTS: [&str; 7] =
+    ["snapshot", "nolock", "readuncommitted", "readcommitted", "rowlock", "paglock", "noexpand"];
+
+pub fn is_harmless_hint(hint: &ast::Expr) -> bool {
+    matches!(hint, ast::Expr::Identifier(word) if HARMLESS_HINTS.contains(&word.value.to_lowercase().as_str()))
+}
+
+pub fn labelled(columns: &[Column]) -> impl Iterator<Item = (Label, SqlType)> {
+    columns.iter().map(|column| (Label::any_case(&column.name), column.ty.clone()))
+}
+
+pub fn four_parts(parts: &[Name]) -> Option<(&Name, TablePath)> {
+    let [server, database, schema, table] = parts else { return None };
+    let given = |part: &Name| (!part.text.is_empty()).then(|| part.clone());
+    Some((server, TablePath { database: given(database), schema: given(schema), table: table.clone() }))
+}
+
+fn own_names(relation: &Relation) -> Vec<String> {
+    relation.columns.iter().map(|column| column.name.clone()).collect()
+}
+
+/// A table known as `path`, with the columns at `key` as its primary key.
+pub(super) fn named(rows: Rows, mut path: Vec<String>, key: &[usize], alias: Option<&TableAlias>) -> Result<Joined> {
+    let key = key.iter().map(|position| rows.fields[*position].column.clone()).collect();
+    let label = Label::any_case(path.pop().unwrap_or_default());
+    Joined::of(rows.plan, Table { label, path, fields: rows.fields, hidden: Vec::new(), key }, alias)
+}
+
+impl Binder<'_> {
+    pub(super) fn table(
+        &mut self,
+        name: &ObjectName,
+        hints: &[ast::Expr],
+        alias: Option<&TableAlias>,
+    ) -> Result<Joined> {
+        if let Some(hint) = hints.iter().find(|hint| !is_harmless_hint(hint)) {
+            return Err(unsupported(format_args!("the table hint {hint}")));
+        }
+        let parts = name_parts(name);
+        if let Some((server, path)) = four_parts(&parts) {
+            return self.remote_table(server, path, alias);
+        }
+        if let [only] = &parts[..]
+            && let Some((label, rows)) = self.cte(only)?
+        {
+            return Joined::of_rows(rows, label, alias);
+        }
+        let name = QualifiedName::from_parts(parts)?;
+        if let Some(table) = SystemTable::find(name.schema.as_ref(), &name.name, &self.place.search_path)?
+            && table.arguments.is_none()
+        {
+            return self.catalog_table(table, Vec::new(), alias);
+        }
+        if let Some(joined) = self.system_view(&name, alias)? {
+            return Ok(joined);
+        }
+        self.relation(&name, None, alias)
+    }
+
+    /// Reads every column of a source, each under a new name.
+    pub(super) fn scan(
+        &self,
+        name: &str,
+        source: Arc<dyn TableSource>,
+        columns: impl Iterator<Item = (Label, SqlType)>,
+    ) -> Result<Rows> {
+        let scan = LogicalPlanBuilder::scan(TableReference::bare(self.names.fresh(name)), source, None)?.build()?;
+        let values =
+            columns.zip(nodes::columns(&scan)).map(|((label, ty), column)| (label, Typed::new(column, ty))).collect();
+        self.project(scan, values)
+    }
+
+    pub(super) fn remote_scan(&self, name: &str, relation: RemoteRelation) -> Result<Rows> {
+        let columns: Vec<_> =
+            relation.columns().iter().map(|column| (Label::any_case(&column.name), column.ty.clone())).collect();
+        self.scan(name, relation.into_source(), columns.into_iter())
+    }
+
+    fn remote_table(&mut self, server: &Name, path: TablePath, alias: Option<&TableAlias>) -> Result<Joined> {
+        let server = self.server(server)?;
+        let part = |name: &Option<Name>| name.as_ref().map(|name| name.text.clone()).unwrap_or_default();
+        let mut known_as = vec![server.name().to_owned(), part(&path.database), part(&path.schema)];
+        let table = self.metadata.table(&server, path)?;
+        known_as.extend(table.path.last().cloned());
+        let rows = self.remote_scan(
+            &known_as[known_as.len() - 1],
+            RemoteRelation { server, rows: RemoteRows::Table(table.clone()) },
+        )?;
+        named(rows, known_as, &table.primary_key, alias)
+    }
+
+    fn system_view(&self, name: &QualifiedName, alias: Option<&TableAlias>) -> Result<Option<Joined>> {
+        let views = self.engine.system_views.read();
+        let found = name.name.find(views.values(), |view| view.name)?;
+        let view = match (&name.schema, found) {
+            (Some(schema), Some(view)) if schema.matches("linkwire") => view,
+            (Some(schema), None) if schema.matches("linkwire") => {
+                return Err(error!(UNDEFINED_TABLE, "relation \"{name}\" does not exist")
+                    .suggest(&name.name.text, views.keys()));
+            }
+            (None, Some(view))
+                if self.place.search_path.iter().any(|schema| schema == "linkwire")
+                    && self.definitions.find(name, &self.place.search_path)?.is_none() =>
+            {
+                view
+            }
+            _ => return Ok(None),
+        };
+        let seen = Seen { view: view.clone(), definitions: self.definitions.clone(), user: self.acting_user().into() };
+        let rows = self.scan(view.name, provider_as_source(Arc::new(seen)), labelled(&view.columns))?;
+        named(rows, ["linkwire", "linkwire", view.name].map(String::from).into(), &[], alias).map(Some)
+    }
+
+    /// A view, or a cached table as of its last load or of `batch`.
+    pub(super) fn relation(
+        &mut self,
+        name: &QualifiedName,
+        batch: Option<i64>,
+        alias: Option<&TableAlias>,
+    ) -> Result<Joined> {
+        let relation = self.definitions.get(name, &self.place.search_path)?.clone();
+        self.check_select(&relation)?;
+        if self.place.views.is_empty() {
+            self.reads.relations.insert(relation.id);
+        }
+        let (mut rows, key) = match &relation.kind {
+            RelationKind::Procedure | RelationKind::Job { .. } => {
+                bail!(WRONG_OBJECT_TYPE, "{} has no rows", relation.label())
+            }
+            RelationKind::View { .. } | RelationKind::Foreign { .. } | RelationKind::Table(_) if batch.is_some() => {
+                bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a cached table")
+            }
+            RelationKind::Table(_) => self.memory_table(&relation)?,
+            RelationKind::View { outputs, .. } => (self.expand(&relation, outputs)?, Vec::new()),
+            RelationKind::Foreign { primary_key, .. } => {
+                (self.expand(&relation, &own_names(&relation))?, primary_key.clone())
+            }
+            RelationKind::Cache { zone, .. } => self.cached(&relation, batch, Zone::parse(zone)?)?,
+        };
+        let row_id = relation.shape().and_then(|_| rows.fields.pop());
+        for (field, number) in rows.fields.iter().zip(1..) {
+            self.note_origin(field, (relation_oid(relation.id) as u32, number));
+        }
+        let mut joined =
+            named(rows, vec!["linkwire".into(), relation.schema.clone(), relation.name.clone()], &key, alias)?;
+        joined.scope.tables[0].hidden.extend(row_id);
+        Ok(joined)
+    }
+
+    /// Its last field is the rows' id.
+    fn memory_table(&self, table: &Relation) -> Result<(Rows, Vec<usize>)> {
+        let rows = self.caller.snapshots.table(&self.engine.store, table.id)?.matching(table)?.rows;
+        let stored = storage::Rows { current_of: Some(table.id), ..storage::Rows::new(rows.clone()) };
+        let primary =
+            table.indexes().iter().filter(|index| index.role == IndexRole::PrimaryKey).flat_map(|index| &index.keys);
+        let key = primary
+            .map(|key| storage::find_column("the primary key", &key.column, &table.columns))
+            .collect::<Result<_>>()?;
+        Ok((self.scan(&table.name, provider_as_source(Arc::new(stored)), labelled(&rows.layout.columns))?, key))
+    }
+
+    fn cached(&mut self, table: &Arc<Relation>, batch: Option<i64>, zone: Zone) -> Result<(Rows, Vec<usize>)> {
+        if self.caller.use_cache || batch.is_some() {
+            let reading = self.metadata.reading(&self.engine.store, self.caller, table.id, batch)?;
+            let stale = reading.stale.filter(|_| batch.is_none());
+            if let Some((age, action @ (OnStale::Warn | OnStale::Error))) = stale {
+                let age = humantime::format_duration(std::time::Duration::from_secs(age.as_secs()));
+                let problem = error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "cached table \"{}\" is stale", table.name)
+                    .detail(format!("Its last load is {age} old, which is past its max_staleness."))
+                    .hint("See last_error in linkwire.caches, or SET linkwire.use_cache = off to read the source.");
+                if action == OnStale::Error {
+                    return Err(problem);
+                }
+                self.warnings.push(problem);
+            }
+            if !matches!(stale, Some((_, OnStale::Source))) {
+                let Version { facts, snapshot, .. } = reading.version;
+                let current_of = batch.is_none().then_some(table.id);
+                let stored = storage::Rows { current_of, facts: Some(facts.clone()), ..storage::Rows::new(snapshot) };
+                let rows = self.scan(&table.name, provider_as_source(Arc::new(stored)), labelled(&facts.columns))?;
+                return Ok((rows, facts.primary_key.clone()));
+            }
+        }
+        let own_zone = std::mem::replace(&mut self.cx.zone, zone);
+        let rows = self.expand(table, &own_names(table))?;
+        self.cx.zone = own_zone;
+        // A query that groups by the key must be valid with and without the cache.
+        let last_load = self.metadata.reading(&self.engine.store, self.caller, table.id, None).ok();
+        let alike = last_load.map(|reading| reading.version.facts).filter(|facts| facts.columns == table.columns);
+        Ok((rows, alike.map(|facts| facts.primary_key.clone()).unwrap_or_default()))
+    }
+
+    /// Binds a relation's query in its place. Its columns are picked by the names in `outputs`, so
+    /// that one added or moved at the source shifts nothing.
+    fn expand(&mut self, relation: &Arc<Relation>, outputs: &[String]) -> Result<Rows> {
+        let name = &relation.name;
+        if self.place.views.iter().any(|view| view.id == relation.id) {
+            bail!(INVALID_OBJECT_DEFINITION, "infinite recursion detected in the definition of \"{name}\"");
+        }
+        let query = sql::parse_query(&relation.query)?;
+        let views = [&self.place.views[..], std::slice::from_ref(relation)].concat();
+        let inside = Place { views, loader: self.loader_of(relation), ..Place::new(relation.search_path.clone()) };
+        let own_order = std::mem::replace(&mut self.cx.date_order, relation.date_order());
+        let Rows { plan, mut fields } = self.in_place(inside, |binder| binder.query(&query.tree))?;
+        self.cx.date_order = own_order;
+
+        let mut values = Vec::new();
+        for (output, column) in outputs.iter().zip(&relation.columns) {
+            let Some(at) = fields.iter().position(|field| field.label.text == *output) else {
+                return Err(error!(
+                    UNDEFINED_COLUMN,
+                    "column \"{output}\" of \"{name}\" no longer exists at its source"
+                )
+                .hint(format!("Create or import \"{name}\" again.")));
+            };
+            values.push((Label::any_case(&column.name), fields.remove(at).typed()));
+        }
+        self.project(plan, values)
+    }
+}

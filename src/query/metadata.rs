@@ -1,0 +1,82 @@
+//! What one statement has learned of the tables that it names.
+//!
+//! Each is asked for once, so a table named twice has one shape and, if cached, one snapshot.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use super::Caller;
+use crate::catalog::RelationId;
+use crate::error;
+use crate::error::{Error, Result};
+use crate::source::{Passthrough, RemoteTable, Server, TablePath};
+use crate::storage::{Reading, Store};
+use crate::types::SqlType;
+
+#[derive(Default)]
+pub struct Metadata {
+    tables: HashMap<(u64, TablePath), Arc<RemoteTable>>,
+    passthroughs: HashMap<(u64, String, Vec<SqlType>), Arc<Passthrough>>,
+    readings: HashMap<(RelationId, Option<i64>), Reading>,
+    missing: Option<(Arc<Server>, Request)>,
+}
+
+enum Request {
+    Table(TablePath),
+    Passthrough(String, Vec<SqlType>),
+}
+
+impl Metadata {
+    pub fn table(&mut self, server: &Arc<Server>, path: TablePath) -> Result<Arc<RemoteTable>> {
+        let key = (server.id(), path);
+        self.tables.get(&key).cloned().ok_or_else(|| self.ask(server, Request::Table(key.1)))
+    }
+
+    pub fn passthrough(&mut self, server: &Arc<Server>, text: String, types: Vec<SqlType>) -> Result<Arc<Passthrough>> {
+        let key = (server.id(), text, types);
+        self.passthroughs.get(&key).cloned().ok_or_else(|| self.ask(server, Request::Passthrough(key.1, key.2)))
+    }
+
+    pub fn reading(
+        &mut self,
+        store: &Store,
+        caller: &Caller,
+        table: RelationId,
+        batch: Option<i64>,
+    ) -> Result<Reading> {
+        Ok(match self.readings.entry((table, batch)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(caller.snapshots.read(store, table, batch)?).clone(),
+        })
+    }
+
+    /// The remote tables that were asked for, each with the id of its server. `None` if an `OPENQUERY` was too.
+    pub fn tables(&self) -> Option<impl ExactSizeIterator<Item = (&(u64, TablePath), &Arc<RemoteTable>)>> {
+        self.passthroughs.is_empty().then(|| self.tables.iter())
+    }
+
+    /// Notes what to fetch. The error only unwinds the binder, and no client sees it.
+    fn ask(&mut self, server: &Arc<Server>, request: Request) -> Error {
+        self.missing = Some((server.clone(), request));
+        error!(INTERNAL_ERROR, "metadata has yet to be fetched")
+    }
+
+    /// Fetches what the last binding lacked, and says whether it lacked anything.
+    pub async fn fetch_missing(&mut self) -> Result<bool> {
+        let Some((server, request)) = self.missing.take() else { return Ok(false) };
+        let id = server.id();
+        match request {
+            Request::Table(path) => {
+                let table = server.table(&path).await?;
+                self.tables.insert((id, path), table);
+            }
+            Request::Passthrough(text, types) => {
+                let query = server.passthrough(&text, &types).await?;
+                self.passthroughs.insert((id, text.clone(), query.arguments.clone()), query.clone());
+                self.passthroughs.insert((id, text, types), query);
+            }
+        }
+        Ok(true)
+    }
+}

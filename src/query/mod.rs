@@ -1,0 +1,267 @@
+//! Queries: from a syntax tree to a stream of Arrow batches, with PostgreSQL's meaning.
+//!
+//! DataFusion's SQL planner has its own ideas of types, names and subqueries, so it is not used.
+//! [`bind`] builds the logical plan with every type settled, and DataFusion optimizes and runs it.
+
+mod bind;
+mod caller;
+mod clients;
+mod exec;
+mod input_order;
+mod metadata;
+mod nodes;
+mod optimize;
+mod partitions;
+mod pg_catalog;
+mod plan_cache;
+pub mod pushdown;
+mod snapshots;
+mod subquery;
+mod system_view;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::scalar::ScalarValue;
+use futures::TryStreamExt;
+use parking_lot::RwLock;
+
+use crate::catalog::{Catalog, Definitions, Reads, Relation, Rights};
+use crate::error::{Error, Result};
+use crate::functions::Typed;
+use crate::query::pushdown::{History, Write};
+use crate::source::Servers;
+use crate::sql::{CopyFrom, Dml, Expressions, Query};
+use crate::storage::Store;
+use crate::types::{Batches, Column, SqlType, Value};
+pub use bind::vet;
+use bind::{Binder, Bound, Parameters};
+pub use caller::{Backend, Caller, CursorEntry, PreparedEntry, Variables};
+pub use clients::{Client, Clients, Seat};
+use exec::Run;
+use metadata::Metadata;
+pub use pg_catalog::relation_oid;
+pub use plan_cache::{Quick, Sought, Template};
+pub use snapshots::Snapshots;
+pub use system_view::{Field, SystemView, instant};
+
+pub struct Engine {
+    pub catalog: Arc<Catalog>,
+    pub servers: Servers,
+    pub store: Store,
+    pub clients: Clients,
+    pub history: Arc<History>,
+    system_views: RwLock<BTreeMap<&'static str, Arc<SystemView>>>,
+    runtime: RuntimeEnv,
+    pub query_memory: usize,
+}
+
+pub struct Limits {
+    /// Bytes that one query may hold for joins, sorts and groups.
+    pub query_memory: usize,
+    /// Where sorts and groups past that spill.
+    pub spill_folder: PathBuf,
+}
+
+/// A bound query. Making one reads metadata, and runs nothing.
+#[derive(Clone)]
+pub struct Plan {
+    /// Not yet optimized. It has one field for each of `columns`.
+    pub logical: LogicalPlan,
+    pub columns: Vec<Column>,
+    pub reads: Reads,
+    /// For the client, such as that a cached table is stale.
+    pub warnings: Vec<Error>,
+    pub pushdown: bool,
+    /// Whether its rows are for a load, which reads them all.
+    pub bulk: bool,
+    /// Whom it was bound for. It holds their rights and logins, so it is good for nobody else.
+    pub user: String,
+    /// If it changes a table. `columns` are then those of `RETURNING`.
+    pub writing: Option<Arc<Writing>>,
+    /// If it changes a table at a linked server.
+    pub remote_write: Option<Arc<Write>>,
+}
+
+/// What a statement does with its plan's rows. Each holds the id of a row that goes, or NULL; whether a
+/// row comes; and the table's columns, which are those of the row that comes, or else of the one that goes.
+pub struct Writing {
+    pub table: Arc<Relation>,
+    /// Whether it gives values to an identity column that wants none.
+    pub overrides_identity: bool,
+    /// The columns of each key that it is no error to bring twice. The first row counts.
+    pub skipped_repeats: Vec<Vec<usize>>,
+    /// Over the table's columns.
+    pub returning: Vec<Arc<dyn PhysicalExpr>>,
+    /// For `COPY` and padding.
+    pub copied: Option<Copied>,
+}
+
+/// The columns that are given, and a plan's columns as expressions over those.
+pub type Copied = (Vec<Column>, Vec<Arc<dyn PhysicalExpr>>);
+
+impl Plan {
+    /// Whether two runs may differ though the data is the same, as with `random()`.
+    pub fn is_volatile(&self) -> bool {
+        subquery::is_volatile(&self.logical)
+    }
+
+    /// Whether it is one row of values that are known already.
+    pub fn is_constant(&self) -> bool {
+        nodes::constant_row(&self.logical).is_some()
+    }
+
+    /// A result column, for building on top of `logical`.
+    pub fn output(&self, position: usize) -> Typed {
+        let column = self.logical.schema().qualified_field(position).into();
+        Typed::new(Expr::Column(column), self.columns[position].ty.clone())
+    }
+}
+
+/// What can be planned.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Query(&'a Query),
+    /// One row of values, each converted as if it were assigned to the type at its place, unless that is `Unknown`.
+    Values(&'a Expressions, &'a [SqlType]),
+    Dml(&'a Dml),
+    Copy(&'a CopyFrom),
+    /// Whole rows of a table, which need not exist yet, from this many of its first columns and the others' defaults.
+    Padding(&'a Arc<Relation>, usize),
+}
+
+impl Subject<'_> {
+    fn parameters(self) -> usize {
+        match self {
+            Self::Query(query) => query.parameters,
+            Self::Values(values, _) => values.parameters,
+            Self::Dml(dml) => dml.parameters,
+            Self::Copy(_) | Self::Padding(..) => 0,
+        }
+    }
+}
+
+impl<'a> From<&'a Query> for Subject<'a> {
+    fn from(query: &'a Query) -> Self {
+        Self::Query(query)
+    }
+}
+
+pub struct Shape {
+    /// Whether it was learnt without asking a source.
+    pub local: bool,
+    pub parameters: Vec<SqlType>,
+    pub columns: Vec<Column>,
+}
+
+impl Engine {
+    /// It starts with no servers: the caller puts them in `servers`.
+    pub fn new(catalog: Arc<Catalog>, limits: Limits) -> Result<Arc<Self>> {
+        // What a killed server spilled is of no use.
+        if limits.spill_folder.exists() {
+            std::fs::remove_dir_all(&limits.spill_folder)?;
+        }
+        std::fs::create_dir_all(&limits.spill_folder)?;
+        let engine = Arc::new(Self {
+            catalog,
+            servers: Servers::default(),
+            store: Store::default(),
+            clients: Clients::default(),
+            history: Arc::default(),
+            system_views: RwLock::default(),
+            runtime: RuntimeEnvBuilder::new().with_temp_file_path(limits.spill_folder).build()?,
+            query_memory: limits.query_memory,
+        });
+        let history = Arc::clone(&engine.history);
+        let rows = Box::new(move |rights: &Rights| Ok(history.rows(|user| rights.admin || user == rights.user)));
+        engine.add_system_view(SystemView { name: "remote_queries", columns: History::columns(), rows });
+        engine.add_system_view(partitions::view(Arc::downgrade(&engine)));
+        Ok(engine)
+    }
+
+    /// As a caller sees them.
+    pub fn definitions(&self, caller: &Caller) -> Arc<Definitions> {
+        caller.definitions.clone().unwrap_or_else(|| self.catalog.definitions())
+    }
+
+    pub fn add_system_view(&self, view: SystemView) {
+        self.system_views.write().insert(view.name, Arc::new(view));
+    }
+
+    /// Infers the parameters' types and the result's. `declared` may be short, or hold `Unknown`.
+    pub async fn describe<'a>(
+        self: &Arc<Self>,
+        query: impl Into<Subject<'a>>,
+        caller: &Caller,
+        declared: &[SqlType],
+    ) -> Result<Shape> {
+        let (query, mut parameters) = (query.into(), declared.to_vec());
+        parameters.resize(declared.len().max(query.parameters()), SqlType::Unknown);
+        let mut metadata = Metadata::default();
+        // A parameter may be used before the place that settles its type, so the first pass only infers.
+        if parameters.contains(&SqlType::Unknown) {
+            parameters = self.bind(query, caller, Parameters::Types(&parameters), &mut metadata).await?.parameters;
+            parameters.iter_mut().filter(|ty| **ty == SqlType::Unknown).for_each(|ty| *ty = SqlType::Text);
+        }
+        let columns = self.bind(query, caller, Parameters::Types(&parameters), &mut metadata).await?.plan.columns;
+        Ok(Shape { parameters, columns, local: metadata.tables().is_some_and(|tables| tables.len() == 0) })
+    }
+
+    pub async fn plan<'a>(
+        self: &Arc<Self>,
+        query: impl Into<Subject<'a>>,
+        caller: &Caller,
+        parameters: &[Value],
+    ) -> Result<Plan> {
+        Ok(self.bind(query.into(), caller, Parameters::Values(parameters), &mut Metadata::default()).await?.plan)
+    }
+
+    /// Dropping the stream stops all the work, also at the sources.
+    pub async fn execute(self: &Arc<Self>, plan: &Plan) -> Result<Batches> {
+        // Optimizing would be most of the work of a one-row `INSERT`.
+        if let Some(row) = plan.writing.as_ref().and_then(|_| nodes::constant_row(&plan.logical)) {
+            let arrays = row.iter().map(|value| Ok(("", value.to_array()?))).collect::<Result<Vec<_>>>()?;
+            return Ok(Box::pin(futures::stream::iter([Ok(RecordBatch::try_from_iter(arrays)?)])));
+        }
+        Run::new(self, plan).start(plan.logical.clone()).await
+    }
+
+    /// The one row of a plan of [`Subject::Values`]. Constants need no run.
+    pub async fn row(self: &Arc<Self>, plan: &Plan) -> Result<Vec<Value>> {
+        let scalars = match nodes::constant_row(&plan.logical) {
+            Some(scalars) => scalars,
+            None => {
+                let batches: Vec<_> = self.execute(plan).await?.try_collect().await?;
+                let arrays = batches.iter().filter(|batch| batch.num_rows() > 0).flat_map(|batch| batch.columns());
+                arrays.map(|array| ScalarValue::try_from_array(array, 0)).collect::<Result<_, _>>()?
+            }
+        };
+        Ok(plan.columns.iter().zip(scalars).map(|(column, scalar)| Value { ty: column.ty.clone(), scalar }).collect())
+    }
+
+    /// The steps of a plan that linkwire itself would take, once its sources have taken theirs.
+    pub async fn local_steps(self: &Arc<Self>, plan: &Plan) -> Result<LogicalPlan> {
+        Run::new(self, plan).prepare(plan.logical.clone(), false).await
+    }
+
+    /// The binder cannot wait for a source. When it lacks metadata it says which, and starts over.
+    async fn bind(
+        &self,
+        query: Subject<'_>,
+        caller: &Caller,
+        parameters: Parameters<'_>,
+        metadata: &mut Metadata,
+    ) -> Result<Bound> {
+        loop {
+            let outcome = Binder::bind(self, caller, parameters, metadata, query);
+            if !metadata.fetch_missing().await? {
+                return outcome;
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Keeps an operand of `AND` or `OR` from failing on a row that another has already decided.
+//!
+//! DataFusion works out both operands for a whole batch, so `qty <> 0 AND 100 / qty > 9` would
+//! divide by zero. `CASE` looks at a row only as far as it needs to, and so stands in for them:
+//!
+//! ```text
+//! Filter: qty <> 0 AND 100 / qty > 9
+//! Filter: CASE WHEN (qty <> 0) IS NOT TRUE THEN false ELSE 100 / qty > 9 END
+//! ```
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::utils::split_binary_owned;
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, lit};
+
+use crate::functions::Builtin;
+use crate::query::nodes::{chain, contains};
+
+pub fn can_fail(expr: &Expr) -> bool {
+    contains(expr, |part| {
+        matches!(part, Expr::ScalarFunction(_)) && Builtin::of(part).is_none_or(|(call, _)| call.can_fail)
+    })
+}
+
+/// For a plan that will not be optimized again, since the optimizer would undo it.
+pub fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let guarded = plan.transform_up(|node| match node {
+        LogicalPlan::Extension(_) | LogicalPlan::TableScan(_) => Ok(Transformed::no(node)),
+        _ => {
+            let is_filter = matches!(node, LogicalPlan::Filter(_));
+            node.map_expressions(|expr| lazy(expr, is_filter).map(Transformed::yes))
+        }
+    });
+    Ok(guarded?.data)
+}
+
+/// With `only_truth`, the caller treats NULL as false.
+pub fn lazy(expr: Expr, only_truth: bool) -> Result<Expr> {
+    let operator = match &expr {
+        _ if !can_fail(&expr) => return Ok(expr),
+        Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) => *op,
+        _ => return Ok(expr.map_children(|child| lazy(child, false).map(Transformed::yes))?.data),
+    };
+    let (risky, safe): (Vec<_>, Vec<_>) = split_binary_owned(expr, operator).into_iter().partition(can_fail);
+    let risky = risky.into_iter().map(|operand| lazy(operand, only_truth));
+    let mut steps = chain(operator, safe).map(Ok).into_iter().chain(risky).collect::<Result<Vec<_>>>()?;
+
+    let undecided = if only_truth { steps.pop() } else { chain(operator, steps.clone()) };
+    steps.truncate(steps.len() - usize::from(!only_truth));
+    let decides = |step: Expr| match operator {
+        Operator::Or => step,
+        _ if only_truth => step.is_not_true(),
+        _ => step.is_false(),
+    };
+    let arms = steps.into_iter().map(|step| (Box::new(decides(step)), Box::new(lit(operator == Operator::Or))));
+    Ok(Expr::Case(Case::new(None, arms.collect(), undecided.map(Box::new))))
+}

@@ -1,0 +1,129 @@
+//! How many rows a plan over stored tables returns. A wrong guess costs time, and changes no answer.
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, FetchType, Filter, JoinType, LogicalPlan, TableScan};
+
+use crate::query::nodes;
+use crate::storage::{Distribution, Rows};
+
+/// The share of rows that a condition is taken to pass where it cannot be tried on a sample.
+const SHARE: f64 = 0.25;
+
+pub fn rows(plan: &LogicalPlan) -> f64 {
+    let of_inputs = || plan.inputs().into_iter().map(rows).sum::<f64>();
+    let estimate = match plan {
+        LogicalPlan::TableScan(scan) => Rows::behind(scan).map_or(1.0, |stored| stored.table.rows() as f64),
+        LogicalPlan::Filter(filter) => of_inputs() * sampled_share(filter).unwrap_or(SHARE),
+        LogicalPlan::Aggregate(aggregate) => {
+            let values = |key| Values::of(key, &aggregate.input).map_or(f64::MAX, |values| values.distinct);
+            aggregate.group_expr.iter().map(values).product::<f64>().min(of_inputs())
+        }
+        LogicalPlan::Join(join) => {
+            let (left, right) = (rows(&join.left), rows(&join.right));
+            let keys = join.on.iter().map(|(a, b)| Key::new(Values::of(a, &join.left), Values::of(b, &join.right)));
+            let inner = joined(left, right, &keys.collect::<Vec<_>>());
+            match join.join_type {
+                JoinType::Inner => inner,
+                JoinType::Left => inner.max(left),
+                JoinType::Right => inner.max(right),
+                JoinType::Full => inner.max(left + right),
+                JoinType::LeftSemi => inner.min(left),
+                JoinType::RightSemi => inner.min(right),
+                JoinType::LeftAnti | JoinType::LeftMark => left,
+                JoinType::RightAnti | JoinType::RightMark => right,
+            }
+        }
+        LogicalPlan::Limit(limit) if let Ok(FetchType::Literal(Some(fetch))) = limit.get_fetch_type() => {
+            of_inputs().min(fetch as f64)
+        }
+        LogicalPlan::Values(values) => values.values.len() as f64,
+        _ => of_inputs(),
+    };
+    estimate.max(1.0)
+}
+
+/// The stored column that an expression comes from, before any filter.
+#[derive(Clone, Copy)]
+pub struct Values {
+    distinct: f64,
+    table_rows: f64,
+}
+
+impl Values {
+    pub fn of(expr: &Expr, plan: &LogicalPlan) -> Option<Self> {
+        let columns = expr.column_refs();
+        let (scan, column) = origin(columns.iter().next().filter(|_| columns.len() == 1)?, plan)?;
+        let table = Rows::behind(scan)?.table;
+        let distinct = table.distinct(table.layout.schema.index_of(&column).ok()?);
+        Some(Self { distinct: distinct.max(1.0), table_rows: table.rows() as f64 })
+    }
+}
+
+fn origin<'a>(column: &Column, plan: &'a LogicalPlan) -> Option<(&'a TableScan, String)> {
+    let position = plan.schema().maybe_index_of_column(column)?;
+    let through = |expr: &Expr, input| origin(expr.column_refs().iter().next()?, input);
+    match plan {
+        LogicalPlan::TableScan(scan) => Some((scan, column.name.clone())),
+        LogicalPlan::Projection(projection) => through(&projection.expr[position], &projection.input),
+        LogicalPlan::Aggregate(aggregate) => through(aggregate.group_expr.get(position)?, &aggregate.input),
+        _ => plan.inputs().into_iter().find_map(|input| origin(column, input)),
+    }
+}
+
+/// An equality between two inputs of a join.
+#[derive(Clone, Copy)]
+pub struct Key {
+    /// One pair of rows in so many passes it.
+    values: Option<f64>,
+    /// The rows of the smaller of the two tables.
+    table_rows: f64,
+}
+
+impl Key {
+    pub fn new(left: Option<Values>, right: Option<Values>) -> Self {
+        let sides = || left.into_iter().chain(right);
+        let table_rows = sides().map(|side| side.table_rows).fold(f64::MAX, f64::min);
+        Self { values: sides().map(|side| side.distinct).reduce(f64::max), table_rows }
+    }
+}
+
+/// The rows of an inner join. The columns of a composite key have no more combinations than its table has rows.
+pub fn joined(left: f64, right: f64, keys: &[Key]) -> f64 {
+    let each = || keys.iter().map(|key| key.values.unwrap_or(left.min(right)));
+    let most = keys.iter().map(|key| key.table_rows).fold(0.0, f64::max);
+    (left * right / each().product::<f64>().min(most).max(each().fold(1.0, f64::max))).clamp(1.0, 1e30)
+}
+
+/// Whether the rows are those of a table that asks to be shared by all streams.
+pub fn is_replicated(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::TableScan(scan) => {
+            Rows::behind(scan).is_some_and(|it| it.table.design.distribution == Distribution::Replicate)
+        }
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => plan.inputs().into_iter().all(is_replicated),
+        _ => false,
+    }
+}
+
+fn sampled_share(filter: &Filter) -> Option<f64> {
+    let LogicalPlan::TableScan(scan) = &*filter.input else { return None };
+    let table = Rows::behind(scan)?.table;
+    let sample = table.sample()?;
+    let schema = DFSchema::try_from_qualified_schema(scan.table_name.clone(), &table.layout.schema).ok()?;
+    let (mut passing, mut untried) = (sample.clone(), 1.0);
+    for condition in split_conjunction(&filter.predicate) {
+        match passed(condition, &schema, &passing) {
+            Some(rows) => passing = rows,
+            None => untried *= SHARE,
+        }
+    }
+    Some(untried * (passing.num_rows() as f64).max(0.5) / sample.num_rows() as f64)
+}
+
+fn passed(condition: &Expr, schema: &DFSchema, rows: &RecordBatch) -> Option<RecordBatch> {
+    let condition = nodes::compile(Some(condition).filter(|it| !it.is_volatile())?, schema).ok()?;
+    let truth = condition.evaluate(rows).ok()?.into_array(rows.num_rows()).ok()?;
+    datafusion::arrow::compute::filter_record_batch(rows, truth.as_boolean_opt()?).ok()
+}

@@ -1,0 +1,33 @@
+//! Planning for a query that reads only stored tables, whose sizes and values are at hand.
+//!
+//! DataFusion joins tables in the order that they are written. Here [`estimate`] sizes each input from
+//! a sample, [`joins`] puts the smallest results first and builds each hash table from the smaller
+//! side, and [`sideways`] lets the other side's scan drop the rows that have no partner. All streams
+//! share one hash table, so no rows are reshuffled for a join. [`order`] serves a sort from an index,
+//! and [`filters`] puts conditions into their quickest form.
+
+mod estimate;
+mod filters;
+mod joins;
+mod order;
+mod sideways;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::LogicalPlan;
+
+pub use filters::quicken_filters;
+pub use joins::reorder;
+pub use order::{sort_keys, use_index_order};
+pub use sideways::pass_keys;
+
+use crate::storage::Rows;
+
+pub fn reads_only_stored(plan: &LogicalPlan) -> bool {
+    let is_other = |node: &LogicalPlan| {
+        Ok(match node {
+            LogicalPlan::TableScan(scan) => Rows::behind(scan).is_none(),
+            _ => matches!(node, LogicalPlan::Extension(_) | LogicalPlan::RecursiveQuery(_)),
+        })
+    };
+    !plan.exists(is_other).unwrap_or(true)
+}

@@ -1,0 +1,60 @@
+//! `ORDER BY ... LIMIT` from an ordered index, which is read only until enough rows have come.
+//!
+//! ```text
+//! Sort: placed DESC, fetch=10              Limit: 10
+//!   Filter: kind = 'web'             =>      Filter: kind = 'web'
+//!     Scan: orders                             Scan: orders, backward by the index on (kind, placed)
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{Expr, LogicalPlan, Sort, TableScan, lit};
+
+use crate::error::Result;
+use crate::query::nodes;
+use crate::storage::{Rows, SortKey};
+
+pub fn use_index_order(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let rewritten = plan.transform_up(|node| {
+        let LogicalPlan::Sort(sort @ Sort { fetch: Some(fetch), .. }) = &node else { return Ok(Transformed::no(node)) };
+        let Some(ordered) = ordered_scan(sort) else { return Ok(Transformed::no(node)) };
+        let input = LogicalPlan::clone(&sort.input).transform_up(|below| match below {
+            LogicalPlan::TableScan(_) => Ok(Transformed::yes(LogicalPlan::TableScan(ordered.clone()))),
+            _ => Ok(Transformed::no(below)),
+        })?;
+        Ok(Transformed::yes(nodes::limit(input.data, None, Some(lit(i64::try_from(*fetch).unwrap_or(i64::MAX))))))
+    });
+    Ok(rewritten?.data)
+}
+
+fn ordered_scan(sort: &Sort) -> Option<TableScan> {
+    let (scan, keys) = sort_keys(sort)?;
+    let rows = Rows::behind(scan).filter(|rows| rows.found.is_none())?;
+    let found = Some(rows.table.seek_in_order(&rows.tests(&scan.filters), &keys)?);
+    Some(TableScan { source: provider_as_source(Arc::new(Rows { found, ..rows })), ..scan.clone() })
+}
+
+/// If only filters and projections lie between a sort and a scan, and it sorts by that table's columns.
+pub fn sort_keys(sort: &Sort) -> Option<(&TableScan, Vec<SortKey>)> {
+    let (mut keys, mut scan) = (Vec::new(), None);
+    for key in &sort.expr {
+        let (table, column) = trace(&key.expr, &sort.input).filter(|_| key.nulls_first != key.asc)?;
+        keys.push(SortKey { column, descending: !key.asc });
+        scan = Some(table);
+    }
+    Some((scan?, keys))
+}
+
+fn trace<'a>(expr: &Expr, plan: &'a LogicalPlan) -> Option<(&'a TableScan, usize)> {
+    let column = if let Expr::Alias(alias) = expr { alias.expr.try_as_col() } else { expr.try_as_col() }?;
+    match plan {
+        LogicalPlan::TableScan(scan) => Some((scan, scan.source.schema().index_of(&column.name).ok()?)),
+        LogicalPlan::Filter(filter) => trace(expr, &filter.input),
+        LogicalPlan::Projection(projection) => {
+            trace(&projection.expr[projection.schema.maybe_index_of_column(column)?], &projection.input)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,205 @@
+//! A template that is one statement at one source.
+//!
+//! The long path asks the source before each statement whether its tables are still as they were.
+//! Where the source would itself refuse the statement after any change that matters, this one does not ask.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::OptimizerContext;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::holes;
+use super::steps::{self, Progress, Step};
+use crate::error::Result;
+use crate::query::metadata::Metadata;
+use crate::query::optimize::optimize;
+use crate::query::pushdown::{self, History, RemoteRelation};
+use crate::query::{Engine, Plan};
+use crate::source::{RemoteStatement, RemoteTable, Server, TablePath};
+use crate::types::{Batches, SqlType, Value};
+
+pub struct Relay {
+    plan: LogicalPlan,
+    history: Arc<History>,
+    /// The tables that must be confirmed each time.
+    tables: Vec<(TablePath, Arc<RemoteTable>)>,
+    stencil: Option<Stencil>,
+    outdated: AtomicBool,
+}
+
+pub struct Drafted {
+    relay: Arc<Relay>,
+    draft: Draft,
+}
+
+#[derive(Clone)]
+struct Draft {
+    server: Arc<Server>,
+    statement: RemoteStatement,
+    steps: Vec<Step>,
+}
+
+/// A statement whose text is the same for any values, which are integers.
+struct Stencil {
+    draft: Draft,
+    /// The position of each parameter that is a value, and of that value.
+    holes: Vec<(usize, usize)>,
+}
+
+impl Relay {
+    /// `long` is the query as bound with the `sample` values. The template must send what that would.
+    pub async fn new(
+        engine: &Engine,
+        plan: LogicalPlan,
+        long: &Plan,
+        sample: &[Value],
+        metadata: &Metadata,
+    ) -> Option<Self> {
+        let is_join = |node: &LogicalPlan| Ok(matches!(node, LogicalPlan::Join(_)));
+        let tables = metadata.tables().filter(|tables| long.pushdown && tables.len() > 0)?;
+        // Where a join runs depends on estimates, which depend on the values.
+        let ours = Draft::of(fill(Some(&plan).filter(|plan| !plan.exists(is_join).unwrap_or(true))?, sample)?).await?;
+        let theirs = Draft::of(optimize(long.logical.clone(), &OptimizerContext::new()).ok()?).await?;
+        if ours.statement.text != theirs.statement.text {
+            return None;
+        }
+        let is_guarded = ours.server.guards_repeats() && shows_every_change(&plan, &ours.statement);
+        let tables = tables.filter(|_| !is_guarded).map(|((_, path), table)| (path.clone(), table.clone())).collect();
+        let stencil = Stencil::of(&plan, ours, sample).await;
+        Some(Self { plan, history: engine.history.of(&long.user), tables, stencil, outdated: AtomicBool::new(false) })
+    }
+
+    pub async fn draft(self: &Arc<Self>, values: &[Value]) -> Option<Drafted> {
+        let mut draft = match &self.stencil {
+            _ if self.outdated.load(Ordering::Relaxed) => return None,
+            Some(stencil) => stencil.fill(values)?,
+            None => Box::pin(Draft::of(fill(&self.plan, values)?)).await?,
+        };
+        for (path, known) in &self.tables {
+            let table = Box::pin(draft.server.table(path)).await.ok()?;
+            if !Arc::ptr_eq(&table, known) && (&table.path, &table.columns) != (&known.path, &known.columns) {
+                self.outdated.store(true, Ordering::Relaxed);
+                return None;
+            }
+        }
+        draft.statement.repeated = self.tables.is_empty();
+        Some(Drafted { relay: self.clone(), draft })
+    }
+}
+
+impl Draft {
+    async fn of(plan: LogicalPlan) -> Option<Self> {
+        let pushed = pushdown::push_down(plan, true).await.ok()?;
+        let (steps, floor) = steps::of(&pushed, |node| matches!(node, LogicalPlan::Extension(_)))?;
+        let (server, statement) = pushdown::request(floor)?;
+        (!steps.iter().any(|step| matches!(step, Step::Sort(_)))).then_some(Self { server, statement, steps })
+    }
+}
+
+impl Stencil {
+    /// The holes are found by drafting with the greatest values. They must also explain the statements
+    /// for the least and for the `sample`, and no local step may have a value in it.
+    async fn of(plan: &LogicalPlan, draft: Draft, sample: &[Value]) -> Option<Self> {
+        let extremes = |sign: i8| {
+            let extreme = |(at, value): (usize, &Value)| {
+                let greatest = match value.ty {
+                    SqlType::Int2 => i16::MAX.into(),
+                    SqlType::Int4 => i32::MAX.into(),
+                    SqlType::Int8 => i64::MAX,
+                    _ => return None,
+                };
+                retyped(&Value::int((greatest - at as i64) * i64::from(sign)), &value.ty)
+            };
+            sample.iter().enumerate().map(extreme).collect::<Option<Vec<_>>>()
+        };
+        let (greatest, least) = (extremes(1)?, extremes(-1)?);
+        let high = Draft::of(fill(plan, &greatest)?).await?;
+        let source = |(at, parameter): (usize, &Value)| {
+            Some((at, greatest.iter().position(|value| retyped(value, &parameter.ty).as_ref() == Some(parameter))?))
+        };
+        let stencil =
+            Self { holes: high.statement.parameters.iter().enumerate().filter_map(source).collect(), draft: high };
+        let explains = |draft: &Draft, values| {
+            stencil.fill(values).is_some_and(|filled| filled.statement == draft.statement)
+                && !draft.steps.iter().any(|step| matches!(step, Step::Filter(_)))
+        };
+        let low = Draft::of(fill(plan, &least)?).await?;
+        (explains(&stencil.draft, &greatest) && explains(&low, &least) && explains(&draft, sample)).then_some(stencil)
+    }
+
+    fn fill(&self, values: &[Value]) -> Option<Draft> {
+        let mut draft = self.draft.clone();
+        for (parameter, value) in &self.holes {
+            let parameter = &mut draft.statement.parameters[*parameter];
+            *parameter = retyped(values.get(*value)?, &parameter.ty)?;
+        }
+        Some(draft)
+    }
+}
+
+/// An integer as one of this type, if it is an integer type with room for it.
+fn retyped(value: &Value, ty: &SqlType) -> Option<Value> {
+    let scalar = if value.ty == *ty { value.scalar.clone() } else { value.scalar.cast_to(&ty.arrow()).ok()? };
+    ty.is_integer().then(|| Value { ty: ty.clone(), scalar })
+}
+
+impl Drafted {
+    pub async fn send(self) -> Result<Option<Batches>> {
+        let Draft { server, statement, steps } = self.draft;
+        let trusted = statement.repeated;
+        let mut batches = self.relay.history.send(&server, statement).0;
+        let first = match batches.next().await {
+            // The classes of a name or a type that no longer fits, and of a lost prepared statement.
+            Some(Err(error)) if trusted && ["42", "0A", "26", "3F"].contains(&&error.state().code()[..2]) => {
+                self.relay.outdated.store(true, Ordering::Relaxed);
+                return Ok(None);
+            }
+            first => first,
+        };
+        let batches = stream::iter(first).chain(batches);
+        if steps.is_empty() {
+            return Ok(Some(batches.boxed()));
+        }
+        let stepped =
+            stream::try_unfold((batches, steps, Progress::default()), async |(mut batches, steps, mut progress)| {
+                let Some(rows) = (if progress.done { None } else { batches.try_next().await? }) else {
+                    return Ok(None);
+                };
+                Ok(Some((progress.apply(steps.iter(), rows, &[])?, (batches, steps, progress))))
+            });
+        Ok(Some(stepped.boxed()))
+    }
+}
+
+fn fill(plan: &LogicalPlan, values: &[Value]) -> Option<LogicalPlan> {
+    let filled = plan.clone().transform_up(|node| match node {
+        LogicalPlan::Filter(_) => node.map_expressions(|expr| Ok(Transformed::yes(holes::fill(expr, values)?))),
+        _ => Ok(Transformed::no(node)),
+    });
+    Some(filled.ok()?.data)
+}
+
+/// Whether each column that the plan reads comes back as it is, or is a key that compares alike as any other number.
+fn shows_every_change(plan: &LogicalPlan, statement: &RemoteStatement) -> bool {
+    let hides_one = plan.exists(|node| {
+        let LogicalPlan::TableScan(scan) = node else {
+            return Ok(matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Union(_)));
+        };
+        let Some(relation) = RemoteRelation::of(scan.source.as_ref()) else { return Ok(true) };
+        let read = relation
+            .columns()
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| scan.projection.as_ref().is_none_or(|all| all.contains(at)));
+        Ok(!read.map(|(_, column)| column).all(|column| {
+            let is_returned =
+                statement.columns.iter().any(|returned| (&returned.name, &returned.ty) == (&column.name, &column.ty));
+            column.base == column.ty.postgres().name()
+                && (is_returned || column.ty.is_integer() || column.ty == SqlType::Uuid)
+        }))
+    });
+    !hides_one.unwrap_or(true)
+}

@@ -1,0 +1,257 @@
+//! Predicates: each is exact at the source, a superset to check again here, or local.
+
+use datafusion::logical_expr::expr::InList;
+use datafusion::logical_expr::utils::split_binary;
+use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
+
+use super::{Scope, constant, incomparable, time, too_complex, unsent};
+use crate::functions::Builtin;
+use crate::query::pushdown::{Local, Pushed, unset};
+use crate::source::dialect::{Comparison, Function, Pattern, Purpose, Seek, Sql, Term, text};
+use crate::sql;
+use crate::types::{SqlType, Value};
+
+/// SQLite nests a chain of `OR`s, to a depth of 1,000 at most.
+const MAX_CONNECTED: usize = 500;
+
+/// SQL Server takes patterns of 4,000 characters, escapes included.
+const MAX_PATTERN: usize = 1_000;
+
+pub struct Condition {
+    /// True, false and NULL exactly where the predicate is.
+    pub exact: Pushed<Sql>,
+    /// True at least where the predicate is. Beside an exact form, it is there for an index.
+    pub superset: Option<Sql>,
+}
+
+impl Condition {
+    pub fn local(reason: Local) -> Self {
+        Self { exact: Err(reason), superset: None }
+    }
+
+    fn exactly(exact: Pushed<Sql>) -> Self {
+        Self { exact, superset: None }
+    }
+
+    /// The opposite of a superset says nothing, so it is dropped.
+    fn negated_if(self, negated: bool) -> Self {
+        if negated { Self::exactly(self.exact.map(|exact| sql!("(NOT ({}))", exact))) } else { self }
+    }
+
+    /// The fewest rows that the source can narrow it to.
+    fn tightest(self) -> Option<Sql> {
+        let parts: Vec<Sql> = self.superset.into_iter().chain(self.exact.ok()).collect();
+        (!parts.is_empty()).then(|| Sql::connect(" AND ", parts))
+    }
+}
+
+pub fn not_true(condition: &Sql) -> Sql {
+    sql!("CASE WHEN {} THEN 1 ELSE 0 END = 0", condition)
+}
+
+/// Whether [`Scope::condition`] knows it as more than a boolean value.
+pub fn is_predicate(expr: &Expr) -> bool {
+    use Expr::*;
+    let test = matches!(expr, IsNull(_) | IsNotNull(_) | IsUnknown(_) | IsNotUnknown(_) | IsTrue(_) | IsNotTrue(_));
+    let other = matches!(expr, IsFalse(_) | IsNotFalse(_) | BinaryExpr(_) | Not(_) | InList(_) | Like(_));
+    test || other || Builtin::of(expr).is_some_and(|(builtin, _)| builtin.returns == SqlType::Bool)
+}
+
+impl Scope<'_> {
+    pub fn condition(&self, expr: &Expr) -> Condition {
+        let mut condition =
+            self.deeper(|| self.predicate(expr)).unwrap_or(Err(too_complex())).unwrap_or_else(Condition::local);
+        let deepest = self.dialect.limits().case_depth;
+        condition.superset = condition.superset.filter(|sql| sql.case_depth() <= deepest);
+        if condition.exact.as_ref().is_ok_and(|sql| sql.case_depth() > deepest) {
+            condition.exact = Err(too_complex());
+        }
+        condition
+    }
+
+    fn predicate(&self, expr: &Expr) -> Pushed<Condition> {
+        Ok(match expr {
+            Expr::BinaryExpr(binary) => self.binary(expr, binary)?,
+            Expr::Not(inner) => self.condition(inner).negated_if(true),
+            Expr::IsNull(inner) | Expr::IsUnknown(inner) => self.null_test(inner, "IS NULL")?,
+            Expr::IsNotNull(inner) | Expr::IsNotUnknown(inner) => self.null_test(inner, "IS NOT NULL")?,
+            Expr::IsTrue(inner) | Expr::IsNotTrue(inner) | Expr::IsFalse(inner) | Expr::IsNotFalse(inner) => {
+                let inner = self.condition(inner).negated_if(matches!(expr, Expr::IsFalse(_) | Expr::IsNotFalse(_)));
+                match expr {
+                    Expr::IsNotTrue(_) | Expr::IsNotFalse(_) => {
+                        Condition::exactly(inner.exact.map(|sql| not_true(&sql)))
+                    }
+                    _ => Condition {
+                        exact: inner.exact.map(|sql| sql!("CASE WHEN {} THEN 1 ELSE 0 END = 1", sql)),
+                        ..inner
+                    },
+                }
+            }
+            Expr::InList(InList { expr, list, negated }) => self.in_list(expr, list)?.negated_if(*negated),
+            Expr::Like(like) => self.like(like)?.negated_if(like.negated),
+            _ if let Some(value) = unset::tested(expr) => Condition {
+                superset: self.seek(&self.comparand(value)?, Seek::Unset),
+                ..self.null_test(value, "IS NULL")?
+            },
+            _ => match Builtin::of(expr) {
+                Some((builtin, [text, prefix]))
+                    if builtin.name == "starts_with"
+                        && let Some(prefix) = constant::text(prefix) =>
+                {
+                    self.matches(&self.operand(text)?, &Pattern::starting(prefix))
+                }
+                Some((builtin, args)) => {
+                    let value = self.guarded(self.builtin(builtin, args)?)?;
+                    Condition::exactly(Ok(self.dialect.value_condition(&value.sql)))
+                }
+                None => Condition::exactly(Ok(self.dialect.value_condition(&self.operand(expr)?.sql))),
+            },
+        })
+    }
+
+    fn binary(&self, expr: &Expr, BinaryExpr { left, op, right }: &BinaryExpr) -> Pushed<Condition> {
+        let comparison = match op {
+            Operator::And | Operator::Or => return self.connected(*op, &split_binary(expr, *op)),
+            Operator::IsDistinctFrom | Operator::IsNotDistinctFrom => {
+                let (left, right) = (&**left, &**right);
+                let both = |test: fn(Expr) -> Expr| test(left.clone()).and(test(right.clone()));
+                let same = match right.as_literal() {
+                    Some(value) if !value.is_null() => left.clone().eq(right.clone()).and(left.clone().is_not_null()),
+                    _ => left.clone().eq(right.clone()).and(both(Expr::is_not_null)).or(both(Expr::is_null)),
+                };
+                return Ok(self.condition(&same).negated_if(*op == Operator::IsDistinctFrom));
+            }
+            _ if left.as_literal().is_some()
+                && right.as_literal().is_none()
+                && let Some(op) = op.swap() =>
+            {
+                return self.binary(expr, &BinaryExpr::new(right.clone(), op, left.clone()));
+            }
+            Operator::Eq => Comparison::Equal,
+            Operator::NotEq => Comparison::NotEqual,
+            Operator::Lt => Comparison::Less,
+            Operator::LtEq => Comparison::LessOrEqual,
+            Operator::Gt => Comparison::Greater,
+            Operator::GtEq => Comparison::GreaterOrEqual,
+            _ => return Err(unsent(expr)),
+        };
+        if let Some(plainer) = time::without_cast(left, *op, right) {
+            return Ok(self.condition(&plainer));
+        }
+        if comparison == Comparison::Equal
+            && let Some(rough) = self.equal_in_some_case(left, right)
+        {
+            return Ok(rough);
+        }
+        Ok(self.compare(&self.comparand(left)?, comparison, &self.operand(right)?))
+    }
+
+    /// As `operand`, but a column may be opaque: its seek can still narrow the rows.
+    fn comparand(&self, expr: &Expr) -> Pushed<Term> {
+        if matches!(expr, Expr::Column(_)) { self.readable(expr) } else { self.operand(expr) }
+    }
+
+    /// Each part is evaluated only on the rows that the earlier ones leave undecided.
+    fn connected(&self, operator: Operator, parts: &[&Expr]) -> Pushed<Condition> {
+        if parts.len() > MAX_CONNECTED {
+            return Err(too_complex());
+        }
+        let and = operator == Operator::And;
+        let (mut scope, mut conditions) = (self.clone(), Vec::new());
+        for part in parts {
+            let condition = scope.condition(part);
+            scope.pass(condition.exact.as_ref().ok().map(|sql| if and { sql.clone() } else { not_true(sql) }));
+            conditions.push(condition);
+        }
+        let connect = |parts| Sql::connect(if and { " AND " } else { " OR " }, parts);
+        let exact = conditions.iter().map(|condition| condition.exact.clone()).collect::<Pushed<_>>().map(connect);
+        let supersets: Vec<Option<Sql>> = match exact {
+            Ok(_) if conditions.iter().all(|condition| condition.superset.is_none()) => Vec::new(),
+            Ok(_) => conditions.into_iter().map(|condition| condition.superset.or(condition.exact.ok())).collect(),
+            Err(_) => conditions.into_iter().map(Condition::tightest).collect(),
+        };
+        let usable = and || supersets.iter().all(Option::is_some);
+        let supersets: Vec<Sql> = supersets.into_iter().flatten().collect();
+        Ok(Condition { exact, superset: (usable && !supersets.is_empty()).then(|| connect(supersets)) })
+    }
+
+    pub fn compare(&self, left: &Term, comparison: Comparison, right: &Term) -> Condition {
+        let exact = (!left.opaque).then(|| self.dialect.compare(left, comparison, right)).flatten();
+        let seek = match (comparison, right.constant.as_ref().filter(|value| is_seekable(value)), &right.stored) {
+            (Comparison::Equal, Some(value), _) => Some(Seek::In(std::slice::from_ref(value))),
+            (Comparison::Equal, _, Some(other)) => Some(Seek::Same(other)),
+            (Comparison::Greater | Comparison::GreaterOrEqual, Some(value), _) => Some(Seek::AtLeast(value)),
+            (Comparison::Less | Comparison::LessOrEqual, Some(value), _) => Some(Seek::AtMost(value)),
+            _ => None,
+        };
+        let superset = seek.and_then(|seek| self.seek(left, seek)).filter(|seek| Some(seek) != exact.as_ref());
+        Condition { exact: exact.ok_or_else(|| incomparable(left)), superset }
+    }
+
+    fn seek(&self, term: &Term, seek: Seek) -> Option<Sql> {
+        self.dialect.seek(term.stored.as_ref()?, seek)
+    }
+
+    fn null_test(&self, expr: &Expr, test: &'static str) -> Pushed<Condition> {
+        let term = self.comparand(expr)?;
+        if term.opaque && term.stored.as_ref().is_some_and(|stored| self.dialect.adds_nulls(stored)) {
+            return Err(incomparable(&term));
+        }
+        Ok(Condition::exactly(Ok(sql!("{} {}", term.nullness(self.dialect), test))))
+    }
+
+    fn in_list(&self, expr: &Expr, list: &[Expr]) -> Pushed<Condition> {
+        if list.is_empty() || list.len() > self.dialect.limits().list {
+            return Err(Local(format!("the source does not take a list of {} values", list.len())));
+        }
+        let term = self.comparand(expr)?;
+        let items: Vec<Term> = list.iter().map(|item| self.operand(item)).collect::<Pushed<_>>()?;
+        let key =
+            |term: &Term| if term.opaque { Err(incomparable(term)) } else { Ok(self.key(term, Purpose::Equal)?.sql) };
+        let exact =
+            key(&term).and_then(|operand| Ok(Sql::one_of(&operand, items.iter().map(key).collect::<Pushed<_>>()?)));
+        let values: Option<Vec<Value>> = items.into_iter().map(|item| item.constant.filter(is_seekable)).collect();
+        Ok(Condition { exact, superset: values.and_then(|values| self.seek(&term, Seek::In(&values))) })
+    }
+
+    fn like(&self, like: &Like) -> Pushed<Condition> {
+        let pattern =
+            constant::text(&like.pattern).and_then(|text| Pattern::parse(text, like.escape_char.unwrap_or('\\')));
+        let pattern = pattern.ok_or_else(|| Local::because("its pattern is not a well-formed constant"))?;
+        let text = self.operand(&like.expr)?;
+        Ok(if like.case_insensitive { self.matches_roughly(text, &pattern) } else { self.matches(&text, &pattern) })
+    }
+
+    fn matches(&self, text: &Term, pattern: &Pattern) -> Condition {
+        if pattern.0.len() > MAX_PATTERN {
+            return Condition::local(too_complex());
+        }
+        let exact = self.dialect.like(text, pattern);
+        let prefix = pattern.prefix();
+        let prefix = prefix.split(char::REPLACEMENT_CHARACTER).next().filter(|prefix| !prefix.is_empty());
+        let seek = prefix.and_then(|prefix| self.seek(text, Seek::Prefix(prefix)));
+        let loose = exact.is_none().then(|| self.dialect.like(text, &pattern.loosened())).flatten();
+        let reason = Local::because("the source counts characters in another way");
+        let superset = Condition { exact: loose.ok_or(reason.clone()), superset: seek }.tightest();
+        Condition { exact: exact.ok_or(reason), superset }
+    }
+
+    /// No source changes case just as PostgreSQL does, but most of the ASCII letters are safe.
+    fn matches_roughly(&self, text: Term, pattern: &Pattern) -> Condition {
+        let lower = self.call(Function::RoughLower, &[text], SqlType::Text).ok();
+        let superset = lower.and_then(|lower| self.matches(&lower, &pattern.case_blind()).tightest());
+        Condition { exact: Err(Local::because("the source changes case by other rules")), superset }
+    }
+
+    /// `lower(text) = 'constant'`, and the same with `upper`.
+    fn equal_in_some_case(&self, left: &Expr, right: &Expr) -> Option<Condition> {
+        let (builtin, [text]) = Builtin::of(left)? else { return None };
+        let pattern = Pattern::exactly(constant::text(right).filter(|_| matches!(builtin.name, "lower" | "upper"))?);
+        Some(self.matches_roughly(self.operand(text).ok()?, &pattern))
+    }
+}
+
+/// U+FFFD may stand for a stored U+0000, which a seek would miss.
+fn is_seekable(value: &Value) -> bool {
+    !value.is_null() && text(value).is_none_or(|text| !text.contains(char::REPLACEMENT_CHARACTER))
+}

@@ -1,0 +1,150 @@
+//! One statement's changes to one table. Until it is finished it has changed nothing.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
+use datafusion::arrow::compute::{CastOptions, cast, cast_with_options, filter_record_batch};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::scalar::ScalarValue;
+use roaring::RoaringTreemap;
+
+use super::{Pending, Tables, rules};
+use crate::error;
+use crate::error::Result;
+use crate::sql::Identity;
+use crate::storage::{Budget, Draft, Repeats, Snapshot};
+
+pub struct Edit {
+    before: Pending,
+    draft: Draft,
+    budget: Arc<Budget>,
+    next_row: Arc<AtomicI64>,
+    /// The ids of the rows that it has changed.
+    touched: RoaringTreemap,
+    /// Whether it is an error for a join to meet one row twice. If not, the first meeting counts.
+    pub only_once: bool,
+    /// The columns of each key that it is no error to bring twice, and the values that have come.
+    repeats: Vec<(Vec<usize>, HashSet<Vec<ScalarValue>>)>,
+    /// The rows inserted, updated and deleted.
+    pub count: usize,
+    /// The last value that the identity column was given.
+    pub identity: Option<i64>,
+}
+
+impl Tables {
+    pub fn edit(&self, before: Pending) -> Edit {
+        let draft = Draft::new(Snapshot::clone(&before.rows.rows), &self.budget, Repeats::Refuse);
+        let (budget, next_row) = (self.budget.clone(), self.next_row.clone());
+        Edit {
+            before,
+            draft,
+            budget,
+            next_row,
+            touched: RoaringTreemap::new(),
+            only_once: false,
+            repeats: Vec::new(),
+            count: 0,
+            identity: None,
+        }
+    }
+}
+
+impl Edit {
+    /// From now on, a row that repeats one of these keys of an earlier one is left out.
+    pub fn skip_repeats(&mut self, keys: &[Vec<usize>]) {
+        self.repeats = keys.iter().map(|key| (key.clone(), HashSet::new())).collect();
+    }
+
+    fn is_repeat(&mut self, columns: &[ArrayRef], row: usize) -> Result<bool> {
+        let mut keys = Vec::new();
+        for (key, seen) in &mut self.repeats {
+            let values = key.iter().map(|at| ScalarValue::try_from_array(&columns[*at], row));
+            match values.collect::<Result<Vec<_>, _>>()? {
+                values if seen.contains(&values) => return Ok(true),
+                values if values.iter().any(ScalarValue::is_null) => {}
+                values => keys.push((seen, values)),
+            }
+        }
+        for (seen, values) in keys {
+            seen.insert(values);
+        }
+        Ok(false)
+    }
+    /// Takes a batch as [`crate::query::Writing`] describes it, and returns the table's columns of the rows that counted.
+    pub fn absorb(&mut self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let is_first = |id: Option<i64>| Some(id.is_none_or(|id| self.touched.insert(id.cast_unsigned())));
+        let mut firsts: BooleanArray = batch.column(0).as_primitive::<Int64Type>().iter().map(is_first).collect();
+        if self.only_once && firsts.false_count() > 0 {
+            return Err(error!(CARDINALITY_VIOLATION, "the command cannot affect a row a second time")
+                .hint("Ensure that not more than one source row matches any one target row."));
+        }
+        if !self.repeats.is_empty() {
+            let is_new = |row| self.is_repeat(&batch.columns()[2..], row).map(|repeats| Some(!repeats));
+            firsts = (0..batch.num_rows()).map(is_new).collect::<Result<_>>()?;
+        }
+        let batch = filter_record_batch(batch, &firsts)?;
+        self.count += batch.num_rows();
+        if batch.column(0).null_count() < batch.num_rows() {
+            self.draft.delete_unseen_of(&batch.project(&[0])?);
+        }
+        let written = filter_record_batch(&batch, batch.column(1).as_boolean())?;
+        if written.num_rows() == 0 {
+            return Ok(batch.columns()[2..].to_vec());
+        }
+        self.insert(written.columns()[2..].to_vec())
+    }
+
+    /// Takes the table's columns, with NULL for an identity that is to be given, and returns them as stored.
+    fn insert(&mut self, mut columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
+        let table = self.before.table.clone();
+        for (position, (values, rule)) in columns.iter_mut().zip(rules::of(&table)).enumerate() {
+            if let Some(identity) = rule.identity {
+                *values = self
+                    .number(values, identity)
+                    .map_err(|error| error.about(format_args!("column \"{}\"", table.columns[position].name)))?;
+            }
+            rules::check_values(&table, position, values)?;
+        }
+        let count = columns.first().map_or(0, |values| values.len()) as i64;
+        let first = self.next_row.fetch_add(count, Ordering::Relaxed);
+        columns.push(Arc::new(Int64Array::from_iter_values(first..first + count)));
+        self.draft.upsert(&columns)?;
+        columns.pop();
+        Ok(columns)
+    }
+
+    /// Fills in the NULLs. A given value moves the counter past itself, so that it is not given again.
+    fn number(&mut self, given: &ArrayRef, Identity { start, step, .. }: Identity) -> Result<ArrayRef> {
+        let (counter, mut numbers) = (&self.before.rows.identities, Vec::with_capacity(given.len()));
+        let exhausted =
+            || error!(SEQUENCE_GENERATOR_LIMIT_EXCEEDED, "the identity has reached the greatest value of its type");
+        for value in cast(given, &DataType::Int64)?.as_primitive::<Int64Type>() {
+            numbers.push(match value {
+                Some(value) => {
+                    counter.fetch_max(
+                        value.saturating_sub(start).saturating_div(step).saturating_add(1),
+                        Ordering::Relaxed,
+                    );
+                    value
+                }
+                None => {
+                    let taken =
+                        counter.try_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_add(1)).ok();
+                    *self.identity.insert(
+                        taken.and_then(|count| count.checked_mul(step)?.checked_add(start)).ok_or_else(exhausted)?,
+                    )
+                }
+            });
+        }
+        let strictly = CastOptions { safe: false, ..CastOptions::default() };
+        cast_with_options(&Int64Array::from(numbers), given.data_type(), &strictly).map_err(|_| exhausted())
+    }
+
+    /// Fails if the rows break a unique index.
+    pub fn finish(mut self) -> Result<Pending> {
+        self.draft.end_read()?;
+        self.before.with(self.draft.snapshot(), None, &self.budget)
+    }
+}

@@ -1,0 +1,48 @@
+//! What a table demands of each value, beyond its column's type.
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::datatypes::Int16Type;
+
+use crate::bail;
+use crate::catalog::Relation;
+use crate::error::Result;
+use crate::sql::{Capacity, ColumnRule};
+use crate::storage::Part;
+
+pub fn of(table: &Relation) -> &[ColumnRule] {
+    table.shape().map(|shape| &shape.rules[..]).unwrap_or_default()
+}
+
+pub fn check_values(table: &Relation, position: usize, values: &ArrayRef) -> Result<()> {
+    let (rule, name) = (&of(table)[position], &table.columns[position].name);
+    if rule.not_null && values.null_count() > 0 {
+        return Err(table.null_violation(position));
+    }
+    match rule.capacity {
+        Some(Capacity::Tinyint)
+            if values.as_primitive::<Int16Type>().iter().flatten().any(|it| u8::try_from(it).is_err()) =>
+        {
+            bail!(NUMERIC_VALUE_OUT_OF_RANGE, "column \"{name}\": tinyint out of range")
+        }
+        Some(Capacity::Bytes(most)) if values.as_binary::<i32>().iter().flatten().any(|it| it.len() as u64 > most) => {
+            bail!(STRING_DATA_RIGHT_TRUNCATION, "column \"{name}\": value too long for type varbinary({most})")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Holds rows that were stored under the rules of `earlier`, which has the same columns, to those of `table`.
+pub fn check_parts<'a>(table: &Relation, earlier: &Relation, parts: impl IntoIterator<Item = &'a Part>) -> Result<()> {
+    let is_stricter = |(new, old): (&ColumnRule, &ColumnRule)| {
+        new.not_null && !old.not_null || new.capacity.is_some() && new.capacity != old.capacity
+    };
+    let stricter =
+        Vec::from_iter((0..).zip(of(table).iter().zip(of(earlier))).filter(|(_, rules)| is_stricter(*rules)));
+    for part in parts {
+        for (position, _) in &stricter {
+            let batches = part.keys_gone(None, &[*position])?;
+            batches.iter().try_for_each(|values| check_values(table, *position, values.column(0)))?;
+        }
+    }
+    Ok(())
+}
