@@ -17,7 +17,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 impl Caches {
     /// Looks after a table until it is dropped or the server stops.
-    pub(super) fn tend(self: &Arc<Self>, table: Arc<Table>) {
+    pub(super) fn start_scheduler(self: &Arc<Self>, table: Arc<Table>) {
         let caches = Arc::clone(self);
         self.spawn(async move {
             while let Some(turn) = table.closed.run_until_cancelled(table.turn.lock()).await {

@@ -30,10 +30,10 @@ const LEAF_ROWS: i64 = 16;
 const FEW_ROWS: i64 = 256;
 
 /// With more differing buckets than this, the wider ones around them are read. It bounds a statement's size.
-const MOST_BUCKETS: usize = 8192;
+const MAX_BUCKETS: usize = 8192;
 
 /// Up to this many ranges of a key are sent as ranges, which the source's index can serve.
-const MOST_RANGES: usize = 200;
+const MAX_RANGES: usize = 200;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Checksum {
@@ -55,7 +55,7 @@ impl Difference {
 
 pub struct Comparison<'a> {
     query: &'a CachedQuery,
-    summer: Summer<'a>,
+    checksummer: Checksummer<'a>,
     cache: LogicalPlan,
     /// The rows still in question.
     scope: Option<Expr>,
@@ -81,20 +81,20 @@ struct Buckets {
 
 impl<'a> Comparison<'a> {
     /// Compares the source's rows with those of `cache`, among the rows that meet `scope`.
-    pub fn new(summer: Summer<'a>, cache: LogicalPlan, scope: Option<Expr>) -> Self {
-        Self { query: summer.query, summer, cache, scope, source_rows: None }
+    pub fn new(checksummer: Checksummer<'a>, cache: LogicalPlan, scope: Option<Expr>) -> Self {
+        Self { query: checksummer.query, checksummer, cache, scope, source_rows: None }
     }
 
     /// None if the two sides are the same.
     pub async fn difference(&mut self) -> Result<Option<Difference>> {
         let key = self.query.key_columns();
         if key.is_empty() {
-            let total = |rows| self.summer.total(rows, self.scope.clone());
+            let total = |rows| self.checksummer.total(rows, self.scope.clone());
             let same = total(&self.query.rows).await? == total(&self.cache).await?;
             return Ok((!same).then_some(Difference::ALL));
         }
         let mut difference = Difference::ALL;
-        let hashed = Axis { position: self.summer.digest.of(key.clone()), is_key: false, span: 1 << DIGEST_BITS };
+        let hashed = Axis { position: self.checksummer.digest.of(key.clone()), is_key: false, span: 1 << DIGEST_BITS };
         // Rows that share their leading key, as a tenant's do, are told apart by the hash afterwards.
         for axis in self.key_axis(&key[0]).await?.into_iter().chain([hashed]) {
             let Some(buckets) = self.narrow(&axis).await? else { break };
@@ -131,7 +131,7 @@ impl<'a> Comparison<'a> {
         loop {
             let within = found.as_ref().map(|buckets| self.within(axis, buckets)).transpose()?.flatten();
             let finer = self.round(axis, width, conjunction(self.scope.clone().into_iter().chain(within))).await?;
-            if finer.numbers.len() > MOST_BUCKETS {
+            if finer.numbers.len() > MAX_BUCKETS {
                 return Ok(found);
             }
             if width == 1 || finer.are_worth_reading() {
@@ -145,7 +145,7 @@ impl<'a> Comparison<'a> {
 
     async fn round(&mut self, axis: &Axis, width: i64, scope: Option<Expr>) -> Result<Buckets> {
         let bucket = self.bucket(axis, width)?;
-        let side = |rows| self.summer.by(Some(bucket.clone()), rows, scope.clone());
+        let side = |rows| self.checksummer.by(Some(bucket.clone()), rows, scope.clone());
         let (source, cache) = tokio::try_join!(side(&self.query.rows), side(&self.cache))?;
         self.source_rows.get_or_insert(source.values().map(|checksum| checksum.rows).sum());
         let differs = |number: &i64| source.get(number) != cache.get(number);
@@ -166,7 +166,7 @@ impl<'a> Comparison<'a> {
             let bound = |operator, end| self.query.compare(axis.position.clone(), operator, Value::int(end));
             Ok(bound(">=", least)?.and(bound("<=", greatest)?))
         };
-        if ranges.is_empty() || axis.is_key && ranges.len() <= MOST_RANGES {
+        if ranges.is_empty() || axis.is_key && ranges.len() <= MAX_RANGES {
             return Ok(disjunction(ranges.into_iter().map(between).collect::<Result<Vec<_>>>()?));
         }
         let numbers = buckets.numbers.iter().map(|number| Value::int(*number).into()).collect();
@@ -184,9 +184,9 @@ impl Buckets {
     fn ranges(&self) -> Vec<(i64, i64)> {
         let mut ranges: Vec<(i64, i64)> = Vec::new();
         for number in self.numbers.iter().copied() {
-            let (base, reach) = (number.saturating_mul(self.width), self.width - 1);
-            let least = if number > 0 { base } else { base.saturating_sub(reach) };
-            let greatest = if number < 0 { base } else { base.saturating_add(reach) };
+            let (base, dependencies) = (number.saturating_mul(self.width), self.width - 1);
+            let least = if number > 0 { base } else { base.saturating_sub(dependencies) };
+            let greatest = if number < 0 { base } else { base.saturating_add(dependencies) };
             match ranges.last_mut() {
                 Some((_, end)) if end.saturating_add(1) == least => *end = greatest,
                 _ => ranges.push((least, greatest)),
@@ -198,18 +198,18 @@ impl Buckets {
 
 /// Takes checksums of the query's rows, on either side, in the way of its source.
 #[derive(Clone, Copy)]
-pub struct Summer<'a> {
+pub struct Checksummer<'a> {
     query: &'a CachedQuery,
     digest: Digest,
 }
 
-impl<'a> Summer<'a> {
+impl<'a> Checksummer<'a> {
     /// None if the source cannot compute the checksums, so that reading the rows costs no more.
     pub async fn new(query: &'a CachedQuery) -> Result<Option<Self>> {
         let Some(server) = query.server() else { return Ok(None) };
         let Some(digest) = Digest::at(server).await? else { return Ok(None) };
-        let summer = Self { query, digest };
-        Ok(query.is_pushed(&summer.plan(None, &query.rows, None)?).await?.then_some(summer))
+        let checksummer = Self { query, digest };
+        Ok(query.is_pushed(&checksummer.plan(None, &query.rows, None)?).await?.then_some(checksummer))
     }
 
     /// The checksum of all rows that meet a condition.

@@ -11,15 +11,15 @@ use tokio::task::block_in_place;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::merge::Gauge;
+use super::merge::LoadProgress;
 use super::options::{Given, Options, amend};
 use super::query::CachedQuery;
 use super::ranges::Divisible;
 use super::runner::{Job, cancelled, check_can_create};
 use super::table::{Definition, Table};
-use super::watermark::Stamp;
+use super::watermark::IncrementalColumn;
 use super::{Caches, Progress};
-use crate::catalog::{Counts, Ending, LoadType, Object, Relation, RelationKind};
+use crate::catalog::{Counts, LoadOutcome, LoadType, Object, Relation, RelationKind};
 use crate::error::Result;
 use crate::query::Caller;
 use crate::sql::{self, Privilege, QualifiedName, Query};
@@ -41,7 +41,7 @@ struct Request {
     caches: Arc<Caches>,
     table: Arc<Table>,
     cancel: CancellationToken,
-    gauge: Arc<Mutex<Gauge>>,
+    load_progress: Arc<Mutex<LoadProgress>>,
 }
 
 impl Caches {
@@ -146,20 +146,27 @@ impl Caches {
         work: impl FnOnce(Request) -> Work,
     ) -> Result<()>
     where
-        Work: Future<Output = Result<Option<Ending>>> + Send + 'static,
+        Work: Future<Output = Result<Option<LoadOutcome>>> + Send + 'static,
     {
         let _waiting = self.note_wait(&table)?;
         let name = table.definition().relation.name.clone();
-        let (cancel, gauge) = (table.closed.child_token(), Arc::<Mutex<Gauge>>::default());
+        let (cancel, load_progress) = (table.closed.child_token(), Arc::<Mutex<LoadProgress>>::default());
         let _cancel_on_drop = cancel.clone().drop_guard();
-        let mut task = self.spawn(work(Request { caches: Arc::clone(self), table, cancel, gauge: Arc::clone(&gauge) }));
-        let ending = loop {
+        let mut task = self.spawn(work(Request {
+            caches: Arc::clone(self),
+            table,
+            cancel,
+            load_progress: Arc::clone(&load_progress),
+        }));
+        let load_outcome = loop {
             match timeout(NOTICE_INTERVAL, &mut task).await {
                 Ok(outcome) => break outcome??,
-                Err(_) => progress(format!("cached table \"{name}\": {} rows read so far", gauge.lock().rows_read)),
+                Err(_) => {
+                    progress(format!("cached table \"{name}\": {} rows read so far", load_progress.lock().rows_read))
+                }
             }
         };
-        if let Some(Ending { counts: Counts { inserted, updated, deleted }, duration_ms, .. }) = ending {
+        if let Some(LoadOutcome { counts: Counts { inserted, updated, deleted }, duration_ms, .. }) = load_outcome {
             let counts = format!("{inserted} rows inserted, {updated} updated, {deleted} deleted");
             progress(format!("cached table \"{name}\": {counts} in {duration_ms} ms"));
         }
@@ -169,25 +176,25 @@ impl Caches {
 
 impl Request {
     fn job(&self, load_type: LoadType) -> Job {
-        Job::new(&self.table, load_type, self.cancel.clone(), Arc::clone(&self.gauge))
+        Job::new(&self.table, load_type, self.cancel.clone(), Arc::clone(&self.load_progress))
     }
 
     async fn turn(&self) -> Result<tokio::sync::MutexGuard<'_, ()>> {
         self.cancel.run_until_cancelled(self.table.turn.lock()).await.ok_or_else(cancelled)
     }
 
-    async fn load(self, load_type: LoadType) -> Result<Option<Ending>> {
+    async fn load(self, load_type: LoadType) -> Result<Option<LoadOutcome>> {
         let _turn = self.turn().await?;
         self.caches.run(&self.job(load_type)).await.map(Some)
     }
 
-    async fn create(self) -> Result<Option<Ending>> {
+    async fn create(self) -> Result<Option<LoadOutcome>> {
         let Self { caches, table, .. } = &self;
         let turn = table.turn.lock().await;
         let outcome = caches.run(&self.job(LoadType::Full)).await;
         let is_committed = table.state.lock().in_catalog;
         match (&outcome, is_committed) {
-            (Ok(_), _) if caches.hooks.get().is_some() => caches.tend(Arc::clone(table)),
+            (Ok(_), _) if caches.hooks.get().is_some() => caches.start_scheduler(Arc::clone(table)),
             (Ok(_), _) => {}
             // It was `after_refresh` that failed.
             (Err(_), true) => {
@@ -205,7 +212,7 @@ impl Request {
         outcome.map(Some)
     }
 
-    async fn alter(self, changes: impl Edit) -> Result<Option<Ending>> {
+    async fn alter(self, changes: impl Edit) -> Result<Option<LoadOutcome>> {
         // A mistake should be told at once, and cancel nothing.
         self.altered(&changes)?;
         let mut turn = std::pin::pin!(self.turn());
@@ -226,11 +233,11 @@ impl Request {
             let Definition { relation, options } = &definition;
             Divisible::of(&CachedQuery::plan(&self.caches.engine, relation, options, now()).await?)?;
         }
-        if let Some(Version { facts, .. }) = versions.last()
-            && let Some(mark) = &facts.bookmark
+        if let Some(Version { metadata, .. }) = versions.last()
+            && let Some(mark) = &metadata.checkpoint
         {
-            let (column, origin) = (&facts.columns[mark.column], &facts.origins[mark.column]);
-            Stamp::new(mark.column, column, origin.as_ref(), definition.options.overlap)?;
+            let (column, origin) = (&metadata.columns[mark.column], &metadata.origins[mark.column]);
+            IncrementalColumn::new(mark.column, column, origin.as_ref(), definition.options.overlap)?;
         }
         block_in_place(|| self.caches.rearrange(&definition, &mut versions))?;
         block_in_place(|| self.caches.commit(&self.table, definition, versions, None))?;

@@ -2,7 +2,7 @@
 
 use super::lineage::Lineage;
 use super::options::Options;
-use super::watermark::Stamp;
+use super::watermark::IncrementalColumn;
 use crate::error::{Error, Result};
 use crate::sql::Name;
 use crate::storage::Repeats;
@@ -17,18 +17,23 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn choose(options: &Options, columns: &[Column], lineage: &Lineage, stamp: Option<&Stamp>) -> Result<Self> {
+    pub fn choose(
+        options: &Options,
+        columns: &[Column],
+        lineage: &Lineage,
+        incremental: Option<&IncrementalColumn>,
+    ) -> Result<Self> {
         let is_exact = |key: &Vec<usize>| key.iter().all(|column| arrives_whole(&columns[*column].ty));
         let guaranteed = lineage.key_of(0).filter(|key| lineage.one_to_one && is_exact(key));
-        let chosen = match (&options.primary_key, stamp) {
+        let chosen = match (&options.primary_key, incremental) {
             (Some(names), _) => named(names, columns)?,
             (None, None) => guaranteed.clone().unwrap_or_default(),
             // In a join, the table whose changes are followed is the one that the rows are about.
-            (None, Some(stamp)) => {
-                lineage.key_of(lineage.traces[stamp.column].map_or(0, |trace| trace.input)).unwrap_or_default()
+            (None, Some(incremental)) => {
+                lineage.key_of(lineage.traces[incremental.column].map_or(0, |trace| trace.input)).unwrap_or_default()
             }
         };
-        if chosen.is_empty() && stamp.is_some() {
+        if chosen.is_empty() && incremental.is_some() {
             return Err(no_key(lineage));
         }
         if let Some(column) = chosen.iter().map(|column| &columns[*column]).find(|column| !can_be_key(&column.ty)) {

@@ -6,7 +6,7 @@ use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, TableScan};
 
-use crate::catalog::{Facts, Origin};
+use crate::catalog::{Origin, VersionMetadata};
 use crate::error::Result;
 use crate::query::pushdown::{RemoteRelation, RemoteRows};
 use crate::storage::Rows;
@@ -14,7 +14,7 @@ use crate::storage::Rows;
 /// A table that a query reads.
 pub enum Input {
     Remote(RemoteRelation),
-    Cache(Arc<Facts>),
+    Cache(Arc<VersionMetadata>),
     /// Such as a system view.
     Other,
 }
@@ -86,13 +86,13 @@ impl Input {
         if let Some(remote) = RemoteRelation::of(scan.source.as_ref()) {
             return Self::Remote(remote.clone());
         }
-        Rows::behind(scan).and_then(|rows| rows.facts).map_or(Self::Other, Self::Cache)
+        Rows::behind(scan).and_then(|rows| rows.metadata).map_or(Self::Other, Self::Cache)
     }
 
     pub fn primary_key(&self) -> &[usize] {
         match self {
             Self::Remote(RemoteRelation { rows: RemoteRows::Table(table), .. }) => &table.primary_key,
-            Self::Cache(facts) => &facts.primary_key,
+            Self::Cache(metadata) => &metadata.primary_key,
             _ => &[],
         }
     }
@@ -109,7 +109,7 @@ impl Input {
                 native_type: column.native.clone(),
                 not_null: !column.nullable,
             }),
-            Self::Cache(facts) => facts.origins.get(column)?.clone(),
+            Self::Cache(metadata) => metadata.origins.get(column)?.clone(),
             Self::Other => None,
         }
     }

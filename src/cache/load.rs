@@ -8,13 +8,13 @@ use datafusion::logical_expr::utils::{conjunction, disjunction};
 use datafusion::logical_expr::{Expr, lit};
 use parking_lot::Mutex;
 
-use super::checksum::{Comparison, Difference, Summer};
-use super::merge::{Gauge, Merge};
+use super::checksum::{Checksummer, Comparison, Difference};
+use super::merge::{LoadProgress, Merge};
 use super::query::CachedQuery;
 use super::ranges::Divisible;
 use super::unfilter::Unfiltered;
-use super::watermark::{Caps, Kind, Stamp, Tally};
-use crate::catalog::{Bookmark, Counts, Facts, LoadType};
+use super::watermark::{ClockBounds, IncrementalColumn, Kind, WatermarkTracker};
+use crate::catalog::{Checkpoint, Counts, LoadType, VersionMetadata};
 use crate::error::Result;
 use crate::query::pushdown::is_unset;
 use crate::storage::{Budget, Snapshot, Version};
@@ -25,7 +25,7 @@ const LONG_AGO: i64 = ((400 * 24 + 1) * 3600 + 61) * 1_000_000 + 1001;
 pub struct Loaded {
     pub load_type: LoadType,
     pub snapshot: Snapshot,
-    pub facts: Facts,
+    pub metadata: VersionMetadata,
     pub counts: Counts,
 }
 
@@ -35,97 +35,100 @@ pub async fn load(
     current: Option<&Version>,
     wanted: LoadType,
     budget: &Arc<Budget>,
-    gauge: &Mutex<Gauge>,
+    load_progress: &Mutex<LoadProgress>,
 ) -> Result<Loaded> {
     let fits = |version: &&Version| {
-        let stamp = version.facts.bookmark.as_ref().map(|bookmark| bookmark.column);
-        version.snapshot.layout == query.layout && stamp == query.stamp.map(|stamp| stamp.column)
+        let incremental = version.metadata.checkpoint.as_ref().map(|checkpoint| checkpoint.column);
+        version.snapshot.layout == query.layout
+            && incremental == query.incremental.map(|incremental| incremental.column)
     };
     let usable = current.filter(fits);
     let base =
         usable.map_or_else(|| Snapshot::empty(query.layout.clone()), |version| Snapshot::clone(&version.snapshot));
-    let mut merge = Merge::new(query, base, budget, gauge);
-    let resumable = usable.filter(|version| version.facts.fingerprint == query.fingerprint);
-    let last = resumable.and_then(|version| query.stamp.zip(version.facts.bookmark.as_ref()));
-    let (load_type, bookmark) = match (wanted, last) {
-        (LoadType::Incremental, Some((stamp, last))) => (wanted, Some(delta(&mut merge, stamp, last).await?)),
+    let mut merge = Merge::new(query, base, budget, load_progress);
+    let resumable = usable.filter(|version| version.metadata.fingerprint == query.fingerprint);
+    let last = resumable.and_then(|version| query.incremental.zip(version.metadata.checkpoint.as_ref()));
+    let (load_type, checkpoint) = match (wanted, last) {
+        (LoadType::Incremental, Some((incremental, last))) => {
+            (wanted, Some(delta(&mut merge, incremental, last).await?))
+        }
         (LoadType::Verify, _) if resumable.is_some() => (wanted, verify(&mut merge, last).await?),
         _ => (LoadType::Full, full(&mut merge, usable.is_none()).await?),
     };
 
-    let (snapshot, mut counts) = (merge.draft.snapshot(), merge.draft.counts());
+    let (snapshot, mut counts) = (merge.builder.snapshot(), merge.builder.counts());
     if usable.is_none() {
         // Nobody saw the rows that a closing delta replaced.
         counts = Counts { inserted: snapshot.rows() as i64, ..Counts::default() };
     }
     counts.deleted += current.filter(|_| usable.is_none()).map_or(0, |replaced| replaced.snapshot.rows() as i64);
     let verified = usable.filter(|_| load_type == LoadType::Incremental);
-    let facts = Facts {
+    let metadata = VersionMetadata {
         columns: query.layout.columns.clone(),
         primary_key: query.layout.key.clone(),
         origins: query.origins.clone(),
         identities: 0,
         fingerprint: query.fingerprint,
         read_at: query.context.now,
-        verified_at: verified.map_or(query.context.now, |version| version.facts.verified_at),
-        bookmark,
+        verified_at: verified.map_or(query.context.now, |version| version.metadata.verified_at),
+        checkpoint,
     };
-    Ok(Loaded { load_type, snapshot, facts, counts })
+    Ok(Loaded { load_type, snapshot, metadata, counts })
 }
 
-async fn full(merge: &mut Merge<'_>, is_first: bool) -> Result<Option<Bookmark>> {
+async fn full(merge: &mut Merge<'_>, is_first: bool) -> Result<Option<Checkpoint>> {
     let query = merge.query;
-    let Some(stamp) = query.stamp else { return merge.read_all().await.map(|()| None) };
-    let uses_clock = !query.crossings_since(query.context.now - LONG_AGO).await?.is_empty();
-    let mut tally = Tally::new(stamp, stamp.caps(&query.lineage).await?, None);
+    let Some(incremental) = query.incremental else { return merge.read_all().await.map(|()| None) };
+    let uses_clock = !query.predicates_changed_since(query.context.now - LONG_AGO).await?.is_empty();
+    let mut tracker = WatermarkTracker::new(incremental, incremental.clock_bounds(&query.lineage).await?, None);
     let divisible = if is_first { Divisible::of(query)? } else { None };
     let ranges = if let Some(divisible) = divisible { divisible.ranges().await? } else { vec![] };
     let rows = query.unfiltered(None)?;
     // A range that is read late must not carry the watermark past a change to one that was read early.
-    let needs_cap = !ranges.is_empty() && tally.caps == Caps::NONE;
+    let needs_cap = !ranges.is_empty() && tracker.clock_bounds == ClockBounds::NONE;
     // The rows that match may all be old, and the first delta would then read every row since.
     if (needs_cap || rows.matches.is_some())
-        && let Some(latest) = latest(query, stamp, &tally.caps, &rows, None).await?
+        && let Some(latest) = latest(query, incremental, &tracker.clock_bounds, &rows, None).await?
     {
-        tally.advance(latest);
+        tracker.advance(latest);
         if needs_cap {
-            tally.caps = Caps::at(latest);
+            tracker.clock_bounds = ClockBounds::at(latest);
         }
     }
-    let in_ranges = !ranges.is_empty() && tally.caps != Caps::NONE;
-    merge.follow(tally);
+    let in_ranges = !ranges.is_empty() && tracker.clock_bounds != ClockBounds::NONE;
+    merge.follow(tracker);
     if in_ranges {
         merge.read_ranges(ranges).await?
     } else {
         merge.read_all().await?
     }
     let filtered_at = uses_clock.then_some(query.context.now);
-    match merge.tally.take().map(|tally| Bookmark { filtered_at, ..tally.bookmark() }) {
+    match merge.tracker.take().map(|tracker| Checkpoint { filtered_at, ..tracker.checkpoint() }) {
         // One snapshot of all that changed meanwhile completes each transaction that the ranges saw in part.
-        Some(bookmark) if in_ranges => delta(merge, stamp, &bookmark).await.map(Some),
-        bookmark => Ok(bookmark),
+        Some(checkpoint) if in_ranges => delta(merge, incremental, &checkpoint).await.map(Some),
+        checkpoint => Ok(checkpoint),
     }
 }
 
-async fn delta(merge: &mut Merge<'_>, stamp: Stamp, last: &Bookmark) -> Result<Bookmark> {
+async fn delta(merge: &mut Merge<'_>, incremental: IncrementalColumn, last: &Checkpoint) -> Result<Checkpoint> {
     let query = merge.query;
-    let tally = Tally::new(stamp, stamp.caps(&query.lineage).await?, Some(last));
+    let tracker = WatermarkTracker::new(incremental, incremental.clock_bounds(&query.lineage).await?, Some(last));
     // A row can start or stop matching `placed > now() - interval '7 days'` with no change to its stamp.
     if let Some(earlier) = last.filtered_at {
-        for crossing in query.crossings_since(earlier).await? {
-            merge.read(&query.unfiltered(Some(&crossing))?, None).await?;
+        for predicate in query.predicates_changed_since(earlier).await? {
+            merge.read(&query.unfiltered(Some(&predicate))?, None).await?;
         }
     }
-    let window = Window::new(query, &tally)?;
-    merge.follow(tally);
-    let summer = if last.crowded { Summer::new(query).await? } else { None };
-    let excluded = match summer {
-        Some(summer) => read_crowded(merge, summer, window, last).await?,
+    let window = Window::new(query, &tracker)?;
+    merge.follow(tracker);
+    let checksummer = if last.large_overlap { Checksummer::new(query).await? } else { None };
+    let excluded = match checksummer {
+        Some(checksummer) => read_large_overlap(merge, checksummer, window, last).await?,
         None => merge.read(&query.unfiltered(None)?, window.all).await.map(|()| None)?,
     };
-    merge.settle_doubts().await?;
-    let next = merge.tally.take().map(|tally| tally.bookmark()).unwrap_or_default();
-    Ok(Bookmark { excluded, filtered_at: last.filtered_at.map(|_| query.context.now), ..next })
+    merge.check_delete_candidates().await?;
+    let next = merge.tracker.take().map(|tracker| tracker.checkpoint()).unwrap_or_default();
+    Ok(Checkpoint { excluded, filtered_at: last.filtered_at.map(|_| query.context.now), ..next })
 }
 
 /// The rows that a delta is about, as conditions on their stamps.
@@ -136,45 +139,47 @@ struct Window {
     fresh: Expr,
     /// The rest, which have probably been read before.
     settled: Expr,
-    stamp: Stamp,
-    caps: Caps,
+    incremental: IncrementalColumn,
+    clock_bounds: ClockBounds,
 }
 
 impl Window {
-    fn new(query: &CachedQuery, tally: &Tally) -> Result<Self> {
-        let Tally { stamp, caps, newest, .. } = *tally;
-        let column = query.column(stamp.column);
+    fn new(query: &CachedQuery, tracker: &WatermarkTracker) -> Result<Self> {
+        let WatermarkTracker { incremental, clock_bounds, newest, .. } = *tracker;
+        let column = query.column(incremental.column);
         let bound = |operator, bound: Option<i64>| {
-            bound.map(|bound| query.compare(column.clone(), operator, stamp.kind.value(bound))).transpose()
+            bound.map(|bound| query.compare(column.clone(), operator, incremental.kind.value(bound))).transpose()
         };
-        let (lower, horizon) = (bound(">=", tally.lower_bound())?, stamp.horizon(&caps));
+        let (lower, horizon) = (bound(">=", tracker.lower_bound())?, incremental.horizon(&clock_bounds));
         let (unstamped, stamped) = (is_unset(column.expr.clone()), column.expr.clone().is_not_null());
         let fresh = conjunction([bound(">", newest)?, bound("<=", horizon)?].into_iter().flatten()).unwrap_or(stamped);
         let read_before = bound("<=", newest)?.and_then(|upper| conjunction(lower.clone().into_iter().chain([upper])));
         let settled = [read_before, bound(">", horizon)?].into_iter().flatten().fold(unstamped.clone(), Expr::or);
-        Ok(Self { all: lower.map(|lower| lower.or(unstamped)), fresh, settled, stamp, caps })
+        Ok(Self { all: lower.map(|lower| lower.or(unstamped)), fresh, settled, incremental, clock_bounds })
     }
 }
 
 /// A delta whose overlap holds many rows: reads the fresh ones, and of the rest only what differs.
 /// Returns the checksum of the settled rows that the query's filter leaves out.
-async fn read_crowded(
+async fn read_large_overlap(
     merge: &mut Merge<'_>,
-    summer: Summer<'_>,
+    checksummer: Checksummer<'_>,
     window: Window,
-    last: &Bookmark,
+    last: &Checkpoint,
 ) -> Result<Option<String>> {
     let query = merge.query;
     let rows = query.unfiltered(None)?;
-    let latest = latest(query, window.stamp, &window.caps, &rows, window.all).await?;
+    let latest = latest(query, window.incremental, &window.clock_bounds, &rows, window.all).await?;
     merge.read(&rows, Some(window.fresh.clone())).await?;
 
-    let mut comparison = Comparison::new(summer, merge.cached()?, Some(window.settled.clone()));
+    let mut comparison = Comparison::new(checksummer, merge.cached()?, Some(window.settled.clone()));
     let differing = comparison.difference().await?.map(|found| found.condition.unwrap_or(lit(true)));
     // The cache has nothing to compare these with, so they are compared with what they were last time.
     let left_out = rows.matches.clone().map(Expr::is_not_true);
     let excluded = match &left_out {
-        Some(left_out) => Some(summer.total(&rows.plan, Some(window.settled.clone().and(left_out.clone()))).await?),
+        Some(left_out) => {
+            Some(checksummer.total(&rows.plan, Some(window.settled.clone().and(left_out.clone()))).await?)
+        }
         None => None,
     };
     let fingerprint = excluded.map(|excluded| format!("{}:{}", excluded.rows, excluded.sum));
@@ -184,35 +189,35 @@ async fn read_crowded(
         merge.read(&rows, Some(window.settled.clone().and(wanted).or(window.fresh))).await?;
     }
     if let Some(differing) = differing {
-        merge.sweep(Some(window.settled.and(differing)), false).await?;
+        merge.delete_missing(Some(window.settled.and(differing)), false).await?;
     }
-    if let Some(tally) = &mut merge.tally {
-        latest.inspect(|latest| tally.advance(*latest));
-        tally.skip((comparison.source_rows.unwrap_or(0) + excluded.map_or(0, |excluded| excluded.rows)) as usize);
+    if let Some(tracker) = &mut merge.tracker {
+        latest.inspect(|latest| tracker.advance(*latest));
+        tracker.skip((comparison.source_rows.unwrap_or(0) + excluded.map_or(0, |excluded| excluded.rows)) as usize);
     }
     Ok(fingerprint)
 }
 
-async fn verify(merge: &mut Merge<'_>, last: Option<(Stamp, &Bookmark)>) -> Result<Option<Bookmark>> {
+async fn verify(merge: &mut Merge<'_>, last: Option<(IncrementalColumn, &Checkpoint)>) -> Result<Option<Checkpoint>> {
     let query = merge.query;
     let mut rows = Unfiltered { plan: query.rows.clone(), matches: None };
     let (mut recent, mut next) = (None, None);
-    if let Some((stamp, last)) = last {
+    if let Some((incremental, last)) = last {
         rows = query.unfiltered(None)?;
-        let tally = Tally::new(stamp, stamp.caps(&query.lineage).await?, Some(last));
-        let window = Window::new(query, &tally)?;
-        recent = Some(if last.crowded { window.fresh } else { window.all.unwrap_or(lit(true)) });
-        next = Some(Bookmark { filtered_at: last.filtered_at.map(|_| query.context.now), ..last.clone() });
+        let tracker = WatermarkTracker::new(incremental, incremental.clock_bounds(&query.lineage).await?, Some(last));
+        let window = Window::new(query, &tracker)?;
+        recent = Some(if last.large_overlap { window.fresh } else { window.all.unwrap_or(lit(true)) });
+        next = Some(Checkpoint { filtered_at: last.filtered_at.map(|_| query.context.now), ..last.clone() });
         // No clock caps a number, so one that was too great, or a counter that started over, is undone here.
-        if let (Kind::Integer, Some(next)) = (stamp.kind, &mut next)
-            && let Some(latest) = latest(query, stamp, &tally.caps, &rows, None).await?
+        if let (Kind::Integer, Some(next)) = (incremental.kind, &mut next)
+            && let Some(latest) = latest(query, incremental, &tracker.clock_bounds, &rows, None).await?
         {
             (next.watermark, next.newest) = (next.watermark.min(Some(latest)), next.newest.min(Some(latest)));
         }
     }
-    let summer = Summer::new(query).await?;
-    let difference = match summer {
-        Some(summer) => Comparison::new(summer, merge.cached()?, None).difference().await?,
+    let checksummer = Checksummer::new(query).await?;
+    let difference = match checksummer {
+        Some(checksummer) => Comparison::new(checksummer, merge.cached()?, None).difference().await?,
         None => Some(Difference::ALL),
     };
     let (differing, exact) = match difference {
@@ -223,11 +228,11 @@ async fn verify(merge: &mut Merge<'_>, last: Option<(Stamp, &Bookmark)>) -> Resu
     // With the rows of a delta, so that a transaction that came after the checksums is not merged in part.
     let wanted = rows.matches.clone().into_iter().fold(differing.clone(), Expr::and);
     merge.read(&rows, Some(recent.into_iter().fold(wanted, Expr::or))).await?;
-    merge.sweep(Some(differing), exact).await?;
-    merge.settle_doubts().await?;
+    merge.delete_missing(Some(differing), exact).await?;
+    merge.check_delete_candidates().await?;
     // Without stamps, only the checksum of the whole shows that no such transaction came.
-    if let (None, Some(summer)) = (last, summer)
-        && summer.total(&query.rows, None).await? != summer.total(&merge.cached()?, None).await?
+    if let (None, Some(checksummer)) = (last, checksummer)
+        && checksummer.total(&query.rows, None).await? != checksummer.total(&merge.cached()?, None).await?
     {
         merge.read_all().await?;
     }
@@ -238,23 +243,24 @@ async fn verify(merge: &mut Merge<'_>, last: Option<(Stamp, &Bookmark)>) -> Resu
 /// It is only a help, so it is not asked for where the source cannot find it without sending rows.
 async fn latest(
     query: &CachedQuery,
-    stamp: Stamp,
-    caps: &Caps,
+    incremental: IncrementalColumn,
+    clock_bounds: &ClockBounds,
     rows: &Unfiltered,
     condition: Option<Expr>,
 ) -> Result<Option<i64>> {
     // There is no `max` of bytes. A rowversion above its cap stays fresh, so reading moves its watermark.
-    if stamp.kind == Kind::RowVersion {
+    if incremental.kind == Kind::RowVersion {
         return Ok(None);
     }
-    let column = query.column(stamp.column);
-    let capped = (*caps != Caps::NONE).then(|| query.compare(column.clone(), "<=", stamp.kind.value(caps.low)));
+    let column = query.column(incremental.column);
+    let capped = (*clock_bounds != ClockBounds::NONE)
+        .then(|| query.compare(column.clone(), "<=", incremental.kind.value(clock_bounds.low)));
     let condition = conjunction(condition.into_iter().chain(capped.transpose()?));
     let summary = query.summary(None, vec![("max", vec![column])], &rows.plan, condition)?;
     let batches = if query.is_pushed(&summary).await? { query.fetch(&summary).await? } else { vec![] };
     let mut latest = None;
     for batch in batches {
-        latest = latest.max(stamp.kind.numbers(batch.column(0))?.iter().flatten().max());
+        latest = latest.max(incremental.kind.numbers(batch.column(0))?.iter().flatten().max());
     }
     Ok(latest)
 }

@@ -14,52 +14,57 @@ use tokio::task::block_in_place;
 
 use super::query::{CachedQuery, boolean};
 use super::unfilter::Unfiltered;
-use super::watermark::Tally;
+use super::watermark::WatermarkTracker;
 use crate::catalog::Counts;
 use crate::error::Result;
-use crate::storage::{Budget, Draft, Snapshot};
+use crate::storage::{Budget, Snapshot, SnapshotBuilder};
 use crate::types::{Batches, Value};
 
 /// Values in one statement that asks for rows by their keys.
 const VALUES_PER_STATEMENT: usize = 2000;
 
 /// Past this many doubtful rows, all rows are read instead.
-const MOST_DOUBTFUL: usize = 50_000;
+const MAX_DELETE_CANDIDATES: usize = 50_000;
 
 /// How far a running load has come.
 #[derive(Clone, Copy, Default)]
-pub struct Gauge {
+pub struct LoadProgress {
     pub rows_read: usize,
     pub counts: Counts,
 }
 
 pub struct Merge<'a> {
     pub query: &'a CachedQuery,
-    pub draft: Draft,
+    pub builder: SnapshotBuilder,
     /// Follows the stamps of the rows read, where the load moves the watermark.
-    pub tally: Option<Tally>,
+    pub tracker: Option<WatermarkTracker>,
     /// The stamp's column, and its least value that the load is about.
     window_start: Option<(usize, i64)>,
-    gauge: &'a Mutex<Gauge>,
+    load_progress: &'a Mutex<LoadProgress>,
     /// Keys of cached rows that may be gone, though no read has shown that they are.
-    doubtful: Vec<RecordBatch>,
+    delete_candidates: Vec<RecordBatch>,
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(query: &'a CachedQuery, base: Snapshot, budget: &Arc<Budget>, gauge: &'a Mutex<Gauge>) -> Self {
+    pub fn new(
+        query: &'a CachedQuery,
+        base: Snapshot,
+        budget: &Arc<Budget>,
+        load_progress: &'a Mutex<LoadProgress>,
+    ) -> Self {
         Self {
             query,
-            draft: Draft::new(base, budget, query.key.repeats()),
-            tally: None,
+            builder: SnapshotBuilder::new(base, budget, query.key.repeats()),
+            tracker: None,
             window_start: None,
-            gauge,
-            doubtful: vec![],
+            load_progress,
+            delete_candidates: vec![],
         }
     }
 
     /// The draft's rows as a plan like the query's. In a delta, most of those before its window are left out.
     pub fn cached(&self) -> Result<LogicalPlan> {
-        let snapshot = self.draft.snapshot();
+        let snapshot = self.builder.snapshot();
         self.query.scan(match self.window_start {
             Some((column, bound)) => snapshot.without_chunks_below(column, bound),
             None => snapshot,
@@ -67,16 +72,16 @@ impl<'a> Merge<'a> {
     }
 
     /// From now on, follows the stamps of the rows read, and minds only the rows of the tally's window.
-    pub fn follow(&mut self, tally: Tally) {
-        self.window_start = tally.lower_bound().map(|bound| (tally.stamp.column, bound));
-        self.tally = Some(tally);
+    pub fn follow(&mut self, tracker: WatermarkTracker) {
+        self.window_start = tracker.lower_bound().map(|bound| (tracker.incremental.column, bound));
+        self.tracker = Some(tracker);
     }
 
     /// Makes the draft equal to the query's whole result.
     pub async fn read_all(&mut self) -> Result<()> {
         self.read_matching(None).await?;
-        self.draft.delete_unseen();
-        self.doubtful.clear();
+        self.builder.delete_unseen();
+        self.delete_candidates.clear();
         Ok(())
     }
 
@@ -99,18 +104,18 @@ impl<'a> Merge<'a> {
 
     async fn merge(&mut self, mut batches: Batches) -> Result<()> {
         let mut leaving = Vec::new();
-        self.draft.begin_read();
+        self.builder.begin_read();
         while let Some(batch) = batches.try_next().await? {
             leaving.extend(block_in_place(|| self.absorb(&batch))?);
         }
-        block_in_place(|| self.draft.end_read())?;
+        block_in_place(|| self.builder.end_read())?;
         // Unless the source enforces the key, another row may have it and match, as with one row per version.
         leaving.iter().try_for_each(|keys| self.discard(keys, self.query.key.enforced))
     }
 
     /// Deals with the cached rows that meet a condition and were not in the last read. They are
-    /// deleted if that read was `certain` to cover them, and are otherwise left to `settle_doubts`.
-    pub async fn sweep(&mut self, condition: Option<Expr>, certain: bool) -> Result<()> {
+    /// deleted if that read was `certain` to cover them, and are otherwise left to `check_delete_candidates`.
+    pub async fn delete_missing(&mut self, condition: Option<Expr>, certain: bool) -> Result<()> {
         let mut batches = self.query.select(self.query.key_columns(), &self.cached()?, condition).await?;
         while let Some(keys) = batches.try_next().await? {
             block_in_place(|| self.discard(&keys, certain))?;
@@ -119,22 +124,22 @@ impl<'a> Merge<'a> {
     }
 
     /// Asks the source for each doubtful row by its key, and deletes those that it does not have.
-    pub async fn settle_doubts(&mut self) -> Result<()> {
-        let doubtful = std::mem::take(&mut self.doubtful);
+    pub async fn check_delete_candidates(&mut self) -> Result<()> {
+        let delete_candidates = std::mem::take(&mut self.delete_candidates);
         // These reads cover no range of stamps, so they must not move the watermark.
-        let tally = self.tally.take();
-        if doubtful.iter().map(RecordBatch::num_rows).sum::<usize>() > MOST_DOUBTFUL {
+        let tracker = self.tracker.take();
+        if delete_candidates.iter().map(RecordBatch::num_rows).sum::<usize>() > MAX_DELETE_CANDIDATES {
             self.read_all().await?;
-        } else if let Some(first) = doubtful.first() {
-            let all = concat_batches(&first.schema(), &doubtful)?;
+        } else if let Some(first) = delete_candidates.first() {
+            let all = concat_batches(&first.schema(), &delete_candidates)?;
             let step = (VALUES_PER_STATEMENT / all.num_columns()).max(1);
             for start in (0..all.num_rows()).step_by(step) {
                 let keys = all.slice(start, step.min(all.num_rows() - start));
                 self.read_matching(self.among(&keys)?).await?;
-                self.draft.delete_unseen_of(&keys);
+                self.builder.delete_unseen_of(&keys);
             }
         }
-        self.tally = tally;
+        self.tracker = tracker;
         Ok(())
     }
 
@@ -145,34 +150,35 @@ impl<'a> Merge<'a> {
 
     /// Upserts the rows that match, and returns the keys of the others that are in the cache.
     fn absorb(&mut self, batch: &RecordBatch) -> Result<Option<RecordBatch>> {
-        if let Some(tally) = &mut self.tally {
-            tally.observe(batch.column(tally.stamp.column))?;
+        if let Some(tracker) = &mut self.tracker {
+            tracker.observe(batch.column(tracker.incremental.column))?;
         }
         let layout = &self.query.layout;
         let width = layout.columns.len();
         let mut leaving = None;
         if let Some(matches) = batch.columns().get(width).and_then(|flags| flags.as_boolean_opt()) {
-            self.draft.upsert(&filter_record_batch(batch, matches)?.columns()[..width])?;
+            self.builder.upsert(&filter_record_batch(batch, matches)?.columns()[..width])?;
             leaving = self.unseen(&batch.project(&layout.key)?)?;
         } else {
-            self.draft.upsert(batch.columns())?;
+            self.builder.upsert(batch.columns())?;
         }
-        let mut gauge = self.gauge.lock();
-        *gauge = Gauge { rows_read: gauge.rows_read + batch.num_rows(), counts: self.draft.counts() };
+        let mut load_progress = self.load_progress.lock();
+        *load_progress =
+            LoadProgress { rows_read: load_progress.rows_read + batch.num_rows(), counts: self.builder.counts() };
         Ok(leaving)
     }
 
     fn discard(&mut self, keys: &RecordBatch, certain: bool) -> Result<()> {
         if certain {
-            self.draft.delete_unseen_of(keys);
+            self.builder.delete_unseen_of(keys);
         } else {
-            self.doubtful.extend(self.unseen(keys)?);
+            self.delete_candidates.extend(self.unseen(keys)?);
         }
         Ok(())
     }
 
     fn unseen(&self, keys: &RecordBatch) -> Result<Option<RecordBatch>> {
-        Ok(Some(filter_record_batch(keys, &self.draft.unseen(keys))?).filter(|keys| keys.num_rows() > 0))
+        Ok(Some(filter_record_batch(keys, &self.builder.unseen(keys))?).filter(|keys| keys.num_rows() > 0))
     }
 
     /// A condition that these keys meet. Others may too, where the key has several columns.

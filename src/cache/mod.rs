@@ -9,6 +9,7 @@
 mod background;
 mod checksum;
 mod commands;
+mod dependencies;
 mod hooks;
 mod keys;
 mod lineage;
@@ -18,7 +19,6 @@ mod options;
 mod profiles;
 mod query;
 mod ranges;
-mod reach;
 mod runner;
 mod schedule;
 mod summary;
@@ -40,7 +40,7 @@ use tokio::task::{JoinHandle, block_in_place};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::catalog::{Counts, Ending, LoadType, Relation, RelationId};
+use crate::catalog::{Counts, LoadOutcome, LoadType, Relation, RelationId};
 use crate::error::Result;
 use crate::query::Engine;
 use crate::storage::{self, Budget, Disk};
@@ -124,7 +124,7 @@ impl Caches {
     /// Starts the schedule.
     pub fn start(self: &Arc<Self>, hooks: RunHook) {
         if self.hooks.set(hooks).is_ok() {
-            self.all_tables().into_iter().for_each(|table| self.tend(table));
+            self.all_tables().into_iter().for_each(|table| self.start_scheduler(table));
         }
     }
 
@@ -149,7 +149,10 @@ impl Caches {
             let (load_type, error) = (LoadType::Full, Some(error.to_string()));
             if let Ok(id) = self.engine.catalog.begin_load(&relation, "data folder", load_type, now()) {
                 let counts = Counts::default();
-                self.record(&table, Ending { sno: id.sno, load_type, succeeded: false, counts, duration_ms: 0, error });
+                self.record(
+                    &table,
+                    LoadOutcome { sno: id.sno, load_type, succeeded: false, counts, duration_ms: 0, error },
+                );
             }
         }
         table.publish(&self.engine.store, definition, restored.unwrap_or_default());

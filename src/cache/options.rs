@@ -44,8 +44,8 @@ const MODE_BOUND: [(&str, Mode); 4] = [
 const MODES: [(&str, Mode); 3] = [("incremental", Mode::Incremental), ("single", Mode::Single), ("multi", Mode::Multi)];
 
 const DEFAULT_VERSIONS: usize = 2;
-const MOST_VERSIONS: usize = 1000;
-const MOST_READERS: usize = 64;
+const MAX_VERSIONS: usize = 1000;
+const MAX_READERS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -143,7 +143,7 @@ impl Options {
         let key = value(all, "incremental_key", one_name)?;
         let implied = if key.is_some() { Mode::Incremental } else { Mode::Single };
         let mode = value(all, "mode", choice(&MODES))?.unwrap_or(implied);
-        let versions = value(all, "versions", count_up_to(MOST_VERSIONS))?.unwrap_or(DEFAULT_VERSIONS);
+        let versions = value(all, "versions", count_up_to(MAX_VERSIONS))?.unwrap_or(DEFAULT_VERSIONS);
         let durabilities = [("schema_and_data", true), ("schema_only", false)];
         let reactions = [("warn", OnStale::Warn), ("source", OnStale::Source), ("error", OnStale::Error)];
         let switch = [("on", true), ("off", false), ("true", true), ("false", false)];
@@ -154,7 +154,7 @@ impl Options {
             refresh: value(all, "refresh", Schedule::parse)?.unwrap_or(Schedule::Every(Duration::from_secs(60))),
             verify: value(all, "verify", Schedule::parse)?.unwrap_or(Schedule::Every(Duration::from_secs(3600))),
             overlap: value(all, "overlap", overlap)?.unwrap_or_default(),
-            readers: Readers { count: value(all, "readers", count_up_to(MOST_READERS))?, own: false },
+            readers: Readers { count: value(all, "readers", count_up_to(MAX_READERS))?, own: false },
             versions: if mode == Mode::Multi { versions } else { 1 },
             durable: value(all, "durability", choice(&durabilities))?.unwrap_or(true),
             max_staleness: value(all, "max_staleness", parse_duration)?,

@@ -25,7 +25,7 @@ impl Caches {
             }
             let definition = |options| Definition { relation: relation.clone(), options: Arc::new(options) };
             Options::resolve(given, &profiles)
-                .and_then(|options| definition(options).design(&relation.columns))
+                .and_then(|options| definition(options).physical_layout(&relation.columns))
                 .map_err(|error| error.about(relation.label()))?;
             concerned.push(relation.clone());
         }

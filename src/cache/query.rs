@@ -14,18 +14,18 @@ use datafusion::logical_expr::{
 };
 use futures::TryStreamExt;
 
+use super::dependencies::Dependencies;
 use super::keys::{self, Key};
 use super::lineage::{Input, Lineage};
 use super::options::{Options, Readers};
-use super::reach::Reach;
-use super::unfilter::{self, Crossing, Unfiltered};
-use super::watermark::Stamp;
+use super::unfilter::{self, TimeDependentPredicate, Unfiltered};
+use super::watermark::IncrementalColumn;
 use crate::catalog::{Origin, Relation, RelationKind};
 use crate::error::Result;
 use crate::functions::{Context, Typed};
 use crate::query::{Caller, Engine, Plan};
 use crate::source::Server;
-use crate::storage::{Arranged, Layout, Rows, Snapshot};
+use crate::storage::{IndexedSnapshot, Layout, Rows, Snapshot};
 use crate::types::{Batches, Column, SqlType, Zone};
 use crate::{bail, error, sql};
 
@@ -42,10 +42,10 @@ pub struct CachedQuery {
     pub lineage: Lineage,
     pub origins: Vec<Option<Origin>>,
     /// The incremental key, if the table has one.
-    pub stamp: Option<Stamp>,
+    pub incremental: Option<IncrementalColumn>,
     pub readers: Readers,
     pub context: Context,
-    /// See [`Reach::fingerprint`].
+    /// See [`Dependencies::fingerprint`].
     pub fingerprint: u32,
 }
 
@@ -53,7 +53,7 @@ impl CachedQuery {
     /// The table's columns keep their order, whatever the source does, and new ones come last.
     pub async fn plan(engine: &Arc<Engine>, relation: &Arc<Relation>, options: &Options, now: i64) -> Result<Self> {
         // Taken first, so that a change during planning shows at the next load.
-        let fingerprint = Reach::of(engine, relation).fingerprint(engine);
+        let fingerprint = Dependencies::of(engine, relation).fingerprint(engine);
         let plan = bind(engine, relation, now).await?;
         refuse_twin_columns(&plan.columns)?;
         let mut order: Vec<usize> = (0..plan.columns.len()).collect();
@@ -65,16 +65,17 @@ impl CachedQuery {
 
         let lineage = Lineage::of(&rows)?;
         let origins = lineage.origins();
-        let mut stamp = None;
+        let mut incremental = None;
         if let Some(name) = &options.incremental_key {
             unfilter::check_fit(&rows)?;
             if plan.is_volatile() {
                 return Err(unfilter::unfit("it calls a volatile function, such as random()"));
             }
             let column = keys::position("incremental_key", name, &columns)?;
-            stamp = Some(Stamp::new(column, &columns[column], origins[column].as_ref(), options.overlap)?);
+            incremental =
+                Some(IncrementalColumn::new(column, &columns[column], origins[column].as_ref(), options.overlap)?);
         }
-        let key = Key::choose(options, &columns, &lineage, stamp.as_ref())?;
+        let key = Key::choose(options, &columns, &lineage, incremental.as_ref())?;
         Ok(Self {
             engine: Arc::clone(engine),
             relation: Arc::clone(relation),
@@ -92,7 +93,7 @@ impl CachedQuery {
             key,
             lineage,
             origins,
-            stamp,
+            incremental,
             readers: options.readers,
             fingerprint,
         })
@@ -111,21 +112,22 @@ impl CachedQuery {
     }
 
     /// The rows with and without a match for the query's filters.
-    pub fn unfiltered(&self, crossing: Option<&Crossing>) -> Result<Unfiltered> {
-        let needed = self.layout.key.iter().copied().chain(self.stamp.as_ref().map(|stamp| stamp.column));
+    pub fn unfiltered(&self, predicate: Option<&TimeDependentPredicate>) -> Result<Unfiltered> {
+        let needed =
+            self.layout.key.iter().copied().chain(self.incremental.as_ref().map(|incremental| incremental.column));
         let needed: HashSet<_> =
             needed.map(|position| datafusion::common::Column::from_name(name_of(position))).collect();
-        unfilter::unfilter(&self.rows, needed, crossing)
+        unfilter::unfilter(&self.rows, needed, predicate)
     }
 
     /// The conditions of the query whose meaning at `earlier` was not what it is now.
-    pub async fn crossings_since(&self, earlier: i64) -> Result<Vec<Crossing>> {
-        unfilter::crossings(&self.bound, &bind(&self.engine, &self.relation, earlier).await?.logical)
+    pub async fn predicates_changed_since(&self, earlier: i64) -> Result<Vec<TimeDependentPredicate>> {
+        unfilter::time_dependent_predicates(&self.bound, &bind(&self.engine, &self.relation, earlier).await?.logical)
     }
 
     /// The rows of a snapshot, under the names that `rows` has.
     pub fn scan(&self, snapshot: Snapshot) -> Result<LogicalPlan> {
-        let rows = provider_as_source(Arc::new(Rows::new(Arc::new(Arranged::plain(snapshot)))));
+        let rows = provider_as_source(Arc::new(Rows::new(Arc::new(IndexedSnapshot::plain(snapshot)))));
         let scan = LogicalPlanBuilder::scan("cache", rows, None)?.build()?;
         let columns = scan.schema().columns();
         rename(scan, columns.into_iter().map(Expr::Column))

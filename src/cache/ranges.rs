@@ -21,7 +21,7 @@ use crate::types::Value;
 
 /// Below this many rows, more statements cost more than they gain.
 const LARGE: u64 = 500_000;
-const MOST_BY_DEFAULT: usize = 4;
+const MAX_BY_DEFAULT: usize = 4;
 
 /// A query that can be read in ranges.
 pub struct Divisible<'a> {
@@ -77,7 +77,7 @@ impl<'a> Divisible<'a> {
         match self.query.readers.count {
             Some(count) => count.min(free),
             None if self.table.rows >= Some(LARGE) && self.leads_source_key() => {
-                (available_parallelism().map_or(1, NonZero::get).min(free) / 2).min(MOST_BY_DEFAULT)
+                (available_parallelism().map_or(1, NonZero::get).min(free) / 2).min(MAX_BY_DEFAULT)
             }
             None => 1,
         }

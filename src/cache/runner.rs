@@ -15,15 +15,15 @@ use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
 use super::Caches;
+use super::dependencies::Dependencies;
 use super::load::{self, Loaded};
-use super::merge::Gauge;
+use super::merge::LoadProgress;
 use super::query::CachedQuery;
-use super::reach::Reach;
 use super::table::{Definition, Running, Table};
-use crate::catalog::{Counts, Definitions, Ending, LoadId, LoadType, Object, Relation};
+use crate::catalog::{Counts, Definitions, LoadId, LoadOutcome, LoadType, Object, Relation};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::Privilege;
-use crate::storage::{Arranged, Change, Snapshot, Version};
+use crate::storage::{Change, IndexedSnapshot, Snapshot, Version};
 use crate::types::now;
 use crate::{allocator, bail, error};
 
@@ -39,14 +39,19 @@ pub struct Job {
     /// Whether the table may lose the columns that its source has lost.
     pub may_narrow: bool,
     pub cancel: CancellationToken,
-    pub gauge: Arc<Mutex<Gauge>>,
+    pub load_progress: Arc<Mutex<LoadProgress>>,
 }
 
 impl Job {
     /// `Incremental` stands for the table's usual refresh, whichever that is.
-    pub fn new(table: &Arc<Table>, load_type: LoadType, cancel: CancellationToken, gauge: Arc<Mutex<Gauge>>) -> Self {
+    pub fn new(
+        table: &Arc<Table>,
+        load_type: LoadType,
+        cancel: CancellationToken,
+        load_progress: Arc<Mutex<LoadProgress>>,
+    ) -> Self {
         let may_narrow = load_type == LoadType::Full;
-        Self { table: Arc::clone(table), definition: table.definition(), load_type, may_narrow, cancel, gauge }
+        Self { table: Arc::clone(table), definition: table.definition(), load_type, may_narrow, cancel, load_progress }
     }
 
     /// What the load will be, unless the source's columns have changed.
@@ -65,10 +70,10 @@ impl Job {
 
 impl Caches {
     /// Runs a load and returns how it ended. The outcome is also left in the table's state.
-    pub(super) async fn run(&self, job: &Job) -> Result<Ending> {
+    pub(super) async fn run(&self, job: &Job) -> Result<LoadOutcome> {
         let Definition { relation, options } = &job.definition;
         let outcome = self.run_with_hooks(job).await;
-        if job.gauge.lock().rows_read >= LARGE_LOAD {
+        if job.load_progress.lock().rows_read >= LARGE_LOAD {
             block_in_place(allocator::release_freed_memory);
         }
         let mut state = job.table.state.lock();
@@ -77,7 +82,9 @@ impl Caches {
         state.outcomes.failures += u64::from(outcome.is_err());
         job.table.changed.notify_one();
         match &outcome {
-            Ok(Ending { load_type, counts: Counts { inserted, updated, deleted }, duration_ms, .. }) if options.log => {
+            Ok(LoadOutcome { load_type, counts: Counts { inserted, updated, deleted }, duration_ms, .. })
+                if options.log =>
+            {
                 let load_type = load_type.name();
                 tracing::info!(table = relation.name, load_type, inserted, updated, deleted, duration_ms, "loaded");
             }
@@ -87,9 +94,9 @@ impl Caches {
         outcome.map_err(|error| error.about(format_args!("cached table \"{}\"", relation.name)))
     }
 
-    async fn run_with_hooks(&self, job: &Job) -> Result<Ending> {
+    async fn run_with_hooks(&self, job: &Job) -> Result<LoadOutcome> {
         let options = &job.definition.options;
-        let mut ending = self.run_recorded(job).await.inspect_err(|error| {
+        let mut load_outcome = self.run_recorded(job).await.inspect_err(|error| {
             if *error.state() != SqlState::QUERY_CANCELED || !job.cancel.is_cancelled() {
                 job.table.state.lock().back_off(job.load_type);
             }
@@ -97,44 +104,45 @@ impl Caches {
         let after = self.run_hook(&job.definition.relation, "after_refresh", options.after_refresh.as_deref());
         if let Err(error) = job.unless_cancelled(after).await {
             let error = error.about("the load is committed");
-            ending.error = Some(describe(&error));
-            self.record(&job.table, ending);
+            load_outcome.error = Some(describe(&error));
+            self.record(&job.table, load_outcome);
             return Err(error);
         }
-        Ok(ending)
+        Ok(load_outcome)
     }
 
     /// The part of a load that its control row is about.
-    async fn run_recorded(&self, job: &Job) -> Result<Ending> {
+    async fn run_recorded(&self, job: &Job) -> Result<LoadOutcome> {
         let Definition { relation, options } = &job.definition;
-        let reach = Reach::of(&self.engine, relation);
+        let dependencies = Dependencies::of(&self.engine, relation);
         // The hook comes first, since it may load another table, and need a place at the same source.
         let prepare = async {
             self.run_hook(relation, "before_refresh", options.before_refresh.as_deref()).await?;
-            self.wait_for_places(&reach.servers).await
+            self.wait_for_places(&dependencies.servers).await
         };
         let places = job.unless_cancelled(prepare).await;
 
         let (started, load_type) = (Instant::now(), job.expected_type());
-        let id = block_in_place(|| self.engine.catalog.begin_load(relation, &reach.source(), load_type, now()))?;
-        job.table.state.lock().running = Some(Running { id, load_type, gauge: Arc::clone(&job.gauge) });
-        let ending = |load_type, counts, error: Option<String>| {
+        let id = block_in_place(|| self.engine.catalog.begin_load(relation, &dependencies.source(), load_type, now()))?;
+        job.table.state.lock().running = Some(Running { id, load_type, load_progress: Arc::clone(&job.load_progress) });
+        let load_outcome = |load_type, counts, error: Option<String>| {
             let duration_ms = started.elapsed().as_millis() as i64;
-            Ending { sno: id.sno, load_type, succeeded: error.is_none(), counts, duration_ms, error }
+            LoadOutcome { sno: id.sno, load_type, succeeded: error.is_none(), counts, duration_ms, error }
         };
         let outcome = async {
             let _places = places?;
             let (loaded, rows) = job.unless_cancelled(self.read(job)).await?;
-            let success = ending(loaded.load_type, loaded.counts, None);
+            let success = load_outcome(loaded.load_type, loaded.counts, None);
             block_in_place(|| self.commit_load(job, id, loaded, rows, success.clone())).map(|()| success)
         };
         let outcome = outcome.await;
         job.table.state.lock().running = None;
-        outcome
-            .inspect_err(|error| self.record(&job.table, ending(load_type, Counts::default(), Some(describe(error)))))
+        outcome.inspect_err(|error| {
+            self.record(&job.table, load_outcome(load_type, Counts::default(), Some(describe(error))))
+        })
     }
 
-    async fn read(&self, job: &Job) -> Result<(Loaded, Arranged)> {
+    async fn read(&self, job: &Job) -> Result<(Loaded, IndexedSnapshot)> {
         let Definition { relation, options } = &job.definition;
         let query = CachedQuery::plan(&self.engine, relation, options, now()).await?;
         let is_lost = |name: &String| query.layout.columns.iter().all(|column| column.name != *name);
@@ -142,12 +150,15 @@ impl Caches {
             return Err(error!(UNDEFINED_COLUMN, "column \"{}\" no longer exists at the source", lost.name)
                 .hint("Restore the column, or run REFRESH CACHED TABLE with FULL to go on without it."));
         }
-        let (design, current) = (job.definition.design(&query.layout.columns)?, job.table.versions().pop());
+        let (physical_layout, current) =
+            (job.definition.physical_layout(&query.layout.columns)?, job.table.versions().pop());
         let mut load_type = job.load_type;
         loop {
-            let loaded = load::load(&query, current.as_ref(), load_type, &self.budget, &job.gauge).await?;
-            let earlier: Vec<&Arranged> = current.iter().map(|version| &*version.snapshot).collect();
-            match block_in_place(|| Arranged::new(loaded.snapshot.clone(), &design, &earlier, &self.budget)) {
+            let loaded = load::load(&query, current.as_ref(), load_type, &self.budget, &job.load_progress).await?;
+            let earlier: Vec<&IndexedSnapshot> = current.iter().map(|version| &*version.snapshot).collect();
+            match block_in_place(|| {
+                IndexedSnapshot::new(loaded.snapshot.clone(), &physical_layout, &earlier, &self.budget)
+            }) {
                 // The row that had the value before may be one whose deletion no delta can see.
                 Err(error)
                     if *error.state() == SqlState::UNIQUE_VIOLATION && loaded.load_type == LoadType::Incremental =>
@@ -162,14 +173,22 @@ impl Caches {
     /// Gives the current version the indexes, partitions and distribution of a definition.
     pub(super) fn rearrange(&self, definition: &Definition, versions: &mut [Version]) -> Result<()> {
         let Some(Version { snapshot, .. }) = versions.last_mut() else {
-            return definition.design(&definition.relation.columns).map(drop);
+            return definition.physical_layout(&definition.relation.columns).map(drop);
         };
-        let design = definition.design(&snapshot.layout.columns)?;
-        *snapshot = Arc::new(Arranged::new(Snapshot::clone(snapshot), &design, &[snapshot], &self.budget)?);
+        let physical_layout = definition.physical_layout(&snapshot.layout.columns)?;
+        *snapshot =
+            Arc::new(IndexedSnapshot::new(Snapshot::clone(snapshot), &physical_layout, &[snapshot], &self.budget)?);
         Ok(())
     }
 
-    fn commit_load(&self, job: &Job, id: LoadId, loaded: Loaded, rows: Arranged, ending: Ending) -> Result<()> {
+    fn commit_load(
+        &self,
+        job: &Job,
+        id: LoadId,
+        loaded: Loaded,
+        rows: IndexedSnapshot,
+        load_outcome: LoadOutcome,
+    ) -> Result<()> {
         let Definition { relation, options } = &job.definition;
         let mut versions = job.table.versions();
         if options.durable != job.table.definition().options.durable {
@@ -177,10 +196,10 @@ impl Caches {
         }
         // A verification that finds nothing is not a new version, so it pushes out no old one.
         let confirmed = versions.pop_if(|_| loaded.load_type == LoadType::Verify && loaded.counts == Counts::default());
-        let relation = Arc::new(Relation { columns: loaded.facts.columns.clone(), ..Relation::clone(relation) });
+        let relation = Arc::new(Relation { columns: loaded.metadata.columns.clone(), ..Relation::clone(relation) });
         let batch = confirmed.map_or(id.batch, |version| version.batch);
-        versions.push(Version { batch, facts: Arc::new(loaded.facts), snapshot: Arc::new(rows) });
-        self.commit(&job.table, Definition { relation, options: Arc::clone(options) }, versions, Some(ending))?;
+        versions.push(Version { batch, metadata: Arc::new(loaded.metadata), snapshot: Arc::new(rows) });
+        self.commit(&job.table, Definition { relation, options: Arc::clone(options) }, versions, Some(load_outcome))?;
         job.table.state.lock().reschedule(loaded.load_type);
         Ok(())
     }
@@ -191,28 +210,30 @@ impl Caches {
         table: &Table,
         definition: Definition,
         mut versions: Vec<Version>,
-        ending: Option<Ending>,
+        load_outcome: Option<LoadOutcome>,
     ) -> Result<()> {
         versions.drain(..versions.len().saturating_sub(definition.options.versions));
         let (old, is_new) = (table.versions(), !table.state.lock().in_catalog);
-        let change = Change { table: table.id, old: &old, new: &versions, durable: definition.options.durable, ending };
+        let change =
+            Change { table: table.id, old: &old, new: &versions, durable: definition.options.durable, load_outcome };
         self.disk.commit(&[change], |definitions| redefine(definitions, &definition.relation, is_new))?;
         table.publish(&self.engine.store, definition, versions);
         Ok(())
     }
 
     /// Writes the end of a load to its control row, with any that could not be written before.
-    pub(super) fn record(&self, table: &Table, ending: Ending) {
-        table.state.lock().unrecorded.push(ending);
+    pub(super) fn record(&self, table: &Table, load_outcome: LoadOutcome) {
+        table.state.lock().unrecorded.push(load_outcome);
         self.record_pending(table);
     }
 
     pub(super) fn record_pending(&self, table: &Table) {
         let pending = table.state.lock().unrecorded.clone();
-        for ending in
-            pending.iter().take_while(|ending| block_in_place(|| self.engine.catalog.end_load(ending)).is_ok())
+        for load_outcome in pending
+            .iter()
+            .take_while(|load_outcome| block_in_place(|| self.engine.catalog.end_load(load_outcome)).is_ok())
         {
-            table.state.lock().unrecorded.retain(|other| other.sno != ending.sno);
+            table.state.lock().unrecorded.retain(|other| other.sno != load_outcome.sno);
         }
     }
 

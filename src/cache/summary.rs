@@ -3,7 +3,7 @@
 use super::runner::describe;
 use super::table::{Outcomes, State};
 use super::watermark::Kind;
-use crate::catalog::{Facts, LoadType, Object, RelationId, Rights};
+use crate::catalog::{LoadType, Object, RelationId, Rights, VersionMetadata};
 use crate::storage::Version;
 
 pub struct Summary {
@@ -51,7 +51,7 @@ impl Summary {
                 .owns(&Object::Relation(relation.id))
                 .then(|| serde_json::json!(relation.cache_options()).to_string()),
             query: relation.query.clone(),
-            running: state.running.as_ref().map(|load| (load.load_type, load.gauge.lock().rows_read)),
+            running: state.running.as_ref().map(|load| (load.load_type, load.load_progress.lock().rows_read)),
             outcomes: state.outcomes,
         }
     }
@@ -60,12 +60,12 @@ impl Summary {
         self.current.as_ref().map(|version| version.snapshot.rows())
     }
 
-    pub(super) fn facts(&self) -> Option<&Facts> {
-        self.current.as_ref().map(|version| &*version.facts)
+    pub(super) fn metadata(&self) -> Option<&VersionMetadata> {
+        self.current.as_ref().map(|version| &*version.metadata)
     }
 
     pub(super) fn watermark(&self) -> Option<String> {
-        let (facts, mark) = self.facts().and_then(|facts| Some((facts, facts.bookmark.as_ref()?)))?;
-        Kind::of(&facts.columns[mark.column], facts.origins[mark.column].as_ref()).ok()?.text(mark.watermark?)
+        let (metadata, mark) = self.metadata().and_then(|metadata| Some((metadata, metadata.checkpoint.as_ref()?)))?;
+        Kind::of(&metadata.columns[mark.column], metadata.origins[mark.column].as_ref()).ok()?.text(mark.watermark?)
     }
 }

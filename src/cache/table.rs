@@ -6,14 +6,14 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::merge::Gauge;
+use super::merge::LoadProgress;
 use super::options::Options;
 use super::query::zone_of;
 use super::schedule::Timer;
-use crate::catalog::{Ending, LoadId, LoadType, Relation, RelationId};
+use crate::catalog::{LoadId, LoadOutcome, LoadType, Relation, RelationId};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::storage::{Design, Served, Store, Version};
+use crate::storage::{PhysicalLayout, Served, Store, Version};
 use crate::types::{Column, Zone, now};
 
 pub struct Table {
@@ -36,10 +36,16 @@ pub struct Definition {
 
 impl Definition {
     /// How rows with these columns are to be arranged.
-    pub fn design(&self, columns: &[Column]) -> Result<Arc<Design>> {
+    pub fn physical_layout(&self, columns: &[Column]) -> Result<Arc<PhysicalLayout>> {
         let Options { partition, distribution, .. } = &*self.options;
-        Design::new(columns, self.relation.indexes(), partition.as_ref(), distribution, zone_of(&self.relation)?)
-            .map(Arc::new)
+        PhysicalLayout::new(
+            columns,
+            self.relation.indexes(),
+            partition.as_ref(),
+            distribution,
+            zone_of(&self.relation)?,
+        )
+        .map(Arc::new)
     }
 }
 
@@ -57,7 +63,7 @@ pub struct State {
     pub last_error: Option<Error>,
     pub outcomes: Outcomes,
     /// The ends of loads that the catalog could not take, as on a full disk.
-    pub unrecorded: Vec<Ending>,
+    pub unrecorded: Vec<LoadOutcome>,
     /// The table that one of this table's hooks is waiting to load.
     pub waits_for: Option<RelationId>,
     zone: Zone,
@@ -73,7 +79,7 @@ pub struct Outcomes {
 pub struct Running {
     pub id: LoadId,
     pub load_type: LoadType,
-    pub gauge: Arc<Mutex<Gauge>>,
+    pub load_progress: Arc<Mutex<LoadProgress>>,
 }
 
 impl Table {
@@ -131,10 +137,10 @@ impl State {
         };
         let options = &self.definition.options;
         if done != LoadType::Verify {
-            self.refresh = Timer::after(current.facts.read_at, &options.refresh, self.zone);
+            self.refresh = Timer::after(current.metadata.read_at, &options.refresh, self.zone);
         }
         if done != LoadType::Incremental {
-            self.verify = Timer::after(current.facts.verified_at, &options.verify, self.zone);
+            self.verify = Timer::after(current.metadata.verified_at, &options.verify, self.zone);
         }
     }
 

@@ -29,19 +29,23 @@ pub struct Unfiltered {
 }
 
 /// A condition that depends on `now()`, and the rows for which its outcome changed between two times.
-pub struct Crossing {
+pub struct TimeDependentPredicate {
     condition: Expr,
     crossed: Expr,
 }
 
-/// The `needed` columns are worked out for every row. With a `crossing`, only its rows are read.
-pub fn unfilter(plan: &LogicalPlan, needed: HashSet<Column>, crossing: Option<&Crossing>) -> Result<Unfiltered> {
-    Lifter { needed, crossing, flags: 0 }.lift(plan)
+/// The `needed` columns are worked out for every row. With a `predicate`, only its rows are read.
+pub fn unfilter(
+    plan: &LogicalPlan,
+    needed: HashSet<Column>,
+    predicate: Option<&TimeDependentPredicate>,
+) -> Result<Unfiltered> {
+    Lifter { needed, predicate, flags: 0 }.lift(plan)
 }
 
 struct Lifter<'a> {
     needed: HashSet<Column>,
-    crossing: Option<&'a Crossing>,
+    predicate: Option<&'a TimeDependentPredicate>,
     /// How many columns have been added, for naming the next.
     flags: usize,
 }
@@ -85,10 +89,10 @@ impl Lifter<'_> {
 
     fn filter(&mut self, filter: &Filter) -> Result<Unfiltered> {
         let conditions = split_conjunction(&filter.predicate);
-        let crossing = self.crossing.filter(|crossing| conditions.contains(&&crossing.condition));
+        let predicate = self.predicate.filter(|predicate| conditions.contains(&&predicate.condition));
         let (mut kept, lifted): (Vec<Expr>, Vec<Expr>) =
             conditions.into_iter().cloned().partition(|condition| must_stay(condition, &filter.input));
-        kept.extend(crossing.map(|crossing| crossing.crossed.clone()));
+        kept.extend(predicate.map(|predicate| predicate.crossed.clone()));
         self.needed.extend(kept.iter().flat_map(Expr::column_refs).cloned());
         let Unfiltered { mut plan, matches } = self.lift(&filter.input)?;
         if let Some(kept) = conjunction(kept) {
@@ -127,12 +131,12 @@ fn joins_sides(columns: &HashSet<&Column>, plan: &LogicalPlan) -> bool {
 }
 
 /// Compares the plans of one query at two times. Only its filters may differ.
-pub fn crossings(now: &LogicalPlan, before: &LogicalPlan) -> Result<Vec<Crossing>> {
+pub fn time_dependent_predicates(now: &LogicalPlan, before: &LogicalPlan) -> Result<Vec<TimeDependentPredicate>> {
     let mut found = Vec::new();
     for (now, before) in nodes(now)?.into_iter().zip(nodes(before)?) {
         if let (LogicalPlan::Filter(now), LogicalPlan::Filter(before)) = (now, before) {
             let pairs = split_conjunction(&now.predicate).into_iter().zip(split_conjunction(&before.predicate));
-            found.extend(pairs.filter(|(now, before)| now != before).map(|(now, before)| Crossing {
+            found.extend(pairs.filter(|(now, before)| now != before).map(|(now, before)| TimeDependentPredicate {
                 condition: now.clone(),
                 crossed: now.clone().and(fails(before)).or(before.clone().and(fails(now))),
             }));

@@ -47,14 +47,14 @@ impl Caches {
     /// The catalog's rows, with what only memory knows: a running load's counts, and unwritten endings.
     fn load_records(&self, rights: &Rights) -> Result<Vec<LoadRecord>> {
         let running = self.each_table(rights, |state| {
-            state.running.iter().map(|load| (load.id.sno, load.gauge.lock().counts)).collect()
+            state.running.iter().map(|load| (load.id.sno, load.load_progress.lock().counts)).collect()
         });
         let unrecorded = self.each_table(rights, |state| state.unrecorded.clone());
         let mut records = self.engine.catalog.loads()?;
         records.retain(|record| record.load_type != LoadType::Job.name() && rights.may_read(record.table));
         for record in records.iter_mut().filter(|record| record.duration_ms.is_none()) {
-            if let Some(ending) = unrecorded.iter().find(|ending| ending.sno == record.id.sno) {
-                (record.status, record.error) = (ending.status().into(), ending.error.clone());
+            if let Some(load_outcome) = unrecorded.iter().find(|load_outcome| load_outcome.sno == record.id.sno) {
+                (record.status, record.error) = (load_outcome.status().into(), load_outcome.error.clone());
             } else if let Some((_, counts)) = running.iter().find(|(sno, _)| *sno == record.id.sno) {
                 record.counts = *counts;
             }
@@ -72,10 +72,10 @@ fn caches_fields() -> Vec<Field<Summary>> {
         ("row_count", Int8, |table| count(table.rows())),
         ("bytes", Int8, |table| count(Some(table.bytes))),
         ("watermark", Text, |table| ScalarValue::Utf8(table.watermark())),
-        ("refreshed_at", TimestampTz, |table| instant(table.facts().map(|facts| facts.read_at))),
+        ("refreshed_at", TimestampTz, |table| instant(table.metadata().map(|metadata| metadata.read_at))),
         ("next_refresh_at", TimestampTz, |table| instant(table.next_refresh_at)),
         ("last_error", Text, |table| table.last_error.as_deref().into()),
-        ("verified_at", TimestampTz, |table| instant(table.facts().map(|facts| facts.verified_at))),
+        ("verified_at", TimestampTz, |table| instant(table.metadata().map(|metadata| metadata.verified_at))),
         ("next_verify_at", TimestampTz, |table| instant(table.next_verify_at)),
         ("batch_id", Int8, |table| table.current.as_ref().map(|version| version.batch).into()),
         ("segments", Int8, |table| count(table.current.as_ref().map(|version| version.snapshot.parts.len()))),
@@ -97,14 +97,14 @@ struct CachedColumn {
 impl CachedColumn {
     fn all_of(state: &State) -> Vec<Self> {
         let relation = &state.definition.relation;
-        let facts = state.versions.last().map(|version| &version.facts);
+        let metadata = state.versions.last().map(|version| &version.metadata);
         let describe = |(position, column): (usize, &Column)| Self {
             schema: relation.schema.clone(),
             table: relation.name.clone(),
             position,
             column: column.clone(),
-            in_key: facts.is_some_and(|facts| facts.primary_key.contains(&position)),
-            origin: facts.and_then(|facts| facts.origins.get(position)?.clone()),
+            in_key: metadata.is_some_and(|metadata| metadata.primary_key.contains(&position)),
+            origin: metadata.and_then(|metadata| metadata.origins.get(position)?.clone()),
         };
         relation.columns.iter().enumerate().map(describe).collect()
     }

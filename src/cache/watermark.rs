@@ -15,7 +15,7 @@ use datafusion::scalar::ScalarValue;
 use super::lineage::{Input, Lineage};
 use super::options::Overlap;
 use super::schedule::micros;
-use crate::catalog::{Bookmark, Origin};
+use crate::catalog::{Checkpoint, Origin};
 use crate::error;
 use crate::error::Result;
 use crate::query::pushdown::{RemoteRelation, RemoteRows};
@@ -41,7 +41,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Stamp {
+pub struct IncrementalColumn {
     pub column: usize,
     pub kind: Kind,
     overlap: Option<i64>,
@@ -49,25 +49,25 @@ pub struct Stamp {
 
 /// What the source's clocks said before a load read any row.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Caps {
+pub struct ClockBounds {
     /// No change that starts from now on gets a lesser stamp.
     pub low: i64,
     /// Nor a greater one just now. The two differ if the stamps may be local time or UTC.
     pub high: i64,
-    /// See [`Bookmark::clock_lag`].
+    /// See [`Checkpoint::clock_lag`].
     lag: i64,
 }
 
-impl Caps {
+impl ClockBounds {
     pub const NONE: Self = Self { low: i64::MAX, high: i64::MAX, lag: 0 };
 
     /// For stamps that no clock gives, by the greatest that the source had.
-    pub fn at(stamp: i64) -> Self {
-        Self { low: stamp, high: stamp, lag: 0 }
+    pub fn at(incremental: i64) -> Self {
+        Self { low: incremental, high: incremental, lag: 0 }
     }
 }
 
-impl Stamp {
+impl IncrementalColumn {
     pub fn new(position: usize, column: &Column, origin: Option<&Origin>, overlap: Overlap) -> Result<Self> {
         let kind = Kind::of(column, origin)?;
         let (suited, wanted) = match kind {
@@ -82,34 +82,38 @@ impl Stamp {
     }
 
     /// Asks the table that the stamp comes from, or, if it is computed, every table.
-    pub async fn caps(&self, lineage: &Lineage) -> Result<Caps> {
+    pub async fn clock_bounds(&self, lineage: &Lineage) -> Result<ClockBounds> {
         let trace = lineage.traces[self.column];
         let mut all = Vec::new();
         for (number, input) in lineage.inputs.iter().enumerate() {
             all.push(match input {
                 _ if trace.is_some_and(|trace| trace.input != number) => continue,
-                Input::Cache(facts) => match &facts.bookmark {
-                    Some(mark) if trace.is_some_and(|trace| trace.column == mark.column) => Caps {
+                Input::Cache(metadata) => match &metadata.checkpoint {
+                    Some(mark) if trace.is_some_and(|trace| trace.column == mark.column) => ClockBounds {
                         low: mark.watermark.unwrap_or(i64::MIN),
                         high: mark.newest.unwrap_or(i64::MIN),
                         lag: mark.clock_lag,
                     },
-                    _ => self.kind.caps(&utc_clock(facts.read_at)),
+                    _ => self.kind.clock_bounds(&utc_clock(metadata.read_at)),
                 },
-                Input::Remote(_) if self.kind == Kind::Integer => Caps::NONE,
-                Input::Remote(remote) => self.kind.caps(&remote.server.clock(database_of(remote)).await?),
-                Input::Other => self.kind.caps(&utc_clock(now())),
+                Input::Remote(_) if self.kind == Kind::Integer => ClockBounds::NONE,
+                Input::Remote(remote) => self.kind.clock_bounds(&remote.server.clock(database_of(remote)).await?),
+                Input::Other => self.kind.clock_bounds(&utc_clock(now())),
             });
         }
-        let widen = |a: Caps, b: Caps| Caps { low: a.low.min(b.low), high: a.high.max(b.high), lag: a.lag.max(b.lag) };
-        Ok(all.into_iter().reduce(widen).unwrap_or_else(|| self.kind.caps(&utc_clock(now()))))
+        let widen = |a: ClockBounds, b: ClockBounds| ClockBounds {
+            low: a.low.min(b.low),
+            high: a.high.max(b.high),
+            lag: a.lag.max(b.lag),
+        };
+        Ok(all.into_iter().reduce(widen).unwrap_or_else(|| self.kind.clock_bounds(&utc_clock(now()))))
     }
 
     /// The least stamp that a delta from this watermark reads. None if it must read all.
-    pub fn lower_bound(&self, watermark: Option<i64>, caps: &Caps) -> Option<i64> {
+    pub fn lower_bound(&self, watermark: Option<i64>, clock_bounds: &ClockBounds) -> Option<i64> {
         let default = match self.kind {
             // `MIN_ACTIVE_ROWVERSION()` has already held the watermark below every open transaction.
-            Kind::RowVersion if *caps != Caps::NONE => 0,
+            Kind::RowVersion if *clock_bounds != ClockBounds::NONE => 0,
             Kind::Integer | Kind::RowVersion => 1000,
             Kind::Date | Kind::Timestamp | Kind::TimestampTz => self.kind.span(MINUTE),
         };
@@ -117,9 +121,9 @@ impl Stamp {
     }
 
     /// The stamp up to which rows count as just changed, and past which they are from the future.
-    pub fn horizon(&self, caps: &Caps) -> Option<i64> {
+    pub fn horizon(&self, clock_bounds: &ClockBounds) -> Option<i64> {
         let is_time = !matches!(self.kind, Kind::Integer | Kind::RowVersion);
-        is_time.then(|| caps.high.max(self.kind.least()).saturating_add(self.kind.span(60 * MINUTE)))
+        is_time.then(|| clock_bounds.high.max(self.kind.least()).saturating_add(self.kind.span(60 * MINUTE)))
     }
 }
 
@@ -183,18 +187,18 @@ impl Kind {
         if self == Self::Date { (micros + DAY - 1).div_euclid(DAY) } else { micros }
     }
 
-    fn caps(self, clock: &Clock) -> Caps {
+    fn clock_bounds(self, clock: &Clock) -> ClockBounds {
         // Nothing says whether writers fill a column without a zone from their own clock or from UTC.
         let (low, high) = (clock.utc.min(clock.local), clock.utc.max(clock.local));
         // In whole minutes, in case a source reads its two clocks a moment apart.
         let lag = (clock.utc - low + MINUTE / 2) / MINUTE * MINUTE;
         let committed = clock.min_active_rowversion.and_then(|active| i64::try_from(active).ok());
         match (self, committed) {
-            (Self::Integer, _) | (Self::RowVersion, None) => Caps::NONE,
-            (Self::RowVersion, Some(active)) => Caps { low: active - 1, high: active - 1, lag: 0 },
-            (Self::Date, _) => Caps { low: low.div_euclid(DAY), high: high.div_euclid(DAY), lag: 0 },
-            (Self::Timestamp, _) => Caps { low, high, lag },
-            (Self::TimestampTz, _) => Caps { low: clock.utc, high: clock.utc, lag: 0 },
+            (Self::Integer, _) | (Self::RowVersion, None) => ClockBounds::NONE,
+            (Self::RowVersion, Some(active)) => ClockBounds { low: active - 1, high: active - 1, lag: 0 },
+            (Self::Date, _) => ClockBounds { low: low.div_euclid(DAY), high: high.div_euclid(DAY), lag: 0 },
+            (Self::Timestamp, _) => ClockBounds { low, high, lag },
+            (Self::TimestampTz, _) => ClockBounds { low: clock.utc, high: clock.utc, lag: 0 },
         }
     }
 }
@@ -213,9 +217,9 @@ fn database_of(remote: &RemoteRelation) -> Option<&str> {
 }
 
 /// The stamps of the rows that a load reads, boiled down to the next bookmark.
-pub struct Tally {
-    pub stamp: Stamp,
-    pub caps: Caps,
+pub struct WatermarkTracker {
+    pub incremental: IncrementalColumn,
+    pub clock_bounds: ClockBounds,
     pub watermark: Option<i64>,
     pub newest: Option<i64>,
     /// The greatest stamps up to the cap that the next delta may meet, at most a crowd of them.
@@ -224,48 +228,54 @@ pub struct Tally {
     always_met: usize,
 }
 
-impl Tally {
+impl WatermarkTracker {
     /// Starts where the last load ended, or earlier by as much as the source's clock was set back.
-    pub fn new(stamp: Stamp, caps: Caps, last: Option<&Bookmark>) -> Self {
-        let set_back = last.map_or(0, |last| caps.lag - last.clock_lag).max(0);
-        let resume =
-            |mark: i64, cap: i64| Some(mark.saturating_sub(set_back).min(cap)).filter(|m| *m >= stamp.kind.least());
+    pub fn new(incremental: IncrementalColumn, clock_bounds: ClockBounds, last: Option<&Checkpoint>) -> Self {
+        let set_back = last.map_or(0, |last| clock_bounds.lag - last.clock_lag).max(0);
+        let resume = |mark: i64, cap: i64| {
+            Some(mark.saturating_sub(set_back).min(cap)).filter(|m| *m >= incremental.kind.least())
+        };
         Self {
-            stamp,
-            caps,
-            watermark: last.and_then(|last| resume(last.watermark?, caps.low)),
-            newest: last.and_then(|last| resume(last.newest?, caps.high)),
+            incremental,
+            clock_bounds,
+            watermark: last.and_then(|last| resume(last.watermark?, clock_bounds.low)),
+            newest: last.and_then(|last| resume(last.newest?, clock_bounds.high)),
             greatest: Vec::new(),
             always_met: 0,
         }
     }
 
     pub fn observe(&mut self, stamps: &ArrayRef) -> Result<()> {
-        let numbers = self.stamp.kind.numbers(stamps)?;
+        let numbers = self.incremental.kind.numbers(stamps)?;
         let known: Vec<i64> = match numbers.null_count() {
             0 => numbers.values().to_vec(),
             _ => numbers.iter().flatten().collect(),
         };
-        let Caps { low, high, .. } = self.caps;
+        let ClockBounds { low, high, .. } = self.clock_bounds;
         for cap in [low, high] {
-            known.iter().copied().filter(|stamp| *stamp <= cap).max().inspect(|stamp| self.advance(*stamp));
+            known
+                .iter()
+                .copied()
+                .filter(|incremental| *incremental <= cap)
+                .max()
+                .inspect(|incremental| self.advance(*incremental));
         }
-        self.always_met += numbers.null_count() + known.iter().filter(|stamp| **stamp > low).count();
+        self.always_met += numbers.null_count() + known.iter().filter(|incremental| **incremental > low).count();
         // The bound only rises, so a stamp that is below it now is of no more interest.
         let window = self.lower_bound().unwrap_or(i64::MIN)..=low;
-        self.greatest.extend(known.into_iter().filter(|stamp| window.contains(stamp)));
+        self.greatest.extend(known.into_iter().filter(|incremental| window.contains(incremental)));
         if self.greatest.len() > CROWD {
-            self.greatest.select_nth_unstable_by_key(CROWD, |stamp| Reverse(*stamp));
+            self.greatest.select_nth_unstable_by_key(CROWD, |incremental| Reverse(*incremental));
             self.greatest.truncate(CROWD);
         }
         Ok(())
     }
 
     /// Takes note of a stamp that some row at the source has.
-    pub fn advance(&mut self, stamp: i64) {
-        let usable = |cap: i64| (self.stamp.kind.least()..=cap).contains(&stamp).then_some(stamp);
+    pub fn advance(&mut self, incremental: i64) {
+        let usable = |cap: i64| (self.incremental.kind.least()..=cap).contains(&incremental).then_some(incremental);
         (self.watermark, self.newest) =
-            (self.watermark.max(usable(self.caps.low)), self.newest.max(usable(self.caps.high)));
+            (self.watermark.max(usable(self.clock_bounds.low)), self.newest.max(usable(self.clock_bounds.high)));
     }
 
     /// Counts rows of the overlap that were compared and not read.
@@ -274,19 +284,19 @@ impl Tally {
     }
 
     pub fn lower_bound(&self) -> Option<i64> {
-        self.stamp.lower_bound(self.watermark, &self.caps)
+        self.incremental.lower_bound(self.watermark, &self.clock_bounds)
     }
 
-    pub fn bookmark(&self) -> Bookmark {
+    pub fn checkpoint(&self) -> Checkpoint {
         let lower = self.lower_bound().unwrap_or(i64::MIN);
-        let met_again = self.greatest.iter().filter(|stamp| **stamp >= lower).count() + self.always_met;
-        Bookmark {
-            column: self.stamp.column,
+        let met_again = self.greatest.iter().filter(|incremental| **incremental >= lower).count() + self.always_met;
+        Checkpoint {
+            column: self.incremental.column,
             watermark: self.watermark,
             newest: self.newest,
-            clock_lag: self.caps.lag,
-            crowded: met_again >= CROWD,
-            ..Bookmark::default()
+            clock_lag: self.clock_bounds.lag,
+            large_overlap: met_again >= CROWD,
+            ..Checkpoint::default()
         }
     }
 }
@@ -298,14 +308,14 @@ mod tests {
     use super::*;
 
     const HOUR: i64 = 60 * MINUTE;
-    const STAMP: Stamp = Stamp { column: 0, kind: Kind::Timestamp, overlap: None };
+    const STAMP: IncrementalColumn = IncrementalColumn { column: 0, kind: Kind::Timestamp, overlap: None };
 
-    fn load(utc: i64, offset: i64, last: Option<&Bookmark>, stamps: &[Option<i64>]) -> (Option<i64>, Bookmark) {
-        let caps = STAMP.kind.caps(&Clock { utc, local: utc + offset, min_active_rowversion: None });
-        let mut tally = Tally::new(STAMP, caps, last);
-        let read_from = tally.lower_bound();
-        tally.observe(&(Arc::new(Int64Array::from(stamps.to_vec())) as ArrayRef)).unwrap();
-        (read_from, tally.bookmark())
+    fn load(utc: i64, offset: i64, last: Option<&Checkpoint>, stamps: &[Option<i64>]) -> (Option<i64>, Checkpoint) {
+        let clock_bounds = STAMP.kind.clock_bounds(&Clock { utc, local: utc + offset, min_active_rowversion: None });
+        let mut tracker = WatermarkTracker::new(STAMP, clock_bounds, last);
+        let read_from = tracker.lower_bound();
+        tracker.observe(&(Arc::new(Int64Array::from(stamps.to_vec())) as ArrayRef)).unwrap();
+        (read_from, tracker.checkpoint())
     }
 
     #[test]
@@ -319,16 +329,16 @@ mod tests {
 
     #[test]
     fn the_hour_that_repeats_when_summer_time_ends_is_read_again() {
-        let (_, summer) = load(6 * HOUR - MINUTE, -4 * HOUR, None, &[Some(2 * HOUR - MINUTE)]);
-        let (read_from, _) = load(6 * HOUR + 30 * MINUTE, -5 * HOUR, Some(&summer), &[]);
+        let (_, checksummer) = load(6 * HOUR - MINUTE, -4 * HOUR, None, &[Some(2 * HOUR - MINUTE)]);
+        let (read_from, _) = load(6 * HOUR + 30 * MINUTE, -5 * HOUR, Some(&checksummer), &[]);
         assert_eq!(read_from, Some(HOUR - 2 * MINUTE));
     }
 
     #[test]
     fn only_rows_that_the_next_delta_meets_make_a_crowd() {
         let spread: Vec<_> = (0..5000).map(|row| Some(row * MINUTE)).collect();
-        assert!(!load(9999 * HOUR, 0, None, &spread).1.crowded);
-        assert!(load(9999 * HOUR, 0, None, &[Some(HOUR); CROWD]).1.crowded);
-        assert!(load(9999 * HOUR, 0, None, &[None; CROWD]).1.crowded);
+        assert!(!load(9999 * HOUR, 0, None, &spread).1.large_overlap);
+        assert!(load(9999 * HOUR, 0, None, &[Some(HOUR); CROWD]).1.large_overlap);
+        assert!(load(9999 * HOUR, 0, None, &[None; CROWD]).1.large_overlap);
     }
 }

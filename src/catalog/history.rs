@@ -52,7 +52,7 @@ pub struct LoadId {
 
 /// How a load ended.
 #[derive(Clone, Debug)]
-pub struct Ending {
+pub struct LoadOutcome {
     pub sno: i64,
     pub load_type: LoadType,
     pub succeeded: bool,
@@ -101,8 +101,8 @@ impl Catalog {
     }
 
     /// Records an ending that commits no rows.
-    pub fn end_load(&self, ending: &Ending) -> Result<()> {
-        transact(&mut self.database.lock(), Flush::Later, |database| end(database, ending))
+    pub fn end_load(&self, load_outcome: &LoadOutcome) -> Result<()> {
+        transact(&mut self.database.lock(), Flush::Later, |database| end(database, load_outcome))
     }
 
     /// Marks as failed the loads that were running when the server last ended.
@@ -145,18 +145,19 @@ impl Catalog {
     }
 }
 
-impl Ending {
+impl LoadOutcome {
     pub fn status(&self) -> &'static str {
         if self.succeeded { "SUCCESS" } else { "FAILED" }
     }
 }
 
-pub(super) fn end(database: &Connection, ending: &Ending) -> rusqlite::Result<()> {
-    let Ending { sno, load_type, counts: Counts { inserted, updated, deleted }, duration_ms, error, .. } = ending;
+pub(super) fn end(database: &Connection, load_outcome: &LoadOutcome) -> rusqlite::Result<()> {
+    let LoadOutcome { sno, load_type, counts: Counts { inserted, updated, deleted }, duration_ms, error, .. } =
+        load_outcome;
     database.execute(
         "UPDATE loads SET load_type = ?, status = ?, inserted = ?, updated = ?, deleted = ?, duration_ms = ?, error = ?
          WHERE sno = ?",
-        params![load_type.name(), ending.status(), inserted, updated, deleted, duration_ms, error, sno],
+        params![load_type.name(), load_outcome.status(), inserted, updated, deleted, duration_ms, error, sno],
     )?;
     Ok(())
 }

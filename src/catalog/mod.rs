@@ -5,10 +5,10 @@
 //! never sees what a crash could take back. `docs/data-folder.md` describes the file.
 
 mod definitions;
-mod facts;
 mod file;
 mod history;
-mod onlooker;
+mod metadata;
+mod read_only;
 mod rights;
 mod rows;
 mod versions;
@@ -24,10 +24,10 @@ use rusqlite::Connection;
 pub use definitions::{
     Definitions, Reads, Relation, RelationId, RelationKind, Schema, ServerDefinition, TEMPORARY_SCHEMA, User,
 };
-pub use facts::{Bookmark, Facts, Origin};
 pub use file::Flush;
-pub use history::{Counts, Ending, LoadId, LoadRecord, LoadType};
-pub use onlooker::{Onlooker, SegmentFile};
+pub use history::{Counts, LoadId, LoadOutcome, LoadRecord, LoadType};
+pub use metadata::{Checkpoint, Origin, VersionMetadata};
+pub use read_only::{ReadOnlyCatalog, SegmentFile};
 pub use rights::{Grant, Login, Object, PUBLIC, Rights};
 pub use versions::{Commit, SavedVersion};
 

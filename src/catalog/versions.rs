@@ -13,7 +13,7 @@ use rusqlite::{Connection, Row, params};
 
 use super::file::{Flush, failure, transact};
 use super::rows::{Json, json, select};
-use super::{Catalog, Definitions, Ending, Facts, RelationId, history, rows};
+use super::{Catalog, Definitions, LoadOutcome, RelationId, VersionMetadata, history, rows};
 use crate::error::Result;
 
 /// A segment's log of deletions is folded into one entry when it grows past this.
@@ -25,7 +25,7 @@ pub struct SavedVersion {
     pub row_count: i64,
     /// Names, oldest first.
     pub segments: Vec<String>,
-    pub facts: Arc<Facts>,
+    pub metadata: Arc<VersionMetadata>,
 }
 
 /// Everything that changes when a load, or a compaction, becomes the table's current version.
@@ -41,7 +41,7 @@ pub struct Commit {
     pub deletions: Vec<(String, RoaringBitmap)>,
     /// Versions of earlier batches are forgotten, with the segments that only they use.
     pub oldest_batch: i64,
-    pub ending: Option<Ending>,
+    pub load_outcome: Option<LoadOutcome>,
     pub flush: Flush,
 }
 
@@ -59,7 +59,7 @@ impl Catalog {
         transact(&mut database, if is_urgent { Flush::Now } else { Flush::Later }, |database| {
             new.iter().try_for_each(|new| rows::write(database, &old, new))?;
             for commit in commits {
-                commit.ending.iter().try_for_each(|ending| history::end(database, ending))?;
+                commit.load_outcome.iter().try_for_each(|load_outcome| history::end(database, load_outcome))?;
                 commit.version.iter().try_for_each(|version| add_version(database, commit, version))?;
             }
             commits.iter().try_for_each(|commit| forget_versions(database, commit.table, commit.oldest_batch))
@@ -77,7 +77,7 @@ impl Catalog {
                 batch: row.get("batch_id")?,
                 row_count: row.get("row_count")?,
                 segments: json(row, "segments")?,
-                facts: json(row, "facts")?,
+                metadata: json(row, "facts")?,
             })
         })
     }
@@ -113,10 +113,10 @@ impl Catalog {
 }
 
 fn add_version(database: &Connection, commit: &Commit, version: &SavedVersion) -> rusqlite::Result<()> {
-    let SavedVersion { batch, row_count, segments, facts } = version;
+    let SavedVersion { batch, row_count, segments, metadata } = version;
     database.execute(
         "REPLACE INTO versions VALUES (?, ?, ?, ?, ?)",
-        params![commit.table.0, batch, row_count, Json(segments), Json(facts)],
+        params![commit.table.0, batch, row_count, Json(segments), Json(metadata)],
     )?;
     for (name, checksum) in &commit.new_files {
         database.execute("INSERT INTO segments VALUES (?, ?, ?)", params![name, commit.table.0, checksum])?;

@@ -6,7 +6,7 @@ use super::config::Config;
 use super::explain;
 use super::script::Script;
 use crate::bail;
-use crate::catalog::{Onlooker, ServerDefinition};
+use crate::catalog::{ReadOnlyCatalog, ServerDefinition};
 use crate::error::{Result, SqlState};
 use crate::source::Server;
 
@@ -37,7 +37,7 @@ pub async fn run(config: Config) -> Result<()> {
 
 /// The servers that SQL created. A data folder that is not there is not made.
 fn stored_servers(config: &Config) -> Result<Vec<ServerDefinition>> {
-    match Onlooker::open(&config.data_dir) {
+    match ReadOnlyCatalog::open(&config.data_dir) {
         Err(error) if *error.state() == SqlState::UNDEFINED_FILE => Ok(Vec::new()),
         catalog => Ok(catalog?.definitions()?.servers.into_values().collect()),
     }

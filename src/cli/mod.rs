@@ -1,5 +1,6 @@
 //! The command line.
 
+mod admin_commands;
 mod check;
 mod config;
 mod demo;
@@ -7,7 +8,6 @@ mod run;
 mod script;
 mod serve;
 mod signals;
-mod upkeep;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -118,8 +118,8 @@ async fn run(command: Command) -> Result<()> {
         Command::Check(files) => check::run(files.load()?).await,
         Command::Run(options) => run::run(options).await,
         Command::Demo { listen, http } => demo::run(listen, http).await,
-        Command::Backup { files, destination } => upkeep::back_up(&files.load()?.data_dir, &destination),
-        Command::ResetPassword { files, user } => upkeep::reset_password(&files.load()?.data_dir, &user),
+        Command::Backup { files, destination } => admin_commands::back_up(&files.load()?.data_dir, &destination),
+        Command::ResetPassword { files, user } => admin_commands::reset_password(&files.load()?.data_dir, &user),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "linkwire", &mut script);

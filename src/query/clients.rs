@@ -44,7 +44,7 @@ pub struct Activity {
 }
 
 /// A client's place among the others, which is given up when this is dropped.
-pub struct Seat {
+pub struct ConnectionSlot {
     pub client: Arc<Client>,
     /// Changes when its statement is to be cancelled.
     pub cancelled: watch::Receiver<()>,
@@ -52,7 +52,13 @@ pub struct Seat {
 }
 
 impl Clients {
-    pub fn seat(&self, limit: usize, user: &str, address: SocketAddr, ended: CancellationToken) -> Result<Seat> {
+    pub fn slot(
+        &self,
+        limit: usize,
+        user: &str,
+        address: SocketAddr,
+        ended: CancellationToken,
+    ) -> Result<ConnectionSlot> {
         let mut clients = self.0.lock();
         if clients.len() >= limit {
             return Err(error!(TOO_MANY_CONNECTIONS, "sorry, too many clients already")
@@ -69,7 +75,7 @@ impl Clients {
         let (secret, user) = (rand::random(), user.into());
         let client = Arc::new(Client { process_id, secret, user, address, connected_at, ended, cancel, activity });
         clients.insert(process_id, client.clone());
-        Ok(Seat { client, cancelled, clients: self.clone() })
+        Ok(ConnectionSlot { client, cancelled, clients: self.clone() })
     }
 
     pub fn find(&self, process_id: i32) -> Option<Arc<Client>> {
@@ -109,7 +115,7 @@ impl Activity {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         self.clients.0.lock().remove(&self.client.process_id);
     }

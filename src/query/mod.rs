@@ -39,14 +39,14 @@ use crate::source::Servers;
 use crate::sql::{CopyFrom, Dml, Expressions, Query};
 use crate::storage::Store;
 use crate::types::{Batches, Column, SqlType, Value};
-pub use bind::vet;
+pub use bind::validate;
 use bind::{Binder, Bound, Parameters};
 pub use caller::{Backend, Caller, CursorEntry, PreparedEntry, Variables};
-pub use clients::{Client, Clients, Seat};
+pub use clients::{Client, Clients, ConnectionSlot};
 use exec::Run;
 use metadata::Metadata;
 pub use pg_catalog::relation_oid;
-pub use plan_cache::{Quick, Sought, Template};
+pub use plan_cache::{GenericPlan, Quick, Sought};
 pub use snapshots::Snapshots;
 pub use system_view::{Field, SystemView, instant};
 

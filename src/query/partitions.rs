@@ -7,7 +7,7 @@ use datafusion::scalar::ScalarValue;
 use super::{Engine, SystemView};
 use crate::catalog::{Relation, Rights};
 use crate::error::Result;
-use crate::storage::{Arranged, Part};
+use crate::storage::{IndexedSnapshot, Part};
 use crate::types::{Column, SqlType, Value, Zone};
 
 pub fn view(engine: Weak<Engine>) -> SystemView {
@@ -27,8 +27,8 @@ pub fn view(engine: Weak<Engine>) -> SystemView {
         let definitions = engine.catalog.definitions();
         let readable = definitions.relations.values().filter(|table| rights.may_read(table.id));
         let stored = readable.filter_map(|table| Some((table, engine.store.rows(table.id)?)));
-        let each = |(table, rows): (&Arc<Relation>, Arc<Arranged>)| {
-            (0..rows.design.partition_count()).map(|number| row(table, &rows, number)).collect::<Vec<_>>()
+        let each = |(table, rows): (&Arc<Relation>, Arc<IndexedSnapshot>)| {
+            (0..rows.physical_layout.partition_count()).map(|number| row(table, &rows, number)).collect::<Vec<_>>()
         };
         stored.flat_map(each).collect()
     };
@@ -39,9 +39,9 @@ pub fn view(engine: Weak<Engine>) -> SystemView {
     }
 }
 
-fn row(table: &Relation, rows: &Arranged, number: usize) -> Result<Vec<Value>> {
+fn row(table: &Relation, rows: &IndexedSnapshot, number: usize) -> Result<Vec<Value>> {
     let (mut ends, mut bounds) = ([None, None], None);
-    if let Some(by) = &rows.design.partitions {
+    if let Some(by) = &rows.physical_layout.partitions {
         let column = &rows.layout.columns[by.column];
         for (end, at) in ends.iter_mut().zip([number.checked_sub(1), (number < by.boundaries.len()).then_some(number)])
         {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::catalog::RelationId;
 use crate::error;
 use crate::error::Result;
-use crate::storage::{Arranged, MemoryTable, MemoryTables, Reading, Store};
+use crate::storage::{IndexedSnapshot, MemoryTable, MemoryTables, Reading, Store};
 
 #[derive(Clone, Default)]
 pub struct Snapshots {
@@ -42,7 +42,7 @@ impl Snapshots {
     }
 
     /// The rows of a memory table, or of a cached table that is not stale.
-    pub(super) fn fresh_rows(&self, store: &Store, id: RelationId, cached: bool) -> Option<Arc<Arranged>> {
+    pub(super) fn fresh_rows(&self, store: &Store, id: RelationId, cached: bool) -> Option<Arc<IndexedSnapshot>> {
         if !cached {
             return self.table(store, id).ok().map(|table| table.rows);
         }

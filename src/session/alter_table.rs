@@ -6,14 +6,14 @@ use datafusion::arrow::array::RecordBatch;
 use tokio::task::block_in_place;
 
 use super::Session;
-use super::tables::MOST_COLUMNS;
+use super::tables::MAX_COLUMNS;
 use super::write::{arrays, batch_of};
 use crate::catalog::{Object, Relation, RelationKind};
 use crate::error::{Result, SqlState};
 use crate::query::{Caller, Subject};
 use crate::sql::{Distribution, IndexDefinition, IndexRole, Name, QualifiedName, TableChange};
 use crate::storage::find_column;
-use crate::txn::{Pending, Rewrite};
+use crate::txn::{Rewrite, WriteSet};
 use crate::types::{Value, Zone};
 use crate::{bail, error};
 
@@ -75,7 +75,7 @@ impl Session {
         let own = self.pending(old)?;
         if old.is_temporary() {
             let rows = block_in_place(|| tables.rearranged(old, &new, &own.rows, rewrite))?;
-            self.workspace.put(Pending::new(new, rows));
+            self.workspace.put(WriteSet::new(new, rows));
             return Ok(());
         }
         if own.is_changed() {
@@ -212,8 +212,8 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
     };
     match change {
         TableChange::AddColumn { column: added, .. } => {
-            if table.columns.len() >= MOST_COLUMNS {
-                bail!(TOO_MANY_COLUMNS, "a table has at most {MOST_COLUMNS} columns");
+            if table.columns.len() >= MAX_COLUMNS {
+                bail!(TOO_MANY_COLUMNS, "a table has at most {MAX_COLUMNS} columns");
             }
             if shape.identity().and(added.shape.identity()).is_some() {
                 bail!(INVALID_TABLE_DEFINITION, "{label} has an identity column already");

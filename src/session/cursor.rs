@@ -17,7 +17,7 @@ use crate::types::Batches;
 use crate::{bail, error};
 
 /// Cursors, and named portals, that one connection may have open.
-pub const MOST_CURSORS: usize = 1_000;
+pub const MAX_CURSORS: usize = 1_000;
 
 pub struct Cursor {
     pub declaration: Declaration,
@@ -125,8 +125,8 @@ impl Session {
         if self.cursor(&name).is_ok() {
             bail!(DUPLICATE_CURSOR, "cursor \"{name}\" already exists");
         }
-        if self.named.lock().cursors.len() >= MOST_CURSORS {
-            bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MOST_CURSORS} open cursors");
+        if self.named.lock().cursors.len() >= MAX_CURSORS {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MAX_CURSORS} open cursors");
         }
         let room = declaration.scroll.then_some(self.instance.engine.query_memory);
         let stream = Some(self.rows_of(&plan).await?);

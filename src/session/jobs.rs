@@ -15,7 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Instance;
 use crate::cache::{Schedule, Timer};
-use crate::catalog::{Counts, Ending, LoadRecord, LoadType, Object, Relation, RelationId, RelationKind, Rights};
+use crate::catalog::{Counts, LoadOutcome, LoadRecord, LoadType, Object, Relation, RelationId, RelationKind, Rights};
 use crate::error;
 use crate::error::Result;
 use crate::query::{Field, SystemView, instant};
@@ -45,13 +45,18 @@ impl Instance {
         for job in definitions.relations.values().filter(|job| matches!(job.kind, RelationKind::Job { .. })) {
             scheduled.entry(job.id).or_insert_with(|| {
                 let (stop, due) = (self.caches.stopping.child_token(), Arc::<AtomicI64>::default());
-                self.caches.spawn(self.clone().tend(job.clone(), due.clone(), stop.clone()));
+                self.caches.spawn(self.clone().run_schedule(job.clone(), due.clone(), stop.clone()));
                 Scheduled { job: job.clone(), due, _stop: stop.drop_guard() }
             });
         }
     }
 
-    async fn tend(self: Arc<Self>, job: Arc<Relation>, due: Arc<AtomicI64>, stop: CancellationToken) -> Option<()> {
+    async fn run_schedule(
+        self: Arc<Self>,
+        job: Arc<Relation>,
+        due: Arc<AtomicI64>,
+        stop: CancellationToken,
+    ) -> Option<()> {
         let RelationKind::Job { schedule, zone } = &job.kind else { return None };
         let (schedule, zone) = (Schedule::parse(schedule).ok()?, Zone::parse(zone).ok()?);
         let runs = block_in_place(|| self.engine.catalog.loads()).unwrap_or_default();
@@ -94,7 +99,7 @@ impl Instance {
         };
         let (error, duration_ms) =
             (outcome.as_ref().err().map(ToString::to_string), started.elapsed().as_millis() as i64);
-        let ending = Ending {
+        let load_outcome = LoadOutcome {
             sno: id.sno,
             load_type: LoadType::Job,
             succeeded: error.is_none(),
@@ -102,7 +107,7 @@ impl Instance {
             duration_ms,
             error,
         };
-        block_in_place(|| catalog.end_load(&ending)).and(outcome)
+        block_in_place(|| catalog.end_load(&load_outcome)).and(outcome)
     }
 
     /// The runs of the jobs that a user owns, oldest first.

@@ -39,7 +39,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use copy::CopyIn;
-pub use cursor::MOST_CURSORS;
+pub use cursor::MAX_CURSORS;
 use futures::{StreamExt, TryStreamExt};
 pub use instance::{Instance, Limits};
 pub use lane::Lane;
@@ -59,7 +59,7 @@ use crate::cache::Progress;
 use crate::catalog::RelationId;
 use crate::error::{Error, Result};
 use crate::query::{Caller, Plan};
-use crate::sql::{Outliner, Statement};
+use crate::sql::{AutoParameterizer, Statement};
 use crate::types::copy::CopyWriter;
 use crate::types::{Batches, Column, Value};
 use crate::{bail, error};
@@ -97,7 +97,7 @@ pub struct Session {
     declared: usize,
     notify: Notify,
     lane: Arc<Lane>,
-    outliner: Outliner,
+    parameterizer: AutoParameterizer,
 }
 
 pub type Columns = Arc<[Column]>;
@@ -174,7 +174,7 @@ impl Session {
             declared: 0,
             notify,
             lane: Arc::default(),
-            outliner: Outliner::default(),
+            parameterizer: AutoParameterizer::default(),
         })
     }
 
@@ -183,7 +183,7 @@ impl Session {
     }
 
     /// How long the client may stay silent now.
-    pub fn patience(&self) -> Option<std::time::Duration> {
+    pub fn idle_timeout(&self) -> Option<std::time::Duration> {
         let (own, limit) = (self.settings().idle_in_transaction_timeout, self.instance.limits.idle_transaction);
         (self.status() != Status::Idle).then(|| own.map_or(limit, |own| own.min(limit)))
     }

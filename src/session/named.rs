@@ -20,7 +20,7 @@ pub struct Named {
     pub handles: HashMap<i32, (String, String)>,
     pub last_handle: i32,
     /// What `set_config` asked for in the statement that is running.
-    pub wishes: Vec<(String, String, Scope)>,
+    pub deferred_sets: Vec<(String, String, Scope)>,
 }
 
 /// A connection as one statement sees it.
@@ -51,8 +51,8 @@ impl Backend for Link {
         trial.set(&name, value)?;
         let (shown, scope) = (trial.get(&name)?.1.to_owned(), if local { Scope::Transaction } else { Scope::Session });
         self.with_named(|named| {
-            named.wishes.retain(|(earlier, _, within)| (earlier, *within) != (&name, scope));
-            named.wishes.push((name, value.to_owned(), scope));
+            named.deferred_sets.retain(|(earlier, _, within)| (earlier, *within) != (&name, scope));
+            named.deferred_sets.push((name, value.to_owned(), scope));
         });
         Ok(shown)
     }

@@ -32,7 +32,8 @@ impl Session {
         };
         plan.warnings.iter().for_each(|warning| self.warn(warning.clone()));
         let outcome = engine.write_remote(&plan, &write).await;
-        let count = outcome.inspect_err(|_| self.remote_transaction().into_iter().for_each(Transaction::doom))?;
+        let count =
+            outcome.inspect_err(|_| self.remote_transaction().into_iter().for_each(Transaction::mark_aborted))?;
         self.counters.set_rows(count as usize);
         Ok(Outcome::Done(format!("{} {count}", dml.tag()).into()))
     }

@@ -23,7 +23,7 @@ impl Session {
         if procedure.name.is_temporary() {
             bail!(FEATURE_NOT_SUPPORTED, "a temporary procedure is not supported");
         }
-        self.vet(procedure)?;
+        self.validate(procedure)?;
         if must_exist {
             self.instance.engine.catalog.definitions().get(&procedure.name, &caller.search_path)?;
         }

@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 use super::{Bound, Columns, Outcome, Prepared, SELECT, Session, Values};
 use crate::catalog::Definitions;
 use crate::error::Result;
-use crate::query::{Engine, Quick, Sought, Template};
-use crate::sql::{self, Outline, Query, Statement};
+use crate::query::{Engine, GenericPlan, Quick, Sought};
+use crate::sql::{self, Parameterized, Query, Statement};
 use crate::types::{SqlType, Value, now};
 
 /// Texts in one second, and variants of each.
-const MOST_TEXTS: usize = 4_096;
-const MOST_VARIANTS: usize = 64;
+const MAX_TEXTS: usize = 4_096;
+const MAX_VARIANTS: usize = 64;
 const LONGEST_TEXT: usize = 8_192;
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ pub struct Entry {
     types: Vec<SqlType>,
     /// What the protocol's Parse learnt, if no source had a part in it.
     pub prepared: Mutex<Option<Arc<Prepared>>>,
-    template: Mutex<Planned>,
+    generic_plan: Mutex<Planned>,
 }
 
 #[derive(Clone)]
@@ -51,7 +51,7 @@ enum Planned {
     Unseen,
     SeenOnce,
     Long,
-    Short(Arc<Template>),
+    Short(Arc<GenericPlan>),
 }
 
 /// A statement that is bound to run on the short path.
@@ -87,17 +87,17 @@ impl PlanCache {
         if let Some(entry) = second.by_text.get(text).and_then(|variants| variants.iter().find(fits)) {
             return Some(entry.clone());
         }
-        if second.by_text.len() >= MOST_TEXTS || text.len() > LONGEST_TEXT {
+        if second.by_text.len() >= MAX_TEXTS || text.len() > LONGEST_TEXT {
             return None;
         }
-        let variants = Some(second.by_text.entry(text.into()).or_default()).filter(|all| all.len() < MOST_VARIANTS)?;
-        let (prepared, template) = (Mutex::default(), Mutex::new(Planned::Unseen));
+        let variants = Some(second.by_text.entry(text.into()).or_default()).filter(|all| all.len() < MAX_VARIANTS)?;
+        let (prepared, generic_plan) = (Mutex::default(), Mutex::new(Planned::Unseen));
         variants.push(Arc::new(Entry {
             user: session.user_id,
             settings: settings.clone(),
             types: types.cloned().collect(),
             prepared,
-            template,
+            generic_plan,
         }));
         variants.last().cloned()
     }
@@ -132,14 +132,14 @@ impl Session {
 
     /// Binds a simple query without parsing it, if one with its outline has a template.
     pub async fn bind_text(&mut self, text: &str) -> Result<Option<Bound>> {
-        let Some(Outline { text, values }) = self.outliner.outline(text) else { return Ok(None) };
+        let Some(Parameterized { text, values }) = self.parameterizer.parameterize(text) else { return Ok(None) };
         self.enter_query()?;
         Ok(self.bind_short(&text, values, || sql::parse_query(&text).ok()).await)
     }
 
     /// As [`Self::find`], for a simple query.
     pub fn find_by_text(&mut self, text: &str) -> Option<Found> {
-        let Outline { text, values } = self.outliner.outline(text)?;
+        let Parameterized { text, values } = self.parameterizer.parameterize(text)?;
         self.find(&text, values)
     }
 
@@ -149,10 +149,10 @@ impl Session {
             return None;
         }
         let entry = self.cache_entry(text, values.iter().map(|value| &value.ty))?;
-        let Planned::Short(template) = entry.template.lock().clone() else { return None };
-        let values = template.typed(values, self.settings().zone, self.settings().date_order)?;
-        let rows = template.seek_few(&self.instance.engine, &self.snapshots(), &values)?;
-        Some(Found { rows, values, columns: template.columns.clone() })
+        let Planned::Short(generic_plan) = entry.generic_plan.lock().clone() else { return None };
+        let values = generic_plan.typed(values, self.settings().zone, self.settings().date_order)?;
+        let rows = generic_plan.seek_few(&self.instance.engine, &self.snapshots(), &values)?;
+        Some(Found { rows, values, columns: generic_plan.columns.clone() })
     }
 
     /// To be called once the rows of a [`Found`] have been sent.
@@ -169,7 +169,7 @@ impl Session {
     ) -> Option<Bound> {
         let entry = self.cache_entry(text, values.iter().map(|value| &value.ty))?;
         let planned = {
-            let mut planned = entry.template.lock();
+            let mut planned = entry.generic_plan.lock();
             // While one session makes the template, the others take the long path.
             let next = match &*planned {
                 Planned::Unseen => Planned::SeenOnce,
@@ -179,22 +179,23 @@ impl Session {
             std::mem::replace(&mut *planned, next)
         };
         let engine = &self.instance.engine;
-        let template = match planned {
+        let generic_plan = match planned {
             Planned::Unseen | Planned::Long => return None,
-            Planned::Short(template) => template,
+            Planned::Short(generic_plan) => generic_plan,
             Planned::SeenOnce => {
                 self.lane.leave().await;
-                let template = Arc::new(Box::pin(engine.template(&query()?, &self.caller().ok()?, &values)).await?);
-                *entry.template.lock() = Planned::Short(template.clone());
-                template
+                let generic_plan =
+                    Arc::new(Box::pin(engine.generic_plan(&query()?, &self.caller().ok()?, &values)).await?);
+                *entry.generic_plan.lock() = Planned::Short(generic_plan.clone());
+                generic_plan
             }
         };
-        if template.is_remote() {
+        if generic_plan.is_remote() {
             self.lane.leave().await;
         }
-        let values = template.typed(values, self.settings().zone, self.settings().date_order)?;
-        let short = Some(Short { quick: template.fill(engine, &self.snapshots(), &values).await?, values });
-        let (statement, columns) = (Statement::Query(template.query.clone()), Some(template.columns.clone()));
+        let values = generic_plan.typed(values, self.settings().zone, self.settings().date_order)?;
+        let short = Some(Short { quick: generic_plan.fill(engine, &self.snapshots(), &values).await?, values });
+        let (statement, columns) = (Statement::Query(generic_plan.query.clone()), Some(generic_plan.columns.clone()));
         Some(Bound { statement, plan: None, short, values: Vec::new(), columns, binary: false })
     }
 

@@ -15,13 +15,13 @@ use crate::catalog::{Relation, RelationId, RelationKind, TEMPORARY_SCHEMA};
 use crate::error::Result;
 use crate::query::{Caller, Plan, Subject};
 use crate::sql::{ColumnRule, Name, NewTable, QualifiedName, TableChange, TableShape};
-use crate::txn::Pending;
+use crate::txn::WriteSet;
 use crate::types::{Numeric, NumericForm, SqlType};
 use crate::{bail, error};
 
 /// PostgreSQL's limit.
-pub(super) const MOST_COLUMNS: usize = 1_600;
-const MOST_TEMPORARY: usize = 1_000;
+pub(super) const MAX_COLUMNS: usize = 1_600;
+const MAX_TEMPORARY: usize = 1_000;
 /// The ids of temporary tables and their indexes start here, far above any in the catalog.
 const FIRST_TEMPORARY_ID: u32 = 1 << 27;
 
@@ -34,7 +34,7 @@ impl Session {
             return Ok(Outcome::done(TAG));
         }
         let table = Arc::new(self.define(&caller, &new, plan.as_ref())?);
-        let empty = Pending::new(table.clone(), self.instance.tables.empty(&table)?);
+        let empty = WriteSet::new(table.clone(), self.instance.tables.empty(&table)?);
         // Binds the defaults as an insert would, so that a wrong one is refused now.
         self.instance.engine.plan(Subject::Padding(&table, 0), &caller, &[]).await?;
         let mut edit = self.instance.tables.edit(empty.clone());
@@ -102,8 +102,8 @@ impl Session {
         if is_taken && !(new.temporary && name.text.starts_with('@')) {
             self.skip_if(new.if_not_exists, error!(DUPLICATE_TABLE, "relation \"{name}\" already exists"))?;
         }
-        if new.temporary && self.workspace.temporary().count() >= MOST_TEMPORARY {
-            bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MOST_TEMPORARY} temporary tables");
+        if new.temporary && self.workspace.temporary().count() >= MAX_TEMPORARY {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MAX_TEMPORARY} temporary tables");
         }
         Ok(!is_taken)
     }
@@ -125,8 +125,8 @@ impl Session {
                 column.ty = SqlType::Numeric(Numeric::declared(precision.max(38), scale));
             }
         }
-        if !(1..=MOST_COLUMNS).contains(&columns.len()) {
-            bail!(TOO_MANY_COLUMNS, "a table has from 1 to {MOST_COLUMNS} columns");
+        if !(1..=MAX_COLUMNS).contains(&columns.len()) {
+            bail!(TOO_MANY_COLUMNS, "a table has from 1 to {MAX_COLUMNS} columns");
         }
         let (schema, name) = match new.temporary {
             true => (TEMPORARY_SCHEMA.into(), new.name.name.spelling()),

@@ -19,7 +19,7 @@ use crate::types::now;
 use crate::{bail, error, source};
 
 /// Some drivers set one before each statement, and never release it.
-const MOST_SAVEPOINTS: usize = 100_000;
+const MAX_SAVEPOINTS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -85,8 +85,8 @@ impl Session {
     /// For a query that ends before the next message is read, and so needs no transaction of its own.
     /// Where it says no, [`Self::enter_query`] may have an error to report.
     pub(super) fn enter_brief_query(&mut self) -> bool {
-        let has_wishes = |session: &Self| !session.named.lock().wishes.is_empty();
-        self.transaction.is_none() || !has_wishes(self) && self.enter_query().is_ok()
+        let has_deferred_sets = |session: &Self| !session.named.lock().deferred_sets.is_empty();
+        self.transaction.is_none() || !has_deferred_sets(self) && self.enter_query().is_ok()
     }
 
     fn enter_as(&mut self, recovers: bool, reads: bool) -> Result<()> {
@@ -96,7 +96,7 @@ impl Session {
                 "current transaction is aborted, commands ignored until end of transaction block"
             );
         }
-        self.grant_wishes()?;
+        self.apply_deferred_sets()?;
         let repeat = self.settings().repeatable_read;
         let transaction = self.open_transaction();
         if !transaction.has_read {
@@ -107,9 +107,9 @@ impl Session {
     }
 
     /// Makes the changes that `set_config` asked for.
-    fn grant_wishes(&mut self) -> Result<()> {
-        let wishes = std::mem::take(&mut self.named.lock().wishes);
-        wishes.iter().try_for_each(|(name, value, scope)| {
+    fn apply_deferred_sets(&mut self) -> Result<()> {
+        let deferred_sets = std::mem::take(&mut self.named.lock().deferred_sets);
+        deferred_sets.iter().try_for_each(|(name, value, scope)| {
             self.check_isolation_change(name)?;
             self.settings.set(name, value, *scope)
         })
@@ -163,13 +163,13 @@ impl Session {
 
     /// To be called at the end of a simple query, and at Sync.
     pub fn end_implicit_transaction(&mut self) -> Result<()> {
-        self.grant_wishes()?;
+        self.apply_deferred_sets()?;
         if self.status() == Status::Idle { self.commit() } else { Ok(()) }
     }
 
     /// To be called after any error. A block's settings go back to its last savepoint at once.
     pub fn fail(&mut self) {
-        self.named.lock().wishes.clear();
+        self.named.lock().deferred_sets.clear();
         match &mut self.transaction {
             Some(block) if block.status != Status::Idle && !block.is_hidden => {
                 block.status = Status::Failed;
@@ -329,8 +329,8 @@ impl Session {
     pub(super) fn savepoint(&mut self, name: String) -> Result<&'static str> {
         let (settings, cursors, workspace) = (self.settings.snapshot(), self.declared, self.workspace.clone());
         let block = self.block("SAVEPOINT")?;
-        if block.savepoints.len() >= MOST_SAVEPOINTS {
-            bail!(PROGRAM_LIMIT_EXCEEDED, "a transaction can have at most {MOST_SAVEPOINTS} savepoints");
+        if block.savepoints.len() >= MAX_SAVEPOINTS {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a transaction can have at most {MAX_SAVEPOINTS} savepoints");
         }
         let remote = block.remote.as_mut().map(|remote| wait(remote.savepoint())).transpose()?;
         block.savepoints.push((

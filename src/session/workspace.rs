@@ -10,7 +10,7 @@ use crate::catalog::{Definitions, Relation, RelationId, Schema, TEMPORARY_SCHEMA
 use crate::error::Result;
 use crate::query::Snapshots;
 use crate::sql::OnCommit;
-use crate::txn::Pending;
+use crate::txn::WriteSet;
 
 /// It is copied when it is changed, so a savepoint costs one reference count.
 #[derive(Clone, Default)]
@@ -18,7 +18,7 @@ pub struct Workspace(Arc<BTreeMap<RelationId, Held>>);
 
 #[derive(Clone)]
 pub struct Held {
-    pub pending: Pending,
+    pub pending: WriteSet,
     /// For a temporary table that ends with a procedure or a batch, what lives as long as that does.
     pub scope: Option<Weak<()>>,
 }
@@ -28,7 +28,7 @@ impl Workspace {
         self.0.get(&id)
     }
 
-    pub fn put(&mut self, pending: Pending) {
+    pub fn put(&mut self, pending: WriteSet) {
         let scope = self.get(pending.table.id).and_then(|held| held.scope.clone());
         self.hold(Held { pending, scope });
     }
@@ -90,18 +90,18 @@ impl Session {
     }
 
     /// A table as this transaction has it so far.
-    pub(super) fn pending(&self, table: &Arc<Relation>) -> Result<Pending> {
+    pub(super) fn pending(&self, table: &Arc<Relation>) -> Result<WriteSet> {
         let pending = match self.workspace.get(table.id) {
             Some(held) => held.pending.clone(),
             None => {
-                Pending::new(table.clone(), self.transaction_snapshots().table(&self.instance.engine.store, table.id)?)
+                WriteSet::new(table.clone(), self.transaction_snapshots().table(&self.instance.engine.store, table.id)?)
             }
         };
         pending.rows.clone().matching(table).map(|_| pending)
     }
 
     /// Makes a statement's result the transaction's, unless another transaction has already won.
-    pub(super) fn keep(&mut self, changed: impl IntoIterator<Item = Pending> + Clone) -> Result<()> {
+    pub(super) fn keep(&mut self, changed: impl IntoIterator<Item = WriteSet> + Clone) -> Result<()> {
         changed
             .clone()
             .into_iter()

@@ -137,7 +137,7 @@ impl Session {
     pub(super) fn switch(&mut self, Switch { from, to, truncate_target }: &Switch) -> Result<()> {
         let side = |(name, number): &(QualifiedName, Option<i64>), privileges: &[Privilege]| {
             let pending = self.pending(&self.writable_table(name, privileges, "ALTER TABLE")?)?;
-            let count = pending.rows.rows.design.partition_count() as i64;
+            let count = pending.rows.rows.physical_layout.partition_count() as i64;
             match number.or((count == 1).then_some(1)) {
                 Some(number) if (1..=count).contains(&number) => Ok((pending, number as usize - 1)),
                 _ => bail!(

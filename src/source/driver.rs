@@ -129,12 +129,12 @@ pub struct Listed {
     pub schema: String,
     pub name: String,
     /// Changes whenever the columns do. Empty if the source cannot vouch for that.
-    pub stamp: String,
+    pub schema_version: String,
 }
 
 impl From<[String; 3]> for Listed {
-    fn from([schema, name, stamp]: [String; 3]) -> Self {
-        Self { schema, name, stamp }
+    fn from([schema, name, schema_version]: [String; 3]) -> Self {
+        Self { schema, name, schema_version }
     }
 }
 

@@ -11,7 +11,6 @@ mod driver;
 mod fetch;
 mod lexer;
 mod link;
-mod memo;
 mod model;
 mod mysql;
 mod options;
@@ -28,6 +27,7 @@ mod stream;
 mod tables;
 mod tls;
 mod transaction;
+mod ttl_cache;
 
 pub use datum::reduced;
 pub use link::Link;

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::types::parse_bool;
 
 const NAMES: [&str; 5] = ["url", "max_connections", "connect_timeout", "query_timeout", "writable"];
-const MOST_CONNECTIONS: usize = 10_000;
+const MAX_CONNECTIONS: usize = 10_000;
 /// Longer times mean "never", and could overflow a deadline.
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -36,9 +36,9 @@ impl Options {
             |hint: &str| error!(INVALID_PARAMETER_VALUE, "invalid value \"{value}\" for option \"{name}\"").hint(hint);
         match name.to_ascii_lowercase().as_str() {
             "max_connections" => {
-                let count = value.parse().ok().filter(|count| (1..=MOST_CONNECTIONS).contains(count));
+                let count = value.parse().ok().filter(|count| (1..=MAX_CONNECTIONS).contains(count));
                 self.max_connections =
-                    count.ok_or_else(|| invalid(&format!("Give a whole number from 1 to {MOST_CONNECTIONS}.")))?;
+                    count.ok_or_else(|| invalid(&format!("Give a whole number from 1 to {MAX_CONNECTIONS}.")))?;
             }
             "connect_timeout" => {
                 let time = duration(value).filter(|time| !time.is_zero());

@@ -11,8 +11,8 @@ use super::Passthrough;
 use super::dialect::{Control, Dialect};
 use super::driver::{Connection, Shape, unknown_as_text};
 use super::lexer::{Family, Marked, Syntax, Token, verb};
-use super::memo::Memo;
 use super::pool::Pool;
+use super::ttl_cache::TtlCache;
 use crate::error::{Error, Result, SqlState};
 use crate::types::SqlType;
 use crate::{bail, error};
@@ -22,7 +22,7 @@ const QUERY_VERBS: &[&str] = &["SELECT", "WITH", "VALUES", "TABLE"];
 const VOLATILE_FUNCTIONS: &[&str] = &["NEWID", "RAND", "RANDOM", "RANDOMBLOB", "UUID", "UUID_SHORT"];
 
 /// While a text's shape stays the same, so does the outcome of the second prepare.
-type Known = Memo<Marked, (Shape, Arc<Passthrough>)>;
+type Known = TtlCache<Marked, (Shape, Arc<Passthrough>)>;
 
 pub struct Passthroughs {
     pool: Arc<Pool>,

@@ -15,8 +15,8 @@ use crate::types::{Builder, arrow_schema};
 /// Batches start small and grow, so that the first rows of a slow query are seen early. Those of a bulk
 /// read are full from the start, which lets a cached table keep them as they are.
 const FIRST_ROWS: usize = 512;
-const MOST_ROWS: usize = 8192;
-const MOST_BYTES: usize = 2 << 20;
+const MAX_ROWS: usize = 8192;
+const MAX_BYTES: usize = 2 << 20;
 
 pub struct Sink {
     schema: SchemaRef,
@@ -35,7 +35,7 @@ impl Sink {
         let (batches, receiver) = mpsc::channel(1);
         let builders = statement.columns.iter().map(|column| Builder::new(&column.ty)).collect();
         let (schema, passthrough) = (arrow_schema(&statement.columns), statement.passthrough);
-        let (bulk, row_limit) = (statement.bulk, if statement.bulk { MOST_ROWS } else { FIRST_ROWS });
+        let (bulk, row_limit) = (statement.bulk, if statement.bulk { MAX_ROWS } else { FIRST_ROWS });
         (Self { schema, passthrough, bulk, builders, rows: 0, bytes: 0, row_limit, batches }, receiver)
     }
 
@@ -59,7 +59,7 @@ impl Sink {
     /// Adds a row, for which `push` appends one value to the builder of each column. Returns whether
     /// it is time to flush.
     pub fn push_row(&mut self, push: impl FnMut(usize, &mut Builder) -> Result<()>) -> Result<bool> {
-        Ok(self.push_sized_row(0, push)? || self.builders.iter().map(Builder::bytes).sum::<usize>() >= MOST_BYTES)
+        Ok(self.push_sized_row(0, push)? || self.builders.iter().map(Builder::bytes).sum::<usize>() >= MAX_BYTES)
     }
 
     /// As [`Self::push_row`], for a driver that knows about how many bytes the row takes.
@@ -72,7 +72,7 @@ impl Sink {
             push(at, builder).map_err(|why| why.about(format_args!("column \"{}\"", self.schema.field(at).name())))?;
         }
         (self.rows, self.bytes) = (self.rows + 1, self.bytes + bytes);
-        Ok(self.rows >= self.row_limit || self.bytes >= MOST_BYTES)
+        Ok(self.rows >= self.row_limit || self.bytes >= MAX_BYTES)
     }
 
     pub async fn flush(&mut self) -> Result<()> {
@@ -96,13 +96,13 @@ impl Sink {
             let (bytes, array) = (builder.bytes(), builder.finish());
             // The next batch will be much like this one. Growing to that size would copy it, and overshoot.
             if self.bulk {
-                *builder = Builder::with_capacity(builder.ty(), MOST_ROWS.min(rows + rows / 32), bytes + bytes / 32);
+                *builder = Builder::with_capacity(builder.ty(), MAX_ROWS.min(rows + rows / 32), bytes + bytes / 32);
             }
             array
         };
         let arrays = self.builders.iter_mut().map(finish).collect();
         self.bytes = 0;
-        self.row_limit = MOST_ROWS.min(self.row_limit * 4);
+        self.row_limit = MAX_ROWS.min(self.row_limit * 4);
         Ok(Some(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?))
     }
 }

@@ -14,7 +14,7 @@ use super::sink::abandoned;
 use crate::error::Result;
 
 /// Past this, a result waits for its reader and keeps its connection.
-const MOST_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 
 pub struct Spill {
     writer: Box<StreamWriter<File>>,
@@ -27,7 +27,7 @@ impl Spill {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes >= MOST_BYTES
+        self.bytes >= MAX_BYTES
     }
 
     pub async fn write(mut self, batch: RecordBatch) -> Result<Self> {

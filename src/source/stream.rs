@@ -65,7 +65,7 @@ async fn produce(pool: &Arc<Pool>, statement: &RemoteStatement, reader: &mpsc::S
     if statement.passthrough && pool.options.writable {
         lease = lease.confirm().await?;
     }
-    let (aborted, mut last) = (lease.aborted().unwrap_or_default(), Vec::new());
+    let (aborted, mut last) = (lease.rolled_back().unwrap_or_default(), Vec::new());
     let outcome = loop {
         let outcome = aborted.run_until_cancelled(pump(lease.connection(), statement, &mut outlet)).await;
         match outcome.unwrap_or_else(|| Err(abandoned())) {

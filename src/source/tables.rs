@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use super::driver::{Level, Listed, Search};
 use super::fetch::fetch;
-use super::memo::Memo;
 use super::pool::Pool;
+use super::ttl_cache::TtlCache;
 use super::{Entry, RemoteTable, TablePath};
 use crate::error;
 use crate::error::Result;
@@ -21,10 +21,10 @@ pub struct Tables {
     pool: Arc<Pool>,
     two_levels: bool,
     /// The source's spelling of a database, or of a schema in a database.
-    spellings: Memo<(Level, Option<String>, Name), String>,
+    spellings: TtlCache<(Level, Option<String>, Name), String>,
     /// Names that are spelt otherwise at the source, so that an exact search is wasted on them.
-    inexact: Memo<TablePath, ()>,
-    described: Memo<(Option<String>, Listed), Arc<RemoteTable>>,
+    inexact: TtlCache<TablePath, ()>,
+    described: TtlCache<(Option<String>, Listed), Arc<RemoteTable>>,
 }
 
 /// The part of a name that was not found, and what is there instead.
@@ -38,7 +38,13 @@ type Found<T> = Result<T, Missing>;
 
 impl Tables {
     pub fn new(pool: Arc<Pool>, two_levels: bool) -> Self {
-        Self { pool, two_levels, spellings: Memo::default(), inexact: Memo::default(), described: Memo::default() }
+        Self {
+            pool,
+            two_levels,
+            spellings: TtlCache::default(),
+            inexact: TtlCache::default(),
+            described: TtlCache::default(),
+        }
     }
 
     /// With all that is known so far, but asking on other connections.
@@ -102,7 +108,7 @@ impl Tables {
     /// A search costs some sources a pass over all their tables, so one for each would be quadratic.
     pub async fn describe_listed(&self, path: &TablePath) -> Result<Arc<RemoteTable>> {
         let schema = path.schema.as_ref().map(|schema| schema.text.clone()).unwrap_or_default();
-        let listed = Listed { schema, name: path.table.text.clone(), stamp: String::new() };
+        let listed = Listed { schema, name: path.table.text.clone(), schema_version: String::new() };
         self.describe(path.database.as_ref().map(|database| database.text.as_str()), &listed).await
     }
 
@@ -182,7 +188,7 @@ impl Tables {
             return Err(error!(UNDEFINED_COLUMN, "table \"{}\" has no columns that can be read", listed.name)
                 .hint("Check the login's rights on it, and if it is a view, that what it reads still exists."));
         }
-        if !listed.stamp.is_empty() {
+        if !listed.schema_version.is_empty() {
             self.described.put(key, table.clone());
         }
         Ok(table)

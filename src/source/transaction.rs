@@ -49,8 +49,8 @@ impl Transaction {
     }
 
     /// For a write that failed here, with some of its statements sent.
-    pub fn doom(&self) {
-        self.pool.set_doomed(true);
+    pub fn mark_aborted(&self) {
+        self.pool.set_aborted(true);
     }
 
     /// Returns the number to roll back to.
@@ -63,7 +63,7 @@ impl Transaction {
     }
 
     pub async fn roll_back_to(&mut self, savepoint: usize) -> Result<()> {
-        self.pool.set_doomed(false);
+        self.pool.set_aborted(false);
         self.control(Control::RollbackTo(savepoint)).await?;
         (self.savepoints, self.changed) = (savepoint, false);
         Ok(())
@@ -85,7 +85,7 @@ impl Transaction {
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        if let (true, Ok(runtime)) = (self.pool.abort(), Handle::try_current()) {
+        if let (true, Ok(runtime)) = (self.pool.start_rollback(), Handle::try_current()) {
             let (pool, text) = (self.pool.clone(), self.server.dialect().control(Control::Rollback));
             // If this fails the connection is closed, which rolls back too.
             runtime.spawn(async move { end(&pool, &text).await });

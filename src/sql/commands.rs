@@ -32,7 +32,7 @@ const ISOLATION_LEVELS: &[&str] =
 
 impl Reader<'_> {
     pub fn statement(&mut self) -> Result<Statement> {
-        if let Some(statement) = self.upkeep()? {
+        if let Some(statement) = self.admin_commands()? {
             return Ok(statement);
         }
         if let Some(statement) = self.dml()? {
@@ -109,7 +109,7 @@ impl Reader<'_> {
     }
 
     /// What tools and scripts run after they have filled a table.
-    fn upkeep(&mut self) -> Result<Option<Statement>> {
+    fn admin_commands(&mut self) -> Result<Option<Statement>> {
         // A table may be called `statistics`.
         let writes = self.at("UPDATE STATISTICS SET") || self.at("UPDATE STATISTICS AS");
         let verbs = ["ANALYZE", "VACUUM", "CREATE STATISTICS", "UPDATE STATISTICS"];

@@ -18,7 +18,7 @@ mod grammar;
 mod layout;
 mod limits;
 mod name;
-mod outline;
+mod parameterize;
 mod procedures;
 mod reader;
 pub mod script;
@@ -38,7 +38,7 @@ pub use layout::{
     Distribution, IndexDefinition, IndexKey, IndexRole, Partitioning, parse_distribution, parse_partitioning,
 };
 pub use name::{Name, QualifiedName, Quoting, name_parts};
-pub use outline::{Outline, Outliner};
+pub use parameterize::{AutoParameterizer, Parameterized};
 pub use script::{Procedure, Script};
 pub use statement::{Expressions, Import, Options, Query, Statement, TransactionModes};
 pub use table_definition::{TableDefinition, parse_tables};

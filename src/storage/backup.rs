@@ -8,20 +8,20 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::{CACHES, TABLES, files};
-use crate::catalog::{Onlooker, SegmentFile};
+use crate::catalog::{ReadOnlyCatalog, SegmentFile};
 use crate::error;
 use crate::error::Result;
 
-const MOST_ROUNDS: usize = 1_000;
+const MAX_ROUNDS: usize = 1_000;
 
 /// A segment: its table's folder within the data folder, and its name.
 type Place = (PathBuf, String);
 
 /// Fills the empty folder `to`, and returns how many segments that took.
 pub fn back_up(from: &Path, to: &Path) -> Result<usize> {
-    let catalog = Onlooker::open(from)?;
+    let catalog = ReadOnlyCatalog::open(from)?;
     let (mut copied, mut missed) = (BTreeSet::<Place>::new(), BTreeSet::new());
-    for _ in 0..MOST_ROUNDS {
+    for _ in 0..MAX_ROUNDS {
         let (wanted, mut is_whole) = (listed(&catalog)?, true);
         for (place @ (folder, name), checksum) in &wanted {
             if copied.contains(place) || files::copy(&from.join(folder), &to.join(folder), name, *checksum)? {
@@ -52,7 +52,7 @@ pub fn back_up(from: &Path, to: &Path) -> Result<usize> {
     Err(error!(OBJECT_IN_USE, "the tables change faster than they can be copied").hint("Try again at a quieter time."))
 }
 
-fn listed(catalog: &Onlooker) -> Result<Vec<(Place, u32)>> {
+fn listed(catalog: &ReadOnlyCatalog) -> Result<Vec<(Place, u32)>> {
     let definitions = catalog.definitions()?;
     let placed = |SegmentFile { table, name, checksum }| {
         let kind = if definitions.relations.get(&table)?.shape().is_some() { TABLES } else { CACHES };

@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::arranged::{Arranged, Cell};
 use super::budget::{Budget, Overdraft};
+use super::indexed_snapshot::{Cell, IndexedSnapshot};
 use super::segment::Writer;
 use super::snapshot::{Part, Snapshot};
 use crate::error::Result;
@@ -20,12 +20,16 @@ const SMALL_ROWS: usize = 256;
 
 /// The same rows after one step of compaction, or `None` if none is due. A step copies a bounded
 /// amount, so a caller that lets go of the old snapshot between steps needs little spare memory.
-pub fn compact(snapshot: &Arranged, budget: &Arc<Budget>) -> Result<Option<Arranged>> {
+pub fn compact(snapshot: &IndexedSnapshot, budget: &Arc<Budget>) -> Result<Option<IndexedSnapshot>> {
     compact_beside(snapshot, &[], budget)
 }
 
 /// As [`compact`], but the segments of the `kept` parts stay as they are.
-pub fn compact_beside(snapshot: &Arranged, kept: &[Part], budget: &Arc<Budget>) -> Result<Option<Arranged>> {
+pub fn compact_beside(
+    snapshot: &IndexedSnapshot,
+    kept: &[Part],
+    budget: &Arc<Budget>,
+) -> Result<Option<IndexedSnapshot>> {
     let Some(chosen) = choose(snapshot, kept, budget) else { return Ok(None) };
     let (mut parts, mut merged) = (Vec::new(), Vec::new());
     let mut writer = Writer::new(&snapshot.layout, budget, Overdraft::Allowed);
@@ -46,17 +50,17 @@ pub fn compact_beside(snapshot: &Arranged, kept: &[Part], budget: &Arc<Budget>) 
     merged.extend(writer.finish()?);
     parts.extend(merged.into_iter().map(|(segment, _)| Part { segment: Arc::new(segment), deleted: Arc::default() }));
     let compacted = Snapshot { layout: Arc::clone(&snapshot.layout), parts };
-    Arranged::build(compacted, &snapshot.design, &[snapshot], budget, Overdraft::Allowed).map(Some)
+    IndexedSnapshot::build(compacted, &snapshot.physical_layout, &[snapshot], budget, Overdraft::Allowed).map(Some)
 }
 
 /// The positions of the parts to rewrite next.
-fn choose(snapshot: &Arranged, kept: &[Part], budget: &Budget) -> Option<Vec<usize>> {
+fn choose(snapshot: &IndexedSnapshot, kept: &[Part], budget: &Budget) -> Option<Vec<usize>> {
     let kept: HashSet<&str> = kept.iter().map(|part| part.segment.name()).collect();
     let is_free = |part: &Part| !kept.contains(part.segment.name());
     let (parts, mut classes) = (&snapshot.parts, BTreeMap::<(Cell, u32), Vec<usize>>::new());
     for (number, part) in parts.iter().enumerate().filter(|(_, part)| is_free(part) && !part.segment.is_large(budget)) {
         let size = (part.rows().max(SMALL_ROWS) / SMALL_ROWS).ilog(FAN_IN);
-        let class = classes.entry((snapshot.guides[number].cell, size)).or_default();
+        let class = classes.entry((snapshot.segment_indexes[number].cell, size)).or_default();
         class.push(number);
         if class.len() == FAN_IN {
             return Some(class.clone());

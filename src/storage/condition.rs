@@ -6,10 +6,10 @@ use datafusion::common::Column;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::scalar::ScalarValue;
 
-use super::design::{Partitions, is_plainly_ordered};
 use super::order::compare;
+use super::physical_layout::{Partitions, is_plainly_ordered};
 use super::segment::Layout;
-use super::summary::Extents;
+use super::zone_map::Extents;
 
 /// A column compared with operands that depend on no row: one, or any number for `=`.
 pub struct Comparison<'a> {

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Arranged, Budget, Layout, Part, Segment, Snapshot, Version, files};
-use crate::catalog::{Catalog, Commit, Definitions, Ending, Flush, RelationId, SavedVersion};
+use super::{Budget, IndexedSnapshot, Layout, Part, Segment, Snapshot, Version, files};
+use crate::catalog::{Catalog, Commit, Definitions, Flush, LoadOutcome, RelationId, SavedVersion};
 use crate::error::Result;
 use crate::{bail, error};
 
@@ -27,7 +27,7 @@ pub struct Change<'a> {
     pub old: &'a [Version],
     pub new: &'a [Version],
     pub durable: bool,
-    pub ending: Option<Ending>,
+    pub load_outcome: Option<LoadOutcome>,
 }
 
 impl Disk {
@@ -55,7 +55,7 @@ impl Disk {
         let mut versions = Vec::new();
         for saved in self.catalog.versions(table)?.into_iter().rev() {
             match self.read(table, &saved, &mut segments, budget) {
-                Ok(snapshot) => versions.insert(0, Version { batch: saved.batch, facts: saved.facts, snapshot }),
+                Ok(snapshot) => versions.insert(0, Version { batch: saved.batch, metadata: saved.metadata, snapshot }),
                 Err(error) if versions.is_empty() => return Err(error),
                 Err(error) => tracing::error!("batch {} of a cached table is lost: {error}", saved.batch),
             }
@@ -83,7 +83,7 @@ impl Disk {
             adopted: vec![],
             deletions: vec![],
             oldest_batch: if change.durable { 0 } else { i64::MAX },
-            ending: change.ending.clone(),
+            load_outcome: change.load_outcome.clone(),
             flush: Flush::Later,
         };
         if let (true, Some(oldest), Some(current)) = (change.durable, change.new.first(), change.new.last()) {
@@ -147,7 +147,7 @@ impl Disk {
             batch: version.batch,
             row_count: snapshot.rows() as i64,
             segments: snapshot.parts.iter().map(|part| part.segment.name().into()).collect(),
-            facts: Arc::clone(&version.facts),
+            metadata: Arc::clone(&version.metadata),
         });
         Ok(())
     }
@@ -159,13 +159,14 @@ impl Disk {
         saved: &SavedVersion,
         segments: &mut HashMap<String, Arc<Segment>>,
         budget: &Arc<Budget>,
-    ) -> Result<Arc<Arranged>> {
-        let facts = &saved.facts;
-        let positions = facts.primary_key.iter().copied().chain(facts.bookmark.as_ref().map(|mark| mark.column));
-        if facts.origins.len() != facts.columns.len() || positions.max() >= Some(facts.columns.len()) {
+    ) -> Result<Arc<IndexedSnapshot>> {
+        let metadata = &saved.metadata;
+        let positions =
+            metadata.primary_key.iter().copied().chain(metadata.checkpoint.as_ref().map(|mark| mark.column));
+        if metadata.origins.len() != metadata.columns.len() || positions.max() >= Some(metadata.columns.len()) {
             bail!(DATA_CORRUPTED, "the catalog's list of its columns is damaged");
         }
-        let mut snapshot = Snapshot::empty(Layout::new(facts.columns.clone(), facts.primary_key.clone()));
+        let mut snapshot = Snapshot::empty(Layout::new(metadata.columns.clone(), metadata.primary_key.clone()));
         for name in &saved.segments {
             let segment = match segments.get(name) {
                 Some(segment) => Arc::clone(segment),
@@ -181,7 +182,7 @@ impl Disk {
         if found != expected {
             return Err(error!(DATA_CORRUPTED, "its files are damaged: they hold {found} rows, not {expected}"));
         }
-        Ok(Arc::new(Arranged::plain(snapshot)))
+        Ok(Arc::new(IndexedSnapshot::plain(snapshot)))
     }
 
     /// Removes the files that the catalog does not list. What fails now is tried again next time.

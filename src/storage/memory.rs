@@ -13,7 +13,7 @@ use datafusion::arrow::compute::filter_record_batch;
 use roaring::RoaringBitmap;
 
 use super::segment::addresses;
-use super::{Arranged, Part};
+use super::{IndexedSnapshot, Part};
 use crate::catalog::{Relation, RelationId};
 use crate::error;
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub type MemoryTables = HashMap<RelationId, Result<MemoryTable>>;
 
 #[derive(Clone)]
 pub struct MemoryTable {
-    pub rows: Arc<Arranged>,
+    pub rows: Arc<IndexedSnapshot>,
     /// How many values its identity column has been given. Transactions share it, and never give one back.
     pub identities: Arc<AtomicI64>,
 }

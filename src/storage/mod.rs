@@ -1,31 +1,31 @@
 //! In-memory tables: immutable Arrow segments, their key indexes, and snapshots of them.
 //!
 //! Rows never change in place. A [`Segment`] holds some rows and an index on their key, and a
-//! [`Snapshot`] is a list of segments with a bitmap of the deleted rows in each. A [`Draft`] makes
+//! [`Snapshot`] is a list of segments with a bitmap of the deleted rows in each. A [`SnapshotBuilder`] makes
 //! the next snapshot from the last: changed rows go into a new segment and their old copies are
 //! marked, so the work follows the change and every other segment is shared. [`compact`] merges
 //! small segments and rewrites those with many deleted rows.
 //!
-//! A snapshot is then [`Arranged`] by its table's [`Design`] of indexes, partitions and distribution,
+//! A snapshot is then [`IndexedSnapshot`] by its table's [`PhysicalLayout`] of indexes, partitions and distribution,
 //! and queries read it as [`Rows`].
 //!
 //! The [`Store`] says which snapshots readers get. A reader keeps its snapshot for as long as it
 //! likes, and holds up nobody.
 
-mod arranged;
 mod backup;
 mod budget;
+mod builder;
 mod cells;
 mod compact;
 mod condition;
-mod design;
 mod disk;
-mod draft;
 pub mod files;
 mod index;
+mod indexed_snapshot;
 mod key_filter;
 mod memory;
 mod order;
+mod physical_layout;
 mod rows;
 mod scan;
 mod secondary;
@@ -34,9 +34,9 @@ mod seek;
 mod seek_tests;
 mod segment;
 mod snapshot;
-mod summary;
 #[cfg(test)]
 mod tests;
+mod zone_map;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -45,23 +45,23 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use parking_lot::RwLock;
 
-pub use arranged::Arranged;
 pub use backup::back_up;
 pub use budget::Budget;
+pub use builder::{Repeats, SnapshotBuilder};
 pub use compact::{compact, compact_beside};
 pub use condition::{Comparison, Test};
-pub use design::{Design, Distribution, STREAMS, SortKey, find_column};
 pub use disk::{CACHES, Change, Disk, TABLES};
-pub use draft::{Draft, Repeats};
+pub use indexed_snapshot::IndexedSnapshot;
 pub use key_filter::KeyFilter;
 pub use memory::{MemoryTable, MemoryTables, ROW_ID};
+pub use physical_layout::{Distribution, PhysicalLayout, STREAMS, SortKey, find_column};
 pub use rows::Rows;
 pub use scan::Scan;
 pub use seek::Found;
 pub use segment::{Layout, Segment};
 pub use snapshot::{Part, Snapshot};
 
-use crate::catalog::{Facts, RelationId};
+use crate::catalog::{RelationId, VersionMetadata};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::types::now;
@@ -84,8 +84,8 @@ pub struct Served {
 #[derive(Clone, Debug)]
 pub struct Version {
     pub batch: i64,
-    pub facts: Arc<Facts>,
-    pub snapshot: Arc<Arranged>,
+    pub metadata: Arc<VersionMetadata>,
+    pub snapshot: Arc<IndexedSnapshot>,
 }
 
 impl Version {
@@ -97,7 +97,7 @@ impl Version {
 
     /// The time since its load began to read.
     pub fn age(&self) -> Duration {
-        let micros = now().saturating_sub(self.facts.read_at);
+        let micros = now().saturating_sub(self.metadata.read_at);
         Duration::from_micros(micros.try_into().unwrap_or(0))
     }
 }
@@ -120,7 +120,7 @@ impl Store {
     }
 
     /// The committed rows of a cached table or a memory table, if it has any.
-    pub fn rows(&self, table: RelationId) -> Option<Arc<Arranged>> {
+    pub fn rows(&self, table: RelationId) -> Option<Arc<IndexedSnapshot>> {
         let in_memory = || Some(self.memory.load().get(&table)?.as_ref().ok()?.rows.clone());
         self.latest(table).map(|version| version.snapshot).or_else(in_memory)
     }

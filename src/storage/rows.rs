@@ -13,26 +13,26 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::arranged::Arranged;
 use super::condition::{Comparison, Test};
+use super::indexed_snapshot::IndexedSnapshot;
 use super::scan::{Access, Scan};
 use super::seek::Found;
-use crate::catalog::{Facts, RelationId};
+use crate::catalog::{RelationId, VersionMetadata};
 
 #[derive(Clone)]
 pub struct Rows {
-    pub table: Arc<Arranged>,
+    pub table: Arc<IndexedSnapshot>,
     /// The table whose present rows these are, if they are not those of an earlier load.
     pub current_of: Option<RelationId>,
     /// What is known of the load, if they are a cached table's.
-    pub facts: Option<Arc<Facts>>,
+    pub metadata: Option<Arc<VersionMetadata>>,
     /// If set, a scan gives just these rows, in their order.
     pub found: Option<Found>,
 }
 
 impl Rows {
-    pub fn new(table: Arc<Arranged>) -> Self {
-        Self { table, current_of: None, facts: None, found: None }
+    pub fn new(table: Arc<IndexedSnapshot>) -> Self {
+        Self { table, current_of: None, metadata: None, found: None }
     }
 
     /// The rows that a scan reads, if they are stored ones.
@@ -47,17 +47,17 @@ impl Rows {
     /// The chunks, each as its part and its number there, in which some row may pass the tests.
     fn chunks(&self, tests: &[Test]) -> Access {
         let table = &self.table;
-        let mut partitions = vec![true; table.design.partition_count()];
-        if let Some(by) = &table.design.partitions {
+        let mut partitions = vec![true; table.physical_layout.partition_count()];
+        if let Some(by) = &table.physical_layout.partitions {
             tests.iter().for_each(|test| test.prune(by, &mut partitions));
         }
         let mut chunks = Vec::new();
-        for (number, (part, guide)) in table.parts.iter().zip(&table.guides).enumerate() {
+        for (number, (part, indexed)) in table.parts.iter().zip(&table.segment_indexes).enumerate() {
             let admits = |test: &Test, chunk: usize| {
-                let extents = guide.summaries[test.column].extents(&part.segment, test.column);
+                let extents = indexed.zone_maps[test.column].extents(&part.segment, test.column);
                 extents.is_none_or(|extents| test.admits(extents, chunk))
             };
-            if partitions[guide.cell.partition] {
+            if partitions[indexed.cell.partition] {
                 let wanted = part.live_chunks().filter(|chunk| tests.iter().all(|test| admits(test, *chunk)));
                 chunks.extend(wanted.map(|chunk| (number, chunk)));
             }

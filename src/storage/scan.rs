@@ -18,9 +18,9 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, Partitioning};
 use futures::{StreamExt, stream};
 
-use super::arranged::Arranged;
-use super::design::{Distribution, STREAMS};
+use super::indexed_snapshot::IndexedSnapshot;
 use super::key_filter::KeyFilter;
+use super::physical_layout::{Distribution, STREAMS};
 use super::seek::Found;
 use super::segment::CHUNK_ROWS;
 
@@ -29,7 +29,7 @@ const CHUNKS_PER_STREAM: usize = 4;
 
 #[derive(Clone)]
 pub struct Scan {
-    table: Arc<Arranged>,
+    table: Arc<IndexedSnapshot>,
     columns: Arc<[usize]>,
     schema: SchemaRef,
     access: Access,
@@ -53,7 +53,7 @@ pub(super) enum Access {
 type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 impl Scan {
-    pub(super) fn new(table: Arc<Arranged>, columns: Vec<usize>, access: Access) -> Result<Self> {
+    pub(super) fn new(table: Arc<IndexedSnapshot>, columns: Vec<usize>, access: Access) -> Result<Self> {
         let schema = Arc::new(table.layout.schema.project(&columns)?);
         Ok(Self { table, columns: columns.into(), schema, access, key_filters: Vec::new(), whole_keys: false })
     }
@@ -68,7 +68,7 @@ impl Scan {
 
     /// The position of the column by whose hash each row has its stream, if that is read.
     fn hashed_by(&self) -> Option<usize> {
-        match (&self.access, self.table.design.distribution) {
+        match (&self.access, self.table.physical_layout.distribution) {
             (Access::Chunks { .. }, Distribution::Hash(by)) if *STREAMS > 1 => {
                 self.columns.iter().position(|at| *at == by)
             }
@@ -134,9 +134,11 @@ impl DataSource for Scan {
                 Box::new(found.clone().batches(self.columns.clone(), self.schema.clone()).map(|rows| Ok(rows?)))
             }
             Access::Chunks { chunks, .. } => self.clone().read_chunks(match self.hashed_by() {
-                Some(_) => {
-                    chunks.iter().copied().filter(|(part, _)| self.table.guides[*part].cell.bucket == stream).collect()
-                }
+                Some(_) => chunks
+                    .iter()
+                    .copied()
+                    .filter(|(part, _)| self.table.segment_indexes[*part].cell.bucket == stream)
+                    .collect(),
                 None => chunks.iter().copied().skip(stream).step_by(self.streams()).collect(),
             }),
         };
@@ -158,8 +160,8 @@ impl DataSource for Scan {
         };
         let all: usize = self.table.parts.iter().map(|part| part.segment.chunks.len()).sum();
         write!(f, "memory scan, rows={}, chunks={chunks} of {all}", self.table.rows())?;
-        if self.table.design.partitions.is_some() {
-            write!(f, ", partitions={partitions} of {}", self.table.design.partition_count())?;
+        if self.table.physical_layout.partitions.is_some() {
+            write!(f, ", partitions={partitions} of {}", self.table.physical_layout.partition_count())?;
         }
         self.hashed_by()
             .iter()

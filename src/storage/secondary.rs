@@ -9,8 +9,8 @@ use datafusion::arrow::compute::{SortColumn, SortOptions, concat, lexsort_to_ind
 
 use super::budget::{Budget, Charge, Overdraft};
 use super::cells::Row;
-use super::design::IndexDesign;
 use super::index::Index;
+use super::physical_layout::IndexLayout;
 use super::segment::{CHUNK_ROWS, Segment};
 use crate::error::Result;
 
@@ -25,7 +25,7 @@ pub struct Secondary {
 }
 
 impl Secondary {
-    pub fn build(segment: &Segment, index: &IndexDesign, budget: &Arc<Budget>, overdraft: Overdraft) -> Result<Self> {
+    pub fn build(segment: &Segment, index: &IndexLayout, budget: &Arc<Budget>, overdraft: Overdraft) -> Result<Self> {
         let key_of = |chunk: &super::segment::Chunk| index.columns().map(|at| chunk.rows.column(at).clone()).collect();
         let keys: Vec<Vec<ArrayRef>> = segment.chunks.iter().map(key_of).collect();
         let addresses: Vec<u32> = segment.addresses().iter().collect();
@@ -37,7 +37,7 @@ impl Secondary {
         });
         let mut sorted = Vec::new();
         if index.ordered {
-            let column = |(position, key): (usize, &super::design::SortKey)| {
+            let column = |(position, key): (usize, &super::physical_layout::SortKey)| {
                 let values = concat(&keys.iter().map(|chunk| chunk[position].as_ref()).collect::<Vec<_>>())?;
                 let options = Some(SortOptions { descending: key.descending, nulls_first: key.descending });
                 Ok(SortColumn { values, options })

@@ -8,18 +8,18 @@ use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 
-use super::arranged::Arranged;
 use super::cells::{Row, hash_value, touch};
 use super::condition::Test;
-use super::design::{IndexDesign, SortKey, is_plainly_ordered};
+use super::indexed_snapshot::IndexedSnapshot;
 use super::order::{compare, partition_point};
+use super::physical_layout::{IndexLayout, SortKey, is_plainly_ordered};
 use super::secondary::Secondary;
 use super::segment::CHUNK_ROWS;
-use super::snapshot::Place;
+use super::snapshot::RowId;
 use crate::error::Result;
 
 /// Past this many keys, a scan is about as fast as looking each up.
-const MOST_KEYS: usize = CHUNK_ROWS;
+const MAX_KEYS: usize = CHUNK_ROWS;
 /// Picking a row out costs about as much as scanning this many.
 const PICKING_COST: usize = 16;
 /// So few rows are always picked out.
@@ -30,7 +30,7 @@ const FIRST_BATCH: usize = 16;
 /// Rows that an index led to.
 #[derive(Clone)]
 pub struct Found {
-    table: Arc<Arranged>,
+    table: Arc<IndexedSnapshot>,
     /// A position in the design. `None` for the primary key.
     index: Option<usize>,
     /// The positions of the tests that every row has passed.
@@ -43,7 +43,7 @@ pub struct Found {
 #[derive(Clone)]
 enum Way {
     /// The last comes first.
-    Places(Vec<Place>),
+    Places(Vec<RowId>),
     /// For some parts, a stretch of their ordered index.
     Runs { runs: Vec<(usize, Range<usize>)>, order: Option<Direction> },
 }
@@ -54,7 +54,7 @@ enum Direction {
     Backward,
 }
 
-impl Arranged {
+impl IndexedSnapshot {
     /// Through the index that leaves the fewest rows, if that beats a scan.
     pub fn seek(self: &Arc<Self>, tests: &[Test]) -> Option<Found> {
         let by_key = keys(&self.layout.key, tests).filter(|_| !self.layout.key.is_empty());
@@ -63,20 +63,20 @@ impl Arranged {
             return Some(self.at_places(None, answered, places.collect()));
         }
         let most = FEW_ROWS.max(self.rows() / PICKING_COST);
-        let through = |(number, index): (usize, &IndexDesign)| {
+        let through = |(number, index): (usize, &IndexLayout)| {
             let whole_key = keys(&index.columns().collect::<Vec<_>>(), tests);
             match whole_key.filter(|_| index.unique || !index.ordered) {
                 Some((answered, columns)) => {
                     let places =
                         (0..columns[0].len()).flat_map(|at| self.find_by(number, Row { columns: &columns, at }));
                     // Counted before repeats are taken out, so that none that was cut off is missed.
-                    let places: Vec<Place> = places.take(most + 1).collect();
+                    let places: Vec<RowId> = places.take(most + 1).collect();
                     (places.len() <= most).then(|| self.at_places(Some(number), answered, places))
                 }
                 None => self.stretches(number, tests).filter(|found| !found.answered.is_empty()),
             }
         };
-        let all = self.design.indexes.iter().enumerate().filter_map(through);
+        let all = self.physical_layout.indexes.iter().enumerate().filter_map(through);
         all.filter(|found| found.rows <= most).min_by_key(|found| found.rows)
     }
 
@@ -99,7 +99,7 @@ impl Arranged {
         if !wanted.iter().all(|key| is_plainly_ordered(&self.layout.columns[key.column].ty)) {
             return None;
         }
-        let through = |(number, index): (usize, &IndexDesign)| {
+        let through = |(number, index): (usize, &IndexLayout)| {
             let own: Vec<&SortKey> = index.keys.iter().skip_while(is_fixed).take(wanted.len()).collect();
             let runs_with = |same: bool| {
                 let agrees = |(own, wanted): (&&SortKey, &&SortKey)| {
@@ -117,12 +117,13 @@ impl Arranged {
             }
             Some(found)
         };
-        let best = self.design.indexes.iter().enumerate().filter_map(through).min_by_key(|found| found.rows)?;
+        let best =
+            self.physical_layout.indexes.iter().enumerate().filter_map(through).min_by_key(|found| found.rows)?;
         let is_beaten = |other: Found| other.rows < best.rows && other.rows <= FEW_ROWS;
         (!wanted.is_empty() && !self.seek(tests).is_some_and(is_beaten)).then_some(best)
     }
 
-    fn at_places(self: &Arc<Self>, index: Option<usize>, answered: Vec<usize>, mut places: Vec<Place>) -> Found {
+    fn at_places(self: &Arc<Self>, index: Option<usize>, answered: Vec<usize>, mut places: Vec<RowId>) -> Found {
         places.sort_unstable_by(|a, b| b.cmp(a));
         places.dedup();
         Found { table: self.clone(), index, answered, rows: places.len(), way: Way::Places(places) }
@@ -130,7 +131,7 @@ impl Arranged {
 
     /// The stretches of an ordered index that equalities on its first columns and a range on the next allow.
     fn stretches(self: &Arc<Self>, number: usize, tests: &[Test]) -> Option<Found> {
-        let index = Some(&self.design.indexes[number]).filter(|index| index.ordered)?;
+        let index = Some(&self.physical_layout.indexes[number]).filter(|index| index.ordered)?;
         let fixed = index.columns().take_while(|column| equality(tests, *column).is_some()).count();
         let (mut answered, prefixes) = keys(&index.columns().take(fixed).collect::<Vec<_>>(), tests)?;
         let is_bound =
@@ -140,7 +141,9 @@ impl Arranged {
         let mut runs = Vec::new();
         for at in 0..prefixes.first().map_or(1, |values| values.len()) {
             let stretch = Stretch { index, prefix: Row { columns: &prefixes, at }, bounds: &bounds };
-            runs.extend(self.guides.iter().map(|guide| stretch.within(&guide.indexes[number])).enumerate());
+            runs.extend(
+                self.segment_indexes.iter().map(|indexed| stretch.within(&indexed.indexes[number])).enumerate(),
+            );
         }
         // A value may be listed twice.
         runs.retain(|(_, run)| !run.is_empty());
@@ -161,7 +164,7 @@ fn keys(columns: &[usize], tests: &[Test]) -> Option<(Vec<usize>, Vec<ArrayRef>)
     let (mut answered, mut values, mut count) = (Vec::new(), Vec::new(), 1_usize);
     for column in columns {
         let (position, test) = equality(tests, *column)?;
-        count = count.checked_mul(test.values.len()).filter(|count| *count <= MOST_KEYS)?;
+        count = count.checked_mul(test.values.len()).filter(|count| *count <= MAX_KEYS)?;
         answered.push(position);
         values.push(test.values.clone());
     }
@@ -179,7 +182,7 @@ fn keys(columns: &[usize], tests: &[Test]) -> Option<(Vec<usize>, Vec<ArrayRef>)
 }
 
 struct Stretch<'a> {
-    index: &'a IndexDesign,
+    index: &'a IndexLayout,
     prefix: Row<'a>,
     /// On the column after the prefix.
     bounds: &'a [&'a Test],
@@ -211,7 +214,7 @@ impl Stretch<'_> {
 }
 
 /// In the index's order, by as many columns as both have.
-fn compare_keys(index: &IndexDesign, left: Row, right: Row) -> Ordering {
+fn compare_keys(index: &IndexLayout, left: Row, right: Row) -> Ordering {
     let mut orders = left.columns.iter().zip(right.columns).zip(&index.keys).map(|((a, b), key)| {
         let order = compare(a, left.at, b, right.at);
         if key.descending { order.reverse() } else { order }
@@ -222,7 +225,7 @@ fn compare_keys(index: &IndexDesign, left: Row, right: Row) -> Ordering {
 impl Found {
     /// For `EXPLAIN`.
     pub fn describe(&self) -> String {
-        let Some(index) = self.index.map(|number| &self.table.design.indexes[number]) else {
+        let Some(index) = self.index.map(|number| &self.table.physical_layout.indexes[number]) else {
             return "key lookup".into();
         };
         let manner = match self.way {
@@ -238,7 +241,7 @@ impl Found {
     pub fn batches(mut self, columns: Arc<[usize]>, schema: SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> {
         let mut size = FIRST_BATCH;
         std::iter::from_fn(move || {
-            let places: Vec<Place> = std::iter::from_fn(|| self.next_place()).take(size).collect();
+            let places: Vec<RowId> = std::iter::from_fn(|| self.next_place()).take(size).collect();
             size = CHUNK_ROWS.min(size * 2);
             (!places.is_empty()).then(|| self.table.gather(&places, &columns, &schema))
         })
@@ -254,14 +257,14 @@ impl Found {
         Ok(())
     }
 
-    fn next_place(&mut self) -> Option<Place> {
+    fn next_place(&mut self) -> Option<RowId> {
         let (runs, order) = match &mut self.way {
             Way::Places(places) => return places.pop(),
             Way::Runs { runs, order } => (runs, *order),
         };
         let (table, number, backward) = (&self.table, self.index?, order == Some(Direction::Backward));
         let head = |(part, run): &(usize, Range<usize>)| {
-            let built = &table.guides[*part].indexes[number];
+            let built = &table.segment_indexes[*part].indexes[number];
             (built, built.sorted[if backward { run.end - 1 } else { run.start }])
         };
         let key = |run: &(usize, Range<usize>)| {
@@ -269,14 +272,15 @@ impl Found {
             built.key(address)
         };
         loop {
-            let by_key =
-                |a: &usize, b: &usize| compare_keys(&table.design.indexes[number], key(&runs[*a]), key(&runs[*b]));
+            let by_key = |a: &usize, b: &usize| {
+                compare_keys(&table.physical_layout.indexes[number], key(&runs[*a]), key(&runs[*b]))
+            };
             let next = match order {
                 None => runs.len().checked_sub(1),
                 Some(Direction::Forward) => (0..runs.len()).min_by(by_key),
                 Some(Direction::Backward) => (0..runs.len()).max_by(by_key),
             }?;
-            let place = Place { part: runs[next].0, address: head(&runs[next]).1 };
+            let place = RowId { part: runs[next].0, address: head(&runs[next]).1 };
             let run = &mut runs[next].1;
             if backward {
                 run.end -= 1

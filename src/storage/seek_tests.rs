@@ -11,7 +11,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::design::{IndexDesign, Partitions};
+use super::physical_layout::{IndexLayout, Partitions};
 use super::*;
 use crate::types::{Column, SqlType};
 
@@ -23,13 +23,13 @@ fn sort_keys(random: &mut StdRng) -> Vec<SortKey> {
     (0..count).map(|at| SortKey { column: 1 + (first + at) % 3, descending: random.random() }).collect()
 }
 
-fn design(random: &mut StdRng) -> Design {
-    let index = |ordered| IndexDesign { name: String::new(), keys: sort_keys(random), ordered, unique: false };
+fn physical_layout(random: &mut StdRng) -> PhysicalLayout {
+    let index = |ordered| IndexLayout { name: String::new(), keys: sort_keys(random), ordered, unique: false };
     let indexes = [false, true, true].map(index).into();
     let partitions =
         Partitions { column: 1, right: random.random(), boundaries: Arc::new(Int64Array::from(vec![1, 4])) };
     let distribution = if random.random() { Distribution::Hash(2) } else { Distribution::RoundRobin };
-    Design { indexes, partitions: random.random_bool(0.5).then_some(partitions), distribution }
+    PhysicalLayout { indexes, partitions: random.random_bool(0.5).then_some(partitions), distribution }
 }
 
 fn test(random: &mut StdRng) -> Test {
@@ -73,8 +73,8 @@ fn an_index_finds_just_the_rows_that_a_scan_does() {
     let layout = Layout::new(["id", "a", "b", "c"].map(|name| Column::new(name, SqlType::Int8)).into(), vec![0]);
     let (mut random, budget, mut served) = (StdRng::seed_from_u64(11), Budget::new(1 << 30), [0; 2]);
     for _ in 0..12 {
-        let (design, mut model) = (Arc::new(design(&mut random)), BTreeMap::<i64, Row>::new());
-        let mut table = Arc::new(Arranged::plain(Snapshot::empty(layout.clone())));
+        let (physical_layout, mut model) = (Arc::new(physical_layout(&mut random)), BTreeMap::<i64, Row>::new());
+        let mut table = Arc::new(IndexedSnapshot::plain(Snapshot::empty(layout.clone())));
         for size in [120, 15, 15, 3, 15, 40] {
             let mut changed = BTreeMap::new();
             for _ in 0..size {
@@ -86,11 +86,11 @@ fn an_index_finds_just_the_rows_that_a_scan_does() {
                 changed.insert(id, row);
             }
             let column = |at: usize| Arc::new(Int64Array::from_iter(changed.values().map(|row| row[at]))) as ArrayRef;
-            let mut draft = Draft::new(Snapshot::clone(&table), &budget, Repeats::Refuse);
-            draft.begin_read();
-            draft.upsert(&[0, 1, 2, 3].map(column)).and_then(|()| draft.end_read()).unwrap();
+            let mut builder = SnapshotBuilder::new(Snapshot::clone(&table), &budget, Repeats::Refuse);
+            builder.begin_read();
+            builder.upsert(&[0, 1, 2, 3].map(column)).and_then(|()| builder.end_read()).unwrap();
             model.extend(changed);
-            let next = Arranged::new(draft.snapshot(), &design, &[&table], &budget).unwrap();
+            let next = IndexedSnapshot::new(builder.snapshot(), &physical_layout, &[&table], &budget).unwrap();
             table = Arc::new(compact(&next, &budget).unwrap().unwrap_or(next));
 
             for _ in 0..40 {
@@ -105,7 +105,7 @@ fn an_index_finds_just_the_rows_that_a_scan_does() {
                     let passing = rows.iter().filter(|row| tests.iter().all(|test| passes(row, test)));
                     assert!(!sorted || passing.is_sorted_by(|a, b| order(&keys, a, b).is_le()), "{keys:?} {tests:?}");
                     rows.sort();
-                    assert_eq!(rows, wanted, "{design:?} {tests:?}");
+                    assert_eq!(rows, wanted, "{physical_layout:?} {tests:?}");
                 }
             }
         }

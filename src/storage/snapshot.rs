@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch};
+use datafusion::arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
 use roaring::RoaringBitmap;
 
 use super::cells::Row;
@@ -25,7 +25,7 @@ pub struct Part {
 
 /// Where a row is in a snapshot.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct RowId {
     pub part: usize,
     pub address: u32,
 }
@@ -59,23 +59,24 @@ impl Snapshot {
     }
 
     /// The row with the key that `keys` hold at position `at`, as a batch of one row.
-    pub fn lookup(&self, keys: &[ArrayRef], at: usize) -> Option<RecordBatch> {
+    #[cfg(test)]
+    pub fn lookup(&self, keys: &[datafusion::arrow::array::ArrayRef], at: usize) -> Option<RecordBatch> {
         let (chunk, at) = self.locate(self.find(Row { columns: keys, at })?);
         Some(chunk.slice(at, 1))
     }
 
-    pub(super) fn find(&self, key: Row) -> Option<Place> {
+    pub(super) fn find(&self, key: Row) -> Option<RowId> {
         self.find_hashed(key.hash(), |other| other.same_as(key))
     }
 
-    pub(super) fn find_hashed(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> Option<Place> {
+    pub(super) fn find_hashed(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> Option<RowId> {
         self.parts.iter().enumerate().rev().find_map(|(number, part)| {
             let address = part.segment.find(hash, &is_wanted)?;
-            (!part.deleted.contains(address)).then_some(Place { part: number, address })
+            (!part.deleted.contains(address)).then_some(RowId { part: number, address })
         })
     }
 
-    pub(super) fn locate(&self, place: Place) -> (&RecordBatch, usize) {
+    pub(super) fn locate(&self, place: RowId) -> (&RecordBatch, usize) {
         self.parts[place.part].segment.locate(place.address)
     }
 }

@@ -22,13 +22,13 @@ fn ids(ids: impl IntoIterator<Item = i64>) -> ArrayRef {
     Arc::new(Int64Array::from_iter_values(ids))
 }
 
-fn read(draft: &mut Draft, rows: &[(i64, Option<String>)]) -> Result<()> {
-    draft.begin_read();
-    draft.upsert(&[
+fn read(builder: &mut SnapshotBuilder, rows: &[(i64, Option<String>)]) -> Result<()> {
+    builder.begin_read();
+    builder.upsert(&[
         ids(rows.iter().map(|row| row.0)),
         Arc::new(StringArray::from_iter(rows.iter().map(|row| row.1.clone()))),
     ])?;
-    draft.end_read()
+    builder.end_read()
 }
 
 fn numbered(rows: i64) -> Vec<(i64, Option<String>)> {
@@ -50,20 +50,20 @@ fn endless_changes_keep_the_rows_right_and_the_table_small() {
     let (mut random, budget) = (StdRng::seed_from_u64(7), Budget::new(1 << 30));
     let (mut snapshot, mut model) = (empty(), Model::new());
     for round in 0..600 {
-        let mut draft = Draft::new(snapshot, &budget, Repeats::Refuse);
+        let mut builder = SnapshotBuilder::new(snapshot, &budget, Repeats::Refuse);
         let word = |random: &mut StdRng| random.random_bool(0.9).then(|| random.random_range(0..3).to_string());
         let changed: Model = (0..40).map(|_| (random.random_range(0..KEYS), word(&mut random))).collect();
-        read(&mut draft, &changed.clone().into_iter().collect::<Vec<_>>()).unwrap();
+        read(&mut builder, &changed.clone().into_iter().collect::<Vec<_>>()).unwrap();
         let updates = changed.iter().filter(|(id, word)| model.get(*id).is_some_and(|old| old != *word)).count();
-        assert_eq!(draft.counts().updated, updates as i64);
+        assert_eq!(builder.counts().updated, updates as i64);
 
         let gone: Vec<i64> = (0..5).map(|_| random.random_range(0..KEYS)).collect();
-        draft.delete_unseen_of(&RecordBatch::try_from_iter([("id", ids(gone.clone()))]).unwrap());
+        builder.delete_unseen_of(&RecordBatch::try_from_iter([("id", ids(gone.clone()))]).unwrap());
         model.retain(|id, _| !gone.contains(id));
         model.extend(changed);
 
-        snapshot = draft.snapshot();
-        while let Some(compacted) = compact(&Arranged::plain(snapshot.clone()), &budget).unwrap() {
+        snapshot = builder.snapshot();
+        while let Some(compacted) = compact(&IndexedSnapshot::plain(snapshot.clone()), &budget).unwrap() {
             snapshot = Snapshot::clone(&compacted);
         }
         assert_eq!(snapshot.rows(), model.len());
@@ -83,35 +83,35 @@ fn a_repeated_key_is_found_within_a_segment_and_across_segments() {
         let mut repeated = numbered(rows);
         repeated.push((3, None));
         let budget = Budget::new(16 << 20);
-        let error = read(&mut Draft::new(empty(), &budget, Repeats::Refuse), &repeated).unwrap_err();
+        let error = read(&mut SnapshotBuilder::new(empty(), &budget, Repeats::Refuse), &repeated).unwrap_err();
         assert_eq!(error.report().detail.as_deref(), Some("Key (id)=(3) is duplicated."));
 
-        let mut draft = Draft::new(empty(), &budget, Repeats::KeepFirst);
-        read(&mut draft, &repeated).unwrap();
-        assert_eq!((draft.snapshot().rows() as i64, draft.counts().inserted), (rows, rows));
-        assert_eq!(draft.snapshot().parts.len() > 1, rows > 10);
-        assert_eq!(contents(&draft.snapshot(), 10), numbered(10).into_iter().collect());
+        let mut builder = SnapshotBuilder::new(empty(), &budget, Repeats::KeepFirst);
+        read(&mut builder, &repeated).unwrap();
+        assert_eq!((builder.snapshot().rows() as i64, builder.counts().inserted), (rows, rows));
+        assert_eq!(builder.snapshot().parts.len() > 1, rows > 10);
+        assert_eq!(contents(&builder.snapshot(), 10), numbered(10).into_iter().collect());
     }
 }
 
 #[test]
 fn the_index_takes_five_bytes_a_row_and_rows_read_again_take_none() {
     let (budget, rows) = (Budget::new(1 << 30), numbered(20_000));
-    let mut draft = Draft::new(empty(), &budget, Repeats::Refuse);
-    read(&mut draft, &rows).unwrap();
-    let loaded = draft.snapshot();
+    let mut builder = SnapshotBuilder::new(empty(), &budget, Repeats::Refuse);
+    read(&mut builder, &rows).unwrap();
+    let loaded = builder.snapshot();
     let arrow: usize = rows.iter().map(|(id, _)| 8 + 4 + id.to_string().len()).sum();
     assert!(budget.used() <= arrow + rows.len() * 5 + 100);
 
-    read(&mut draft, &rows).unwrap();
-    draft.delete_unseen();
-    assert!(draft.snapshot().is_same_as(&loaded));
+    read(&mut builder, &rows).unwrap();
+    builder.delete_unseen();
+    assert!(builder.snapshot().is_same_as(&loaded));
 }
 
 #[test]
 fn rows_past_the_budget_are_refused_and_their_memory_returned() {
     let budget = Budget::new(200_000);
-    let error = read(&mut Draft::new(empty(), &budget, Repeats::Refuse), &numbered(20_000)).unwrap_err();
+    let error = read(&mut SnapshotBuilder::new(empty(), &budget, Repeats::Refuse), &numbered(20_000)).unwrap_err();
     assert_eq!((error.state(), budget.used()), (&SqlState::OUT_OF_MEMORY, 0));
 }
 
@@ -132,9 +132,9 @@ fn columns_hash_as_their_rows_do() {
 fn a_whole_chunk_is_kept_and_a_part_of_a_larger_array_is_copied() {
     let rows = segment::CHUNK_ROWS;
     let columns = [ids(0..rows as i64), Arc::new(StringArray::from(vec!["word"; 2 * rows]).slice(0, rows))];
-    let mut draft = Draft::new(empty(), &Budget::new(1 << 30), Repeats::Refuse);
-    draft.upsert(&columns).and_then(|()| draft.end_read()).unwrap();
-    let snapshot = draft.snapshot();
+    let mut builder = SnapshotBuilder::new(empty(), &Budget::new(1 << 30), Repeats::Refuse);
+    builder.upsert(&columns).and_then(|()| builder.end_read()).unwrap();
+    let snapshot = builder.snapshot();
     let kept = snapshot.parts[0].segment.chunks[0].rows.columns();
     let is_shared = |at: usize| kept[at].to_data().buffers()[0].as_ptr() == columns[at].to_data().buffers()[0].as_ptr();
     assert_eq!([0, 1].map(is_shared), [true, false]);
@@ -143,9 +143,9 @@ fn a_whole_chunk_is_kept_and_a_part_of_a_larger_array_is_copied() {
 #[test]
 fn a_large_file_is_read_back_by_the_checksum_from_writing_it() {
     let (budget, folder) = (Budget::new(1 << 32), tempfile::tempdir().unwrap());
-    let mut draft = Draft::new(empty(), &budget, Repeats::Refuse);
-    read(&mut draft, &(0..20_000).map(|id| (id, Some("x".repeat(2000)))).collect::<Vec<_>>()).unwrap();
-    let Snapshot { layout, parts } = draft.snapshot();
+    let mut builder = SnapshotBuilder::new(empty(), &budget, Repeats::Refuse);
+    read(&mut builder, &(0..20_000).map(|id| (id, Some("x".repeat(2000)))).collect::<Vec<_>>()).unwrap();
+    let Snapshot { layout, parts } = builder.snapshot();
     let checksum = files::write(folder.path(), &parts[0].segment, &layout).unwrap();
     assert_eq!(files::read(folder.path(), parts[0].segment.name(), checksum, &layout, &budget).unwrap().rows(), 20_000);
 }

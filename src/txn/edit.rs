@@ -10,15 +10,15 @@ use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::scalar::ScalarValue;
 use roaring::RoaringTreemap;
 
-use super::{Pending, Tables, rules};
+use super::{Tables, WriteSet, rules};
 use crate::error;
 use crate::error::Result;
 use crate::sql::Identity;
-use crate::storage::{Budget, Draft, Repeats, Snapshot};
+use crate::storage::{Budget, Repeats, Snapshot, SnapshotBuilder};
 
 pub struct Edit {
-    before: Pending,
-    draft: Draft,
+    before: WriteSet,
+    builder: SnapshotBuilder,
     budget: Arc<Budget>,
     next_row: Arc<AtomicI64>,
     /// The ids of the rows that it has changed.
@@ -34,12 +34,12 @@ pub struct Edit {
 }
 
 impl Tables {
-    pub fn edit(&self, before: Pending) -> Edit {
-        let draft = Draft::new(Snapshot::clone(&before.rows.rows), &self.budget, Repeats::Refuse);
+    pub fn edit(&self, before: WriteSet) -> Edit {
+        let builder = SnapshotBuilder::new(Snapshot::clone(&before.rows.rows), &self.budget, Repeats::Refuse);
         let (budget, next_row) = (self.budget.clone(), self.next_row.clone());
         Edit {
             before,
-            draft,
+            builder,
             budget,
             next_row,
             touched: RoaringTreemap::new(),
@@ -87,7 +87,7 @@ impl Edit {
         let batch = filter_record_batch(batch, &firsts)?;
         self.count += batch.num_rows();
         if batch.column(0).null_count() < batch.num_rows() {
-            self.draft.delete_unseen_of(&batch.project(&[0])?);
+            self.builder.delete_unseen_of(&batch.project(&[0])?);
         }
         let written = filter_record_batch(&batch, batch.column(1).as_boolean())?;
         if written.num_rows() == 0 {
@@ -110,7 +110,7 @@ impl Edit {
         let count = columns.first().map_or(0, |values| values.len()) as i64;
         let first = self.next_row.fetch_add(count, Ordering::Relaxed);
         columns.push(Arc::new(Int64Array::from_iter_values(first..first + count)));
-        self.draft.upsert(&columns)?;
+        self.builder.upsert(&columns)?;
         columns.pop();
         Ok(columns)
     }
@@ -143,8 +143,8 @@ impl Edit {
     }
 
     /// Fails if the rows break a unique index.
-    pub fn finish(mut self) -> Result<Pending> {
-        self.draft.end_read()?;
-        self.before.with(self.draft.snapshot(), None, &self.budget)
+    pub fn finish(mut self) -> Result<WriteSet> {
+        self.builder.end_read()?;
+        self.before.with(self.builder.snapshot(), None, &self.budget)
     }
 }

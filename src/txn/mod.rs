@@ -19,14 +19,15 @@ use datafusion::arrow::compute::max;
 use datafusion::arrow::datatypes::Int64Type;
 pub use edit::Edit;
 use parking_lot::Mutex;
-pub use pending::Pending;
+pub use pending::WriteSet;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::catalog::{Definitions, Facts, Relation, RelationId};
+use crate::catalog::{Definitions, Relation, RelationId, VersionMetadata};
 use crate::error::Result;
 use crate::query::Engine;
 use crate::storage::{
-    Arranged, Budget, Change, Design, Disk, Layout, MemoryTable, MemoryTables, ROW_ID, Snapshot, Version, compact,
+    Budget, Change, Disk, IndexedSnapshot, Layout, MemoryTable, MemoryTables, PhysicalLayout, ROW_ID, Snapshot,
+    Version, compact,
 };
 use crate::types::{Column, SqlType, Zone};
 use crate::{bail, error};
@@ -78,7 +79,7 @@ impl Tables {
     }
 
     fn restore(&self, table: &Relation) -> Result<MemoryTable> {
-        let Some(Version { snapshot, facts, .. }) = self.disk.restore(table.id, &self.budget)?.pop() else {
+        let Some(Version { snapshot, metadata, .. }) = self.disk.restore(table.id, &self.budget)?.pop() else {
             return self.empty(table);
         };
         for part in &snapshot.parts {
@@ -86,15 +87,15 @@ impl Tables {
             let greatest = ids.iter().filter_map(|ids| max(ids.column(0).as_primitive::<Int64Type>())).max();
             self.next_row.fetch_max(greatest.unwrap_or(0) + 1, Ordering::Relaxed);
         }
-        let rows = Arranged::new(Snapshot::clone(&snapshot), &design_of(table)?, &[], &self.budget)?;
-        Ok(MemoryTable { rows: Arc::new(rows), identities: Arc::new(facts.identities.into()) })
+        let rows = IndexedSnapshot::new(Snapshot::clone(&snapshot), &physical_layout_of(table)?, &[], &self.budget)?;
+        Ok(MemoryTable { rows: Arc::new(rows), identities: Arc::new(metadata.identities.into()) })
     }
 
     pub fn empty(&self, table: &Relation) -> Result<MemoryTable> {
         let columns = table.columns.iter().cloned().chain([Column::new(ROW_ID, SqlType::Int8)]).collect();
         let snapshot = Snapshot::empty(Layout::new(columns, vec![table.columns.len()]));
         Ok(MemoryTable {
-            rows: Arc::new(Arranged::new(snapshot, &design_of(table)?, &[], &self.budget)?),
+            rows: Arc::new(IndexedSnapshot::new(snapshot, &physical_layout_of(table)?, &[], &self.budget)?),
             identities: Arc::default(),
         })
     }
@@ -142,19 +143,24 @@ impl Tables {
             if kept.iter().any(|position| rules::of(old)[*position].identity.is_some()) {
                 empty.identities = rows.identities.clone();
             }
-            let mut edit = self.edit(Pending::new(table.clone(), empty));
+            let mut edit = self.edit(WriteSet::new(table.clone(), empty));
             for part in &rows.rows.parts {
                 part.keys_gone(None, kept)?.iter().try_for_each(|batch| edit.absorb(&padded(batch)?).map(drop))?;
             }
             return Ok(edit.finish()?.rows);
         }
         rules::check_parts(table, old, &rows.rows.parts)?;
-        let arranged = Arranged::new(Snapshot::clone(&rows.rows), &design_of(table)?, &[&rows.rows], &self.budget)?;
+        let arranged = IndexedSnapshot::new(
+            Snapshot::clone(&rows.rows),
+            &physical_layout_of(table)?,
+            &[&rows.rows],
+            &self.budget,
+        )?;
         Ok(MemoryTable { rows: Arc::new(arranged), ..rows.clone() })
     }
 
     /// Makes a transaction's changes last and then visible, all or none.
-    pub fn commit<'a>(&self, changes: impl IntoIterator<Item = &'a Pending>) -> Result<()> {
+    pub fn commit<'a>(&self, changes: impl IntoIterator<Item = &'a WriteSet>) -> Result<()> {
         let _alone = self.changing.lock();
         let (mut states, definitions) = (Vec::new(), self.engine.catalog.definitions());
         // What was written to a table that is gone has gone with it.
@@ -170,7 +176,7 @@ impl Tables {
     }
 
     /// Fails now if the commit would, as things stand.
-    pub fn check(&self, pending: &Pending) -> Result<()> {
+    pub fn check(&self, pending: &WriteSet) -> Result<()> {
         self.current(pending.table.id).and_then(|(_, current)| pending.check_against(&current))
     }
 
@@ -206,7 +212,7 @@ impl Tables {
         let versions: Vec<_> = states.iter().map(|(table, old, new)| (table, [version(old)], [version(new)])).collect();
         let changes = versions.iter().map(|(table, old, new)| {
             let durable = table.shape().is_some_and(|shape| !shape.schema_only);
-            Change { table: table.id, old, new, durable, ending: None }
+            Change { table: table.id, old, new, durable, load_outcome: None }
         });
         self.disk.commit(&changes.collect::<Vec<_>>(), edit)?;
         self.publish(states.iter().map(|(table, _, new)| (table.id, new.clone())));
@@ -223,22 +229,22 @@ impl Tables {
 /// A memory table has only ever one version on disk.
 fn version(table: &MemoryTable) -> Version {
     let Layout { columns, key, .. } = &*table.rows.layout;
-    let facts = Facts {
+    let metadata = VersionMetadata {
         columns: columns.clone(),
         primary_key: key.clone(),
         origins: vec![None; columns.len()],
         fingerprint: 0,
         read_at: 0,
         verified_at: 0,
-        bookmark: None,
+        checkpoint: None,
         identities: table.identities.load(Ordering::Relaxed),
     };
-    Version { batch: 0, facts: Arc::new(facts), snapshot: table.rows.clone() }
+    Version { batch: 0, metadata: Arc::new(metadata), snapshot: table.rows.clone() }
 }
 
-fn design_of(table: &Relation) -> Result<Arc<Design>> {
+fn physical_layout_of(table: &Relation) -> Result<Arc<PhysicalLayout>> {
     let Some(shape) = table.shape() else { bail!(WRONG_OBJECT_TYPE, "{} is not a table", table.label()) };
-    Design::new(
+    PhysicalLayout::new(
         &table.columns,
         &shape.indexes,
         shape.partitioning.as_ref(),

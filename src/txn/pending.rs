@@ -8,11 +8,11 @@ use datafusion::arrow::array::RecordBatch;
 use super::{Tables, rules};
 use crate::catalog::Relation;
 use crate::error::{Error, Result, SqlState};
-use crate::storage::{Arranged, Budget, Draft, MemoryTable, Part, Repeats, Snapshot, compact_beside};
+use crate::storage::{Budget, IndexedSnapshot, MemoryTable, Part, Repeats, Snapshot, SnapshotBuilder, compact_beside};
 use crate::{bail, error};
 
 #[derive(Clone)]
-pub struct Pending {
+pub struct WriteSet {
     pub table: Arc<Relation>,
     /// The committed rows that the transaction started from.
     base: MemoryTable,
@@ -20,7 +20,7 @@ pub struct Pending {
     pub rows: MemoryTable,
 }
 
-impl Pending {
+impl WriteSet {
     pub fn new(table: Arc<Relation>, base: MemoryTable) -> Self {
         Self { table, rows: base.clone(), base }
     }
@@ -30,9 +30,14 @@ impl Pending {
     }
 
     /// The next state, with these rows. `donor` is another table that some of their segments come from.
-    pub(super) fn with(&self, snapshot: Snapshot, donor: Option<&Arranged>, budget: &Arc<Budget>) -> Result<Self> {
-        let earlier: Vec<&Arranged> = [&*self.rows.rows].into_iter().chain(donor).collect();
-        let mut rows = Arranged::new(snapshot, &self.rows.rows.design, &earlier, budget)?;
+    pub(super) fn with(
+        &self,
+        snapshot: Snapshot,
+        donor: Option<&IndexedSnapshot>,
+        budget: &Arc<Budget>,
+    ) -> Result<Self> {
+        let earlier: Vec<&IndexedSnapshot> = [&*self.rows.rows].into_iter().chain(donor).collect();
+        let mut rows = IndexedSnapshot::new(snapshot, &self.rows.rows.physical_layout, &earlier, budget)?;
         while donor.is_none()
             && let Some(compacted) = compact_beside(&rows, &self.base.rows.parts, budget)?
         {
@@ -60,12 +65,13 @@ impl Pending {
         if !Arc::ptr_eq(&current.rows.layout, &self.base.rows.layout) {
             return Err(self.conflict("changed the columns"));
         }
-        let (gone, mut draft) = (self.gone()?, Draft::new(Snapshot::clone(&current.rows), budget, Repeats::Refuse));
-        gone.iter().for_each(|ids| draft.delete_unseen_of(ids));
-        if draft.counts().deleted as usize != gone.iter().map(RecordBatch::num_rows).sum::<usize>() {
+        let (gone, mut builder) =
+            (self.gone()?, SnapshotBuilder::new(Snapshot::clone(&current.rows), budget, Repeats::Refuse));
+        gone.iter().for_each(|ids| builder.delete_unseen_of(ids));
+        if builder.counts().deleted as usize != gone.iter().map(RecordBatch::num_rows).sum::<usize>() {
             return Err(self.conflict("changed or deleted one of the same rows"));
         }
-        Ok(draft.snapshot())
+        Ok(builder.snapshot())
     }
 
     /// The table's rows once these changes are made to those that are committed now.
@@ -82,13 +88,13 @@ impl Pending {
         let own = || self.rows.rows.parts.iter().filter(|part| !base.contains_key(part.segment.name()));
         rules::check_parts(table, &self.table, own())?;
         snapshot.parts.extend(own().cloned());
-        let rows = Arranged::new(snapshot, &current.rows.design, &[&current.rows, &self.rows.rows], budget).map_err(
-            |error| {
-                let is_race =
-                    *error.state() == SqlState::UNIQUE_VIOLATION && current.rows.design == self.base.rows.design;
-                if is_race { self.conflict("added a row with one of the same keys") } else { error }
-            },
-        )?;
+        let rows =
+            IndexedSnapshot::new(snapshot, &current.rows.physical_layout, &[&current.rows, &self.rows.rows], budget)
+                .map_err(|error| {
+                    let is_race = *error.state() == SqlState::UNIQUE_VIOLATION
+                        && current.rows.physical_layout == self.base.rows.physical_layout;
+                    if is_race { self.conflict("added a row with one of the same keys") } else { error }
+                })?;
         let restarted = !Arc::ptr_eq(&self.rows.identities, &self.base.identities);
         Ok(MemoryTable {
             rows: Arc::new(rows),
@@ -105,14 +111,14 @@ impl Pending {
 
 impl Tables {
     /// The same changes, made to the table as it is now defined and committed.
-    pub fn rebased(&self, pending: &Pending) -> Result<Pending> {
+    pub fn rebased(&self, pending: &WriteSet) -> Result<WriteSet> {
         let (table, base) = self.current(pending.table.id)?;
         let rows = if pending.is_changed() { pending.on_top_of(&table, &base, &self.budget)? } else { base.clone() };
-        Ok(Pending { table, base, rows })
+        Ok(WriteSet { table, base, rows })
     }
 
     /// Without any rows. With `restart`, its identity starts over.
-    pub fn truncated(&self, pending: &Pending, restart: bool) -> Result<Pending> {
+    pub fn truncated(&self, pending: &WriteSet, restart: bool) -> Result<WriteSet> {
         let mut emptied = pending.with(Snapshot::empty(pending.rows.rows.layout.clone()), None, &self.budget)?;
         if restart {
             emptied.rows.identities = Arc::default();
@@ -123,10 +129,10 @@ impl Tables {
     /// Hands the segments of one table's partition to another's. Partitions are counted from 0.
     pub fn switched(
         &self,
-        from: (&Pending, usize),
-        to: (&Pending, usize),
+        from: (&WriteSet, usize),
+        to: (&WriteSet, usize),
         truncate_target: bool,
-    ) -> Result<[Pending; 2]> {
+    ) -> Result<[WriteSet; 2]> {
         let (source, target) = (&from.0.rows.rows, &to.0.rows.rows);
         let place = format!("partition {} of {}", to.1 + 1, to.0.table.label());
         if source.layout != target.layout {
@@ -137,7 +143,7 @@ impl Tables {
                 to.0.table.label()
             );
         }
-        if source.design.distribution != target.design.distribution {
+        if source.physical_layout.distribution != target.physical_layout.distribution {
             bail!(
                 INVALID_TABLE_DEFINITION,
                 "{} and {} differ in their distribution",
@@ -150,9 +156,9 @@ impl Tables {
                 .hint("Add WITH (TRUNCATE_TARGET = ON) to replace its rows."));
         }
         rules::check_parts(&to.0.table, &from.0.table, source.partition(from.1))?;
-        let others = |rows: &Arranged, number: usize| Snapshot {
+        let others = |rows: &IndexedSnapshot, number: usize| Snapshot {
             layout: rows.layout.clone(),
-            parts: (0..rows.design.partition_count())
+            parts: (0..rows.physical_layout.partition_count())
                 .filter(|other| *other != number)
                 .flat_map(|other| rows.partition(other))
                 .cloned()

@@ -33,7 +33,7 @@ use crate::protocol::postgres::Tls;
 use crate::session::Instance;
 use status::Status;
 
-const MOST_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
 /// For a request's head to arrive, and for a whole connection, which carries one request.
 const HEAD_TIME: Duration = Duration::from_secs(10);
 const CONNECTION_TIME: Duration = Duration::from_secs(60);
@@ -110,9 +110,9 @@ pub async fn serve(listener: TcpListener, site: Arc<Site>) {
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((stream, address)) => {
-                    connections.spawn(timeout(CONNECTION_TIME, attend(stream, address, site.clone(), routes.clone())));
+                    connections.spawn(timeout(CONNECTION_TIME, serve_connection(stream, address, site.clone(), routes.clone())));
                 }
                 // Most likely the process is out of file handles, and trying at once would spin.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -121,7 +121,7 @@ pub async fn serve(listener: TcpListener, site: Arc<Site>) {
     }
 }
 
-async fn attend(stream: TcpStream, address: SocketAddr, site: Arc<Site>, routes: Router) -> Option<()> {
+async fn serve_connection(stream: TcpStream, address: SocketAddr, site: Arc<Site>, routes: Router) -> Option<()> {
     let mut first = [0];
     timeout(HEAD_TIME, stream.peek(&mut first)).await.ok()?.ok()?;
     let encrypted = first == [TLS_HANDSHAKE];

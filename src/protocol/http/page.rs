@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::chart;
-use super::status::{Health, PATIENCE, Server, Status};
+use super::status::{Health, SOURCE_TIMEOUT, Server, Status};
 use super::units::{between, count, size, time};
 use crate::cache::Summary;
 use crate::catalog::{LoadRecord, LoadType};
@@ -81,7 +81,7 @@ fn server(Server { name, pool, traffic, health }: &Server) -> Markup {
             @match health {
                 Health::Up { product, took } => { span.badge.ready { "up" } small { (product) " · " (time(*took)) } },
                 Health::Busy => { span.badge.stale { "busy" } small { "Every connection is in use." } },
-                Health::Silent => { span.badge.failed { "silent" } small { "No answer in " (time(PATIENCE)) "." } },
+                Health::Silent => { span.badge.failed { "silent" } small { "No answer in " (time(SOURCE_TIMEOUT)) "." } },
                 Health::Down(error) => {
                     span.badge.failed { "down" }
                     small.error { (error) }

@@ -18,7 +18,7 @@ use crate::source;
 use crate::types::now;
 
 /// How long the page waits for a source.
-pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const SOURCE_TIMEOUT: Duration = Duration::from_secs(2);
 pub const CHARTED_LOADS: usize = 40;
 const LISTED: usize = 10;
 
@@ -102,7 +102,7 @@ async fn examine(instance: &Instance, server: Arc<source::Server>) -> Server {
     let (pool, asked) = (server.status(), Instant::now());
     let health = match pool.in_use() < pool.max_connections {
         false => Health::Busy,
-        true => match timeout(PATIENCE, server.check()).await {
+        true => match timeout(SOURCE_TIMEOUT, server.check()).await {
             Ok(Ok(product)) => Health::Up { product, took: asked.elapsed() },
             Ok(Err(error)) => Health::Down(error),
             Err(_) => Health::Silent,

@@ -23,7 +23,7 @@ use super::request::{Bind, Formats, Request, Target};
 use super::socket::Frame;
 use super::{Flow, Stop};
 use crate::error::{Error, Result, SqlState};
-use crate::session::{Instance, MOST_CURSORS, Session, Severity, Status, Values};
+use crate::session::{Instance, MAX_CURSORS, Session, Severity, Status, Values};
 use crate::sql::Statement;
 use crate::types::{Format, SqlType, now};
 use crate::{error, sql};
@@ -54,7 +54,7 @@ impl Connection {
         self.ready().await?;
         let mut skipping = false;
         loop {
-            let deadline = self.session.patience().map(|patience| Instant::now() + patience);
+            let deadline = self.session.idle_timeout().map(|idle_timeout| Instant::now() + idle_timeout);
             let frame = self.link.read(deadline).await?;
             match frame.tag {
                 b'X' => return Err(Stop::Gone),
@@ -88,7 +88,7 @@ impl Connection {
         let answered = express::answer(frame, &mut self.session, &mut self.link);
         if answered {
             self.portals.remove("");
-            self.instance.timings.record(&self.link.interrupts.seat.client, began.elapsed(), false);
+            self.instance.timings.record(&self.link.interrupts.slot.client, began.elapsed(), false);
         }
         answered
     }
@@ -100,7 +100,7 @@ impl Connection {
         if runs {
             self.began = None;
             let failed = !matches!(outcome, Ok(Ok(())));
-            self.instance.timings.record(&self.link.interrupts.seat.client, began.elapsed(), failed);
+            self.instance.timings.record(&self.link.interrupts.slot.client, began.elapsed(), failed);
         }
         let error = match outcome {
             Ok(Ok(())) => return Ok(true),
@@ -158,7 +158,7 @@ impl Connection {
         self.portals.remove("");
         // Binding may wait for a source, before it is known whether the text may be shown.
         self.show_active(Some(""));
-        if let Some(bound) = self.link.attend(self.session.bind_text(text)).await? {
+        if let Some(bound) = self.link.run_cancellably(self.session.bind_text(text)).await? {
             self.show_active(Some(text));
             return self.run_portal(&mut Portal::simple(bound), None).await;
         }
@@ -170,7 +170,7 @@ impl Connection {
         }
         for statement in statements {
             self.start_clock();
-            let bound = self.link.attend(Box::pin(self.session.bind_long(statement, &[]))).await?;
+            let bound = self.link.run_cancellably(Box::pin(self.session.bind_long(statement, &[]))).await?;
             self.run_portal(&mut Portal::simple(bound), None).await?;
         }
         Ok(())
@@ -178,7 +178,7 @@ impl Connection {
 
     async fn parse(&mut self, name: &str, text: &str, types: &[u32]) -> Flow<()> {
         let declared = types.iter().zip(1..).map(|(oid, number)| declared_type(*oid, number)).collect::<Result<_>>()?;
-        self.link.attend(self.session.prepare(name, text, declared)).await?;
+        self.link.run_cancellably(self.session.prepare(name, text, declared)).await?;
         self.replies().send(ParseComplete::new());
         Ok(())
     }
@@ -189,12 +189,12 @@ impl Connection {
             return Err(error!(DUPLICATE_CURSOR, "portal \"{name}\" already exists").into());
         }
         self.portals.remove(name);
-        if !name.is_empty() && self.portals.len() - usize::from(self.portals.contains_key("")) >= MOST_CURSORS {
+        if !name.is_empty() && self.portals.len() - usize::from(self.portals.contains_key("")) >= MAX_CURSORS {
             return Err(
-                error!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MOST_CURSORS} open portals").into()
+                error!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MAX_CURSORS} open portals").into()
             );
         }
-        let portal = self.link.attend(Portal::bind(&mut self.session, bind)).await?;
+        let portal = self.link.run_cancellably(Portal::bind(&mut self.session, bind)).await?;
         self.portals.insert(name.into(), portal);
         self.replies().send(BindComplete::new());
         Ok(())
@@ -263,11 +263,11 @@ impl Connection {
     /// For `pg_stat_activity`. `None` stands for text with a secret in it.
     fn show_active(&self, text: Option<&str>) {
         let text = text.unwrap_or("<a statement that may hold a password>");
-        self.link.interrupts.seat.client.activity().begin(text, now());
+        self.link.interrupts.slot.client.activity().begin(text, now());
     }
 
     fn show_idle(&self, state: &'static str) {
-        let mut activity = self.link.interrupts.seat.client.activity();
+        let mut activity = self.link.interrupts.slot.client.activity();
         (activity.state, activity.changed_at) = (state, now());
         activity.transaction_at.take_if(|_| self.session.status() == Status::Idle);
     }
@@ -279,7 +279,7 @@ impl Connection {
         }
         let before = self.reported.replace(current.clone());
         let application = current.get("application_name").map_or("", |(_, name)| name);
-        self.link.interrupts.seat.client.activity().application = application.into();
+        self.link.interrupts.slot.client.activity().application = application.into();
         for (name, value) in current.reported() {
             if before.as_ref().and_then(|before| before.get(name).ok()) != Some((name, value)) {
                 self.link.socket.replies.send(ParameterStatus::new(name.into(), value.into()));

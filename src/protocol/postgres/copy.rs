@@ -27,7 +27,7 @@ pub async fn send(
     if format == Format::Text && !start.is_empty() {
         link.socket.replies.write(DATA, |out| out.append(&mut start))?;
     }
-    while let Some(batch) = link.attend(batches.try_next()).await? {
+    while let Some(batch) = link.run_cancellably(batches.try_next()).await? {
         let encoders = encoders(batch.columns().iter(), columns, |_| format, zone)?;
         for row in 0..batch.num_rows() {
             link.socket.replies.write(DATA, |out| {

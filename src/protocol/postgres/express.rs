@@ -53,7 +53,7 @@ fn simple(text: &str, session: &mut Session, link: &mut Link) -> Option<()> {
     let (found, formats) = (session.find_by_text(text)?, Formats::default());
     link.socket.replies.describe(Some(&found.columns), &formats).ok()?;
     send(found, &formats, session.settings().zone, &mut link.socket.replies).ok()?;
-    link.interrupts.seat.client.activity().begin(text, now());
+    link.interrupts.slot.client.activity().begin(text, now());
     Some(())
 }
 
@@ -79,7 +79,7 @@ fn extended(bind: &Bind, session: &mut Session, link: &mut Link) -> Option<()> {
         replies.describe(Some(&found.columns), formats).ok()?;
     }
     send(found, formats, session.settings().zone, replies).ok()?;
-    link.interrupts.seat.client.activity().begin(prepared.text.as_deref()?, now());
+    link.interrupts.slot.client.activity().begin(prepared.text.as_deref()?, now());
     link.socket.skip(length);
     Some(())
 }

@@ -10,7 +10,7 @@ use super::socket::{Frame, Socket};
 use super::{Flow, Stop};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::query::Seat;
+use crate::query::ConnectionSlot;
 use crate::session::{Lane, Severity};
 
 pub struct Link {
@@ -23,31 +23,31 @@ pub struct Link {
 }
 
 pub struct Interrupts {
-    pub seat: Seat,
+    pub slot: ConnectionSlot,
     /// When the running statement's time is up.
     pub deadline: Option<Instant>,
 }
 
 impl Interrupts {
     pub fn are_quiet(&self) -> bool {
-        matches!(self.seat.cancelled.has_changed(), Ok(false))
-            && !self.seat.client.ended.is_cancelled()
+        matches!(self.slot.cancelled.has_changed(), Ok(false))
+            && !self.slot.client.ended.is_cancelled()
             && self.deadline.is_none_or(|deadline| deadline > Instant::now())
     }
 
     async fn first(&mut self) -> Stop {
         tokio::select! {
             biased;
-            _ = self.seat.cancelled.changed() => error!(QUERY_CANCELED, "canceling statement due to user request").into(),
-            () = self.seat.client.ended.cancelled() => shutting_down(),
+            _ = self.slot.cancelled.changed() => error!(QUERY_CANCELED, "canceling statement due to user request").into(),
+            () = self.slot.client.ended.cancelled() => shutting_down(),
             () = reached(self.deadline) => error!(QUERY_CANCELED, "canceling statement due to statement timeout").into(),
         }
     }
 }
 
 impl Link {
-    /// The next message. If it has not come by `patience`, the connection ends.
-    pub async fn read(&mut self, patience: Option<Instant>) -> Flow<Frame> {
+    /// The next message. If it has not come by `idle_timeout`, the connection ends.
+    pub async fn read(&mut self, idle_timeout: Option<Instant>) -> Flow<Frame> {
         let limit = self.message_size;
         if let Some(frame) = self.socket.buffered(limit)? {
             return Ok(frame);
@@ -55,14 +55,14 @@ impl Link {
         let frame = tokio::select! {
             biased;
             frame = self.socket.read(limit) => frame,
-            () = self.interrupts.seat.client.ended.cancelled() => Err(shutting_down()),
-            () = reached(patience) => Err(Stop::Fatal(error!(
+            () = self.interrupts.slot.client.ended.cancelled() => Err(shutting_down()),
+            () = reached(idle_timeout) => Err(Stop::Fatal(error!(
                 IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
                 "terminating connection due to idle-in-transaction timeout"
             ))),
         };
         // A cancel request that came while nothing ran is not meant for the next statement.
-        self.interrupts.seat.cancelled.mark_unchanged();
+        self.interrupts.slot.cancelled.mark_unchanged();
         frame
     }
 
@@ -81,7 +81,7 @@ impl Link {
     }
 
     /// Waits for `work` and passes on its notices, or drops it when there is cause to.
-    pub async fn attend<T>(&mut self, work: impl Future<Output = Result<T>>) -> Flow<T> {
+    pub async fn run_cancellably<T>(&mut self, work: impl Future<Output = Result<T>>) -> Flow<T> {
         let mut work = std::pin::pin!(work);
         // Most work is done at once, and setting up the watch would cost more than it does.
         if self.interrupts.are_quiet()

@@ -98,7 +98,7 @@ pub async fn serve(
             match select_all(listeners.iter().map(|listener| Box::pin(listener.accept()))).await.0 {
                 Ok((stream, peer)) => {
                     let lane = Arc::<Lane>::default();
-                    let work = attend(stream, lane.clone(), service.clone());
+                    let work = serve_connection(stream, lane.clone(), service.clone());
                     fast_lane::spawn(
                         Box::pin(tasks.track_future(work.instrument(tracing::info_span!("client", %peer)))),
                         lane,
@@ -134,7 +134,7 @@ async fn drain(clients: &Clients) {
     }
 }
 
-async fn attend(stream: TcpStream, lane: Arc<Lane>, service: Arc<Service>) {
+async fn serve_connection(stream: TcpStream, lane: Arc<Lane>, service: Arc<Service>) {
     if let Err(error) = stream.set_nodelay(true).and_then(|()| SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)) {
         tracing::debug!("cannot set socket options: {error}");
     }

@@ -95,13 +95,14 @@ impl Portal {
                 link.lane.leave().await;
                 session.enter(None).map(|()| cursor)?
             }
-            State::Bound(bound) => match link.attend(session.execute(*bound)).await? {
+            State::Bound(bound) => match link.run_cancellably(session.execute(*bound)).await? {
                 Outcome::Rows(batches, columns, tag) => {
                     self.expect(columns, link)?;
                     Cursor { batches, rest: None, tag, script: None }
                 }
                 Outcome::Script(mut script) => {
-                    let Some((batches, columns)) = link.attend(Box::pin(session.resume(&mut script))).await? else {
+                    let Some((batches, columns)) = link.run_cancellably(Box::pin(session.resume(&mut script))).await?
+                    else {
                         link.socket.replies.send(CommandComplete::new("EXEC".into()));
                         return Ok(());
                     };
@@ -163,14 +164,14 @@ impl Portal {
         if self.announces {
             complete(&mut link.socket.replies, tag, sent)?;
         }
-        while let Some((batches, columns)) = link.attend(session.resume(&mut script)).await? {
+        while let Some((batches, columns)) = link.run_cancellably(session.resume(&mut script)).await? {
             let mut cursor = Cursor { batches, rest: None, tag, script: None };
             if self.announces {
                 self.expect(columns, link)?;
                 let sent = self.send_rows(&mut cursor, link, session.settings().zone, usize::MAX).await?;
                 complete(&mut link.socket.replies, tag, sent)?;
             } else {
-                while link.attend(cursor.batches.try_next()).await?.is_some() {}
+                while link.run_cancellably(cursor.batches.try_next()).await?.is_some() {}
                 let warning =
                     error!(WARNING, "a further result set is left out, since a prepared statement can return only one");
                 link.socket.replies.report(crate::session::Severity::Warning, &warning);
@@ -184,7 +185,7 @@ impl Portal {
         while sent < max_rows {
             let batch = match cursor.rest.take() {
                 Some(rest) => rest,
-                None => match link.attend(cursor.batches.try_next()).await? {
+                None => match link.run_cancellably(cursor.batches.try_next()).await? {
                     Some(batch) => batch,
                     None => break,
                 },

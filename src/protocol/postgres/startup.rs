@@ -107,15 +107,15 @@ async fn log_in(
         return Err(missing.hint(format!("Connect to the database \"{DATABASE}\".")).into());
     }
     let clients = &service.instance.engine.clients;
-    let seat = clients.seat(service.limits.connections, &user, address, service.stopping.child_token())?;
-    let (process_id, secret) = (seat.client.process_id, seat.client.secret);
+    let slot = clients.slot(service.limits.connections, &user, address, service.stopping.child_token())?;
+    let (process_id, secret) = (slot.client.process_id, slot.client.secret);
     let (sender, notices) = mpsc::unbounded_channel();
     let notify = Arc::new(move |severity, notice| drop(sender.send((severity, notice))));
     let settings = [read_options(&options)?, parameters].concat();
     let session = Session::open(service.instance.clone(), &user, process_id, &settings, notify)?;
     socket.replies.send(BackendKeyData::new(process_id, SecretKey::I32(secret)));
     tracing::debug!(user, encrypted, process_id, "logged in");
-    let interrupts = Interrupts { seat, deadline: None };
+    let interrupts = Interrupts { slot, deadline: None };
     let (message_size, instance) = (service.limits.message_size, service.instance.clone());
     Ok(move |socket, lane: Arc<Lane>| {
         Connection::new(

@@ -297,9 +297,9 @@ impl Binder<'_> {
                 return Err(unsupported("RETURNING with a subquery, or after MERGE,"));
             }
             // A parameter has no value while the statement is only described, and nothing is run then.
-            let has_hole = nodes::contains(&expr, |part| matches!(part, Expr::Placeholder(_)));
+            let has_placeholder = nodes::contains(&expr, |part| matches!(part, Expr::Placeholder(_)));
             Ok((
-                nodes::compile(&if has_hole { lit(ScalarValue::Null) } else { expr }, &schema)?,
+                nodes::compile(&if has_placeholder { lit(ScalarValue::Null) } else { expr }, &schema)?,
                 Column::new(label.text, ty),
             ))
         };

@@ -45,7 +45,7 @@ impl Binder<'_> {
             marker.strip_prefix('$').and_then(|digits| digits.parse::<usize>().ok()).filter(|number| *number > 0);
         let found = number.and_then(|number| match self.parameters {
             _ if let Some(arguments) = &self.place.arguments => arguments.get(number - 1).cloned(),
-            Parameters::Types(types) | Parameters::Holes(types) => {
+            Parameters::Types(types) | Parameters::Placeholders(types) => {
                 (number <= types.len()).then(|| self.cx.parameter(number))
             }
             Parameters::Values(values) => values.get(number - 1).cloned().map(Typed::from),

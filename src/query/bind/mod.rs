@@ -26,8 +26,8 @@ mod set_operation;
 mod subqueries;
 mod table;
 mod table_function;
+mod validate;
 mod values;
-mod vet;
 mod window;
 
 use std::cell::{OnceCell, RefCell};
@@ -39,7 +39,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
 
-pub use vet::vet;
+pub use validate::validate;
 
 use super::metadata::Metadata;
 use super::nodes::{self, Names};
@@ -66,7 +66,7 @@ pub enum Parameters<'a> {
     Types(&'a [SqlType]),
     Values(&'a [Value]),
     /// As `Types`, for a plan that will run: nothing may stand in for a value that binding needs.
-    Holes(&'a [SqlType]),
+    Placeholders(&'a [SqlType]),
 }
 
 pub struct Bound {
@@ -133,7 +133,7 @@ impl<'a> Binder<'a> {
         metadata: &'a mut Metadata,
         subject: Subject,
     ) -> Result<Bound> {
-        let types = if let Parameters::Types(types) | Parameters::Holes(types) = parameters {
+        let types = if let Parameters::Types(types) | Parameters::Placeholders(types) = parameters {
             types.to_vec()
         } else {
             Vec::new()

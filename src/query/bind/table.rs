@@ -201,11 +201,12 @@ impl Binder<'_> {
                 self.warnings.push(problem);
             }
             if !matches!(stale, Some((_, OnStale::Source))) {
-                let Version { facts, snapshot, .. } = reading.version;
+                let Version { metadata, snapshot, .. } = reading.version;
                 let current_of = batch.is_none().then_some(table.id);
-                let stored = storage::Rows { current_of, facts: Some(facts.clone()), ..storage::Rows::new(snapshot) };
-                let rows = self.scan(&table.name, provider_as_source(Arc::new(stored)), labelled(&facts.columns))?;
-                return Ok((rows, facts.primary_key.clone()));
+                let stored =
+                    storage::Rows { current_of, metadata: Some(metadata.clone()), ..storage::Rows::new(snapshot) };
+                let rows = self.scan(&table.name, provider_as_source(Arc::new(stored)), labelled(&metadata.columns))?;
+                return Ok((rows, metadata.primary_key.clone()));
             }
         }
         let own_zone = std::mem::replace(&mut self.cx.zone, zone);
@@ -213,8 +214,9 @@ impl Binder<'_> {
         self.cx.zone = own_zone;
         // A query that groups by the key must be valid with and without the cache.
         let last_load = self.metadata.reading(&self.engine.store, self.caller, table.id, None).ok();
-        let alike = last_load.map(|reading| reading.version.facts).filter(|facts| facts.columns == table.columns);
-        Ok((rows, alike.map(|facts| facts.primary_key.clone()).unwrap_or_default()))
+        let alike =
+            last_load.map(|reading| reading.version.metadata).filter(|metadata| metadata.columns == table.columns);
+        Ok((rows, alike.map(|metadata| metadata.primary_key.clone()).unwrap_or_default()))
     }
 
     /// Binds a relation's query in its place. Its columns are picked by the names in `outputs`, so

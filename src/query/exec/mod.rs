@@ -1,7 +1,7 @@
 //! One execution of a plan: optimize, push down, and stream the rows within a memory limit.
 
+mod cooperative_yield;
 mod explain;
-mod pace;
 mod remote_write;
 
 use std::sync::{Arc, LazyLock};
@@ -29,7 +29,7 @@ use crate::query::subquery::{self, Outcomes, Subplan};
 use crate::query::{Engine, Plan};
 use crate::storage::STREAMS;
 use crate::types::Batches;
-use pace::pace_joins;
+use cooperative_yield::yield_in_joins;
 
 static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
     let mut config =
@@ -118,14 +118,14 @@ impl Run {
     pub async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![pushdown::planner(self.history.clone())]);
         if !stored::reads_only_stored(plan) {
-            return Ok(pace_joins(planner.create_physical_plan(plan, &self.state).await?)?);
+            return Ok(yield_in_joins(planner.create_physical_plan(plan, &self.state).await?)?);
         }
         // Its joins have their order and their sides.
         let mut state = self.state.clone();
         let options = &mut state.config_mut().options_mut().optimizer;
         (options.join_reordering, options.repartition_joins) = (false, false);
         let physical = planner.create_physical_plan(&stored::quicken_filters(plan.clone())?, &state).await?;
-        Ok(pace_joins(stored::pass_keys(physical)?)?)
+        Ok(yield_in_joins(stored::pass_keys(physical)?)?)
     }
 
     pub fn stream(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {

@@ -102,14 +102,14 @@ impl Class {
             RelationKind::Cache { .. } => {
                 class.kind = "r";
                 if let Some(version) =
-                    engine.store.latest(relation.id).filter(|last| last.facts.columns == relation.columns)
+                    engine.store.latest(relation.id).filter(|last| last.metadata.columns == relation.columns)
                 {
                     let bytes = crate::storage::Version::bytes(std::slice::from_ref(&version));
                     class.size = Some((version.snapshot.rows(), bytes));
-                    class.key = version.facts.primary_key.clone();
+                    class.key = version.metadata.primary_key.clone();
                     let never_null = |at: &usize| {
                         class.key.contains(at)
-                            || matches!(version.facts.origins.get(*at), Some(Some(origin)) if origin.not_null)
+                            || matches!(version.metadata.origins.get(*at), Some(Some(origin)) if origin.not_null)
                     };
                     class.not_null = (0..relation.columns.len()).filter(never_null).collect();
                 }

@@ -10,7 +10,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use datafusion::scalar::ScalarValue;
 
-use super::holes;
+use super::placeholders;
 use super::steps::{self, Formula, Progress, Step};
 use crate::catalog::RelationId;
 use crate::error::Result;
@@ -21,7 +21,7 @@ use crate::storage::{Comparison, Found, Layout, Rows, SortKey, Test};
 use crate::types::Value;
 
 /// More rows than this are worth the long path, which has all cores and a memory limit.
-const MOST_ROWS: usize = 8_192;
+const MAX_ROWS: usize = 8_192;
 const FEW_ROWS: usize = 16;
 
 pub struct Lookup {
@@ -33,7 +33,7 @@ pub struct Lookup {
     /// The conditions on the table's own rows. Those that can fail come last.
     conditions: Vec<Condition>,
     /// The position of the value, if the only condition is that the key equals one.
-    key_hole: Option<usize>,
+    key_placeholder: Option<usize>,
     steps: Vec<Step>,
     /// The table's columns that the result is made of, if the steps do no more than pick them.
     picks: Option<Vec<usize>>,
@@ -75,18 +75,18 @@ impl Lookup {
             Some(Condition { formula: Formula::new(filter, &scan.projected_schema, true)?, comparison })
         };
         let conditions: Vec<Condition> = filters.into_iter().map(condition).collect::<Option<_>>()?;
-        let key_hole = match &conditions[..] {
+        let key_placeholder = match &conditions[..] {
             [Condition { comparison: Some((column, Operator::Eq, operands)), .. }]
                 if layout.key == [*column] && operands.len() == 1 =>
             {
-                holes::position(&operands[0])
+                placeholders::position(&operands[0])
             }
             _ => None,
         };
         let mut sorts = Vec::new();
         plan.apply(|node| {
             if let LogicalPlan::Sort(sort) = node {
-                sorts.push(sort.fetch.filter(|fetch| *fetch <= MOST_ROWS).and_then(|_| stored::sort_keys(sort)));
+                sorts.push(sort.fetch.filter(|fetch| *fetch <= MAX_ROWS).and_then(|_| stored::sort_keys(sort)));
             }
             Ok(TreeNodeRecursion::Continue)
         })
@@ -98,12 +98,12 @@ impl Lookup {
         let schema = scan.projected_schema.inner().clone();
         Some(Self {
             table: rows.current_of?,
-            cached: rows.facts.is_some(),
+            cached: rows.metadata.is_some(),
             layout,
             columns: columns.into(),
             schema,
             conditions,
-            key_hole,
+            key_placeholder,
             steps,
             picks,
             order,
@@ -114,7 +114,7 @@ impl Lookup {
         let table = snapshots
             .fresh_rows(&engine.store, self.table, self.cached)
             .filter(|table| Arc::ptr_eq(&table.layout, &self.layout) || table.layout == self.layout)?;
-        let integer = self.key_hole.and_then(|at| match values.get(at)?.scalar {
+        let integer = self.key_placeholder.and_then(|at| match values.get(at)?.scalar {
             ScalarValue::Int32(key) => key.map(i64::from),
             ScalarValue::Int64(key) => key,
             _ => None,
@@ -125,18 +125,19 @@ impl Lookup {
         let (mut tests, mut tested) = (Vec::new(), Vec::new());
         for (position, condition) in self.conditions.iter().enumerate() {
             let Some((column, operator, operands)) = &condition.comparison else { continue };
-            let scalars =
-                operands.iter().map(|it| it.as_literal().or_else(|| Some(&values.get(holes::position(it)?)?.scalar)));
+            let scalars = operands
+                .iter()
+                .map(|it| it.as_literal().or_else(|| Some(&values.get(placeholders::position(it)?)?.scalar)));
             if let Some(test) = Test::new(&self.layout, *column, *operator, &scalars.collect::<Option<Vec<_>>>()?) {
                 tests.push(test);
                 tested.push(position);
             }
         }
         // An index that left rows to be filtered might be read to its end.
-        let is_brief = |found: &Found| found.rows <= MOST_ROWS || found.answered.len() == self.conditions.len();
+        let is_brief = |found: &Found| found.rows <= MAX_ROWS || found.answered.len() == self.conditions.len();
         let ordered = self.order.as_ref().and_then(|(_, keys)| table.seek_in_order(&tests, keys)).filter(is_brief);
         let in_order = ordered.is_some();
-        let found = ordered.or_else(|| table.seek(&tests).filter(|found| found.rows <= MOST_ROWS))?;
+        let found = ordered.or_else(|| table.seek(&tests).filter(|found| found.rows <= MAX_ROWS))?;
         let is_answered = |position: &usize| found.answered.iter().any(|test| tested[*test] == *position);
         let unanswered = (0..self.conditions.len()).filter(|position| !is_answered(position)).collect();
         Some(Sought { lookup: self.clone(), found, unanswered, in_order })

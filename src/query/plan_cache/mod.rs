@@ -1,13 +1,13 @@
 //! The short path: a query that is planned once, and then runs for any values without a planner.
 //!
 //! Planning costs a hundred times what a key lookup does. So a query that comes again is bound with
-//! holes for its values and optimized into a [`Template`]. If that is a few plain [`steps`] on top of one
+//! holes for its values and optimized into a [`GenericPlan`]. If that is a few plain [`steps`] on top of one
 //! stored table, [`lookup`] serves it from an index. If one source can do all but such steps, [`relay`]
 //! sends it there. For anything else there is no template, and where a template cannot be sure of the
 //! answer for some values, it declines. Both take the long path.
 
-mod holes;
 mod lookup;
+mod placeholders;
 mod relay;
 mod steps;
 
@@ -34,7 +34,7 @@ const LONG_AGO: i64 = ((400 * 24 + 1) * 3600 + 61) * 1_000_000 + 1001;
 
 /// It holds its user's rights and logins and the definitions as they were, so whoever keeps one must
 /// drop it when any of those change. It must also be short-lived, since `'today'` is folded in.
-pub struct Template {
+pub struct GenericPlan {
     pub query: Query,
     /// A value must have the type at its place.
     pub parameters: Vec<SqlType>,
@@ -50,7 +50,7 @@ enum Way {
 /// A template with its values. Nothing has run yet.
 pub enum Quick {
     Lookup(Sought),
-    Relay(relay::Drafted),
+    Relay(relay::BuiltQuery),
 }
 
 /// Stands in for a connection, and notes whether it was asked for a setting.
@@ -66,43 +66,53 @@ impl Backend for Watch {
 
 impl Engine {
     /// `sample` are values that the query came with. Those of type `Unknown` take the type that their place asks for.
-    pub async fn template(self: &Arc<Self>, query: &Query, caller: &Caller, sample: &[Value]) -> Option<Template> {
+    pub async fn generic_plan(
+        self: &Arc<Self>,
+        query: &Query,
+        caller: &Caller,
+        sample: &[Value],
+    ) -> Option<GenericPlan> {
         let (mut metadata, mut parameters) =
             (Metadata::default(), sample.iter().map(|value| value.ty.clone()).collect::<Vec<_>>());
         if parameters.contains(&SqlType::Unknown) {
-            let inferred =
-                self.bind(query.into(), caller, Parameters::Holes(&parameters), &mut metadata).await.ok()?.parameters;
+            let inferred = self
+                .bind(query.into(), caller, Parameters::Placeholders(&parameters), &mut metadata)
+                .await
+                .ok()?
+                .parameters;
             parameters
                 .iter_mut()
                 .zip(inferred)
                 .filter(|(ty, _)| **ty == SqlType::Unknown)
                 .for_each(|(ty, new)| *ty = new.unlimited());
         }
-        let bound = self.bind(query.into(), caller, Parameters::Holes(&parameters), &mut metadata).await.ok()?.plan;
+        let bound =
+            self.bind(query.into(), caller, Parameters::Placeholders(&parameters), &mut metadata).await.ok()?.plan;
         let plan = optimize(bound.logical.clone(), &OptimizerContext::new()).ok()?;
-        if !bound.warnings.is_empty() || !is_pure(&plan) || !holes::are_only_compared(&plan, parameters.len()) {
+        if !bound.warnings.is_empty() || !is_pure(&plan) || !placeholders::are_only_compared(&plan, parameters.len()) {
             return None;
         }
         // A plan that is the same at another time, and asks for no setting, holds for any connection.
         let watch = Arc::<Watch>::default();
         let other = Caller { now: caller.now - LONG_AGO, process_id: 0, backend: watch.clone(), ..caller.clone() };
-        let again = self.bind(query.into(), &other, Parameters::Holes(&parameters), &mut metadata).await.ok()?.plan;
+        let again =
+            self.bind(query.into(), &other, Parameters::Placeholders(&parameters), &mut metadata).await.ok()?.plan;
         if watch.0.load(Ordering::Relaxed) || expressions(&again.logical) != expressions(&bound.logical) {
             return None;
         }
         let way = match lookup::Lookup::new(&plan) {
             Some(lookup) => Way::Lookup(Arc::new(lookup)),
             None => {
-                let values = holes::typed(sample.to_vec(), &parameters, caller.zone, caller.date_order)?;
+                let values = placeholders::typed(sample.to_vec(), &parameters, caller.zone, caller.date_order)?;
                 let long = self.bind(query.into(), caller, Parameters::Values(&values), &mut metadata).await.ok()?.plan;
                 Way::Relay(Arc::new(relay::Relay::new(self, plan, &long, &values, &metadata).await?))
             }
         };
-        Some(Template { query: query.clone(), parameters, columns: bound.columns.into(), way })
+        Some(GenericPlan { query: query.clone(), parameters, columns: bound.columns.into(), way })
     }
 }
 
-impl Template {
+impl GenericPlan {
     pub fn is_remote(&self) -> bool {
         matches!(self.way, Way::Relay(_))
     }
@@ -114,16 +124,16 @@ impl Template {
         zone: crate::types::Zone,
         order: crate::types::DateOrder,
     ) -> Option<Vec<Value>> {
-        holes::typed(values, &self.parameters, zone, order)
+        placeholders::typed(values, &self.parameters, zone, order)
     }
 
-    /// As [`Template::fill`], if that gives a lookup of a few rows.
+    /// As [`GenericPlan::fill`], if that gives a lookup of a few rows.
     pub fn seek_few(&self, engine: &Engine, snapshots: &Snapshots, values: &[Value]) -> Option<Sought> {
         let Way::Lookup(lookup) = &self.way else { return None };
         lookup.seek(engine, snapshots, values).filter(Sought::is_few)
     }
 
-    /// Takes what [`Template::typed`] returned.
+    /// Takes what [`GenericPlan::typed`] returned.
     pub async fn fill(&self, engine: &Engine, snapshots: &Snapshots, values: &[Value]) -> Option<Quick> {
         match &self.way {
             Way::Lookup(lookup) => lookup.seek(engine, snapshots, values).map(Quick::Lookup),

@@ -11,7 +11,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::OptimizerContext;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::holes;
+use super::placeholders;
 use super::steps::{self, Progress, Step};
 use crate::error::Result;
 use crate::query::metadata::Metadata;
@@ -26,27 +26,27 @@ pub struct Relay {
     history: Arc<History>,
     /// The tables that must be confirmed each time.
     tables: Vec<(TablePath, Arc<RemoteTable>)>,
-    stencil: Option<Stencil>,
+    stencil: Option<RemotePreparedStatement>,
     outdated: AtomicBool,
 }
 
-pub struct Drafted {
+pub struct BuiltQuery {
     relay: Arc<Relay>,
-    draft: Draft,
+    draft: QueryBuilder,
 }
 
 #[derive(Clone)]
-struct Draft {
+struct QueryBuilder {
     server: Arc<Server>,
     statement: RemoteStatement,
     steps: Vec<Step>,
 }
 
 /// A statement whose text is the same for any values, which are integers.
-struct Stencil {
-    draft: Draft,
+struct RemotePreparedStatement {
+    draft: QueryBuilder,
     /// The position of each parameter that is a value, and of that value.
-    holes: Vec<(usize, usize)>,
+    placeholders: Vec<(usize, usize)>,
 }
 
 impl Relay {
@@ -61,22 +61,23 @@ impl Relay {
         let is_join = |node: &LogicalPlan| Ok(matches!(node, LogicalPlan::Join(_)));
         let tables = metadata.tables().filter(|tables| long.pushdown && tables.len() > 0)?;
         // Where a join runs depends on estimates, which depend on the values.
-        let ours = Draft::of(fill(Some(&plan).filter(|plan| !plan.exists(is_join).unwrap_or(true))?, sample)?).await?;
-        let theirs = Draft::of(optimize(long.logical.clone(), &OptimizerContext::new()).ok()?).await?;
+        let ours =
+            QueryBuilder::of(fill(Some(&plan).filter(|plan| !plan.exists(is_join).unwrap_or(true))?, sample)?).await?;
+        let theirs = QueryBuilder::of(optimize(long.logical.clone(), &OptimizerContext::new()).ok()?).await?;
         if ours.statement.text != theirs.statement.text {
             return None;
         }
         let is_guarded = ours.server.guards_repeats() && shows_every_change(&plan, &ours.statement);
         let tables = tables.filter(|_| !is_guarded).map(|((_, path), table)| (path.clone(), table.clone())).collect();
-        let stencil = Stencil::of(&plan, ours, sample).await;
+        let stencil = RemotePreparedStatement::of(&plan, ours, sample).await;
         Some(Self { plan, history: engine.history.of(&long.user), tables, stencil, outdated: AtomicBool::new(false) })
     }
 
-    pub async fn draft(self: &Arc<Self>, values: &[Value]) -> Option<Drafted> {
+    pub async fn draft(self: &Arc<Self>, values: &[Value]) -> Option<BuiltQuery> {
         let mut draft = match &self.stencil {
             _ if self.outdated.load(Ordering::Relaxed) => return None,
             Some(stencil) => stencil.fill(values)?,
-            None => Box::pin(Draft::of(fill(&self.plan, values)?)).await?,
+            None => Box::pin(QueryBuilder::of(fill(&self.plan, values)?)).await?,
         };
         for (path, known) in &self.tables {
             let table = Box::pin(draft.server.table(path)).await.ok()?;
@@ -86,11 +87,11 @@ impl Relay {
             }
         }
         draft.statement.repeated = self.tables.is_empty();
-        Some(Drafted { relay: self.clone(), draft })
+        Some(BuiltQuery { relay: self.clone(), draft })
     }
 }
 
-impl Draft {
+impl QueryBuilder {
     async fn of(plan: LogicalPlan) -> Option<Self> {
         let pushed = pushdown::push_down(plan, true).await.ok()?;
         let (steps, floor) = steps::of(&pushed, |node| matches!(node, LogicalPlan::Extension(_)))?;
@@ -99,10 +100,10 @@ impl Draft {
     }
 }
 
-impl Stencil {
+impl RemotePreparedStatement {
     /// The holes are found by drafting with the greatest values. They must also explain the statements
     /// for the least and for the `sample`, and no local step may have a value in it.
-    async fn of(plan: &LogicalPlan, draft: Draft, sample: &[Value]) -> Option<Self> {
+    async fn of(plan: &LogicalPlan, draft: QueryBuilder, sample: &[Value]) -> Option<Self> {
         let extremes = |sign: i8| {
             let extreme = |(at, value): (usize, &Value)| {
                 let greatest = match value.ty {
@@ -116,23 +117,25 @@ impl Stencil {
             sample.iter().enumerate().map(extreme).collect::<Option<Vec<_>>>()
         };
         let (greatest, least) = (extremes(1)?, extremes(-1)?);
-        let high = Draft::of(fill(plan, &greatest)?).await?;
+        let high = QueryBuilder::of(fill(plan, &greatest)?).await?;
         let source = |(at, parameter): (usize, &Value)| {
             Some((at, greatest.iter().position(|value| retyped(value, &parameter.ty).as_ref() == Some(parameter))?))
         };
-        let stencil =
-            Self { holes: high.statement.parameters.iter().enumerate().filter_map(source).collect(), draft: high };
-        let explains = |draft: &Draft, values| {
+        let stencil = Self {
+            placeholders: high.statement.parameters.iter().enumerate().filter_map(source).collect(),
+            draft: high,
+        };
+        let explains = |draft: &QueryBuilder, values| {
             stencil.fill(values).is_some_and(|filled| filled.statement == draft.statement)
                 && !draft.steps.iter().any(|step| matches!(step, Step::Filter(_)))
         };
-        let low = Draft::of(fill(plan, &least)?).await?;
+        let low = QueryBuilder::of(fill(plan, &least)?).await?;
         (explains(&stencil.draft, &greatest) && explains(&low, &least) && explains(&draft, sample)).then_some(stencil)
     }
 
-    fn fill(&self, values: &[Value]) -> Option<Draft> {
+    fn fill(&self, values: &[Value]) -> Option<QueryBuilder> {
         let mut draft = self.draft.clone();
-        for (parameter, value) in &self.holes {
+        for (parameter, value) in &self.placeholders {
             let parameter = &mut draft.statement.parameters[*parameter];
             *parameter = retyped(values.get(*value)?, &parameter.ty)?;
         }
@@ -146,9 +149,9 @@ fn retyped(value: &Value, ty: &SqlType) -> Option<Value> {
     ty.is_integer().then(|| Value { ty: ty.clone(), scalar })
 }
 
-impl Drafted {
+impl BuiltQuery {
     pub async fn send(self) -> Result<Option<Batches>> {
-        let Draft { server, statement, steps } = self.draft;
+        let QueryBuilder { server, statement, steps } = self.draft;
         let trusted = statement.repeated;
         let mut batches = self.relay.history.send(&server, statement).0;
         let first = match batches.next().await {
@@ -176,7 +179,7 @@ impl Drafted {
 
 fn fill(plan: &LogicalPlan, values: &[Value]) -> Option<LogicalPlan> {
     let filled = plan.clone().transform_up(|node| match node {
-        LogicalPlan::Filter(_) => node.map_expressions(|expr| Ok(Transformed::yes(holes::fill(expr, values)?))),
+        LogicalPlan::Filter(_) => node.map_expressions(|expr| Ok(Transformed::yes(placeholders::fill(expr, values)?))),
         _ => Ok(Transformed::no(node)),
     });
     Some(filled.ok()?.data)

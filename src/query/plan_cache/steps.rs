@@ -11,7 +11,7 @@ use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, SkipType};
 use datafusion::physical_expr::PhysicalExpr;
 
-use super::holes;
+use super::placeholders;
 use crate::error::Result;
 use crate::query::nodes;
 use crate::query::optimize::guard::lazy;
@@ -52,7 +52,7 @@ impl Formula {
             return input.maybe_index_of_column(column).map(Self::Column);
         }
         let guarded = lazy(bare.clone(), only_truth).ok()?;
-        match holes::has_any(&guarded) {
+        match placeholders::has_any(&guarded) {
             true => Some(Self::WithHoles(Arc::new(guarded), input.clone())),
             false => nodes::compile(&guarded, input).ok().map(Self::Compiled),
         }
@@ -63,7 +63,7 @@ impl Formula {
             Self::Column(position) => return Ok(rows.column(*position).clone()),
             Self::Compiled(compiled) => compiled.evaluate(rows),
             Self::WithHoles(expr, input) => {
-                nodes::compile(&holes::fill(Expr::clone(expr), values)?, input)?.evaluate(rows)
+                nodes::compile(&placeholders::fill(Expr::clone(expr), values)?, input)?.evaluate(rows)
             }
         };
         Ok(result?.into_array(rows.num_rows())?)

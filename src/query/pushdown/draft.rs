@@ -24,7 +24,7 @@ use crate::sql;
 use crate::types::{Column, SqlType, Value};
 
 #[derive(Clone, Debug)]
-pub struct Draft {
+pub struct QueryBuilder {
     pub server: Arc<Server>,
     pub database: Option<String>,
     pub select: Select,
@@ -79,7 +79,7 @@ impl Counters {
     }
 }
 
-impl Draft {
+impl QueryBuilder {
     pub fn scan(scan: &TableScan, relation: &RemoteRelation, counters: &Arc<Counters>) -> Self {
         Self::scan_as(scan, relation, counters, counters.table())
     }

@@ -12,7 +12,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinType, col, lit};
 
 use super::aggregate::Groups;
-use super::draft::{Draft, schema_of, substitute};
+use super::draft::{QueryBuilder, schema_of, substitute};
 use super::size::slot_of;
 use super::translate::{Condition, Scope, not_true};
 use super::{Local, Pushed};
@@ -24,13 +24,13 @@ const MAX_PAIRS: u64 = 1_000_000;
 
 /// A join with its preserved side first, and its expressions over the slots.
 struct Sides {
-    first: Draft,
-    second: Draft,
+    first: QueryBuilder,
+    second: QueryBuilder,
     keys: Vec<(Expr, Expr)>,
     filter: Option<Expr>,
 }
 
-pub fn join(mut left: Draft, mut right: Draft, join: &Join) -> Pushed<Draft> {
+pub fn join(mut left: QueryBuilder, mut right: QueryBuilder, join: &Join) -> Pushed<QueryBuilder> {
     use JoinType::*;
     left.require_together(&right)?;
     let kind = join.join_type;
@@ -59,7 +59,7 @@ pub fn join(mut left: Draft, mut right: Draft, join: &Join) -> Pushed<Draft> {
     let mut joined = match kind {
         _ if join.null_aware => sides.not_in()?,
         _ if sides.is_quadratic(join)? => sides.among(join)?,
-        Inner | Left | Right | Full => Draft { outputs, ..sides.side_by_side(join)? },
+        Inner | Left | Right | Full => QueryBuilder { outputs, ..sides.side_by_side(join)? },
         _ => sides.exists(join)?,
     };
     joined.schema = Arc::clone(&join.schema);
@@ -68,7 +68,7 @@ pub fn join(mut left: Draft, mut right: Draft, join: &Join) -> Pushed<Draft> {
 
 /// `INTERSECT` and `EXCEPT`. No source can hash a join in which NULL matches NULL, but all can group:
 /// the sides' rows are marked 1 and 2, and each distinct row is judged by its marks.
-fn set_operation(left: &Draft, right: &Draft, join: &Join) -> Option<Draft> {
+fn set_operation(left: &QueryBuilder, right: &QueryBuilder, join: &Join) -> Option<QueryBuilder> {
     let highest = match join.join_type {
         JoinType::LeftSemi => 2,
         JoinType::LeftAnti => 1,
@@ -106,7 +106,7 @@ fn set_operation(left: &Draft, right: &Draft, join: &Join) -> Option<Draft> {
 }
 
 /// `optional` is for a side that may be filled with NULLs, which an expression would not pass on.
-fn prepare(side: &mut Draft, optional: bool, full: bool) -> Pushed<()> {
+fn prepare(side: &mut QueryBuilder, optional: bool, full: bool) -> Pushed<()> {
     side.forget_order();
     side.open();
     side.select.order.clear();
@@ -120,12 +120,12 @@ fn prepare(side: &mut Draft, optional: bool, full: bool) -> Pushed<()> {
 }
 
 /// Whether a key is compared as the column that it is.
-fn is_plain(side: &Draft, key: &Expr, term: &Term) -> bool {
+fn is_plain(side: &QueryBuilder, key: &Expr, term: &Term) -> bool {
     let column = term.stored.as_ref().map_or(&term.sql, |stored| &stored.sql);
     slot_of(key).is_some() && side.scope().key(term, Purpose::Equal).is_ok_and(|key| key.sql == *column)
 }
 
-fn make_nullable(side: &mut Draft) {
+fn make_nullable(side: &mut QueryBuilder) {
     for slot in side.slots.values_mut() {
         (slot.nullable, slot.term.nullable) = (true, true);
     }
@@ -156,7 +156,7 @@ impl Sides {
         Ok((sent, exact))
     }
 
-    fn side_by_side(self, join: &Join) -> Pushed<Draft> {
+    fn side_by_side(self, join: &Join) -> Pushed<QueryBuilder> {
         let (mut on, exact) = self.conditions(join)?;
         let Self { mut first, mut second, keys, .. } = self;
         first.size = first.size.join(&second.size, &keys, join.join_type == JoinType::Inner);
@@ -187,7 +187,7 @@ impl Sides {
         Ok(first)
     }
 
-    fn exists(mut self, join: &Join) -> Pushed<Draft> {
+    fn exists(mut self, join: &Join) -> Pushed<QueryBuilder> {
         let (conditions, _) = self.conditions(join)?;
         self.second.select.filters.extend(conditions);
         let anti = matches!(join.join_type, JoinType::LeftAnti | JoinType::RightAnti);
@@ -208,7 +208,7 @@ impl Sides {
             let (left, right) = (first.scope().operand(own)?, second.scope().operand(other)?);
             let seeks = first.scope().compare(&left, Comparison::Equal, &right).superset.is_some();
             let plain = [is_plain(first, own, &left), is_plain(second, other, &right)];
-            let unique = |side: &Draft, key| side.size.is_unique_on(std::iter::once(key));
+            let unique = |side: &QueryBuilder, key| side.size.is_unique_on(std::iter::once(key));
             let indexed = ((seeks || plain[1]) && unique(second, other))
                 || (join.join_type == JoinType::Inner && plain[0] && unique(first, own));
             if plain == [true, true] || indexed || (seeks && side_by_side) {
@@ -219,7 +219,7 @@ impl Sides {
     }
 
     /// A semi or anti join as `IN`, for which a source builds a table of the keys.
-    fn among(self, join: &Join) -> Pushed<Draft> {
+    fn among(self, join: &Join) -> Pushed<QueryBuilder> {
         let quadratic = Local::because("the source would compare every pair of rows");
         if self.filter.is_some() || join.null_equality == NullEquality::NullEqualsNull {
             return Err(quadratic);
@@ -232,7 +232,7 @@ impl Sides {
         }
     }
 
-    fn not_in(self) -> Pushed<Draft> {
+    fn not_in(self) -> Pushed<QueryBuilder> {
         if self.keys.len() != 1 || self.filter.is_some() {
             return Err(Local::because("NOT IN is sent only with one column"));
         }
@@ -241,7 +241,7 @@ impl Sides {
     }
 
     fn membership(&self, test: &'static str) -> Pushed<Sql> {
-        let key = |side: &Draft, expr| Ok(side.scope().key(&side.scope().operand(expr)?, Purpose::Equal)?.sql);
+        let key = |side: &QueryBuilder, expr| Ok(side.scope().key(&side.scope().operand(expr)?, Purpose::Equal)?.sql);
         let own: Vec<Sql> = self.keys.iter().map(|(own, _)| key(&self.first, own)).collect::<Pushed<_>>()?;
         let others: Vec<Sql> = self.keys.iter().map(|(_, other)| key(&self.second, other)).collect::<Pushed<_>>()?;
         Ok(sql!(
@@ -253,7 +253,7 @@ impl Sides {
     }
 
     /// The condition is not counted as passed: SQL Server allows no subquery inside an aggregate.
-    fn filtered(mut self, condition: Sql) -> Draft {
+    fn filtered(mut self, condition: Sql) -> QueryBuilder {
         self.first.select.filters.push(condition);
         self.first.size.measured = false;
         self.first.absorb(&self.second);

@@ -14,14 +14,14 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, Sort, cast, lit, when};
 
 use super::aggregate::Groups;
-use super::draft::{Draft, schema_of, substitute};
+use super::draft::{QueryBuilder, schema_of, substitute};
 use super::translate::not_true;
 use super::{Local, Pushed};
 use crate::error::Result;
 use crate::source::dialect::{Page, Purpose, Sql};
 use crate::types::SqlType;
 
-impl Draft {
+impl QueryBuilder {
     /// Groups by what the keys are made of. The result has the columns that the keys read, and then
     /// one for each aggregate.
     pub fn pregroup(&self, aggregate: &Aggregate) -> Option<Self> {
@@ -125,7 +125,7 @@ fn is_mergeable(call: &Expr) -> bool {
     matches!(call, Expr::AggregateFunction(call) if !call.params.distinct)
 }
 
-/// The aggregate over the rows of [`Draft::pregroup`].
+/// The aggregate over the rows of [`QueryBuilder::pregroup`].
 pub fn regroup(aggregate: &Aggregate, grouped: LogicalPlan) -> Result<LogicalPlan> {
     let partials = grouped.schema().columns().split_off(grouped.schema().fields().len() - aggregate.aggr_expr.len());
     let merge = |(call, partial): (&Expr, Column)| match call.clone().unalias() {

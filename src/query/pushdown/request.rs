@@ -10,7 +10,7 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Extension, Filter, LogicalPlan, Projection, UserDefinedLogicalNodeCore};
 use datafusion::scalar::ScalarValue;
 
-use super::draft::Draft;
+use super::draft::QueryBuilder;
 use super::key_join::JoinId;
 use crate::error::Result;
 use crate::source::RemoteStatement;
@@ -21,7 +21,7 @@ const MAX_BATCH: usize = 10_000;
 
 #[derive(Debug)]
 pub struct Request {
-    pub draft: Draft,
+    pub draft: QueryBuilder,
     pub schema: DFSchemaRef,
     /// How many rows are expected.
     pub rows: u64,
@@ -36,7 +36,7 @@ pub struct Lookup {
     pub key: Expr,
 }
 
-impl Draft {
+impl QueryBuilder {
     /// The statement as it stands, with any more conditions.
     pub fn statement(&self, conditions: Vec<Sql>) -> RemoteStatement {
         let dialect = self.dialect();

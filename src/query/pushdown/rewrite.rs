@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::aggregate::Groups;
-use super::draft::{Counters, Draft};
+use super::draft::{Counters, QueryBuilder};
 use super::key_join::{JoinId, KeyJoin, MAX_KEYS};
 use super::request::{Leaf, Lookup};
 use super::size::{rows_of, slot_of};
@@ -46,7 +46,7 @@ struct Rewriter {
 
 /// A node of the plan, with everything below it.
 enum Part {
-    Remote(Box<Draft>),
+    Remote(Box<QueryBuilder>),
     Local(LogicalPlan),
 }
 
@@ -66,15 +66,15 @@ impl Rewriter {
     }
 
     /// The draft that includes this step. If there is none, the inputs' drafts are told why.
-    fn push(&self, plan: &LogicalPlan, parts: &mut [Part]) -> Option<Box<Draft>> {
+    fn push(&self, plan: &LogicalPlan, parts: &mut [Part]) -> Option<Box<QueryBuilder>> {
         if let LogicalPlan::TableScan(scan) = plan {
-            let mut draft = Draft::scan(scan, RemoteRelation::of(scan.source.as_ref())?, &self.counters);
+            let mut draft = QueryBuilder::scan(scan, RemoteRelation::of(scan.source.as_ref())?, &self.counters);
             if !self.enabled {
                 draft.sealed = Some(Local::because("linkwire.pushdown is off"));
             }
             return Some(Box::new(draft));
         }
-        let drafts: Option<Vec<Draft>> = parts.iter_mut().map(|part| part.draft().cloned()).collect();
+        let drafts: Option<Vec<QueryBuilder>> = parts.iter_mut().map(|part| part.draft().cloned()).collect();
         let pushed = drafts.ok_or_else(|| Local::because("some of its rows are here already"));
         match pushed.and_then(|drafts| self.step(plan, drafts)) {
             Ok(draft) => Some(Box::new(draft)),
@@ -85,7 +85,7 @@ impl Rewriter {
         }
     }
 
-    fn step(&self, plan: &LogicalPlan, drafts: Vec<Draft>) -> Pushed<Draft> {
+    fn step(&self, plan: &LogicalPlan, drafts: Vec<QueryBuilder>) -> Pushed<QueryBuilder> {
         let unsent = || Local::because("such a step is not sent to sources");
         let mut drafts = drafts.into_iter();
         let mut draft = drafts.next().ok_or_else(unsent)?;
@@ -133,7 +133,7 @@ impl Rewriter {
     }
 
     /// A step that the source cannot finish, with as much of it done there as can be.
-    fn share(&self, plan: &LogicalPlan, draft: &Draft) -> Result<Option<LogicalPlan>> {
+    fn share(&self, plan: &LogicalPlan, draft: &QueryBuilder) -> Result<Option<LogicalPlan>> {
         let finish = |draft| self.finish(Part::Remote(Box::new(draft)));
         Ok(Some(match plan {
             LogicalPlan::Aggregate(aggregate) if let Some(grouped) = draft.pregroup(aggregate) => {
@@ -198,7 +198,7 @@ impl Rewriter {
 }
 
 impl Part {
-    fn draft(&mut self) -> Option<&mut Draft> {
+    fn draft(&mut self) -> Option<&mut QueryBuilder> {
         match self {
             Self::Remote(draft) => Some(draft),
             Self::Local(_) => None,
@@ -214,7 +214,7 @@ impl Part {
 }
 
 /// The rows to expect, by the source's own estimate where statistics do not tell.
-async fn measure(draft: &mut Draft) -> u64 {
+async fn measure(draft: &mut QueryBuilder) -> u64 {
     if !draft.size.measured
         && !draft.verbatim
         && let Some(rows) = draft.server.estimate(&draft.statement(Vec::new())).await
@@ -226,7 +226,7 @@ async fn measure(draft: &mut Draft) -> u64 {
 
 /// If the rows of one side that match nothing are not needed: its draft made ready for a list of
 /// keys, its key over the slots, and the other side's key.
-fn lookup_key(draft: &Draft, join: &Join, side: usize) -> Option<(Draft, Expr, Expr)> {
+fn lookup_key(draft: &QueryBuilder, join: &Join, side: usize) -> Option<(QueryBuilder, Expr, Expr)> {
     let unmatched_dropped = match join.join_type {
         JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi => true,
         JoinType::Left | JoinType::LeftAnti => side == 1,

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, FetchType, Limit, Operator, Projection, SkipType, Sort};
 
-use super::draft::{Draft, numbered};
+use super::draft::{QueryBuilder, numbered};
 use super::select::Select;
 use super::size::{Size, slot_of};
 use super::translate::{Condition, describe};
@@ -18,7 +18,7 @@ use crate::sql;
 /// Outputs are written out in full, so a chain of projections could double them at each link.
 const MAX_OUTPUT_NODES: usize = 2_000;
 
-impl Draft {
+impl QueryBuilder {
     pub fn project(mut self, projection: &Projection) -> Pushed<Self> {
         if projection.expr.iter().any(Expr::is_volatile) {
             return Err(Local::because("it must be computed once for each row"));

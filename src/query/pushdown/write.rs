@@ -11,7 +11,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::scalar::ScalarValue;
 
-use super::draft::{Draft, slots_in};
+use super::draft::{QueryBuilder, slots_in};
 use super::size::slot_of;
 use super::{RemoteRelation, RemoteRows};
 use crate::error;
@@ -22,11 +22,11 @@ use crate::sql;
 use crate::types::{Column, Value};
 
 /// SQL Server's limit on the rows of `VALUES`.
-const MOST_INSERTED: usize = 1_000;
+const MAX_INSERTED: usize = 1_000;
 /// Rows that one statement names. Each adds a level to SQLite's expression tree.
-const MOST_NAMED: usize = 200;
+const MAX_NAMED: usize = 200;
 /// Well below the smallest packet that MySQL is usually set to take.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -88,28 +88,28 @@ impl Write {
         column.as_ref().is_some_and(|term| !term.opaque && term.stored.as_ref().is_some_and(is_plain))
     }
 
-    fn draft(&self, plan: &LogicalPlan) -> Option<Draft> {
+    fn draft(&self, plan: &LogicalPlan) -> Option<QueryBuilder> {
         match plan {
             LogicalPlan::Projection(projection) => self.draft(&projection.input)?.project(projection).ok(),
             LogicalPlan::Filter(filter) => self.draft(&filter.input)?.filter(&filter.predicate).ok(),
             LogicalPlan::TableScan(scan) => {
                 // Sources differ in how such a statement takes an alias, and all let the table's name stand for one.
                 let name = Sql::name(self.server.dialect(), self.table.path.last()?);
-                Some(Draft::scan_as(scan, RemoteRelation::of(scan.source.as_ref())?, &Arc::default(), name))
+                Some(QueryBuilder::scan_as(scan, RemoteRelation::of(scan.source.as_ref())?, &Arc::default(), name))
             }
             _ => None,
         }
     }
 
     /// A draft of all the table's columns.
-    fn scan(&self) -> Result<Draft> {
+    fn scan(&self) -> Result<QueryBuilder> {
         let relation = RemoteRelation { server: self.server.clone(), rows: RemoteRows::Table(self.table.clone()) };
         let plan = LogicalPlanBuilder::scan("written", relation.into_source(), None)?.build()?;
         self.draft(&plan).ok_or_else(|| error!(INTERNAL_ERROR, "the table has no name"))
     }
 
     pub fn insertions(&self, batch: &RecordBatch) -> Result<Vec<RemoteStatement>> {
-        let most = (self.server.dialect().limits().parameters / self.assigned.len().max(1)).clamp(1, MOST_INSERTED);
+        let most = (self.server.dialect().limits().parameters / self.assigned.len().max(1)).clamp(1, MAX_INSERTED);
         let insertion = |rows: &[Row]| {
             let row = |row: &Row| sql!("({})", Sql::join(", ", self.values(row)));
             let (names, rows) = (Sql::join(", ", self.names()), Sql::join(", ", rows.iter().map(row)));
@@ -140,7 +140,7 @@ impl Write {
         groups.sort_by_key(|(turn, ..)| *turn);
         let (scan, mut statements) = (self.scan()?, Vec::new());
         for (_, new, olds) in &groups {
-            for olds in portions(olds, MOST_NAMED) {
+            for olds in portions(olds, MAX_NAMED) {
                 let named = olds.iter().map(|old| self.naming(&scan, old)).collect::<Result<Vec<_>>>()?;
                 let filter = (!self.read.is_empty()).then(|| Sql::connect(" OR ", named));
                 statements
@@ -181,7 +181,7 @@ impl Write {
     }
 
     /// The condition that a row still holds its old values.
-    fn naming(&self, scan: &Draft, old: &Row) -> Result<Sql> {
+    fn naming(&self, scan: &QueryBuilder, old: &Row) -> Result<Sql> {
         let (key, mut parts) = (self.table.primary_key.len(), Vec::new());
         for (place, (position, value)) in self.read.iter().zip(old).enumerate() {
             let column = scan.outputs[*position].clone();
@@ -213,8 +213,8 @@ impl Write {
     fn change(&self, values: Vec<Sql>, filters: Vec<Sql>) -> RemoteStatement {
         let filter = (!filters.is_empty()).then(|| sql!(" WHERE {}", Sql::join(" AND ", filters)));
         let set = Sql::join(", ", self.names().zip(values).map(|(name, value)| sql!("{} = {}", name, value)));
-        let template = if self.verb == Verb::Delete { "DELETE FROM {0}{2}" } else { "UPDATE {0} SET {1}{2}" };
-        self.statement(&sql!(template, self.path(), set, filter))
+        let generic_plan = if self.verb == Verb::Delete { "DELETE FROM {0}{2}" } else { "UPDATE {0} SET {1}{2}" };
+        self.statement(&sql!(generic_plan, self.path(), set, filter))
     }
 
     fn path(&self) -> Sql {
@@ -270,7 +270,7 @@ fn portions(mut rows: &[Row], most: usize) -> impl Iterator<Item = &[Row]> {
         let has_room = |row: &&Row| {
             let before = bytes;
             bytes += row.iter().map(ScalarValue::size).sum::<usize>();
-            before < MOST_BYTES
+            before < MAX_BYTES
         };
         let count = rows.iter().take(most).take_while(has_room).count();
         rows.split_off(..count).filter(|portion| !portion.is_empty())

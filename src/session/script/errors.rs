@@ -83,8 +83,8 @@ impl Execution {
 }
 
 /// Puts values in place of the `%s`, `%d` and their like in a message of `RAISERROR`.
-pub fn fill_in(template: &str, mut values: impl Iterator<Item = Option<String>>) -> String {
-    let (mut message, mut rest) = (String::new(), template);
+pub fn fill_in(generic_plan: &str, mut values: impl Iterator<Item = Option<String>>) -> String {
+    let (mut message, mut rest) = (String::new(), generic_plan);
     while let Some((before, after)) = rest.split_once('%') {
         message.push_str(before);
         let kind = after.trim_start_matches(|c: char| c.is_ascii_digit() || "-+#.lhI".contains(c));

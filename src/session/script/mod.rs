@@ -12,8 +12,8 @@ mod listings;
 mod probe;
 mod steps;
 mod system;
+mod validate;
 mod variables;
-mod vet;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};

@@ -19,7 +19,7 @@ use crate::types::{DateOrder, Zone};
 use crate::{bail, error};
 
 /// Settings that one connection may have set. Only those that an application makes up can be so many.
-const MOST_SETTINGS: usize = 1_000;
+const MAX_SETTINGS: usize = 1_000;
 
 /// Every setting as text, and those that linkwire acts on in the form that it needs.
 #[derive(Clone)]
@@ -96,8 +96,8 @@ impl Values {
             None if name.contains('.') && !name.starts_with("linkwire.") => (name.to_lowercase(), value.to_owned()),
             None => return Err(unrecognized(name)),
         };
-        if self.text.len() >= MOST_SETTINGS && !self.text.contains_key(&name) {
-            bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MOST_SETTINGS} settings");
+        if self.text.len() >= MAX_SETTINGS && !self.text.contains_key(&name) {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MAX_SETTINGS} settings");
         }
         self.text.insert(name, value);
         self.repeatable_read = self.get("transaction_isolation")?.1 == "repeatable read";

@@ -15,9 +15,9 @@ use rustls::CertificateError;
 
 use super::address::{self, Address, invalid_url};
 use super::driver::{Connection, Source, Wrapper};
-use super::memo::Memo;
 use super::pool::{KEEPALIVE, lost};
 use super::tls::{Mode, Tls};
+use super::ttl_cache::TtlCache;
 use crate::catalog::Login;
 use crate::error;
 use crate::error::{Error, Result, SqlState};
@@ -59,7 +59,7 @@ fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Sour
     let tls = Tls::new(parameters.choose(&["ssl-mode"], SSL_MODES)?, parameters.take(&["ssl-ca"]))?;
     let connect_timeout = parameters.seconds(&["connect_timeout"])?;
     parameters.finish()?;
-    Ok(Box::new(MySql { options, address, connect_timeout, tls, writable, zones: Arc::new(Memo::default()) }))
+    Ok(Box::new(MySql { options, address, connect_timeout, tls, writable, zones: Arc::new(TtlCache::default()) }))
 }
 
 #[async_trait]

@@ -12,12 +12,12 @@ use mysql_async::{Conn, Row};
 use super::{failure, values};
 use crate::error;
 use crate::error::Result;
-use crate::source::memo::Memo;
 use crate::source::pool::lost;
+use crate::source::ttl_cache::TtlCache;
 use crate::types::calendar::{DAY, SECOND};
 
 /// By the value of `time_zone`.
-pub type Known = Memo<String, Arc<Offsets>>;
+pub type Known = TtlCache<String, Arc<Offsets>>;
 
 const WEEK: i64 = 7 * 24 * 3600;
 

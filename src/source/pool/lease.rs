@@ -58,14 +58,14 @@ impl Lease {
     }
 
     /// Fires when the transaction is rolled back, if the connection is in one.
-    pub fn aborted(&self) -> Option<CancellationToken> {
-        self.pool.pinned.as_ref().map(|pinned| pinned.aborted.clone())
+    pub fn rolled_back(&self) -> Option<CancellationToken> {
+        self.pool.pinned.as_ref().map(|pinned| pinned.rolled_back.clone())
     }
 
     /// Passes on how a statement ended. A transaction keeps its connection through a refusal, for a rollback to a savepoint.
     pub fn settle(self, outcome: Result<()>) -> Result<Self> {
         let Err(why) = outcome else { return Ok(self) };
-        self.pool.set_doomed(true);
+        self.pool.set_aborted(true);
         if self.pool.is_pinned() && !why.is_connection_failure() && *why.state() != SqlState::QUERY_CANCELED {
             self.release();
         }
@@ -77,14 +77,14 @@ impl Lease {
         let (parent, database) = (self.pool.clone(), self.database.take());
         let (connection, turn) = self.held.take().unzip();
         let idle = connection.map(|connection| Idle { connection, database: database.clone(), since: Instant::now() });
-        let (doomed, soiled, aborted) = Default::default();
+        let (aborted, needs_reset, rolled_back) = Default::default();
         Arc::new(Pool {
             source: parent.source.clone(),
             options: Options { max_connections: 1, ..parent.options },
             turns: Arc::new(Semaphore::new(1)),
             waiting: AtomicUsize::new(0),
             idle: Mutex::new(idle.into_iter().collect()),
-            pinned: Some(Pinned { parent, database, turn: Mutex::new(turn), doomed, soiled, aborted }),
+            pinned: Some(Pinned { parent, database, turn: Mutex::new(turn), aborted, needs_reset, rolled_back }),
         })
     }
 
@@ -93,7 +93,7 @@ impl Lease {
         let Some(pinned) = &self.pool.pinned else { return };
         let held = self.held.take().map(|(connection, _)| connection).zip(pinned.turn.lock().take());
         let lease = Self { pool: pinned.parent.clone(), database: self.database.take(), held, reused: false };
-        if pinned.soiled.load(Ordering::Relaxed) { lease.reset_and_release() } else { lease.release() }
+        if pinned.needs_reset.load(Ordering::Relaxed) { lease.reset_and_release() } else { lease.release() }
     }
 
     pub fn release(mut self) {
@@ -106,7 +106,7 @@ impl Lease {
     pub fn release_after(self, statement: &RemoteStatement) {
         match &self.pool.pinned {
             None if statement.passthrough => return self.reset_and_release(),
-            Some(pinned) if statement.passthrough => pinned.soiled.store(true, Ordering::Relaxed),
+            Some(pinned) if statement.passthrough => pinned.needs_reset.store(true, Ordering::Relaxed),
             _ => {}
         }
         self.release();

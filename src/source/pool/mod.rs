@@ -53,10 +53,10 @@ struct Pinned {
     /// The connection's turn in `parent`, until it goes back.
     turn: Mutex<Option<OwnedSemaphorePermit>>,
     /// Whether a statement has failed.
-    doomed: AtomicBool,
+    aborted: AtomicBool,
     /// Whether a user's text has run, which may have changed the session.
-    soiled: AtomicBool,
-    aborted: CancellationToken,
+    needs_reset: AtomicBool,
+    rolled_back: CancellationToken,
 }
 
 struct Idle {
@@ -91,7 +91,7 @@ impl Pool {
 
     pub async fn lease(self: &Arc<Self>, database: Option<&str>) -> Result<Lease> {
         if let Some(pinned) = &self.pinned {
-            let is_open = pinned.turn.lock().is_some() && !pinned.aborted.is_cancelled();
+            let is_open = pinned.turn.lock().is_some() && !pinned.rolled_back.is_cancelled();
             return match is_open && self.is_pinned_to(database) {
                 true => self.own_lease().await,
                 false => Box::pin(pinned.parent.lease(database)).await,
@@ -124,7 +124,7 @@ impl Pool {
         let gone = || error!(CONNECTION_FAILURE, "the transaction was lost with its connection");
         let (_waiting, pinned) = (Waiting::new(&self.waiting), self.pinned.as_ref().ok_or_else(gone)?);
         let turn = self.turns.clone().acquire_owned().await.map_err(|_| gone())?;
-        if pinned.doomed.load(Ordering::Relaxed) {
+        if pinned.aborted.load(Ordering::Relaxed) {
             return Err(error!(
                 IN_FAILED_SQL_TRANSACTION,
                 "a statement has failed, so the transaction can only be rolled back"
@@ -134,15 +134,15 @@ impl Pool {
         Ok(Lease { pool: self.clone(), database, held: Some((connection, turn)), reused: false })
     }
 
-    pub fn set_doomed(&self, doomed: bool) {
-        self.pinned.iter().for_each(|pinned| pinned.doomed.store(doomed, Ordering::Relaxed));
+    pub fn set_aborted(&self, aborted: bool) {
+        self.pinned.iter().for_each(|pinned| pinned.aborted.store(aborted, Ordering::Relaxed));
     }
 
     /// Stops what runs on the pinned connection, and says whether it has yet to go back.
-    pub fn abort(&self) -> bool {
-        self.set_doomed(false);
+    pub fn start_rollback(&self) -> bool {
+        self.set_aborted(false);
         self.pinned.as_ref().is_some_and(|pinned| {
-            pinned.aborted.cancel();
+            pinned.rolled_back.cancel();
             pinned.turn.lock().is_some()
         })
     }
@@ -153,18 +153,18 @@ impl Pool {
         database: Option<&str>,
         question: impl for<'c> Fn(&'c mut (dyn Connection + 'a)) -> BoxFuture<'c, Result<T>>,
     ) -> Result<T> {
-        let patience = self.options.query_timeout.unwrap_or(METADATA_TIMEOUT);
+        let wait_limit = self.options.query_timeout.unwrap_or(METADATA_TIMEOUT);
         let mut lease = self.lease(database).await?;
         loop {
             // Silence on a pooled connection may mean that the network dropped it.
-            let suspect = lease.reused && self.connect_timeout() < patience;
-            let limit = if suspect { self.connect_timeout() } else { patience };
+            let suspect = lease.reused && self.connect_timeout() < wait_limit;
+            let limit = if suspect { self.connect_timeout() } else { wait_limit };
             match timeout(limit, question(lease.connection())).await {
                 Ok(Err(failure)) if failure.is_connection_failure() && lease.reused => lease = lease.renew().await?,
                 Ok(Err(failure)) if failure.is_connection_failure() => return Err(failure),
                 Ok(answer) => {
                     if answer.is_err() {
-                        lease.pool.set_doomed(true);
+                        lease.pool.set_aborted(true);
                     }
                     lease.release();
                     return answer;

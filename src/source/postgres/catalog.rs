@@ -48,13 +48,13 @@ pub async fn names(connection: &mut dyn Connection, level: Level) -> Result<Vec<
 
 pub async fn tables(connection: &mut dyn Connection, schema: Option<&str>, search: Search<'_>) -> Result<Vec<Listed>> {
     let schemas = if schema.is_some() { "ARRAY[$1::name]" } else { "current_schemas(true)" };
-    let (stamp, wanted, name) = match search {
+    let (schema_version, wanted, name) = match search {
         Search::Exact(name) => (STAMP, "relname = $2::name", name),
         Search::AnyCase(name) => (STAMP, "lower(relname::text COLLATE \"default\") = lower($2)", name),
         Search::All => ("''", "true", ""),
     };
     let query = format!(
-        "SELECT nspname, relname, {stamp} FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        "SELECT nspname, relname, {schema_version} FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
          WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname = ANY ({schemas}) AND {wanted}
          ORDER BY array_position({schemas}, nspname)"
     );

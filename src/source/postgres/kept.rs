@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::source::RemoteStatement;
 use crate::types::{Column, SqlType};
 
-const MOST_KEPT: usize = 128;
+const MAX_KEPT: usize = 128;
 
 #[derive(Default)]
 pub struct Kept(HashMap<String, Statement>);
@@ -34,7 +34,7 @@ impl Kept {
         if !fits(&prepared) {
             bail!(DATATYPE_MISMATCH, "a column no longer has the type that it was described with");
         }
-        if self.0.len() >= MOST_KEPT {
+        if self.0.len() >= MAX_KEPT {
             self.0.clear();
         }
         self.0.insert(statement.text.clone(), prepared.clone());

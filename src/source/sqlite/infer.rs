@@ -21,7 +21,7 @@ use crate::types::SqlType;
 /// Deeper expressions, and recursive queries, are left as text.
 const DEEPEST: usize = 64;
 /// So is whatever is left after this many steps in all.
-const MOST_STEPS: usize = 10_000;
+const MAX_STEPS: usize = 10_000;
 
 /// A type for each of the named result columns of a query or a view's definition, where one can be told.
 pub fn types(database: &Connection, text: &str, names: &[&str]) -> Vec<Option<SqlType>> {
@@ -68,7 +68,7 @@ struct Scope<'a> {
 impl<'a> Scope<'a> {
     fn deeper(self) -> Option<Self> {
         let taken = self.steps.replace(self.steps.get() + 1);
-        (self.depth < DEEPEST && taken < MOST_STEPS).then_some(Self { depth: self.depth + 1, ..self })
+        (self.depth < DEEPEST && taken < MAX_STEPS).then_some(Self { depth: self.depth + 1, ..self })
     }
 
     fn inside(self, query: &'a Query) -> Option<Self> {

@@ -64,7 +64,7 @@ pub async fn tables(session: &mut Session, schema: Option<&str>, search: Search<
     let listed = |[schema, name, id, modified]: [String; 4]| Listed {
         schema,
         name,
-        stamp: present(modified).map(|modified| format!("{id}/{modified}")).unwrap_or_default(),
+        schema_version: present(modified).map(|modified| format!("{id}/{modified}")).unwrap_or_default(),
     };
     Ok(fetch(session, &query, &[schema.unwrap_or_default(), name]).await?.into_iter().map(listed).collect())
 }

@@ -15,7 +15,7 @@ use crate::{bail, error};
 /// The days from the start of each of SQL Server's two calendars to 1970.
 const DAYS_FROM_YEAR_1: i64 = 719_162;
 const DAYS_FROM_1900: i64 = 25_567;
-const MOST_DIGITS: u8 = 38;
+const MAX_DIGITS: u8 = 38;
 /// Below this many ten-thousandths, the float that the library makes of `money` still tells every digit.
 const EXACT_MONEY: f64 = (1_u64 << 51) as f64;
 
@@ -114,7 +114,7 @@ fn bind(value: &Value) -> Result<ColumnData<'_>> {
         Datum::Decimal(unscaled, scale) => {
             let exact = decimal((unscaled, scale)).or_else(|| decimal(reduced(unscaled, scale)));
             let too_long =
-                || error!(NUMERIC_VALUE_OUT_OF_RANGE, "SQL Server takes no number of more than {MOST_DIGITS} digits");
+                || error!(NUMERIC_VALUE_OUT_OF_RANGE, "SQL Server takes no number of more than {MAX_DIGITS} digits");
             ColumnData::Numeric(Some(exact.ok_or_else(too_long)?))
         }
         Datum::Text(text) => ColumnData::String(Some(text)),
@@ -129,8 +129,8 @@ fn bind(value: &Value) -> Result<ColumnData<'_>> {
 }
 
 fn decimal((unscaled, scale): (i256, u8)) -> Option<Decimal> {
-    let unscaled = unscaled.to_i128().filter(|_| scale < MOST_DIGITS)?;
-    Some(Decimal::new_with_scale(unscaled, scale)).filter(|number| number.precision() <= MOST_DIGITS)
+    let unscaled = unscaled.to_i128().filter(|_| scale < MAX_DIGITS)?;
+    Some(Decimal::new_with_scale(unscaled, scale)).filter(|number| number.precision() <= MAX_DIGITS)
 }
 
 fn date(days: i64) -> Result<Date> {
@@ -146,8 +146,8 @@ pub fn parameter_type(ty: &SqlType) -> Result<(String, ColumnData<'static>)> {
     let moment = DateTime2::new(Date::new(0), time(0));
     let (name, sample) = match ty {
         SqlType::Numeric(numeric) => {
-            let fits = numeric.form != NumericForm::Bare && numeric.precision <= MOST_DIGITS;
-            let (precision, scale) = if fits { (numeric.precision, numeric.scale) } else { (MOST_DIGITS, 12) };
+            let fits = numeric.form != NumericForm::Bare && numeric.precision <= MAX_DIGITS;
+            let (precision, scale) = if fits { (numeric.precision, numeric.scale) } else { (MAX_DIGITS, 12) };
             return Ok((format!("numeric({precision},{scale})"), ColumnData::Numeric(decimal((i256::ZERO, 0)))));
         }
         SqlType::Bool => ("bit", ColumnData::Bit(Some(false))),

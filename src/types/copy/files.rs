@@ -21,9 +21,9 @@ use crate::error::{Error, Result};
 use crate::types::{Column, Encoder, Format, Zone, arrow_schema};
 use crate::{bail, error};
 
-const MOST_FOLDERS: usize = 10_000;
+const MAX_FOLDERS: usize = 10_000;
 /// Rows wait in memory up to this many bytes, so that Parquet's row groups are not tiny.
-const MOST_WAITING: usize = 64 << 20;
+const MAX_WAITING: usize = 64 << 20;
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// What file systems allow.
@@ -104,7 +104,7 @@ impl Files {
             self.waiting += group.get_array_memory_size();
             self.output(folder?)?.waiting.push(group);
         }
-        if self.waiting > MOST_WAITING {
+        if self.waiting > MAX_WAITING {
             self.waiting = 0;
             self.files.values_mut().try_for_each(|output| output.drain(&self.contents))?;
         }
@@ -130,10 +130,10 @@ impl Files {
 
     fn output(&mut self, folder: PathBuf) -> Result<&mut Output> {
         use std::collections::btree_map::Entry;
-        let is_full = self.files.len() >= MOST_FOLDERS;
+        let is_full = self.files.len() >= MAX_FOLDERS;
         match self.files.entry(folder) {
             Entry::Occupied(known) => Ok(known.into_mut()),
-            Entry::Vacant(_) if is_full => bail!(PROGRAM_LIMIT_EXCEEDED, "COPY writes at most {MOST_FOLDERS} folders"),
+            Entry::Vacant(_) if is_full => bail!(PROGRAM_LIMIT_EXCEEDED, "COPY writes at most {MAX_FOLDERS} folders"),
             Entry::Vacant(new) => {
                 let output = Output::create(&self.staging.path().join(new.key()), &self.contents)?;
                 Ok(new.insert(output))

@@ -100,7 +100,7 @@ pub fn joined(left: f64, right: f64, keys: &[Key]) -> f64 {
 pub fn is_replicated(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::TableScan(scan) => {
-            Rows::behind(scan).is_some_and(|it| it.table.design.distribution == Distribution::Replicate)
+            Rows::behind(scan).is_some_and(|it| it.table.physical_layout.distribution == Distribution::Replicate)
         }
         LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => plan.inputs().into_iter().all(is_replicated),
         _ => false,

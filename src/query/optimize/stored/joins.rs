@@ -21,7 +21,7 @@ use crate::query::nodes::{self, Nulls};
 use crate::query::optimize::guard::can_fail;
 
 /// Choosing takes the cube of this.
-const MOST_INPUTS: usize = 32;
+const MAX_INPUTS: usize = 32;
 
 /// Leaves columns in that are no longer needed.
 pub fn reorder(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -106,7 +106,7 @@ impl Run {
             }
             _ => {
                 self.inputs.push(plan.clone());
-                Ok(self.inputs.len() <= MOST_INPUTS)
+                Ok(self.inputs.len() <= MAX_INPUTS)
             }
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! DataFusion joins tables in the order that they are written. Here [`estimate`] sizes each input from
 //! a sample, [`joins`] puts the smallest results first and builds each hash table from the smaller
-//! side, and [`sideways`] lets the other side's scan drop the rows that have no partner. All streams
+//! side, and [`runtime_filter`] lets the other side's scan drop the rows that have no partner. All streams
 //! share one hash table, so no rows are reshuffled for a join. [`order`] serves a sort from an index,
 //! and [`filters`] puts conditions into their quickest form.
 
@@ -10,7 +10,7 @@ mod estimate;
 mod filters;
 mod joins;
 mod order;
-mod sideways;
+mod runtime_filter;
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::LogicalPlan;
@@ -18,7 +18,7 @@ use datafusion::logical_expr::LogicalPlan;
 pub use filters::quicken_filters;
 pub use joins::reorder;
 pub use order::{sort_keys, use_index_order};
-pub use sideways::pass_keys;
+pub use runtime_filter::pass_keys;
 
 use crate::storage::Rows;
 

@@ -7,7 +7,7 @@ use crate::types::Column;
 
 /// All times are in microseconds since 1970.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Facts {
+pub struct VersionMetadata {
     pub columns: Vec<Column>,
     /// Positions in `columns`.
     pub primary_key: Vec<usize>,
@@ -20,7 +20,8 @@ pub struct Facts {
     /// When all rows were last compared with the source, or read from it.
     pub verified_at: i64,
     /// Only an incremental table has one.
-    pub bookmark: Option<Bookmark>,
+    #[serde(rename = "bookmark")]
+    pub checkpoint: Option<Checkpoint>,
     /// For a memory table, how many values its identity column has been given.
     #[serde(default)]
     pub identities: i64,
@@ -41,7 +42,7 @@ pub struct Origin {
 /// Where the next delta starts. Values of the incremental key are held as whole numbers: a
 /// timestamp's microseconds, a date's days, a rowversion's eight bytes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Bookmark {
+pub struct Checkpoint {
     /// The incremental key's position in the columns.
     pub column: usize,
     /// None until a row with a usable value has been read.
@@ -51,7 +52,8 @@ pub struct Bookmark {
     /// How far the source's wall clock was behind UTC, which shows when it is set back.
     pub clock_lag: i64,
     /// Whether so many rows are within the overlap that a delta compares before it reads.
-    pub crowded: bool,
+    #[serde(rename = "crowded")]
+    pub large_overlap: bool,
     /// The checksum of the rows within the overlap that the query's filter leaves out.
     pub excluded: Option<String>,
     /// What `now()` stood for in the query's filter, if that depends on it.

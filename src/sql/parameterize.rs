@@ -20,7 +20,7 @@ use crate::types::{SqlType, Value};
 const LONGEST: usize = 4_096;
 
 #[derive(Debug, PartialEq)]
-pub struct Outline {
+pub struct Parameterized {
     pub text: Arc<str>,
     /// A string's type is `Unknown`, as its literal's is.
     pub values: Vec<Value>,
@@ -28,18 +28,18 @@ pub struct Outline {
 
 /// Outlines one connection's queries. One that differs from the last only in plain literals is not cut into tokens.
 #[derive(Default)]
-pub struct Outliner {
-    outline: Arc<str>,
+pub struct AutoParameterizer {
+    parameterize: Arc<str>,
     /// The last query's text before, between and after its lifted literals.
     pieces: Vec<String>,
 }
 
-impl Outliner {
+impl AutoParameterizer {
     /// `None` unless the text starts as a `SELECT` does and has no parameters of its own.
-    pub fn outline(&mut self, text: &str) -> Option<Outline> {
+    pub fn parameterize(&mut self, text: &str) -> Option<Parameterized> {
         let text = Some(text).filter(|text| text.len() <= LONGEST)?;
         let values = self.values_between_pieces(text).or_else(|| self.lift(text))?;
-        Some(Outline { text: self.outline.clone(), values })
+        Some(Parameterized { text: self.parameterize.clone(), values })
     }
 
     fn values_between_pieces(&self, text: &str) -> Option<Vec<Value>> {
@@ -68,7 +68,8 @@ impl Outliner {
         let source = Text(text);
         let tokens = tokenize(&source, &[]).ok()?;
         let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
-        let (mut outline, mut values, mut pieces) = (String::with_capacity(text.len() + 8), Vec::new(), Vec::new());
+        let (mut parameterize, mut values, mut pieces) =
+            (String::with_capacity(text.len() + 8), Vec::new(), Vec::new());
         let (mut previous, mut in_list) =
             (&tokens.first().filter(|first| is(&first.token, Keyword::SELECT))?.token, false);
         let mut copied = (0, Location::new(1, 1));
@@ -93,13 +94,13 @@ impl Outliner {
                 let start = source.advance(copied, token.span.start);
                 values.push(value);
                 pieces.push(text[copied.0..start].into());
-                write!(outline, "{} ${} ", &text[copied.0..start], values.len()).ok()?;
+                write!(parameterize, "{} ${} ", &text[copied.0..start], values.len()).ok()?;
                 copied = (source.advance((start, token.span.start), token.span.end), token.span.end);
             }
             previous = &token.token;
         }
         pieces.push(text[copied.0..].into());
-        *self = Self { outline: (outline + &text[copied.0..]).into(), pieces };
+        *self = Self { parameterize: (parameterize + &text[copied.0..]).into(), pieces };
         Some(values)
     }
 }
@@ -142,14 +143,14 @@ mod tests {
         let mut reused = 0;
         for (head, tail) in heads.iter().flat_map(|head| tails.map(|tail| (head, tail))) {
             let queries = literals.map(|literal| format!("SELECT 1 FROM t WHERE {head}{literal}{tail}"));
-            let alone = queries.each_ref().map(|query| Outliner::default().outline(query));
+            let alone = queries.each_ref().map(|query| AutoParameterizer::default().parameterize(query));
             for last in &queries {
-                let mut outliner = Outliner::default();
-                outliner.outline(last);
+                let mut parameterizer = AutoParameterizer::default();
+                parameterizer.parameterize(last);
                 for (query, alone) in queries.iter().zip(&alone) {
-                    let Some(values) = outliner.values_between_pieces(query) else { continue };
+                    let Some(values) = parameterizer.values_between_pieces(query) else { continue };
                     assert_eq!(
-                        &Some(Outline { text: outliner.outline.clone(), values }),
+                        &Some(Parameterized { text: parameterizer.parameterize.clone(), values }),
                         alone,
                         "{last}, then {query}"
                     );

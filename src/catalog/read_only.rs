@@ -12,7 +12,7 @@ use crate::bail;
 use crate::error::Result;
 
 /// It sees the catalog as of one moment, takes no lock that the server would wait for, and changes nothing.
-pub struct Onlooker(Connection);
+pub struct ReadOnlyCatalog(Connection);
 
 pub struct SegmentFile {
     pub table: RelationId,
@@ -20,7 +20,7 @@ pub struct SegmentFile {
     pub checksum: u32,
 }
 
-impl Onlooker {
+impl ReadOnlyCatalog {
     pub fn open(folder: &Path) -> Result<Self> {
         let open = || {
             file::require(folder)?;

@@ -19,17 +19,17 @@ use crate::{bail, functions};
 /// The calls that the binder reads itself.
 const FORMS: [&str; 8] = ["all", "any", "array", "grouping", "row", "openquery", "as_of", "_pg_expandarray"];
 
-pub fn vet(step: &Op) -> Result<()> {
-    step.visit(&mut Vet).break_value().map_or(Ok(()), Err)
+pub fn validate(step: &Op) -> Result<()> {
+    step.visit(&mut Validator).break_value().map_or(Ok(()), Err)
 }
 
-struct Vet;
+struct Validator;
 
 fn verdict(outcome: Result<()>) -> ControlFlow<Error> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
-impl Visitor for Vet {
+impl Visitor for Validator {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {

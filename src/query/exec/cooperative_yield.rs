@@ -27,7 +27,7 @@ const TURN: Duration = Duration::from_millis(20);
 const SMALLEST_SLICE: usize = 1024;
 
 /// A join yields by the rows that it makes and, since it may make none, by the time that it takes over its right side.
-pub fn pace_joins(plan: Node) -> Result<Node> {
+pub fn yield_in_joins(plan: Node) -> Result<Node> {
     let paced = plan.transform_up(|mut node| {
         if node.is::<HashJoinExec>() || node.is::<NestedLoopJoinExec>() {
             let mut sides: Vec<Node> = node.children().into_iter().cloned().collect();

@@ -1,4 +1,4 @@
-//! A snapshot laid out by a [`Design`]: each segment within one partition and hash bucket, and indexed.
+//! A snapshot laid out by a [`PhysicalLayout`]: each segment within one partition and hash bucket, and indexed.
 //!
 //! What belongs to a segment is taken over from the last snapshot, so arranging costs what is new.
 
@@ -12,11 +12,11 @@ use datafusion::scalar::ScalarValue;
 
 use super::budget::{Budget, Overdraft};
 use super::cells::Row;
-use super::design::{Design, Distribution, IndexDesign, STREAMS};
+use super::physical_layout::{Distribution, IndexLayout, PhysicalLayout, STREAMS};
 use super::secondary::{Secondary, is_whole};
 use super::segment::Writer;
-use super::snapshot::{Part, Place, Snapshot};
-use super::summary::{Summary, count_distinct, hashes};
+use super::snapshot::{Part, RowId, Snapshot};
+use super::zone_map::{ZoneMap, count_distinct, hashes};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::types::{Value, Zone};
@@ -24,21 +24,21 @@ use crate::types::{Value, Zone};
 const SAMPLE_ROWS: usize = 2_048;
 
 #[derive(Debug)]
-pub struct Arranged {
+pub struct IndexedSnapshot {
     snapshot: Snapshot,
-    pub design: Arc<Design>,
+    pub physical_layout: Arc<PhysicalLayout>,
     /// One for each part.
-    pub(super) guides: Vec<Guide>,
+    pub(super) segment_indexes: Vec<SegmentIndexes>,
     sample: OnceLock<Option<RecordBatch>>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Guide {
+pub(super) struct SegmentIndexes {
     pub cell: Cell,
     /// One for each of the design's.
     pub indexes: Vec<Arc<Secondary>>,
     /// One for each column.
-    pub summaries: Arc<[Summary]>,
+    pub zone_maps: Arc<[ZoneMap]>,
 }
 
 /// What all rows of a segment have in common.
@@ -48,7 +48,7 @@ pub(super) struct Cell {
     pub bucket: usize,
 }
 
-impl Deref for Arranged {
+impl Deref for IndexedSnapshot {
     type Target = Snapshot;
 
     fn deref(&self) -> &Snapshot {
@@ -56,72 +56,85 @@ impl Deref for Arranged {
     }
 }
 
-impl Arranged {
+impl IndexedSnapshot {
     /// With no index but the key's.
     pub fn plain(snapshot: Snapshot) -> Self {
-        let guides = snapshot.parts.iter().map(|_| Guide::new(&snapshot, Cell::default())).collect();
-        Self { snapshot, design: Arc::default(), guides, sample: OnceLock::new() }
+        let segment_indexes = snapshot.parts.iter().map(|_| SegmentIndexes::new(&snapshot, Cell::default())).collect();
+        Self { snapshot, physical_layout: Arc::default(), segment_indexes, sample: OnceLock::new() }
     }
 
     /// Fails if two rows have one key of a unique index. `earlier` are snapshots that have some of its segments.
-    pub fn new(snapshot: Snapshot, design: &Arc<Design>, earlier: &[&Self], budget: &Arc<Budget>) -> Result<Self> {
-        Self::build(snapshot, design, earlier, budget, Overdraft::Refused)
+    pub fn new(
+        snapshot: Snapshot,
+        physical_layout: &Arc<PhysicalLayout>,
+        earlier: &[&Self],
+        budget: &Arc<Budget>,
+    ) -> Result<Self> {
+        Self::build(snapshot, physical_layout, earlier, budget, Overdraft::Refused)
     }
 
     pub(super) fn build(
         mut snapshot: Snapshot,
-        design: &Arc<Design>,
+        physical_layout: &Arc<PhysicalLayout>,
         earlier: &[&Self],
         budget: &Arc<Budget>,
         overdraft: Overdraft,
     ) -> Result<Self> {
         let mut known = BTreeMap::new();
         for (owner, old) in earlier.iter().enumerate().rev() {
-            known.extend(old.parts.iter().zip(&old.guides).map(|(part, guide)| (part.segment.name(), (owner, guide))));
+            known.extend(
+                old.parts
+                    .iter()
+                    .zip(&old.segment_indexes)
+                    .map(|(part, indexed)| (part.segment.name(), (owner, indexed))),
+            );
         }
-        let (mut guides, mut unchecked) = (Vec::new(), Vec::new());
+        let (mut segment_indexes, mut unchecked) = (Vec::new(), Vec::new());
         for part in std::mem::take(&mut snapshot.parts) {
-            let old = known.get(part.segment.name()).map(|(owner, guide)| (*owner, &*earlier[*owner].design, *guide));
+            let old = known
+                .get(part.segment.name())
+                .map(|(owner, indexed)| (*owner, &*earlier[*owner].physical_layout, *indexed));
             let pieces = match old {
-                Some((_, was, guide)) if same_cells(was, design) => vec![(guide.cell, part.clone())],
-                _ => split(&part, &snapshot, design, budget, overdraft)?,
+                Some((_, was, indexed)) if same_cells(was, physical_layout) => vec![(indexed.cell, part.clone())],
+                _ => split(&part, &snapshot, physical_layout, budget, overdraft)?,
             };
             for (cell, piece) in pieces {
                 let old = old.filter(|_| Arc::ptr_eq(&piece.segment, &part.segment));
-                let mut guide = Guide::new(&snapshot, cell);
-                old.inspect(|(.., was)| guide.summaries = was.summaries.clone());
-                for (number, index) in design.indexes.iter().enumerate() {
-                    let built = old.and_then(|(_, was, guide)| {
-                        Some(&guide.indexes[was.indexes.iter().position(|it| it == index)?])
+                let mut indexed = SegmentIndexes::new(&snapshot, cell);
+                old.inspect(|(.., was)| indexed.zone_maps = was.zone_maps.clone());
+                for (number, index) in physical_layout.indexes.iter().enumerate() {
+                    let built = old.and_then(|(_, was, indexed)| {
+                        Some(&indexed.indexes[was.indexes.iter().position(|it| it == index)?])
                     });
                     // Only the rows of the first snapshot are known to be unique among themselves.
                     if index.unique && (built.is_none() || old.is_some_and(|(owner, ..)| owner > 0)) {
-                        unchecked.push((guides.len(), number));
+                        unchecked.push((segment_indexes.len(), number));
                     }
                     let build = || Secondary::build(&piece.segment, index, budget, overdraft).map(Arc::new);
-                    guide.indexes.push(built.cloned().map_or_else(build, Ok)?);
+                    indexed.indexes.push(built.cloned().map_or_else(build, Ok)?);
                 }
-                guides.push(guide);
+                segment_indexes.push(indexed);
                 snapshot.parts.push(piece);
             }
         }
-        let arranged = Self { snapshot, design: design.clone(), guides, sample: OnceLock::new() };
-        unchecked.into_iter().try_for_each(|(part, index)| arranged.check_unique(part, index))?;
-        Ok(arranged)
+        let indexed_snapshot =
+            Self { snapshot, physical_layout: physical_layout.clone(), segment_indexes, sample: OnceLock::new() };
+        unchecked.into_iter().try_for_each(|(part, index)| indexed_snapshot.check_unique(part, index))?;
+        Ok(indexed_snapshot)
     }
 
     fn check_unique(&self, part: usize, index: usize) -> Result<()> {
-        let (built, Part { segment, deleted }) = (&self.guides[part].indexes[index], &self.parts[part]);
+        let (built, Part { segment, deleted }) = (&self.segment_indexes[part].indexes[index], &self.parts[part]);
         for address in segment.addresses() - &**deleted {
             let key = built.key(address);
-            if is_whole(key) && self.find_by(index, key).any(|place| place != Place { part, address }) {
-                return Err(self.duplicate(&self.design.indexes[index], key)?);
+            if is_whole(key) && self.find_by(index, key).any(|place| place != RowId { part, address }) {
+                return Err(self.duplicate(&self.physical_layout.indexes[index], key)?);
             }
         }
         Ok(())
     }
 
-    fn duplicate(&self, index: &IndexDesign, key: Row) -> Result<Error> {
+    fn duplicate(&self, index: &IndexLayout, key: Row) -> Result<Error> {
         let (mut names, mut values) = (Vec::new(), Vec::new());
         for (column, array) in index.columns().map(|column| &self.layout.columns[column]).zip(key.columns) {
             names.push(column.name.as_str());
@@ -133,18 +146,18 @@ impl Arranged {
     }
 
     /// The live rows with this key of a hash or unique index.
-    pub(super) fn find_by<'a>(&'a self, index: usize, key: Row<'a>) -> impl Iterator<Item = Place> {
+    pub(super) fn find_by<'a>(&'a self, index: usize, key: Row<'a>) -> impl Iterator<Item = RowId> {
         let hash = key.hash();
-        self.parts.iter().zip(&self.guides).enumerate().flat_map(move |(number, (part, guide))| {
-            let live = guide.indexes[index].find(key, hash).filter(|address| !part.deleted.contains(*address));
-            live.map(move |address| Place { part: number, address })
+        self.parts.iter().zip(&self.segment_indexes).enumerate().flat_map(move |(number, (part, indexed))| {
+            let live = indexed.indexes[index].find(key, hash).filter(|address| !part.deleted.contains(*address));
+            live.map(move |address| RowId { part: number, address })
         })
     }
 
     /// These columns of the rows at these places, of which there is at least one.
     pub(super) fn gather(
         &self,
-        places: &[Place],
+        places: &[RowId],
         columns: &[usize],
         schema: &datafusion::arrow::datatypes::SchemaRef,
     ) -> Result<RecordBatch> {
@@ -175,9 +188,9 @@ impl Arranged {
             // Odd, since patterns in rows tend to repeat at round numbers.
             let stride = (stored / SAMPLE_ROWS) | 1;
             let of_part = |(number, part): (usize, &Part)| {
-                part.segment.addresses().into_iter().step_by(stride).map(move |address| Place { part: number, address })
+                part.segment.addresses().into_iter().step_by(stride).map(move |address| RowId { part: number, address })
             };
-            let places: Vec<Place> = self.parts.iter().enumerate().flat_map(of_part).collect();
+            let places: Vec<RowId> = self.parts.iter().enumerate().flat_map(of_part).collect();
             let columns: Vec<usize> = (0..self.layout.columns.len()).collect();
             (stored > 0).then(|| self.gather(&places, &columns, &self.layout.schema).ok())?
         };
@@ -189,8 +202,8 @@ impl Arranged {
         let sketches = self
             .parts
             .iter()
-            .zip(&self.guides)
-            .map(|(part, guide)| guide.summaries[column].sketch(&part.segment, column));
+            .zip(&self.segment_indexes)
+            .map(|(part, indexed)| indexed.zone_maps[column].sketch(&part.segment, column));
         let rows = self.rows() as f64;
         if self.layout.key == [column] { rows } else { count_distinct(sketches).min(rows) }
     }
@@ -199,8 +212,8 @@ impl Arranged {
     pub fn partition(&self, number: usize) -> impl Iterator<Item = &Part> {
         self.parts
             .iter()
-            .zip(&self.guides)
-            .filter(move |(_, guide)| guide.cell.partition == number)
+            .zip(&self.segment_indexes)
+            .filter(move |(_, indexed)| indexed.cell.partition == number)
             .map(|(part, _)| part)
     }
 
@@ -211,24 +224,24 @@ impl Arranged {
 
     /// Each segment's name, and the memory that it takes here.
     pub(super) fn sizes(&self) -> impl Iterator<Item = (&str, usize)> {
-        self.parts.iter().zip(&self.guides).map(|(part, guide)| {
-            let indexes: usize = guide.indexes.iter().map(|index| index.bytes()).sum();
+        self.parts.iter().zip(&self.segment_indexes).map(|(part, indexed)| {
+            let indexes: usize = indexed.indexes.iter().map(|index| index.bytes()).sum();
             (part.segment.name(), part.segment.bytes() + part.deleted.serialized_size() + indexes)
         })
     }
 }
 
-impl Guide {
+impl SegmentIndexes {
     fn new(snapshot: &Snapshot, cell: Cell) -> Self {
         Self {
             cell,
             indexes: Vec::new(),
-            summaries: snapshot.layout.columns.iter().map(|_| Summary::default()).collect(),
+            zone_maps: snapshot.layout.columns.iter().map(|_| ZoneMap::default()).collect(),
         }
     }
 }
 
-fn same_cells(one: &Design, other: &Design) -> bool {
+fn same_cells(one: &PhysicalLayout, other: &PhysicalLayout) -> bool {
     one.partitions == other.partitions && one.distribution == other.distribution
 }
 
@@ -236,22 +249,22 @@ fn same_cells(one: &Design, other: &Design) -> bool {
 fn split(
     part: &Part,
     snapshot: &Snapshot,
-    design: &Design,
+    physical_layout: &PhysicalLayout,
     budget: &Arc<Budget>,
     overdraft: Overdraft,
 ) -> Result<Vec<(Cell, Part)>> {
-    if design.partitions.is_none() && !matches!(design.distribution, Distribution::Hash(_)) {
+    if physical_layout.partitions.is_none() && !matches!(physical_layout.distribution, Distribution::Hash(_)) {
         return Ok(vec![(Cell::default(), part.clone())]);
     }
     let mut cells: BTreeMap<Cell, Vec<(&RecordBatch, Vec<u32>)>> = BTreeMap::new();
     for (rows, live) in part.live_chunks().map(|chunk| part.chunk(chunk)) {
-        let hashes = if let Distribution::Hash(column) = design.distribution {
+        let hashes = if let Distribution::Hash(column) = physical_layout.distribution {
             hashes(rows.column(column))?
         } else {
             Vec::new()
         };
         for at in (0..rows.num_rows()).filter(|at| live.as_ref().is_none_or(|live| live.value(*at))) {
-            let partition = design.partitions.as_ref().map_or(0, |by| by.of(rows.column(by.column), at));
+            let partition = physical_layout.partitions.as_ref().map_or(0, |by| by.of(rows.column(by.column), at));
             let bucket = hashes.get(at).map_or(0, |hash| hash % *STREAMS as u64) as usize;
             let chunks = cells.entry(Cell { partition, bucket }).or_default();
             match chunks.last_mut().filter(|(last, _)| std::ptr::eq(*last, rows)) {

@@ -13,22 +13,22 @@ use crate::types::{Builder, Column, SqlType, Zone};
 use crate::{bail, error};
 
 /// Each partition has segments of its own, and a key lookup tries every segment.
-const MOST_PARTITIONS: usize = 1_000;
-const MOST_INDEXES: usize = 64;
-const MOST_KEY_COLUMNS: usize = 32;
+const MAX_PARTITIONS: usize = 1_000;
+const MAX_INDEXES: usize = 64;
+const MAX_KEY_COLUMNS: usize = 32;
 
 /// How many streams a query runs in, and so how many buckets a hash distribution has.
 pub static STREAMS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Design {
-    pub indexes: Vec<IndexDesign>,
+pub struct PhysicalLayout {
+    pub indexes: Vec<IndexLayout>,
     pub partitions: Option<Partitions>,
     pub distribution: Distribution,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct IndexDesign {
+pub struct IndexLayout {
     pub name: String,
     pub keys: Vec<SortKey>,
     pub ordered: bool,
@@ -59,7 +59,7 @@ pub enum Distribution {
     Replicate,
 }
 
-impl Design {
+impl PhysicalLayout {
     /// `zone` is that of a boundary that names none.
     pub fn new(
         columns: &[Column],
@@ -68,11 +68,11 @@ impl Design {
         distribution: &sql::Distribution,
         zone: Zone,
     ) -> Result<Self> {
-        if indexes.len() > MOST_INDEXES {
-            bail!(PROGRAM_LIMIT_EXCEEDED, "a table can have at most {MOST_INDEXES} indexes");
+        if indexes.len() > MAX_INDEXES {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a table can have at most {MAX_INDEXES} indexes");
         }
         Ok(Self {
-            indexes: indexes.iter().map(|index| IndexDesign::new(index, columns)).collect::<Result<_>>()?,
+            indexes: indexes.iter().map(|index| IndexLayout::new(index, columns)).collect::<Result<_>>()?,
             partitions: partitioning.map(|given| Partitions::new(given, columns, zone)).transpose()?,
             distribution: match distribution {
                 sql::Distribution::RoundRobin => Distribution::RoundRobin,
@@ -87,10 +87,10 @@ impl Design {
     }
 }
 
-impl IndexDesign {
+impl IndexLayout {
     fn new(index: &IndexDefinition, columns: &[Column]) -> Result<Self> {
-        if index.keys.len() > MOST_KEY_COLUMNS {
-            bail!(TOO_MANY_COLUMNS, "an index can have at most {MOST_KEY_COLUMNS} columns");
+        if index.keys.len() > MAX_KEY_COLUMNS {
+            bail!(TOO_MANY_COLUMNS, "an index can have at most {MAX_KEY_COLUMNS} columns");
         }
         let (subject, unique) = (format!("index \"{}\"", index.name), index.role != IndexRole::Plain);
         let key = |key: &sql::IndexKey| {
@@ -113,8 +113,8 @@ impl IndexDesign {
 
 impl Partitions {
     fn new(given: &Partitioning, columns: &[Column], zone: Zone) -> Result<Self> {
-        if given.boundaries.len() >= MOST_PARTITIONS {
-            bail!(PROGRAM_LIMIT_EXCEEDED, "a table can have at most {MOST_PARTITIONS} partitions");
+        if given.boundaries.len() >= MAX_PARTITIONS {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a table can have at most {MAX_PARTITIONS} partitions");
         }
         let column = plain_column("the partitioning", &given.column, columns)?;
         let mut values = Builder::new(&columns[column].ty);

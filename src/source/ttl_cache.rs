@@ -12,15 +12,15 @@ const CAPACITY: usize = 1024;
 
 /// Its clones share what they know.
 #[derive(Clone)]
-pub struct Memo<K, V>(Arc<Mutex<HashMap<K, (V, Instant)>>>);
+pub struct TtlCache<K, V>(Arc<Mutex<HashMap<K, (V, Instant)>>>);
 
-impl<K, V> Default for Memo<K, V> {
+impl<K, V> Default for TtlCache<K, V> {
     fn default() -> Self {
         Self(Arc::default())
     }
 }
 
-impl<K: Eq + Hash, V: Clone> Memo<K, V> {
+impl<K: Eq + Hash, V: Clone> TtlCache<K, V> {
     pub fn get(&self, key: &K) -> Option<V> {
         self.0.lock().get(key).filter(|(_, learnt)| learnt.elapsed() < LIFETIME).map(|(value, _)| value.clone())
     }

@@ -13,7 +13,7 @@ use roaring::RoaringBitmap;
 use super::budget::{Budget, Overdraft};
 use super::cells::Row;
 use super::segment::{CHUNK_ROWS, Layout, Writer};
-use super::snapshot::{Part, Place, Snapshot};
+use super::snapshot::{Part, RowId, Snapshot};
 use crate::catalog::Counts;
 use crate::error;
 use crate::error::{Error, Result};
@@ -28,7 +28,7 @@ pub enum Repeats {
     KeepFirst,
 }
 
-pub struct Draft {
+pub struct SnapshotBuilder {
     snapshot: Snapshot,
     /// For each part, the addresses that the current read has seen.
     seen: Vec<RoaringBitmap>,
@@ -37,7 +37,7 @@ pub struct Draft {
     counts: Counts,
 }
 
-impl Draft {
+impl SnapshotBuilder {
     pub fn new(base: Snapshot, budget: &Arc<Budget>, repeats: Repeats) -> Self {
         let writer = Writer::new(&base.layout, budget, Overdraft::Refused);
         let seen = vec![RoaringBitmap::new(); base.parts.len()];
@@ -140,16 +140,16 @@ impl Draft {
         Ok(())
     }
 
-    fn find(&self, keys: &RecordBatch, at: usize) -> Option<Place> {
+    fn find(&self, keys: &RecordBatch, at: usize) -> Option<RowId> {
         self.snapshot.find(Row { columns: keys.columns(), at })
     }
 
-    fn holds(&self, place: Place, row: Row) -> bool {
+    fn holds(&self, place: RowId, row: Row) -> bool {
         let (chunk, at) = self.snapshot.locate(place);
         Row { columns: chunk.columns(), at }.same_as(row)
     }
 
-    fn mark_deleted(&mut self, place: Place) {
+    fn mark_deleted(&mut self, place: RowId) {
         Arc::make_mut(&mut self.snapshot.parts[place.part].deleted).insert(place.address);
     }
 

@@ -16,7 +16,7 @@ use crate::error::Result;
 const REGISTERS: usize = 1 << 10;
 
 #[derive(Debug, Default)]
-pub struct Summary {
+pub struct ZoneMap {
     extents: OnceLock<Option<Extents>>,
     sketch: OnceLock<Vec<u8>>,
 }
@@ -28,7 +28,7 @@ pub struct Extents {
     pub greatest: ArrayRef,
 }
 
-impl Summary {
+impl ZoneMap {
     pub fn extents(&self, segment: &Segment, column: usize) -> Option<&Extents> {
         let each = |start: &dyn Fn(&ArrayRef) -> Result<Box<dyn Accumulator>>| -> Result<ArrayRef> {
             let extreme = |values: &ArrayRef| {

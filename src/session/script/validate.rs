@@ -8,14 +8,14 @@ use crate::sql::{Procedure, QualifiedName, Statement};
 use crate::{bail, query};
 
 impl Session {
-    pub(in crate::session) fn vet(&self, procedure: &Procedure) -> Result<()> {
+    pub(in crate::session) fn validate(&self, procedure: &Procedure) -> Result<()> {
         procedure.body.steps.iter().try_for_each(|step| {
-            let verdict = query::vet(&step.op).and_then(|()| self.vet_step(&step.op, procedure));
+            let verdict = query::validate(&step.op).and_then(|()| self.validate_step(&step.op, procedure));
             verdict.map_err(|error| error.about(format_args!("line {}", step.line)))
         })
     }
 
-    fn vet_step(&self, step: &Op, within: &Procedure) -> Result<()> {
+    fn validate_step(&self, step: &Op, within: &Procedure) -> Result<()> {
         let trial = || self.settings.fork(self.settings().clone());
         match step {
             Op::Run(Statement::Set { name, values, .. }) => trial().set_list(name, values, Scope::Session),

@@ -9,7 +9,7 @@ use crate::sql::Name;
 
 /// What a query reads, itself or through views.
 #[derive(Default)]
-pub struct Reach {
+pub struct Dependencies {
     pub servers: BTreeSet<String>,
     views: Vec<Arc<Relation>>,
     caches: BTreeSet<String>,
@@ -17,27 +17,29 @@ pub struct Reach {
     logins: BTreeSet<String>,
 }
 
-impl Reach {
+impl Dependencies {
     pub fn of(engine: &Engine, table: &Relation) -> Self {
         let definitions = engine.catalog.definitions();
-        let (mut reach, mut seen, mut next) = (Self::default(), BTreeSet::new(), vec![&table.reads]);
+        let (mut dependencies, mut seen, mut next) = (Self::default(), BTreeSet::new(), vec![&table.reads]);
         while let Some(reads) = next.pop() {
-            reach.servers.extend(reads.servers.iter().cloned());
+            dependencies.servers.extend(reads.servers.iter().cloned());
             let unseen = reads.relations.iter().filter(|id| seen.insert(**id));
             for relation in unseen.filter_map(|id| definitions.relations.get(id)) {
                 if relation.cache_options().is_some() {
-                    reach.caches.insert(relation.name.clone());
+                    dependencies.caches.insert(relation.name.clone());
                 } else {
-                    reach.views.push(Arc::clone(relation));
+                    dependencies.views.push(Arc::clone(relation));
                     next.push(&relation.reads);
                 }
             }
         }
-        let owners = reach.views.iter().map(|view| view.owner.as_str()).chain([definitions.owner_now(table)]);
+        let owners = dependencies.views.iter().map(|view| view.owner.as_str()).chain([definitions.owner_now(table)]);
         for rights in owners.map(|owner| definitions.rights(owner)) {
-            reach.logins.extend(reach.servers.iter().filter_map(|server| Some(rights.login(server)?.user.clone())));
+            dependencies
+                .logins
+                .extend(dependencies.servers.iter().filter_map(|server| Some(rights.login(server)?.user.clone())));
         }
-        reach
+        dependencies
     }
 
     /// What the control table calls the source: the servers, or else the cached tables.
