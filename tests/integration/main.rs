@@ -25,6 +25,7 @@ mod remote_writes;
 mod rights;
 mod run_command;
 mod session;
+mod slt;
 mod sources;
 mod tables;
 mod tpch;

@@ -15,7 +15,9 @@ mod daemons;
 mod linkwire;
 mod raw;
 mod relay;
+mod response;
 mod source;
+mod value;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
@@ -26,7 +28,9 @@ use postgres::error::DbError;
 use postgres::{Client, SimpleQueryMessage};
 pub use raw::{Raw, assert_as_postgresql, assert_each_as_postgresql};
 pub use relay::Relay;
+pub use response::{Response, ServerError};
 pub use source::{Connection, Kind, Source};
+pub use value::{Tolerance, render, row_difference};
 
 /// The password of every login that the rig makes.
 pub const PASSWORD: &str = "rig-password";

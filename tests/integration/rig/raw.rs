@@ -1,7 +1,7 @@
 //! A client that sends the protocol's messages one by one, and writes down what comes back.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -140,11 +140,17 @@ impl Raw {
         std::iter::from_fn(|| self.receive().map(summary)).collect()
     }
 
+    /// Closes the connection without a goodbye, and waits for the server to close its end or to be gone.
+    pub fn hang_up(mut self) {
+        let _ = self.socket.shutdown(Shutdown::Write);
+        let _ = self.socket.read_to_end(&mut Vec::new());
+    }
+
     pub fn send(&mut self) {
         self.socket.write_all(&self.output.split()).unwrap();
     }
 
-    fn receive(&mut self) -> Option<Message> {
+    pub(super) fn receive(&mut self) -> Option<Message> {
         self.send();
         loop {
             if let Some(message) = Message::parse(&mut self.input).unwrap() {
@@ -164,7 +170,7 @@ fn field(mut fields: ErrorFields, kind: u8) -> String {
     String::from_utf8_lossy(fields.find(|field| Ok(field.type_() == kind)).unwrap().unwrap().value_bytes()).into()
 }
 
-fn summary(message: Message) -> String {
+pub(super) fn summary(message: Message) -> String {
     match message {
         Message::ParseComplete => "parsed".into(),
         Message::BindComplete => "bound".into(),
