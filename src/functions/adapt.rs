@@ -1,4 +1,4 @@
-//! A wrapper that gives another aggregate two of PostgreSQL's habits.
+//! A wrapper that gives an aggregate two of PostgreSQL's behaviours.
 //!
 //! Over a sliding frame it starts afresh for each row, because taking a float back out of a running
 //! total loses digits, and never gets rid of a NaN. And under `DISTINCT`, -0 is 0.

@@ -37,12 +37,12 @@ pub const ORDERED_SETS: &[&str] = &["mode", "percentile_cont", "percentile_disc"
 const SUM_DIGITS: u8 = 10;
 
 impl Context {
-    /// An aggregate. `count(*)` has no arguments. For `WITHIN GROUP`, the sorted value comes last.
+    /// Resolves a call of an aggregate. `count(*)` has no arguments. For `WITHIN GROUP`, the sorted value comes last.
     pub fn aggregate(&self, name: &str, args: Vec<Typed>) -> Result<Fold> {
         Folder { cx: self, sliding: false }.aggregate(name, args)
     }
 
-    /// A context for finishing a fold, which happens after this one is borrowed.
+    /// An owned copy of the context, for finishing a fold after the borrow of this one has ended.
     fn detached(&self) -> Self {
         Self {
             date_order: self.date_order,
@@ -61,7 +61,7 @@ impl Fold {
         Self { parts: vec![Part { function: function.into(), args }], finish: Box::new(finish) }
     }
 
-    /// For a part whose result is a count that DataFusion holds unsigned.
+    /// Casts the result to its signed type, for a part that is a count which DataFusion holds unsigned.
     pub(super) fn signed(self) -> Self {
         let finish =
             move |results| (self.finish)(results).map(|Typed { expr, ty }| Typed::new(cast(expr, ty.arrow()), ty));
@@ -71,7 +71,7 @@ impl Fold {
 
 pub struct Folder<'a> {
     pub cx: &'a Context,
-    /// The parts will run over a window's frame.
+    /// Whether the parts will run over a window's frame.
     pub sliding: bool,
 }
 
@@ -148,14 +148,14 @@ impl Folder<'_> {
         Fold { parts, finish: Box::new(finish) }
     }
 
-    /// Counts the key, so that `DISTINCT` tells values apart as PostgreSQL does.
+    /// Counts a value's sort key, so that `DISTINCT` tells values apart as PostgreSQL does.
     fn count(&self, value: Typed) -> Result<Fold> {
         let function =
             if value.ty.is_float() && !self.sliding { adapted(count::count_udaf()) } else { count::count_udaf() };
         Ok(Fold::of(function, vec![self.cx.sort_key(&value).unwrap_or(value.expr)], SqlType::Int8))
     }
 
-    /// Widens the argument, so that ten billion of its largest values still fit.
+    /// Sums a value, widened so that ten billion of its type's largest values still fit.
     fn sum(&self, value: Typed) -> Result<Fold> {
         let (input, output) = match (&value.ty, decimal::layout_of(&value.ty)) {
             (SqlType::Int2 | SqlType::Int4, _) => (SqlType::Int8, SqlType::Int8),

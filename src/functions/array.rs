@@ -80,7 +80,7 @@ fn construct(cx: &Context, elements: Vec<Typed>) -> Result<Typed> {
         .call_or_fold(elements))
 }
 
-/// Any number will do as a subscript, and `jsonb` takes keys too.
+/// Applies a subscript or a slice. Any number will do as a subscript, and `jsonb` takes keys too.
 fn subscripted(cx: &Context, name: &str, mut args: Vec<Typed>) -> Result<Typed> {
     match like_first(&args) {
         SqlType::Array(_) => {}
@@ -100,7 +100,7 @@ fn gather(call: Call) -> Result<ArrayRef> {
     list_of(interleave(&arrays, &picks)?, &vec![Some(arrays.len()); call.rows])
 }
 
-/// Reads the elements back from the array's text, so that each is as a client would be shown it.
+/// `array_to_string`. It reads the elements back from the array's text, so that each is as a client would be shown it.
 fn to_string(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
     let mut args = args.into_iter();
     let texts = args.next().map(|array| {
@@ -115,7 +115,7 @@ fn size(array: &ArrayRef) -> i32 {
     array.len() as i32
 }
 
-/// An empty array has no dimensions.
+/// Whether an array has this dimension. An empty array has none.
 fn has(array: &ArrayRef, dimension: i32) -> bool {
     dimension == 1 && !array.is_empty()
 }
@@ -156,7 +156,7 @@ fn replace(array: &ArrayRef, old: &ArrayRef, new: &ArrayRef) -> Result<ArrayRef>
     Ok(interleave(&[array, new], &picks)?)
 }
 
-/// How many elements of `a` are in `b`. A NULL is in nothing.
+/// How many elements of `a` are in `b`. A NULL element never counts.
 fn shared(a: &ArrayRef, b: &ArrayRef) -> Result<usize> {
     let order = order(a, b)?;
     Ok((0..a.len()).filter(|i| a.is_valid(*i) && (0..b.len()).any(|j| b.is_valid(j) && order(*i, j).is_eq())).count())

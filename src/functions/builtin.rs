@@ -19,7 +19,7 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::types::{DateOrder, SqlType, Zone};
 
-/// The name of a function that gives NULL where it would fail on a value. No source is sent one.
+/// The name of a function that gives NULL where it would fail on a value. Such a call is never pushed down.
 const FORGIVING: &str = "try";
 
 /// Computes a function for a batch of rows.
@@ -32,7 +32,8 @@ pub struct Call<'a> {
     pub returns: &'a SqlType,
     pub zone: Zone,
     pub date_order: DateOrder,
-    /// The one result becomes a literal, so a numeric may take the scale that PostgreSQL gives it.
+    /// Whether the call is being constant-folded. The one result then becomes a literal, so a numeric may take the
+    /// scale that PostgreSQL gives it.
     pub folding: bool,
 }
 
@@ -134,7 +135,7 @@ pub struct Builtin {
     /// The connection's zone, if the result depends on it.
     pub zone: Option<Zone>,
     pub(super) date_order: DateOrder,
-    /// Whether some input makes it raise an error.
+    /// Whether some input makes the function raise an error.
     pub can_fail: bool,
     implementation: Implementation,
     /// The name in plans. DataFusion tells columns apart by it, so a cast's includes its target.
@@ -224,7 +225,7 @@ impl Builtin {
         }
     }
 
-    /// Narrows a failure down to its rows, which become NULL.
+    /// Bisects a batch that failed to find the failing rows, which become NULL.
     fn run_halves(&self, arrays: &[(ArrayRef, bool)], rows: usize) -> Result<ArrayRef> {
         if rows <= 1 {
             return Ok(new_null_array(&self.returns.arrow(), rows));

@@ -126,7 +126,7 @@ fn can_fail(from: &SqlType, to: &SqlType) -> bool {
     !(safe || to.is_text())
 }
 
-/// Converts the one argument of `call` to its result type. `cut` lets text lose its end.
+/// Converts the one argument of `call` to its result type. `cut` allows text to be truncated.
 fn convert(call: Call, cut: bool) -> Result<ArrayRef> {
     use SqlType as T;
     let [from] = call.operands()?;

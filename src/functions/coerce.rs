@@ -54,13 +54,13 @@ pub fn same_family(a: &SqlType, b: &SqlType) -> bool {
     }
 }
 
-/// A number converts implicitly to one of higher rank.
+/// A number type's rank. A number converts implicitly to a type of higher rank.
 fn rank(ty: &SqlType) -> Option<usize> {
     use SqlType::{Float4, Float8, Int2, Int4, Int8};
     [Int2, Int4, Int8, SqlType::NUMERIC, Float4, Float8].iter().position(|number| same_family(number, ty))
 }
 
-/// The least that must be asked for to convert one type to another, if it can be done at all.
+/// The weakest coercion that converts one type to another, if any does.
 pub fn coercion(from: &SqlType, to: &SqlType) -> Option<Coercion> {
     use SqlType::{Array, Bool, Date, Int4, Interval, Json, Jsonb, Time, Timestamp, TimestampTz, Unknown};
     if matches!(from, SqlType::Catalog(_)) || matches!(to, SqlType::Catalog(_)) {
@@ -82,7 +82,7 @@ pub fn coercion(from: &SqlType, to: &SqlType) -> Option<Coercion> {
     })
 }
 
-/// The type that holds all of `types`, or two of them that have none. Unknowns alone make text.
+/// The type that holds all of `types`, or as the error two types that have no common one. Unknowns alone make text.
 pub fn common_type<'a>(types: impl IntoIterator<Item = &'a SqlType>) -> Result<SqlType, (SqlType, SqlType)> {
     let mut known = types.into_iter().filter(|ty| **ty != SqlType::Unknown);
     let Some(first) = known.next() else { return Ok(SqlType::Text) };
@@ -135,7 +135,7 @@ impl Context {
         Typed::new(Expr::Placeholder(Placeholder::new_with_field(format!("${number}"), Some(field))), ty)
     }
 
-    /// An unsigned number as typed in SQL, with an optional `-`: `integer`, `bigint` or `numeric`.
+    /// Reads a number as typed in SQL, with an optional `-`, as an `integer`, `bigint` or `numeric`.
     pub fn number(&self, digits: &str) -> Result<Typed> {
         match Value::number(digits) {
             Err(error) if *error.state() == SqlState::NUMERIC_VALUE_OUT_OF_RANGE => Ok(self.oversized(digits)),

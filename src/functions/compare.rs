@@ -156,7 +156,8 @@ impl Context {
         Ok(Typed::new(self.sort_key(&value)?.in_list(keys, false), SqlType::Bool))
     }
 
-    /// Brings `value` and `others` to one layout in `family`, or better, to that of `value`.
+    /// Brings `value` and `others` to one layout: that of `value` if no information is lost, and otherwise one in
+    /// `family`.
     fn align(&self, value: Typed, others: Vec<Typed>, family: &SqlType) -> Result<(Typed, Vec<Typed>)> {
         let others = others.into_iter().map(|other| self.cast(other, family, Coercion::Implicit));
         let others = others.collect::<Result<Vec<_>>>()?;

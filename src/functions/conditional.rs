@@ -39,8 +39,8 @@ pub fn choice(test: Expr, then: Typed, otherwise: Typed) -> Typed {
     Typed::new(Expr::Case(case), otherwise.ty)
 }
 
-/// A `CASE` is lazy and can go to a source, but it spells its operand out twice. That is wrong for
-/// `random()`, and would double the size of the plan with each level of nesting.
+/// Whether a value may appear twice in a `CASE`. A `CASE` is lazy and can go to a source, but it repeats its operand.
+/// That is wrong for `random()`, and would double the size of the plan with each level of nesting.
 fn may_repeat(value: &Typed) -> bool {
     const MAX_NODES: usize = 500;
     let mut nodes = 0;
@@ -69,7 +69,7 @@ fn coalesce(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
     Ok(Typed::new(Expr::Case(Case::new(None, branches.collect(), Some(Box::new(last.expr)))), ty))
 }
 
-/// The result has the type in which `=` takes the first argument.
+/// `nullif`, whose result has the type in which `=` takes the first argument.
 fn nullif(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
     let [value, other] = exactly(args)?;
     let equal = cx.operator("=", value.clone(), other.clone())?;
@@ -86,7 +86,8 @@ fn nullif(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
     Ok(choice(equal.expr, Typed::null(value.ty.clone()), value))
 }
 
-/// PostgreSQL compares integers, floats, and dates with timestamps without converting them.
+/// Whether PostgreSQL compares two types without converting them, as it does integers, floats, and dates with
+/// timestamps.
 fn has_mixed_operator(a: &SqlType, b: &SqlType) -> bool {
     (a.is_integer() && b.is_integer())
         || (a.is_float() && b.is_float())
@@ -106,7 +107,7 @@ fn extreme(cx: &Context, name: &'static str, args: Vec<Typed>, kernel: Kernel) -
     Ok(Builtin::new(name, &args, like_first(&args), cx.zone, implementation).call_or_fold(args))
 }
 
-/// For each row, the argument that is furthest to one side. NULLs are passed over.
+/// For each row, the greatest or the least argument, as `side` says. NULLs are ignored.
 fn pick(call: Call, side: Ordering) -> Result<ArrayRef> {
     let arrays: Vec<&dyn Array> = call.args.iter().map(|arg| arg.array.as_ref()).collect();
     let mut best: Vec<(usize, usize)> = Vec::new();

@@ -138,7 +138,7 @@ pub struct Fold {
     pub finish: Box<dyn FnOnce(Vec<Expr>) -> Result<Typed> + Send>,
 }
 
-/// The binder adds `DISTINCT`, `FILTER`, `ORDER BY` and `OVER` to each part.
+/// One DataFusion function of a [`Fold`]. The binder adds `DISTINCT`, `FILTER`, `ORDER BY` and `OVER` to each part.
 pub struct Part {
     pub function: WindowFunctionDefinition,
     pub args: Vec<Expr>,
@@ -146,7 +146,7 @@ pub struct Part {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Also any name that is not known.
+    /// A scalar function, or any name that is not known.
     Scalar,
     SetReturning,
     Aggregate,
@@ -155,7 +155,7 @@ pub enum Kind {
     Window,
 }
 
-/// Which of the entry points above takes this name.
+/// The kind of function that a name is, which decides the method of [`Context`] that takes it.
 pub fn kind(name: &str) -> Kind {
     if aggregate::NAMES.contains(&name) {
         Kind::Aggregate

@@ -1,4 +1,4 @@
-//! Aggregates that boil values down to one more of their type, where DataFusion's own would differ.
+//! Aggregates that reduce values to one of the same type, where DataFusion's own would differ.
 //!
 //! DataFusion's `sum` wraps, and its `min` and `max` mishandle NaN and order intervals by field. A
 //! [`Reduce`] needs only a function from an array to one value, which it may apply to its own results.
@@ -53,7 +53,7 @@ impl Reducer {
         adapted(Arc::new(Reduce { reducer: self, ty: ty.clone(), signature }.into()))
     }
 
-    /// An array of one value, which is NULL if all of `values` are.
+    /// Reduces `values` to an array of one value, which is NULL if all of them are.
     fn apply(self, values: &ArrayRef) -> Result<ArrayRef> {
         match (self, values.data_type()) {
             (Self::Min, _) => extreme(values, Ordering::Less),
@@ -92,7 +92,7 @@ fn fold<T: ArrowPrimitiveType>(
     Ok(Arc::new(PrimitiveArray::<T>::from_iter([result]).with_data_type(values.data_type().clone())))
 }
 
-/// Of equal values the last wins, as in PostgreSQL.
+/// The least or the greatest value. Of equal values the last wins, as in PostgreSQL.
 fn extreme(values: &ArrayRef, side: Ordering) -> Result<ArrayRef> {
     let order = order(values, values)?;
     let present = (0..values.len()).filter(|index| values.is_valid(*index));
@@ -160,7 +160,7 @@ struct Held {
 }
 
 impl Held {
-    /// The values held, as one piece.
+    /// Reduces the values held to one array, and returns it.
     fn compact(&mut self) -> Result<ArrayRef> {
         let all = joined(&self.pieces, &self.ty)?;
         let kept = if self.distinct { distinct(&all)? } else { self.reducer.apply(&all)? };

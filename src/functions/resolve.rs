@@ -15,17 +15,17 @@ use crate::error::{Error, Result};
 use crate::types::{CatalogType, SqlType};
 
 impl Context {
-    /// A scalar function by its lower-case name.
+    /// Calls a scalar function by its lower-case name.
     pub fn call(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         self.call_in(&SCALARS, name, args, true)
     }
 
-    /// A function that returns a set, as an array of its rows.
+    /// Calls a set-returning function, which gives an array of its rows.
     pub fn set_returning(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         self.call_in(&SETS, name, args, false)
     }
 
-    /// A binary operator by its symbol: `+`, `=`, `<>`, `||`, `~~` (LIKE), `~~*`, `!~`, `->>`...
+    /// Applies a binary operator by its symbol: `+`, `=`, `<>`, `||`, `~~` (LIKE), `~~*`, `!~`, `->>`...
     pub fn operator(&self, symbol: &str, left: Typed, right: Typed) -> Result<Typed> {
         let (symbol, left, right) =
             if self.tsql { self.tsql_operands(symbol, left, right)? } else { (symbol, left, right) };
@@ -42,7 +42,7 @@ impl Context {
         self.apply(overload, vec![left, right], true)
     }
 
-    /// A prefix operator by its symbol: `-`, `+`, `~`, `@`, `|/`.
+    /// Applies a prefix operator by its symbol: `-`, `+`, `~`, `@`, `|/`.
     pub fn prefix(&self, symbol: &str, operand: Typed) -> Result<Typed> {
         let name = if symbol == "-" { "neg" } else { symbol };
         let chosen = choose(SCALARS.overloads(name), &[&operand.ty]);
@@ -107,7 +107,7 @@ pub enum Miss {
 const ADD_CASTS: &str = "You might need to add explicit type casts.";
 
 impl Miss {
-    /// The hints are for those who come from T-SQL.
+    /// The error for an operator that has no overload, or several. The hints are for users who come from T-SQL.
     pub fn operator(self, left: Option<&SqlType>, symbol: &str, right: &SqlType) -> Error {
         let call = format!("{}{symbol} {}", left.map(|ty| format!("{} ", plain(ty))).unwrap_or_default(), plain(right));
         let either = |test: fn(&SqlType) -> bool| left.is_some_and(|left| test(left) || test(right));

@@ -40,7 +40,7 @@ pub trait Marker {
 pub trait Input: Marker {
     type Value<'a>: 'a;
 
-    /// `args` starts at this marker's position.
+    /// Opens a reader of this marker's argument. `args` starts at the marker's position.
     fn open<'a>(args: &[Arg<'a>], zone: Zone) -> Result<Reader<'a, Self::Value<'a>>>;
 
     fn slot() -> Slot {

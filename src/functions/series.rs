@@ -46,7 +46,8 @@ fn integers<T: Into<i128> + TryFrom<i128>>(from: T, to: T, step: T) -> Result<Ve
     Ok((0..count).map(|index| T::try_from(from + index * step).ok()).collect())
 }
 
-/// The values have the digits of the bounds, and the places of the start and the step.
+/// The type of a series of numerics. Its values have the digits of the bounds, and the places of the start and the
+/// step.
 fn numerics_type(args: &[Typed]) -> SqlType {
     let layouts = args.iter().filter_map(|arg| decimal::layout_of(&arg.ty)).enumerate();
     let layouts =

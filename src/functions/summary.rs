@@ -42,7 +42,7 @@ fn present<T>(values: Vec<Option<T>>) -> Option<Vec<T>> {
     Some(Vec::from_iter(values.into_iter().flatten())).filter(|values| !values.is_empty())
 }
 
-/// The pieces of pairs of a separator and a value, without the first separator.
+/// Flattens pairs of a separator and a value into the pieces to concatenate, without the first separator.
 fn separated<T: Copy + Default>(pairs: Vec<Option<Vec<Option<T>>>>) -> Option<Vec<T>> {
     let pieces =
         pairs.into_iter().flatten().filter_map(|pair| Some([pair.first()?.unwrap_or_default(), (*pair.last()?)?]));

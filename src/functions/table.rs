@@ -115,7 +115,7 @@ impl Table {
         self.overloads.entry(name).or_default().push(Overload { name, params, variadic, body });
     }
 
-    /// A function that works on whole arrays.
+    /// Adds a function whose kernel works on whole Arrow arrays.
     pub fn kernel(&mut self, name: &'static str, params: &[SqlType], typing: Typing, kernel: Kernel) {
         let body =
             Body::Kernel { implementation: Implementation::new(kernel), returns: Param::Element, typing: Some(typing) };
@@ -126,17 +126,17 @@ impl Table {
         self.add(name, params.iter().cloned().map(Param::Is).collect(), false, Body::Rewrite(rewrite));
     }
 
-    /// A rewrite that takes `count` arguments of any types as they are.
+    /// Adds a rewrite that takes `count` arguments of any types as they are.
     pub fn generic(&mut self, name: &'static str, count: usize, rewrite: Rewrite) {
         self.add(name, vec![AS_IT_IS; count], false, Body::Rewrite(rewrite));
     }
 
-    /// A rewrite that takes one or more arguments of any types as they are.
+    /// Adds a rewrite that takes one or more arguments of any types as they are.
     pub fn variadic(&mut self, name: &'static str, rewrite: Rewrite) {
         self.add(name, vec![AS_IT_IS], true, Body::Rewrite(rewrite));
     }
 
-    /// What a line of `functions!` becomes.
+    /// Adds the overload that one line of `functions!` defines.
     pub fn line(
         &mut self,
         mode: &str,

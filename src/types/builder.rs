@@ -1,4 +1,4 @@
-//! Values on their way in: appended straight to an Arrow array of their column's type.
+//! Decoding of values: they are appended straight to an Arrow array of their column's type.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -66,12 +66,12 @@ macro_rules! with_builder {
 }
 
 impl Builder {
-    /// Most builders hold one literal or one looked-up row, so it reserves no room.
+    /// A builder that reserves no room, since most hold one literal or one looked-up row.
     pub fn new(ty: &SqlType) -> Self {
         Self::with_capacity(ty, 0, 0)
     }
 
-    /// With room for `rows` values, and where their lengths vary, for `bytes` of them in all.
+    /// A builder with room for `rows` values and, where their lengths vary, for `bytes` of them in all.
     pub fn with_capacity(ty: &SqlType, rows: usize, bytes: usize) -> Self {
         fn sized<T: ArrowPrimitiveType>(ty: &SqlType, rows: usize) -> PrimitiveBuilder<T> {
             PrimitiveBuilder::with_capacity(rows).with_data_type(ty.arrow())
@@ -122,7 +122,7 @@ impl Builder {
         Ok(())
     }
 
-    /// For any number column, and for a boolean one if the value is 0 or 1.
+    /// Appends an integer to any number column, or to a boolean one if the value is 0 or 1.
     pub fn push_int(&mut self, value: i64) -> Result<()> {
         let too_large = |_| out_of_range(value, &self.ty);
         match &mut self.values {
@@ -139,7 +139,7 @@ impl Builder {
         Ok(())
     }
 
-    /// For a numeric or integer column, the float counts as the shortest decimal that it prints as.
+    /// Appends a float. For a numeric or integer column, it counts as the shortest decimal that it prints as.
     pub fn push_float(&mut self, value: f64) -> Result<()> {
         match &mut self.values {
             Values::Float4(builder) if value.is_nan() => builder.append_value(f32::NAN.abs()),
@@ -154,7 +154,7 @@ impl Builder {
         Ok(())
     }
 
-    /// `unscaled / 10^scale`, for a numeric or integer column.
+    /// Appends `unscaled / 10^scale` to a numeric or integer column.
     pub fn push_decimal(&mut self, unscaled: i256, scale: u8) -> Result<()> {
         self.push_exact(Decimal::new(unscaled, scale))
     }
@@ -173,8 +173,8 @@ impl Builder {
         Ok(())
     }
 
-    /// Text in PostgreSQL's input form for the column's type. U+0000 becomes U+FFFD, and a
-    /// `timestamptz` without an offset is read in `zone`. Lengths are not checked.
+    /// Appends text in PostgreSQL's input form for the column's type. U+0000 becomes U+FFFD, and a `timestamptz`
+    /// without an offset is read in `zone`. Lengths are not checked.
     pub fn push_text(&mut self, text: &str, zone: Zone) -> Result<()> {
         let ty = &self.ty;
         match &mut self.values {
@@ -218,7 +218,7 @@ impl Builder {
         Ok(())
     }
 
-    /// A value in PostgreSQL's binary form for the column's type: for `bytea` and `uuid`, the bytes.
+    /// Appends a value in PostgreSQL's binary form for the column's type: for `bytea` and `uuid`, the bytes.
     pub fn push_binary(&mut self, bytes: &[u8]) -> Result<()> {
         match &mut self.values {
             Values::Text(builder) if matches!(self.ty, SqlType::Text | SqlType::Varchar(_)) && !has_nul(bytes) => {
@@ -270,14 +270,15 @@ impl Builder {
         Ok(())
     }
 
-    /// Days since 1970.
+    /// Appends a date, given in days since 1970.
     pub fn push_date(&mut self, days: i32) -> Result<()> {
         let Values::Date(builder) = &mut self.values else { return Err(self.mismatch("a date")) };
         builder.append_value(days);
         Ok(())
     }
 
-    /// Microseconds: since 1970 for the timestamps, since midnight for `time`, in all for `interval`.
+    /// Appends microseconds: since 1970 for the timestamps, since midnight for `time`, and the whole length for
+    /// `interval`.
     pub fn push_micros(&mut self, micros: i64) -> Result<()> {
         match &mut self.values {
             Values::Timestamp(builder) => builder.append_value(micros),
@@ -319,12 +320,12 @@ fn stored_text<'a>(ty: &SqlType, text: &'a str, scratch: &'a mut Vec<u8>) -> Res
     }
 }
 
-/// With no early exit it is compiled to vector instructions, which beats a search of a short value.
+/// Whether the bytes hold a NUL. With no early exit the loop is vectorized, which beats a search of a short value.
 fn has_nul(bytes: &[u8]) -> bool {
     bytes.iter().fold(false, |found, byte| found | (*byte == 0))
 }
 
-/// Arrow's builders panic when their 32-bit offsets overflow.
+/// Fails if `more` bytes would overflow a builder's 32-bit offsets, on which Arrow's builders panic.
 fn check_room(held: &[u8], more: usize) -> Result<()> {
     if held.len() + more > i32::MAX as usize {
         bail!(PROGRAM_LIMIT_EXCEEDED, "a column of a batch passed 2 GiB");
@@ -336,7 +337,7 @@ fn beyond(ty: &SqlType) -> Error {
     error!(DATETIME_FIELD_OVERFLOW, "{ty} out of range")
 }
 
-/// Arrays under construction. The methods that it shares with Arrow's builders have their names.
+/// A builder of arrays. The methods that it shares with Arrow's builders have their names.
 struct Lists {
     elements: Builder,
     /// How many elements each finished row has, and how many the open one has so far.

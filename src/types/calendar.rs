@@ -97,7 +97,7 @@ pub(super) fn write_offset(east: i32, out: &mut Vec<u8>) {
     }
 }
 
-/// Returns the era's suffix, which goes after any time of day.
+/// Writes a date, and returns the era's suffix, which goes after any time of day.
 fn write_day(days: i64, out: &mut Vec<u8>) -> &'static [u8] {
     let Civil { year, month, day } = Civil::from_days(days);
     write_padded(if year > 0 { year } else { 1 - year }.unsigned_abs(), 4, out);

@@ -50,7 +50,7 @@ impl CatalogType {
         }
     }
 
-    /// Whether it is `oid` or one of the `reg` types.
+    /// Whether the type is `oid` or one of the `reg` types.
     pub fn is_oid(self) -> bool {
         self.base() == SqlType::Int8
     }
@@ -59,7 +59,7 @@ impl CatalogType {
         matches!(self, Self::Int2Vector | Self::OidVector)
     }
 
-    /// Whether its text form must be looked up.
+    /// Whether the type's text form is an object's name, which must be looked up.
     pub fn is_named(self) -> bool {
         self.is_oid() && self != Self::Oid
     }

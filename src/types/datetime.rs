@@ -26,7 +26,7 @@ pub enum DateOrder {
     Dmy,
 }
 
-/// Days since 1970.
+/// Parses a date, as days since 1970.
 pub fn parse_date(text: &str, zone: Zone, order: DateOrder) -> Result<i32> {
     let read = || match infinity(text) {
         Some(positive) => Ok(if positive { i32::MAX } else { i32::MIN }),
@@ -38,13 +38,13 @@ pub fn parse_date(text: &str, zone: Zone, order: DateOrder) -> Result<i32> {
     read().map_err(|fault| fault.explain("date", text))
 }
 
-/// Microseconds since midnight.
+/// Parses a time, as microseconds since midnight.
 pub fn parse_time(text: &str, zone: Zone) -> Result<i64> {
     let read = || Fields::read(text, zone, DateOrder::Mdy, true)?.time()?.ok_or(Fault::Syntax);
     read().map_err(|fault| fault.explain("time", text))
 }
 
-/// Microseconds since 1970. A `timestamp` ignores any zone in the text, as in PostgreSQL.
+/// Parses a timestamp, as microseconds since 1970. A `timestamp` ignores any zone in the text, as in PostgreSQL.
 pub fn parse_timestamp(text: &str, ty: &SqlType, zone: Zone, order: DateOrder) -> Result<i64> {
     let zoned = *ty == SqlType::TimestampTz;
     let read = || {
@@ -110,7 +110,7 @@ struct Fields {
 }
 
 impl Fields {
-    /// With `time_only`, a run of digits is `hhmmss` and not a date.
+    /// Reads the fields of a text. With `time_only`, a run of digits is `hhmmss` and not a date.
     fn read(text: &str, zone: Zone, order: DateOrder, time_only: bool) -> Result<Self, Fault> {
         let mut fields = Self { order, ..Self::default() };
         let mut scan = Scan(text);

@@ -16,7 +16,7 @@ const MAX_DIGITS: usize = Numeric::MAX_PRECISION as usize;
 const POSITIVE: u16 = 0;
 const NEGATIVE: u16 = 0x4000;
 
-/// `digits * 10^exponent`, on its way to a column.
+/// A parsed decimal, `digits * 10^exponent`, before it is scaled for a column.
 #[derive(Clone, Copy, Debug)]
 pub struct Decimal {
     digits: i256,
@@ -95,8 +95,8 @@ impl Decimal {
         }
     }
 
-    /// The narrowest type that prints the value as it was written. Trailing zeros give way if
-    /// there is no room for them.
+    /// The narrowest type that prints the value as it was written. Trailing zeros are dropped if there is no room for
+    /// them.
     pub fn own_type(self) -> Result<Numeric> {
         let length = Unscaled::new(self.digits, 0).digits().len() as i64;
         let (whole, needed) = match self.digits {
@@ -191,7 +191,7 @@ fn not_finite() -> Error {
         .hint("Cast the value to double precision or text.")
 }
 
-/// The decimal digits of a value on its way out.
+/// The decimal digits of a value that is being encoded.
 pub struct Unscaled {
     negative: bool,
     /// The digits stand at `start..end`, with zeros before them.

@@ -1,4 +1,4 @@
-//! Values on their way out, in the forms that PostgreSQL sends.
+//! Encoding of values, in the text and binary forms that PostgreSQL sends.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::buffer::NullBuffer;
@@ -58,7 +58,7 @@ impl<'a> Encoder<'a> {
     }
 }
 
-/// `None` if the array does not have the type's layout.
+/// Chooses the function that writes an array's values. Returns `None` if the array does not have the type's layout.
 fn writer<'a>(array: &'a ArrayRef, ty: &SqlType, format: Format, zone: Zone) -> Option<Write<'a>> {
     match (ty, format) {
         (SqlType::Bool, _) => {

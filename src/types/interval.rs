@@ -36,7 +36,7 @@ const UNITS: [(Unit, &[&str]); 12] = [
     (Months(12_000), &["mil", "mils", "millennium", "millenniums", "millennia"]),
 ];
 
-/// Arrow counts nanoseconds, which leaves the time part about 292 years either way.
+/// Makes an interval. Arrow counts nanoseconds, which limits the time part to about 292 years either way.
 pub fn new(months: i32, days: i32, micros: i64) -> Result<IntervalMonthDayNano> {
     let nanos = micros.checked_mul(1000).ok_or_else(|| {
         error!(DATETIME_FIELD_OVERFLOW, "interval out of range")
@@ -176,7 +176,7 @@ fn read_amount(scan: &mut Scan) -> Result<Amount, Fault> {
     Ok((sign * whole, sign as f64 * scan.fraction()))
 }
 
-/// A number without a unit is days if a clock time follows it, and otherwise seconds.
+/// Reads the unit after a number. A number without one is days if a clock time follows it, and otherwise seconds.
 fn read_unit(scan: &mut Scan) -> Result<Unit, Fault> {
     scan.spaces();
     let mut ahead = *scan;

@@ -14,7 +14,8 @@ use crate::{bail, error};
 
 const MAX_DEPTH: usize = 256;
 
-/// As in PostgreSQL. A short text can pass it, because `1e100000` is written out in full.
+/// The size limit of a `jsonb` value, as in PostgreSQL. A short text can exceed it, because `1e100000` is written out
+/// in full.
 const MAX_BYTES: usize = 256 << 20;
 
 /// The digits that PostgreSQL's `numeric` allows before and after the point.

@@ -113,8 +113,8 @@ struct Digits {
 }
 
 impl Digits {
-    /// PostgreSQL never prints a decimal that lies exactly halfway between two floats, though it
-    /// would read back rightly: `1e23` comes out as `9.999999999999999e+22`.
+    /// The shortest digits that PostgreSQL would print. It never prints a decimal that lies exactly halfway between two
+    /// floats, though that would read back correctly: `1e23` comes out as `9.999999999999999e+22`.
     fn shortest<F: Float>(value: F) -> Self {
         let shortest = Self::read(ryu::Buffer::new().format_finite(value));
         if !shortest.is_halfway::<F>() {
@@ -144,7 +144,7 @@ impl Digits {
         Self { significand, exponent }
     }
 
-    /// A number is halfway between two floats if it needs exactly one bit more than they have.
+    /// Whether the number is halfway between two floats, which it is if it needs exactly one bit more than they have.
     fn is_halfway<F: Float>(self) -> bool {
         let odd = self.significand.checked_shr(self.significand.trailing_zeros());
         let fives = u32::try_from(self.exponent).ok().and_then(|exponent| 5u64.checked_pow(exponent));

@@ -49,7 +49,7 @@ pub fn write_bytea(bytes: &[u8], out: &mut Vec<u8>) {
     let _ = hex::encode_to_slice(bytes, &mut out[start..]);
 }
 
-/// PostgreSQL takes braces, and a hyphen after any group of four digits.
+/// Parses a UUID. PostgreSQL accepts braces, and a hyphen after any group of four digits.
 pub fn parse_uuid(text: &str) -> Result<[u8; 16]> {
     let mut rest = text.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).unwrap_or(text).as_bytes();
     let mut uuid = [0; 16];

@@ -25,7 +25,7 @@ impl<'a> Scan<'a> {
         self.0.bytes().next()
     }
 
-    /// Passes over an ASCII character if it comes next.
+    /// Skips an ASCII character if it comes next, and says whether it did.
     pub fn eat(&mut self, wanted: u8) -> bool {
         self.0.strip_prefix(char::from(wanted)).map(|rest| self.0 = rest).is_some()
     }
@@ -50,7 +50,7 @@ impl<'a> Scan<'a> {
         self.take(is_space);
     }
 
-    /// Passes over a sign if there is one, and says whether it was a minus.
+    /// Skips a sign if there is one, and says whether it was a minus.
     pub fn negative(&mut self) -> bool {
         !self.eat(b'+') && self.eat(b'-')
     }

@@ -8,7 +8,7 @@ use super::number::parse_int;
 use super::{Builder, DateOrder, Encoder, Format, NumericForm, SqlType, Zone};
 use crate::error::Result;
 
-/// `scalar` always has the layout `ty.arrow()`, also when it is NULL.
+/// A value with its SQL type. `scalar` always has the layout `ty.arrow()`, also when it is NULL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
     pub ty: SqlType,
@@ -46,7 +46,7 @@ impl Value {
     pub fn from_typed_text(ty: &SqlType, text: &str, zone: Zone, order: DateOrder) -> Result<Self> {
         match ty {
             SqlType::Numeric(numeric) if numeric.form == NumericForm::Bare => Self::as_written(Decimal::parse(text)?),
-            // The usual keys are worth sparing an array.
+            // Integers are the usual keys, so they are read without building an array.
             SqlType::Int4 => Ok(Self { ty: SqlType::Int4, scalar: parse_int::<i32>(text, ty)?.into() }),
             SqlType::Int8 => parse_int(text, ty).map(Self::int),
             _ => Self::build(Builder::new(ty).reading(order), |builder| builder.push_text(text, zone)),

@@ -102,8 +102,8 @@ pub(super) fn shift(micros: i64, seconds: i32) -> i64 {
     }
 }
 
-/// The last rules go on for ever, so a later instant takes the offset of the same date and
-/// weekday in one of the last 28 years that are listed.
+/// Maps an instant into the years that chrono-tz lists. The last rules go on for ever, so a later instant takes the
+/// offset of the same date and weekday in one of the last 28 years that are listed.
 fn within_rules(instant: i64) -> i64 {
     if instant < END_OF_RULES {
         return instant;

@@ -53,7 +53,7 @@ fn ordinal_suffix(digits: &str, upper: bool) -> String {
     if upper { suffix.to_ascii_uppercase() } else { suffix.to_owned() }
 }
 
-/// For 1 to 3999.
+/// The Roman numeral for a number from 1 to 3999.
 fn roman(number: usize) -> String {
     const DIGITS: [&str; 10] = ["", "a", "aa", "aaa", "ab", "b", "ba", "baa", "baaa", "ac"];
     let places = [(1000, ["M", "", ""]), (100, ["C", "D", "M"]), (10, ["X", "L", "C"]), (1, ["I", "V", "X"])];

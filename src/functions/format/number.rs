@@ -36,7 +36,7 @@ const PATTERNS: &[&str] =
 
 enum Item {
     Text(String),
-    /// With whether it was written in upper case.
+    /// A pattern, and whether it was written in upper case.
     Pattern(&'static str, bool),
 }
 
@@ -100,7 +100,7 @@ impl Layout {
         Ok(())
     }
 
-    /// A float shows only the digits that it is sure to have.
+    /// Formats a float, showing only the digits that it is sure to have.
     fn write_float(&self, value: f64, significant: u32) -> Result<String> {
         let exact = BigDecimal::try_from(value).map_err(|_| decimal::not_finite())?;
         if self.has(&["EEEE", "V"]) {

@@ -43,7 +43,7 @@ enum Slot {
     Week,
     WeekOfMonth,
     IsoWeek,
-    /// From 1 for Monday.
+    /// The day of the week, from 1 for Monday.
     Weekday,
     Julian,
     Hour,
@@ -149,7 +149,7 @@ impl<'a> Reader<'a> {
         before - self.rest.len()
     }
 
-    /// `bounded` says that digits follow, so that a number ends at its field's width.
+    /// Reads one field. `bounded` says that digits follow, so that a number ends at its field's width.
     fn field(&mut self, field: &Field, bounded: bool) -> Result<()> {
         let short = |names: &[&'static str]| Vec::from_iter(names.iter().map(|name| &name[..3]));
         let from_monday = |from_sunday| (from_sunday + 6) % 7 + 1;
@@ -206,7 +206,7 @@ impl<'a> Reader<'a> {
         Ok((slot, value))
     }
 
-    /// A number of exactly `width` characters, or of any, and how many it had.
+    /// Reads a number of exactly `width` characters, or of any width. Returns it and how many characters it had.
     fn number(&mut self, field: &Field, width: Option<usize>) -> Result<(i64, usize)> {
         let sign = usize::from(self.rest.starts_with(['+', '-']));
         let available = sign + self.rest.bytes().skip(sign).take_while(u8::is_ascii_digit).count();

@@ -22,7 +22,7 @@ pub const MONTHS: [&str; 12] = [
 ];
 pub const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
-/// A pattern comes before any other that it starts with.
+/// The patterns, each before any shorter one that it starts with.
 #[rustfmt::skip]
 const PATTERNS: &[&str] = &[
     "A.D.", "A.M.", "AD", "AM", "B.C.", "BC", "CC", "DAY", "Day", "DDD", "DD", "DY", "Dy", "D", "FF1", "FF2", "FF3",
@@ -40,12 +40,12 @@ pub enum Item {
 }
 
 pub struct Field {
-    /// As it is spelled in [`PATTERNS`].
+    /// The pattern, as it is spelled in [`PATTERNS`].
     pub pattern: &'static str,
     pub lower_case: bool,
     /// `FM`: no padding.
     pub compact: bool,
-    /// `TH` or `th`, by whether it is upper case.
+    /// The ordinal suffix, if there is one: true for `TH` and false for `th`.
     pub ordinal: Option<bool>,
 }
 

@@ -27,9 +27,9 @@ struct Moment {
     month: i64,
     day: i64,
     time: i64,
-    /// `None` for an interval.
+    /// The calendar date, or `None` for an interval.
     date: Option<NaiveDate>,
-    /// With the instant, for a `timestamptz`.
+    /// The zone and the instant, for a `timestamptz`.
     zone: Option<(Zone, i64)>,
 }
 

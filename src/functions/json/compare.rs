@@ -31,7 +31,7 @@ fn names(json: &str) -> Result<Vec<String>> {
     values.into_iter().filter(|value| type_name(value) == "string").map(parse).collect()
 }
 
-/// At the top, and only there, an array contains a scalar that it holds.
+/// Whether `whole` contains `part`. At the top level, and only there, an array contains a scalar that it holds.
 fn contains_at_top(whole: &str, part: &str) -> Result<bool> {
     match (type_name(whole), type_name(part)) {
         ("array", kind) if kind != "array" && kind != "object" => contains(whole, &format!("[{part}]")),

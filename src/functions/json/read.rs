@@ -39,13 +39,13 @@ pub fn define_sets(table: &mut Table) {
     }
 }
 
-/// Of repeated keys the last counts.
+/// The value of an object's key. Of repeated keys, the last counts.
 fn field<'a>(json: &'a str, key: &str) -> Result<Option<&'a str>> {
     let Node::Object(members) = Node::of(json)? else { return Ok(None) };
     Ok(members.into_iter().rfind(|(name, _)| name == key).map(|(_, value)| value))
 }
 
-/// Counts from 0, or from the end if negative.
+/// The position that an array index means. It counts from 0, or from the end if negative.
 pub fn position(index: i32, length: usize) -> Option<usize> {
     let position = if index < 0 { length.checked_sub(index.unsigned_abs() as usize)? } else { index as usize };
     (position < length).then_some(position)

@@ -22,7 +22,7 @@ use crate::types::{Numeric, NumericForm, SqlType, Zone};
 pub const QUOTIENT: Numeric = Numeric { precision: Numeric::MAX_PRECISION, scale: 38, form: NumericForm::Bare };
 /// PostgreSQL gives such results at least this many significant digits.
 pub const SIGNIFICANT_DIGITS: i64 = 16;
-/// Bounds the work that one value can ask for.
+/// The largest scale used in a computation, which bounds the work that one value can ask for.
 pub const MAX_WORKING_SCALE: i64 = 1000;
 
 /// The digits of an exact number type.
@@ -106,12 +106,12 @@ pub fn magnitude(value: &BigDecimal) -> i64 {
     value.digits() as i64 - value.fractional_digit_count() - 1
 }
 
-/// Half goes away from zero, as in PostgreSQL.
+/// Rounds to `scale` places. Half goes away from zero, as in PostgreSQL.
 pub fn round(value: &BigDecimal, scale: i64) -> BigDecimal {
     value.with_scale_round(scale, RoundingMode::HalfUp)
 }
 
-/// Without trailing zeros after the point.
+/// The value without trailing zeros after the point.
 pub fn trimmed(value: &BigDecimal) -> BigDecimal {
     let normal = value.normalized();
     normal.with_scale(normal.fractional_digit_count().max(0))
@@ -139,7 +139,7 @@ fn unscaled(value: &BigDecimal, layout: Numeric) -> Result<i256> {
     Ok(i256::from_le_bytes(bytes))
 }
 
-/// A numeric as its digits at the scale of its layout.
+/// The marker for a numeric that is read as its unscaled digits, at the scale of its layout.
 pub struct Unscaled;
 
 impl Marker for Unscaled {
@@ -181,7 +181,7 @@ impl Output<i256> for Unscaled {
     }
 }
 
-/// A numeric with the scale that it is printed at.
+/// The marker for a numeric that is read as a `BigDecimal`, with the scale that it is printed at.
 pub struct Num;
 
 impl Marker for Num {

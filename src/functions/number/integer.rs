@@ -51,7 +51,7 @@ pub fn define(table: &mut Table) {
     }
 }
 
-/// Nothing overflows with zero on the right, so a failure there is a division.
+/// Applies a checked operation. Nothing overflows with zero on the right, so a failure there is a division by zero.
 fn checked<T: ArrowPrimitiveType>(
     call: Call,
     op: impl Fn(T::Native, T::Native) -> Option<T::Native>,

@@ -65,7 +65,8 @@ fn product_type(args: &[Typed]) -> SqlType {
     SqlType::Numeric(decimal::combined(a, b, a.whole_digits() + b.whole_digits(), a.scale + b.scale))
 }
 
-/// Room for the largest dividend over the smallest divisor, and for the digits of the reverse.
+/// The type of a quotient, with room for the largest dividend over the smallest divisor, and for the digits of the
+/// reverse.
 pub fn quotient_type(args: &[Typed]) -> SqlType {
     let (a, b) = layouts(args);
     SqlType::Numeric(decimal::quotient_layout(
@@ -133,7 +134,7 @@ fn multiply(call: Call) -> Result<ArrayRef> {
     combine(call, i128::wrapping_mul, i256::checked_mul)
 }
 
-/// Runs `narrow` if the result is held in 128 bits, where its type has room for any value.
+/// Runs `narrow` if the result is held in 128 bits, where its type has room for any value, and otherwise `wide`.
 fn combine(
     call: Call,
     narrow: impl Fn(i128, i128) -> i128,

@@ -17,7 +17,7 @@ use crate::functions::rows::{Bool, Maybe};
 use crate::functions::table::Table;
 use crate::types::{Numeric, SqlType};
 
-/// Covers what the series and the repeated squaring lose.
+/// Extra working digits, which cover what the series and the repeated squaring lose.
 const SPARE_DIGITS: i64 = 24;
 
 pub fn define(table: &mut Table) {
@@ -37,7 +37,7 @@ fn usual_type(_: &[Typed]) -> SqlType {
     SqlType::Numeric(decimal::QUOTIENT)
 }
 
-/// A variance is no larger than the squares over the count.
+/// The type of a variance, which is no larger than the sum of squares over the count.
 fn variance_type(args: &[Typed]) -> SqlType {
     match args {
         [count, _, squares, ..] => quotient_type(&[squares.clone(), count.clone()]),
@@ -53,7 +53,7 @@ fn sqrt(x: &BigDecimal, scale: i64) -> Result<BigDecimal> {
     Ok(round(&BigDecimal::new(digits.sqrt(), scale + 1), scale))
 }
 
-/// Halves `x` until its series is short, and squares the sum back up.
+/// Computes `e^x`: halves `x` until its series is short, and squares the sum back up.
 fn exp(x: &BigDecimal, scale: i64) -> Result<BigDecimal> {
     let digits = double(x) * LOG10_E;
     if digits.abs() > Numeric::MAX_PRECISION.into() {
@@ -73,7 +73,7 @@ fn exp(x: &BigDecimal, scale: i64) -> Result<BigDecimal> {
     Ok(round(&(0..halvings).fold(sum, |value, _| product(&value, &value).with_scale(working)), scale))
 }
 
-/// Takes roots until `x` is near 1, where `ln x = 2 (z + z^3/3 + ...)` with `z = (x - 1) / (x + 1)`.
+/// Computes `ln x`: takes roots until `x` is near 1, where `ln x = 2 (z + z^3/3 + ...)` with `z = (x - 1) / (x + 1)`.
 fn ln(x: &BigDecimal, scale: i64) -> Result<BigDecimal> {
     let roots = (loggable(double(x))?.ln().abs() * 16.0).max(1.0).log2().ceil() as u32;
     let working = scale + SPARE_DIGITS + (-magnitude(x)).max(0);

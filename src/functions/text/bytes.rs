@@ -88,7 +88,7 @@ impl Parse for Form {
 
 impl Form {
     fn encode(&self, bytes: &[u8]) -> String {
-        /// What fills a line of 76 characters.
+        /// The bytes that fill a Base64 line of 76 characters.
         const LINE: usize = 57;
         match self {
             Self::Hex => hex::encode(bytes),

@@ -62,7 +62,8 @@ fn with_backslashes(pattern: &str, escape: Option<char>) -> String {
     out
 }
 
-/// Two escaped double quotes mark the part that `substring` returns.
+/// Translates a `SIMILAR TO` pattern to a regular expression. Two escaped double quotes mark the part that `substring`
+/// returns.
 fn similar_to_regex(pattern: &str, escape: Option<char>) -> Result<String> {
     let (mut out, mut chars) = (String::from("^(?:"), pattern.chars());
     let mut marks = ["){1,1}?(", "){1,1}(?:"].into_iter();

@@ -11,7 +11,7 @@ use super::table::Table;
 use crate::bail;
 use crate::error::Result;
 
-/// The most bytes in one value that a function makes to order, such as `repeat`.
+/// The size limit of a value whose length an argument decides, as in `repeat`.
 const MAX_MADE_BYTES: usize = 64 << 20;
 
 pub fn define(table: &mut Table) {

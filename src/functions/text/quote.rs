@@ -12,7 +12,7 @@ use crate::functions::rows::{AsText, List, Many, Maybe, Shown, Text};
 use crate::functions::table::Table;
 use crate::{bail, error};
 
-/// Each keyword and its category. Any but a `U` must be quoted to be a name.
+/// Each keyword and its category. A keyword of any category but `U` (unreserved) must be quoted to be a name.
 pub fn keywords() -> impl Iterator<Item = (&'static str, &'static str)> {
     let lines = include_str!("keywords.txt").lines().skip(1).filter_map(|line| line.split_once(' '));
     lines.flat_map(|(category, words)| words.split(' ').map(move |word| (word, category)))

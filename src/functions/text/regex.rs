@@ -135,7 +135,7 @@ fn replace(text: &str, pattern: &str, new: &str, flags: &str) -> Result<String> 
     Ok(out + &text[copied..])
 }
 
-/// An empty match at either end, or right after another match, splits nothing.
+/// Splits a text at each match. An empty match at either end, or right after another match, splits nothing.
 fn pieces<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Vec<Option<&'a str>>> {
     let (mut pieces, mut start) = (Vec::new(), 0);
     for found in compile(pattern, flags)?.find_iter(text) {
@@ -148,7 +148,7 @@ fn pieces<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Vec<Option<&'
     Ok(pieces)
 }
 
-/// Compiling costs far more than matching, and a query has few patterns.
+/// Compiles a pattern, through a small cache. Compiling costs far more than matching, and a query has few patterns.
 fn compile(pattern: &str, flags: &str) -> Result<Rc<Regex>> {
     const KEPT: usize = 8;
     thread_local! {

@@ -98,7 +98,7 @@ fn substr(text: &str, from: i32, count: Option<i32>) -> Result<&str> {
     Ok(split(split(text, start).1, length).0)
 }
 
-/// A character whose other case is several, such as `ß`, stays as it is.
+/// A character in upper case. One whose upper case is several characters, such as `ß`, stays as it is.
 fn upper(c: char) -> char {
     let mut mapped = c.to_uppercase();
     if mapped.len() == 1 { mapped.next().unwrap_or(c) } else { c }

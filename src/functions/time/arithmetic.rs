@@ -87,7 +87,7 @@ fn add_micros(at: i64, micros: i64) -> Result<i64> {
     if is_finite(at) { checked_timestamp(i128::from(at) + i128::from(micros)) } else { Ok(at) }
 }
 
-/// A day past the end of the new month becomes its last.
+/// Adds months to a timestamp. A day past the end of the new month becomes its last.
 fn add_months(at: i64, months: i32) -> Result<i64> {
     let (day, count) = (civil(at)?.date(), Months::new(months.unsigned_abs()));
     timestamp(

@@ -10,7 +10,7 @@ pub use crate::types::calendar::{DAY, HOUR, MINUTE, SECOND};
 
 pub type Span = IntervalMonthDayNano;
 
-/// Wherever months must be compared with days or split into them.
+/// The length of a month, wherever months must be compared with days or split into them.
 pub const DAYS_IN_MONTH: i64 = 30;
 
 pub fn out_of_range(what: &str) -> Error {

@@ -134,7 +134,8 @@ fn fixed_zone(east: Span) -> Result<Zone> {
     }
 }
 
-/// Periods hold their start but not their end. One with a NULL has a start and an unknown end.
+/// Whether two periods overlap. A period holds its start but not its end, and one with a NULL has a start and an
+/// unknown end.
 fn overlaps(a: [Option<i64>; 2], b: [Option<i64>; 2]) -> Option<bool> {
     let period = |[x, y]: [Option<i64>; 2]| match x.zip(y) {
         Some((x, y)) => Some((x.min(y), Some(x.max(y)))),

@@ -132,12 +132,12 @@ fn of_date(unit: Unit, day: i32) -> Result<Option<Field>> {
     }
 }
 
-/// There is no year 0: the one before 1 is -1.
+/// A year as PostgreSQL numbers it. There is no year 0: the one before 1 is -1.
 pub fn without_zero(year: i32) -> i64 {
     i64::from(if year > 0 { year } else { year - 1 })
 }
 
-/// Which run of `length` years this is, counting away from year 1 in both directions.
+/// Which century or millennium, of `length` years, a year is in, counting away from year 1 in both directions.
 pub fn era_ordinal(year: i32, length: i64) -> i64 {
     let year = without_zero(year);
     (year + year.signum() * (length - 1)) / length

@@ -77,7 +77,7 @@ fn truncate(unit: Unit, at: i64) -> Result<i64> {
     timestamp(NaiveDate::from_ymd_opt(year, month, 1), 0)
 }
 
-/// Units shorter than a day keep the offset, so that a repeated hour stays two buckets.
+/// Truncates an instant in a zone. Units shorter than a day keep the offset, so that a repeated hour stays two buckets.
 fn truncate_in(unit: Unit, at: i64, zone: Zone) -> Result<i64> {
     let local = zone.to_local(at);
     let start = truncate(unit, local)?;
@@ -117,7 +117,7 @@ fn round(micros: i64, digits: i32) -> i64 {
     micros.saturating_add(micros.signum() * (unit / 2)) / unit * unit
 }
 
-/// A half goes away from the year 2000, from which PostgreSQL counts.
+/// Rounds a timestamp's fraction of a second. A half goes away from the year 2000, from which PostgreSQL counts.
 fn round_timestamp(at: i64, digits: i32) -> i64 {
     if is_finite(at) { round(at - MICROS_TO_2000, digits).saturating_add(MICROS_TO_2000) } else { at }
 }

@@ -33,7 +33,7 @@ pub enum Unit {
     TimezoneMinute,
 }
 
-/// The first spelling is the one that plans carry.
+/// The spellings of each unit. The first is the one that plans carry.
 const SPELLINGS: &[(Unit, &[&str])] = &[
     (Unit::Microsecond, &["microsecond", "microseconds", "us", "usec", "usecs", "usecond", "useconds"]),
     (Unit::Millisecond, &["millisecond", "milliseconds", "ms", "msec", "msecs", "msecond", "mseconds"]),

@@ -79,7 +79,7 @@ fn part_name(part: &Typed) -> Result<&'static str> {
 struct Dates<'a>(&'a Context);
 
 impl Dates<'_> {
-    /// Text is read as a timestamp, and an integer as days since 1900.
+    /// Converts an argument to a date or time. Text is read as a timestamp, and an integer as days since 1900.
     fn moment(&self, at: Typed) -> Result<Typed> {
         match at.ty {
             SqlType::Date | SqlType::Time | SqlType::Timestamp | SqlType::TimestampTz => Ok(at),
@@ -96,7 +96,7 @@ impl Dates<'_> {
         self.0.convert(self.0.call("extract", vec![Typed::text(unit), at.clone()])?, &SqlType::Int4)
     }
 
-    /// A date has a time here: midnight.
+    /// Converts a date to the timestamp of its midnight, and leaves other types as they are.
     fn with_time(&self, at: Typed) -> Result<Typed> {
         if at.ty == SqlType::Date { self.0.convert(at, &SqlType::Timestamp) } else { Ok(at) }
     }
@@ -130,7 +130,7 @@ impl Dates<'_> {
         self.0.call("to_char", vec![self.with_time(self.moment(at)?)?, Typed::text(template)])
     }
 
-    /// The result has the type of `at`, and a fraction in `count` is dropped.
+    /// `DATEADD`. The result has the type of `at`, and a fraction in `count` is dropped.
     fn add(&self, part: &str, count: Typed, at: Typed) -> Result<Typed> {
         let (cx, at) = (self.0, self.moment(at)?);
         let count = match count.ty {
@@ -154,7 +154,7 @@ impl Dates<'_> {
         cx.convert(cx.operator("+", at, cx.operator("*", length.into(), count)?)?, &ty)
     }
 
-    /// The result has the type of `at`.
+    /// `DATETRUNC`. The result has the type of `at`.
     fn start(&self, part: &str, at: Typed) -> Result<Typed> {
         let at = self.moment(at)?;
         let (unit, from) = match part {
@@ -173,7 +173,7 @@ impl Dates<'_> {
         self.with(self.0.convert(next, &SqlType::Date)?, "-", 1)
     }
 
-    /// How many of the part's boundaries lie between the two.
+    /// `DATEDIFF`: how many of the part's boundaries lie between two times.
     fn difference(&self, args: Vec<Typed>, ty: &SqlType) -> Result<Typed> {
         let [part, from, to] = exactly(args)?;
         let (cx, part, from, to) = (self.0, part_name(&part)?, self.moment(from)?, self.moment(to)?);

@@ -76,13 +76,13 @@ fn time(at: i64, pattern: &str) -> Result<String> {
 /// What a pattern asks of a number.
 struct Digits {
     whole: usize,
-    /// At least and at most, after the point.
+    /// The least and the most digits after the point.
     fraction: (usize, usize),
     grouped: bool,
 }
 
 impl Digits {
-    /// `N2`, `F2` and `D5`, or a picture such as `#,##0.0#`.
+    /// Parses `N2`, `F2` and `D5`, or a picture such as `#,##0.0#`.
     fn of(pattern: &str) -> Option<Self> {
         let (kind, count) = pattern.split_at_checked(1)?;
         let count = |default| if count.is_empty() { Some(default) } else { count.parse::<u8>().ok().map(usize::from) };

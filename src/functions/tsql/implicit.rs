@@ -48,7 +48,7 @@ impl Context {
         if value.ty.is_text() { Ok(value) } else { self.cast(value, &SqlType::Text, Coercion::Explicit) }
     }
 
-    /// A value as it is used beside another.
+    /// Converts a value as T-SQL does when it is an operand beside `other`.
     pub(in crate::functions) fn beside(&self, value: Typed, other: &Typed) -> Result<Typed> {
         // A column that is compared with 0 or 1 stays as it is, for its index and its source.
         let is_flag = |value: &Typed| matches!(value.literal_int(), Some(0 | 1));

@@ -1,6 +1,6 @@
 //! T-SQL's functions. Most are written as PostgreSQL's, so that they push down.
 //!
-//! Those whose names are free exist everywhere. The few that mean something else in PostgreSQL have
+//! Those whose names PostgreSQL does not use exist everywhere. The few that mean something else in PostgreSQL have
 //! T-SQL's meaning only in scripts and procedures, as do the conversions of [`implicit`].
 
 mod dates;
@@ -40,7 +40,7 @@ impl Context {
             ("round", [value, digits, cuts]) if let Some(cuts) = cuts.literal_int() => {
                 self.call(if cuts == 0 { "round" } else { "trunc" }, vec![value.clone(), digits.clone()])
             }
-            // PostgreSQL's takes text first.
+            // PostgreSQL's format takes text first.
             ("format", [value, pattern]) if !value.ty.base().is_text() && value.ty != SqlType::Unknown => {
                 format::call(self, value.clone(), pattern.clone())
             }

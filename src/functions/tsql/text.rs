@@ -105,7 +105,8 @@ fn stuffed(text: &str, from: i32, count: i32, new: &str) -> Option<String> {
     Some(text[..start].chars().chain(new.chars()).chain(kept).collect())
 }
 
-/// Right-aligned, with as many of the digits after the point as fit. A number that is too wide is all stars.
+/// `STR`: a number right-aligned, with as many of the digits after the point as fit. A number that is too wide is all
+/// stars.
 fn fitted(number: f64, width: i32, digits: i32) -> Option<String> {
     let width = usize::try_from(width).ok().filter(|width| (1..=WIDEST_NUMBER).contains(width))?;
     let text = |digits: usize| match digits {
@@ -116,7 +117,7 @@ fn fitted(number: f64, width: i32, digits: i32) -> Option<String> {
     Some(fitting.unwrap_or_else(|| "*".repeat(width)))
 }
 
-/// A number or an amount of money.
+/// `ISNUMERIC`: whether a text is a number or an amount of money.
 fn is_numeric(text: &str) -> bool {
     text.trim().replace(['$', '€', '£', '¥', ','], "").parse().is_ok_and(f64::is_finite)
 }
@@ -131,7 +132,7 @@ fn len(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
     cx.call("length", vec![cx.call("rtrim", vec![cx.cast(value, &SqlType::Text, Coercion::Explicit)?])?])
 }
 
-/// Unlike `strpos`, it never finds the empty string.
+/// `CHARINDEX`, which unlike `strpos` never finds the empty string.
 fn charindex(cx: &Context, sought: Typed, text: Typed) -> Result<Typed> {
     let found = cx.call("strpos", vec![text, sought.clone()])?;
     if sought.literal_text().is_some_and(|sought| !sought.is_empty()) {

@@ -1,6 +1,6 @@
 //! Rows as files on the server: one file, or a folder for each value of some columns, named as Hive names them.
 //!
-//! All is written in a hidden folder first, so a failed export leaves nothing, and none replaces a file.
+//! Everything is written in a hidden folder first, so a failed export leaves nothing. No export replaces a file.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
@@ -26,7 +26,7 @@ const MAX_FOLDERS: usize = 10_000;
 const MAX_WAITING: usize = 64 << 20;
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-/// What file systems allow.
+/// The longest name that file systems allow.
 const LONGEST_NAME: usize = 255;
 
 pub enum Encoding {
@@ -41,9 +41,9 @@ pub struct Files {
     is_folder: bool,
     staging: TempDir,
     contents: Contents,
-    /// The names of the text columns that follow those of the files, and choose a row's folder.
+    /// The names of the partition columns: text columns that follow those of the files, and choose a row's folder.
     keys: Vec<String>,
-    /// By the folder's path under the target.
+    /// The files being written, by their folder's path under the target.
     files: BTreeMap<PathBuf, Output>,
     waiting: usize,
 }
@@ -207,7 +207,7 @@ fn write_object(names: &[String], values: &[Encoder], row: usize, out: &mut Vec<
     out.extend(b"}\n");
 }
 
-/// One step of a path, whatever the column and its value hold.
+/// The name `column=value` of a partition's folder, escaped so that it is one path component whatever they hold.
 fn folder_name(column: &str, value: Option<&str>) -> Result<String> {
     let value = match value {
         None => NULL_FOLDER.into(),

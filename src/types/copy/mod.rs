@@ -33,7 +33,7 @@ impl CopyFormat {
         Self { kind, delimiter, null: null.into(), header: false, quote: b'"', escape: b'"' }
     }
 
-    /// The form of the values.
+    /// The format that the values are encoded in.
     pub fn values(&self) -> Format {
         if self.kind == CopyKind::Binary { Format::Binary } else { Format::Text }
     }

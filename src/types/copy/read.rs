@@ -7,12 +7,12 @@ use crate::error::{Error, Result};
 use crate::types::{Builder, Column, Reader, Zone, arrow_schema, utf8};
 use crate::{bail, error};
 
-/// It also bounds what a quote that is never closed can make the server hold.
+/// The size limit of a row, which also bounds what an unclosed quote can make the server hold.
 const LONGEST_ROW: usize = 256 << 20;
 
 pub struct CopyReader {
     format: CopyFormat,
-    /// Text, unless the format is binary.
+    /// The columns to read, which are all text unless the format is binary.
     columns: Vec<Column>,
     builders: Vec<Builder>,
     /// Bytes that do not yet make a row, and how many of them are known to hold no row's end.
@@ -23,7 +23,7 @@ pub struct CopyReader {
     line: usize,
     started: bool,
     ended: bool,
-    /// Those in the builders.
+    /// The number of rows in the builders.
     pub rows: usize,
 }
 
@@ -72,7 +72,7 @@ impl CopyReader {
         Ok(())
     }
 
-    /// The last row of text needs no line break.
+    /// Ends the input. The last row of text needs no line break.
     pub fn end(&mut self) -> Result<()> {
         if self.format.kind != CopyKind::Binary && !self.rest.is_empty() {
             self.push(b"\n")?;
@@ -222,7 +222,7 @@ impl CopyReader {
     }
 }
 
-/// The byte that what follows a backslash stands for, and how long that is.
+/// Decodes the escape after a backslash. Returns the byte that it stands for, and the escape's length.
 fn unescape(after: &[u8]) -> (u8, usize) {
     let number = |digits: &[u8], radix: u32, most: usize| {
         let values = digits.iter().take(most).map_while(|digit| char::from(*digit).to_digit(radix));
