@@ -20,7 +20,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// `schemes` are those accepted, with the usual one first.
+    /// Parses a URL. `schemes` are the accepted schemes, with the usual one first.
     pub fn parse(text: &str, schemes: &[&str]) -> Result<Self> {
         let usual = schemes.first().copied().unwrap_or_default();
         let malformed = |why: &str| {
@@ -70,7 +70,7 @@ pub fn credentials(login: Option<&Login>, user: String, password: Option<String>
     (user.clone(), Some(password.expose_secret().to_owned()).filter(|password| !password.is_empty()))
 }
 
-/// How a server is shown to users.
+/// A server's address as it is shown to users.
 pub fn display(host: &str, port: u16, database: Option<&str>) -> String {
     let host = if host.contains(':') { format!("[{host}]") } else { host.into() };
     format!("{host}:{port}{}", database.map(|name| format!("/{name}")).unwrap_or_default())
@@ -117,7 +117,7 @@ impl Parameters {
         Ok(Some(Duration::from_secs(seconds.into())).filter(|time| !time.is_zero()))
     }
 
-    /// Those that were not taken.
+    /// The settings that were not taken.
     pub fn rest(self) -> Vec<(String, String)> {
         self.given
     }
@@ -133,13 +133,14 @@ impl Parameters {
     }
 }
 
-/// Each client library spells a setting its own way: `ssl-mode`, `sslMode`, `SSL Mode`, `ssl_mode`.
+/// Whether two names mean one setting. Each client library spells it its own way: `ssl-mode`, `sslMode`, `SSL Mode`,
+/// `ssl_mode`.
 fn same_word(one: &str, other: &str) -> bool {
     let letters = |word| str::bytes(word).filter(|byte| !b" -_".contains(byte)).map(|byte| byte.to_ascii_lowercase());
     letters(one).eq(letters(other))
 }
 
-/// Reads `name=value;...`, where a value may be quoted, and then doubles its closing quote.
+/// Reads `name=value;...`, where a value may be quoted. A closing quote inside a quoted value is doubled.
 pub fn pairs(mut rest: &str, quotes: &[(char, char)]) -> Result<Vec<(String, String)>> {
     let malformed = || {
         invalid_url("it is not a list of name=value settings")

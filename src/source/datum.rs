@@ -23,7 +23,7 @@ pub enum Datum<'a> {
     Double(f64),
     /// The unscaled value and the scale.
     Decimal(i256, u8),
-    /// In PostgreSQL's input form for the column's type.
+    /// Text in PostgreSQL's input form for the column's type.
     Text(Cow<'a, str>),
     Bytes(&'a [u8]),
     Uuid([u8; 16]),
@@ -38,7 +38,7 @@ pub enum Datum<'a> {
 }
 
 impl<'a> Datum<'a> {
-    /// A parameter. A type without a variant of its own is given as its text.
+    /// Converts a parameter. A type without a variant of its own is given as its text.
     pub fn of(value: &'a Value) -> Self {
         match &value.scalar {
             ScalarValue::Boolean(Some(value)) => Self::Bool(*value),

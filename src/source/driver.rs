@@ -27,7 +27,7 @@ pub struct Wrapper {
     pub open: Open,
 }
 
-/// A `login` replaces both the user and the password of the URL.
+/// Opens a source from its URL. A `login` replaces both the user and the password of the URL.
 type Open = fn(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Source>>;
 
 /// Where a source is and how to log in.
@@ -46,7 +46,7 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// Whether a [`RemoteStatement::repeated`] one fails if its columns no longer have the types that it wants.
+    /// Whether a [`RemoteStatement::repeated`] statement fails if its columns no longer have the types that it expects.
     fn guards_repeats(&self) -> bool {
         false
     }
@@ -59,7 +59,7 @@ pub trait Connection: Send {
     /// How this session reads an `OPENQUERY` text.
     fn syntax(&self) -> Syntax;
 
-    /// Whether it may serve another statement, as far as is known without asking the source.
+    /// Whether the connection may serve another statement, as far as is known without asking the source.
     fn is_reusable(&self) -> bool;
 
     async fn identity(&mut self) -> Result<Identity>;
@@ -83,7 +83,7 @@ pub trait Connection: Send {
     /// Sends a text that has no parameters, such as `COMMIT`, so that what it does to the session lasts.
     async fn send(&mut self, text: &str) -> Result<()>;
 
-    /// The query of each table's and view's schema, name and type.
+    /// The query that lists the schema, name and type of each table and view.
     fn inventory(&self) -> &'static str {
         "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE FROM INFORMATION_SCHEMA.TABLES"
     }
@@ -104,7 +104,7 @@ pub trait Connection: Send {
 pub struct Identity {
     /// The name and version.
     pub product: String,
-    /// Empty where the source has only one level of names.
+    /// The connection's database. Empty where the source has only one level of names.
     pub database: String,
     /// Where a table is looked for if no schema is named. Empty if nowhere.
     pub schema: String,
@@ -116,7 +116,7 @@ pub enum Level {
     Schema,
 }
 
-/// Which tables to list, from the cheapest search to the dearest. Listing too many does no harm.
+/// Which tables to list, from the cheapest search to the most expensive. Listing too many does no harm.
 #[derive(Clone, Copy)]
 pub enum Search<'a> {
     Exact(&'a str),
@@ -128,7 +128,7 @@ pub enum Search<'a> {
 pub struct Listed {
     pub schema: String,
     pub name: String,
-    /// Changes whenever the columns do. Empty if the source cannot vouch for that.
+    /// A value that changes whenever the table's columns do. Empty if the source cannot guarantee that.
     pub schema_version: String,
 }
 
@@ -141,9 +141,9 @@ impl From<[String; 3]> for Listed {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Shape {
     pub arguments: Vec<SqlType>,
-    /// A column without a name has an empty one.
+    /// The result's columns. A column without a name has an empty one.
     pub columns: Vec<RemoteColumn>,
-    /// Why this source would give other values for it as a derived table, if the driver knows of a reason.
+    /// Why this source would give other values for the text as a derived table, if the driver knows of a reason.
     pub obstacle: Option<&'static str>,
 }
 
@@ -163,7 +163,7 @@ pub fn present(field: String) -> Option<String> {
     Some(field).filter(|field| !field.is_empty())
 }
 
-/// A row count from statistics. Zero says only that none were gathered yet.
+/// Parses a row count from statistics. Zero means only that none were gathered yet, and gives `None`.
 pub fn row_count(field: &str) -> Option<u64> {
     field.parse::<f64>().ok().filter(|rows| *rows >= 1.0).map(|rows| rows as u64)
 }

@@ -10,7 +10,7 @@ use crate::error;
 use crate::error::Result;
 use crate::types::{Column, SqlType, Value, Zone};
 
-/// The first `N` columns of all rows. NULL reads as empty.
+/// Runs a query, and returns the first `N` columns of all its rows. NULL reads as empty.
 pub async fn fetch<const N: usize>(
     connection: &mut (dyn Connection + '_),
     text: &str,

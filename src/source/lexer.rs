@@ -16,7 +16,7 @@ pub struct Syntax {
     pub backslash_in: &'static [u8],
     pub nested_comments: bool,
     pub family: Family,
-    /// The word that gives a text away as one that writes, if there is one.
+    /// Finds the word that shows a text to be one that writes, if there is one.
     pub first_write: for<'a> fn(&'a [Token<'a>]) -> Option<&'a Token<'a>>,
 }
 
@@ -33,10 +33,10 @@ pub enum Family {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Token<'a> {
-    /// A word, a quoted run with its quotes, or a single sign.
+    /// A word, a quoted run with its quotes, or a single symbol.
     pub text: &'a str,
     pub start: usize,
-    /// How many brackets are open around it.
+    /// How many brackets are open around the token.
     pub depth: usize,
 }
 
@@ -65,7 +65,7 @@ pub fn writing_verb<'a>(tokens: &'a [Token<'a>]) -> Option<&'a Token<'a>> {
 }
 
 impl Syntax {
-    /// Everything but spaces and comments.
+    /// Splits a text into tokens, leaving out spaces and comments.
     pub fn tokens<'a>(&self, text: &'a str) -> Result<Vec<Token<'a>>> {
         let (mut tokens, mut start, mut depth) = (Vec::new(), 0, 0_usize);
         while let Some(rest) = text.get(start..).filter(|rest| !rest.is_empty()) {
@@ -141,7 +141,7 @@ fn is_letter_or_digit(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii()
 }
 
-/// Where a quoted run ends, whose content starts `at`.
+/// Finds the end of a quoted run whose content starts at `at`.
 fn quoted(bytes: &[u8], mut at: usize, close: u8, backslash: bool) -> Option<usize> {
     loop {
         at += match *bytes.get(at)? {
@@ -172,7 +172,7 @@ pub struct Marked {
 }
 
 impl Marked {
-    /// The text with something else in place of each marker, counted from 1.
+    /// The text with each marker replaced by the result of `marker`, which gets its number counted from 1.
     pub fn fill(&self, mut marker: impl FnMut(usize) -> String) -> String {
         let (mut filled, mut copied) = (String::new(), 0);
         for (number, range) in (1..).zip(&self.markers) {

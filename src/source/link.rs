@@ -1,4 +1,4 @@
-//! From what `sp_addlinkedserver` is told to a wrapper and a URL.
+//! Converts the arguments of `sp_addlinkedserver` to a wrapper and a URL.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -6,7 +6,7 @@ use super::address::{Parameters, pairs};
 use crate::error;
 use crate::error::Result;
 
-/// The words by which a scheme, a provider, a product or an ODBC driver gives its wrapper away.
+/// The words in a scheme, a provider, a product or an ODBC driver's name that identify its wrapper.
 const NAMES: [(&str, &[&str]); 4] = [
     ("mysql", &["mysql", "mariadb"]),
     ("postgres", &["postgres", "pgnp"]),
@@ -14,7 +14,7 @@ const NAMES: [(&str, &[&str]); 4] = [
     ("sqlserver", &["sqlserver", "sql server", "mssql", "sqlncli", "sqloledb", "msoledbsql"]),
 ];
 
-/// Each is empty if it was not given.
+/// The arguments of `sp_addlinkedserver`. Each is empty if it was not given.
 pub struct Link {
     pub server: String,
     pub product: String,

@@ -33,9 +33,9 @@ pub struct Clock {
 /// What a statement did.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Effect {
-    /// The rows that it matched or inserted.
+    /// How many rows the statement matched or inserted.
     pub rows: u64,
-    /// Whether it also returned a result, which was passed over.
+    /// Whether the statement also returned a result, which was discarded.
     pub had_result: bool,
 }
 
@@ -57,12 +57,12 @@ pub struct TablePath {
 pub struct RemoteTable {
     /// The database that a connection must be in, at sources that cannot reach across databases.
     pub database: Option<String>,
-    /// The parts that name it in remote SQL, in the source's spelling and not yet quoted.
+    /// The parts that name the table in remote SQL, in the source's spelling and not yet quoted.
     pub path: Vec<String>,
     pub columns: Vec<RemoteColumn>,
-    /// Positions in `columns`. Empty if it has none.
+    /// The primary key, as positions in `columns`. Empty if the table has none.
     pub primary_key: Vec<usize>,
-    /// From the source's statistics, if it has any for this table.
+    /// The row count from the source's statistics, if it has any for this table.
     pub rows: Option<u64>,
 }
 
@@ -72,9 +72,9 @@ pub struct RemoteColumn {
     pub ty: SqlType,
     /// The source's type in full and in lower case: `nvarchar(40)`, `datetime2(7)`, `int unsigned`.
     pub native: String,
-    /// Its name alone, with aliases and domains resolved: `nvarchar`, `datetime2`, `int`.
+    /// The type's name alone, with aliases and domains resolved: `nvarchar`, `datetime2`, `int`.
     pub base: String,
-    /// The source's name for it, if known.
+    /// The source's name for the column's collation, if known.
     pub collation: Option<String>,
     /// MySQL's character set, if known, or PostgreSQL's if that is not UTF-8.
     pub charset: Option<String>,
@@ -84,14 +84,14 @@ pub struct RemoteColumn {
 /// An `OPENQUERY` text and what the source says of it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Passthrough {
-    /// Without its closing `;`. It may end in a line comment.
+    /// The text without its trailing `;`. It may end in a line comment.
     pub text: String,
     /// Where each `?` is in `text`.
     pub markers: Vec<Range<usize>>,
     /// The type of each argument: as given, else as the source infers it, else text.
     pub arguments: Vec<SqlType>,
     pub columns: Vec<RemoteColumn>,
-    /// Why it cannot stand in a FROM clause with the same rows in the same order, if it cannot.
+    /// Why the text cannot be a derived table with the same rows in the same order, if it cannot.
     pub unwrappable: Option<&'static str>,
 }
 
@@ -99,15 +99,16 @@ pub struct Passthrough {
 pub struct RemoteStatement {
     /// See [`RemoteTable::database`].
     pub database: Option<String>,
-    /// With one [`Dialect::marker`] for each parameter, in order.
+    /// The SQL, with one [`Dialect::marker`] for each parameter, in order.
     pub text: String,
     pub parameters: Vec<Value>,
-    /// Whether all of a result that may be large is wanted, so that the last row matters and not the first.
+    /// Whether this is a bulk read: all of a possibly large result is wanted, so throughput matters and not the time to
+    /// the first row.
     pub bulk: bool,
     /// What to decode each result column into. If empty, the batches hold only row counts.
     pub columns: Vec<Column>,
-    /// Whether it holds an `OPENQUERY` text, which must see the session as the source sets it up.
+    /// Whether the statement holds an `OPENQUERY` text, which must see the session as the source sets it up.
     pub passthrough: bool,
-    /// Whether it comes again and again, without its tables being confirmed first.
+    /// Whether the statement is sent repeatedly from the plan cache, without its tables being confirmed first.
     pub repeated: bool,
 }

@@ -9,15 +9,15 @@ use crate::types::parse_bool;
 
 const NAMES: [&str; 5] = ["url", "max_connections", "connect_timeout", "query_timeout", "writable"];
 const MAX_CONNECTIONS: usize = 10_000;
-/// Longer times mean "never", and could overflow a deadline.
+/// The cap on a timeout. Longer times mean "never", and could overflow a deadline.
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Debug, PartialEq)]
 pub struct Options {
     pub max_connections: usize,
-    /// For reaching the source and logging in, and for a turn when all connections are in use.
+    /// The timeout for connecting and logging in, and for waiting for a connection when all are in use.
     pub connect_timeout: Option<Duration>,
-    /// For all the time that one statement waits on the source.
+    /// The timeout for all the time that one statement waits on the source.
     pub query_timeout: Option<Duration>,
     pub writable: bool,
 }
@@ -55,7 +55,7 @@ impl Options {
     }
 }
 
-/// Seconds, or a number with a unit.
+/// Parses a number of seconds, or a number with a unit.
 fn duration(text: &str) -> Option<Duration> {
     let time = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,

@@ -1,4 +1,4 @@
-//! What an `OPENQUERY` text is, found without running it.
+//! Describes an `OPENQUERY` text without running it.
 //!
 //! Its tokens show where its markers are and whether it may write. A prepare at the source gives its
 //! columns. It can have outer filters pushed into it only if it means the same as a derived table,
@@ -18,10 +18,10 @@ use crate::types::SqlType;
 use crate::{bail, error};
 
 const QUERY_VERBS: &[&str] = &["SELECT", "WITH", "VALUES", "TABLE"];
-/// Some planners call these once for an outer filter and again for the row that they return.
+/// Volatile functions, which some planners call once for an outer filter and again for the row that they return.
 const VOLATILE_FUNCTIONS: &[&str] = &["NEWID", "RAND", "RANDOM", "RANDOMBLOB", "UUID", "UUID_SHORT"];
 
-/// While a text's shape stays the same, so does the outcome of the second prepare.
+/// The texts described so far. While a text's shape stays the same, so does the outcome of the second prepare.
 type Known = TtlCache<Marked, (Shape, Arc<Passthrough>)>;
 
 pub struct Passthroughs {
@@ -35,7 +35,8 @@ impl Passthroughs {
         Self { pool, dialect, known: Arc::default() }
     }
 
-    /// The same on a transaction's pool, where a text may name what only that transaction sees.
+    /// A copy that shares this cache but uses a transaction's pool, where a text may name what only that transaction
+    /// sees.
     pub fn on(&self, pool: Arc<Pool>) -> Self {
         Self { pool, dialect: self.dialect, known: self.known.clone() }
     }
@@ -44,7 +45,8 @@ impl Passthroughs {
         self.pool.ask(None, |connection| Box::pin(self.describe_harmlessly(connection, text, arguments))).await?
     }
 
-    /// The inner error is the source's refusal of the text, which must not end a transaction as it would at PostgreSQL.
+    /// Describes a text without aborting the open transaction, as a refused prepare would at PostgreSQL. The inner
+    /// error is the source's refusal of the text.
     async fn describe_harmlessly(
         &self,
         connection: &mut (dyn Connection + '_),
@@ -71,7 +73,8 @@ impl Passthroughs {
         }
     }
 
-    /// A source can run much that it cannot describe, and says what is wrong with the rest when it is sent.
+    /// Describes the text of `EXEC ... AT`. A writable source can run much that it cannot describe, so such a text is
+    /// accepted without columns, and any mistake in it is reported when it is sent.
     pub async fn command(&self, text: &str, arguments: &[SqlType]) -> Result<Arc<Passthrough>> {
         match self.describe(text, arguments).await {
             Err(why) if self.pool.options.writable && !why.is_connection_failure() => {}
@@ -149,7 +152,7 @@ fn statement<'a>(text: &'a str, syntax: &Syntax) -> Result<(&'a str, Vec<Token<'
     Ok((text, tokens))
 }
 
-/// Finds the markers, and sets each apart from a word that its numbered form would run into.
+/// Finds the markers, and puts a space between a marker and any word that its numbered form would run into.
 fn mark(text: &str, tokens: &[Token]) -> Marked {
     let markers = tokens.iter().filter(|token| token.is("?")).map(|token| token.start..token.start + 1);
     let tight = Marked { text: text.into(), markers: markers.collect() };
@@ -201,9 +204,10 @@ pub fn miscounted(markers: usize, arguments: usize) -> Error {
         .hint("Give one argument after the text for each ? in it.")
 }
 
-/// Refuses early, and by name, what a read-only session would refuse or might let through.
+/// Refuses a text that writes, with an error that names the verb. A read-only session would refuse it only later, or
+/// might let it through.
 fn check_reads(text: &str, tokens: &[Token], syntax: &Syntax) -> Result<()> {
-    // MySQL runs or skips such a comment by its version, so the verb could be another than it seems.
+    // MySQL runs or skips such a comment depending on its version, so the verb might not be what it seems.
     let before_verb = &text[..verb(tokens).map_or(0, |verb| verb.start)];
     if syntax.family == Family::MySql && ["/*!", "/*M!"].iter().any(|opening| before_verb.contains(opening)) {
         bail!(READ_ONLY_SQL_TRANSACTION, "a text for a read-only server cannot start with a /*! comment");

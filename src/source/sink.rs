@@ -12,8 +12,8 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::types::{Builder, arrow_schema};
 
-/// Batches start small and grow, so that the first rows of a slow query are seen early. Those of a bulk
-/// read are full from the start, which lets a cached table keep them as they are.
+/// The rows in the first batch. Batches start small and grow, so that the first rows of a slow query are seen early.
+/// Those of a bulk read are full from the start, which lets a cached table keep them as they are.
 const FIRST_ROWS: usize = 512;
 const MAX_ROWS: usize = 8192;
 const MAX_BYTES: usize = 2 << 20;
@@ -24,7 +24,7 @@ pub struct Sink {
     bulk: bool,
     builders: Vec<Builder>,
     rows: usize,
-    /// Of those rows, as far as the driver has told.
+    /// The size of the rows in the builders, as far as the driver has reported it.
     bytes: usize,
     row_limit: usize,
     batches: mpsc::Sender<RecordBatch>,

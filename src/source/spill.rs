@@ -1,4 +1,4 @@
-//! Batches set aside in a nameless temporary file, so that their connection can be given back.
+//! Batches spilled to an anonymous temporary file, so that their connection can be released.
 
 use std::fs::File;
 use std::io::Seek;
@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use super::sink::abandoned;
 use crate::error::Result;
 
-/// Past this, a result waits for its reader and keeps its connection.
+/// The size limit of the file. Past it, a result waits for its reader and keeps its connection.
 const MAX_BYTES: u64 = 1 << 30;
 
 pub struct Spill {

@@ -21,8 +21,8 @@ use super::spill::Spill;
 use crate::error::Result;
 use crate::types::Batches;
 
-/// How long a reader may stall before it counts as stalled.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// How long a reader may leave a batch untaken before it counts as stalled.
+const STALL_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
     let start = async move {
@@ -108,7 +108,7 @@ struct Outlet<'a> {
     pool: &'a Pool,
     reader: &'a mpsc::Sender<RecordBatch>,
     spill: Option<Spill>,
-    /// Whether any row has left, after which the statement cannot be tried again.
+    /// Whether any row has been sent, after which the statement cannot be retried.
     started: bool,
 }
 
@@ -123,7 +123,7 @@ impl Outlet<'_> {
             if let Some(spill) = self.spill.take() {
                 break spill;
             }
-            match timeout(PATIENCE, self.reader.reserve()).await {
+            match timeout(STALL_TIMEOUT, self.reader.reserve()).await {
                 Ok(Err(_)) if self.pool.is_pinned() => return Ok(()),
                 Ok(room) => return room.map(|room| room.send(batch)).map_err(|_| abandoned()),
                 Err(_) if self.pool.is_contended() => break Spill::new(&batch.schema())?,

@@ -1,8 +1,8 @@
 //! From a name as typed to a table as the source has it now.
 //!
-//! One round trip both finds a table and confirms what is known of it: the source lists the tables
-//! that the name could mean, each with a stamp of its columns, and descriptions are kept by stamp.
-//! So a changed table is described again by the very next query, and nothing needs invalidating.
+//! One round trip both finds a table and confirms what is known of it: the source lists the tables that the name could
+//! mean, each with its schema version, and descriptions are cached by that version. So a changed table is described
+//! again by the very next query, and nothing needs invalidating.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -47,12 +47,13 @@ impl Tables {
         }
     }
 
-    /// With all that is known so far, but asking on other connections.
+    /// A copy that shares these caches but asks on another pool's connections.
     pub fn on(&self, pool: Arc<Pool>) -> Self {
         Self { pool, ..self.clone() }
     }
 
-    /// Their paths name the database, or where there is one level of names, have that as their schema.
+    /// Lists the tables and views of a database. Their paths name the database or, where there is one level of names,
+    /// have it as their schema.
     pub async fn inventory(&self, database: Option<&Name>) -> Result<Found<Vec<Entry>>> {
         let level = if self.two_levels { Level::Database } else { Level::Schema };
         let named = match self.spelling(level, None, database).await? {
@@ -105,7 +106,8 @@ impl Tables {
         Ok(Ok(listed.into_iter().map(path).collect()))
     }
 
-    /// A search costs some sources a pass over all their tables, so one for each would be quadratic.
+    /// Describes a table whose exact path is known, without searching for it. A search costs some sources a pass over
+    /// all their tables, so one search for each table would be quadratic.
     pub async fn describe_listed(&self, path: &TablePath) -> Result<Arc<RemoteTable>> {
         let schema = path.schema.as_ref().map(|schema| schema.text.clone()).unwrap_or_default();
         let listed = Listed { schema, name: path.table.text.clone(), schema_version: String::new() };
@@ -204,7 +206,7 @@ impl Tables {
     }
 }
 
-/// Where there is one level above tables, it may stand in either middle part, or in both.
+/// Normalizes a path for a source with one level above tables, whose name may stand in either middle part or in both.
 fn with_one_level(path: &TablePath) -> Result<TablePath> {
     if let (Some(first), Some(second)) = (&path.database, &path.schema)
         && !first.matches(&second.text)

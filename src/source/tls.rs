@@ -16,7 +16,7 @@ pub enum Mode {
     Require,
     /// The certificate must come from a trusted authority.
     VerifyCa,
-    /// It must also name the host.
+    /// The certificate must also name the host.
     VerifyFull,
 }
 
@@ -28,7 +28,7 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// Naming an authority asks for the certificate to be checked, as it does in libpq.
+    /// Combines a URL's mode and CA file. Naming a file asks for the certificate to be checked, as it does in libpq.
     pub fn new(mode: Option<Mode>, authority: Option<String>) -> Result<Self> {
         let mode = match (mode, &authority) {
             (Some(Mode::Disable | Mode::Prefer), Some(_)) => {
@@ -45,7 +45,7 @@ impl Tls {
         self.mode >= Mode::VerifyCa
     }
 
-    /// Read for each new connection, so that a renewed file needs no restart.
+    /// Reads the trusted certificates. That is done for each new connection, so that a renewed file needs no restart.
     pub fn roots(&self) -> Result<Vec<CertificateDer<'static>>> {
         let (place, roots) = match &self.authority {
             Some(path) => {

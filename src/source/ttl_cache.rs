@@ -1,4 +1,4 @@
-//! A small map that forgets: what was learnt from a source is kept for a minute at most.
+//! A small TTL cache: what was learnt from a source is kept for a minute at most.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 const LIFETIME: Duration = Duration::from_secs(60);
 const CAPACITY: usize = 1024;
 
-/// Its clones share what they know.
+/// A map whose entries expire. Its clones share their entries.
 #[derive(Clone)]
 pub struct TtlCache<K, V>(Arc<Mutex<HashMap<K, (V, Instant)>>>);
 
@@ -33,7 +33,7 @@ impl<K: Eq + Hash, V: Clone> TtlCache<K, V> {
         entries.insert(key, (value, Instant::now()));
     }
 
-    /// Returns whether there was anything to forget.
+    /// Empties the cache, and returns whether it held anything.
     pub fn clear(&self) -> bool {
         !std::mem::take(&mut *self.0.lock()).is_empty()
     }

@@ -1,8 +1,8 @@
 //! Remote SQL under construction: text and values, kept apart until the statement is sent.
 //!
-//! Text comes from `&'static str` templates, numbers and quoted names, so the compiler sees to it
-//! that a user's string can enter only as a [`Value`]. A value's SQL is one operand, in parentheses
-//! where it needs them. A condition is a bare comparison, or is in parentheses.
+//! Text comes from `&'static str` templates, numbers and quoted names, so the compiler ensures that a user's string can
+//! enter only as a [`Value`]. A value's SQL is one operand, in parentheses where it needs them. A condition is a bare
+//! comparison, or is in parentheses.
 
 use std::borrow::Cow;
 
@@ -26,13 +26,13 @@ pub struct Sql {
 #[derive(Clone, Debug, PartialEq)]
 enum Piece {
     Text(Cow<'static, str>),
-    /// Bound, unless the statement has more than its source takes.
+    /// A value that is bound, unless the statement has more values than its source takes.
     Value(Value),
-    /// Always bound.
+    /// A value that is always bound.
     Argument(Value),
 }
 
-/// SQL Server counts all three as `CASE`.
+/// The forms that add to the `CASE` depth. SQL Server counts all three as `CASE`.
 const CASE_FORMS: [&str; 3] = ["CASE ", "COALESCE(", "NULLIF("];
 
 impl Sql {
@@ -40,7 +40,7 @@ impl Sql {
         let mut sql = Self::default();
         let (mut rest, mut next) = (template, 0);
         while let Some((before, (index, after))) =
-            rest.split_once('{').and_then(|(before, hole)| Some((before, hole.split_once('}')?)))
+            rest.split_once('{').and_then(|(before, tail)| Some((before, tail.split_once('}')?)))
         {
             before.append_to(&mut sql);
             arguments[index.parse().unwrap_or(next)].append_to(&mut sql);
@@ -86,7 +86,7 @@ impl Sql {
         sql!(if items.len() == 1 { "{} = {}" } else { "{} IN ({})" }, operand, Self::join(", ", items))
     }
 
-    /// A measure of its length.
+    /// A measure of the SQL's length: its number of pieces.
     pub fn size(&self) -> usize {
         self.pieces.len()
     }
@@ -117,7 +117,7 @@ impl Sql {
     }
 }
 
-/// What may fill a hole in a template.
+/// What may fill a `{}` in a template of [`sql!`].
 pub trait Fragment {
     fn append_to(&self, sql: &mut Sql);
 }

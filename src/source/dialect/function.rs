@@ -12,24 +12,24 @@ pub enum Function<'a> {
     Cast,
     /// `+`, `-` or `*`.
     Arithmetic(&'static str),
-    /// Of integers, towards zero.
+    /// Integer division, rounding towards zero.
     Divide,
-    /// Of integers, with the dividend's sign.
+    /// Integer remainder, with the dividend's sign.
     Remainder,
     Abs,
-    /// Of a decimal, to a number of places, with halves away from zero.
+    /// Rounds a decimal to a number of places, with halves away from zero.
     Round(u8),
     Floor,
     Ceiling,
     Concat,
-    /// In code points.
+    /// The length of a text, in code points.
     Length,
     /// `length` code points, or all, from the one numbered `start`, which is at least 1.
     Substring {
         start: u32,
         length: Option<u32>,
     },
-    /// Of spaces.
+    /// Trims spaces.
     Trim {
         leading: bool,
         trailing: bool,
@@ -38,11 +38,11 @@ pub enum Function<'a> {
     ZeroPad(u8),
     /// Lower case for the ASCII letters other than `I`. Other letters may become any letter.
     RoughLower,
-    /// Of a `timestamp`.
+    /// Truncates a `timestamp` to a unit.
     Truncate(Unit),
-    /// Of a `date` or a `timestamp`.
+    /// A field of a `date` or a `timestamp`.
     Extract(Field),
-    /// One date less another.
+    /// The days from the second date to the first.
     DaysBetween,
     /// From `timestamptz` to `timestamp`.
     ToLocal(Zone),
@@ -56,7 +56,7 @@ pub enum Unit {
     Minute,
     Hour,
     Day,
-    /// From Monday.
+    /// A week starts on Monday.
     Week,
     Month,
     Quarter,

@@ -4,8 +4,8 @@
 //! source has none, so the work stays local. Four ideas cover the sources' differences:
 //!
 //! - A column's *value* is what linkwire would hold after reading it. A MySQL zero date is NULL.
-//! - A *key* is a form of a value that the source compares as PostgreSQL compares the value.
-//!   For text under a case-blind collation, it is the bytes.
+//! - A *key* is a form of a value that the source compares as PostgreSQL compares the value. For text under a
+//!   case-insensitive collation, it is the bytes.
 //! - Values and keys hide the column from its index, so a *seek* goes with them: a plain test of
 //!   the stored column that keeps every wanted row, and perhaps more.
 //! - A *function* is one entry of a short list whose meaning does not depend on the source.
@@ -46,7 +46,7 @@ pub trait Dialect: Send + Sync {
         Sql::argument(value.clone())
     }
 
-    /// A value of a column's type, to be written to it.
+    /// The SQL for a value that is written to a column of its type.
     fn written(&self, value: &Value) -> Sql {
         if value.is_null() { self.constant(value).unwrap_or_else(|| sql!("NULL")) } else { self.argument(value) }
     }
@@ -75,7 +75,7 @@ pub trait Dialect: Send + Sync {
 
     fn key(&self, term: &Term, purpose: Purpose) -> Option<Key>;
 
-    /// For a term without a key to sort by: one that is right for most values, and the condition
+    /// An approximate sort key for a term that has no exact one: a key that is right for most values, and the condition
     /// that finds the others.
     fn rough_order(&self, _term: &Term) -> Option<(Key, Sql)> {
         None
@@ -85,7 +85,8 @@ pub trait Dialect: Send + Sync {
         compare_keys(self, left, comparison, right)
     }
 
-    /// `None` also where the value is the stored column itself, which needs no seek.
+    /// An indexable test of the stored column. `None` if there is none, and also where the value is the stored column
+    /// itself, which needs no seek.
     fn seek(&self, stored: &Stored, seek: Seek) -> Option<Sql>;
 
     fn like(&self, text: &Term, pattern: &Pattern) -> Option<Sql>;
@@ -110,7 +111,7 @@ pub trait Dialect: Send + Sync {
     /// A sum that does not overflow sooner than PostgreSQL's.
     fn sum(&self, term: &Term) -> Option<Term>;
 
-    /// The ways that a source of this kind may digest rows. With none, verification reads them.
+    /// The ways that a source of this kind may digest rows. With none, verification reads all rows.
     fn digesters(&self) -> &'static [&'static dyn digest::Digester] {
         &[]
     }
@@ -133,7 +134,7 @@ pub trait Dialect: Send + Sync {
     }
 }
 
-/// A step of a transaction. Savepoints go by number.
+/// A transaction control statement. Savepoints go by number.
 #[derive(Clone, Copy)]
 pub enum Control {
     Begin,
@@ -155,7 +156,7 @@ impl Control {
     }
 }
 
-/// What a source's SQL has room for.
+/// The limits and abilities of a source's SQL.
 #[derive(Clone, Copy)]
 pub struct Limits {
     /// Parameters in one statement. Past that, values are sent as literals.
@@ -165,9 +166,9 @@ pub struct Limits {
     /// `CASE` expressions inside one another.
     pub case_depth: usize,
     pub full_join: bool,
-    /// Whether it can join on computed keys without comparing every pair of rows.
+    /// Whether the source can join on computed keys without comparing every pair of rows.
     pub hashes_expressions: bool,
-    /// Whether it evaluates expressions on the rows that PostgreSQL would, and on no others.
+    /// Whether the source evaluates expressions on the rows that PostgreSQL would, and on no others.
     pub evaluates_in_order: bool,
 }
 
@@ -177,7 +178,7 @@ pub enum Purpose {
     /// `=`, `<>`, `IN` and `count(DISTINCT)`.
     Equal,
     Group,
-    /// `<` and its kin.
+    /// `<`, `<=`, `>` and `>=`.
     Order,
     /// `ORDER BY`. The last key may tell apart values that are equal.
     Sort {
@@ -198,7 +199,7 @@ impl Key {
         Self { sql, back }
     }
 
-    /// The key of a value that the source compares rightly as it is.
+    /// The key of a value that the source compares correctly as it is.
     pub fn plain(sql: &Sql) -> Self {
         Self::new(sql.clone(), "{0}")
     }

@@ -13,7 +13,7 @@ pub enum Token {
 }
 
 impl Pattern {
-    /// `None` if it ends in its escape, which is an error for the local operator to raise.
+    /// Parses a pattern. Returns `None` if it ends in its escape, which is an error for the local operator to raise.
     pub fn parse(text: &str, escape: char) -> Option<Self> {
         let (mut chars, mut tokens) = (text.chars(), Vec::new());
         while let Some(next) = chars.next() {
@@ -57,7 +57,7 @@ impl Pattern {
         Self(tokens)
     }
 
-    /// For `LIKE ... ESCAPE '!'`. `special` lists what else the source reads as a wildcard.
+    /// Writes the pattern for `LIKE ... ESCAPE '!'`. `special` lists what else the source reads as a wildcard.
     pub fn like(&self, special: &str) -> String {
         self.spell('_', '%', |c, out| {
             if "!_%".contains(c) || special.contains(c) {

@@ -9,20 +9,20 @@ use crate::types::Value;
 /// The rows to keep, by their column's value. No value here is NULL or holds U+FFFD.
 #[derive(Clone, Copy)]
 pub enum Seek<'a> {
-    /// At least one value.
+    /// Equal to one of these values, of which there is at least one.
     In(&'a [Value]),
     AtLeast(&'a Value),
     AtMost(&'a Value),
-    /// Not empty.
+    /// Starting with this text, which is not empty.
     Prefix(&'a str),
-    /// Equal to another column's.
+    /// Equal to another column's value.
     Same(&'a Stored),
-    /// NULL. It may miss a stored value that reads as NULL and sorts among the real ones.
+    /// NULL. The seek may miss a stored value that reads as NULL and sorts among the real ones.
     Unset,
 }
 
 impl Seek<'_> {
-    /// For a column that compares as its value does.
+    /// The seek for a column that the source compares exactly as PostgreSQL compares its value.
     pub fn directly(self, stored: &Stored, bind: impl Fn(&Value) -> Option<Sql>) -> Option<Sql> {
         match self {
             Self::AtLeast(value) => Some(sql!("{} >= {}", stored.sql, bind(value)?)),
@@ -32,13 +32,13 @@ impl Seek<'_> {
         }
     }
 
-    /// For a column whose equality holds at least where its value's does.
+    /// The seek for a column that the source finds equal at least where its values are equal. Only `In` has one.
     pub fn among(self, stored: &Stored, bind: impl Fn(&Value) -> Option<Sql>) -> Option<Sql> {
         let Self::In(values) = self else { return None };
         Some(Sql::one_of(&stored.sql, values.iter().map(bind).collect::<Option<_>>()?))
     }
 
-    /// For a column that is within `slack` of its value: days for a date, else microseconds.
+    /// The seek for a column that is stored within `slack` of its value: days for a date, else microseconds.
     pub fn nearly(self, stored: &Stored, slack: i64, bind: impl Fn(&Value) -> Option<Sql>) -> Option<Sql> {
         let from = |value| Some(sql!("{} >= {}", stored.sql, bind(&shifted(value, -slack)?)?));
         let to = |value| Some(sql!("{} <= {}", stored.sql, bind(&shifted(value, slack)?)?));

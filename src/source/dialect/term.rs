@@ -14,14 +14,14 @@ use crate::types::{Numeric, SqlType, Value};
 #[derive(Clone, Debug)]
 pub struct Term {
     pub sql: Sql,
-    /// Its type at the source, which may be narrower than the plan's: widening casts are not sent.
+    /// The value's type at the source, which may be narrower than the plan's: widening casts are not sent.
     pub ty: SqlType,
     pub nullable: bool,
-    /// Whether some row could make it raise an error.
+    /// Whether some row could make the expression raise an error.
     pub fallible: bool,
-    /// Whether the source can only hand it over and say whether it is NULL.
+    /// Whether the source can only return the value and test it for NULL.
     pub opaque: bool,
-    /// The column, if it is one's value.
+    /// The stored column, if the term is a column's value.
     pub stored: Option<Stored>,
     pub constant: Option<Value>,
 }
@@ -31,7 +31,7 @@ pub struct Term {
 pub struct Stored {
     pub sql: Sql,
     pub column: Arc<RemoteColumn>,
-    /// Whether it comes out of an `OPENQUERY` text.
+    /// Whether the column comes out of an `OPENQUERY` text.
     pub passthrough: bool,
 }
 
@@ -40,12 +40,12 @@ impl Stored {
         &self.column.base
     }
 
-    /// The first number in its type's parentheses.
+    /// The first number in the parentheses of the column's native type.
     pub fn size(&self) -> Option<u32> {
         self.column.native.split(['(', ',', ')']).nth(1)?.trim().parse().ok()
     }
 
-    /// Whether both are known to have one collation, so that the source can compare them plainly.
+    /// Whether both columns are known to have one collation, so that the source can compare them plainly.
     pub fn collates_like(&self, other: &Self) -> bool {
         self.column.collation.is_some() && self.column.collation == other.column.collation
     }
@@ -77,7 +77,7 @@ impl Term {
         self.stored.as_ref().filter(|stored| !dialect.adds_nulls(stored)).map_or(&self.sql, |stored| &stored.sql)
     }
 
-    /// The most characters that it can have, if it is text and that is known.
+    /// The most characters that the value can have, if it is text and that is known.
     pub fn width(&self) -> Option<u32> {
         match self.ty {
             SqlType::Varchar(width) | SqlType::Char(width) => width,
@@ -85,13 +85,13 @@ impl Term {
         }
     }
 
-    /// Whether dividing by it cannot fail.
+    /// Whether dividing by this term cannot fail.
     pub fn is_safe_divisor(&self) -> bool {
         let number = self.constant.as_ref().and_then(|value| value.scalar.cast_to(&SqlType::Float8.arrow()).ok());
         matches!(number, Some(ScalarValue::Float64(Some(number))) if number != 0.0 && number != -1.0)
     }
 
-    /// Its SQL, cast to a type by the source's name for it.
+    /// The term's SQL, cast to a type by the source's name for it.
     pub fn cast(&self, ty: impl Fragment) -> Sql {
         sql!("CAST({} AS {})", self, ty)
     }
@@ -129,7 +129,7 @@ pub fn float(value: &Value) -> Option<f64> {
 /// From 0001-01-01 to 9999-12-31, in days since 1970.
 const COMMON_DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
 
-/// False for the dates and times that only PostgreSQL has: years past 1 to 9999, and `24:00`.
+/// False for the dates and times that only PostgreSQL has: years outside 1 to 9999, and `24:00`.
 pub fn fits_calendar(value: &Value) -> bool {
     match value.scalar {
         ScalarValue::Date32(Some(days)) => COMMON_DAYS.contains(&days.into()),

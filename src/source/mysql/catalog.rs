@@ -9,8 +9,8 @@ use crate::source::fetch::{fetch, fetch_one};
 use crate::source::{RemoteColumn, RemoteTable};
 use crate::types::{Numeric, SqlType};
 
-/// `information_schema` compares names without regard to case, hence the casts.
-const STAMPS: &str = "SELECT ?, CAST(table_name AS BINARY) AS name,
+/// Lists tables with their schema versions. The casts are needed because `information_schema` ignores letter case.
+const VERSIONS: &str = "SELECT ?, CAST(table_name AS BINARY) AS name,
     SUM(CRC32(CONCAT_WS('/', column_name, column_type, collation_name, is_nullable, column_key)) * ordinal_position)
   FROM information_schema.columns WHERE table_schema = ?";
 const ALL_TABLES: &str = "SELECT table_schema, table_name, '' FROM information_schema.tables WHERE table_schema = ?";
@@ -29,12 +29,12 @@ const CHARACTER_BYTES: u32 = 4;
 const LARGEST_SCALE: u8 = 38;
 
 pub async fn tables(connection: &mut dyn Connection, database: &str, search: Search<'_>) -> Result<Vec<Listed>> {
-    let stamps = |wanted: &str| format!("{STAMPS} AND {wanted} GROUP BY name");
+    let query = |wanted: &str| format!("{VERSIONS} AND {wanted} GROUP BY name");
     let rows = match search {
-        Search::Exact(name) => fetch(connection, &stamps("table_name = ?"), &[database, database, name]).await?,
+        Search::Exact(name) => fetch(connection, &query("table_name = ?"), &[database, database, name]).await?,
         Search::AnyCase(name) => {
             let wanted = "LOWER(table_name) = ?";
-            fetch(connection, &stamps(wanted), &[database, database, &name.to_lowercase()]).await?
+            fetch(connection, &query(wanted), &[database, database, &name.to_lowercase()]).await?
         }
         Search::All => fetch(connection, ALL_TABLES, &[database]).await?,
     };
@@ -121,7 +121,7 @@ fn base_name(column: &Column) -> &'static str {
     }
 }
 
-/// `size` is a length in characters or bits, or a precision.
+/// Maps a MySQL type to linkwire's. `size` is a length in characters or bits, or a precision.
 fn sql_type(base: &str, unsigned: bool, size: Option<u32>, scale: u8) -> SqlType {
     const UNSIGNED_64: SqlType = SqlType::Numeric(Numeric::declared(20, 0));
     match (base, unsigned) {

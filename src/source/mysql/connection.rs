@@ -1,7 +1,7 @@
 //! A session with MySQL, which is in one of three modes.
 //!
-//! linkwire's own statements run under an empty `sql_mode` and in UTC, so that they mean the same on
-//! every server, and its writes under a strict one. An `OPENQUERY` text runs under the settings that the source gave the session.
+//! linkwire's own statements run under an empty `sql_mode` and in UTC, so that they mean the same on every server, and
+//! its writes under a strict one. An `OPENQUERY` text runs under the settings that the source gave the session.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -22,8 +22,9 @@ use crate::source::sink::Sink;
 use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::SqlType;
 
-/// A server's defaults could otherwise hold an old snapshot, cut a result short, or hang up on a slow reader.
-/// MariaDB has hash joins only when asked, and its subquery cache gives `'A'` the answer that it found for `'a'`.
+/// Sets up a session. A server's defaults could otherwise hold an old snapshot, cut a result short, or hang up on a
+/// slow reader. MariaDB has hash joins only when asked, and its subquery cache gives `'A'` the answer that it found for
+/// `'a'`.
 const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615, net_write_timeout = 86400 \
     /*M!100000 , join_cache_level = 6, optimizer_switch = 'subquery_cache=off' */";
 
@@ -37,14 +38,14 @@ enum Mode {
 
 pub struct Session {
     link: Conn,
-    /// Its name, port and version, which tell it from others behind the same address.
+    /// The server's host name, port and version, which tell it from others behind the same address.
     server: String,
     opened: Instant,
     writable: bool,
     /// The source's own `sql_mode` and `time_zone`.
     sql_mode: String,
     time_zone: String,
-    /// If it is known.
+    /// The mode that the session is in, if that is known.
     mode: Option<Mode>,
     zones: Arc<zone::Known>,
 }
@@ -205,7 +206,8 @@ impl Connection for Session {
         self.set_up().await
     }
 
-    /// The library calls a connection disconnected while it waits for an answer, so that is no reason to stop here.
+    /// Kills the session from a second connection. The library reports a connection as disconnected while it waits for
+    /// an answer, so that is no reason to skip the kill.
     async fn cancel(self: Box<Self>) {
         let Ok(mut other) = Conn::new(self.link.opts().clone()).await else { return };
         // On another server, or after a restart, the same number is someone else's session.

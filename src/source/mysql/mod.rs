@@ -109,7 +109,7 @@ fn tls_failure(why: &mysql_async::Error) -> Option<&rustls::Error> {
     io.get_ref()?.downcast_ref()
 }
 
-/// A name in a certificate that was refused only for not naming the host.
+/// A name that a certificate does have, if the certificate was refused only for not naming the host.
 fn presented_name(cause: &rustls::Error) -> Option<String> {
     let rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }) = cause else {
         return None;
@@ -133,7 +133,7 @@ fn failure(why: mysql_async::Error) -> Error {
     }
 }
 
-/// PostgreSQL's SQLSTATE for a MySQL error number. MySQL's own is too coarse but for data errors.
+/// PostgreSQL's SQLSTATE for a MySQL error number. MySQL's own SQLSTATE is too coarse, except for data errors.
 fn state(number: u16, own: &str) -> SqlState {
     match number {
         1053 | 1152..=1161 | 1927 | 4031 => SqlState::CONNECTION_FAILURE,

@@ -12,10 +12,10 @@ use crate::source::datum::{Datum, check_bindable, four_digit_date, whole};
 use crate::types::calendar::{Civil, DAY, HOUR, MINUTE, SECOND};
 use crate::types::{Builder, SqlType, Value, Zone, utf8};
 
-/// The server would clip a longer `TIME`.
+/// The longest `TIME` parameter. The server would clip a longer one.
 const TIME_LIMIT: u64 = 839 * HOUR as u64;
 
-/// `offsets` are those of the zone that the session shows a `TIMESTAMP` in.
+/// Appends a value to a builder. `offsets` are those of the zone that the session shows a `TIMESTAMP` in.
 pub fn push(value: &Native, column: &Column, offsets: &Offsets, builder: &mut Builder) -> Result<()> {
     let kind = column.column_type();
     let datum = match *value {
@@ -54,7 +54,8 @@ pub fn is_computed_bit(column: &Column) -> bool {
     column.column_type() == ColumnType::MYSQL_TYPE_BIT && column.org_name_ref().is_empty()
 }
 
-/// A stored `BIT` comes as its bits. A computed one may come as decimal digits, depending on the plan.
+/// Decodes a `BIT` value. A stored one comes as its bits, but a computed one may come as decimal digits, depending on
+/// the plan.
 fn bits(bytes: &[u8], column: &Column) -> Result<u64> {
     let width = column.column_length();
     let fits = |number: &u64| number.checked_shr(width).unwrap_or(0) == 0;

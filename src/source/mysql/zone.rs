@@ -16,17 +16,17 @@ use crate::source::pool::lost;
 use crate::source::ttl_cache::TtlCache;
 use crate::types::calendar::{DAY, SECOND};
 
-/// By the value of `time_zone`.
+/// The zones learnt so far, by the value of `time_zone`.
 pub type Known = TtlCache<String, Arc<Offsets>>;
 
 const WEEK: i64 = 7 * 24 * 3600;
 
-/// Each offset with the instant it starts at, in microseconds and in order. None at all is UTC.
+/// A zone's UTC offsets, each with the instant at which it starts, in microseconds and in order. An empty list is UTC.
 #[derive(Default)]
 pub struct Offsets(Vec<(i64, i64)>);
 
 impl Offsets {
-    /// The session must be in the zone.
+    /// Asks the server for the offsets of the zone that the session is in.
     pub async fn learn(link: &mut Conn) -> Result<Self> {
         let first = numbers(link, &format!("SELECT {}", offset_at("0"))).await?.concat();
         let digit = (0..10).map(|digit| format!("SELECT {digit} AS n")).collect::<Vec<_>>().join(" UNION ALL ");
@@ -60,7 +60,7 @@ impl Offsets {
         self.0.len() > 1
     }
 
-    /// The instant at which clocks showed `wall`. In the hour that they showed twice, there is no telling.
+    /// The instant at which clocks showed `wall`. Fails in the hour that they showed twice.
     pub fn instant(&self, wall: i64) -> Result<i64> {
         let candidates = [wall - self.at(wall - DAY), wall - self.at(wall + DAY)];
         match candidates.map(|instant| (instant + self.at(instant) == wall).then_some(instant)) {

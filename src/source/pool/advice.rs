@@ -1,8 +1,9 @@
-//! How to mend a connection that cannot be made.
+//! Hints for fixing a connection that cannot be made.
 
 use crate::error::Error;
 
-/// The four drivers pass the causes on only in words, their own or the system's. The first row that fits counts.
+/// Words in an error message, and the hint for them. The four drivers report causes only as text, their own or the
+/// system's. The first row that matches is used.
 const ADVICE: [(&[&str], &str); 9] = [
     (
         &["pg_hba.conf", "not allowed to connect"],

@@ -1,4 +1,4 @@
-//! A connection while someone has it, and the ways in which it goes back.
+//! A connection that is checked out of the pool, and the ways in which it goes back.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,15 +16,15 @@ use crate::source::RemoteStatement;
 use crate::source::driver::Connection;
 use crate::source::options::Options;
 
-/// For cancelling or resetting, during which the connection still counts as in use.
+/// The timeout for cancelling or resetting, during which the connection still counts as in use.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Lease {
     pub(super) pool: Arc<Pool>,
     pub(super) database: Option<String>,
-    /// Taken only when the lease ends.
+    /// The connection and its permit. They are taken only when the lease ends.
     pub(super) held: Option<(Box<dyn Connection>, OwnedSemaphorePermit)>,
-    /// Whether it was idle in the pool, where it may have died unnoticed.
+    /// Whether the connection was idle in the pool, where it may have died unnoticed.
     pub reused: bool,
 }
 
@@ -33,17 +33,18 @@ impl Lease {
         self.held.as_mut().expect("a lease holds its connection until it ends").0.as_mut()
     }
 
-    /// Replaces a dead connection by a new one, without giving up the turn.
+    /// Replaces a dead connection by a new one, keeping the permit.
     pub async fn renew(mut self) -> Result<Self> {
-        if let Some((dead, turn)) = self.held.take() {
+        if let Some((dead, slot)) = self.held.take() {
             drop(dead);
-            self.held = Some((self.pool.connect(self.database.as_deref()).await?, turn));
+            self.held = Some((self.pool.connect(self.database.as_deref()).await?, slot));
         }
         self.reused = false;
         Ok(self)
     }
 
-    /// For what must not be sent twice: finds a dead connection beforehand.
+    /// Checks that a reused connection is alive, and replaces it if not. This is for statements that must not be sent
+    /// twice.
     pub async fn confirm(mut self) -> Result<Self> {
         let limit = self.pool.connect_timeout();
         if self.reused && !matches!(timeout(limit, self.connection().send("SELECT 1")).await, Ok(Ok(()))) {
@@ -62,7 +63,8 @@ impl Lease {
         self.pool.pinned.as_ref().map(|pinned| pinned.rolled_back.clone())
     }
 
-    /// Passes on how a statement ended. A transaction keeps its connection through a refusal, for a rollback to a savepoint.
+    /// Takes a statement's outcome, and keeps the lease only on success. A transaction keeps its connection when the
+    /// source refuses a statement, so that it can roll back to a savepoint.
     pub fn settle(self, outcome: Result<()>) -> Result<Self> {
         let Err(why) = outcome else { return Ok(self) };
         self.pool.set_aborted(true);
@@ -72,10 +74,10 @@ impl Lease {
         Err(why)
     }
 
-    /// Moves the connection to a pool of its own.
+    /// Pins the connection for a transaction, by moving it to a pool of its own.
     pub fn pin(mut self) -> Arc<Pool> {
         let (parent, database) = (self.pool.clone(), self.database.take());
-        let (connection, turn) = self.held.take().unzip();
+        let (connection, slot) = self.held.take().unzip();
         let idle = connection.map(|connection| Idle { connection, database: database.clone(), since: Instant::now() });
         let (aborted, needs_reset, rolled_back) = Default::default();
         Arc::new(Pool {
@@ -84,7 +86,7 @@ impl Lease {
             turns: Arc::new(Semaphore::new(1)),
             waiting: AtomicUsize::new(0),
             idle: Mutex::new(idle.into_iter().collect()),
-            pinned: Some(Pinned { parent, database, turn: Mutex::new(turn), aborted, needs_reset, rolled_back }),
+            pinned: Some(Pinned { parent, database, turn: Mutex::new(slot), aborted, needs_reset, rolled_back }),
         })
     }
 
@@ -98,7 +100,7 @@ impl Lease {
 
     pub fn release(mut self) {
         let is_pinned = self.pool.is_pinned();
-        if let Some((connection, _turn)) = self.held.take().filter(|(it, _)| is_pinned || it.is_reusable()) {
+        if let Some((connection, _slot)) = self.held.take().filter(|(it, _)| is_pinned || it.is_reusable()) {
             self.pool.idle.lock().push(Idle { connection, database: self.database.take(), since: Instant::now() });
         }
     }
@@ -112,7 +114,7 @@ impl Lease {
         self.release();
     }
 
-    /// Releases it once its session is as new, for which the caller need not wait.
+    /// Resets the session in the background, and then releases the connection.
     fn reset_and_release(mut self) {
         tokio::spawn(async move {
             if let Ok(Ok(())) = timeout(CLEANUP_TIMEOUT, self.connection().reset()).await {
@@ -124,10 +126,10 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let (Some((connection, turn)), Ok(runtime)) = (self.held.take(), Handle::try_current()) {
+        if let (Some((connection, slot)), Ok(runtime)) = (self.held.take(), Handle::try_current()) {
             runtime.spawn(async move {
                 let _ = timeout(CLEANUP_TIMEOUT, connection.cancel()).await;
-                drop(turn);
+                drop(slot);
             });
         }
     }

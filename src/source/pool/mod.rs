@@ -1,10 +1,10 @@
-//! The connections to one source.
+//! The connection pool of one source.
 //!
-//! There are at most `max_connections` of them, over all databases. A [`Lease`] goes back to the pool
-//! only when its holder says that the connection is sound. One that is just dropped, as when a
-//! client cancels, is in doubt: the source is told to stop, and the connection is closed.
+//! There are at most `max_connections` connections, over all databases. A [`Lease`] goes back to the pool only when its
+//! holder says that the connection is sound. A lease that is just dropped, as when a client cancels, is in an unknown
+//! state: the source is told to stop, and the connection is closed.
 //!
-//! A transaction *pins* its connection in a pool of one, which can make no other.
+//! A transaction *pins* its connection in a pool of one, which cannot open another.
 
 mod advice;
 mod lease;
@@ -31,9 +31,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a connection may be quiet before TCP asks whether the other end is still there.
 pub const KEEPALIVE: Duration = Duration::from_secs(60);
-/// Firewalls forget a connection that is quiet for long, without telling either end.
+/// How long an idle connection is kept. Firewalls forget one that is quiet for long, without telling either end.
 const LONGEST_IDLE: Duration = Duration::from_secs(300);
-/// For a question about metadata, unless `query_timeout` is set.
+/// The timeout for a metadata query, unless `query_timeout` is set.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Pool {
@@ -41,18 +41,18 @@ pub struct Pool {
     pub options: Options,
     turns: Arc<Semaphore>,
     waiting: AtomicUsize,
-    /// The one used longest ago is first.
+    /// The idle connections, least recently used first.
     idle: Mutex<Vec<Idle>>,
     pinned: Option<Pinned>,
 }
 
 struct Pinned {
-    /// It serves other databases, and all of them once the transaction is over.
+    /// The pool that the connection came from. It serves other databases, and all of them once the transaction is over.
     parent: Arc<Pool>,
     database: Option<String>,
-    /// The connection's turn in `parent`, until it goes back.
+    /// The connection's permit from `parent`, held until the connection goes back.
     turn: Mutex<Option<OwnedSemaphorePermit>>,
-    /// Whether a statement has failed.
+    /// Whether a statement has failed, which aborts the transaction.
     aborted: AtomicBool,
     /// Whether a user's text has run, which may have changed the session.
     needs_reset: AtomicBool,
@@ -98,15 +98,15 @@ impl Pool {
             };
         }
         let database = self.other(database).map(str::to_owned);
-        let turn = self.wait_for_turn().await?;
+        let slot = self.wait_for_slot().await?;
         let (connection, reused) = match self.take_idle(&database) {
             Some(connection) => (connection, true),
             None => (self.connect(database.as_deref()).await?, false),
         };
-        Ok(Lease { pool: self.clone(), database, held: Some((connection, turn)), reused })
+        Ok(Lease { pool: self.clone(), database, held: Some((connection, slot)), reused })
     }
 
-    /// `None` for the database that a connection is in anyway.
+    /// The database to ask for, or `None` if it is the one that a connection is in anyway.
     fn other<'a>(&self, database: Option<&'a str>) -> Option<&'a str> {
         database.filter(|name| Some(*name) != self.source.database())
     }
@@ -119,11 +119,11 @@ impl Pool {
         self.pinned.as_ref().is_some_and(|pinned| pinned.database.as_deref() == self.other(database))
     }
 
-    /// The pinned connection. Whoever has it now is a statement of the same client, so the wait has no limit.
+    /// Leases the pinned connection. Its current holder is a statement of the same client, so the wait has no timeout.
     pub async fn own_lease(self: &Arc<Self>) -> Result<Lease> {
         let gone = || error!(CONNECTION_FAILURE, "the transaction was lost with its connection");
         let (_waiting, pinned) = (Waiting::new(&self.waiting), self.pinned.as_ref().ok_or_else(gone)?);
-        let turn = self.turns.clone().acquire_owned().await.map_err(|_| gone())?;
+        let slot = self.turns.clone().acquire_owned().await.map_err(|_| gone())?;
         if pinned.aborted.load(Ordering::Relaxed) {
             return Err(error!(
                 IN_FAILED_SQL_TRANSACTION,
@@ -131,14 +131,14 @@ impl Pool {
             ));
         }
         let Idle { connection, database, .. } = self.idle.lock().pop().ok_or_else(gone)?;
-        Ok(Lease { pool: self.clone(), database, held: Some((connection, turn)), reused: false })
+        Ok(Lease { pool: self.clone(), database, held: Some((connection, slot)), reused: false })
     }
 
     pub fn set_aborted(&self, aborted: bool) {
         self.pinned.iter().for_each(|pinned| pinned.aborted.store(aborted, Ordering::Relaxed));
     }
 
-    /// Stops what runs on the pinned connection, and says whether it has yet to go back.
+    /// Stops what runs on the pinned connection, and returns whether the connection has yet to go back to its pool.
     pub fn start_rollback(&self) -> bool {
         self.set_aborted(false);
         self.pinned.as_ref().is_some_and(|pinned| {
@@ -147,7 +147,7 @@ impl Pool {
         })
     }
 
-    /// Asks the source something short that changes nothing, again if a pooled connection is dead.
+    /// Runs a short request that changes nothing, and retries it if a pooled connection turns out to be dead.
     pub async fn ask<'a, T>(
         self: &Arc<Self>,
         database: Option<&str>,
@@ -180,9 +180,9 @@ impl Pool {
         }
     }
 
-    async fn wait_for_turn(&self) -> Result<OwnedSemaphorePermit> {
-        if let Ok(turn) = self.turns.clone().try_acquire_owned() {
-            return Ok(turn);
+    async fn wait_for_slot(&self) -> Result<OwnedSemaphorePermit> {
+        if let Ok(slot) = self.turns.clone().try_acquire_owned() {
+            return Ok(slot);
         }
         let _waiting = Waiting::new(&self.waiting);
         let max_connections = self.options.max_connections;
@@ -194,7 +194,7 @@ impl Pool {
         })
     }
 
-    /// An idle connection to the database. Failing that, it makes room for a new one.
+    /// Takes an idle connection to the database. If there is none, closes others as needed to make room for a new one.
     fn take_idle(&self, database: &Option<String>) -> Option<Box<dyn Connection>> {
         let mut idle = self.idle.lock();
         // The oldest come first.
@@ -233,12 +233,12 @@ pub fn timed_out(limit: Duration) -> Error {
         .hint("Narrow the query, or raise the server's query_timeout.")
 }
 
-/// A lost connection, with the driver's words for it.
+/// The error for a lost connection, with the driver's message.
 pub fn lost(cause: impl std::fmt::Display) -> Error {
     error!(CONNECTION_FAILURE, "connection failed: {cause}")
 }
 
-/// Counts its holder among those who wait, also if the wait is given up.
+/// A guard that counts its holder as waiting for a connection, until the wait ends or is given up.
 struct Waiting<'a>(&'a AtomicUsize);
 
 impl<'a> Waiting<'a> {

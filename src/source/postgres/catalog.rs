@@ -8,13 +8,13 @@ use crate::source::fetch::{fetch, fetch_names, fetch_one};
 use crate::source::{RemoteColumn, RemoteTable};
 use crate::types::{Numeric, SqlType};
 
-/// A hash of all that [`describe`] reads.
-const STAMP: &str = "(SELECT hashtextextended(concat(c.oid, '/', c.reltuples, c.relhassubclass,
+/// The schema version of a table: a hash of all that [`describe`] reads.
+const SCHEMA_VERSION: &str = "(SELECT hashtextextended(concat(c.oid, '/', c.reltuples, c.relhassubclass,
     (SELECT indkey FROM pg_index WHERE indrelid = c.oid AND indisprimary),
     string_agg(concat_ws('/', attname, atttypid, atttypmod, attcollation, attnotnull), ',' ORDER BY attnum)), 0)
   FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0)";
 
-/// Follows each domain down to its base type. A foreign table's NOT NULL is not enforced.
+/// Lists a table's columns, following each domain down to its base type. A foreign table's NOT NULL is not enforced.
 const COLUMNS: &str = "WITH RECURSIVE typed AS (
     SELECT attnum, attname, attnotnull AND relkind <> 'f' AS required, attcollation,
       format_type(atttypid, atttypmod) AS native, atttypid AS type, atttypmod AS modifier
@@ -29,7 +29,8 @@ const COLUMNS: &str = "WITH RECURSIVE typed AS (
   FROM typed JOIN pg_type t ON t.oid = type AND typtype <> 'd' LEFT JOIN pg_collation l ON l.oid = attcollation
   ORDER BY attnum";
 
-/// A parent's key does not hold across the tables that inherit from it, unless they are partitions.
+/// Lists the columns of a table's primary key. A parent's key does not hold across the tables that inherit from it,
+/// unless they are partitions.
 const KEY: &str = "SELECT attname FROM pg_class c
   JOIN pg_constraint ON conrelid = c.oid AND contype = 'p'
   JOIN pg_attribute ON attrelid = c.oid AND attnum = ANY (conkey)
@@ -49,8 +50,8 @@ pub async fn names(connection: &mut dyn Connection, level: Level) -> Result<Vec<
 pub async fn tables(connection: &mut dyn Connection, schema: Option<&str>, search: Search<'_>) -> Result<Vec<Listed>> {
     let schemas = if schema.is_some() { "ARRAY[$1::name]" } else { "current_schemas(true)" };
     let (schema_version, wanted, name) = match search {
-        Search::Exact(name) => (STAMP, "relname = $2::name", name),
-        Search::AnyCase(name) => (STAMP, "lower(relname::text COLLATE \"default\") = lower($2)", name),
+        Search::Exact(name) => (SCHEMA_VERSION, "relname = $2::name", name),
+        Search::AnyCase(name) => (SCHEMA_VERSION, "lower(relname::text COLLATE \"default\") = lower($2)", name),
         Search::All => ("''", "true", ""),
     };
     let query = format!(

@@ -31,8 +31,8 @@ pub fn connector(tls: &Tls, binds_channel: bool) -> Result<MakeRustlsConnect> {
 #[derive(Debug)]
 struct Checker {
     mode: Mode,
-    /// Whether the server must prove that it holds the certificate's key. Where any certificate will
-    /// do, the proof adds nothing, and asking for it would refuse the version 1 ones of older guides.
+    /// Whether the server must prove that it holds the certificate's key. Where any certificate will do, the proof adds
+    /// nothing, and asking for it would refuse the X.509 version 1 certificates that older guides produce.
     needs_proof: bool,
     trusted: Vec<CertificateDer<'static>>,
     roots: RootCertStore,

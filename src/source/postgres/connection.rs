@@ -1,4 +1,4 @@
-//! A session with PostgreSQL. Its settings are left as the source makes them, but for being read-only.
+//! A session with PostgreSQL. Its settings are left as the source makes them, except that it is made read-only.
 
 use std::pin::pin;
 
@@ -21,14 +21,14 @@ use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::{Column, SqlType};
 
 const READ_ONLY: &str = "SET default_transaction_read_only = on";
-/// `DISCARD ALL` would also drop the statements by which the client library looks up types.
+/// Resets a session. `DISCARD ALL` would also drop the statements by which the client library looks up types.
 const RESET: &str = "SET SESSION AUTHORIZATION DEFAULT; RESET ALL; CLOSE ALL; DISCARD TEMP; DISCARD SEQUENCES; \
     SELECT pg_catalog.pg_advisory_unlock_all()";
 
 pub struct Session {
     client: Client,
     tls: MakeRustlsConnect,
-    /// `None` for the one in the URL.
+    /// The session's database, or `None` for the one in the URL.
     database: Option<String>,
     writable: bool,
     backslash_escapes: bool,
@@ -92,8 +92,9 @@ impl Session {
     }
 }
 
-/// Results come in binary, which for an odd type only the source can turn into text. A `WITH` query
-/// can hold any text that returns rows of such types, and a bare select from it keeps their order.
+/// Wraps a text so that columns whose binary form linkwire cannot read are cast, mostly to text, which only the source
+/// can do. A `WITH` query can hold any text that returns rows of such types, and a bare select from it keeps their
+/// order.
 fn with_odd_columns_cast(text: &str, delivered: &[tokio_postgres::Column], wanted: &[Column]) -> Option<String> {
     if wanted.is_empty() || delivered.iter().all(|column| values::is_readable(column.type_())) {
         return None;

@@ -21,7 +21,7 @@ use crate::source::sink::Sink;
 use crate::types::Reader;
 use crate::types::copy::BINARY_SIGNATURE;
 
-/// How a `COPY` fails where the ordinary path may not: by its check of the types, at a server that
+/// The errors with which a `COPY` fails where the ordinary path may not: by its check of the types, at a server that
 /// only resembles PostgreSQL, or behind a pooler that loses prepared statements.
 const REFUSALS: [SqlState; 5] = [
     SqlState::INVALID_TEXT_REPRESENTATION,
@@ -31,7 +31,8 @@ const REFUSALS: [SqlState; 5] = [
     SqlState::DUPLICATE_PSTATEMENT,
 ];
 
-/// Pushes every row into `sink` and returns true, or pushes none and returns false.
+/// Reads a statement by `COPY`. Pushes every row into `sink` and returns true, or pushes none and returns false if the
+/// ordinary path must be used.
 pub async fn run(client: &Client, syntax: Syntax, statement: &RemoteStatement, sink: &mut Sink) -> Result<bool> {
     let width = statement.columns.len();
     if statement.passthrough || width == 0 || !statement.parameters.iter().all(has_literal) {
@@ -71,7 +72,7 @@ pub async fn run(client: &Client, syntax: Syntax, statement: &RemoteStatement, s
     }
 }
 
-/// `COPY` takes no parameters.
+/// The statement's text with its parameters written as literals, since `COPY` takes no parameters.
 fn with_literals(syntax: Syntax, statement: &RemoteStatement) -> Result<String> {
     let (mut markers, mut literals) = (Vec::new(), Vec::new());
     for token in syntax.tokens(&statement.text)? {
@@ -84,7 +85,8 @@ fn with_literals(syntax: Syntax, statement: &RemoteStatement) -> Result<String> 
     Ok(Marked { text: statement.text.clone(), markers }.fill(|number| literals[number - 1].clone()))
 }
 
-/// The planner folds each `CASE` to a NULL of the column's base type, so the check is not made for each row.
+/// Builds the `COPY` statement, with its check of the column types. The planner folds each `CASE` to a NULL of the
+/// column's base type, so the check is not made for each row.
 fn checked_copy(select: &str, columns: &[Column]) -> String {
     let list = |item: fn(usize, &Column) -> String| {
         columns.iter().enumerate().map(|(at, column)| item(at, column)).collect::<Vec<_>>().join(", ")

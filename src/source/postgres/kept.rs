@@ -1,7 +1,7 @@
-//! The statements that a session keeps prepared, because they come again and again.
+//! A session's cache of prepared statements, for those that are sent repeatedly.
 //!
-//! PostgreSQL refuses to run one whose result types have changed since it was prepared. With the check
-//! here, of the types at that time, a changed table can never be misread.
+//! PostgreSQL refuses to run a statement whose result types have changed since it was prepared. The types are checked
+//! here when it is prepared, so a changed table can never be misread.
 
 use std::collections::HashMap;
 

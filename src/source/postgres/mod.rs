@@ -54,7 +54,7 @@ fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Sour
     Ok(Box::new(read_url(url, login, writable)?))
 }
 
-/// For a client of any server that speaks this protocol.
+/// The settings in a URL, for a client of any server that speaks this protocol.
 pub fn client_settings(url: &str) -> Result<(tokio_postgres::Config, MakeRustlsConnect)> {
     read_url(url, None, true)?.settings()
 }
@@ -131,7 +131,7 @@ impl Source for Postgres {
     }
 }
 
-/// PostgreSQL's own SQLSTATE is kept, unless the error ended the connection.
+/// Converts the library's error. PostgreSQL's own SQLSTATE is kept, unless the error ended the connection.
 pub fn failure(why: tokio_postgres::Error) -> Error {
     let Some(reported) = why.as_db_error() else {
         let cause = std::error::Error::source(&why);

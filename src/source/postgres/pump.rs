@@ -1,4 +1,4 @@
-//! Who moves a connection's bytes: a task of its own, or while a statement runs, the task that reads its rows.
+//! Drives a connection's socket: from a task of its own, or while a statement runs, from the task that reads its rows.
 //!
 //! The library hands rows from its socket to their reader a few kilobytes at a time. Between two tasks, and so
 //! often between two threads, that hand-over costs more than decoding the rows does.
@@ -14,17 +14,17 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub struct Pump {
     handle: Arc<Handle>,
-    /// Left alone, it would read an abandoned result to its end.
+    /// The socket's own task. It is aborted on drop, or it would read an abandoned result to its end.
     _task: AbortOnDropHandle<()>,
 }
 
 pub struct Handle {
-    /// `None` once it has ended, which tells the client that it is closed.
+    /// The future that drives the socket. `None` once it has ended, which tells the client that it is closed.
     socket: Mutex<Option<BoxFuture<'static, ()>>>,
     switch: Arc<Switch>,
 }
 
-/// The socket's one waker, which passes a wake on to whoever is in charge.
+/// The socket's one waker, which passes a wake on to the task that currently drives the socket.
 #[derive(Default)]
 struct Switch(Mutex<Wakers>);
 
@@ -32,7 +32,7 @@ struct Switch(Mutex<Wakers>);
 struct Wakers {
     own: Option<Waker>,
     reader: Option<Waker>,
-    /// While the reader polls, it is told by `woken` to go round again.
+    /// Whether the reader is polling. If so, a wake only sets `woken`, which makes it poll again.
     polling: bool,
     woken: bool,
 }
@@ -47,7 +47,7 @@ impl Wake for Switch {
     }
 }
 
-/// Gives the socket back to its own task, also when the reader is dropped.
+/// A guard that gives the socket back to its own task, also when the reader is dropped.
 struct Borrowed<'a>(&'a Switch);
 
 impl Drop for Borrowed<'_> {

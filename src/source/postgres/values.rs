@@ -41,9 +41,9 @@ fn is_sent_as_text(ty: &Type) -> bool {
 pub enum Reading {
     Binary,
     Text,
-    /// They are of this other type.
+    /// The fields are of this other type, and must be converted.
     Converted(SqlType),
-    /// They are of a type with this name, which the statement should have cast.
+    /// The fields are of an unreadable type with this name, which the statement should have cast.
     Impossible(String),
 }
 

@@ -1,4 +1,4 @@
-//! Columns and their types. SQLite enforces no type, so a column is taken at its declared word.
+//! Columns and their types. SQLite enforces no type, so a column's declared type is trusted.
 
 use rusqlite::{Connection, OptionalExtension, Statement};
 
@@ -11,14 +11,16 @@ use crate::source::{RemoteColumn, RemoteTable};
 use crate::types::{Numeric, SqlType};
 
 pub const MAIN: &str = "main";
-/// The longest that PostgreSQL can declare.
+/// The longest `varchar` that PostgreSQL can declare.
 const LONGEST_VARCHAR: u32 = 10 << 20;
 
-/// Takes a name, or none for all, and what identifies the file.
+/// Lists tables with their schema versions. Takes a name, or an empty one for all, and a value that identifies the
+/// file.
 pub const TABLES: &str = "SELECT 'main', name, ?2 || '/' || schema_version FROM sqlite_schema, pragma_schema_version
   WHERE type IN ('table', 'view') AND (?1 = '' OR name = ?1 COLLATE NOCASE)";
 
-/// A prepare goes by the schema as last read, and only running a statement notices a change.
+/// Makes SQLite reread a changed schema. A prepare goes by the schema as last read, and only running a statement
+/// notices a change.
 pub fn refresh(database: &Connection) -> Result<()> {
     database.execute_batch("SELECT 1 FROM sqlite_schema WHERE 0").map_err(failure)
 }
@@ -37,8 +39,8 @@ pub fn describe(database: &Connection, name: String) -> Result<RemoteTable> {
     let (mut primary_key, mut rows) = (Vec::new(), None);
     if view.is_none() {
         for column in &mut columns {
-            let facts = database.column_metadata(None, name.as_str(), column.name.as_str());
-            let (_, collation, required, ..) = facts.map_err(failure)?;
+            let about = database.column_metadata(None, name.as_str(), column.name.as_str());
+            let (_, collation, required, ..) = about.map_err(failure)?;
             column.collation = collation.map(|name| name.to_string_lossy().to_uppercase());
             column.nullable = !required;
         }
@@ -55,7 +57,7 @@ fn key(database: &Connection, table: &str) -> rusqlite::Result<Vec<[String; 1]>>
     query.query_map([table], |row| Ok([row.get(0)?]))?.collect()
 }
 
-/// `text` is the query, or the definition of the view that it reads all of.
+/// The columns of a prepared query. `text` is the query, or the definition of the view that it reads all of.
 pub fn result_columns(database: &Connection, prepared: &Statement, text: &str) -> Vec<RemoteColumn> {
     let names: Vec<_> = prepared.column_names().collect();
     let has_expressions = prepared.columns().any(|column| column.decl_type().is_none());
@@ -72,7 +74,7 @@ pub fn result_columns(database: &Connection, prepared: &Statement, text: &str) -
     prepared.columns().enumerate().map(column).collect()
 }
 
-/// A type that is not known here is text, which can hold any value.
+/// Maps a declared type to linkwire's. An unknown type is text, which can hold any value.
 pub fn sql_type(declared: &str) -> SqlType {
     let declared = declared.to_lowercase();
     let (name, size) = declared.split_once('(').unwrap_or((&declared, ""));

@@ -20,9 +20,9 @@ use crate::source::sink::Sink;
 use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::SqlType;
 
-/// How many steps of SQLite's virtual machine pass between looks at whether to stop.
+/// How many steps of SQLite's virtual machine pass between checks for cancellation.
 const STEPS_PER_CHECK: i32 = 10_000;
-/// The pragmas whose argument says what to look at. That of any other changes a setting.
+/// The pragmas whose argument says what to inspect. The argument of any other pragma changes a setting.
 const LOOKING_PRAGMAS: &[&str] = &[
     "foreign_key_check",
     "foreign_key_list",
@@ -72,7 +72,7 @@ fn inode(path: &Path) -> std::io::Result<u64> {
     Ok(path.metadata()?.ino())
 }
 
-/// A pragma that sets something does so as soon as it is prepared, so it must be stopped before that.
+/// Denies the pragmas that set something. They do so as soon as they are prepared, so they must be stopped before that.
 fn authorize(context: AuthContext<'_>) -> Authorization {
     match context.action {
         AuthAction::Pragma { pragma_name, pragma_value: Some(_) }
@@ -195,8 +195,8 @@ impl Connection for Session {
         Ok(None)
     }
 
-    /// Its writers stamp rows by `CURRENT_TIMESTAMP`, which is in UTC, or by this machine's clock.
-    /// The earlier of the two is safe for both.
+    /// Writers fill an incremental column from `CURRENT_TIMESTAMP`, which is in UTC, or from this machine's clock. The
+    /// earlier of the two is safe for both.
     async fn clock(&mut self) -> Result<Clock> {
         fetch_clock(self, "SELECT datetime('subsec'), min(datetime('subsec'), datetime('subsec', 'localtime'))").await
     }

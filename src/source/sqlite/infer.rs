@@ -18,9 +18,9 @@ use rusqlite::Connection;
 use super::catalog::sql_type;
 use crate::types::SqlType;
 
-/// Deeper expressions, and recursive queries, are left as text.
+/// The depth limit. Deeper expressions, and recursive queries, are left as text.
 const DEEPEST: usize = 64;
-/// So is whatever is left after this many steps in all.
+/// The limit on steps in all. Whatever has no type by then is left as text.
 const MAX_STEPS: usize = 10_000;
 
 /// A type for each of the named result columns of a query or a view's definition, where one can be told.
@@ -141,7 +141,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// The type that can hold whichever of these is chosen.
+    /// The type that can hold any of these choices.
     fn common(self, choices: impl Iterator<Item = &'a Expr>) -> Option<SqlType> {
         let is_null = |expr: &&Expr| matches!(expr, Expr::Value(literal) if literal.value == Value::Null);
         let types = choices.filter(|expr| !is_null(expr)).map(|expr| self.type_of(expr));

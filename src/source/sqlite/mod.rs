@@ -29,7 +29,7 @@ fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Sour
         return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, "an SQLite file has no logins to map users to"));
     }
     let path = url.strip_prefix("sqlite://").or(url.strip_prefix("file://")).unwrap_or(url);
-    // The path is shown to users, so another source's URL must not pass for one.
+    // The path is shown to users, so another source's URL, which may hold a password, is refused.
     if path.is_empty() || path.contains("://") || path.to_lowercase().contains("password=") {
         return Err(invalid_url("it is not a file path").hint("Give the path of an SQLite database file."));
     }
@@ -55,7 +55,7 @@ fn failure(why: rusqlite::Error) -> Error {
         }
         other => (other.sqlite_error_code(), other.to_string()),
     };
-    // SQLite has one code for all that can be wrong with a statement, and tells them apart in words.
+    // SQLite has one code for all that can be wrong with a statement, and only the message tells the causes apart.
     let says = |words: &str| message.contains(words);
     let state = match code {
         Some(ErrorCode::CannotOpen | ErrorCode::NotADatabase | ErrorCode::SystemIoFailure) => {

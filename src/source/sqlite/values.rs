@@ -23,7 +23,8 @@ pub fn push(value: ValueRef, builder: &mut Builder) -> Result<()> {
     datum.push(builder)
 }
 
-/// A `DECIMAL` is stored as a float, of which SQLite vouches for 15 digits: 0.1 + 0.2 is 0.30.
+/// Rounds away a float's noise. A `DECIMAL` is stored as a float, of which SQLite guarantees 15 digits: 0.1 + 0.2 is
+/// 0.30.
 fn without_noise(number: f64, scale: u8) -> f64 {
     let unit = 10_f64.powi(scale.into());
     let rounded = (number * unit).round() / unit;

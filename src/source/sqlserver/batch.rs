@@ -1,7 +1,7 @@
 //! What a T-SQL batch may do, told from its reserved words.
 //!
-//! T-SQL needs nothing between statements, so a batch's first word says little. But a reserved word
-//! cannot be a bare name, so wherever one stands outside quotes, it is meant.
+//! T-SQL needs nothing between statements, so a batch's first word says little. But a reserved word cannot be a bare
+//! name, so wherever one stands outside quotes, it is a keyword.
 
 use crate::source::lexer::{Family, Syntax, Token};
 
@@ -13,9 +13,9 @@ pub const SYNTAX: Syntax = Syntax {
     first_write,
 };
 
-/// These write to what is named next, which may be the batch's own table variable or temporary table.
+/// Words that write to what is named next, which may be the batch's own table variable or temporary table.
 const TABLE_WRITES: &[&str] = &["ALTER", "CREATE", "DELETE", "DROP", "INSERT", "INTO", "MERGE", "TRUNCATE", "UPDATE"];
-/// These write, or would end the transaction that undoes a write.
+/// Words that write, or would end the transaction that undoes a write.
 const OTHER_WRITES: &[&str] = &[
     "BACKUP",
     "CHECKPOINT",
@@ -32,10 +32,10 @@ const OTHER_WRITES: &[&str] = &[
     "UPDATETEXT",
     "WRITETEXT",
 ];
-/// These start a statement that can leave something behind in the session.
+/// Words that start a statement that can leave something behind in the session.
 const SESSION_WORDS: &[&str] =
     &["BEGIN", "DECLARE", "EXEC", "EXECUTE", "INTO", "OPEN", "SAVE", "SET", "SETUSER", "USE"];
-/// These run a string, which could commit the transaction that is to undo what it writes.
+/// Procedures that run dynamic SQL, which could commit the transaction that is to undo what it writes.
 const DYNAMIC: &[&str] = &[
     "sp_executesql",
     "sp_sqlexec",

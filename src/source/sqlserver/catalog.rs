@@ -14,12 +14,13 @@ use crate::source::lexer::Marked;
 use crate::source::{RemoteColumn, RemoteTable};
 use crate::types::{Numeric, SqlType};
 
-/// A view's columns follow its tables without its own date changing, so it gets no stamp.
+/// When a table last changed. A view's columns follow its tables without its own date changing, so a view gets no
+/// schema version.
 const CHANGED: &str = "CASE WHEN o.type = 'U' THEN o.modify_date END";
-/// There `modify_date` never changes.
+/// The schema version at Babelfish, where `modify_date` never changes: a hash of the columns.
 const BABELFISH_CHANGED: &str = "(SELECT SUM(CAST(pg_catalog.hashtext(CONCAT(attnum, attname, '/', atttypid, '/',
     atttypmod, '/', attcollation, attnotnull)) AS bigint)) FROM pg_catalog.pg_attribute WHERE attrelid = o.object_id)";
-/// An alias type goes by its base type. A CLR type has none.
+/// Lists a table's columns. An alias type is reported as its base type. A CLR type has no base type.
 const COLUMNS: &str =
     "SELECT c.name, COALESCE(b.name, u.name), c.max_length, c.precision, c.scale, c.collation_name, c.is_nullable
   FROM sys.columns c JOIN sys.objects o ON o.object_id = c.object_id
@@ -110,7 +111,7 @@ pub async fn result_columns(session: &mut Session, text: &Marked, arguments: &[S
     Ok(rows.into_iter().map(described).collect())
 }
 
-/// `length` is in bytes, and -1 for `max`.
+/// Makes a column of a catalog row. `length` is in bytes, and -1 for `max`.
 fn column([name, base, length, precision, scale, collation, nullable]: [String; 7]) -> RemoteColumn {
     let base = match base.to_lowercase().as_str() {
         "rowversion" => "timestamp".into(),

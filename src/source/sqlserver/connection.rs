@@ -22,12 +22,12 @@ pub struct Session {
     client: Client,
     config: Config,
     id: u32,
-    /// `None` for the one that the URL leads to.
+    /// The session's database, or `None` for the one that the URL leads to.
     pub database: Option<String>,
-    /// Babelfish, which is PostgreSQL speaking T-SQL, has gaps in its catalog.
+    /// Whether the server is Babelfish, which is PostgreSQL speaking T-SQL and has gaps in its catalog.
     pub is_babelfish: bool,
     writable: bool,
-    /// Whether something may have changed the session for good.
+    /// Whether something may have changed the session for good, so that it cannot be reused.
     spent: bool,
 }
 
@@ -46,7 +46,7 @@ impl Session {
         Ok(results.into_iter().flatten().collect())
     }
 
-    /// The rows that the plan of a batch's last statement expects. Plans must be shown in place of results.
+    /// The estimated rows in the plan of a batch's last statement. `SHOWPLAN_ALL` must be on.
     async fn planned_rows(&mut self, text: &str) -> Result<Option<u64>> {
         let steps = self.batch(text).await?;
         let statement = steps.iter().rfind(|step| matches!(step.try_get::<i32, _>("Parent"), Ok(Some(0))));
@@ -118,7 +118,8 @@ impl Connection for Session {
         Ok(())
     }
 
-    /// The counts that come with a statement take in those of its triggers, and `NOCOUNT` hides them.
+    /// Reads the row count from `@@ROWCOUNT`. The counts that come with a statement include those of its triggers, and
+    /// `NOCOUNT` hides them.
     async fn execute(&mut self, statement: &RemoteStatement) -> Result<Effect> {
         self.spent |= statement.passthrough;
         let mut items = values::query(statement)?.query(&mut self.client).await.map_err(failure)?;

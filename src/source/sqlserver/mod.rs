@@ -31,7 +31,7 @@ type Client = tiberius::Client<Compat<TcpStream>>;
 
 /// An error this severe ends the connection.
 const FATAL_CLASS: u8 = 20;
-/// Babelfish gives most of PostgreSQL's errors this one number, and leaves them their words.
+/// Babelfish gives most of PostgreSQL's errors this one number, and keeps their messages.
 const BABELFISH_ERROR: u32 = 33_557_097;
 
 struct SqlServer {
@@ -65,7 +65,7 @@ impl Source for SqlServer {
                 config = self.settings.redirected(&host, port).config(database)?;
                 log_in(config.clone()).await
             }
-            // The library's word for a server that has no certificate.
+            // This is how the library reports a server that has no certificate.
             Err(TdsError::Protocol(why))
                 if self.settings.tls.mode == Mode::Prefer && why.contains("encryption level") =>
             {

@@ -99,7 +99,7 @@ impl Settings {
         }
     }
 
-    /// The same login at the place that a server has sent the client to.
+    /// The same settings for the host and port that a server has redirected the client to.
     pub fn redirected(&self, host: &str, port: u16) -> Self {
         Self { host: host.split('\\').next().unwrap_or(host).into(), port: Some(port), ..self.clone() }
     }
@@ -119,7 +119,7 @@ impl Settings {
         config.application_name(&self.application);
         config.readonly(self.read_intent);
         config.multi_subnet_failover(self.multi_subnet);
-        // The pool keeps the time, and the library's own limit would end any query silent for 30 seconds.
+        // The pool enforces the timeouts, and the library's own limit would end any query silent for 30 seconds.
         config.handshake_timeout(None);
         config.command_timeout(None);
         config.lossy_utf16_decoding(true);
@@ -138,7 +138,8 @@ impl Settings {
     }
 }
 
-/// Asking for encryption asks for the certificate to be checked, unless it is to be trusted.
+/// Chooses the TLS mode. Asking for encryption also asks for the certificate to be checked, unless
+/// `trustServerCertificate` is set.
 fn tls(encrypt: Option<Encrypt>, parameters: &mut Parameters) -> Result<Tls> {
     let trust = parameters.flag(&["trustServerCertificate"])?;
     let authority = parameters.take(&["trustServerCertificateCA", "serverCertificate", "sslrootcert"]);

@@ -67,7 +67,8 @@ fn days(date: Date) -> i64 {
     i64::from(date.days()) - DAYS_FROM_YEAR_1
 }
 
-/// A seventh digit is cut. Rounding it would move the last moment of a day into the next.
+/// Converts a time to microseconds. A seventh digit is cut, since rounding it would move the last moment of a day into
+/// the next.
 fn time_of_day(time: Time) -> i64 {
     let micros = u128::from(time.increments()) * 1_000_000 / 10_u128.saturating_pow(time.scale().into());
     micros as i64
@@ -77,7 +78,7 @@ fn datetime2(moment: DateTime2) -> i64 {
     days(moment.date()) * DAY + time_of_day(moment.time())
 }
 
-/// Its ticks are three-hundredths of a second, which SQL Server shows as .000, .003 and .007.
+/// Converts a `datetime` to microseconds. Its ticks are 1/300 s, which SQL Server shows as .000, .003 and .007.
 fn datetime(moment: DateTime) -> i64 {
     let milliseconds = (i64::from(moment.seconds_fragments()) * 10 + 1) / 3;
     (i64::from(moment.days()) - DAYS_FROM_1900).saturating_mul(DAY).saturating_add(milliseconds * 1000)
@@ -141,7 +142,7 @@ fn time(micros: i64) -> Time {
     Time::new(micros.unsigned_abs() * 10, 7)
 }
 
-/// The name that a parameter is declared by, and some value of it.
+/// The T-SQL type that a parameter is declared with, and a sample value of that type.
 pub fn parameter_type(ty: &SqlType) -> Result<(String, ColumnData<'static>)> {
     let moment = DateTime2::new(Date::new(0), time(0));
     let (name, sample) = match ty {
@@ -170,7 +171,7 @@ pub fn parameter_type(ty: &SqlType) -> Result<(String, ColumnData<'static>)> {
     Ok((name.into(), sample))
 }
 
-/// `@P1 int, @P2 date`
+/// Declares parameters of these types, as in `@P1 int, @P2 date`.
 pub fn declarations<'a>(types: impl IntoIterator<Item = &'a SqlType>) -> Result<String> {
     let declared = (1..).zip(types).map(|(number, ty): (usize, _)| Ok(format!("@P{number} {}", parameter_type(ty)?.0)));
     Ok(declared.collect::<Result<Vec<_>>>()?.join(", "))

@@ -68,7 +68,7 @@ fn may_be_long(ty: &SqlType) -> bool {
     matches!(ty, SqlType::Text | SqlType::Varchar(None) | SqlType::Bytea | SqlType::Json | SqlType::Jsonb)
 }
 
-/// The values of the types that MySQL writes in its own way.
+/// The values as MySQL prints them, for the types that it prints in its own way. `None` for other types.
 fn own_texts(values: &ArrayRef, ty: &SqlType) -> Result<Option<Vec<Option<String>>>> {
     if ty.is_float() {
         let doubles = cast(values, &SqlType::Float8.arrow())?;
@@ -80,7 +80,8 @@ fn own_texts(values: &ArrayRef, ty: &SqlType) -> Result<Option<Vec<Option<String
     }))
 }
 
-/// The shortest digits that tell the number, with an exponent only where zeros would pass fifteen places.
+/// Prints a double as MySQL does: the shortest digits that identify it, with an exponent only where zeros would pass
+/// fifteen places.
 fn double(number: f64) -> String {
     let number = number + 0.0;
     let is_plain =

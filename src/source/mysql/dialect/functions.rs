@@ -1,4 +1,4 @@
-//! PostgreSQL's functions in MySQL's words.
+//! PostgreSQL's functions in MySQL's SQL.
 
 use super::decimal;
 use crate::source::dialect::{Field, Function, Sql, Stored, Term, Unit, digits};
@@ -60,8 +60,9 @@ fn operand(term: &Term, returns: &SqlType) -> Option<Sql> {
     }
 }
 
-/// All integers have 64 bits here. Moving a narrower result to the top of them overflows exactly
-/// when it is out of its own type's range. `2x + 1` keeps the least value off -2^63, which MySQL refuses.
+/// Adds an overflow check to a result. All of MySQL's integers have 64 bits, and moving a narrower result to the top
+/// bits overflows exactly when it is out of its own type's range. `2x + 1` keeps the least value off -2^63, which MySQL
+/// refuses.
 fn checked(result: Sql, ty: &SqlType) -> Option<Sql> {
     let at_top = |spare_bits: u32| sql!("((({0} * 2 + 1) * {1} DIV {1} - 1) DIV 2)", result, 1_i64 << (spare_bits - 1));
     match ty {

@@ -18,7 +18,8 @@ use crate::types::{Numeric, SqlType, Value, Zone};
 
 pub struct MySqlDialect;
 
-/// Sorting looks at a value's first `max_sort_length` bytes, which is 1,024 unless it was changed.
+/// How many bytes of a value MySQL is trusted to sort by. It looks at a value's first `max_sort_length` bytes, which is
+/// 1,024 unless it was changed.
 const SORTED_BYTES: u32 = 1020;
 
 /// The digits that a sum may need beyond those of its terms.
@@ -74,7 +75,7 @@ impl Dialect for MySqlDialect {
         })
     }
 
-    /// A decimal is bound as a string, which would compare as a float.
+    /// Casts a decimal argument, because it is bound as a string, which would compare as a float.
     fn argument(&self, value: &Value) -> Sql {
         let bound = Sql::argument(value.clone());
         match value.ty {
@@ -108,7 +109,8 @@ impl Dialect for MySqlDialect {
         Some(sql!(template, stored.sql))
     }
 
-    /// An `OPENQUERY` runs in the source's time zone, where an hour repeats each autumn.
+    /// Fetches an `OPENQUERY`'s `TIMESTAMP` in UTC. The text runs in the source's time zone, where an hour repeats each
+    /// autumn.
     fn fetch(&self, stored: &Stored) -> Sql {
         let zoned = stored.passthrough && stored.column.ty == SqlType::TimestampTz;
         zoned.then(|| self.value(stored)).flatten().unwrap_or_else(|| stored.sql.clone())
@@ -122,7 +124,7 @@ impl Dialect for MySqlDialect {
         let (bytes, longest) = match &term.ty {
             ty if ty.is_text() => (text_bytes(term), term.width().map(|width| width.saturating_mul(4))),
             SqlType::Bytea => (term.sql.clone(), term.stored.as_ref().and_then(Stored::size)),
-            // Once the odd dates are filtered out, the column's index is in the order of its values.
+            // Once the zero and invalid dates are filtered out, the column's index is in the order of its values.
             SqlType::Date | SqlType::Timestamp
                 if !term.nullable
                     && let Some(stored) = &term.stored =>
@@ -212,7 +214,8 @@ fn seek_text(stored: &Stored, seek: Seek) -> Option<Sql> {
     }
 }
 
-/// A bound text, if the column's character set is sure to hold it. Comparing with any other is an error.
+/// A bound text, if the column's character set is sure to hold it. Comparing the column with any other text is an
+/// error.
 fn in_charset(stored: &Stored, text: &str) -> Option<Sql> {
     let holds = |c: char| match stored.column.charset.as_deref() {
         Some("utf8mb4" | "utf16" | "utf16le" | "utf32") => true,

@@ -39,7 +39,7 @@ impl Digester for Record {
     }
 }
 
-/// With a decimal's scale, which is part of its binary form.
+/// A type's name, with a decimal's scale, which is part of its binary form.
 fn full_name(ty: &SqlType) -> Option<Sql> {
     Some(match ty {
         SqlType::Numeric(numeric) => sql!("numeric({}, {})", numeric.precision, numeric.scale),

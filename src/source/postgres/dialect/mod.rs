@@ -14,7 +14,8 @@ use crate::types::{SqlType, Value, Zone};
 
 pub struct PostgresDialect;
 
-/// Those that depend on no collation and no setting, for the types that [`type_name`] knows.
+/// The operators and functions that are sent by name: those that depend on no collation and no setting, for the types
+/// that [`type_name`] knows.
 const OPERATORS: [&str; 16] = ["+", "-", "*", "/", "%", "&", "|", "#", "<<", ">>", "||", "->", "->>", "@>", "<@", "?"];
 const FUNCTIONS: [&str; 34] = [
     "abs",
@@ -83,7 +84,7 @@ impl Dialect for PostgresDialect {
         Some(if value.is_null() { sql!("NULL::{}", ty) } else { sql!("{}", value) })
     }
 
-    /// Text goes without a type, since the column may be of one that is only read as text.
+    /// Sends text untyped, since the column may be of a type that linkwire only reads as text.
     fn written(&self, value: &Value) -> Sql {
         let ty = if value.ty.is_text() { SqlType::Unknown } else { value.ty.clone() };
         if value.is_null() { sql!("NULL") } else { Sql::argument(Value { ty, scalar: value.scalar.clone() }) }
@@ -112,7 +113,8 @@ impl Dialect for PostgresDialect {
         }
     }
 
-    /// It is the reverse here, but has the same remedy: a row of NULLs "is NULL" and its text is not.
+    /// For a type that is read as text, the mismatch is the reverse but has the same remedy: a row of NULLs "is NULL",
+    /// and its text is not.
     fn adds_nulls(&self, stored: &Stored) -> bool {
         is_odd(stored)
     }
@@ -197,12 +199,13 @@ pub fn has_literal(value: &Value) -> bool {
     !value.is_null() && type_name(&value.ty).is_some()
 }
 
-/// A type that linkwire reads as its text: an enum, `inet`, `citext`.
+/// Whether a column is of a type that linkwire reads as its text: an enum, `inet`, `citext`.
 fn is_odd(stored: &Stored) -> bool {
     stored.column.ty == SqlType::Text && stored.base() != "text"
 }
 
-/// These two hold only equal bytes to be equal, and never conflict with each other.
+/// Whether a column's collation is `default` or `C`. These two find only equal bytes equal, and never conflict with
+/// each other.
 fn has_common_collation(stored: &Stored) -> bool {
     matches!(stored.column.collation.as_deref(), Some("default" | "C"))
 }
@@ -230,7 +233,8 @@ fn type_name(ty: &SqlType) -> Option<&'static str> {
     })
 }
 
-/// A bare name such as `CET` would be read as an abbreviation, which has no summer time.
+/// A zone's name, if it is safe to send. A bare name such as `CET` would be read as an abbreviation, which has no
+/// summer time.
 fn zone_name(zone: Zone) -> Option<&'static str> {
     match zone {
         Zone::Named(named) if zone == Zone::UTC || named.name().contains('/') => Some(named.name()),

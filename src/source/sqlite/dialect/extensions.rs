@@ -36,19 +36,19 @@ pub fn register(connection: &Connection) -> rusqlite::Result<()> {
     add("linkwire_total", 2, total)
 }
 
-/// What `linkwire_read` calls a type.
+/// The name that `linkwire_read` has for a type.
 pub(super) fn type_word(ty: &SqlType) -> Option<&'static str> {
     let ty = if ty.is_text() { &SqlType::Text } else { ty };
     READABLE.iter().find(|(_, readable)| readable == ty).map(|(word, _)| *word)
 }
 
-/// A date or a time as text that sorts as it does.
+/// A date or a time as ISO text, which sorts as the value does.
 pub(super) fn iso(value: &Value) -> Option<String> {
     let text = value.to_text(Zone::UTC).filter(|_| fits_calendar(value))?;
     Some(text.trim_end_matches("+00").to_owned())
 }
 
-/// `linkwire_read(cell, type)`: the one spelling of the value that linkwire reads from the cell.
+/// `linkwire_read(cell, type)`: the canonical form of the value that linkwire reads from the cell.
 fn read(context: &Context) -> Result<Cell> {
     let word = context.get_raw(1).as_str().unwrap_or_default();
     let (_, ty) = READABLE.iter().find(|(known, _)| *known == word).ok_or_else(|| unreadable(word))?;
@@ -77,7 +77,7 @@ fn unreadable(word: &str) -> Error {
     error!(DATA_EXCEPTION, "a value cannot be compared at the source as {word}; try SET linkwire.pushdown = off")
 }
 
-/// `linkwire_whole(number)`: SQLite turns an integer that overflows into a float, and this fails.
+/// `linkwire_whole(number)`: fails unless the number is an integer. SQLite makes a float of one that overflows.
 fn whole(context: &Context) -> Result<Cell> {
     match context.get_raw(0) {
         ValueRef::Null => Ok(Cell::Null),

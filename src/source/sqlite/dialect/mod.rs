@@ -67,7 +67,7 @@ impl Dialect for SqliteDialect {
         (fits_calendar(value) && float(value).is_none_or(f64::is_finite)).then_some(sql)
     }
 
-    /// A transaction that has read cannot wait for the write lock, so it takes that first.
+    /// A transaction that has read cannot wait for the write lock, so each takes the lock when it begins.
     fn control(&self, step: Control) -> String {
         if matches!(step, Control::Begin) { "BEGIN IMMEDIATE".into() } else { step.standard() }
     }
@@ -143,7 +143,7 @@ impl Dialect for SqliteDialect {
         })
     }
 
-    /// SQLite's own sum fails past 64 bits, so the halves are summed apart. The total may be text.
+    /// SQLite's own sum fails past 64 bits, so the high and low halves are summed separately. The total may be text.
     fn sum(&self, term: &Term) -> Option<Term> {
         match &term.ty {
             SqlType::Float8 => Some(Term::new(sql!("SUM({})", term), SqlType::Float8)),

@@ -16,11 +16,11 @@ use crate::source::dialect::{Sql, Term};
 use crate::sql;
 use crate::types::{SqlType, utf8};
 
-/// The bytes that `HASHBYTES` makes of an `nvarchar`.
+/// The encoding in which `HASHBYTES` hashes an `nvarchar`.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Hashed {
     Utf16,
-    /// In Babelfish.
+    /// What Babelfish uses.
     Utf8,
 }
 
@@ -84,7 +84,7 @@ fn quote(text: &[u8], row: &mut Vec<u8>) {
     row.push(b'"');
 }
 
-/// A float stands as its bits, and bytes as their own digest.
+/// Converts the values that are digested as integers: a float as its bits, and bytes as their own digest.
 fn as_numbers(values: &ArrayRef, ty: &SqlType) -> Result<Option<ArrayRef>> {
     if ty.is_float() {
         let doubles = cast(values, &SqlType::Float8.arrow())?;

@@ -51,7 +51,7 @@ fn as_type(value: Sql, ty: &SqlType) -> Option<Sql> {
     Some(sql!("CAST({} AS {})", value, type_name(ty)?))
 }
 
-/// An operand of the result's kind of number. A `smallint` here may be a `tinyint` there.
+/// Casts an operand to the result's kind of number. A `smallint` in linkwire may be a `tinyint` at the source.
 fn operand(term: &Term, returns: &SqlType) -> Option<Sql> {
     match returns {
         SqlType::Numeric(_) => as_type(term.sql.clone(), &SqlType::Numeric(digits(&term.ty)?)),
@@ -85,7 +85,7 @@ fn days_since_a_monday(time: &Term) -> Sql {
     sql!("DATEDIFF(DAY, CAST('0001-01-01' AS date), {})", time.cast("date"))
 }
 
-/// A template for the time, its midnight, and its days since a Monday.
+/// The SQL template that truncates to a unit. Its arguments are the time, its midnight, and its days since a Monday.
 fn truncate(unit: Unit) -> &'static str {
     match unit {
         Unit::Second => {
@@ -101,7 +101,7 @@ fn truncate(unit: Unit) -> &'static str {
     }
 }
 
-/// A template for the time, and its days since a Monday.
+/// The SQL template that extracts a field. Its arguments are the time, and its days since a Monday.
 fn extract(field: Field) -> &'static str {
     match field {
         Field::Year => "YEAR({0})",

@@ -21,13 +21,14 @@ pub struct SqlServerDialect;
 
 const MAX_DIGITS: u8 = 38;
 
-/// A sum has 38 digits. This leaves it room, and takes in the product of two `decimal(18, s)`.
+/// The most digits of a decimal that is summed at the source. A sum has 38, so this leaves it room, and still admits
+/// the product of two `decimal(18, s)`.
 const MAX_SUMMED_DIGITS: u8 = 36;
 
-/// A `datetime` counts 1/300 s, and reads as the nearest millisecond.
+/// The value of a `datetime`, which counts 1/300 s and reads as the nearest millisecond.
 const MILLISECONDS: &str = "CAST({0} AS datetime2(3))";
 
-/// A cast would round the seventh digit of a second, where reading cuts it.
+/// Cuts the seventh digit of a second, as reading does. A cast would round it.
 const MICROSECONDS: &str = "DATEADD(NANOSECOND, -(DATEPART(NANOSECOND, {0}) % 1000), {0})";
 
 impl Dialect for SqlServerDialect {
@@ -112,7 +113,7 @@ impl Dialect for SqlServerDialect {
         Some(sql!(template, stored.sql))
     }
 
-    /// The driver would pass `money` through a float, and lacks some code pages.
+    /// Casts `money`, which the driver would pass through a float, and text in code pages that the driver may lack.
     fn fetch(&self, stored: &Stored) -> Sql {
         match stored.base() {
             "money" | "smallmoney" => sql!("CAST({} AS decimal(19, 4))", stored.sql),

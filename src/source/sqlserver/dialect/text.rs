@@ -10,7 +10,7 @@ use crate::types::{SqlType, Value};
 
 pub const BINARY: &str = "Latin1_General_100_BIN2";
 
-/// An `nvarchar` expression is cut at 4,000 units without a word, so wider text is made `max`.
+/// The widest text that is not cast to `nvarchar(max)`. Other `nvarchar` expressions are silently cut at 4,000 units.
 const SHORT: u32 = 1_000;
 
 pub fn literal(text: &str) -> String {
@@ -51,7 +51,7 @@ pub fn key(term: &Term, purpose: Purpose) -> Option<Key> {
         }
         Purpose::Equal | Purpose::Group => Some(Key::new(sql!("({} + N'.')", roomy), "LEFT({0}, LEN({0}) - 1)")),
         Purpose::Sort { .. } | Purpose::Extreme if !is_basic(term) => None,
-        // The mark must sort before any character, so U+0001 steps aside for it.
+        // The mark must sort before any character, so U+0001 is escaped to make room for it.
         _ => Some(Key::new(
             sql!("(REPLACE({}, NCHAR(1), NCHAR(1) + NCHAR(2)) + NCHAR(1) + NCHAR(1))", roomy),
             "REPLACE(LEFT({0}, LEN({0}) - 2), NCHAR(1) + NCHAR(2), NCHAR(1))",
@@ -59,18 +59,18 @@ pub fn key(term: &Term, purpose: Purpose) -> Option<Key> {
     }
 }
 
-/// Whether code units put these two in the order of their code points.
+/// Whether code units put two terms in the order of their code points.
 pub fn order_alike(left: &Term, right: &Term) -> bool {
     let low = |term: &Term| term.constant.as_ref().and_then(text).is_some_and(|s| s.chars().all(|c| c < '\u{e000}'));
     low(left) || low(right) || (is_basic(left) && is_basic(right))
 }
 
-/// The condition that it has a character from U+E000 to U+FFFF, without which the two orders agree.
+/// The condition that a term has a character from U+E000 to U+FFFF, without which the two orders agree.
 pub fn has_high_unit(term: &Term) -> Sql {
     sql!("{} LIKE N'%[' + NCHAR(57344) + N'-' + NCHAR(65535) + N']%'", roomy(term, Some(0)))
 }
 
-/// Whether each character is one code unit, as in every code page but UTF-8.
+/// Whether each character of a term is one code unit, as in every code page but UTF-8.
 pub fn is_basic(term: &Term) -> bool {
     term.stored
         .as_ref()
@@ -85,7 +85,7 @@ fn collation(stored: &Stored) -> Option<String> {
     stored.column.collation.as_deref().map(str::to_ascii_lowercase)
 }
 
-/// Whether its collation has code page 1252, and no pair of letters that sorts as one.
+/// Whether a column's collation has code page 1252, and no pair of letters that sorts as one.
 pub fn is_western(stored: &Stored) -> bool {
     collation(stored)
         .is_some_and(|name| !name.contains("utf8") && (name.starts_with("latin1_general_") || name.contains("_cp1_")))
