@@ -7,7 +7,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use crate::error::Result;
 use crate::query::nodes::{self, Names};
 
-/// The input, with any columns that its order needs, and the calls under their names.
+/// Gives the aggregates that list values the order of their input. Returns the input, with any columns that the order
+/// needs, and the calls under their names.
 pub fn in_order_of_input(
     names: &Names,
     input: LogicalPlan,
@@ -29,8 +30,8 @@ pub fn in_order_of_input(
     Ok((input, calls.iter().map(ordered).collect()))
 }
 
-/// A sorted plan with its keys as further columns, and its order in terms of those. The sort
-/// itself stays only under a limit.
+/// Adds a sorted plan's sort keys as further columns, and returns it with its order in terms of those. The sort itself
+/// stays only under a limit.
 pub fn with_keys(names: &Names, plan: &LogicalPlan, limited: bool) -> Result<Option<(LogicalPlan, Vec<SortExpr>)>> {
     let below = match plan {
         LogicalPlan::Sort(sort) => {

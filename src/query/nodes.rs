@@ -30,7 +30,7 @@ impl Names {
         self.0.replace(self.0.get() + 1) + 1
     }
 
-    /// A new name that recalls `hint` to a reader of `EXPLAIN`.
+    /// A new unique name, based on `hint` so that a reader of `EXPLAIN` recognises it.
     pub fn fresh(&self, hint: &str) -> String {
         let letters: String = hint.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(32).collect();
         let stem = letters.trim_start_matches(|c: char| !c.is_ascii_alphabetic()).to_ascii_lowercase();
@@ -78,7 +78,7 @@ pub fn filter(input: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> 
     })
 }
 
-/// The optimizer finds the keys among the conditions.
+/// Joins two plans on `conditions`, among which the optimizer finds the keys.
 pub fn join(left: LogicalPlan, right: LogicalPlan, kind: JoinType, conditions: Vec<Expr>) -> Result<LogicalPlan> {
     let filter = chain(Operator::And, conditions).or((kind != JoinType::Inner).then(|| lit(true)));
     keyed_join(left, right, kind, Vec::new(), filter, Nulls::Unequal)
@@ -87,9 +87,9 @@ pub fn join(left: LogicalPlan, right: LogicalPlan, kind: JoinType, conditions: V
 #[derive(Clone, Copy, PartialEq)]
 pub enum Nulls {
     Unequal,
-    /// As in `INTERSECT`.
+    /// NULL matches NULL, as in `INTERSECT`.
     Equal,
-    /// As in `NOT IN`, where a NULL might be any value.
+    /// NULL might be any value, as in `NOT IN`.
     Unknown,
 }
 
@@ -170,7 +170,7 @@ pub fn chain(operator: Operator, mut operands: Vec<Expr>) -> Option<Expr> {
     Some(binary_expr(chain(operator, operands)?, operator, chain(operator, right)?))
 }
 
-/// An expression made ready for batches with this schema.
+/// Compiles an expression for batches with this schema.
 pub fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
     Ok(create_physical_expr(expr, schema, &ExecutionProps::new(), &Default::default())?)
 }

@@ -1,5 +1,5 @@
-//! Function calls. An aggregate, window or set-returning call is noted in its select, and stands in
-//! the expression as the column that will hold its result.
+//! Function calls. An aggregate, window or set-returning call is recorded in its select, and stands in the expression
+//! as the column that will hold its result.
 
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Expr, SortExpr, WindowFunctionDefinition, when};
@@ -72,7 +72,8 @@ impl<'q> Call<'q> {
     }
 }
 
-/// The column that will hold a call's result. An equal call that is already noted shares its column.
+/// Records a call, and returns the column that will hold its result. An equal call that is already recorded shares its
+/// column.
 pub fn note(names: &nodes::Names, calls: &mut Vec<(String, Expr)>, hint: &str, call: Expr) -> Expr {
     if let Some((name, _)) = calls.iter().find(|(_, known)| *known == call && !call.is_volatile()) {
         return nodes::column(name);
@@ -82,7 +83,8 @@ pub fn note(names: &nodes::Names, calls: &mut Vec<(String, Expr)>, hint: &str, c
     nodes::column(&name)
 }
 
-/// DataFusion works out an argument for every row, also those that `FILTER` leaves out.
+/// Guards the arguments that can fail with a call's `FILTER`. DataFusion evaluates an argument for every row, also
+/// those that `FILTER` leaves out.
 pub fn only_where(filter: &Option<Box<Expr>>, args: Vec<Expr>) -> Result<Vec<Expr>> {
     let guarded = |arg: Expr| match filter {
         Some(filter) if can_fail(&arg) => Ok(when(filter.as_ref().clone(), arg).end()?),
@@ -136,14 +138,14 @@ impl Binder<'_> {
         if let Some(value) = self.catalog_function(name, &args)? {
             return Ok(value);
         }
-        // To a function that is not a choice among its arguments, a `regclass` is its name.
+        // A function takes a `regclass` as its name, unless it only chooses among its arguments.
         if matches!(name, "coalesce" | "nullif" | "greatest" | "least" | "pg_typeof") {
             return self.cx.call(name, args);
         }
         self.cx.written_call(name, args.into_iter().map(|arg| self.by_name(arg)).collect::<Result<_>>()?)
     }
 
-    /// The innermost select, and the names to note its calls under.
+    /// The plan's name generator and the innermost select, in which calls are recorded.
     pub(super) fn noting(&mut self) -> Result<(&nodes::Names, &mut Level)> {
         let level = self.place.levels.last_mut().ok_or_else(|| unsupported("a call outside a select"))?;
         Ok((&self.names, level))
@@ -191,7 +193,7 @@ impl Binder<'_> {
             };
             let args = only_where(&filter, part.args)?;
             let order = match (order.first(), args.first()) {
-                // PostgreSQL finds distinct values by sorting, and a list of them shows it.
+                // PostgreSQL finds distinct values by sorting, and the order of `array_agg(DISTINCT ...)` shows it.
                 (first, Some(value)) if call.distinct && function.name() == "array_agg" => {
                     vec![value.clone().sort(first.is_none_or(|key| key.asc), first.is_some_and(|key| key.nulls_first))]
                 }

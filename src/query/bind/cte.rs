@@ -1,7 +1,7 @@
 //! `WITH` queries.
 //!
-//! One is bound anew wherever it is used, so each use gets its own filters pushed to the source.
-//! The exception is one that must be worked out only once, because it is volatile or `MATERIALIZED`.
+//! A `WITH` query is bound anew wherever it is used, so each use gets its own filters pushed to the source. The
+//! exception is one that must be evaluated only once, because it is volatile or `MATERIALIZED`.
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
@@ -32,12 +32,12 @@ enum Body {
     Query {
         definition: Box<ast::Cte>,
         recursive: bool,
-        /// How many selects enclose it. It cannot see those that enclose only its uses.
+        /// How many selects enclose the definition. It cannot see those that enclose only its uses.
         levels: usize,
         /// The call that yields its rows, if all uses share one.
         shared: OnceCell<(Expr, Vec<Field>)>,
     },
-    /// Inside its own recursive term: the rows of the last round.
+    /// The query as its own recursive term sees it: the rows of the last round.
     LastRound { name: String, fields: Vec<Field>, uses: Cell<usize> },
 }
 
@@ -108,7 +108,7 @@ impl Binder<'_> {
         Ok(rows)
     }
 
-    /// `first UNION [ALL] next`, where `next` may read the rows of the round before.
+    /// Binds a recursive query, `first UNION [ALL] next`, where `next` may read the rows of the round before.
     fn recursion(&mut self, cte: &ast::Cte, recursive: bool) -> Result<Option<Rows>> {
         let query = &cte.query;
         let is_bare = query.order_by.is_none() && query.limit_clause.is_none() && query.fetch.is_none();
@@ -147,7 +147,7 @@ impl Binder<'_> {
         Ok(Some(Rows { plan: LogicalPlan::RecursiveQuery(RecursiveQuery::try_new(name, first, next, !all)?), fields }))
     }
 
-    /// A term of a recursive query, in the types that its first term set.
+    /// Converts a term of a recursive query to the types that its first term set.
     fn round(&self, term: Rows, fields: &[Field]) -> Result<Arc<LogicalPlan>> {
         if term.fields.len() != fields.len() {
             bail!(SYNTAX_ERROR, "each UNION query must have the same number of columns");
@@ -169,7 +169,7 @@ impl Binder<'_> {
     }
 }
 
-/// A type that holds whatever later rounds make of a first value of this type.
+/// Widens the type of a first term's column so that it holds whatever later rounds compute from it.
 fn steady(ty: &SqlType) -> SqlType {
     match ty {
         SqlType::Unknown => SqlType::Text,

@@ -16,12 +16,13 @@ use crate::sql::{fraction_digits, sql_type};
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
 
-/// Operators, calls and values in one expression.
+/// The most operators, calls and values in one expression.
 const MAX_PARTS: usize = 200_000;
 /// The names of the one collation that there is.
 const COLLATIONS: [&str; 7] = ["C", "POSIX", "default", "ucs_basic", "C.UTF-8", "C.utf8", "database_default"];
 
-/// SQL Server's collations are taken, since its scripts need them to join across servers. Some draw a warning.
+/// Checks a `COLLATE` name, and returns a warning if the collation will not be applied. SQL Server's collations are
+/// accepted, since its scripts need them to join across servers.
 pub fn check_collation(collation: &ast::ObjectName) -> Result<Option<Error>> {
     const EXACT: &str = "Text is compared by code point, as under the collation \"C\".";
     let parts = name_parts(collation);
@@ -44,7 +45,8 @@ pub fn symbol(operator: &BinaryOperator) -> String {
     }
 }
 
-/// `BETWEEN`, `nullif` and their like repeat an operand, so nesting them doubles the size each time.
+/// Fails if `copies` of an expression would be too large. `BETWEEN`, `nullif` and the like repeat an operand, so
+/// nesting them doubles the size each time.
 fn limit_size(expr: &Expr, copies: usize) -> Result<()> {
     let size = Cell::new(0);
     if nodes::contains(expr, |_| size.replace(size.get() + copies) > MAX_PARTS) {
@@ -65,7 +67,7 @@ impl Binder<'_> {
         Ok(value)
     }
 
-    /// Text, if the value's type is still undecided.
+    /// Casts a value to text if its type is still undecided.
     pub(super) fn known(&self, value: Typed) -> Result<Typed> {
         if value.ty == SqlType::Unknown { self.cx.cast(value, &SqlType::Text, Coercion::Implicit) } else { Ok(value) }
     }
@@ -133,7 +135,7 @@ impl Binder<'_> {
         }
     }
 
-    /// Functions whose arguments SQL parts with words, as in `substring(s FROM 2)`.
+    /// Binds the functions whose arguments are separated by keywords, as in `substring(s FROM 2)`.
     fn keyword_call(&mut self, expr: &ast::Expr) -> Result<Typed> {
         use ast::Expr as E;
         match expr {
@@ -164,7 +166,7 @@ impl Binder<'_> {
     }
 
     fn prefixed(&mut self, operator: &UnaryOperator, operand: &ast::Expr) -> Result<Typed> {
-        // The sign belongs to the number, so that the least integer is one.
+        // The sign is part of the literal, so that -2147483648 is an integer.
         if let (UnaryOperator::Minus, ast::Expr::Value(value)) = (operator, operand)
             && let ast::Value::Number(digits, _) = &value.value
         {
@@ -189,8 +191,8 @@ impl Binder<'_> {
         Ok(Typed::new(Expr::Case(case), otherwise.ty))
     }
 
-    /// The arms of `CASE operand WHEN value`, as comparisons that a source can be sent. An operand
-    /// such as `random()` must be worked out only once, so that one is returned beside bare values.
+    /// The arms of `CASE operand WHEN value`, as comparisons that a source can be sent. An operand such as `random()`
+    /// must be worked out only once, so such an operand is returned separately, beside the bare values.
     fn case_values(&mut self, operand: &ast::Expr, arms: &[CaseWhen]) -> Result<(Option<Expr>, Vec<Expr>)> {
         let operand = self.expr(operand).and_then(|value| self.known(value))?;
         let values = self.exprs(arms.iter().map(|arm| &arm.condition))?;
@@ -212,7 +214,7 @@ impl Binder<'_> {
         }
     }
 
-    /// A cast, or T-SQL's `CONVERT(type, value, style)`. One that only `tries` gives NULL for a value that does not fit.
+    /// Binds a cast, or T-SQL's `CONVERT(type, value, style)`. With `tries`, a value that does not fit gives NULL.
     fn convert(&mut self, value: &ast::Expr, to: &ast::DataType, styles: &[ast::Expr], tries: bool) -> Result<Typed> {
         if styles.len() > 1 {
             bail!(SYNTAX_ERROR, "CONVERT takes a type, a value and at most one style");

@@ -22,10 +22,10 @@ use crate::sql::Name;
 use crate::types::SqlType;
 use crate::{bail, error};
 
-/// PostgreSQL's limit.
+/// The most grouping sets, as in PostgreSQL.
 const MAX_SETS: usize = 4_096;
 
-/// Positions among the keys.
+/// A grouping set, as positions among the keys.
 type Set = Vec<usize>;
 
 pub struct Groups {
@@ -83,7 +83,7 @@ impl Binder<'_> {
         Ok(set)
     }
 
-    /// A bare name means an input column before a result column.
+    /// Binds one key of `GROUP BY`. A bare name means an input column rather than a result column, if both exist.
     fn group_key(&mut self, item: &ast::Expr, slots: &Slots) -> Result<Typed> {
         let level = self.level()?;
         let is_input = matches!(item, ast::Expr::Identifier(name) if !matches!(find(&Name::from(name), &level.scope.columns), Ok(None)));
@@ -239,7 +239,7 @@ impl Groups {
     }
 }
 
-/// Each of `left` joined with each of `right`.
+/// The cross product of two lists of grouping sets.
 fn product(left: &[Set], right: &[Set]) -> Result<Vec<Set>> {
     if left.len() * right.len() > MAX_SETS {
         bail!(STATEMENT_TOO_COMPLEX, "too many grouping sets present (maximum {MAX_SETS})");

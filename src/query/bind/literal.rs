@@ -53,7 +53,7 @@ impl Binder<'_> {
         found.ok_or_else(|| error!(UNDEFINED_PARAMETER, "there is no parameter {marker}"))
     }
 
-    /// `INTERVAL '1 day'`, or `INTERVAL '90' MINUTE`, which keeps nothing finer than its last unit.
+    /// Binds `INTERVAL '1 day'`, or `INTERVAL '90' MINUTE`, which keeps nothing finer than its last unit.
     pub(super) fn interval(&mut self, interval: &ast::Interval) -> Result<Typed> {
         let text = match interval.value.as_ref() {
             ast::Expr::Value(value) => value.value.clone().into_string(),

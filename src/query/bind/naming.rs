@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::functions::Typed;
 use crate::sql::sql_type;
 
-/// A name that came from a column or function is strong, and a cast or `CASE` around it keeps it.
+/// A candidate name. One from a column or function is strong, and a cast or `CASE` around it keeps it.
 enum Guess {
     Strong(Label),
     Weak(Label),

@@ -22,7 +22,8 @@ pub fn row_members(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     }
 }
 
-/// sqlparser reads `ROW(...)`, and the `ALL (...)` after `LIKE`, as calls.
+/// The arguments of `expr` if it is a call of `word`. sqlparser reads `ROW(...)`, and the `ALL (...)` after `LIKE`, as
+/// calls.
 fn arguments_of<'e>(expr: &'e ast::Expr, word: &str) -> Option<Vec<&'e ast::Expr>> {
     let ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = expr else {
         return None;
@@ -43,7 +44,7 @@ fn any(tests: Vec<Expr>) -> Expr {
 }
 
 impl Binder<'_> {
-    /// An expression that must be boolean. `construct` names its place in errors.
+    /// Binds an expression that must be boolean. `construct` names its place in errors.
     pub(super) fn condition(&mut self, expr: &ast::Expr, construct: &str) -> Result<Expr> {
         let value = self.expr(expr)?;
         if !matches!(value.ty, SqlType::Bool | SqlType::Unknown) {
@@ -102,7 +103,7 @@ impl Binder<'_> {
         }))
     }
 
-    /// A whole run of `AND` or of `OR`, walked without recursion since tools write thousands.
+    /// Binds a whole run of `AND` or of `OR`, without recursion since tools write thousands.
     fn logic(&mut self, operator: &BinaryOperator, mut expr: &ast::Expr) -> Result<Expr> {
         let mut operands = Vec::new();
         while let ast::Expr::BinaryOp { left, op, right } = expr
@@ -137,7 +138,7 @@ impl Binder<'_> {
         pairs.into_iter().map(test).collect()
     }
 
-    /// Rows are ordered by their first members that differ.
+    /// Binds a comparison of rows, which are ordered by their first members that differ.
     fn compare_rows(&mut self, symbol: &str, left: &ast::Expr, right: &ast::Expr) -> Result<Expr> {
         let pairs = self.pairs(left, right)?;
         let test = |symbol: &str, (left, right): &(Typed, Typed)| {
@@ -170,7 +171,8 @@ impl Binder<'_> {
         Ok(self.cx.in_list(value, list)?.expr)
     }
 
-    /// `translate` names the function that makes the operator's own kind of pattern from the one given.
+    /// Binds `LIKE` or `SIMILAR TO`. `translate` names the function that converts the given pattern to the operator's
+    /// kind.
     fn pattern_match(
         &mut self,
         symbol: &str,

@@ -85,7 +85,8 @@ impl Binder<'_> {
         Ok(converted)
     }
 
-    /// With `all`, equal rows are numbered, so that each copy matches at most one on the other side.
+    /// The keys on which `INTERSECT` or `EXCEPT` joins. With `all`, equal rows are numbered, so that each copy matches
+    /// at most one on the other side.
     fn join_keys(&self, rows: &Rows, all: bool) -> Result<(LogicalPlan, Vec<Expr>)> {
         let mut keys = rows.fields.iter().map(|field| self.cx.sort_key(&field.typed())).collect::<Result<Vec<_>>>()?;
         if !all {

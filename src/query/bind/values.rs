@@ -16,7 +16,7 @@ impl Binder<'_> {
         for (position, expr) in exprs.iter().enumerate() {
             let mut value = self.lone_expr(expr, "a value outside a query")?;
             if let Some(ty) = types.get(position).filter(|ty| **ty != SqlType::Unknown) {
-                // A T-SQL variable takes as much of a text as it has room for.
+                // Text that is too long for a T-SQL variable is truncated.
                 value =
                     self.cx.cast(value, ty, if self.cx.tsql { Coercion::Explicit } else { Coercion::Assignment })?;
             }

@@ -83,7 +83,7 @@ impl Binder<'_> {
         Ok(WindowFrame::new_bounds(units, bound(start)?, bound(end)?))
     }
 
-    /// A count of rows or groups, or for `RANGE`, a distance from the one sort key.
+    /// Binds a frame's offset: a count of rows or groups, or for `RANGE`, a distance from the one sort key.
     fn frame_offset(&mut self, offset: &ast::Expr, units: WindowFrameUnits, keys: &[Typed]) -> Result<ScalarValue> {
         let ty = match (units, keys) {
             (WindowFrameUnits::Range, [key]) => match &key.ty {

@@ -1,4 +1,5 @@
-//! Makes joins give up their thread now and then, so that they can be cancelled and hold up no other client.
+//! Cooperative yielding: makes joins give up their thread now and then, so that they can be cancelled and hold up no
+//! other client.
 //!
 //! DataFusion yields only after a number of batches have been scanned, and a join can work for hours on one.
 
@@ -20,15 +21,16 @@ use futures::{TryStreamExt, stream};
 
 type Node = Arc<dyn ExecutionPlan>;
 
-/// A join that took longer over a slice yields, and gets smaller ones.
-const TURN: Duration = Duration::from_millis(20);
+/// A join that takes longer than this over a slice of rows yields, and gets smaller slices.
+const TIME_SLICE: Duration = Duration::from_millis(20);
 
-/// With fewer rows, DataFusion's nested loop takes a slower way.
+/// With fewer rows than this, DataFusion's nested loop join takes a slower path.
 const SMALLEST_SLICE: usize = 1024;
 
-/// A join yields by the rows that it makes and, since it may make none, by the time that it takes over its right side.
+/// Makes each join of a plan yield: by the rows that it produces and, since it may produce none, by the time that it
+/// spends on its right side.
 pub fn yield_in_joins(plan: Node) -> Result<Node> {
-    let paced = plan.transform_up(|mut node| {
+    let wrapped = plan.transform_up(|mut node| {
         if node.is::<HashJoinExec>() || node.is::<NestedLoopJoinExec>() {
             let mut sides: Vec<Node> = node.children().into_iter().cloned().collect();
             sides[1] = Arc::new(PaceExec(sides[1].clone()));
@@ -38,7 +40,7 @@ pub fn yield_in_joins(plan: Node) -> Result<Node> {
         }
         Ok(Transformed::yes(Arc::new(CooperativeExec::new(node)) as Node))
     });
-    Ok(paced?.data)
+    Ok(wrapped?.data)
 }
 
 #[derive(Debug)]
@@ -86,14 +88,14 @@ struct Slices {
     /// What is left of the input's last batch.
     rest: RecordBatch,
     size: usize,
-    /// The rows of the last slice, and when the join got it.
+    /// The number of rows in the last slice, and when the join got it.
     last: Option<(usize, Instant)>,
 }
 
 impl Slices {
     async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
         match self.last {
-            Some((_, since)) if since.elapsed() > TURN => {
+            Some((_, since)) if since.elapsed() > TIME_SLICE => {
                 self.size = SMALLEST_SLICE.max(self.size / 2);
                 tokio::task::yield_now().await;
             }

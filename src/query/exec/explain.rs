@@ -22,7 +22,7 @@ use crate::query::pushdown::{RemoteExec, describe_parameters};
 use crate::query::subquery::Subplan;
 use crate::query::{Engine, Plan};
 
-/// Operators that only move batches or columns about.
+/// Operators that only move batches or columns about, which `EXPLAIN` leaves out.
 const PLUMBING: [&str; 7] = [
     "CollectKeysExec",
     "BufferExec",
@@ -33,7 +33,7 @@ const PLUMBING: [&str; 7] = [
     "SortPreservingMergeExec",
 ];
 
-/// What DataFusion prints for its own sake: column numbers, and how the work is spread over cores.
+/// Matches what DataFusion prints for its own sake: column numbers, and how the work is spread over cores.
 static CLUTTER: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"(#\d+)?@\d+|mode=\w+, |, (projection|preserve_partitioning)=\[[^\]]*\]|Exec\b").ok());
 
@@ -69,7 +69,8 @@ impl Engine {
     }
 }
 
-/// On a task of its own, since a subquery holds its thread and the caller must be able to cancel.
+/// Runs a plan and counts its rows. It runs on a task of its own, since a subquery blocks its thread and the caller
+/// must be able to cancel.
 async fn count_rows(run: &Run, physical: &Arc<dyn ExecutionPlan>) -> Result<usize> {
     let batches = run.stream(Arc::clone(physical))?;
     let counting = batches.try_fold(0, async |rows, batch| Ok::<_, Error>(rows + batch.num_rows()));

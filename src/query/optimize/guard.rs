@@ -1,7 +1,7 @@
 //! Keeps an operand of `AND` or `OR` from failing on a row that another has already decided.
 //!
-//! DataFusion works out both operands for a whole batch, so `qty <> 0 AND 100 / qty > 9` would
-//! divide by zero. `CASE` looks at a row only as far as it needs to, and so stands in for them:
+//! DataFusion works out both operands for a whole batch, so `qty <> 0 AND 100 / qty > 9` would divide by zero. `CASE`
+//! looks at a row only as far as it needs to, and so replaces them:
 //!
 //! ```text
 //! Filter: qty <> 0 AND 100 / qty > 9
@@ -22,7 +22,7 @@ pub fn can_fail(expr: &Expr) -> bool {
     })
 }
 
-/// For a plan that will not be optimized again, since the optimizer would undo it.
+/// Guards every `AND` and `OR` in a plan. The plan must not be optimized again, since the optimizer would undo it.
 pub fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
     let guarded = plan.transform_up(|node| match node {
         LogicalPlan::Extension(_) | LogicalPlan::TableScan(_) => Ok(Transformed::no(node)),
@@ -34,7 +34,7 @@ pub fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(guarded?.data)
 }
 
-/// With `only_truth`, the caller treats NULL as false.
+/// Rewrites the `AND` and `OR` in an expression to short-circuit. With `only_truth`, the caller treats NULL as false.
 pub fn lazy(expr: Expr, only_truth: bool) -> Result<Expr> {
     let operator = match &expr {
         _ if !can_fail(&expr) => return Ok(expr),

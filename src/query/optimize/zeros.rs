@@ -1,7 +1,7 @@
 //! Makes a float's `0` and `-0` tie where rows are sorted or partitioned, as they do in PostgreSQL.
 //!
-//! DataFusion holds them equal in comparisons, joins and groups, but sorts by their bits. Adding zero turns one into
-//! the other. That is done only to what stays local, so a source or an index still sees the bare column.
+//! DataFusion holds them equal in comparisons, joins and groups, but sorts by their bits. Adding zero turns `-0` into
+//! `0`. That is done only to what stays local, so a source or an index still sees the bare column.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;

@@ -1,4 +1,4 @@
-//! The places in a template where values go.
+//! The placeholders of a generic plan: where the values go when it runs.
 
 use std::collections::BTreeSet;
 
@@ -9,18 +9,18 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan};
 use crate::error::Result;
 use crate::types::{DateOrder, SqlType, Value, Zone};
 
-/// The position among the values of the hole that an expression is.
+/// If an expression is a placeholder, the position of its value.
 pub fn position(expr: &Expr) -> Option<usize> {
-    let Expr::Placeholder(hole) = expr else { return None };
-    hole.id.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
+    let Expr::Placeholder(placeholder) = expr else { return None };
+    placeholder.id.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
 }
 
 pub fn has_any(expr: &Expr) -> bool {
     crate::query::nodes::contains(expr, |part| position(part).is_some())
 }
 
-/// Whether each hole is in the plan, and only where a filter compares a column with it. Anywhere
-/// else a value could have changed the plan, as the 0 of `WHERE 1 = 0` does.
+/// Whether each placeholder is in the plan, and only where a filter compares a column with it. Anywhere else a value
+/// could have changed the plan, as the 0 of `WHERE 1 = 0` does.
 pub fn are_only_compared(plan: &LogicalPlan, count: usize) -> bool {
     let mut seen = BTreeSet::new();
     let strays = plan.exists(|node| match node {
@@ -57,7 +57,7 @@ fn note_compared(condition: &Expr, input: &DFSchema, seen: &mut BTreeSet<usize>)
     all_compared
 }
 
-/// Puts the values in, and widens them where the plan would.
+/// Replaces the placeholders with their values, and widens those where the plan would.
 pub fn fill(expr: Expr, values: &[Value]) -> Result<Expr> {
     let filled = expr.transform_up(|part| {
         Ok(match &part {

@@ -1,7 +1,7 @@
-//! A template that is one statement at one source.
+//! A generic plan that is one statement at one source.
 //!
-//! The long path asks the source before each statement whether its tables are still as they were.
-//! Where the source would itself refuse the statement after any change that matters, this one does not ask.
+//! The long path asks the source before each statement whether its tables are still as they were. A relay skips that
+//! check where the source would itself refuse the statement after any change that matters.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,13 +26,13 @@ pub struct Relay {
     history: Arc<History>,
     /// The tables that must be confirmed each time.
     tables: Vec<(TablePath, Arc<RemoteTable>)>,
-    stencil: Option<RemotePreparedStatement>,
+    generic: Option<RemotePreparedStatement>,
     outdated: AtomicBool,
 }
 
 pub struct BuiltQuery {
     relay: Arc<Relay>,
-    draft: QueryBuilder,
+    query: QueryBuilder,
 }
 
 #[derive(Clone)]
@@ -42,15 +42,16 @@ struct QueryBuilder {
     steps: Vec<Step>,
 }
 
-/// A statement whose text is the same for any values, which are integers.
+/// A statement whose text is the same for any values, so that only its parameters change. The values are integers.
 struct RemotePreparedStatement {
-    draft: QueryBuilder,
-    /// The position of each parameter that is a value, and of that value.
+    query: QueryBuilder,
+    /// For each parameter that is a placeholder, its position and the position of its value.
     placeholders: Vec<(usize, usize)>,
 }
 
 impl Relay {
-    /// `long` is the query as bound with the `sample` values. The template must send what that would.
+    /// Makes a relay of the generic `plan`. `long` is the query as bound with the `sample` values, and the generic plan
+    /// must send the same statement as that would.
     pub async fn new(
         engine: &Engine,
         plan: LogicalPlan,
@@ -69,25 +70,25 @@ impl Relay {
         }
         let is_guarded = ours.server.guards_repeats() && shows_every_change(&plan, &ours.statement);
         let tables = tables.filter(|_| !is_guarded).map(|((_, path), table)| (path.clone(), table.clone())).collect();
-        let stencil = RemotePreparedStatement::of(&plan, ours, sample).await;
-        Some(Self { plan, history: engine.history.of(&long.user), tables, stencil, outdated: AtomicBool::new(false) })
+        let generic = RemotePreparedStatement::of(&plan, ours, sample).await;
+        Some(Self { plan, history: engine.history.of(&long.user), tables, generic, outdated: AtomicBool::new(false) })
     }
 
     pub async fn draft(self: &Arc<Self>, values: &[Value]) -> Option<BuiltQuery> {
-        let mut draft = match &self.stencil {
+        let mut query = match &self.generic {
             _ if self.outdated.load(Ordering::Relaxed) => return None,
-            Some(stencil) => stencil.fill(values)?,
+            Some(generic) => generic.fill(values)?,
             None => Box::pin(QueryBuilder::of(fill(&self.plan, values)?)).await?,
         };
         for (path, known) in &self.tables {
-            let table = Box::pin(draft.server.table(path)).await.ok()?;
+            let table = Box::pin(query.server.table(path)).await.ok()?;
             if !Arc::ptr_eq(&table, known) && (&table.path, &table.columns) != (&known.path, &known.columns) {
                 self.outdated.store(true, Ordering::Relaxed);
                 return None;
             }
         }
-        draft.statement.repeated = self.tables.is_empty();
-        Some(BuiltQuery { relay: self.clone(), draft })
+        query.statement.repeated = self.tables.is_empty();
+        Some(BuiltQuery { relay: self.clone(), query })
     }
 }
 
@@ -101,9 +102,9 @@ impl QueryBuilder {
 }
 
 impl RemotePreparedStatement {
-    /// The holes are found by drafting with the greatest values. They must also explain the statements
-    /// for the least and for the `sample`, and no local step may have a value in it.
-    async fn of(plan: &LogicalPlan, draft: QueryBuilder, sample: &[Value]) -> Option<Self> {
+    /// Finds the placeholders by building the statement with the greatest values. Filling them in must also reproduce
+    /// the statements for the least values and for the `sample`, and no local step may have a value in it.
+    async fn of(plan: &LogicalPlan, query: QueryBuilder, sample: &[Value]) -> Option<Self> {
         let extremes = |sign: i8| {
             let extreme = |(at, value): (usize, &Value)| {
                 let greatest = match value.ty {
@@ -121,29 +122,29 @@ impl RemotePreparedStatement {
         let source = |(at, parameter): (usize, &Value)| {
             Some((at, greatest.iter().position(|value| retyped(value, &parameter.ty).as_ref() == Some(parameter))?))
         };
-        let stencil = Self {
+        let generic = Self {
             placeholders: high.statement.parameters.iter().enumerate().filter_map(source).collect(),
-            draft: high,
+            query: high,
         };
-        let explains = |draft: &QueryBuilder, values| {
-            stencil.fill(values).is_some_and(|filled| filled.statement == draft.statement)
-                && !draft.steps.iter().any(|step| matches!(step, Step::Filter(_)))
+        let explains = |query: &QueryBuilder, values| {
+            generic.fill(values).is_some_and(|filled| filled.statement == query.statement)
+                && !query.steps.iter().any(|step| matches!(step, Step::Filter(_)))
         };
         let low = QueryBuilder::of(fill(plan, &least)?).await?;
-        (explains(&stencil.draft, &greatest) && explains(&low, &least) && explains(&draft, sample)).then_some(stencil)
+        (explains(&generic.query, &greatest) && explains(&low, &least) && explains(&query, sample)).then_some(generic)
     }
 
     fn fill(&self, values: &[Value]) -> Option<QueryBuilder> {
-        let mut draft = self.draft.clone();
+        let mut query = self.query.clone();
         for (parameter, value) in &self.placeholders {
-            let parameter = &mut draft.statement.parameters[*parameter];
+            let parameter = &mut query.statement.parameters[*parameter];
             *parameter = retyped(values.get(*value)?, &parameter.ty)?;
         }
-        Some(draft)
+        Some(query)
     }
 }
 
-/// An integer as one of this type, if it is an integer type with room for it.
+/// Converts an integer to `ty`, if that is an integer type with room for it.
 fn retyped(value: &Value, ty: &SqlType) -> Option<Value> {
     let scalar = if value.ty == *ty { value.scalar.clone() } else { value.scalar.cast_to(&ty.arrow()).ok()? };
     ty.is_integer().then(|| Value { ty: ty.clone(), scalar })
@@ -151,11 +152,11 @@ fn retyped(value: &Value, ty: &SqlType) -> Option<Value> {
 
 impl BuiltQuery {
     pub async fn send(self) -> Result<Option<Batches>> {
-        let QueryBuilder { server, statement, steps } = self.draft;
+        let QueryBuilder { server, statement, steps } = self.query;
         let trusted = statement.repeated;
         let mut batches = self.relay.history.send(&server, statement).0;
         let first = match batches.next().await {
-            // The classes of a name or a type that no longer fits, and of a lost prepared statement.
+            // The SQLSTATE classes of a name or a type that no longer fits, and of a lost prepared statement.
             Some(Err(error)) if trusted && ["42", "0A", "26", "3F"].contains(&&error.state().code()[..2]) => {
                 self.relay.outdated.store(true, Ordering::Relaxed);
                 return Ok(None);
@@ -185,7 +186,8 @@ fn fill(plan: &LogicalPlan, values: &[Value]) -> Option<LogicalPlan> {
     Some(filled.ok()?.data)
 }
 
-/// Whether each column that the plan reads comes back as it is, or is a key that compares alike as any other number.
+/// Whether the source would reveal any relevant change to its tables: each column that the plan reads is returned as it
+/// is, or is a key that would compare alike as any other type of number.
 fn shows_every_change(plan: &LogicalPlan, statement: &RemoteStatement) -> bool {
     let hides_one = plan.exists(|node| {
         let LogicalPlan::TableScan(scan) = node else {

@@ -26,7 +26,7 @@ pub enum Step {
 }
 
 impl Step {
-    /// Those of its input's `columns` that it hands on, if that is all it does.
+    /// If the step only selects columns, returns those of its input's `columns` that it passes on.
     pub fn picks_of(&self, columns: &[usize]) -> Option<Vec<usize>> {
         let Self::Project(formulas, _) = self else { return None };
         formulas
@@ -41,11 +41,11 @@ impl Step {
 pub enum Formula {
     Column(usize),
     Compiled(Arc<dyn PhysicalExpr>),
-    WithHoles(Arc<Expr>, DFSchemaRef),
+    Generic(Arc<Expr>, DFSchemaRef),
 }
 
 impl Formula {
-    /// With `only_truth`, NULL may come out as false.
+    /// Compiles an expression. With `only_truth`, NULL may come out as false.
     pub fn new(expr: &Expr, input: &DFSchemaRef, only_truth: bool) -> Option<Self> {
         let bare = if let Expr::Alias(alias) = expr { &*alias.expr } else { expr };
         if let Expr::Column(column) = bare {
@@ -53,7 +53,7 @@ impl Formula {
         }
         let guarded = lazy(bare.clone(), only_truth).ok()?;
         match placeholders::has_any(&guarded) {
-            true => Some(Self::WithHoles(Arc::new(guarded), input.clone())),
+            true => Some(Self::Generic(Arc::new(guarded), input.clone())),
             false => nodes::compile(&guarded, input).ok().map(Self::Compiled),
         }
     }
@@ -62,14 +62,14 @@ impl Formula {
         let result = match self {
             Self::Column(position) => return Ok(rows.column(*position).clone()),
             Self::Compiled(compiled) => compiled.evaluate(rows),
-            Self::WithHoles(expr, input) => {
+            Self::Generic(expr, input) => {
                 nodes::compile(&placeholders::fill(Expr::clone(expr), values)?, input)?.evaluate(rows)
             }
         };
         Ok(result?.into_array(rows.num_rows())?)
     }
 
-    /// The rows for which it is true.
+    /// Keeps the rows for which the formula is true.
     pub fn keep(&self, rows: &RecordBatch, values: &[Value]) -> Result<RecordBatch> {
         Ok(filter_record_batch(rows, self.evaluate(rows, values)?.as_boolean())?)
     }
@@ -115,7 +115,7 @@ pub fn of(mut plan: &LogicalPlan, is_floor: impl Fn(&LogicalPlan) -> bool) -> Op
     Some((steps, plan))
 }
 
-/// Steps on their way through a stream. A sort is right only if all rows come as one batch.
+/// The state of steps that are applied to a stream of batches. A sort is right only if all rows come as one batch.
 #[derive(Default)]
 pub struct Progress {
     /// For each limit, how many rows have reached it.
@@ -163,7 +163,7 @@ impl Progress {
     }
 }
 
-/// All of some batches as one, unless there are none.
+/// Concatenates batches into one. Returns `None` if there are none.
 pub fn joined(batches: impl Iterator<Item = Result<RecordBatch>>) -> Result<Option<RecordBatch>> {
     let batches = batches.collect::<Result<Vec<_>>>()?;
     Ok(batches.first().map(|first| concat_batches(&first.schema(), &batches)).transpose()?)

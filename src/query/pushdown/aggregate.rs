@@ -1,4 +1,4 @@
-//! Adding `GROUP BY`, `DISTINCT` and aggregates to a draft.
+//! Adding `GROUP BY`, `DISTINCT` and aggregates to a query builder.
 //!
 //! Keys that are more than columns are computed in an inner select, because SQL Server and MySQL
 //! cannot tell that two expressions with parameters are the same:
@@ -24,7 +24,7 @@ use crate::types::SqlType;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Groups {
     Whole,
-    /// The source may split a group, since they are merged afterwards.
+    /// The source may split a group into several, since linkwire merges them afterwards.
     Split,
 }
 
@@ -36,7 +36,7 @@ enum Fold {
         distinct: bool,
     },
     Sum(Term),
-    /// `odd` finds the values that `key` misplaces, if it is only a rough one.
+    /// `min` or `max`. If `key` is only approximate, `odd` is the condition that finds the values that it misplaces.
     Extreme {
         function: &'static str,
         key: Key,
@@ -46,7 +46,7 @@ enum Fold {
 }
 
 impl QueryBuilder {
-    /// `keys` and `aggregates` are over the slots, and `schema` has a field for each.
+    /// Adds a grouping. `keys` and `aggregates` are expressions over the slots, and `schema` has a field for each.
     pub fn aggregate(
         mut self,
         keys: &[Expr],
@@ -102,7 +102,7 @@ impl QueryBuilder {
 }
 
 impl Fold {
-    /// One more key, which puts each misplaced value in a group of its own.
+    /// An extra grouping key, which puts each misplaced value in a group of its own.
     fn set_apart(&self) -> Option<Key> {
         let Self::Extreme { key, odd: Some(odd), .. } = self else { return None };
         Some(Key::plain(&sql!("CASE WHEN {} THEN {} END", odd, key.sql)))

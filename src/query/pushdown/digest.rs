@@ -1,5 +1,5 @@
-//! A row's digest as an expression. Pushdown sends it as the source's SQL, and anywhere else it is
-//! computed by that SQL's twin, so sums of digests can be compared between a source and a cache.
+//! A row's digest as an expression. Pushdown sends it as the source's SQL, and anywhere else it is computed by the
+//! equivalent Rust code, so sums of digests can be compared between a source and a cache.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -24,7 +24,8 @@ use crate::types::{Column, SqlType, Value};
 pub struct Digest(&'static dyn Digester);
 
 impl Digest {
-    /// Has the server digest a sample, and picks the twin that agrees. None if it has no such function.
+    /// Has the server digest a sample, and picks the digester whose local result agrees. Returns `None` if the server
+    /// cannot compute digests.
     pub async fn at(server: &Arc<Server>) -> Result<Option<Self>> {
         let sample = Value::text("sample");
         let column = [(sample.scalar.to_array()?, sample.ty.clone())];
@@ -72,7 +73,8 @@ impl Digest {
     }
 }
 
-/// A plan holds the digests of one source only, so calls differ just in their arguments.
+/// The digest as a DataFusion function. A plan holds the digests of one source only, so calls differ just in their
+/// arguments.
 #[derive(Debug)]
 pub(super) struct Call {
     digest: Digest,
@@ -87,7 +89,7 @@ impl Call {
         Some((call.func.inner().downcast_ref()?, &call.args))
     }
 
-    /// The call at the source, if that can compute it from these arguments.
+    /// The call in the source's SQL, if the source can compute it from these arguments.
     pub fn term(&self, args: Vec<Term>) -> Option<Term> {
         let fallible = args.iter().any(|arg| arg.fallible);
         let is_readable = |arg: &Term| !arg.opaque || arg.stored.is_some();

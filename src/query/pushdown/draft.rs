@@ -1,4 +1,4 @@
-//! A remote statement under construction, which stands for one node of the plan.
+//! The query builder: a remote statement under construction, which stands for one node of the plan.
 //!
 //! What the statement can select are its *slots*. The node's columns are *outputs*: local
 //! expressions over the slots. A projection only rewrites the outputs, so an expression goes to the
@@ -29,7 +29,7 @@ pub struct QueryBuilder {
     pub database: Option<String>,
     pub select: Select,
     pub slots: Slots,
-    /// One for each field of `schema`.
+    /// An expression over the slots for each field of `schema`.
     pub outputs: Vec<Expr>,
     pub schema: DFSchemaRef,
     /// Conditions over the slots that the source does not apply, or not exactly.
@@ -37,32 +37,32 @@ pub struct QueryBuilder {
     /// What stays local, and why.
     pub notes: Vec<String>,
     pub size: Size,
-    /// Whether it holds an `OPENQUERY` text.
+    /// Whether the statement holds an `OPENQUERY` text.
     pub passthrough: bool,
-    /// Whether it reads a table's `timestamptz`, which needs the session that linkwire sets up.
+    /// Whether the statement reads a table's `timestamptz`, which needs the session that linkwire sets up.
     pub zoned: bool,
     /// Whether `select.from` is an `OPENQUERY` text that has to be sent as it is.
     pub verbatim: bool,
-    /// Why no step may be added, if none may.
+    /// Why no further step may be added, if that is so.
     pub sealed: Option<Local>,
     pub counters: Arc<Counters>,
 }
 
-/// By a name that is unique in the plan.
+/// A statement's slots, each under a name that is unique in the plan.
 pub type Slots = BTreeMap<String, Slot>;
 
 #[derive(Clone, Debug)]
 pub struct Slot {
     pub term: Term,
-    /// What it is decoded as.
+    /// The column that the slot is decoded as.
     pub column: Column,
-    /// As the plan has it, which knows less than the term.
+    /// Whether the plan considers the slot nullable. The term may know better.
     pub nullable: bool,
     /// Slots are selected in this order.
     pub number: usize,
 }
 
-/// For names that differ throughout a plan.
+/// Counters for table aliases and slot names that are unique throughout a plan.
 #[derive(Debug, Default)]
 pub struct Counters {
     tables: AtomicUsize,
@@ -86,7 +86,7 @@ impl QueryBuilder {
 
     pub fn scan_as(scan: &TableScan, relation: &RemoteRelation, counters: &Arc<Counters>, alias: Sql) -> Self {
         let dialect = relation.server.dialect();
-        let mut draft = Self {
+        let mut built = Self {
             server: Arc::clone(&relation.server),
             database: None,
             select: Select::default(),
@@ -107,29 +107,29 @@ impl QueryBuilder {
         let mut columns = BTreeMap::new();
         for (position, column) in relation.columns().iter().enumerate().filter(|(at, _)| is_read(at)) {
             let sql = sql!("{}.{}", alias, Sql::name(dialect, &column.name));
-            let stored = Stored { sql, column: Arc::new(column.clone()), passthrough: draft.passthrough };
+            let stored = Stored { sql, column: Arc::new(column.clone()), passthrough: built.passthrough };
             let decoded = Column::new(&column.name, column.ty.clone());
-            columns.insert(position, draft.add(Term::column(dialect, stored), decoded, true));
+            columns.insert(position, built.add(Term::column(dialect, stored), decoded, true));
         }
         let pick =
             |at: &[usize]| at.iter().map(|at| columns.get(at).cloned()).collect::<Option<Vec<_>>>().unwrap_or_default();
-        draft.outputs = scan.projection.as_deref().map_or_else(|| columns.values().cloned().collect(), pick);
+        built.outputs = scan.projection.as_deref().map_or_else(|| columns.values().cloned().collect(), pick);
         match &relation.rows {
             RemoteRows::Table(table) => {
                 let path = Sql::join(".", table.path.iter().map(|part| Sql::name(dialect, part)));
-                draft.select = Select::from(sql!("{} AS {}", path, alias));
-                draft.database.clone_from(&table.database);
-                draft.size = Size::of_table(table.rows, slots_in(&pick(&table.primary_key)));
-                draft.zoned = draft.slots.values().any(|slot| slot.term.ty == SqlType::TimestampTz);
+                built.select = Select::from(sql!("{} AS {}", path, alias));
+                built.database.clone_from(&table.database);
+                built.size = Size::of_table(table.rows, slots_in(&pick(&table.primary_key)));
+                built.zoned = built.slots.values().any(|slot| slot.term.ty == SqlType::TimestampTz);
             }
             RemoteRows::Passthrough { query, arguments } => {
                 let text = with_arguments(dialect, query, arguments);
-                draft.verbatim = verbatim;
-                draft.sealed = query.unwrappable.map(|why| Local(format!("the OPENQUERY is sent as it is: {why}")));
-                draft.select = Select::from(if draft.verbatim { text } else { sql!("(\n{}\n) AS {}", text, alias) });
+                built.verbatim = verbatim;
+                built.sealed = query.unwrappable.map(|why| Local(format!("the OPENQUERY is sent as it is: {why}")));
+                built.select = Select::from(if built.verbatim { text } else { sql!("(\n{}\n) AS {}", text, alias) });
             }
         }
-        draft
+        built
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {
@@ -157,7 +157,7 @@ impl QueryBuilder {
         Ok(self.add(term, Column::new(name, ty), field.is_nullable()))
     }
 
-    /// An expression over the node's columns, as one over the slots.
+    /// Rewrites an expression over the node's columns as one over the slots.
     pub fn resolve(&self, expr: &Expr) -> Pushed<Expr> {
         substitute(expr, |column| self.output(column))
     }
@@ -166,7 +166,7 @@ impl QueryBuilder {
         self.outputs.get(self.schema.maybe_index_of_column(column)?)
     }
 
-    /// The names of the slots that are read above, in order.
+    /// The names of the slots that the outputs or the rechecks read, in select-list order.
     pub fn used(&self) -> Vec<String> {
         // Without any of its aggregates, a select of all rows would no longer be one row.
         let all = self.verbatim || self.select.group.as_ref().is_some_and(Vec::is_empty);
@@ -183,7 +183,7 @@ impl QueryBuilder {
         schema_of(self.used().iter().filter_map(field).map(Arc::new).collect())
     }
 
-    /// Fails unless the source's rows are exactly the node's, as counting or cutting them needs.
+    /// Fails unless the source's rows are exactly the node's, as an aggregate or a limit needs.
     pub fn require_exact(&self) -> Pushed<()> {
         match &self.sealed {
             Some(reason) => Err(reason.clone()),
@@ -192,7 +192,7 @@ impl QueryBuilder {
         }
     }
 
-    /// Fails unless the two can be parts of one statement.
+    /// Fails unless the two builders can be parts of one statement.
     pub fn require_together(&self, other: &Self) -> Pushed<()> {
         if !Arc::ptr_eq(&self.server, &other.server) {
             return Err(Local::because("its inputs are on different servers"));
@@ -206,14 +206,14 @@ impl QueryBuilder {
         self.require_exact().and(other.require_exact())
     }
 
-    /// Makes room for a filter, a join or a grouping.
+    /// Makes the select able to take a filter, a join or a grouping, by wrapping it if it is grouped or limited.
     pub fn open(&mut self) {
         if self.select.is_closed() {
             self.wrap();
         }
     }
 
-    /// Puts the select into the `FROM` of a new one, with the same slots and order.
+    /// Wraps the select as a derived table in a new select, with the same slots and order.
     pub fn wrap(&mut self) {
         self.wrap_as(self.counters.table());
     }
@@ -246,7 +246,7 @@ impl Derived {
         Self { dialect, alias, exported: Vec::new() }
     }
 
-    /// Returns what the outer select calls it.
+    /// Adds an expression to the derived table's select list, and returns the outer select's name for it.
     pub fn export(&mut self, inner: &Sql) -> Sql {
         let position = self.exported.iter().position(|earlier| earlier == inner).unwrap_or_else(|| {
             self.exported.push(inner.clone());
@@ -255,7 +255,7 @@ impl Derived {
         sql!("{}.c{}", self.alias, position + 1)
     }
 
-    /// A column passes as it is stored, so that its index still serves the outer select.
+    /// Exports a term. A column is exported as it is stored, so that its index still serves the outer select.
     pub fn export_term(&mut self, term: &Term) -> Term {
         let outer = match &term.stored {
             Some(stored) => Term::column(self.dialect, Stored { sql: self.export(&stored.sql), ..stored.clone() }),
@@ -264,7 +264,7 @@ impl Derived {
         Term { nullable: term.nullable, ..outer }
     }
 
-    /// A select from it.
+    /// A select from the derived table, whose body is `inner`.
     pub fn of(self, inner: &Select) -> Select {
         Select::from(sql!("({}) AS {}", inner.subquery(self.dialect, &numbered(&self.exported)), self.alias))
     }

@@ -23,22 +23,22 @@ const KEPT_SLOW: usize = 200;
 /// Characters of a statement that are kept.
 const MAX_TEXT: usize = 8_000;
 
-/// Parameters that are shown, and characters of each.
+/// How many parameters are shown, and how many characters of each.
 const SHOWN_PARAMETERS: usize = 20;
 const SHOWN_CHARACTERS: usize = 100;
 
 #[derive(Debug, Default)]
 pub struct History {
     log: Arc<Mutex<Log>>,
-    /// Whose statements are sent through this handle.
+    /// The user whose statements are sent through this handle.
     user: String,
 }
 
-/// Its lists have the newest first.
+/// The recorded statements, newest first.
 #[derive(Debug, Default)]
 struct Log {
     recent: VecDeque<Arc<Mutex<Sent>>>,
-    /// Those that have left `recent`.
+    /// The slow or still running statements that have left `recent`.
     slow: VecDeque<Arc<Mutex<Sent>>>,
     traffic: BTreeMap<String, Arc<Traffic>>,
 }
@@ -52,14 +52,14 @@ pub struct Traffic {
     pub bytes: AtomicU64,
 }
 
-/// One statement, and how far it has come.
+/// The record of one statement and its progress.
 #[derive(Clone, Debug)]
 pub struct Sent {
     pub server: String,
     pub text: String,
     pub parameters: String,
     pub rows: usize,
-    /// Of its rows once decoded.
+    /// The size of the rows once decoded.
     pub bytes: usize,
     pub user: String,
     pub started_at: i64,
@@ -166,7 +166,7 @@ impl History {
         Running(sent, traffic)
     }
 
-    /// Oldest first.
+    /// The recorded statements, oldest first.
     pub fn statements(&self) -> Vec<Sent> {
         let log = self.log.lock();
         log.recent.iter().chain(&log.slow).rev().map(|sent| sent.lock().clone()).collect()
@@ -192,7 +192,7 @@ impl History {
         columns.into_iter().map(|(name, ty)| Column::new(name, ty)).collect()
     }
 
-    /// Those of the users that are `shown`, oldest first.
+    /// The rows of `linkwire.remote_queries` for the users that `shown` accepts, oldest first.
     pub fn rows(&self, shown: impl Fn(&str) -> bool) -> Vec<Vec<Value>> {
         let row = |sent: Sent| {
             let scalars = [

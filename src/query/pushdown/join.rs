@@ -1,4 +1,4 @@
-//! Joining two drafts of one server.
+//! Joining two query builders of one server.
 //!
 //! A filter on the side that a `LEFT JOIN` may fill with NULLs moves into its `ON`, and one on the
 //! preserved side stays in `WHERE`. Semi and anti joins become `EXISTS`.
@@ -19,7 +19,7 @@ use super::{Local, Pushed};
 use crate::source::dialect::{Comparison, Purpose, Sql, Term};
 use crate::sql;
 
-/// The pairs of rows that a source may be left to compare one by one.
+/// The most pairs of rows that a source may be left to compare in a nested loop.
 const MAX_PAIRS: u64 = 1_000_000;
 
 /// A join with its preserved side first, and its expressions over the slots.
@@ -66,8 +66,8 @@ pub fn join(mut left: QueryBuilder, mut right: QueryBuilder, join: &Join) -> Pus
     Ok(joined)
 }
 
-/// `INTERSECT` and `EXCEPT`. No source can hash a join in which NULL matches NULL, but all can group:
-/// the sides' rows are marked 1 and 2, and each distinct row is judged by its marks.
+/// Pushes an `INTERSECT` or `EXCEPT`. No source can hash a join in which NULL matches NULL, but all can group: the
+/// sides' rows are marked 1 and 2, and each distinct row is kept or dropped by its marks.
 fn set_operation(left: &QueryBuilder, right: &QueryBuilder, join: &Join) -> Option<QueryBuilder> {
     let highest = match join.join_type {
         JoinType::LeftSemi => 2,
@@ -105,7 +105,8 @@ fn set_operation(left: &QueryBuilder, right: &QueryBuilder, join: &Join) -> Opti
     Some(kept)
 }
 
-/// `optional` is for a side that may be filled with NULLs, which an expression would not pass on.
+/// Makes one side ready to be joined. An `optional` side may be filled with NULLs, so its outputs are computed before
+/// the join: an expression computed after it might not be NULL.
 fn prepare(side: &mut QueryBuilder, optional: bool, full: bool) -> Pushed<()> {
     side.forget_order();
     side.open();
@@ -119,7 +120,7 @@ fn prepare(side: &mut QueryBuilder, optional: bool, full: bool) -> Pushed<()> {
     Ok(())
 }
 
-/// Whether a key is compared as the column that it is.
+/// Whether a join key is a bare column that the source compares as it is stored.
 fn is_plain(side: &QueryBuilder, key: &Expr, term: &Term) -> bool {
     let column = term.stored.as_ref().map_or(&term.sql, |stored| &stored.sql);
     slot_of(key).is_some() && side.scope().key(term, Purpose::Equal).is_ok_and(|key| key.sql == *column)
@@ -195,7 +196,7 @@ impl Sides {
         Ok(self.filtered(sql!(if anti { "NOT EXISTS ({})" } else { "EXISTS ({})" }, rows)))
     }
 
-    /// Whether the source would compare very many pairs, for want of a key that it can look up.
+    /// Whether the source would compare very many pairs of rows, because it has no key that it can look up.
     fn is_quadratic(&self, join: &Join) -> Pushed<bool> {
         let (first, second) = (&self.first, &self.second);
         let pairs = first.size.guess().saturating_mul(second.size.guess());
@@ -252,7 +253,8 @@ impl Sides {
         ))
     }
 
-    /// The condition is not counted as passed: SQL Server allows no subquery inside an aggregate.
+    /// Filters the first side by a condition with a subquery. The condition is not added to `passed`, because SQL
+    /// Server allows no subquery inside an aggregate.
     fn filtered(mut self, condition: Sql) -> QueryBuilder {
         self.first.select.filters.push(condition);
         self.first.size.measured = false;

@@ -37,7 +37,7 @@ use super::scan::{Visit, about, one_partition};
 /// Past this many distinct keys, the large side is scanned.
 pub const MAX_KEYS: usize = 50_000;
 
-/// The small side's rows that are held while its keys are counted.
+/// The most rows of the small side that are buffered while its keys are collected.
 const MAX_HELD_ROWS: usize = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Hash)]
@@ -47,7 +47,7 @@ pub struct JoinId(pub usize);
 pub struct KeyJoin {
     pub id: JoinId,
     pub small: LogicalPlan,
-    /// Over the small side.
+    /// The join key, as an expression over the small side.
     pub key: Expr,
     pub most_keys: usize,
     pub join: LogicalPlan,
@@ -89,10 +89,10 @@ impl UserDefinedLogicalNodeCore for KeyJoin {
 /// What was read of a small side.
 pub struct Collected {
     id: JoinId,
-    /// Distinct, in order and not NULL. `None` if there are too many.
+    /// The distinct non-NULL keys, sorted. `None` if there are too many.
     pub keys: Option<Vec<ScalarValue>>,
     rows: Mutex<Option<BoxStream<'static, Result<RecordBatch>>>>,
-    /// That of a join further out.
+    /// What an enclosing key join collected.
     outer: Option<Arc<Collected>>,
 }
 

@@ -1,8 +1,8 @@
 //! Pushdown: which part of a plan goes to which source, and as what SQL.
 //!
-//! [`push_down`] walks an optimized plan from its leaves. Each remote scan starts a *draft* of a
-//! statement, and each step above is added to the draft if the source can do it with PostgreSQL's
-//! result. The first step that it cannot do ends the draft, with a reason that `EXPLAIN` shows.
+//! [`push_down`] walks an optimized plan from its leaves. Each remote scan starts a *query builder*, and each step
+//! above is added to the builder if the source can do it with PostgreSQL's result. The first step that it cannot do
+//! ends the statement, with a reason that `EXPLAIN` shows.
 //!
 //! ```text
 //! Limit 10                                   Projection: upper(name)
@@ -12,8 +12,9 @@
 //!         Scan: erp.sales.dbo.orders
 //! ```
 //!
-//! `translate` turns expressions into SQL by way of the source's dialect, `draft` and its steps
-//! build statements, `rewrite` walks the plan, and `scan` and `key_join` run the result. `write` has the statements that change rows.
+//! `translate` turns expressions into SQL by way of the source's dialect, `QueryBuilder` and its steps build
+//! statements, `rewrite` walks the plan, and `scan` and `key_join` run the result. `write` has the statements that
+//! change rows.
 
 mod aggregate;
 mod digest;
@@ -66,7 +67,7 @@ impl Local {
     }
 }
 
-/// The statement that a leaf of `push_down`'s result sends, and where to.
+/// The statement that a leaf of `push_down`'s result sends, and the server that it goes to.
 pub fn request(leaf: &LogicalPlan) -> Option<(Arc<Server>, RemoteStatement)> {
     let LogicalPlan::Extension(extension) = leaf else { return None };
     let request::Leaf::Remote(request) = extension.node.as_any().downcast_ref()? else { return None };

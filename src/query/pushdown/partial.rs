@@ -1,4 +1,5 @@
-//! Steps that a source cannot finish, but can do most of. The step then runs again on what is left.
+//! Partial pushdown: steps that a source cannot finish, but can do most of. The step then runs again locally, on the
+//! source's result.
 //!
 //! ```text
 //! GROUP BY upper(name): count(*)     =>   GROUP BY upper(name): sum(n)
@@ -22,8 +23,8 @@ use crate::source::dialect::{Page, Purpose, Sql};
 use crate::types::SqlType;
 
 impl QueryBuilder {
-    /// Groups by what the keys are made of. The result has the columns that the keys read, and then
-    /// one for each aggregate.
+    /// Partial aggregation: groups by the columns that the keys are computed from. The result has those columns, and
+    /// then one for each aggregate.
     pub fn pregroup(&self, aggregate: &Aggregate) -> Option<Self> {
         let read = |column: &Column| aggregate.group_expr.iter().any(|key| key.column_refs().contains(column));
         let columns: Vec<Column> = self.schema.columns().into_iter().filter(read).collect();
@@ -66,7 +67,8 @@ impl QueryBuilder {
         self.scope().operand(expr).and_then(|term| self.scope().key(&term, Purpose::Group)).is_ok()
     }
 
-    /// Grouping by a time of day, a measure or a unique key leaves about as many rows as before.
+    /// Whether grouping by these keys is likely to reduce the rows. A timestamp, a float or a unique key leaves about
+    /// as many as before.
     fn shrinks(&self, keys: &[Expr]) -> bool {
         let is_fine = |key: &Expr| {
             let stored = self.scope().term(key).ok().filter(|term| term.stored.is_some());
@@ -83,12 +85,12 @@ impl QueryBuilder {
         DFSchema::new_with_metadata(fields, Default::default()).ok().map(Arc::new)
     }
 
-    /// For `ORDER BY ... LIMIT n` where the source misplaces a few odd texts: its first `n` of the
-    /// other rows, and all of the odd ones.
+    /// Partial `ORDER BY ... LIMIT n`, for a source that misplaces a few odd texts: fetches all the rows with such a
+    /// text, and the source's first `n` of the others.
     pub fn presort(mut self, sort: &Sort) -> Pushed<Self> {
         let hopeless = || Local::because("the source has no order close to it");
         self.require_exact()?;
-        // The two parts would each run an OPENQUERY, or cut a page, and might not see the same rows.
+        // The two parts would each run an OPENQUERY, or apply a limit, and might not see the same rows.
         let fetch = sort.fetch.filter(|_| !self.passthrough && !self.select.is_paged()).ok_or_else(hopeless)?;
         self.forget_order();
         self.open();
@@ -125,7 +127,7 @@ fn is_mergeable(call: &Expr) -> bool {
     matches!(call, Expr::AggregateFunction(call) if !call.params.distinct)
 }
 
-/// The aggregate over the rows of [`QueryBuilder::pregroup`].
+/// The final aggregate, which merges the partial results of [`QueryBuilder::pregroup`].
 pub fn regroup(aggregate: &Aggregate, grouped: LogicalPlan) -> Result<LogicalPlan> {
     let partials = grouped.schema().columns().split_off(grouped.schema().fields().len() - aggregate.aggr_expr.len());
     let merge = |(call, partial): (&Expr, Column)| match call.clone().unalias() {

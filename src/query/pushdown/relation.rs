@@ -10,7 +10,7 @@ use datafusion::logical_expr::TableSource;
 use crate::source::{Passthrough, RemoteColumn, RemoteTable, Server};
 use crate::types::Value;
 
-/// The binder makes one the source of a `TableScan`.
+/// A remote table or `OPENQUERY` result, which the binder makes the source of a `TableScan`.
 #[derive(Clone, Debug)]
 pub struct RemoteRelation {
     pub server: Arc<Server>,
@@ -36,7 +36,8 @@ impl RemoteRelation {
         }
     }
 
-    /// Its schema has one nullable field for each column, in order, under names that differ.
+    /// Makes the source of a `TableScan`, whose schema has one nullable field for each column, in order, with unique
+    /// names.
     pub fn into_source(self) -> Arc<dyn TableSource> {
         let mut taken = HashSet::new();
         let field = |(position, column): (usize, &RemoteColumn)| {
@@ -50,7 +51,7 @@ impl RemoteRelation {
         Arc::new(Source { relation: self, schema: Arc::new(Schema::new(fields)) })
     }
 
-    /// The relation behind a `TableScan`'s source, if it is one.
+    /// The remote relation behind a `TableScan`'s source, if there is one.
     pub fn of(source: &dyn TableSource) -> Option<&Self> {
         (source as &dyn Any).downcast_ref::<Source>().map(|source| &source.relation)
     }

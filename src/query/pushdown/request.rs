@@ -1,4 +1,4 @@
-//! A finished draft: the statement that it sends, and the local steps left above it.
+//! A finished query builder: the statement that it sends, and the local steps left above it.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::source::RemoteStatement;
 use crate::source::dialect::{Sql, Term};
 
-/// Keys in one statement. Where no index serves, each statement is a scan, so they are not few.
+/// The most join keys in one statement. Batches are large because, without an index, each statement is a scan.
 const MAX_BATCH: usize = 10_000;
 
 #[derive(Debug)]
@@ -28,16 +28,16 @@ pub struct Request {
     pub lookup: Option<Lookup>,
 }
 
-/// Only rows whose `key` is among those of a join's other side are wanted.
+/// Restricts a request to the rows whose `key` is among the keys of a join's other side.
 #[derive(Debug)]
 pub struct Lookup {
     pub join: JoinId,
-    /// Over the slots.
+    /// The key, as an expression over the slots.
     pub key: Expr,
 }
 
 impl QueryBuilder {
-    /// The statement as it stands, with any more conditions.
+    /// The statement as it stands, with `conditions` added to its `WHERE`.
     pub fn statement(&self, conditions: Vec<Sql>) -> RemoteStatement {
         let dialect = self.dialect();
         let slots: Vec<_> = self.used().iter().filter_map(|name| self.slots.get(name)).collect();
@@ -59,7 +59,7 @@ impl QueryBuilder {
         }
     }
 
-    /// The plan that takes the draft's place.
+    /// The plan that takes the builder's place: the remote statement, then its rechecks and outputs.
     pub fn into_plan(mut self, rows: u64, lookup: Option<Lookup>) -> Result<LogicalPlan> {
         if lookup.is_none() {
             self.shrink_outputs();
@@ -79,7 +79,7 @@ impl QueryBuilder {
 }
 
 impl Request {
-    /// Statements that return each row with one of these keys once, if the source can match them exactly.
+    /// Statements that together return each row with one of these keys once, if the source can match the keys exactly.
     pub fn lookups(&self, keys: &[ScalarValue]) -> Option<Vec<RemoteStatement>> {
         let key = &self.lookup.as_ref()?.key;
         let limits = self.draft.dialect().limits();

@@ -20,7 +20,7 @@ use crate::source::dialect::Purpose;
 /// A join that returns more than this many times its inputs is cheaper done here.
 const MAX_GROWTH: u64 = 4;
 
-/// So few rows are read sooner than a way to avoid them is found.
+/// Up to this many rows are cheaper to read than to find a way of avoiding.
 const FEW_ROWS: u64 = 1_000;
 
 /// Replaces each remote scan of an optimized plan, with all the work above it that its source can
@@ -58,54 +58,54 @@ impl Rewriter {
                 parts.push(self.rewrite(input).await?);
             }
             match self.push(plan, &mut parts) {
-                Some(draft) => Ok(Part::Remote(draft)),
+                Some(query) => Ok(Part::Remote(query)),
                 None => self.keep_local(plan, parts).boxed().await,
             }
         }
         .boxed()
     }
 
-    /// The draft that includes this step. If there is none, the inputs' drafts are told why.
+    /// The query builder that includes this step. If the step stays local, the reason is noted in its inputs' builders.
     fn push(&self, plan: &LogicalPlan, parts: &mut [Part]) -> Option<Box<QueryBuilder>> {
         if let LogicalPlan::TableScan(scan) = plan {
-            let mut draft = QueryBuilder::scan(scan, RemoteRelation::of(scan.source.as_ref())?, &self.counters);
+            let mut query = QueryBuilder::scan(scan, RemoteRelation::of(scan.source.as_ref())?, &self.counters);
             if !self.enabled {
-                draft.sealed = Some(Local::because("linkwire.pushdown is off"));
+                query.sealed = Some(Local::because("linkwire.pushdown is off"));
             }
-            return Some(Box::new(draft));
+            return Some(Box::new(query));
         }
-        let drafts: Option<Vec<QueryBuilder>> = parts.iter_mut().map(|part| part.draft().cloned()).collect();
-        let pushed = drafts.ok_or_else(|| Local::because("some of its rows are here already"));
-        match pushed.and_then(|drafts| self.step(plan, drafts)) {
-            Ok(draft) => Some(Box::new(draft)),
+        let queries: Option<Vec<QueryBuilder>> = parts.iter_mut().map(|part| part.query().cloned()).collect();
+        let pushed = queries.ok_or_else(|| Local::because("some of its rows are here already"));
+        match pushed.and_then(|queries| self.step(plan, queries)) {
+            Ok(query) => Some(Box::new(query)),
             Err(reason) => {
-                parts.iter_mut().filter_map(Part::draft).for_each(|draft| draft.note(step_name(plan), &reason));
+                parts.iter_mut().filter_map(Part::query).for_each(|query| query.note(step_name(plan), &reason));
                 None
             }
         }
     }
 
-    fn step(&self, plan: &LogicalPlan, drafts: Vec<QueryBuilder>) -> Pushed<QueryBuilder> {
+    fn step(&self, plan: &LogicalPlan, queries: Vec<QueryBuilder>) -> Pushed<QueryBuilder> {
         let unsent = || Local::because("such a step is not sent to sources");
-        let mut drafts = drafts.into_iter();
-        let mut draft = drafts.next().ok_or_else(unsent)?;
+        let mut queries = queries.into_iter();
+        let mut query = queries.next().ok_or_else(unsent)?;
         match plan {
-            LogicalPlan::Projection(projection) => draft.project(projection),
-            LogicalPlan::Filter(filter) => draft.filter(&filter.predicate),
-            LogicalPlan::Sort(sort) => draft.sort(sort),
-            LogicalPlan::Limit(limit) => draft.limit(limit),
-            LogicalPlan::Union(union) => draft.union(drafts.as_slice(), &union.schema),
+            LogicalPlan::Projection(projection) => query.project(projection),
+            LogicalPlan::Filter(filter) => query.filter(&filter.predicate),
+            LogicalPlan::Sort(sort) => query.sort(sort),
+            LogicalPlan::Limit(limit) => query.limit(limit),
+            LogicalPlan::Union(union) => query.union(queries.as_slice(), &union.schema),
             LogicalPlan::SubqueryAlias(alias) => {
-                draft.schema = Arc::clone(&alias.schema);
-                Ok(draft)
+                query.schema = Arc::clone(&alias.schema);
+                Ok(query)
             }
             LogicalPlan::Aggregate(aggregate) => {
-                let resolve = |exprs: &[Expr]| exprs.iter().map(|expr| draft.resolve(expr)).collect::<Pushed<Vec<_>>>();
+                let resolve = |exprs: &[Expr]| exprs.iter().map(|expr| query.resolve(expr)).collect::<Pushed<Vec<_>>>();
                 let (keys, aggregates) = (resolve(&aggregate.group_expr)?, resolve(&aggregate.aggr_expr)?);
-                draft.aggregate(&keys, &aggregates, &aggregate.schema, Groups::Whole)
+                query.aggregate(&keys, &aggregates, &aggregate.schema, Groups::Whole)
             }
             LogicalPlan::Join(node) => {
-                let joined = join::join(draft, drafts.next().ok_or_else(unsent)?, node)?;
+                let joined = join::join(query, queries.next().ok_or_else(unsent)?, node)?;
                 if joined.size.multiplied_from.is_some() && !self.multiplying_joins {
                     return Err(Local::because("it returns far more rows than it reads"));
                 }
@@ -116,8 +116,8 @@ impl Rewriter {
     }
 
     async fn keep_local(&self, plan: &LogicalPlan, parts: Vec<Part>) -> Result<Part> {
-        if let [Part::Remote(draft)] = parts.as_slice()
-            && let Some(plan) = self.share(plan, draft)?
+        if let [Part::Remote(query)] = parts.as_slice()
+            && let Some(plan) = self.share(plan, query)?
         {
             return Ok(Part::Local(plan));
         }
@@ -132,30 +132,30 @@ impl Rewriter {
         Ok(Part::Local(plan))
     }
 
-    /// A step that the source cannot finish, with as much of it done there as can be.
-    fn share(&self, plan: &LogicalPlan, draft: &QueryBuilder) -> Result<Option<LogicalPlan>> {
-        let finish = |draft| self.finish(Part::Remote(Box::new(draft)));
+    /// Plans a step that the source cannot finish, with as much of it pushed down as can be.
+    fn share(&self, plan: &LogicalPlan, query: &QueryBuilder) -> Result<Option<LogicalPlan>> {
+        let finish = |query| self.finish(Part::Remote(Box::new(query)));
         Ok(Some(match plan {
-            LogicalPlan::Aggregate(aggregate) if let Some(grouped) = draft.pregroup(aggregate) => {
+            LogicalPlan::Aggregate(aggregate) if let Some(grouped) = query.pregroup(aggregate) => {
                 partial::regroup(aggregate, finish(grouped)?)?
             }
             // The rows come in order, so reading stops when enough have passed the local filter.
-            LogicalPlan::Sort(sort) if let Ok(sorted) = draft.clone().sort_all(sort) => {
+            LogicalPlan::Sort(sort) if let Ok(sorted) = query.clone().sort_all(sort) => {
                 LogicalPlanBuilder::from(finish(sorted)?).limit(0, sort.fetch)?.build()?
             }
-            LogicalPlan::Sort(sort) if let Ok(first) = draft.clone().presort(sort) => {
+            LogicalPlan::Sort(sort) if let Ok(first) = query.clone().presort(sort) => {
                 with_inputs(plan, vec![finish(first)?])?
             }
             _ => return Ok(None),
         }))
     }
 
-    /// Called when nothing more will be added to a draft. If it holds a join that multiplies rows
-    /// and nothing above has shrunk them, `plan` is rewritten again with such joins kept local.
+    /// Called when nothing more will be added to a query builder. If it holds a join that multiplies rows and nothing
+    /// above has shrunk them, `plan` is rewritten again with such joins kept local.
     async fn settle(&self, mut part: Part, plan: &LogicalPlan) -> Result<Part> {
-        if let Some(draft) = part.draft()
-            && let Some(inputs) = draft.size.multiplied_from
-            && measure(draft).await > inputs.saturating_mul(MAX_GROWTH).max(FEW_ROWS)
+        if let Some(query) = part.query()
+            && let Some(inputs) = query.size.multiplied_from
+            && measure(query).await > inputs.saturating_mul(MAX_GROWTH).max(FEW_ROWS)
         {
             return Self { multiplying_joins: false, ..self.clone() }.rewrite(plan).await;
         }
@@ -165,9 +165,9 @@ impl Rewriter {
     fn finish(&self, part: Part) -> Result<LogicalPlan> {
         match part {
             Part::Local(plan) => Ok(plan),
-            Part::Remote(draft) => {
-                let rows = draft.size.guess();
-                draft.into_plan(rows, None)
+            Part::Remote(query) => {
+                let rows = query.size.guess();
+                query.into_plan(rows, None)
             }
         }
     }
@@ -180,53 +180,53 @@ impl Rewriter {
         let large = local.map_or(usize::from(rows[1] >= rows[0]), |local| 1 - local);
         let (small_rows, large_rows) = (rows[1 - large], rows[large]);
         let worthwhile = large_rows > FEW_ROWS && (local.is_some() || small_rows < large_rows / 2);
-        let keyed = parts[large].draft().filter(|_| worthwhile).and_then(|draft| lookup_key(draft, join, large));
-        let Some((draft, key, small_key)) = keyed else {
+        let keyed = parts[large].query().filter(|_| worthwhile).and_then(|query| lookup_key(query, join, large));
+        let Some((query, key, small_key)) = keyed else {
             return with_inputs(plan, parts.into_iter().map(|part| self.finish(part)).collect::<Result<_>>()?);
         };
         let id = JoinId(self.counters.slot());
         let small = self.finish(parts.swap_remove(1 - large))?;
         let replay = Leaf::Replay { join: id, schema: Arc::clone(small.schema()), rows: small_rows };
-        // More rows than the small side, so that the join's table is built from that.
+        // Claim more rows than the small side has, so that the small side becomes the join's build side.
         let expected = if small_rows > MAX_KEYS as u64 { large_rows } else { small_rows * 2 + 1 };
         let mut inputs = vec![replay.into_plan()];
-        inputs.insert(large, draft.into_plan(expected, Some(Lookup { join: id, key }))?);
-        // Past half of the rows, a scan is cheaper than their keys.
+        inputs.insert(large, query.into_plan(expected, Some(Lookup { join: id, key }))?);
+        // With keys for more than half of the rows, a scan is cheaper than sending the keys.
         let most_keys = usize::try_from(large_rows / 2).map_or(MAX_KEYS, |half| half.min(MAX_KEYS));
         Ok(KeyJoin { id, small, key: small_key, most_keys, join: with_inputs(plan, inputs)? }.into_plan())
     }
 }
 
 impl Part {
-    fn draft(&mut self) -> Option<&mut QueryBuilder> {
+    fn query(&mut self) -> Option<&mut QueryBuilder> {
         match self {
-            Self::Remote(draft) => Some(draft),
+            Self::Remote(query) => Some(query),
             Self::Local(_) => None,
         }
     }
 
     async fn rows(&mut self) -> u64 {
         match self {
-            Self::Remote(draft) => measure(draft).await,
+            Self::Remote(query) => measure(query).await,
             Self::Local(plan) => rows_of(plan),
         }
     }
 }
 
-/// The rows to expect, by the source's own estimate where statistics do not tell.
-async fn measure(draft: &mut QueryBuilder) -> u64 {
-    if !draft.size.measured
-        && !draft.verbatim
-        && let Some(rows) = draft.server.estimate(&draft.statement(Vec::new())).await
+/// Estimates a builder's rows, asking the source's planner where statistics do not tell.
+async fn measure(query: &mut QueryBuilder) -> u64 {
+    if !query.size.measured
+        && !query.verbatim
+        && let Some(rows) = query.server.estimate(&query.statement(Vec::new())).await
     {
-        (draft.size.most, draft.size.measured) = (Some(rows), true);
+        (query.size.most, query.size.measured) = (Some(rows), true);
     }
-    draft.size.guess()
+    query.size.guess()
 }
 
-/// If the rows of one side that match nothing are not needed: its draft made ready for a list of
-/// keys, its key over the slots, and the other side's key.
-fn lookup_key(draft: &QueryBuilder, join: &Join, side: usize) -> Option<(QueryBuilder, Expr, Expr)> {
+/// Prepares one side of a join to be filtered by a list of keys, if its unmatched rows are not needed. Returns its
+/// query builder, its key over the slots, and the other side's key.
+fn lookup_key(query: &QueryBuilder, join: &Join, side: usize) -> Option<(QueryBuilder, Expr, Expr)> {
     let unmatched_dropped = match join.join_type {
         JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi => true,
         JoinType::Left | JoinType::LeftAnti => side == 1,
@@ -234,27 +234,27 @@ fn lookup_key(draft: &QueryBuilder, join: &Join, side: usize) -> Option<(QueryBu
         _ => false,
     };
     let nulls_matter = join.null_aware || join.null_equality == NullEquality::NullEqualsNull;
-    // Each batch would cut its own page out of rows that may come in any order.
-    if !unmatched_dropped || nulls_matter || draft.sealed.is_some() || draft.select.is_paged() {
+    // With a limit, each batch of keys would apply its own, to rows that may come in any order.
+    if !unmatched_dropped || nulls_matter || query.sealed.is_some() || query.select.is_paged() {
         return None;
     }
-    let mut draft = draft.clone();
-    draft.forget_order();
-    draft.open();
+    let mut query = query.clone();
+    query.forget_order();
+    query.open();
     let usable = |(left, right): &(Expr, Expr)| {
         let (own, other) = if side == 0 { (left, right) } else { (right, left) };
-        let key = draft.resolve(own).ok().filter(|_| !other.is_volatile())?;
-        let scope = draft.scope();
+        let key = query.resolve(own).ok().filter(|_| !other.is_volatile())?;
+        let scope = query.scope();
         scope.key(&scope.operand(&key).ok()?, Purpose::Equal).ok().map(|_| (key, other.clone()))
     };
     // A part of the primary key is likeliest to have an index, and then any plain column.
-    let rank = |(key, _): &(Expr, Expr)| match (slot_of(key), &draft.size.unique) {
+    let rank = |(key, _): &(Expr, Expr)| match (slot_of(key), &query.size.unique) {
         (Some(slot), Some(unique)) if unique.contains(slot) => 0,
         (Some(_), _) => 1,
         (None, _) => 2,
     };
     let (key, other) = join.on.iter().filter_map(usable).min_by_key(rank)?;
-    Some((draft, key, other))
+    Some((query, key, other))
 }
 
 fn with_inputs(plan: &LogicalPlan, inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {

@@ -23,10 +23,10 @@ use super::key_join::Collected;
 use super::request::Request;
 use crate::source::RemoteStatement;
 
-/// A recursive query may send without end.
+/// The most statements remembered for `EXPLAIN`, since a recursive query may send any number.
 const MAX_REMEMBERED: usize = 1_000;
 
-/// In the configuration of a run whose statements are [`RemoteStatement::bulk`].
+/// A marker in a run's configuration, which makes its statements [`RemoteStatement::bulk`].
 pub struct Bulk;
 
 #[derive(Debug)]
@@ -47,7 +47,7 @@ impl RemoteExec {
         self.request.draft.server.name()
     }
 
-    /// What it sends, before any keys of a join are added.
+    /// The statement that the operator sends, before any keys of a join are added.
     pub fn statement(&self) -> RemoteStatement {
         self.request.draft.statement(Vec::new())
     }
@@ -57,7 +57,7 @@ impl RemoteExec {
         self.request.lookup.as_ref().map(|lookup| super::translate::describe(&lookup.key))
     }
 
-    /// What stays local above it, and why.
+    /// What stays local above this operator, and why.
     pub fn notes(&self) -> &[String] {
         &self.request.draft.notes
     }
@@ -130,7 +130,7 @@ pub(super) fn one_partition(schema: SchemaRef) -> Arc<PlanProperties> {
     Arc::new(PlanProperties::new(equivalence, partitioning, EmissionType::Incremental, Boundedness::Bounded))
 }
 
-/// Statistics by which DataFusion builds a join's table from its smaller side.
+/// Statistics with an estimated row count, from which DataFusion chooses a join's build side.
 pub(super) fn about(rows: u64, schema: &SchemaRef) -> Arc<Statistics> {
     let rows = usize::try_from(rows.min(u32::MAX.into())).unwrap_or(usize::MAX);
     Arc::new(Statistics::new_unknown(schema).with_num_rows(Precision::Inexact(rows)))

@@ -1,4 +1,4 @@
-//! The clauses of one `SELECT`, all but its list.
+//! The clauses of one `SELECT`, except its select list.
 
 use crate::source::dialect::{Dialect, Page, SortKey, Sql};
 use crate::sql;
@@ -9,13 +9,13 @@ pub struct Select {
     /// Whether `from` is a join, which needs parentheses on the right of another.
     pub joined: bool,
     pub filters: Vec<Sql>,
-    /// The conditions that its rows have passed, to guard expressions that could fail on others.
+    /// The conditions that the rows have passed, to guard expressions that could fail on other rows.
     pub passed: Vec<Sql>,
-    /// Empty for an aggregate of all rows.
+    /// The `GROUP BY` keys, if the select is grouped. Empty for an aggregate of all rows.
     pub group: Option<Vec<Sql>>,
     pub order: Vec<SortKey>,
     pub page: Page,
-    /// More rows, from a select that takes the same list. Only a finished statement has them.
+    /// A second select with the same list, added by `UNION ALL`. Only a finished statement has one.
     pub and_also: Option<Box<Select>>,
 }
 
@@ -28,12 +28,12 @@ impl Select {
         self.page != Page::default()
     }
 
-    /// Whether a filter, a join or a grouping would have to go in a select around it.
+    /// Whether a filter, a join or a grouping would have to go in an outer select.
     pub fn is_closed(&self) -> bool {
         self.group.is_some() || self.is_paged()
     }
 
-    /// As a whole statement.
+    /// The select as a whole statement.
     pub fn statement(&self, dialect: &dyn Dialect, list: &[Sql]) -> Sql {
         let more = self.and_also.as_ref().map(|more| sql!(" UNION ALL {}", more.statement(dialect, list)));
         let list = if list.is_empty() { sql!("1 AS c1") } else { Sql::join(", ", list) };
@@ -44,7 +44,7 @@ impl Select {
         sql!("{}{}", dialect.select(&body, self.order_by(dialect).as_ref(), self.page), more)
     }
 
-    /// To stand inside another, where an order means nothing unless it chooses the rows.
+    /// The select as a subquery. Its order is dropped unless a limit depends on it.
     pub fn subquery(&self, dialect: &dyn Dialect, list: &[Sql]) -> Sql {
         if self.is_paged() {
             return self.statement(dialect, list);

@@ -1,4 +1,4 @@
-//! How many rows to expect, of a draft or of a local plan.
+//! Cardinality estimates, for a query builder or a local plan.
 //!
 //! Sizes choose between plans and never change an answer, so rough ones will do. A source is asked
 //! for its own estimate only when a choice depends on it.
@@ -13,18 +13,19 @@ use super::request::Leaf;
 /// Rows to assume where nothing is known.
 const UNKNOWN: u64 = 100_000;
 
-/// A filter or a grouping is taken to leave one row in this many.
+/// A filter or a grouping is assumed to leave one row in this many.
 const THINNING: u64 = 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Size {
-    /// About the most that it can have.
+    /// A rough upper bound on the number of rows.
     pub most: Option<u64>,
-    /// Whether `most` is also about what it has.
+    /// Whether `most` is also an estimate of the actual number of rows.
     pub measured: bool,
-    /// Slots that no two rows share. If there are none, it has one row at most.
+    /// A set of slots that is a unique key. If the set is empty, there is one row at most.
     pub unique: Option<BTreeSet<String>>,
-    /// If it holds a join that may multiply rows, and nothing has shrunk it since: the rows joined.
+    /// The input rows of a join that may multiply rows, if the statement holds one and nothing has shrunk its result
+    /// since.
     pub multiplied_from: Option<u64>,
 }
 
@@ -69,7 +70,7 @@ impl Size {
         *self = Self { most, measured: keys.is_empty(), unique: Some(keys), multiplied_from: None };
     }
 
-    /// `keys` pairs this side's expressions with the other's.
+    /// The size of a join. `keys` pairs this side's expressions with the other's.
     pub fn join(&self, other: &Self, keys: &[(Expr, Expr)], inner: bool) -> Self {
         let multiplied_from = self.multiplied_from.max(other.multiplied_from);
         if other.is_unique_on(keys.iter().map(|(_, key)| key)) {
@@ -92,7 +93,7 @@ impl Size {
     }
 }
 
-/// The slot that an expression is, or widens.
+/// The slot that an expression refers to, looking through widening casts.
 pub fn slot_of(expr: &Expr) -> Option<&String> {
     match expr {
         Expr::Column(column) => Some(&column.name),
@@ -101,7 +102,7 @@ pub fn slot_of(expr: &Expr) -> Option<&String> {
     }
 }
 
-/// The rows of a plan whose remote parts are finished.
+/// Estimates the rows of a plan whose remote parts are finished.
 pub fn rows_of(plan: &LogicalPlan) -> u64 {
     let inputs: Vec<u64> = plan.inputs().into_iter().map(rows_of).collect();
     let largest = inputs.iter().copied().max().unwrap_or(1);

@@ -1,4 +1,4 @@
-//! Adding a projection, a filter, an order, a limit or a union to a draft.
+//! Adding a projection, a filter, an order, a limit or a union to a query builder.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use super::{Local, Pushed};
 use crate::source::dialect::{Page, Purpose, SortKey, Sql, Term};
 use crate::sql;
 
-/// Outputs are written out in full, so a chain of projections could double them at each link.
+/// The size limit of an output. Outputs are written out in full, so each projection in a chain could double them.
 const MAX_OUTPUT_NODES: usize = 2_000;
 
 impl QueryBuilder {
@@ -78,7 +78,7 @@ impl QueryBuilder {
         self.sort_all(sort)?.page(0, sort.fetch)
     }
 
-    /// The order without its limit, which a local filter does not stand in the way of.
+    /// Adds a sort without its limit. Unlike the limit, the order can be pushed below a local filter.
     pub fn sort_all(mut self, sort: &Sort) -> Pushed<Self> {
         self.sealed.clone().map_or(Ok(()), Err)?;
         self.forget_order();
@@ -107,7 +107,7 @@ impl QueryBuilder {
         Ok(order)
     }
 
-    /// Drops an order that chooses no rows.
+    /// Drops the order, unless a limit depends on it.
     pub fn forget_order(&mut self) {
         if !self.select.is_paged() {
             self.select.order.clear();
@@ -128,7 +128,7 @@ impl QueryBuilder {
         let left = before.fetch.map(|rows| (rows - count(skip)).max(0));
         let fetch = [left, fetch.map(count)].into_iter().flatten().min();
         self.select.page = Page { skip: before.skip.saturating_add(count(skip)), fetch };
-        // Sources add the two up.
+        // Sources add the offset and the limit, which must not overflow.
         if self.select.page.skip.checked_add(fetch.unwrap_or(0)).is_none() {
             return Err(Local::because("its counts are too large"));
         }
@@ -136,7 +136,7 @@ impl QueryBuilder {
         Ok(self)
     }
 
-    /// `UNION ALL` of this and the others.
+    /// The `UNION ALL` of this builder and `others`.
     pub fn union(mut self, others: &[Self], schema: &DFSchemaRef) -> Pushed<Self> {
         let mut branches = vec![self.clone().branch()?];
         for other in others {
@@ -163,14 +163,14 @@ impl QueryBuilder {
         Ok(self)
     }
 
-    /// A select that may stand beside `UNION ALL`, and the terms of its columns.
+    /// A select that can be a branch of `UNION ALL`, and the terms of its columns.
     fn branch(mut self) -> Pushed<(Select, Vec<Term>)> {
         self.open();
         let terms = self.outputs.iter().map(|output| self.scope().operand(output)).collect::<Pushed<_>>()?;
         Ok((self.select, terms))
     }
 
-    /// Takes over what must be remembered of a draft that becomes part of this one.
+    /// Takes over the flags of a builder that becomes part of this one.
     pub fn absorb(&mut self, other: &Self) {
         self.passthrough |= other.passthrough;
         self.zoned |= other.zoned;

@@ -1,7 +1,7 @@
 //! `IS NULL` for a cache's delta, which must not read the whole table.
 //!
-//! MySQL's `2024-00-15` reads as NULL and sorts among real dates, so no index finds every NULL of a
-//! date column. This test settles for the NULLs and zero dates that one does find.
+//! MySQL's `2024-00-15` reads as NULL and sorts among real dates, so no index finds every NULL of a date column. This
+//! test settles for the NULLs and zero dates that an index does find.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ pub fn is_unset(value: Expr) -> Expr {
     ScalarUDF::from(IsUnset(Signature::any(1, Volatility::Immutable))).call(vec![value])
 }
 
-/// The value, if `expr` is such a test.
+/// The tested value, if `expr` is a call of [`is_unset`].
 pub(super) fn tested(expr: &Expr) -> Option<&Expr> {
     let Expr::ScalarFunction(call) = expr else { return None };
     call.func.inner().downcast_ref::<IsUnset>().and(call.args.first())

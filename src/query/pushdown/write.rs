@@ -1,8 +1,8 @@
 //! The statements that write to a table at a source.
 //!
-//! An `UPDATE` or a `DELETE` is one statement if the source can do all of it exactly. Otherwise linkwire
-//! finds the rows as a `SELECT` would, and names each to the source by its primary key and by the values that
-//! the statement read of it. A row that has changed meanwhile is then missed, which the count shows.
+//! An `UPDATE` or a `DELETE` is one statement if the source can do all of it exactly. Otherwise linkwire finds the rows
+//! as a `SELECT` would, and identifies each to the source by its primary key and by the values that the statement read
+//! from it. A row that has changed meanwhile is then missed, which the count shows.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -23,9 +23,9 @@ use crate::types::{Column, Value};
 
 /// SQL Server's limit on the rows of `VALUES`.
 const MAX_INSERTED: usize = 1_000;
-/// Rows that one statement names. Each adds a level to SQLite's expression tree.
+/// The most rows that one statement identifies. Each adds a level to SQLite's expression tree.
 const MAX_NAMED: usize = 200;
-/// Well below the smallest packet that MySQL is usually set to take.
+/// The size limit of a statement's values, well below the smallest packet that MySQL is usually set to take.
 const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,20 +35,20 @@ pub enum Verb {
     Delete,
 }
 
-/// What to do with a plan's rows, which hold the new values of `assigned` and then the old values of `read`.
+/// A write to a remote table. The rows of its plan hold the new values of `assigned` and then the old values of `read`.
 pub struct Write {
     pub server: Arc<Server>,
     pub table: Arc<RemoteTable>,
     pub verb: Verb,
-    /// Positions among the table's columns.
+    /// The columns that are written, as positions in the table.
     pub assigned: Vec<usize>,
-    /// The primary key's columns come first.
+    /// The columns whose old values are read, as positions in the table. The primary key's come first.
     pub read: Vec<usize>,
     /// Whether the table is all that `FROM` holds.
     pub is_alone: bool,
-    /// Whether an outer join may give rows that are none of the table's.
+    /// Whether an outer join may produce rows that belong to no row of the table.
     pub is_padded: bool,
-    /// Whether rows that hold the same values always fare alike.
+    /// Whether rows that hold the same values are always treated alike.
     pub is_steady: bool,
     /// Whether the plan reads the server elsewhere too.
     pub rereads: bool,
@@ -57,13 +57,13 @@ pub struct Write {
 type Row = Vec<ScalarValue>;
 
 impl Write {
-    /// All of an optimized plan as one statement, if it can be.
+    /// Translates all of an optimized plan to one statement, if the source can run it exactly.
     pub fn whole(&self, plan: &LogicalPlan) -> Option<RemoteStatement> {
-        let draft = self.draft(plan).filter(|draft| self.is_alone && draft.recheck.is_empty())?;
-        let (dialect, mut values) = (draft.dialect(), Vec::new());
-        for (done, (output, position)) in draft.outputs.iter().zip(&self.assigned).enumerate() {
+        let query = self.query(plan).filter(|query| self.is_alone && query.recheck.is_empty())?;
+        let (dialect, mut values) = (query.dialect(), Vec::new());
+        for (done, (output, position)) in query.outputs.iter().zip(&self.assigned).enumerate() {
             let is_assigned = |slot: &String| {
-                let name = draft.slots.get(slot).map(|slot| &slot.column.name);
+                let name = query.slots.get(slot).map(|slot| &slot.column.name);
                 self.assigned[..done].iter().any(|at| Some(&self.table.columns[*at].name) == name)
             };
             if !dialect.assigns_at_once() && slots_in(std::slice::from_ref(output)).iter().any(is_assigned) {
@@ -71,11 +71,11 @@ impl Write {
             }
             values.push(match output.as_literal() {
                 Some(scalar) => self.written(*position, scalar),
-                None if self.is_stored_as_read(*position) => draft.scope().operand(output).ok()?.sql,
+                None if self.is_stored_as_read(*position) => query.scope().operand(output).ok()?.sql,
                 None => return None,
             });
         }
-        Some(self.change(values, draft.select.filters))
+        Some(self.change(values, query.select.filters))
     }
 
     /// Whether the source would store a computed value as it stores that value when it is sent.
@@ -88,12 +88,13 @@ impl Write {
         column.as_ref().is_some_and(|term| !term.opaque && term.stored.as_ref().is_some_and(is_plain))
     }
 
-    fn draft(&self, plan: &LogicalPlan) -> Option<QueryBuilder> {
+    fn query(&self, plan: &LogicalPlan) -> Option<QueryBuilder> {
         match plan {
-            LogicalPlan::Projection(projection) => self.draft(&projection.input)?.project(projection).ok(),
-            LogicalPlan::Filter(filter) => self.draft(&filter.input)?.filter(&filter.predicate).ok(),
+            LogicalPlan::Projection(projection) => self.query(&projection.input)?.project(projection).ok(),
+            LogicalPlan::Filter(filter) => self.query(&filter.input)?.filter(&filter.predicate).ok(),
             LogicalPlan::TableScan(scan) => {
-                // Sources differ in how such a statement takes an alias, and all let the table's name stand for one.
+                // Sources differ in how an UPDATE or DELETE takes an alias, but all accept the table's name in place of
+                // one.
                 let name = Sql::name(self.server.dialect(), self.table.path.last()?);
                 Some(QueryBuilder::scan_as(scan, RemoteRelation::of(scan.source.as_ref())?, &Arc::default(), name))
             }
@@ -101,11 +102,11 @@ impl Write {
         }
     }
 
-    /// A draft of all the table's columns.
+    /// A query builder that reads all the table's columns.
     fn scan(&self) -> Result<QueryBuilder> {
         let relation = RemoteRelation { server: self.server.clone(), rows: RemoteRows::Table(self.table.clone()) };
         let plan = LogicalPlanBuilder::scan("written", relation.into_source(), None)?.build()?;
-        self.draft(&plan).ok_or_else(|| error!(INTERNAL_ERROR, "the table has no name"))
+        self.query(&plan).ok_or_else(|| error!(INTERNAL_ERROR, "the table has no name"))
     }
 
     pub fn insertions(&self, batch: &RecordBatch) -> Result<Vec<RemoteStatement>> {
@@ -118,7 +119,7 @@ impl Write {
         Ok(portions(&rows_of(batch)?, most).map(insertion).collect())
     }
 
-    /// The statements that change these rows of the plan, each with the fewest rows that it must find.
+    /// The statements that change these rows of the plan, each with the least number of rows that it must match.
     pub fn row_by_row(&self, batches: &[RecordBatch]) -> Result<Vec<(RemoteStatement, u64)>> {
         let (width, key) = (self.assigned.len(), self.table.primary_key.len());
         let (mut rows, mut seen) = (Vec::new(), HashSet::new());
@@ -129,15 +130,15 @@ impl Write {
         if key == 0 && batches.iter().any(|batch| batch.num_rows() > 0) && (self.is_padded || !self.is_steady) {
             return Err(self.indistinct("the statement treats rows with the same values differently"));
         }
-        // Rows that get the same values in the same turn share statements.
+        // Rows that get the same values in the same round share statements.
         let (mut groups, mut places) = (Vec::<(usize, Row, Vec<Row>)>::new(), HashMap::new());
-        for (turn, mut new) in self.turns(&rows)?.into_iter().zip(rows) {
+        for (round, mut new) in self.rounds(&rows)?.into_iter().zip(rows) {
             let old = new.split_off(width);
-            let place = *places.entry((turn, new.clone())).or_insert(groups.len());
-            groups.extend((place == groups.len()).then(|| (turn, new, Vec::new())));
+            let place = *places.entry((round, new.clone())).or_insert(groups.len());
+            groups.extend((place == groups.len()).then(|| (round, new, Vec::new())));
             groups[place].2.push(old);
         }
-        groups.sort_by_key(|(turn, ..)| *turn);
+        groups.sort_by_key(|(round, ..)| *round);
         let (scan, mut statements) = (self.scan()?, Vec::new());
         for (_, new, olds) in &groups {
             for olds in portions(olds, MAX_NAMED) {
@@ -150,8 +151,9 @@ impl Write {
         Ok(statements)
     }
 
-    /// When each row is updated. One that takes on another's identity waits until that has moved on.
-    fn turns(&self, rows: &[Row]) -> Result<Vec<usize>> {
+    /// The round in which each row is updated. A row that takes over another row's key waits until that row has
+    /// changed.
+    fn rounds(&self, rows: &[Row]) -> Result<Vec<usize>> {
         let (width, key) = (self.assigned.len(), self.table.primary_key.len());
         let identity = &self.read[..if key == 0 { self.read.len() } else { key }];
         if !identity.iter().any(|position| self.assigned.contains(position)) {
@@ -164,20 +166,20 @@ impl Write {
             let new: Row = identity.iter().enumerate().map(|column| rows[at][place(column)].clone()).collect();
             by_old.get(&new[..]).copied().filter(|other| *other != at)
         };
-        let mut turns = vec![None; rows.len()];
+        let mut rounds = vec![None; rows.len()];
         for start in 0..rows.len() {
             let (mut chain, mut next) = (Vec::new(), Some(start));
-            while let Some(at) = next.filter(|at| turns[*at].is_none()) {
+            while let Some(at) = next.filter(|at| rounds[*at].is_none()) {
                 if chain.len() == rows.len() {
                     return Err(self.indistinct("some rows would trade their values"));
                 }
                 chain.push(at);
                 next = awaited(at);
             }
-            let first = next.and_then(|at| turns[at]).map_or(0, |turn: usize| turn + 1);
-            chain.into_iter().rev().zip(first..).for_each(|(at, turn)| turns[at] = Some(turn));
+            let first = next.and_then(|at| rounds[at]).map_or(0, |round: usize| round + 1);
+            chain.into_iter().rev().zip(first..).for_each(|(at, round)| rounds[at] = Some(round));
         }
-        Ok(turns.into_iter().flatten().collect())
+        Ok(rounds.into_iter().flatten().collect())
     }
 
     /// The condition that a row still holds its old values.
@@ -209,7 +211,7 @@ impl Write {
         .hint("Give the table a primary key, simplify the statement, or use EXEC ('...') AT server.")
     }
 
-    /// An `UPDATE` or a `DELETE`.
+    /// Builds an `UPDATE` or a `DELETE`.
     fn change(&self, values: Vec<Sql>, filters: Vec<Sql>) -> RemoteStatement {
         let filter = (!filters.is_empty()).then(|| sql!(" WHERE {}", Sql::join(" AND ", filters)));
         let set = Sql::join(", ", self.names().zip(values).map(|(name, value)| sql!("{} = {}", name, value)));
@@ -263,7 +265,7 @@ fn rows_of(batch: &RecordBatch) -> Result<Vec<Row>> {
     Ok((0..batch.num_rows()).map(row).collect::<Result<_, _>>()?)
 }
 
-/// Runs of at most `most` rows, and fewer where they are large.
+/// Splits rows into runs of at most `most`, and fewer where the rows are large.
 fn portions(mut rows: &[Row], most: usize) -> impl Iterator<Item = &[Row]> {
     std::iter::from_fn(move || {
         let mut bytes = 0;

@@ -1,4 +1,4 @@
-//! Running a subquery that did not become a join, and remembering what it gave.
+//! Running a subquery that did not become a join, and caching its results.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::query::nodes;
 use crate::query::pushdown::{RemoteRelation, RemoteRows};
 use crate::{bail, error};
 
-/// How many results of correlated subqueries are remembered, before all are forgotten.
+/// How many results of correlated subqueries are cached before they are all evicted.
 const MAX_REMEMBERED: usize = 50_000;
 /// A longer result of `IN (subquery)` stays a hash set, and is not written out as a list.
 const MAX_LISTED: usize = 1_000;
@@ -70,7 +70,7 @@ pub async fn start(run: &Arc<Run>, plan: LogicalPlan) -> Result<LogicalPlan> {
             match subplan.outcome(run, &[]).await {
                 Ok(outcome) => known.extend([(subplan.id, outcome)]),
                 Err(error) if is_in_a_limit(&subplan, &plan)? => return Err(error),
-                // It is remembered, and is raised only if some row needs the value.
+                // The error is cached, and is raised only if some row needs the value.
                 Err(_) => {}
             }
         }
@@ -84,7 +84,7 @@ pub async fn start(run: &Arc<Run>, plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(plan.transform_up(|node| node.map_expressions(|expr| expr.transform_up(start_call)))?.data)
 }
 
-/// `LIMIT` and `OFFSET` need their values before any row is read.
+/// Whether a subquery is used in a `LIMIT` or `OFFSET`, which need their values before any row is read.
 fn is_in_a_limit(subplan: &Subplan, plan: &LogicalPlan) -> Result<bool> {
     let calls = |expr: &Expr| nodes::contains(expr, |part| Subplan::of(part).is_some_and(|(own, _)| own == subplan));
     Ok(plan.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_)) && node.expressions().iter().any(calls)))?)
@@ -147,7 +147,7 @@ impl Subplan {
         slot.get_or_init(|| self.compute(run, outer)).await.clone()
     }
 
-    /// Boxed because a subquery may hold subqueries.
+    /// Runs the subquery for one set of outer values. The future is boxed because a subquery may hold subqueries.
     fn compute<'a>(
         &'a self,
         run: &'a Arc<Run>,

@@ -24,7 +24,7 @@ fn has_subquery(expr: &Expr) -> bool {
     nodes::contains(expr, |part| Subplan::of(part).is_some())
 }
 
-/// The rows of `input` for which `predicate` holds. It may have more columns than `input`.
+/// Filters `input` by a predicate that may have subqueries. The result may have more columns than `input`.
 pub fn filter(names: &Names, input: LogicalPlan, predicate: Expr) -> Result<LogicalPlan> {
     let (nested, plain): (Vec<_>, Vec<_>) = split_conjunction_owned(predicate).into_iter().partition(has_subquery);
     let mut plan = nodes::filter(input, plain)?;
@@ -77,7 +77,8 @@ fn without_select_list(plan: &LogicalPlan) -> &LogicalPlan {
     }
 }
 
-/// Joins to `input` what the correlated subqueries of `exprs` need, and returns both as they then are.
+/// Decorrelates the subqueries of `exprs` by joining them to `input`. Returns the new input and the rewritten
+/// expressions.
 pub fn hoist(names: &Names, mut input: LogicalPlan, exprs: Vec<Expr>) -> Result<(LogicalPlan, Vec<Expr>)> {
     // `COALESCE` and `BETWEEN` spell an operand twice, and its columns can be joined only once.
     let mut joined: Vec<(Expr, Expr)> = Vec::new();
@@ -100,7 +101,8 @@ pub fn hoist(names: &Names, mut input: LogicalPlan, exprs: Vec<Expr>) -> Result<
     Ok((input, exprs))
 }
 
-/// At most one row for each outer row, and the subquery's value in terms of it.
+/// Decorrelates a subquery into a plan with at most one row for each outer row, and the subquery's value in terms of
+/// that row.
 fn per_outer_row(names: &Names, subplan: &Subplan) -> Result<Option<(Pulled, Expr)>> {
     if subplan.kind == Kind::Exists {
         let rows = or_give_up!(pull_up(names, without_select_list(&subplan.plan))?);

@@ -61,7 +61,7 @@ fn graft(left: &LogicalPlan, right: &LogicalPlan, outer: &[Outer], keep: bool) -
     let is_renaming = |expr: &Expr| matches!(expr.clone().unalias(), Expr::Column(_));
     Ok(Some(match right {
         LogicalPlan::EmptyRelation(empty) if empty.produce_one_row => left.clone(),
-        // A row that `keep` saved must stay all NULL, so nothing may be worked out from it.
+        // A row that is there only because of `keep` must stay all NULL, so nothing may be computed from it.
         LogicalPlan::Projection(projection)
             if !keep || projection.expr.iter().all(is_renaming) || projection.input.max_rows().is_some() =>
         {

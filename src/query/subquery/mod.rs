@@ -1,4 +1,4 @@
-//! Subqueries: always answered rightly, and by a join where that gives the same answer.
+//! Subqueries: always answered correctly, and by a join where that gives the same answer.
 //!
 //! The binder turns each subquery into a call to a function, a [`Subplan`]. The function's
 //! arguments are the outer columns that the subquery uses, and in its plan those are placeholders.
@@ -32,16 +32,16 @@ pub use lateral::{join_lateral, spread};
 /// What a subquery yields.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
-    /// Its only row's value, or NULL.
+    /// The value of the subquery's only row, or NULL if it has none.
     Value,
     Exists,
-    /// Whether it has a row equal to the call's last arguments, one for each of its columns.
+    /// Whether the subquery has a row equal to the call's last arguments, one for each of its columns.
     In,
-    /// Its rows as an array.
+    /// The subquery's rows as an array.
     Array,
     /// A struct with an array for each column.
     Rows,
-    /// As `Rows`, of an `OPENQUERY` whose arguments are the call's.
+    /// Like `Rows`, for an `OPENQUERY` whose arguments are the call's.
     Passthrough,
 }
 
@@ -75,7 +75,7 @@ impl Subplan {
         Some((call.func.inner().downcast_ref()?, &call.args))
     }
 
-    /// Those that a plan calls itself, each once.
+    /// The subqueries that a plan calls directly, each once.
     pub fn all_in(plan: &LogicalPlan) -> Vec<Self> {
         let mut found: Vec<Self> = Vec::new();
         let mut note = |part: &Expr| {
@@ -124,7 +124,7 @@ fn outer_value(expr: &Expr, outer: &[Outer]) -> Option<Expr> {
     outer.iter().find(|(name, _)| *name == placeholder.id).map(|(_, value)| value.clone())
 }
 
-/// An expression of a subquery as it reads in the enclosing query.
+/// Rewrites an expression of a subquery in terms of the enclosing query's columns.
 fn move_out(expr: Expr, outer: &[Outer]) -> Result<Expr> {
     nodes::replace(expr, |part| Ok(outer_value(part, outer)))
 }

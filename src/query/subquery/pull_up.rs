@@ -21,7 +21,7 @@ use crate::query::nodes::{self, Names};
 
 pub struct Pulled {
     pub plan: LogicalPlan,
-    /// On columns of `plan` and outer references.
+    /// The correlation conditions, over the columns of `plan` and outer references.
     pub ties: Vec<Expr>,
 }
 
@@ -80,7 +80,7 @@ pub fn pull_up(names: &Names, plan: &LogicalPlan) -> Result<Option<Pulled>> {
     }))
 }
 
-/// The first rows for each outer row are the first rows of each key.
+/// Decorrelates a limit. The first rows for each outer row are the first rows of each key.
 fn pull_up_limit(names: &Names, limit: &Limit) -> Result<Option<Pulled>> {
     let (SkipType::Literal(skip), FetchType::Literal(fetch)) = (limit.get_skip_type()?, limit.get_fetch_type()?) else {
         return Ok(None);
@@ -97,7 +97,7 @@ fn pull_up_limit(names: &Names, limit: &Limit) -> Result<Option<Pulled>> {
     Ok(Some(Pulled { plan: nodes::filter(plan, within)?, ties }))
 }
 
-/// For a plan that aggregates to exactly one row: the groups for all outer rows, and each result
+/// Decorrelates a plan that aggregates to exactly one row. Returns the groups for all outer rows, and each result
 /// column as an expression that is also right for an outer row that has no group.
 pub fn pull_up_total(names: &Names, plan: &LogicalPlan) -> Result<Option<(Pulled, Vec<Expr>)>> {
     match plan {
@@ -137,7 +137,8 @@ impl Pulled {
         Ok(Some(Self { plan: nodes::filter(self.plan, own)?, ties: self.ties }))
     }
 
-    /// Makes a column of the inner side of each tie, if all are equalities, and returns those too.
+    /// Projects the inner side of each tie as a key column, and returns those columns too. Returns `None` unless all
+    /// ties are equalities.
     fn keyed(self, names: &Names) -> Result<Option<(Self, Vec<Expr>)>> {
         let (mut added, mut keys, mut ties) = (Vec::new(), Vec::new(), Vec::new());
         for tie in self.ties {
@@ -166,7 +167,7 @@ impl Pulled {
         Ok(Some((Self { plan: nodes::extend(self.plan, added)?, ties }, keys)))
     }
 
-    /// Aggregates the rows of each outer row apart.
+    /// Aggregates the rows of each outer row separately.
     pub fn grouped(self, names: &Names, groups: Vec<Expr>, aggregates: Vec<Expr>) -> Result<Option<Self>> {
         let (Self { plan, ties }, keys) = or_give_up!(self.keyed(names)?);
         Ok(Some(Self { plan: nodes::aggregate(plan, [groups, keys].concat(), aggregates)?, ties }))

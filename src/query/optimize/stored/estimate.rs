@@ -1,4 +1,4 @@
-//! How many rows a plan over stored tables returns. A wrong guess costs time, and changes no answer.
+//! Cardinality estimates for plans over stored tables. A wrong estimate costs time, and changes no answer.
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::common::{Column, DFSchema};
@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, FetchType, Filter, JoinType, LogicalPlan, T
 use crate::query::nodes;
 use crate::storage::{Distribution, Rows};
 
-/// The share of rows that a condition is taken to pass where it cannot be tried on a sample.
+/// The default selectivity: the share of rows that a condition is assumed to pass if it cannot be tried on a sample.
 const SHARE: f64 = 0.25;
 
 pub fn rows(plan: &LogicalPlan) -> f64 {
@@ -44,7 +44,7 @@ pub fn rows(plan: &LogicalPlan) -> f64 {
     estimate.max(1.0)
 }
 
-/// The stored column that an expression comes from, before any filter.
+/// Statistics of the stored column that an expression comes from, before any filter.
 #[derive(Clone, Copy)]
 pub struct Values {
     distinct: f64,
@@ -75,7 +75,7 @@ fn origin<'a>(column: &Column, plan: &'a LogicalPlan) -> Option<(&'a TableScan, 
 /// An equality between two inputs of a join.
 #[derive(Clone, Copy)]
 pub struct Key {
-    /// One pair of rows in so many passes it.
+    /// The inverse of the equality's selectivity: one pair of rows in this many passes it.
     values: Option<f64>,
     /// The rows of the smaller of the two tables.
     table_rows: f64,
@@ -89,14 +89,14 @@ impl Key {
     }
 }
 
-/// The rows of an inner join. The columns of a composite key have no more combinations than its table has rows.
+/// Estimates the rows of an inner join. A composite key has no more distinct values than its table has rows.
 pub fn joined(left: f64, right: f64, keys: &[Key]) -> f64 {
     let each = || keys.iter().map(|key| key.values.unwrap_or(left.min(right)));
     let most = keys.iter().map(|key| key.table_rows).fold(0.0, f64::max);
     (left * right / each().product::<f64>().min(most).max(each().fold(1.0, f64::max))).clamp(1.0, 1e30)
 }
 
-/// Whether the rows are those of a table that asks to be shared by all streams.
+/// Whether the plan reads just one table, whose distribution is `REPLICATE`.
 pub fn is_replicated(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::TableScan(scan) => {

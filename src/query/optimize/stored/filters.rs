@@ -1,4 +1,4 @@
-//! The quickest form of a filter, for a plan that will not be optimized again.
+//! Rewrites filters into their fastest form, for a plan that will not be optimized again.
 //!
 //! Once the left side of an `AND` passes few rows, DataFusion copies those rows out to test the right side. That pays
 //! for text, and costs far more than comparing numbers does. So comparisons of numbers and times come first, all
@@ -39,7 +39,7 @@ pub fn quicken_filters(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(quickened?.data)
 }
 
-/// A comparison of a column of fixed width with a constant or another column.
+/// Whether a condition compares a fixed-width column with a constant or another column.
 fn is_cheap(condition: &Expr, schema: &DFSchema) -> bool {
     let Expr::BinaryExpr(BinaryExpr { left, right, .. }) = condition else { return false };
     matches!(**left, Expr::Column(_))
@@ -64,7 +64,7 @@ fn both(left: Expr, right: Expr) -> Expr {
     })
 }
 
-/// For a column `LIKE` a constant that has no `_` or escape, and a `%` inside it.
+/// Rewrites `column LIKE constant` as a substring search, if the pattern has a `%` inside it and no `_` or escape.
 fn search(condition: &Expr, schema: &DFSchema) -> Option<Expr> {
     let Expr::Like(Like { negated, expr, pattern, escape_char: None, case_insensitive: false }) = condition else {
         return None;

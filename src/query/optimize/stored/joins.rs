@@ -1,4 +1,4 @@
-//! The order of joins, and which side of each is held in memory: the left one.
+//! Join ordering, and the choice of each join's build side. The build side is the left one, held in memory.
 //!
 //! A run of inner joins is taken apart, and put together again by always joining the two inputs with
 //! the smallest result.
@@ -20,10 +20,10 @@ use crate::error::Result;
 use crate::query::nodes::{self, Nulls};
 use crate::query::optimize::guard::can_fail;
 
-/// Choosing takes the cube of this.
+/// The most inputs that are reordered together. Choosing an order takes time cubic in their number.
 const MAX_INPUTS: usize = 32;
 
-/// Leaves columns in that are no longer needed.
+/// Reorders the joins of a plan. The result may still carry columns that are no longer needed.
 pub fn reorder(plan: LogicalPlan) -> Result<LogicalPlan> {
     let wanted = nodes::columns(&plan);
     let mut run = Run::default();
@@ -41,7 +41,7 @@ pub fn reorder(plan: LogicalPlan) -> Result<LogicalPlan> {
     }
 }
 
-/// Whether its conditions may meet other pairs of rows than they do now.
+/// Whether a join may be reordered: it is an inner join whose conditions are safe to evaluate on other pairs of rows.
 fn is_free(join: &Join) -> bool {
     let mut conditions = join.on.iter().flat_map(|(left, right)| [left, right]).chain(&join.filter);
     join.join_type == JoinType::Inner
@@ -54,7 +54,7 @@ fn is_better_swapped(join: &Join) -> bool {
     !is_fixed && weight(&join.right, estimate::rows(&join.right)) < weight(&join.left, estimate::rows(&join.left))
 }
 
-/// The lighter of two inputs is held in memory.
+/// Ranks a join's inputs. The one with the lower weight becomes the build side.
 fn weight(plan: &LogicalPlan, rows: f64) -> (bool, f64) {
     (!estimate::is_replicated(plan), rows)
 }
@@ -69,7 +69,7 @@ struct Run {
 /// Some of a run's inputs, joined.
 struct Tree {
     plan: LogicalPlan,
-    /// A bit for each input.
+    /// A bit for each of the run's inputs that the tree holds.
     members: u64,
     rows: f64,
 }
@@ -81,7 +81,7 @@ struct Edge {
 }
 
 impl Edge {
-    /// Its sides in the order of the two trees, if it has one in each.
+    /// The equality's sides, in the order of the two trees, if it has one side in each.
     fn between(&self, left: &Tree, right: &Tree) -> Option<(&Expr, &Expr)> {
         let within = |side: &(Expr, u64), tree: &Tree| side.1 != 0 && side.1 & !tree.members == 0;
         let [a, b] = &self.sides;
@@ -90,7 +90,7 @@ impl Edge {
 }
 
 impl Run {
-    /// Says whether the run is short enough.
+    /// Collects the inputs and conditions of a run of joins. Returns false if it has more than `MAX_INPUTS` inputs.
     fn take_apart(&mut self, plan: &LogicalPlan) -> Result<bool> {
         match plan {
             LogicalPlan::Join(join) if is_free(join) => {
@@ -151,7 +151,7 @@ impl Run {
     }
 }
 
-/// The two with the smallest join, and its rows. Two that no key ties together come last.
+/// Finds the two trees with the smallest join, and its estimated rows. Pairs that no key connects come last.
 fn best_pair(trees: &[Tree], edges: &[Edge]) -> Option<(usize, usize, f64)> {
     let pairs = (0..trees.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
     let sized = pairs.map(|(first, second)| {

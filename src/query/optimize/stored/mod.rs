@@ -1,10 +1,10 @@
 //! Planning for a query that reads only stored tables, whose sizes and values are at hand.
 //!
-//! DataFusion joins tables in the order that they are written. Here [`estimate`] sizes each input from
-//! a sample, [`joins`] puts the smallest results first and builds each hash table from the smaller
-//! side, and [`runtime_filter`] lets the other side's scan drop the rows that have no partner. All streams
-//! share one hash table, so no rows are reshuffled for a join. [`order`] serves a sort from an index,
-//! and [`filters`] puts conditions into their quickest form.
+//! DataFusion joins tables in the order that they are written. Here [`estimate`] sizes each input from a sample,
+//! [`joins`] puts the smallest results first and builds each hash table from the smaller side, and [`runtime_filter`]
+//! lets the other side's scan drop the rows that have no match. All streams share one hash table, so no rows are
+//! reshuffled for a join. [`order`] serves a sort from an index, and [`filters`] puts conditions into their quickest
+//! form.
 
 mod estimate;
 mod filters;

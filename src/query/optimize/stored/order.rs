@@ -36,7 +36,8 @@ fn ordered_scan(sort: &Sort) -> Option<TableScan> {
     Some(TableScan { source: provider_as_source(Arc::new(Rows { found, ..rows })), ..scan.clone() })
 }
 
-/// If only filters and projections lie between a sort and a scan, and it sorts by that table's columns.
+/// The scan under a sort and the sort's keys, if only filters and projections lie between them and the keys are columns
+/// of that table.
 pub fn sort_keys(sort: &Sort) -> Option<(&TableScan, Vec<SortKey>)> {
     let (mut keys, mut scan) = (Vec::new(), None);
     for key in &sort.expr {

@@ -1,6 +1,6 @@
-//! Passing a join's keys sideways: from the side that is read first to the scan under the other.
+//! Runtime filters: a join's keys are passed from its build side to the scan under its probe side.
 //!
-//! A bitmap test at the scan is far cheaper than a probe of the hash table, and spares every step between.
+//! A bitmap test at the scan is far cheaper than a probe of the hash table, and saves work in every operator between.
 
 use std::fmt;
 use std::sync::Arc;
@@ -35,7 +35,8 @@ type Physical = Arc<dyn PhysicalExpr>;
 /// Operators whose rows are some of their input's, with the same names for their columns.
 const PASSING: [&str; 4] = ["CoalescePartitionsExec", "CooperativeExec", "FilterExec", "RepartitionExec"];
 
-/// Also lets two sides that are distributed by their keys be joined bucket by bucket.
+/// Adds runtime filters to a plan's hash joins. Two sides that are distributed by their keys are instead joined bucket
+/// by bucket.
 pub fn pass_keys(plan: Node) -> Result<Node> {
     let rewritten = plan.transform_down(|node| {
         use JoinType::{Inner, Left, LeftAnti, LeftMark, LeftSemi, RightSemi};
@@ -76,7 +77,7 @@ fn by_bucket(join: &HashJoinExec) -> Option<Result<Node>> {
     })
 }
 
-/// The name of the column that an expression is, or widens to another integer.
+/// The name of the column that an expression refers to, looking through a cast to a wider integer.
 fn column_of(expr: &Physical) -> Option<&str> {
     match expr.downcast_ref::<CastExpr>() {
         Some(widened) => column_of(widened.expr()).filter(|_| widened.cast_type().is_integer()),
@@ -84,8 +85,8 @@ fn column_of(expr: &Physical) -> Option<&str> {
     }
 }
 
-/// The same plan with the filter at the scan that a column comes from, if rows may be dropped there.
-/// They are `grouped` if an aggregate lies above the node.
+/// Attaches the filter to the scan that `column` comes from, if rows may be dropped there. `grouped` says that an
+/// aggregate lies above `node`.
 fn attach(node: &Node, column: &str, filter: &Arc<KeyFilter>, grouped: bool) -> Option<Node> {
     let position = only_field(node, column).filter(|_| node.fetch().is_none())?;
     if let Some(source) = node.downcast_ref::<DataSourceExec>() {
@@ -117,7 +118,7 @@ fn only_field(node: &Node, name: &str) -> Option<usize> {
     named.next().filter(|_| named.next().is_none()).map(|(position, _)| position)
 }
 
-/// Hands on the one stream of its input, and at its end publishes the keys that were in it.
+/// Passes on the single stream of its input, and at its end publishes the keys that were in it to the runtime filter.
 #[derive(Debug)]
 struct CollectKeysExec {
     input: Node,

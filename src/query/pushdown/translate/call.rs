@@ -1,4 +1,4 @@
-//! Calls of PostgreSQL's functions, as the entries of [`Function`] that have their meaning.
+//! Translates calls of PostgreSQL's functions to the entries of [`Function`] that have their meaning.
 
 use datafusion::logical_expr::Expr;
 
@@ -25,7 +25,7 @@ impl Scope<'_> {
         })
     }
 
-    /// A call that depends on no time zone.
+    /// Translates a call that depends on no time zone.
     pub(super) fn spell(
         &self,
         name: &'static str,
@@ -51,7 +51,7 @@ impl Scope<'_> {
         }
     }
 
-    /// A function that is NULL only if an argument is.
+    /// Calls a strict function: one that is NULL only if an argument is.
     pub(super) fn call(&self, function: Function, args: &[Term], returns: SqlType) -> Pushed<Term> {
         let sql = self.dialect.call(function, args, &returns);
         let sql = sql.ok_or_else(|| Local(format!("the source cannot compute that {returns} as PostgreSQL does")))?;
@@ -61,7 +61,7 @@ impl Scope<'_> {
 
     fn builtin_cast(&self, from: &SqlType, term: Term, to: &SqlType) -> Option<Term> {
         match to {
-            // The places that a decimal prints are the plan's, which the term no longer has.
+            // A decimal prints with the scale that it has in the plan, which the term no longer knows.
             _ if matches!(from, SqlType::Numeric(_)) && !to.is_number() => None,
             SqlType::Text if from.is_integer() => {
                 Some(Term { ty: SqlType::Varchar(Some(20)), ..self.cast(term, to).ok()? })

@@ -18,9 +18,9 @@ const MAX_CONNECTED: usize = 500;
 const MAX_PATTERN: usize = 1_000;
 
 pub struct Condition {
-    /// True, false and NULL exactly where the predicate is.
+    /// SQL that is true, false and NULL exactly where the predicate is.
     pub exact: Pushed<Sql>,
-    /// True at least where the predicate is. Beside an exact form, it is there for an index.
+    /// SQL that is true at least where the predicate is. Beside an exact form, it is there to use an index.
     pub superset: Option<Sql>,
 }
 
@@ -33,12 +33,12 @@ impl Condition {
         Self { exact, superset: None }
     }
 
-    /// The opposite of a superset says nothing, so it is dropped.
+    /// Negates the condition if `negated`. The negation of a superset says nothing, so the superset is dropped.
     fn negated_if(self, negated: bool) -> Self {
         if negated { Self::exactly(self.exact.map(|exact| sql!("(NOT ({}))", exact))) } else { self }
     }
 
-    /// The fewest rows that the source can narrow it to.
+    /// The most selective SQL that the source can apply for this condition.
     fn tightest(self) -> Option<Sql> {
         let parts: Vec<Sql> = self.superset.into_iter().chain(self.exact.ok()).collect();
         (!parts.is_empty()).then(|| Sql::connect(" AND ", parts))
@@ -49,7 +49,7 @@ pub fn not_true(condition: &Sql) -> Sql {
     sql!("CASE WHEN {} THEN 1 ELSE 0 END = 0", condition)
 }
 
-/// Whether [`Scope::condition`] knows it as more than a boolean value.
+/// Whether [`Scope::condition`] translates the expression as a predicate, and not just as a boolean value.
 pub fn is_predicate(expr: &Expr) -> bool {
     use Expr::*;
     let test = matches!(expr, IsNull(_) | IsNotNull(_) | IsUnknown(_) | IsNotUnknown(_) | IsTrue(_) | IsNotTrue(_));
@@ -151,7 +151,8 @@ impl Scope<'_> {
         if matches!(expr, Expr::Column(_)) { self.readable(expr) } else { self.operand(expr) }
     }
 
-    /// Each part is evaluated only on the rows that the earlier ones leave undecided.
+    /// Translates an `AND` or `OR` of `parts`. Each is evaluated only on the rows that the earlier ones leave
+    /// undecided.
     fn connected(&self, operator: Operator, parts: &[&Expr]) -> Pushed<Condition> {
         if parts.len() > MAX_CONNECTED {
             return Err(too_complex());
@@ -236,14 +237,15 @@ impl Scope<'_> {
         Condition { exact: exact.ok_or(reason), superset }
     }
 
-    /// No source changes case just as PostgreSQL does, but most of the ASCII letters are safe.
+    /// A superset of a case-insensitive match. No source changes case just as PostgreSQL does, but most of the ASCII
+    /// letters are safe.
     fn matches_roughly(&self, text: Term, pattern: &Pattern) -> Condition {
         let lower = self.call(Function::RoughLower, &[text], SqlType::Text).ok();
         let superset = lower.and_then(|lower| self.matches(&lower, &pattern.case_blind()).tightest());
         Condition { exact: Err(Local::because("the source changes case by other rules")), superset }
     }
 
-    /// `lower(text) = 'constant'`, and the same with `upper`.
+    /// A superset of `lower(text) = 'constant'`, or of the same with `upper`.
     fn equal_in_some_case(&self, left: &Expr, right: &Expr) -> Option<Condition> {
         let (builtin, [text]) = Builtin::of(left)? else { return None };
         let pattern = Pattern::exactly(constant::text(right).filter(|_| matches!(builtin.name, "lower" | "upper"))?);
@@ -251,7 +253,8 @@ impl Scope<'_> {
     }
 }
 
-/// U+FFFD may stand for a stored U+0000, which a seek would miss.
+/// Whether an index seek can look for a value. Not for NULL, nor for U+FFFD, which may stand for a stored U+0000 that a
+/// seek would miss.
 fn is_seekable(value: &Value) -> bool {
     !value.is_null() && text(value).is_none_or(|text| !text.contains(char::REPLACEMENT_CHARACTER))
 }

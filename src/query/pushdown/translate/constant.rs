@@ -7,7 +7,8 @@ use datafusion::scalar::ScalarValue;
 use crate::source::reduced;
 use crate::types::{Numeric, SqlType, Value};
 
-/// A plan's decimal has the digits of whatever it meets, which may be more than a source has.
+/// A literal with its narrowest type. A plan's decimal has the digits of whatever it is combined with, which may be
+/// more than a source supports.
 pub fn value(scalar: &ScalarValue) -> Option<Value> {
     match *scalar {
         ScalarValue::Decimal128(Some(digits), _, scale) => decimal(i256::from_i128(digits), scale.try_into().ok()?),

@@ -25,18 +25,18 @@ use crate::source::dialect::{Dialect, Function, Key, Purpose, Sql, Term, digits}
 use crate::sql;
 use crate::types::{Numeric, SqlType, Value};
 
-/// Some spellings repeat their operand, so nesting them multiplies the text.
+/// The size limit of a term. Some translations repeat their operand, so nesting them multiplies the text.
 const MAX_TERM_SIZE: usize = 20_000;
 
-/// Sources' parsers and this one's recursion have their limits.
+/// The depth limit of an expression, for the sake of the sources' parsers and of the recursion here.
 const MAX_DEPTH: usize = 100;
 
-/// Where an expression is evaluated.
+/// The context in which an expression is translated: the dialect, the slots and the filters before it.
 #[derive(Clone)]
 pub struct Scope<'a> {
     dialect: &'static dyn Dialect,
     slots: &'a Slots,
-    /// What each row here has passed, or `None` if that cannot all be said to the source.
+    /// The conditions that each row here has passed, or `None` if they cannot all be sent to the source.
     passed: Option<Cow<'a, [Sql]>>,
     depth: Cell<usize>,
 }
@@ -46,12 +46,13 @@ impl<'a> Scope<'a> {
         Self { dialect, slots, passed: Some(Cow::Borrowed(passed)), depth: 0.into() }
     }
 
-    /// After a local filter, the source would fail on rows that the query never looks at.
+    /// Notes that a local filter comes first, if `after`. The source could then fail on rows that the query never looks
+    /// at.
     pub fn after_local_filter(self, after: bool) -> Self {
         Self { passed: self.passed.filter(|_| !after), ..self }
     }
 
-    /// Narrows it to the rows that pass one more condition.
+    /// Narrows the scope to the rows that pass one more condition.
     fn pass(&mut self, condition: Option<Sql>) {
         match (&mut self.passed, condition) {
             (Some(passed), Some(condition)) => passed.to_mut().push(condition),
@@ -59,12 +60,12 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// A value that is safe to evaluate.
+    /// Translates a value, guarded so that it is safe to evaluate.
     pub fn operand(&self, expr: &Expr) -> Pushed<Term> {
         self.guarded(self.term(expr)?)
     }
 
-    /// A source may compute before it filters, so what can fail goes inside `CASE WHEN <the filters>`.
+    /// Guards a term that can fail with `CASE WHEN <the filters>`, because a source may compute before it filters.
     fn guarded(&self, term: Term) -> Pushed<Term> {
         if !term.fallible {
             return Ok(term);
@@ -78,7 +79,7 @@ impl<'a> Scope<'a> {
         self.within_limits(Term { sql, fallible: false, ..term })
     }
 
-    /// A value that the source can work on.
+    /// Translates a value that the source can compute with, so not an opaque one.
     pub fn term(&self, expr: &Expr) -> Pushed<Term> {
         let term = self.deeper(|| self.readable(expr)).ok_or_else(too_complex)??;
         match &term.stored {
@@ -102,7 +103,7 @@ impl<'a> Scope<'a> {
         if fits { Ok(term) } else { Err(too_complex()) }
     }
 
-    /// A value, which may be opaque.
+    /// Translates a value, which may be opaque.
     fn readable(&self, expr: &Expr) -> Pushed<Term> {
         if let Some((builtin, args)) = Builtin::of(expr).filter(|(builtin, _)| builtin.returns != SqlType::Bool) {
             return self.builtin(builtin, args);
@@ -177,7 +178,7 @@ impl<'a> Scope<'a> {
         Ok(Term { fallible, ..Term::new(sql, self.common_type(&results)?) })
     }
 
-    /// The type that the source gives to a choice among terms that have one type in the plan.
+    /// The type that the source gives to a `CASE` or `UNION` of terms that have one type in the plan.
     pub fn common_type(&self, terms: &[Term]) -> Pushed<SqlType> {
         let wider = |a: SqlType, b: SqlType| match (digits(&a).zip(digits(&b)), &a, &b) {
             _ if a.is_integer() && b.is_integer() => std::cmp::max_by_key(a, b, SqlType::size),
@@ -198,7 +199,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// Whether any function in it can raise an error.
+/// Whether any function in the expression can raise an error.
 pub fn can_fail(expr: &Expr) -> bool {
     expr.exists(|node| Ok(Builtin::of(node).is_some_and(|(builtin, _)| builtin.can_fail))).unwrap_or(true)
 }

@@ -24,7 +24,7 @@ const FORMAT_FIELDS: [(&str, Field, u8); 7] = [
 ];
 
 impl Scope<'_> {
-    /// A call whose result depends on the connection's zone.
+    /// Translates a call whose result depends on the connection's time zone.
     pub(super) fn in_zone(&self, builtin: &Builtin, zone: Zone, args: &[Expr], mut terms: Vec<Term>) -> Option<Term> {
         let zone = if is_utc(zone) { Zone::UTC } else { zone };
         let unit = args.first().and_then(constant::text);
@@ -72,7 +72,8 @@ impl Scope<'_> {
         (in_date || time.ty == SqlType::Timestamp).then_some(term)
     }
 
-    /// `to_char` with numbers that have punctuation between them, so that none is part of a longer word.
+    /// Translates `to_char` for a format of numeric fields with punctuation between them, so that no field is part of a
+    /// longer word.
     fn format(&self, time: &Term, format: &str) -> Option<Term> {
         let mut parts = Vec::new();
         for piece in format.split_inclusive(['-', '/', ':', '.', ' ']) {
@@ -167,7 +168,7 @@ pub fn without_cast(left: &Expr, operator: Operator, right: &Expr) -> Option<Exp
     }
 }
 
-/// The wall-clock time of an instant, unless the clocks change so near it that times fall out of order.
+/// The wall-clock time of an instant, unless it is so near a change of offset that wall-clock times are out of order.
 fn steady_local(zone: Zone, instant: i64) -> Option<i64> {
     let offset = |shift: i64| Some(zone.offset_at(instant.checked_add(shift)?));
     let change = (offset(DAY)? - offset(-DAY)?).unsigned_abs();
