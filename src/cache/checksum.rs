@@ -20,16 +20,16 @@ use crate::query::pushdown::Digest;
 use crate::source::dialect::digest::DIGEST_BITS;
 use crate::types::{SqlType, Value};
 
-/// How many buckets a round makes of the first span, and at most of each bucket after that.
+/// How many buckets the first round splits the whole span into, and the most that a later round splits a bucket into.
 const FAN_OUT: i64 = 256;
 
-/// Buckets of this many rows are read rather than split.
+/// Buckets of up to this many rows are read rather than split.
 const LEAF_ROWS: i64 = 16;
 
-/// Fewer rows than this in all are read rather than compared again.
+/// If the differing buckets hold only this many rows more than that, they are read rather than compared again.
 const FEW_ROWS: i64 = 256;
 
-/// With more differing buckets than this, the wider ones around them are read. It bounds a statement's size.
+/// With more differing buckets than this, the wider buckets around them are read. This bounds a statement's size.
 const MAX_BUCKETS: usize = 8192;
 
 /// Up to this many ranges of a key are sent as ranges, which the source's index can serve.
@@ -43,9 +43,9 @@ pub struct Checksum {
 
 /// The rows that must be read to make the cache equal the source.
 pub struct Difference {
-    /// None stands for all rows in scope.
+    /// The condition that selects those rows. `None` stands for all rows in scope.
     pub condition: Option<Expr>,
-    /// Whether the condition is certain to pick the same keys on both sides, as one on a hash is not.
+    /// Whether the condition is certain to select the same keys on both sides. A condition on a hash is not.
     pub exact: bool,
 }
 
@@ -57,7 +57,7 @@ pub struct Comparison<'a> {
     query: &'a CachedQuery,
     checksummer: Checksummer<'a>,
     cache: LogicalPlan,
-    /// The rows still in question.
+    /// The condition that selects the rows which may still differ.
     scope: Option<Expr>,
     /// How many rows the source has in the first scope.
     pub source_rows: Option<i64>,
@@ -75,7 +75,8 @@ struct Axis {
 struct Buckets {
     width: i64,
     numbers: BTreeSet<i64>,
-    /// The source's rows in those that the cache also has rows in: all that a finer look could save.
+    /// How many source rows lie in the differing buckets that also have cached rows. That is the most that splitting
+    /// them further could save.
     avoidable: i64,
 }
 
@@ -85,7 +86,7 @@ impl<'a> Comparison<'a> {
         Self { query: checksummer.query, checksummer, cache, scope, source_rows: None }
     }
 
-    /// None if the two sides are the same.
+    /// Finds the rows that must be read. Returns `None` if the two sides are the same.
     pub async fn difference(&mut self) -> Result<Option<Difference>> {
         let key = self.query.key_columns();
         if key.is_empty() {
@@ -123,9 +124,9 @@ impl<'a> Comparison<'a> {
         Ok(Some(Axis { position: leading.clone(), is_key: true, span }))
     }
 
-    /// The finest differing buckets that are worth finding. None if even the widest are too many.
+    /// Finds the narrowest differing buckets that are worth finding. Returns `None` if even the widest are too many.
     async fn narrow(&mut self, axis: &Axis) -> Result<Option<Buckets>> {
-        // Widths are powers of two, so that each bucket lies in one of the round before.
+        // Widths are powers of two, so that each bucket lies inside a single bucket of the previous round.
         let mut width = power_of_two(axis.span / FAN_OUT);
         let mut found: Option<Buckets> = None;
         loop {
@@ -159,7 +160,7 @@ impl<'a> Comparison<'a> {
         self.query.context.operator("/", position, Value::int(width).into())
     }
 
-    /// The condition for being in one of the buckets. None if there are none.
+    /// The condition that a row is in one of `buckets`, or `None` if there are no buckets.
     fn within(&self, axis: &Axis, buckets: &Buckets) -> Result<Option<Expr>> {
         let ranges = buckets.ranges();
         let between = |(least, greatest): (i64, i64)| -> Result<Expr> {
@@ -179,8 +180,8 @@ impl Buckets {
         self.avoidable <= FEW_ROWS + LEAF_ROWS * self.numbers.len() as i64
     }
 
-    /// The first and last position of each run of buckets. Division rounds toward zero, so bucket 0
-    /// reaches both ways.
+    /// The first and last position of each run of adjacent buckets. Division rounds toward zero, so bucket 0 holds both
+    /// negative and positive positions.
     fn ranges(&self) -> Vec<(i64, i64)> {
         let mut ranges: Vec<(i64, i64)> = Vec::new();
         for number in self.numbers.iter().copied() {
@@ -196,7 +197,7 @@ impl Buckets {
     }
 }
 
-/// Takes checksums of the query's rows, on either side, in the way of its source.
+/// Computes checksums of the query's rows, at the source or in the cache, with the source's digest function.
 #[derive(Clone, Copy)]
 pub struct Checksummer<'a> {
     query: &'a CachedQuery,
@@ -204,7 +205,7 @@ pub struct Checksummer<'a> {
 }
 
 impl<'a> Checksummer<'a> {
-    /// None if the source cannot compute the checksums, so that reading the rows costs no more.
+    /// Returns `None` if the source cannot compute the checksums, in which case reading the rows costs no more.
     pub async fn new(query: &'a CachedQuery) -> Result<Option<Self>> {
         let Some(server) = query.server() else { return Ok(None) };
         let Some(digest) = Digest::at(server).await? else { return Ok(None) };

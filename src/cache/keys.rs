@@ -1,4 +1,4 @@
-//! The primary key of a cached table: the one it is given, or else its source table's.
+//! The primary key of a cached table: the one that its options name, or else its source table's.
 
 use super::lineage::Lineage;
 use super::options::Options;
@@ -10,9 +10,9 @@ use crate::types::{Column, SqlType};
 use crate::{bail, error};
 
 pub struct Key {
-    /// Positions in the table's columns. Empty if it has no key.
+    /// The key's positions in the table's columns. Empty if the table has no key.
     pub columns: Vec<usize>,
-    /// Whether the source guarantees that no two rows share it, with or without the query's filters.
+    /// Whether the source guarantees that no two rows share a key, with or without the query's filters.
     pub enforced: bool,
 }
 
@@ -28,7 +28,7 @@ impl Key {
         let chosen = match (&options.primary_key, incremental) {
             (Some(names), _) => named(names, columns)?,
             (None, None) => guaranteed.clone().unwrap_or_default(),
-            // In a join, the table whose changes are followed is the one that the rows are about.
+            // In a join, the key comes from the table that has the incremental column.
             (None, Some(incremental)) => {
                 lineage.key_of(lineage.traces[incremental.column].map_or(0, |trace| trace.input)).unwrap_or_default()
             }
@@ -70,7 +70,7 @@ fn named(names: &[Name], columns: &[Column]) -> Result<Vec<usize>> {
     Ok(key)
 }
 
-/// Whether values that differ at the source still differ here. Times may lose a digit or become NULL.
+/// Whether values of this type that differ at the source still differ here. Times may lose a digit or become NULL.
 fn arrives_whole(ty: &SqlType) -> bool {
     ty.is_integer()
         || ty.is_text()

@@ -1,4 +1,4 @@
-//! Where the columns of a cached query come from: a walk from each down the plan to a table.
+//! Column lineage: where each column of a cached query comes from, found by following it down the plan to a table.
 
 use std::sync::Arc;
 
@@ -15,11 +15,11 @@ use crate::storage::Rows;
 pub enum Input {
     Remote(RemoteRelation),
     Cache(Arc<VersionMetadata>),
-    /// Such as a system view.
+    /// Any other table, such as a system view.
     Other,
 }
 
-/// A column of an input, by their positions.
+/// A column of an input table: the input's position in the lineage, and the column's position in that input.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Trace {
     pub input: usize,
@@ -28,9 +28,9 @@ pub struct Trace {
 
 pub struct Lineage {
     pub inputs: Vec<Input>,
-    /// For each result column, the one that it repeats unchanged, if any.
+    /// For each result column, the input column that it passes through unchanged, if any.
     pub traces: Vec<Option<Trace>>,
-    /// Whether each result row is a row of the first input, and none comes twice.
+    /// Whether each result row is a row of the first input, and no row of that input appears twice.
     pub one_to_one: bool,
     /// Whether an outer join or a grouping set may put NULLs into an input's columns.
     adds_nulls: bool,
@@ -73,7 +73,7 @@ impl Lineage {
         self.traces.iter().map(|trace| trace.and_then(origin)).collect()
     }
 
-    /// Where an input's primary key is in the result, if it has one and all of it is there.
+    /// The positions of an input's primary key in the result, if the input has a key and the result has all of it.
     pub fn key_of(&self, input: usize) -> Option<Vec<usize>> {
         let key = self.inputs.get(input)?.primary_key();
         let position = |column: &usize| self.traces.iter().position(|t| *t == Some(Trace { input, column: *column }));
@@ -115,7 +115,7 @@ impl Input {
     }
 }
 
-/// The scan, and the position in its table, of the column that `column` of `plan` repeats.
+/// Follows `column` of `plan` down to the scan that it comes from unchanged, and to its position in that table.
 fn trace<'a>(plan: &'a LogicalPlan, column: &Column) -> Option<(&'a TableScan, usize)> {
     let position = plan.schema().maybe_index_of_column(column)?;
     match plan {
@@ -129,7 +129,7 @@ fn trace<'a>(plan: &'a LogicalPlan, column: &Column) -> Option<(&'a TableScan, u
     }
 }
 
-/// The column that an expression is, under any alias.
+/// The column that an expression refers to, if it is a bare column under any number of aliases.
 pub fn as_column(expr: &Expr) -> Option<&Column> {
     match expr {
         Expr::Alias(alias) => as_column(&alias.expr),
@@ -137,7 +137,7 @@ pub fn as_column(expr: &Expr) -> Option<&Column> {
     }
 }
 
-/// Whether a join only picks among its left rows, as `EXISTS` and `IN` do.
+/// Whether a join only filters its left rows, as `EXISTS` and `IN` do.
 pub fn only_tests_right(join: JoinType) -> bool {
     matches!(join, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark)
 }

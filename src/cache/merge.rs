@@ -20,10 +20,10 @@ use crate::error::Result;
 use crate::storage::{Budget, Snapshot, SnapshotBuilder};
 use crate::types::{Batches, Value};
 
-/// Values in one statement that asks for rows by their keys.
+/// The most values in one statement that fetches rows by their keys.
 const VALUES_PER_STATEMENT: usize = 2000;
 
-/// Past this many doubtful rows, all rows are read instead.
+/// With more delete candidates than this, all rows are read instead.
 const MAX_DELETE_CANDIDATES: usize = 50_000;
 
 /// How far a running load has come.
@@ -36,9 +36,9 @@ pub struct LoadProgress {
 pub struct Merge<'a> {
     pub query: &'a CachedQuery,
     pub builder: SnapshotBuilder,
-    /// Follows the stamps of the rows read, where the load moves the watermark.
+    /// Tracks the incremental column of the rows read, if this load moves the watermark.
     pub tracker: Option<WatermarkTracker>,
-    /// The stamp's column, and its least value that the load is about.
+    /// The position of the incremental column, and the least value of it that the load covers.
     window_start: Option<(usize, i64)>,
     load_progress: &'a Mutex<LoadProgress>,
     /// Keys of cached rows that may be gone, though no read has shown that they are.
@@ -62,7 +62,8 @@ impl<'a> Merge<'a> {
         }
     }
 
-    /// The draft's rows as a plan like the query's. In a delta, most of those before its window are left out.
+    /// A plan that scans the snapshot builder's rows, with the query's columns. In a delta, most rows below the lower
+    /// bound are left out.
     pub fn cached(&self) -> Result<LogicalPlan> {
         let snapshot = self.builder.snapshot();
         self.query.scan(match self.window_start {
@@ -71,13 +72,14 @@ impl<'a> Merge<'a> {
         })
     }
 
-    /// From now on, follows the stamps of the rows read, and minds only the rows of the tally's window.
+    /// From now on, tracks the incremental column of the rows read, and compares only rows from the tracker's lower
+    /// bound upward.
     pub fn follow(&mut self, tracker: WatermarkTracker) {
         self.window_start = tracker.lower_bound().map(|bound| (tracker.incremental.column, bound));
         self.tracker = Some(tracker);
     }
 
-    /// Makes the draft equal to the query's whole result.
+    /// Reads the query's whole result, and makes the next snapshot equal to it.
     pub async fn read_all(&mut self) -> Result<()> {
         self.read_matching(None).await?;
         self.builder.delete_unseen();
@@ -85,7 +87,7 @@ impl<'a> Merge<'a> {
         Ok(())
     }
 
-    /// Fills an empty draft by one statement for each condition, all running at once.
+    /// Fills an empty snapshot builder, with one statement for each condition, all running at once.
     pub async fn read_ranges(&mut self, ranges: Vec<Expr>) -> Result<()> {
         let mut readers = Vec::new();
         for range in ranges {
@@ -94,7 +96,8 @@ impl<'a> Merge<'a> {
         self.merge(stream::select_all(readers).boxed()).await
     }
 
-    /// Merges the rows that meet a condition, in one statement. Those that do not match leave.
+    /// Reads the rows that meet `condition` in one statement, and merges them. Rows that fail the query's filters are
+    /// removed from the cache.
     pub async fn read(&mut self, rows: &Unfiltered, condition: Option<Expr>) -> Result<()> {
         let mut outputs = self.query.columns();
         outputs.extend(rows.matches.clone().map(boolean));
@@ -113,8 +116,8 @@ impl<'a> Merge<'a> {
         leaving.iter().try_for_each(|keys| self.discard(keys, self.query.key.enforced))
     }
 
-    /// Deals with the cached rows that meet a condition and were not in the last read. They are
-    /// deleted if that read was `certain` to cover them, and are otherwise left to `check_delete_candidates`.
+    /// Handles the cached rows that meet `condition` and were not in the last read. They are deleted if that read was
+    /// `certain` to cover them, and otherwise become delete candidates for `check_delete_candidates`.
     pub async fn delete_missing(&mut self, condition: Option<Expr>, certain: bool) -> Result<()> {
         let mut batches = self.query.select(self.query.key_columns(), &self.cached()?, condition).await?;
         while let Some(keys) = batches.try_next().await? {
@@ -123,10 +126,10 @@ impl<'a> Merge<'a> {
         Ok(())
     }
 
-    /// Asks the source for each doubtful row by its key, and deletes those that it does not have.
+    /// Fetches each delete candidate from the source by its key, and deletes those that the source does not have.
     pub async fn check_delete_candidates(&mut self) -> Result<()> {
         let delete_candidates = std::mem::take(&mut self.delete_candidates);
-        // These reads cover no range of stamps, so they must not move the watermark.
+        // These reads cover no range of the incremental column, so they must not move the watermark.
         let tracker = self.tracker.take();
         if delete_candidates.iter().map(RecordBatch::num_rows).sum::<usize>() > MAX_DELETE_CANDIDATES {
             self.read_all().await?;
@@ -181,7 +184,7 @@ impl<'a> Merge<'a> {
         Ok(Some(filter_record_batch(keys, &self.builder.unseen(keys))?).filter(|keys| keys.num_rows() > 0))
     }
 
-    /// A condition that these keys meet. Others may too, where the key has several columns.
+    /// A condition that selects these keys. It may select other keys too if the key has several columns.
     fn among(&self, keys: &RecordBatch) -> Result<Option<Expr>> {
         let mut conditions = Vec::new();
         for (column, values) in self.query.key_columns().into_iter().zip(keys.columns()) {

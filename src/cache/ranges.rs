@@ -1,7 +1,7 @@
-//! Cuts a first load into ranges of the key, for several connections to read at once.
+//! Splits a first load into key ranges, for several connections to read in parallel.
 //!
-//! Each range sees the source at a moment of its own. That is made good by a watermark from before
-//! the first of them and a delta after the last, so only an incremental table is read this way.
+//! Each range sees the source at a different moment. A watermark taken before the first range and a delta after the
+//! last make up for that, so only an incremental table is read this way.
 
 use std::num::NonZero;
 use std::thread::available_parallelism;
@@ -32,7 +32,8 @@ pub struct Divisible<'a> {
 }
 
 impl<'a> Divisible<'a> {
-    /// None if the query cannot be divided, which is an error if the table itself asks for readers.
+    /// Returns `None` if the query cannot be split. That is an error if the table's own options ask for several
+    /// readers.
     pub fn of(query: &'a CachedQuery) -> Result<Option<Self>> {
         let key = query.key_columns().into_iter().next().filter(|key| key.ty.is_integer());
         let obstacle = match (query.lineage.inputs.as_slice(), key) {
@@ -40,7 +41,7 @@ impl<'a> Divisible<'a> {
                 return Ok(Some(Self { query, server, table, key }));
             }
             (_, None) => "Its primary key does not start with an integer column.",
-            // A delta follows one table, and would not mend what the ranges saw of the others.
+            // A delta follows only one table, and would not repair what the ranges saw of the others.
             _ => "It does not read just one table or view of a linked server.",
         };
         if query.readers.own && query.readers.count > Some(1) {
@@ -51,14 +52,16 @@ impl<'a> Divisible<'a> {
         Ok(None)
     }
 
-    /// Conditions of which each row meets exactly one. There are none if one reader should read all.
+    /// One condition for each reader, such that each row meets exactly one. Empty if a single reader should read all
+    /// rows.
     pub async fn ranges(&self) -> Result<Vec<Expr>> {
         let readers = self.readers();
         let span = if readers > 1 { self.span().await? } else { None };
         let cuts = span.map_or(vec![], |(least, greatest)| cuts(least, greatest, readers));
         let compare = |operator, cut: &i64| self.query.compare(self.key.clone(), operator, Value::int(*cut));
         let mut ranges = Vec::new();
-        // The outer ones are open, for rows that have come since. A NULL key must be met to be refused.
+        // The outer ranges are open-ended, for rows inserted since. A row with a NULL key must be read too, so that the
+        // load can refuse it.
         for number in 0..=cuts.len() {
             let from = number.checked_sub(1).map(|before| compare(">=", &cuts[before])).transpose()?;
             let below = cuts.get(number).map(|cut| compare("<", cut)).transpose()?;
@@ -70,7 +73,8 @@ impl<'a> Divisible<'a> {
         Ok(ranges)
     }
 
-    /// Only free connections count, since a range that waited long for one would fail the load.
+    /// How many readers to use. Only free connections count, since a range that waited long for a connection would fail
+    /// the load.
     fn readers(&self) -> usize {
         let status = self.server.status();
         let free = (status.max_connections + status.idle_connections).saturating_sub(status.open_connections);
@@ -83,7 +87,7 @@ impl<'a> Divisible<'a> {
         }
     }
 
-    /// Whether the source has an index for the ranges, and no NULL.
+    /// Whether the column leads the source's primary key, so that the source has an index for the ranges and no NULL.
     fn leads_source_key(&self) -> bool {
         let trace = self.query.layout.key.first().and_then(|column| self.query.lineage.traces[*column]);
         trace.is_some_and(|trace| self.table.primary_key.first() == Some(&trace.column))

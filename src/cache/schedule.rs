@@ -10,14 +10,15 @@ use croner::Cron;
 
 use crate::types::{Zone, now};
 
-/// Jitter adds up to as much again, so the first retry comes within a second and none waits over 64.
+/// The backoff between retries. Jitter can double a delay, so the first retry comes within a second and none waits over
+/// 64 seconds.
 const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(500))
     .with_max_delay(Duration::from_secs(32))
     .with_jitter()
     .without_max_times();
 
-/// A hundred years, which keeps every sum of times in range.
+/// The longest duration accepted: a hundred years, which keeps every sum of times in range.
 const LONGEST: Duration = Duration::from_secs(36_525 * 86_400);
 
 #[derive(Clone, Debug)]
@@ -71,7 +72,7 @@ impl Timer {
         Self::at(schedule.next_after(last.min(now()), zone))
     }
 
-    /// Puts off the next attempt, each time for longer. What is not scheduled is not retried.
+    /// Postpones the next attempt, with exponential backoff. A load that is not scheduled is not retried.
     pub fn back_off(&mut self) {
         self.due = self.due.and(self.retries.next()).map(|delay| now() + micros(delay));
     }

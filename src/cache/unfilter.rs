@@ -7,8 +7,8 @@
 //! SELECT id, CASE WHEN qty > 0 THEN 100 / qty END AS share, qty > 0 AS matches FROM t
 //! ```
 //!
-//! The `CASE` keeps an expression from failing on a row that the filter would have spared it. This
-//! file also holds what makes a query unfit for deltas, where one changed row changes others.
+//! The `CASE` keeps an expression from failing on a row that the filter would have removed. This file also refuses the
+//! queries that are unfit for deltas: those in which one changed row changes other rows.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use crate::error::{Error, Result};
 
 pub struct Unfiltered {
     pub plan: LogicalPlan,
-    /// Over the plan's columns: true for the rows that the query returns. None if it has no filter.
+    /// A condition on the plan's columns that is true for the rows that the query returns. `None` if it has no filter.
     pub matches: Option<Expr>,
 }
 
@@ -34,7 +34,8 @@ pub struct TimeDependentPredicate {
     crossed: Expr,
 }
 
-/// The `needed` columns are worked out for every row. With a `predicate`, only its rows are read.
+/// Lifts a plan's filters into a condition on its rows. The `needed` columns are computed for every row, matching or
+/// not. With a `predicate`, only the rows for which its outcome changed are read.
 pub fn unfilter(
     plan: &LogicalPlan,
     needed: HashSet<Column>,
@@ -101,7 +102,8 @@ impl Lifter<'_> {
         Ok(Unfiltered { plan, matches: conjunction(matches.into_iter().chain(lifted)) })
     }
 
-    /// A filter on the side that an outer join fills with NULLs decides no row's presence, so it stays.
+    /// Lifts the filters of a join's inputs. A filter on the side that an outer join fills with NULLs does not decide
+    /// whether a row is in the result, so it stays.
     fn join(&mut self, join: &Join) -> Result<Unfiltered> {
         let conditions = join.on.iter().flat_map(|(left, right)| [left, right]).chain(&join.filter);
         self.needed.extend(conditions.flat_map(Expr::column_refs).cloned());
@@ -118,7 +120,8 @@ impl Lifter<'_> {
     }
 }
 
-/// A subquery (a volatile call, in a plan) stays, and so does what joins the tables of `FROM a, b`.
+/// Whether a condition must remain a filter: it has a subquery (a volatile call, in a plan), or it joins the tables of
+/// `FROM a, b`.
 fn must_stay(condition: &Expr, input: &LogicalPlan) -> bool {
     condition.is_volatile() || joins_sides(&condition.column_refs(), input)
 }
@@ -130,7 +133,8 @@ fn joins_sides(columns: &HashSet<&Column>, plan: &LogicalPlan) -> bool {
         || plan.inputs().into_iter().any(|input| joins_sides(columns, input))
 }
 
-/// Compares the plans of one query at two times. Only its filters may differ.
+/// Finds the time-dependent predicates by comparing the plans of one query at two times. Fails if anything but their
+/// filters differs.
 pub fn time_dependent_predicates(now: &LogicalPlan, before: &LogicalPlan) -> Result<Vec<TimeDependentPredicate>> {
     let mut found = Vec::new();
     for (now, before) in nodes(now)?.into_iter().zip(nodes(before)?) {
@@ -147,7 +151,8 @@ pub fn time_dependent_predicates(now: &LogicalPlan, before: &LogicalPlan) -> Res
     Ok(found)
 }
 
-/// A comparison is NULL at both times or at neither, and its plain opposite can use an index.
+/// The condition that `condition` is not true. A comparison is simply negated, since it is NULL at both times or at
+/// neither, and its negation can use an index.
 fn fails(condition: &Expr) -> Expr {
     match condition {
         Expr::BinaryExpr(binary) if binary.op.negate().is_some() => !condition.clone(),

@@ -1,9 +1,8 @@
-//! The incremental key, or *stamp*, and how far it is safe to say that all changes have been read.
+//! The incremental column, and the watermark: the value up to which all changes are known to have been read.
 //!
-//! The watermark is the greatest stamp among the rows read that is at most a *cap*, taken from the
-//! source before them. The cap keeps a row from the future from carrying the watermark past changes
-//! that are yet to come. A delta reads from the watermark less the overlap, and so meets ties and
-//! late commits.
+//! The watermark is the greatest value of the incremental column, among the rows read, that is within the clock bounds.
+//! Those are taken from the source before the rows, and keep a row from the future from carrying the watermark past
+//! changes that are yet to come. A delta reads from the watermark minus the overlap, and so sees ties and late commits.
 
 use std::cmp::Reverse;
 
@@ -25,11 +24,11 @@ use crate::types::{Column, SqlType, Value, Zone, now};
 const MINUTE: i64 = 60_000_000;
 const DAY: i64 = 1440 * MINUTE;
 
-/// 1900, in days. Earlier stamps stand for "never", and not every source can be sent one.
+/// The year 1900, in days since 1970. Earlier values stand for "never", and not every source accepts them.
 const FIRST_DAY: i64 = -25_567;
 
-/// With this many rows in the overlap, comparing checksums is cheaper than reading them again.
-const CROWD: usize = 2000;
+/// The size of a large overlap: with this many rows, comparing checksums is cheaper than reading them again.
+const LARGE_OVERLAP_ROWS: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -50,9 +49,9 @@ pub struct IncrementalColumn {
 /// What the source's clocks said before a load read any row.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ClockBounds {
-    /// No change that starts from now on gets a lesser stamp.
+    /// No change that starts from now on gets an incremental value below this.
     pub low: i64,
-    /// Nor a greater one just now. The two differ if the stamps may be local time or UTC.
+    /// No change gets a value above this just now. It differs from `low` if the column may hold local time or UTC.
     pub high: i64,
     /// See [`Checkpoint::clock_lag`].
     lag: i64,
@@ -61,7 +60,7 @@ pub struct ClockBounds {
 impl ClockBounds {
     pub const NONE: Self = Self { low: i64::MAX, high: i64::MAX, lag: 0 };
 
-    /// For stamps that no clock gives, by the greatest that the source had.
+    /// The bounds for a column that follows no clock, given the greatest value that the source had.
     pub fn at(incremental: i64) -> Self {
         Self { low: incremental, high: incremental, lag: 0 }
     }
@@ -81,7 +80,8 @@ impl IncrementalColumn {
         Ok(Self { column: position, kind, overlap: suited })
     }
 
-    /// Asks the table that the stamp comes from, or, if it is computed, every table.
+    /// Reads the clock bounds from the table that the incremental column comes from, or from every table if the column
+    /// is computed.
     pub async fn clock_bounds(&self, lineage: &Lineage) -> Result<ClockBounds> {
         let trace = lineage.traces[self.column];
         let mut all = Vec::new();
@@ -109,7 +109,7 @@ impl IncrementalColumn {
         Ok(all.into_iter().reduce(widen).unwrap_or_else(|| self.kind.clock_bounds(&utc_clock(now()))))
     }
 
-    /// The least stamp that a delta from this watermark reads. None if it must read all.
+    /// The least incremental value that a delta from this watermark reads, or `None` if the delta must read all rows.
     pub fn lower_bound(&self, watermark: Option<i64>, clock_bounds: &ClockBounds) -> Option<i64> {
         let default = match self.kind {
             // `MIN_ACTIVE_ROWVERSION()` has already held the watermark below every open transaction.
@@ -120,7 +120,7 @@ impl IncrementalColumn {
         Some(watermark?.saturating_sub(self.overlap.unwrap_or(default))).filter(|bound| *bound >= self.kind.least())
     }
 
-    /// The stamp up to which rows count as just changed, and past which they are from the future.
+    /// The incremental value up to which rows count as just changed. Rows past it are from the future.
     pub fn horizon(&self, clock_bounds: &ClockBounds) -> Option<i64> {
         let is_time = !matches!(self.kind, Kind::Integer | Kind::RowVersion);
         is_time.then(|| clock_bounds.high.max(self.kind.least()).saturating_add(self.kind.span(60 * MINUTE)))
@@ -144,13 +144,13 @@ impl Kind {
         })
     }
 
-    /// Stamps as whole numbers. One that has no such form counts as NULL.
-    pub fn numbers(self, stamps: &ArrayRef) -> Result<Int64Array> {
-        if let Some(versions) = stamps.as_binary_opt::<i32>() {
+    /// Converts incremental values to integers. A value that has no integer form counts as NULL.
+    pub fn numbers(self, values: &ArrayRef) -> Result<Int64Array> {
+        if let Some(versions) = values.as_binary_opt::<i32>() {
             let number = |bytes: &[u8]| i64::try_from(u64::from_be_bytes(bytes.try_into().ok()?)).ok();
             return Ok(versions.iter().map(|bytes| number(bytes?)).collect());
         }
-        Ok(cast(stamps, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+        Ok(cast(values, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
     }
 
     pub fn value(self, number: i64) -> Value {
@@ -172,7 +172,7 @@ impl Kind {
         self.value(number).to_text(Zone::UTC)
     }
 
-    /// The least stamp that can be a watermark.
+    /// The least value that can be a watermark.
     fn least(self) -> i64 {
         match self {
             Self::Integer => i64::MIN + 1,
@@ -182,7 +182,7 @@ impl Kind {
         }
     }
 
-    /// A length of time in the stamp's unit, rounded up.
+    /// Converts a length of time to the column's unit, rounding up.
     fn span(self, micros: i64) -> i64 {
         if self == Self::Date { (micros + DAY - 1).div_euclid(DAY) } else { micros }
     }
@@ -207,7 +207,7 @@ fn utc_clock(utc: i64) -> Clock {
     Clock { utc, local: utc, min_active_rowversion: None }
 }
 
-/// Each database counts its own rowversions.
+/// The database whose clock to read. It matters because each database counts its own rowversions.
 fn database_of(remote: &RemoteRelation) -> Option<&str> {
     let RemoteRows::Table(table) = &remote.rows else { return None };
     match table.path.as_slice() {
@@ -216,15 +216,15 @@ fn database_of(remote: &RemoteRelation) -> Option<&str> {
     }
 }
 
-/// The stamps of the rows that a load reads, boiled down to the next bookmark.
+/// Tracks the incremental values of the rows that a load reads, and reduces them to the next checkpoint.
 pub struct WatermarkTracker {
     pub incremental: IncrementalColumn,
     pub clock_bounds: ClockBounds,
     pub watermark: Option<i64>,
     pub newest: Option<i64>,
-    /// The greatest stamps up to the cap that the next delta may meet, at most a crowd of them.
+    /// The greatest values up to the low clock bound that the next delta may read again: `LARGE_OVERLAP_ROWS` at most.
     greatest: Vec<i64>,
-    /// Rows that the next delta meets wherever the watermark ends up.
+    /// How many rows the next delta reads again wherever the watermark ends up.
     always_met: usize,
 }
 
@@ -245,8 +245,8 @@ impl WatermarkTracker {
         }
     }
 
-    pub fn observe(&mut self, stamps: &ArrayRef) -> Result<()> {
-        let numbers = self.incremental.kind.numbers(stamps)?;
+    pub fn observe(&mut self, values: &ArrayRef) -> Result<()> {
+        let numbers = self.incremental.kind.numbers(values)?;
         let known: Vec<i64> = match numbers.null_count() {
             0 => numbers.values().to_vec(),
             _ => numbers.iter().flatten().collect(),
@@ -261,17 +261,17 @@ impl WatermarkTracker {
                 .inspect(|incremental| self.advance(*incremental));
         }
         self.always_met += numbers.null_count() + known.iter().filter(|incremental| **incremental > low).count();
-        // The bound only rises, so a stamp that is below it now is of no more interest.
+        // The lower bound only rises, so a value that is below it now no longer matters.
         let window = self.lower_bound().unwrap_or(i64::MIN)..=low;
         self.greatest.extend(known.into_iter().filter(|incremental| window.contains(incremental)));
-        if self.greatest.len() > CROWD {
-            self.greatest.select_nth_unstable_by_key(CROWD, |incremental| Reverse(*incremental));
-            self.greatest.truncate(CROWD);
+        if self.greatest.len() > LARGE_OVERLAP_ROWS {
+            self.greatest.select_nth_unstable_by_key(LARGE_OVERLAP_ROWS, |incremental| Reverse(*incremental));
+            self.greatest.truncate(LARGE_OVERLAP_ROWS);
         }
         Ok(())
     }
 
-    /// Takes note of a stamp that some row at the source has.
+    /// Advances the watermark to a value that some row at the source has, if the value is within the clock bounds.
     pub fn advance(&mut self, incremental: i64) {
         let usable = |cap: i64| (self.incremental.kind.least()..=cap).contains(&incremental).then_some(incremental);
         (self.watermark, self.newest) =
@@ -295,7 +295,7 @@ impl WatermarkTracker {
             watermark: self.watermark,
             newest: self.newest,
             clock_lag: self.clock_bounds.lag,
-            large_overlap: met_again >= CROWD,
+            large_overlap: met_again >= LARGE_OVERLAP_ROWS,
             ..Checkpoint::default()
         }
     }
@@ -308,22 +308,22 @@ mod tests {
     use super::*;
 
     const HOUR: i64 = 60 * MINUTE;
-    const STAMP: IncrementalColumn = IncrementalColumn { column: 0, kind: Kind::Timestamp, overlap: None };
+    const TIMES: IncrementalColumn = IncrementalColumn { column: 0, kind: Kind::Timestamp, overlap: None };
 
-    fn load(utc: i64, offset: i64, last: Option<&Checkpoint>, stamps: &[Option<i64>]) -> (Option<i64>, Checkpoint) {
-        let clock_bounds = STAMP.kind.clock_bounds(&Clock { utc, local: utc + offset, min_active_rowversion: None });
-        let mut tracker = WatermarkTracker::new(STAMP, clock_bounds, last);
+    fn load(utc: i64, offset: i64, last: Option<&Checkpoint>, values: &[Option<i64>]) -> (Option<i64>, Checkpoint) {
+        let clock_bounds = TIMES.kind.clock_bounds(&Clock { utc, local: utc + offset, min_active_rowversion: None });
+        let mut tracker = WatermarkTracker::new(TIMES, clock_bounds, last);
         let read_from = tracker.lower_bound();
-        tracker.observe(&(Arc::new(Int64Array::from(stamps.to_vec())) as ArrayRef)).unwrap();
+        tracker.observe(&(Arc::new(Int64Array::from(values.to_vec())) as ArrayRef)).unwrap();
         (read_from, tracker.checkpoint())
     }
 
     #[test]
     fn the_watermark_stays_below_both_of_the_sources_clocks() {
-        let stamps = [Some(9 * HOUR), Some(12 * HOUR), Some(99 * HOUR), Some(i64::MIN), None];
-        let (_, east) = load(10 * HOUR, 3 * HOUR, None, &stamps);
+        let values = [Some(9 * HOUR), Some(12 * HOUR), Some(99 * HOUR), Some(i64::MIN), None];
+        let (_, east) = load(10 * HOUR, 3 * HOUR, None, &values);
         assert_eq!((east.watermark, east.newest), (Some(9 * HOUR), Some(12 * HOUR)));
-        let (_, west) = load(13 * HOUR, -3 * HOUR, None, &stamps);
+        let (_, west) = load(13 * HOUR, -3 * HOUR, None, &values);
         assert_eq!(west.watermark, Some(9 * HOUR));
     }
 
@@ -338,7 +338,7 @@ mod tests {
     fn only_rows_that_the_next_delta_meets_make_a_crowd() {
         let spread: Vec<_> = (0..5000).map(|row| Some(row * MINUTE)).collect();
         assert!(!load(9999 * HOUR, 0, None, &spread).1.large_overlap);
-        assert!(load(9999 * HOUR, 0, None, &[Some(HOUR); CROWD]).1.large_overlap);
-        assert!(load(9999 * HOUR, 0, None, &[None; CROWD]).1.large_overlap);
+        assert!(load(9999 * HOUR, 0, None, &[Some(HOUR); LARGE_OVERLAP_ROWS]).1.large_overlap);
+        assert!(load(9999 * HOUR, 0, None, &[None; LARGE_OVERLAP_ROWS]).1.large_overlap);
     }
 }

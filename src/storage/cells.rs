@@ -1,7 +1,7 @@
 //! Single values of Arrow arrays, hashed and compared by their bytes.
 //!
-//! Each SQL type has one layout, so two values are the same value exactly when their bytes agree.
-//! That is stricter than SQL's `=` for `0.0` and `-0.0`, which is what telling a changed row needs.
+//! Each SQL type has one layout, so two values are the same value exactly when their bytes agree. That is stricter than
+//! SQL's `=` for `0.0` and `-0.0`, as it must be to detect a changed row.
 
 use std::hash::{BuildHasher, Hasher};
 use std::sync::LazyLock;
@@ -10,7 +10,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, downcast_primitive_arra
 use datafusion::arrow::datatypes::{DataType, ToByteSlice};
 use foldhash::quality::RandomState;
 
-/// Hashes are never saved, so each run can have its own.
+/// Hashes are never saved, so each process can have its own seed.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 /// A row of some columns.
@@ -25,12 +25,12 @@ impl Row<'_> {
         self.columns.iter().fold(0, |hash, column| mix(hash, bytes(column.as_ref(), self.at).unwrap_or_default()))
     }
 
-    /// Whether it is of one column, whose value has these bytes.
+    /// Whether the row has a single column, whose value has these bytes.
     pub fn is_only(self, value: &[u8]) -> bool {
         matches!(self.columns, [only] if bytes(only.as_ref(), self.at) == Some(value))
     }
 
-    /// NULL is the same as NULL.
+    /// Whether two rows hold the same values. NULL is the same as NULL.
     pub fn same_as(self, other: Row) -> bool {
         self.columns
             .iter()
@@ -69,7 +69,7 @@ fn mix_each<'a>(hashes: &mut [u64], value: impl Fn(usize) -> &'a [u8]) {
     hashes.iter_mut().enumerate().for_each(|(row, hash)| *hash = mix(*hash, value(row)));
 }
 
-/// The hash of a row's columns so far, and one more.
+/// Mixes one more value into the hash of a row's columns so far.
 #[inline]
 fn mix(hash: u64, value: &[u8]) -> u64 {
     let mut hasher = HASHER.build_hasher();
@@ -78,7 +78,7 @@ fn mix(hash: u64, value: &[u8]) -> u64 {
     hasher.finish()
 }
 
-/// Starts a value on its way from memory. A row's values lie far apart, and so they are all waited for at once.
+/// Prefetches a value. A row's values lie far apart in memory, and this lets their cache misses overlap.
 pub fn touch(array: &dyn Array, row: usize) {
     std::hint::black_box(bytes(array, row).and_then(|value| value.first().copied()));
 }
@@ -91,7 +91,7 @@ fn same(left: &dyn Array, i: usize, right: &dyn Array, j: usize) -> bool {
     }
 }
 
-/// None for NULL, and for a list, whose value is not one run of bytes.
+/// The bytes of a value. `None` for NULL, and for a list, whose value is not one run of bytes.
 fn bytes(array: &dyn Array, row: usize) -> Option<&[u8]> {
     if array.is_null(row) {
         return None;

@@ -1,4 +1,4 @@
-//! The conditions that an index, a partition's bounds or a chunk's extents can answer.
+//! The conditions that an index, a partition's bounds or a zone map can answer.
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::datatypes::DataType;
@@ -19,7 +19,7 @@ pub struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    /// Reads `=`, `<` and their kin, `IN`, and a run of `=` on one column with `OR` between them.
+    /// Recognises `=`, `<`, `<=`, `>`, `>=`, `IN`, and several `=` on one column joined by `OR`.
     pub fn of(filter: &'a Expr) -> Option<Self> {
         use Operator::{Eq, Gt, GtEq, Lt, LtEq, Or};
         let operand = |expr| Some(unwidened(expr)).filter(|it| matches!(it, Expr::Literal(..) | Expr::Placeholder(_)));
@@ -44,7 +44,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// The binder leaves to DataFusion only casts that widen, and one to an exact type changes no value.
+/// Strips casts to exact numeric types. The binder leaves only widening casts to DataFusion, so these change no value.
 fn unwidened(expr: &Expr) -> &Expr {
     match expr {
         Expr::Cast(cast) if is_exact(cast.field.data_type()) => unwidened(&cast.expr),
@@ -61,7 +61,7 @@ fn is_exact(layout: &DataType) -> bool {
 pub struct Test {
     pub column: usize,
     pub operator: Operator,
-    /// None is NULL.
+    /// The values to compare with, of which none is NULL.
     pub values: ArrayRef,
 }
 
@@ -73,7 +73,7 @@ impl Test {
         Self::new(layout, layout.schema.index_of(&column.name).ok()?, operator, &values)
     }
 
-    /// `None` if a value is NULL, or is none that the column could hold.
+    /// Returns `None` if a value is NULL, or is one that the column could not hold.
     pub fn new(layout: &Layout, column: usize, operator: Operator, values: &[&ScalarValue]) -> Option<Self> {
         let wanted = layout.schema.field(column).data_type();
         let convert = |value: &&ScalarValue| match value.data_type() {
@@ -98,7 +98,7 @@ impl Test {
         self.operator == Operator::Eq
     }
 
-    /// Whether it holds for values above its own.
+    /// Whether the test is `>` or `>=`.
     pub(super) fn is_lower_bound(&self) -> bool {
         matches!(self.operator, Operator::Gt | Operator::GtEq)
     }
@@ -107,7 +107,7 @@ impl Test {
         !matches!(self.operator, Operator::Gt | Operator::Lt)
     }
 
-    /// Whether some row of a chunk may pass.
+    /// Whether some row of a chunk may pass the test, going by the chunk's zone map.
     pub(super) fn admits(&self, extents: &Extents, chunk: usize) -> bool {
         let reaches = |at: usize| {
             let (least, greatest) = (&extents.least, &extents.greatest);
@@ -123,7 +123,7 @@ impl Test {
         extents.least.is_valid(chunk) && (0..self.values.len()).any(reaches)
     }
 
-    /// Strikes out the partitions in which no row can pass.
+    /// Partition pruning: clears `wanted` for the partitions in which no row can pass the test.
     pub(super) fn prune(&self, partitions: &Partitions, wanted: &mut [bool]) {
         if self.column != partitions.column {
             return;

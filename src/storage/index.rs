@@ -35,7 +35,7 @@ impl Index {
         Self { starts, entries }
     }
 
-    /// Every address that was indexed under this hash, and now and then another.
+    /// Every address that was indexed under this hash, with an occasional false positive.
     pub fn candidates(&self, hash: u64) -> impl Iterator<Item = u32> {
         let bucket = bucket(hash, self.starts.len() - 1);
         let entries = &self.entries[self.starts[bucket] as usize..self.starts[bucket + 1] as usize];
@@ -43,13 +43,13 @@ impl Index {
         tagged.map(|entry| address(*entry))
     }
 
-    /// The addresses that have the `same` key as an earlier one. It reads the index from end to end,
-    /// which is far cheaper than a probe for each row.
+    /// The addresses that have the `same` key as an earlier address. This reads the index from end to end, which is far
+    /// cheaper than a probe for each row.
     pub fn repeats(&self, same: impl Fn(u32, u32) -> bool) -> Vec<u32> {
         let mut repeats = Vec::new();
         for bounds in self.starts.windows(2) {
             let entries = &self.entries[bounds[0] as usize..bounds[1] as usize];
-            // A bit for each tag met, or for one of the three others that share its low bits.
+            // A bit for each tag seen in the bucket. Four tags that share their low bits share a bit.
             let mut met = 0_u64;
             for (at, entry) in entries.iter().enumerate() {
                 let bit = 1 << ((entry >> ADDRESS_BITS) % u64::BITS);

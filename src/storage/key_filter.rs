@@ -1,4 +1,4 @@
-//! The integer keys of one side of a join, as a bitmap, with which the other side's scan drops rows early.
+//! A runtime filter: a bitmap of the integer keys of one side of a join, with which the other side's scan drops rows.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, Int64Array};
 use datafusion::arrow::buffer::BooleanBuffer;
@@ -9,13 +9,13 @@ use tokio::sync::SetOnce;
 /// The widest span of keys that gets a bitmap: 16 MiB of bits.
 const WIDEST: i64 = 1 << 27;
 
-/// If the keys are too far apart, it lets every row through.
+/// The least key and a bitmap that starts at it. If the keys are too far apart for a bitmap, every row passes.
 #[derive(Debug, Default)]
 pub struct KeyFilter(SetOnce<Option<(i64, BooleanBuffer)>>);
 
 impl KeyFilter {
     pub fn publish(&self, keys: &[Int64Array]) {
-        // A join that reads its side again finds the same keys.
+        // A join that reads its build side again finds the same keys, so a second result can be ignored.
         let _ = self.0.set(Self::bitmap(keys));
     }
 
@@ -34,7 +34,7 @@ impl KeyFilter {
         Some((least, bits.finish()))
     }
 
-    /// Which values are among the keys. A NULL is not.
+    /// Tests which values are among the keys. NULL never is.
     pub(super) fn test(&self, values: &ArrayRef) -> Option<BooleanArray> {
         self.test_as::<Int64Type>(values)
             .or_else(|| self.test_as::<Int32Type>(values))

@@ -1,11 +1,11 @@
-//! Single values of Arrow arrays, put in order.
+//! Ordering of single values of Arrow arrays.
 
 use std::cmp::Ordering;
 
 use datafusion::arrow::array::{Array, ArrowNativeTypeOp, AsArray, downcast_primitive_array};
 use datafusion::arrow::datatypes::DataType;
 
-/// For two arrays of one layout. NULL is the greatest value.
+/// Compares a value from each of two arrays of the same layout. NULL is the greatest value.
 pub fn compare(left: &dyn Array, i: usize, right: &dyn Array, j: usize) -> Ordering {
     if left.is_null(i) || right.is_null(j) {
         return left.is_null(i).cmp(&right.is_null(j));
@@ -21,7 +21,7 @@ pub fn compare(left: &dyn Array, i: usize, right: &dyn Array, j: usize) -> Order
     }
 }
 
-/// How many of `0..count` pass a test that all before the first to fail pass.
+/// Binary search: how many of `0..count` pass a test, given that all that pass come before all that fail.
 pub fn partition_point(count: usize, passes: impl Fn(usize) -> bool) -> usize {
     let (mut low, mut high) = (0, count);
     while low < high {

@@ -1,4 +1,4 @@
-//! A table's indexes, partitions and distribution, with their columns found and their values read.
+//! The physical layout of a table: its indexes, partitions and distribution, with columns resolved and values parsed.
 
 use std::cmp::Ordering;
 use std::sync::LazyLock;
@@ -35,7 +35,7 @@ pub struct IndexLayout {
     pub unique: bool,
 }
 
-/// NULL sorts as the greatest value.
+/// A column of an index or of a sort order. NULL sorts as the greatest value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SortKey {
     pub column: usize,
@@ -47,7 +47,7 @@ pub struct Partitions {
     pub column: usize,
     /// Whether a boundary belongs to the partition on its right.
     pub right: bool,
-    /// Ascending.
+    /// The boundary values, in ascending order.
     pub boundaries: ArrayRef,
 }
 
@@ -60,7 +60,7 @@ pub enum Distribution {
 }
 
 impl PhysicalLayout {
-    /// `zone` is that of a boundary that names none.
+    /// Resolves the definitions against a table's columns. A boundary without a time zone is read in `zone`.
     pub fn new(
         columns: &[Column],
         indexes: &[IndexDefinition],

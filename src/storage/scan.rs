@@ -1,4 +1,4 @@
-//! The operator that reads a snapshot. It hands chunks on without copying, unless it drops rows of one.
+//! The operator that reads a snapshot. It passes a chunk on without copying, unless it drops some of its rows.
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use super::physical_layout::{Distribution, STREAMS};
 use super::seek::Found;
 use super::segment::CHUNK_ROWS;
 
-/// A scan is split only so far that each stream has this many chunks.
+/// A scan uses no more streams than leaves each with this many chunks.
 const CHUNKS_PER_STREAM: usize = 4;
 
 #[derive(Clone)]
@@ -33,15 +33,16 @@ pub struct Scan {
     columns: Arc<[usize]>,
     schema: SchemaRef,
     access: Access,
-    /// Each with the position of its column among those that are read.
+    /// The runtime filters, each with the position of its column among the columns that are read.
     key_filters: Vec<(usize, Arc<KeyFilter>)>,
-    /// Whether the rows of one key must be dropped all or not at all, because they are grouped.
+    /// Whether the rows with one key must be all dropped or all kept, because they are grouped above the scan.
     whole_keys: bool,
 }
 
 #[derive(Clone)]
 pub(super) enum Access {
-    /// Each as its part and its number there. They lie in so many partitions, and may be the `whole` table.
+    /// A scan of chunks, each given as its part and its number in that part. `partitions` is how many partitions they
+    /// lie in, and `whole` says whether they are the whole table.
     Chunks {
         chunks: Arc<[(usize, usize)]>,
         partitions: usize,
@@ -58,7 +59,8 @@ impl Scan {
         Ok(Self { table, columns: columns.into(), schema, access, key_filters: Vec::new(), whole_keys: false })
     }
 
-    /// The same scan, free to leave out the rows whose value of a column the filter does not know.
+    /// The same scan with a runtime filter: it may drop the rows whose value in `column` is not among the filter's
+    /// keys.
     pub fn with_key_filter(&self, column: usize, filter: Arc<KeyFilter>, grouped: bool) -> Self {
         let mut scan = self.clone();
         scan.whole_keys |= grouped;
@@ -66,7 +68,7 @@ impl Scan {
         scan
     }
 
-    /// The position of the column by whose hash each row has its stream, if that is read.
+    /// The position of the distribution column, if it is read and its hash decides each row's stream.
     fn hashed_by(&self) -> Option<usize> {
         match (&self.access, self.table.physical_layout.distribution) {
             (Access::Chunks { .. }, Distribution::Hash(by)) if *STREAMS > 1 => {
@@ -142,7 +144,8 @@ impl DataSource for Scan {
                 None => chunks.iter().copied().skip(stream).step_by(self.streams()).collect(),
             }),
         };
-        // A scan under another join is started early, and would be far along before its keys were known.
+        // Wait for the runtime filters. A scan under another join is started early, and would otherwise be far along
+        // before the keys were known.
         let filters = self.key_filters.clone();
         let start = async move {
             for (_, filter) in &filters {

@@ -18,7 +18,7 @@ use crate::error::Result;
 pub struct Secondary {
     /// The key's columns, for each chunk.
     keys: Vec<Vec<ArrayRef>>,
-    /// Without the rows that have a NULL in their key. An ordered index has one only if it is unique.
+    /// The hash table, which omits rows that have a NULL in their key. An ordered index has one only if it is unique.
     hashed: Option<Index>,
     pub sorted: Vec<u32>,
     charge: Charge,
@@ -58,7 +58,7 @@ impl Secondary {
         key_at(&self.keys, address)
     }
 
-    /// The rows with this key, whose hash is `hash`, deleted or not.
+    /// The addresses of the rows with this key, including deleted rows. `hash` is the key's hash.
     pub fn find<'a>(&'a self, key: Row<'a>, hash: u64) -> impl Iterator<Item = u32> {
         let candidates = self.hashed.iter().flat_map(move |hashed| hashed.candidates(hash));
         candidates.filter(move |address| self.key(*address).same_as(key))

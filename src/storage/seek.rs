@@ -1,4 +1,4 @@
-//! Finding rows through an index: the primary key's, a hash index, or a stretch of an ordered one.
+//! Index seeks: finding rows through the primary key, a hash index, or ranges of an ordered index.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -20,31 +20,31 @@ use crate::error::Result;
 
 /// Past this many keys, a scan is about as fast as looking each up.
 const MAX_KEYS: usize = CHUNK_ROWS;
-/// Picking a row out costs about as much as scanning this many.
+/// Fetching a row through an index costs about as much as scanning this many.
 const PICKING_COST: usize = 16;
-/// So few rows are always picked out.
+/// Up to this many rows are always fetched through an index.
 const FEW_ROWS: usize = 1_024;
 /// The rows in the first batch. Each later one is twice as large, so a small limit reads little.
 const FIRST_BATCH: usize = 16;
 
-/// Rows that an index led to.
+/// The rows that an index seek found.
 #[derive(Clone)]
 pub struct Found {
     table: Arc<IndexedSnapshot>,
-    /// A position in the design. `None` for the primary key.
+    /// The index's position in the physical layout. `None` for the primary key.
     index: Option<usize>,
     /// The positions of the tests that every row has passed.
     pub answered: Vec<usize>,
-    /// At most this many are still to come.
+    /// An upper bound on the number of rows.
     pub rows: usize,
     way: Way,
 }
 
 #[derive(Clone)]
 enum Way {
-    /// The last comes first.
-    Places(Vec<RowId>),
-    /// For some parts, a stretch of their ordered index.
+    /// Row ids, in reverse order so that they can be popped.
+    RowIds(Vec<RowId>),
+    /// Ranges of an ordered index, each with the number of its part.
     Runs { runs: Vec<(usize, Range<usize>)>, order: Option<Direction> },
 }
 
@@ -55,23 +55,23 @@ enum Direction {
 }
 
 impl IndexedSnapshot {
-    /// Through the index that leaves the fewest rows, if that beats a scan.
+    /// Finds rows through the index that leaves the fewest, if that beats a scan.
     pub fn seek(self: &Arc<Self>, tests: &[Test]) -> Option<Found> {
         let by_key = keys(&self.layout.key, tests).filter(|_| !self.layout.key.is_empty());
         if let Some((answered, columns)) = by_key {
-            let places = (0..columns[0].len()).filter_map(|at| self.find(Row { columns: &columns, at }));
-            return Some(self.at_places(None, answered, places.collect()));
+            let ids = (0..columns[0].len()).filter_map(|at| self.find(Row { columns: &columns, at }));
+            return Some(self.at_ids(None, answered, ids.collect()));
         }
         let most = FEW_ROWS.max(self.rows() / PICKING_COST);
         let through = |(number, index): (usize, &IndexLayout)| {
             let whole_key = keys(&index.columns().collect::<Vec<_>>(), tests);
             match whole_key.filter(|_| index.unique || !index.ordered) {
                 Some((answered, columns)) => {
-                    let places =
+                    let ids =
                         (0..columns[0].len()).flat_map(|at| self.find_by(number, Row { columns: &columns, at }));
-                    // Counted before repeats are taken out, so that none that was cut off is missed.
-                    let places: Vec<RowId> = places.take(most + 1).collect();
-                    (places.len() <= most).then(|| self.at_places(Some(number), answered, places))
+                    // Count before duplicates are removed, so that a truncated list is never taken for a complete one.
+                    let ids: Vec<RowId> = ids.take(most + 1).collect();
+                    (ids.len() <= most).then(|| self.at_ids(Some(number), answered, ids))
                 }
                 None => self.stretches(number, tests).filter(|found| !found.answered.is_empty()),
             }
@@ -80,19 +80,21 @@ impl IndexedSnapshot {
         all.filter(|found| found.rows <= most).min_by_key(|found| found.rows)
     }
 
-    /// As `seek` for a key of one integer column, without making an array of the value. `None` if it does not fit.
+    /// Like `seek` for a primary key of one integer column, but without making an array of the value. Returns `None` if
+    /// the table has another kind of key, or the value does not fit it.
     pub fn seek_integer(self: &Arc<Self>, key: i64) -> Option<Found> {
         let find = |key: &[u8]| self.find_hashed(hash_value(key), |row| row.is_only(key));
         let [column] = self.layout.key[..] else { return None };
-        let place = match self.layout.schema.field(column).data_type() {
+        let id = match self.layout.schema.field(column).data_type() {
             DataType::Int64 => find(&key.to_ne_bytes()),
             DataType::Int32 => find(&i32::try_from(key).ok()?.to_ne_bytes()),
             _ => return None,
         };
-        Some(self.at_places(None, Vec::new(), place.into_iter().collect()))
+        Some(self.at_ids(None, Vec::new(), id.into_iter().collect()))
     }
 
-    /// Through an index that gives the rows in this order, unless another leaves so few that sorting is cheaper.
+    /// Finds rows through an index that yields them in this order, unless another index leaves so few rows that sorting
+    /// is cheaper.
     pub fn seek_in_order(self: &Arc<Self>, tests: &[Test], order: &[SortKey]) -> Option<Found> {
         let is_fixed = |key: &&SortKey| equality(tests, key.column).is_some_and(|(_, test)| test.values.len() == 1);
         let wanted: Vec<&SortKey> = order.iter().filter(|key| !is_fixed(key)).collect();
@@ -123,13 +125,13 @@ impl IndexedSnapshot {
         (!wanted.is_empty() && !self.seek(tests).is_some_and(is_beaten)).then_some(best)
     }
 
-    fn at_places(self: &Arc<Self>, index: Option<usize>, answered: Vec<usize>, mut places: Vec<RowId>) -> Found {
-        places.sort_unstable_by(|a, b| b.cmp(a));
-        places.dedup();
-        Found { table: self.clone(), index, answered, rows: places.len(), way: Way::Places(places) }
+    fn at_ids(self: &Arc<Self>, index: Option<usize>, answered: Vec<usize>, mut ids: Vec<RowId>) -> Found {
+        ids.sort_unstable_by(|a, b| b.cmp(a));
+        ids.dedup();
+        Found { table: self.clone(), index, answered, rows: ids.len(), way: Way::RowIds(ids) }
     }
 
-    /// The stretches of an ordered index that equalities on its first columns and a range on the next allow.
+    /// Finds the ranges of an ordered index that equalities on its first columns and bounds on the next column allow.
     fn stretches(self: &Arc<Self>, number: usize, tests: &[Test]) -> Option<Found> {
         let index = Some(&self.physical_layout.indexes[number]).filter(|index| index.ordered)?;
         let fixed = index.columns().take_while(|column| equality(tests, *column).is_some()).count();
@@ -159,7 +161,8 @@ fn equality(tests: &[Test], column: usize) -> Option<(usize, &Test)> {
     all.min_by_key(|(_, test)| test.values.len())
 }
 
-/// If the tests give each of these columns a few values: those tests, and every combination of their values.
+/// If the tests limit each of these columns to a few values, returns the positions of those tests and every combination
+/// of their values.
 fn keys(columns: &[usize], tests: &[Test]) -> Option<(Vec<usize>, Vec<ArrayRef>)> {
     let (mut answered, mut values, mut count) = (Vec::new(), Vec::new(), 1_usize);
     for column in columns {
@@ -168,7 +171,7 @@ fn keys(columns: &[usize], tests: &[Test]) -> Option<(Vec<usize>, Vec<ArrayRef>)
         answered.push(position);
         values.push(test.values.clone());
     }
-    // Key number `n` takes its values as the digits of `n`.
+    // Combination `n` picks each column's value by a digit of `n`, read as a mixed-radix number.
     let mut stride = 1;
     for own in &mut values {
         let length = own.len();
@@ -184,7 +187,7 @@ fn keys(columns: &[usize], tests: &[Test]) -> Option<(Vec<usize>, Vec<ArrayRef>)
 struct Stretch<'a> {
     index: &'a IndexLayout,
     prefix: Row<'a>,
-    /// On the column after the prefix.
+    /// The bounds on the column after the prefix.
     bounds: &'a [&'a Test],
 }
 
@@ -196,7 +199,7 @@ impl Stretch<'_> {
         until(Ordering::is_lt)..until(Ordering::is_le)
     }
 
-    /// Whether a key comes before the stretch, in it or after it.
+    /// Whether a key comes before the range, in it or after it.
     fn place(&self, key: Row) -> Ordering {
         let fixed = self.prefix.columns.len();
         compare_keys(self.index, key, self.prefix).then_with(|| {
@@ -206,14 +209,14 @@ impl Stretch<'_> {
                 order if bound.is_lower_bound() => order.is_le().then_some(Ordering::Less),
                 order => order.is_ge().then_some(Ordering::Greater),
             };
-            // The least, so that bounds which exclude each other still put the keys in order.
+            // Take the least, so that bounds which exclude each other still put the keys in order.
             let side = self.bounds.iter().filter_map(outside).min().unwrap_or(Ordering::Equal);
             if side.is_ne() && self.index.keys[fixed].descending { side.reverse() } else { side }
         })
     }
 }
 
-/// In the index's order, by as many columns as both have.
+/// Compares two keys in the index's order, by as many columns as both have.
 fn compare_keys(index: &IndexLayout, left: Row, right: Row) -> Ordering {
     let mut orders = left.columns.iter().zip(right.columns).zip(&index.keys).map(|((a, b), key)| {
         let order = compare(a, left.at, b, right.at);
@@ -223,13 +226,13 @@ fn compare_keys(index: &IndexLayout, left: Row, right: Row) -> Ordering {
 }
 
 impl Found {
-    /// For `EXPLAIN`.
+    /// Describes the access path for `EXPLAIN`.
     pub fn describe(&self) -> String {
         let Some(index) = self.index.map(|number| &self.table.physical_layout.indexes[number]) else {
             return "key lookup".into();
         };
         let manner = match self.way {
-            Way::Places(_) => "lookup",
+            Way::RowIds(_) => "lookup",
             Way::Runs { order: None, .. } => "range",
             Way::Runs { order: Some(Direction::Forward), .. } => "scan in order",
             Way::Runs { order: Some(Direction::Backward), .. } => "scan backward",
@@ -237,29 +240,29 @@ impl Found {
         format!("index {manner} using {}", index.name)
     }
 
-    /// These columns of its rows.
+    /// Gathers these columns of the rows found into batches.
     pub fn batches(mut self, columns: Arc<[usize]>, schema: SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> {
         let mut size = FIRST_BATCH;
         std::iter::from_fn(move || {
-            let places: Vec<RowId> = std::iter::from_fn(|| self.next_place()).take(size).collect();
+            let ids: Vec<RowId> = std::iter::from_fn(|| self.next_id()).take(size).collect();
             size = CHUNK_ROWS.min(size * 2);
-            (!places.is_empty()).then(|| self.table.gather(&places, &columns, &schema))
+            (!ids.is_empty()).then(|| self.table.gather(&ids, &columns, &schema))
         })
     }
 
-    /// Shows each row where it is stored, as its chunk and its place there, for these columns to be read.
+    /// Calls `visit` with each row's chunk and its position there, without copying the row. `columns` are prefetched.
     pub fn visit(mut self, columns: &[usize], mut visit: impl FnMut(&RecordBatch, usize) -> Result<()>) -> Result<()> {
-        while let Some(place) = self.next_place() {
-            let (chunk, at) = self.table.locate(place);
+        while let Some(id) = self.next_id() {
+            let (chunk, at) = self.table.locate(id);
             columns.iter().for_each(|column| touch(chunk.column(*column), at));
             visit(chunk, at)?;
         }
         Ok(())
     }
 
-    fn next_place(&mut self) -> Option<RowId> {
+    fn next_id(&mut self) -> Option<RowId> {
         let (runs, order) = match &mut self.way {
-            Way::Places(places) => return places.pop(),
+            Way::RowIds(ids) => return ids.pop(),
             Way::Runs { runs, order } => (runs, *order),
         };
         let (table, number, backward) = (&self.table, self.index?, order == Some(Direction::Backward));
@@ -280,7 +283,7 @@ impl Found {
                 Some(Direction::Forward) => (0..runs.len()).min_by(by_key),
                 Some(Direction::Backward) => (0..runs.len()).max_by(by_key),
             }?;
-            let place = RowId { part: runs[next].0, address: head(&runs[next]).1 };
+            let id = RowId { part: runs[next].0, address: head(&runs[next]).1 };
             let run = &mut runs[next].1;
             if backward {
                 run.end -= 1
@@ -290,8 +293,8 @@ impl Found {
             if run.start == run.end {
                 runs.swap_remove(next);
             }
-            if !table.parts[place.part].deleted.contains(place.address) {
-                return Some(place);
+            if !table.parts[id.part].deleted.contains(id.address) {
+                return Some(id);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What is known of a segment's column as a whole. Each part is worked out when a query first needs it.
+//! Zone maps and distinct-value sketches for a column of a segment. Each is computed when a query first needs it.
 
 use std::sync::OnceLock;
 
@@ -12,7 +12,7 @@ use datafusion::scalar::ScalarValue;
 use super::segment::Segment;
 use crate::error::Result;
 
-/// Registers of a HyperLogLog sketch. With so many, a count is off by about 3%.
+/// Registers of a HyperLogLog sketch. With this many, a count is off by about 3%.
 const REGISTERS: usize = 1 << 10;
 
 #[derive(Debug, Default)]
@@ -63,7 +63,7 @@ impl ZoneMap {
     }
 }
 
-/// About how many different values the sketches have seen together.
+/// Estimates the number of distinct values in the union of the sketches.
 pub fn count_distinct<'a>(sketches: impl Iterator<Item = &'a [u8]>) -> f64 {
     let mut merged = [0_u8; REGISTERS];
     for sketch in sketches {
@@ -74,7 +74,7 @@ pub fn count_distinct<'a>(sketches: impl Iterator<Item = &'a [u8]>) -> f64 {
     if estimate < 2.5 * size && empty > 0 { size * (size / empty as f64).ln() } else { estimate }
 }
 
-/// The hashes by which DataFusion itself would deal these values out to its streams.
+/// The hashes by which DataFusion itself would repartition these values among its streams.
 pub fn hashes(values: &ArrayRef) -> Result<Vec<u64>> {
     let mut hashes = vec![0; values.len()];
     create_hashes([values], REPARTITION_RANDOM_STATE.random_state(), &mut hashes)?;
