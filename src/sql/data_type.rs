@@ -52,7 +52,7 @@ pub fn sql_type(name: &DataType) -> Result<SqlType> {
     })
 }
 
-/// The p of `timestamp(p)` and its kin, if it asks for fewer digits than a microsecond has.
+/// The p of `timestamp(p)` and similar types, if it asks for fewer digits than a microsecond has.
 pub fn fraction_digits(name: &DataType) -> Option<u64> {
     let digits = match name {
         DataType::Time(digits, _) | DataType::Timestamp(digits, _) | DataType::Interval { precision: digits, .. } => {
@@ -68,7 +68,7 @@ pub fn fraction_digits(name: &DataType) -> Option<u64> {
     digits.filter(|digits| *digits < 6)
 }
 
-/// What a T-SQL type holds, if the type that stands for it holds more.
+/// The limit of a T-SQL type, if the type that linkwire maps it to holds more.
 pub fn capacity(name: &DataType) -> Option<Capacity> {
     match name {
         DataType::TinyInt(_) => Some(Capacity::Tinyint),
@@ -85,7 +85,7 @@ pub fn capacity(name: &DataType) -> Option<Capacity> {
     }
 }
 
-/// A type that sqlparser has no word for, or one in quotes or under a schema.
+/// Resolves a type that sqlparser has no variant for, or one in quotes or under a schema.
 fn named(name: &str, arguments: &[String]) -> Result<SqlType> {
     let numbers: Vec<u64> = arguments.iter().filter_map(|argument| argument.parse().ok()).collect();
     let size = || numbers.first().copied().map(length).transpose();

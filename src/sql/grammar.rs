@@ -15,14 +15,14 @@ use super::tokens::{is_word, starts_statement};
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 
-/// A copy recurses as deep as its expression goes.
+/// The most nodes in an expression that is copied, since a copy recurses as deep as the expression goes.
 const MAX_COPIED: usize = 2_000;
 
 type Parsed<T> = Option<Result<T, ParserError>>;
 
 #[derive(Debug)]
 pub struct Grammar {
-    /// sqlparser backtracks, which on some nested mistakes takes exponential time.
+    /// The parser's remaining budget. sqlparser backtracks, which on some nested mistakes takes exponential time.
     steps_left: Cell<usize>,
     has_natural_join: bool,
     /// Whether a statement may follow without a `;`, so that its first word is no alias.
@@ -48,7 +48,7 @@ impl Grammar {
         Ok(())
     }
 
-    /// sqlparser only lends an operator its left side. Copying that takes steps too.
+    /// Copies an operator's left side, which sqlparser only lends. The copy counts against the budget too.
     fn copy(&self, left: &Expr) -> Result<Box<Expr>, ParserError> {
         let parts = Cell::new(0);
         let counted = visit_expressions(left, |_| match self.step() {
@@ -133,7 +133,7 @@ impl Dialect for Grammar {
             || POSTGRES.is_reserved_for_identifier(keyword)
     }
 
-    /// Saying no allows `a JOIN b JOIN c ON x ON y`, but would also nest what follows a join without `ON`.
+    /// Returning false allows `a JOIN b JOIN c ON x ON y`, but would also nest what follows a join without `ON`.
     fn supports_left_associative_joins_without_parens(&self) -> bool {
         self.has_natural_join
     }

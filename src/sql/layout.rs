@@ -1,4 +1,4 @@
-//! How a table's rows are to be arranged: its indexes, partitions and distribution.
+//! The definition of a table's physical layout: its indexes, partitions and distribution.
 //!
 //! The catalog keeps these as JSON, so their names are part of the data folder's format.
 
@@ -30,9 +30,9 @@ pub const STORAGE_OPTIONS: [&str; 14] = [
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct IndexDefinition {
-    /// From the counter that numbers relations, once it has been created.
+    /// The index's id, from the counter that numbers relations. It is set when the index is created.
     pub id: u32,
-    /// Empty until it is created, if the statement gives none.
+    /// The index's name. If the statement gives none, it is empty until the index is created.
     pub name: String,
     pub keys: Vec<IndexKey>,
     pub hash: bool,
@@ -62,7 +62,7 @@ pub struct Partitioning {
     pub column: Name,
     /// Whether a boundary belongs to the partition on its right.
     pub right: bool,
-    /// In their text forms.
+    /// The boundary values, in their text forms.
     pub boundaries: Vec<String>,
 }
 
@@ -75,12 +75,12 @@ pub enum Distribution {
     Replicate,
 }
 
-/// `column RANGE [LEFT | RIGHT] FOR VALUES (...)`, given as a string.
+/// Parses `column RANGE [LEFT | RIGHT] FOR VALUES (...)`, given as a string.
 pub fn parse_partitioning(text: &str) -> Result<Partitioning> {
     Reader::read(text, &[], |reader| reader.partitioning())
 }
 
-/// `HASH(column)`, `ROUND_ROBIN` or `REPLICATE`, given as a string.
+/// Parses `HASH(column)`, `ROUND_ROBIN` or `REPLICATE`, given as a string.
 pub fn parse_distribution(text: &str) -> Result<Distribution> {
     Reader::read(text, &[], |reader| reader.distribution())
 }
@@ -108,7 +108,7 @@ impl Reader<'_> {
         Ok(Partitioning { column, right, boundaries })
     }
 
-    /// A number or a string, which may have a type before it as in `DATE '2024-01-01'`.
+    /// Reads a partition boundary: a number or a string, which may have a type before it as in `DATE '2024-01-01'`.
     pub fn boundary(&mut self) -> Result<String> {
         if matches!(self.peek_nth(1), Token::SingleQuotedString(_)) {
             self.take_any(&["DATE", "TIMESTAMP", "TIMESTAMPTZ"]);
@@ -171,7 +171,7 @@ impl Reader<'_> {
             }
             _ => self.list_in_parentheses(Self::index_key)?,
         };
-        // A warehouse's key promises nothing, and still serves lookups.
+        // A data warehouse's NOT ENFORCED key promises no uniqueness, but still serves lookups.
         if self.take("NOT ENFORCED") {
             index.role = IndexRole::Plain;
         }
@@ -195,7 +195,7 @@ impl Reader<'_> {
         Ok(index)
     }
 
-    /// T-SQL's `ON [PRIMARY]`. All rows are in memory, so there is no place to choose.
+    /// Skips T-SQL's filegroup clause, `ON [PRIMARY]`. All rows are in memory, so there is no filegroup to choose.
     pub fn filegroup(&mut self, word: &str) -> Result<()> {
         if !self.at("ON COMMIT") && self.take(word) {
             let name = self.name()?;

@@ -6,13 +6,13 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use crate::error;
 use crate::error::{Error, Result};
 
-/// Parentheses and brackets inside one another.
+/// The most parentheses and brackets inside one another.
 pub const MAX_NESTING: usize = 200;
-/// More than the tables that a FROM clause may join.
+/// The most levels of nesting without parentheses. It is more than the tables that a FROM clause may join.
 const MAX_UNBRACKETED: usize = 300;
-/// Tokens in one expression, not counting the items of lists. Each can make the tree one deeper.
+/// The most tokens in one expression, not counting the items of lists. Each can make the tree one deeper.
 const MAX_CHAIN: usize = 50_000;
-/// `UNION`, `INTERSECT` and `EXCEPT` in one statement.
+/// The most `UNION`, `INTERSECT` and `EXCEPT` operators in one statement.
 const MAX_SET_OPERATIONS: usize = 2_000;
 
 /// What has been seen between one pair of parentheses.
@@ -40,8 +40,8 @@ pub fn check(tokens: &[TokenWithSpan]) -> Result<()> {
     check_rereading(tokens)
 }
 
-/// In `FROM (((SELECT`, sqlparser tries each parenthesis as the subquery's own, and reads the
-/// subquery anew each time. Nesting multiplies that.
+/// Limits how often sqlparser rereads tokens. In `FROM (((SELECT`, sqlparser tries each parenthesis as the subquery's
+/// own, and reads the subquery anew each time. Nesting multiplies that.
 fn check_rereading(tokens: &[TokenWithSpan]) -> Result<()> {
     let mut allowance = 1_000_000 + 20 * tokens.len();
     let (mut outer, mut readings, mut run) = (Vec::new(), 1_usize, 0);

@@ -111,11 +111,11 @@ impl QualifiedName {
         Self::from_parts(name_parts(name))
     }
 
-    /// Whether T-SQL would take it for a temporary table or a table variable.
+    /// Whether T-SQL would take the name for a temporary table or a table variable.
     pub fn is_temporary(&self) -> bool {
         self.name.quoting != Quoting::Double && self.name.text.starts_with(['#', '@'])
     }
-    /// From up to three parts. The first of three must be linkwire's one database.
+    /// Makes a name of up to three parts. The first of three must be linkwire's one database.
     pub fn from_parts(mut parts: Vec<Name>) -> Result<Self> {
         let whole = parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>().join(".");
         let is_ours =

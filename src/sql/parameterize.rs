@@ -1,11 +1,12 @@
-//! A query with the literals that it compares things with lifted out, so that one plan can serve many.
+//! Auto-parameterization: the literals that a query compares things with become parameters, so that one plan can serve
+//! many queries.
 //!
 //! ```text
 //! SELECT total FROM orders WHERE id = 7 AND kind IN ('web', 'shop') LIMIT 5
 //! SELECT total FROM orders WHERE id = $1 AND kind IN ($2, $3) LIMIT 5
 //! ```
 //!
-//! A parameter means there what the literal did. Elsewhere it might not, as in `ORDER BY 1`.
+//! In a comparison, a parameter means what the literal did. Elsewhere it might not, as in `ORDER BY 1`.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -16,17 +17,18 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 use super::tokens::{Text, tokenize};
 use crate::types::{SqlType, Value};
 
-/// A longer statement takes longer to run than to plan, and would be cut into tokens twice.
+/// The longest statement that is parameterized. A longer one takes longer to run than to plan, and would be tokenized
+/// twice.
 const LONGEST: usize = 4_096;
 
 #[derive(Debug, PartialEq)]
 pub struct Parameterized {
     pub text: Arc<str>,
-    /// A string's type is `Unknown`, as its literal's is.
+    /// The values of the lifted literals. A string's type is `Unknown`, as its literal's is.
     pub values: Vec<Value>,
 }
 
-/// Outlines one connection's queries. One that differs from the last only in plain literals is not cut into tokens.
+/// Parameterizes one connection's queries. A query that differs from the last only in plain literals is not tokenized.
 #[derive(Default)]
 pub struct AutoParameterizer {
     parameterize: Arc<str>,
@@ -35,7 +37,8 @@ pub struct AutoParameterizer {
 }
 
 impl AutoParameterizer {
-    /// `None` unless the text starts as a `SELECT` does and has no parameters of its own.
+    /// Lifts the compared literals out of a query. Returns `None` unless the text starts as a `SELECT` does and has no
+    /// parameters of its own.
     pub fn parameterize(&mut self, text: &str) -> Option<Parameterized> {
         let text = Some(text).filter(|text| text.len() <= LONGEST)?;
         let values = self.values_between_pieces(text).or_else(|| self.lift(text))?;
@@ -56,7 +59,7 @@ impl AutoParameterizer {
             // Next to anything else, a literal may be part of another token, as in `AND5`, `0x1` or `'a''b'`.
             let stands_alone = before.ends_with([' ', '=', '<', '>', '(', ','])
                 && (tail.is_empty() || tail.starts_with([' ', '\n', ')', ',', ';']))
-                // And a string goes on in one that starts a later line.
+                // And a string is continued by another that starts a later line.
                 && !after.contains('\'');
             rest = tail.strip_prefix(after).filter(|_| stands_alone)?;
             values.push(value);

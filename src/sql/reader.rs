@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::types::SqlType;
 use crate::{bail, error};
 
-/// As many as the protocol can count.
+/// The most parameters in a statement: as many as the protocol can count.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
 
 pub struct Reader<'a> {
@@ -66,7 +66,7 @@ impl Reader<'_> {
             || self.grammar.in_script.get() && matches!(self.peek(), Token::Word(word) if starts_statement(word))
     }
 
-    /// A place to come back to.
+    /// Marks the current position, for `rewind`.
     pub fn mark(&self) -> Mark {
         Mark(self.parser.index(), self.known)
     }
@@ -231,7 +231,7 @@ impl Reader<'_> {
         Ok(Query { tree: Arc::new(*tree), text, parameters })
     }
 
-    /// With commas between them.
+    /// Reads a comma-separated list of expressions.
     pub fn expressions(&mut self) -> Result<Expressions> {
         let (trees, _, parameters) = self.spanned(|reader| reader.list(Self::expression))?;
         Ok(Expressions { trees: trees.into(), parameters })
@@ -252,7 +252,7 @@ impl Reader<'_> {
         Ok((result, self.text.0[start..end].into(), parameters))
     }
 
-    /// Gives an error that has no place of its own the place where `read` began.
+    /// Runs `read`, and gives an error that has no position of its own the position where `read` began.
     pub fn placing_errors<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let start = self.parser.peek_token_ref().span.start;
         read(self).map_err(|error| match error.report().position {
@@ -261,7 +261,8 @@ impl Reader<'_> {
         })
     }
 
-    /// Puts the number of an error's line in front of its message. `otherwise` is that of one that has no place.
+    /// Puts the number of an error's line in front of its message. `otherwise` is the line for an error that has no
+    /// position.
     pub fn with_line(&self, error: Error, otherwise: u64) -> Error {
         let before = |position: usize| self.text.0.chars().take(position.saturating_sub(1));
         let line = error.report().position.map_or(otherwise, |at| before(at).filter(|c| *c == '\n').count() as u64 + 1);
@@ -304,7 +305,7 @@ impl<'a> Reader<'a> {
             let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = failure else {
                 return limits::too_deep();
             };
-            // sqlparser tells the place only by ending its message with it.
+            // sqlparser reports the position only at the end of its message.
             let mut tokens = (first..).map(|index| self.parser.token_at(index));
             let place = |token: &TokenWithSpan| token.span.start.to_string();
             let token = tokens.find(|token| token.token == Token::EOF || message.ends_with(&place(token)));

@@ -17,11 +17,11 @@ use crate::error::Result;
 /// The end of a batch. No text gives this token.
 pub const GO: Token = Token::Char(';');
 
-/// The tokens of `text` without its spaces and comments. `variables` are those that it has without declaring them.
+/// The tokens of `text` without its spaces and comments. `variables` are those in scope without being declared in it.
 pub fn tokenize(text: &Text, variables: &[String]) -> Result<Vec<TokenWithSpan>> {
     let lexis = Lexis::default();
     let mut raw = Vec::new();
-    // sqlparser takes `._` only after a word, so a period passes for one until all is read.
+    // sqlparser takes `._` only after a word, so a period poses as a word until all is read.
     let period = Token::make_word("", Some('.'));
     Tokenizer::new(&lexis, text.0)
         .tokenize_with_location_into_buf_with_mapper(&mut raw, |mut token| {
@@ -67,7 +67,7 @@ fn drop_query_hints(tokens: &mut Vec<TokenWithSpan>) {
             depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
             depth == 0
         };
-        // One that is never closed is left for the parser to refuse.
+        // A hint that is never closed is left for the parser to refuse.
         let Some(length) = tokens[start + 1..].iter().position(closes) else { break };
         at = start + 1 + length;
         hints.push(start..=at);
@@ -182,7 +182,8 @@ pub fn is_word(word: &Word, wanted: &str) -> bool {
     word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted)
 }
 
-/// `a [1]` is a subscript to PostgreSQL and an alias to T-SQL, and PostgreSQL wins.
+/// Whether a word is like the `[1]` of `a [1]`. That is a subscript to PostgreSQL and an alias to T-SQL, and PostgreSQL
+/// wins.
 fn is_bracketed_number(word: &Word) -> bool {
     word.quote_style == Some('[') && word.value.parse::<u32>().is_ok()
 }
@@ -261,7 +262,7 @@ fn starts_query(before: &[TokenWithSpan]) -> bool {
     }
 }
 
-/// Words to which sqlparser gives another product's meaning, where PostgreSQL sees a plain name.
+/// Whether sqlparser gives a word another product's meaning, where PostgreSQL sees a plain name.
 fn is_only_a_name(word: &Word, next: &Token) -> bool {
     use Keyword::*;
     match word.keyword {

@@ -1,4 +1,4 @@
-//! A cached table's recent loads as bars: the taller, the longer it took.
+//! A bar chart of a cached table's recent loads: the taller a bar, the longer its load took.
 
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use crate::catalog::LoadRecord;
 
 const STEP: usize = 5;
 const HEIGHT: i64 = 32;
-/// So that the quickest load can still be seen, and any failed one is seen at once.
+/// The least height of a bar, so that the quickest load can still be seen. A failed load has the full height.
 const LOWEST: i64 = 2;
 
-/// The newest is on the right.
+/// Draws the chart, with the newest load on the right.
 pub fn loads(loads: &[LoadRecord]) -> Markup {
     let milliseconds = |load: &LoadRecord| load.duration_ms.unwrap_or(0).max(0);
     let spelt = |milliseconds: i64| units::time(Duration::from_millis(milliseconds.unsigned_abs()));

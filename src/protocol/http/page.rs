@@ -57,7 +57,7 @@ pub fn render(status: &Status) -> Markup {
 
 const QUERIES: &str = "Server|#Time|#Rows|Statement";
 
-/// `headings` has `|` between them, and `#` before those of numbers.
+/// A titled table. `headings` are separated by `|`, and a `#` marks that of a column of numbers.
 fn section(title: &str, headings: &str, rows: impl ExactSizeIterator<Item = Markup>) -> Markup {
     html! {
         section {

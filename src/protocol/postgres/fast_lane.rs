@@ -1,8 +1,8 @@
 //! Threads for the connections that send one key lookup after another.
 //!
-//! Such a lookup takes less time than waking a thread does, and a runtime that shares its tasks among threads wakes
-//! one whenever two are ready. So these connections move to runtimes of one thread each, which they keep busy, and
-//! move back before they do anything else. [`Lane`] says which belong where.
+//! Such a lookup takes less time than waking a thread does, and a runtime that shares its tasks among threads wakes one
+//! whenever two are ready. So these connections move to runtimes of one thread each, which they keep busy, and move
+//! back before they do anything else. [`Lane`] says where a connection belongs.
 
 use std::io;
 use std::pin::Pin;
@@ -17,7 +17,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::session::Lane;
 
-/// One for every two cores. They are made when the first is needed, and never shut down.
+/// The single-threaded runtimes, one for every two cores. They are made when the first is needed, and never shut down.
 fn runtimes() -> &'static [Runtime] {
     static RUNTIMES: OnceLock<Vec<Runtime>> = OnceLock::new();
     RUNTIMES.get_or_init(|| {
@@ -57,7 +57,7 @@ fn move_on(mut work: BoxFuture<'static, ()>, lane: Arc<Lane>, home: Handle) {
 
 /// A socket that is watched by the runtime on which its connection now runs.
 pub struct Following {
-    /// `None` if moving it has failed.
+    /// The socket, or `None` if moving it to another runtime has failed.
     stream: Option<TcpStream>,
     lane: Arc<Lane>,
     is_fast: bool,

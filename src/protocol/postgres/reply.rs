@@ -40,7 +40,7 @@ impl Replies {
         }
     }
 
-    /// An error or a notice.
+    /// Sends an error or a notice.
     pub fn report(&mut self, severity: Severity, error: &Error) {
         let (report, level) = (error.report(), format!("{severity:?}").to_uppercase());
         let fields = [
@@ -87,7 +87,7 @@ impl Replies {
         })
     }
 
-    /// A DataRow, written in place because it is the one message that comes by the million.
+    /// Writes a DataRow, in place because it is the one message that comes by the million.
     pub fn row(&mut self, columns: &[Encoder], row: usize) -> Result<()> {
         self.write(b'D', |out| {
             out.extend_from_slice(&(columns.len() as u16).to_be_bytes());
@@ -95,7 +95,7 @@ impl Replies {
         })
     }
 
-    /// A message whose body is appended where it will be sent from.
+    /// Writes a message whose `body` is appended straight to the output buffer.
     pub fn write(&mut self, tag: u8, body: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
         self.bytes.truncate(self.whole);
         self.bytes.extend_from_slice(&[tag, 0, 0, 0, 0]);
@@ -107,7 +107,7 @@ impl Replies {
         Ok(())
     }
 
-    /// A place to go back to, as long as nothing is sent.
+    /// A position for `go_back`, valid as long as nothing is sent.
     pub fn mark(&self) -> usize {
         self.whole
     }
@@ -140,7 +140,7 @@ pub fn shape_changed() -> Error {
         .hint("A table or view changed after the statement was prepared. Prepare it again.")
 }
 
-/// A NUL would end a string of the protocol early.
+/// Replaces each NUL, which would end a string of the protocol early.
 fn without_nul(text: &str) -> Cow<'_, str> {
     if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() }
 }

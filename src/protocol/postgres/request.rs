@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::types::{Format, Reader, utf8};
 use crate::{bail, error};
 
-/// What a client opens with.
+/// The first message of a connection.
 pub enum Opening {
     Tls,
     Gss,
@@ -38,7 +38,7 @@ pub enum Target<'a> {
     Portal(&'a str),
 }
 
-/// None for all text, one for all, or one for each.
+/// The format codes of a Bind message: none if all values are text, one for all values, or one for each.
 #[derive(Default)]
 pub struct Formats(Vec<Format>);
 

@@ -22,7 +22,7 @@ use crate::{bail, error};
 const PLAIN: &str = "SCRAM-SHA-256";
 const BOUND: &str = "SCRAM-SHA-256-PLUS";
 
-/// `binding` is the hash of the server's certificate, on a connection that can be bound to it.
+/// Runs the SCRAM exchange. `binding` is the hash of the server's certificate, on a connection that can be bound to it.
 pub async fn authenticate(
     socket: &mut Socket,
     user: &str,

@@ -20,7 +20,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 pub struct Socket {
     stream: Box<dyn Stream>,
     input: BytesMut,
-    /// Bytes of a refused message that are still to be passed over.
+    /// Bytes of a refused message that are still to be skipped.
     refused: usize,
     pub replies: Replies,
 }
@@ -28,7 +28,7 @@ pub struct Socket {
 /// A message's type byte and its body.
 pub struct Frame {
     pub tag: u8,
-    /// `Err` holds the length of a body that was over the limit.
+    /// The body, or as `Err` the length of a body that was over the limit.
     pub body: Result<Bytes, usize>,
 }
 
@@ -37,12 +37,13 @@ impl Socket {
         Self { stream, input: BytesMut::new(), refused: 0, replies: Replies::default() }
     }
 
-    /// The stream, to be wrapped in TLS. What was sent ahead in the clear must not pass for encrypted.
+    /// The stream, to be wrapped in TLS. `None` if the client sent bytes ahead in the clear, which must not pass for
+    /// encrypted.
     pub fn into_stream(self) -> Option<Box<dyn Stream>> {
         self.input.is_empty().then_some(self.stream)
     }
 
-    /// A connection's first messages, which have no type byte.
+    /// Reads one of a connection's first messages, which have no type byte.
     pub async fn read_opening(&mut self, limit: usize) -> Flow<Bytes> {
         loop {
             if let Some(length) = self.input.first_chunk().map(|length| u32::from_be_bytes(*length) as usize) {
@@ -89,7 +90,7 @@ impl Socket {
         &self.input
     }
 
-    /// Passes over whole messages of [`Self::unread`].
+    /// Skips whole messages of [`Self::unread`].
     pub fn skip(&mut self, length: usize) {
         self.input.advance(length);
     }

@@ -72,7 +72,8 @@ impl Tls {
     }
 }
 
-/// A temporary file is readable by its owner only, and the rename leaves no half-written file.
+/// Writes a private file atomically. A temporary file is readable by its owner only, and the rename leaves no
+/// half-written file.
 fn write_private(folder: &Path, path: &Path, text: &str) -> std::io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(text.as_bytes())?;
@@ -88,8 +89,8 @@ fn unreadable(what: &str, path: &Path, why: pem::Error) -> Error {
     error!(CONFIG_FILE_ERROR, "cannot read the TLS {what} {path:?}: {why}")
 }
 
-/// RFC 5929 hashes a certificate with the hash of its own signature. Under any other signature than
-/// RSA or ECDSA with SHA-2, channel binding is not offered.
+/// The certificate's hash for channel binding, which by RFC 5929 uses the hash function of its own signature. Under any
+/// other signature than RSA or ECDSA with SHA-2, channel binding is not offered.
 fn end_point_hash(certificate: &[u8]) -> Option<digest::Digest> {
     let algorithm =
         match x509_cert::Certificate::from_der(certificate).ok()?.signature_algorithm.oid.to_string().as_str() {
