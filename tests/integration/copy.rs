@@ -1,6 +1,6 @@
 //! `COPY ... TO STDOUT`, compared with PostgreSQL's byte for byte.
 
-use crate::rig::{Fails, Linkwire, assert_as_postgresql, assert_each_as_postgresql};
+use crate::rig::{Linkwire, assert_as_postgresql, assert_each_as_postgresql};
 
 const VIEW: &str = r#"CREATE VIEW v (id, "a, note", price, day, at, paid, bytes, tags, ratio, doc) AS VALUES
     (1, E'tab\there\nnew\rline\\ \b\f\x0b', 1.50::numeric(6,2), DATE '2024-01-08', '2024-01-08 10:00:00.25Z'::timestamptz,
@@ -14,8 +14,11 @@ const VIEW: &str = r#"CREATE VIEW v (id, "a, note", price, day, at, paid, bytes,
 
 #[test]
 fn every_format_has_the_bytes_of_postgres() {
-    let queries =
-        ["SELECT * FROM v ORDER BY id", "SELECT \"a, note\" FROM v ORDER BY id", "SELECT id FROM v WHERE false"];
+    let queries = [
+        "SELECT * FROM v ORDER BY id",
+        "SELECT \"a, note\" FROM v ORDER BY id",
+        "SELECT id, \"a, note\" FROM v WHERE false",
+    ];
     let options = [
         "",
         "(DELIMITER '|', NULL 'none', HEADER)",
@@ -48,21 +51,4 @@ fn a_table_is_copied_by_name_and_an_error_ends_a_copy() {
     assert_eq!(copied, ["copy 0 [0, 0]", r"data x,1\n", "copied", "COPY 1", "ready I"]);
     let failed = db.query("COPY (SELECT 1 / (n - 20000) FROM generate_series(1, 20000) g(n)) TO STDOUT").replies();
     assert!(failed.ends_with(&["error 22012".into(), "ready I".into()]) && !failed.contains(&"copied".into()));
-}
-
-#[test]
-fn options_that_do_not_fit_are_refused() {
-    let linkwire = Linkwire::start();
-    let mut db = linkwire.connect();
-    for (options, state, words) in [
-        ("(FORMAT xml)", "22023", "\"xml\""),
-        ("(DELIMETER ';')", "42601", "\"delimiter\"?"),
-        ("(DELIMITER '::')", "0A000", "single"),
-        ("(FORMAT binary, HEADER)", "0A000", "\"header\""),
-        ("(FORMAT csv, FORCE_QUOTE (b))", "42703", "\"b\""),
-        ("(FORMAT csv, NULL 'a,b')", "22023", "read back"),
-        ("(ENCODING 'LATIN1')", "0A000", "UTF8"),
-    ] {
-        db.fails(&format!("COPY (SELECT 1 AS a) TO STDOUT {options}"), state, words);
-    }
 }

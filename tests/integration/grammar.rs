@@ -1,50 +1,17 @@
-//! What linkwire reads beyond PostgreSQL's grammar, how it infers parameters, and its limits.
+//! The parser under bad, huge and mangled statements. `tests/slt/tsql/grammar.slt` has what it adds to PostgreSQL's.
 
-use postgres::types::Type;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::rig::{Fails, Linkwire, Source, Sql};
+use crate::slt::Cases;
 
 #[test]
-fn t_sql_forms_work() {
+fn go_ends_a_batch_in_a_file_with_a_byte_order_mark_and_crlf() {
     let linkwire = Linkwire::start();
-    let mut db = linkwire.connect();
-    db.run("CREATE VIEW [dbo].[Order Lines] ([Line No], [it's]]]) AS VALUES (1, N'é'), (2, NULL), (2, 'b'), (3, 'c')");
-    for (query, rows) in [
-        ("SELECT TOP 1 [line no], l.[IT'S]]] FROM [order lines] l WITH (NOLOCK) ORDER BY 1", vec!["1|é"]),
-        ("SELECT TOP (2) WITH TIES[Line No]FROM dbo.[Order Lines] (NOLOCK) ORDER BY 1", vec!["1", "2", "2"]),
-        (
-            "SELECT DISTINCT TOP 2 linkwire.dbo.[Order Lines].[Line No] FROM linkwire..[Order Lines] ORDER BY 1",
-            vec!["1", "2"],
-        ),
-        (
-            "SELECT ISNULL(NULL, 'x'), CONVERT(varchar(10), DATE '2024-03-01', 120), CONVERT([int], '7'), 0x00ff",
-            vec!["x|2024-03-01|7|\\x00ff"],
-        ),
-        (
-            "SELECT DATEADD(day, 1, CAST('2024-02-28' AS datetime2)), GETDATE() > '2020-01-01'",
-            vec!["2024-02-29 00:00:00|t"],
-        ),
-        ("SELECT n FROM [Order Lines] CROSS APPLY (SELECT [Line No] * 2 AS n) twice WHERE n > 4", vec!["6"]),
-        (
-            "SELECT m FROM (VALUES (3)) v (n) OUTER APPLY (SELECT TOP 1 [Line No] m FROM [Order Lines] WHERE [Line No] > n) x",
-            vec!["NULL"],
-        ),
-        ("SELECT a[1], (a)[2], (ARRAY [7])[1], a::int[] [a--b] FROM (SELECT ARRAY[4, 5] a) t", vec!["4|5|7|{4,5}"]),
-        ("\u{feff}SELECT 1\r\n  go\r\n\r\nSELECT\r\ngo\r\nFROM (SELECT 2 AS go) t\r\nGO", vec!["1", "2"]),
-        ("SELECT 'one '\n  'string'", vec!["one string"]),
-    ] {
-        assert_eq!(db.rows(query), rows, "{query}");
-    }
-    db.fails("SELECT * FROM [Order Lines] WITH (UPDLOCK)", "0A000", "UPDLOCK");
-    db.fails("SELECT TOP 10 PERCENT * FROM [Order Lines]", "0A000", "PERCENT");
-    db.fails("SELECT TOP 1 * FROM [Order Lines] LIMIT 2", "42601", "only one of");
-    db.fails("SELECT [Line Nr] FROM [Order Lines]", "42703", "Did you mean \"Line No\"?");
-    db.fails("SELECT \"line no\" FROM [Order Lines]", "42703", "line no");
-    db.fails("SELECT * FROM erp.dbo.orders", "42P01", "four parts");
-    db.fails("INSERT INTO [Order Lines] VALUES (4)", "42809", "cannot write to view");
+    let script = "\u{feff}SELECT 1\r\n  go\r\n\r\nSELECT\r\ngo\r\nFROM (SELECT 2 AS go) t\r\nGO";
+    assert_eq!(linkwire.connect().rows(script), ["1", "2"]);
 }
 
 #[test]
@@ -58,37 +25,6 @@ fn a_syntax_error_points_at_its_place_and_shows_no_secret() {
     let error =
         db.fails("CREATE SERVER s FOREIGN DATA WRAPPER mysql OPTIONS ('mysql://u:hunter2@h')", "42601", "a string");
     assert!(!format!("{error:?}").contains("hunter2"));
-}
-
-#[test]
-fn parameters_are_inferred_as_postgres_infers_them() {
-    let oracle = Source::oracle();
-    let linkwire = Linkwire::start();
-    let (mut db, mut postgres) = (linkwire.connect(), oracle.client());
-    let view =
-        "CREATE VIEW t (id, name, price, day) AS VALUES (1, 'a'::varchar(5), 1.5::numeric(4,1), DATE '2024-01-01')";
-    db.run(view);
-    postgres.run(view);
-    for query in [
-        "SELECT $1",
-        "SELECT $1::int + $2, $3 || 'x'",
-        "SELECT * FROM t WHERE id = $1 AND price > $2 AND day BETWEEN $3 AND $4 AND name LIKE $5",
-        "SELECT * FROM t WHERE id IN ($1, $2) OR id = ANY ($3) LIMIT $4 OFFSET $5",
-        "SELECT CASE WHEN $1 THEN id ELSE $2 END, coalesce($3, day) FROM t",
-        "SELECT id FROM t WHERE $1::date IS NULL OR day = $1",
-        "SELECT id FROM t UNION SELECT $1",
-        "SELECT id FROM t WHERE EXISTS (SELECT FROM t u WHERE u.id = t.id + $1) AND $2 IN (SELECT price FROM t)",
-        "SELECT sum(id) OVER (ROWS $1 PRECEDING) FROM t GROUP BY id HAVING count(*) > $2",
-        "SELECT * FROM (VALUES (1, $1), ($2, true)) v",
-    ] {
-        let shape = |client: &mut postgres::Client| {
-            let statement = client.prepare(query).unwrap_or_else(|error| panic!("{query}: {error:?}"));
-            (statement.params().to_vec(), statement.columns().iter().map(|c| c.type_().clone()).collect::<Vec<Type>>())
-        };
-        assert_eq!(shape(&mut db), shape(&mut postgres), "{query}");
-    }
-    db.fails("SELECT $1", "42P02", "$1");
-    db.fails("CREATE VIEW p AS SELECT $1", "42P02", "$1");
 }
 
 #[test]
@@ -164,7 +100,7 @@ fn mangled_statements_get_ordinary_errors() {
     let linkwire = Linkwire::start();
     let mut db = linkwire.connect();
     let source = Source::oracle();
-    source.run(include_str!("queries/fixture.sql"));
+    source.run(&Cases::read("queries/staff.slt.part").source_setup());
     db.run(&source.link("pg"));
     db.run(
         "CREATE CACHED TABLE dept AS SELECT * FROM pg...dept; CREATE CACHED TABLE staff AS SELECT * FROM pg...staff",
@@ -189,8 +125,8 @@ fn mangled_statements_get_ordinary_errors() {
         "CREATE USER MAPPING FOR PUBLIC SERVER none OPTIONS ( user 'u' , password 'p' )",
         "CREATE SCHEMA i ; IMPORT FOREIGN SCHEMA public LIMIT TO ( dept ) FROM SERVER pg INTO i ; DROP SCHEMA i CASCADE",
     ];
-    let queries =
-        [include_str!("queries/select.sql"), include_str!("queries/joins.sql")].into_iter().flat_map(str::lines);
+    let files = ["queries/select.slt", "queries/joins.slt"].map(Cases::read);
+    let queries = files.iter().flat_map(Cases::queries);
     let finite = queries.filter(|line| !line.contains("RECURSIVE"));
     let samples: Vec<Vec<&str>> = finite.chain(own.repeat(10)).map(|line| line.split(' ').collect()).collect();
 

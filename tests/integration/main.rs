@@ -1,6 +1,6 @@
 //! Tests that drive the built server through a real client, against real sources.
 //!
-//! There is one module for each topic, and `rig` starts what they need.
+//! There is one module for each topic, and `rig` starts what they need. `slt` runs the SQL cases in `tests/slt`.
 
 pub mod rig;
 
@@ -11,16 +11,15 @@ mod clients;
 mod copy;
 mod cursors;
 mod differential;
-mod expressions;
 mod grammar;
 mod licences;
 mod limits;
 mod login;
 mod manual;
 mod operations;
+mod parameters;
 mod protocol;
 mod pushdown;
-mod queries;
 mod remote_writes;
 mod rights;
 mod run_command;

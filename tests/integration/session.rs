@@ -17,20 +17,6 @@ fn each_connection_has_its_own_settings() {
 }
 
 #[test]
-fn a_setting_that_cannot_be_honoured_is_refused_by_name() {
-    let linkwire = Linkwire::start();
-    let mut db = linkwire.connect();
-    db.run("SET extra_float_digits = 3; SET DateStyle TO ISO; SET client_encoding = 'utf-8'; SET NAMES 'UNICODE'");
-    db.fails("SET DateStyle = 'German'", "0A000", "\"DateStyle\"");
-    db.fails("SET standard_conforming_strings = off", "0A000", "\"standard_conforming_strings\"");
-    db.fails("BEGIN ISOLATION LEVEL SERIALIZABLE", "0A000", "\"transaction_isolation\"");
-    db.fails("SET TIME ZONE 'Europe/Pariss'", "22023", "Europe/Paris\"?");
-    db.fails("SET statement_timeout = 'soon'", "22023", "\"statement_timeout\"");
-    db.fails("SET linkwire.use_cach = off", "42704", "linkwire.use_cache");
-    db.fails("SET server_version = '9'", "55P02", "cannot be changed");
-}
-
-#[test]
 fn repeatable_read_keeps_the_load_that_it_first_saw() {
     let (linkwire, source) = (Linkwire::start(), Source::sqlite());
     source.run("CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1)");
@@ -51,33 +37,6 @@ fn repeatable_read_keeps_the_load_that_it_first_saw() {
     plain.fails("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "25001", "before any query");
     assert_eq!(steady.rows("COMMIT; TABLE c; SHOW transaction_isolation"), ["2", "read committed"]);
     assert_eq!(steady.query(&lookup, &[&1_i64]).unwrap().len(), 0);
-}
-
-#[test]
-fn a_subquery_that_fails_in_a_limit_gives_its_own_error() {
-    let linkwire = Linkwire::start();
-    linkwire.connect().fails("VALUES (1), (2) LIMIT (SELECT n FROM generate_series(1, 2) AS g(n))", "21000", "one row");
-}
-
-#[test]
-fn fmtonly_describes_and_runs_nothing() {
-    let linkwire = Linkwire::start();
-    let mut db = linkwire.connect();
-    assert!(
-        db.rows("SET FMTONLY ON; SELECT 1 / n FROM generate_series(0, 1) g(n); CREATE VIEW v AS SELECT 1").is_empty()
-    );
-    assert_eq!(db.row("SET FMTONLY OFF; SELECT 1"), "1");
-    db.fails("SELECT * FROM v", "42P01", "");
-}
-
-#[test]
-fn sp_describe_first_result_set_gives_lengths_and_scales() {
-    let linkwire = Linkwire::start();
-    let query = "SELECT ''a''::varchar(32) AS word, 1::numeric(12,2) AS price";
-    assert_eq!(
-        linkwire.connect().rows(&format!("EXEC sp_describe_first_result_set N'{query}'")),
-        ["f|1|word|t|1043|character varying(32)|32|0|0|C.UTF-8", "f|2|price|t|1700|numeric(12,2)|-1|12|2|NULL"]
-    );
 }
 
 #[test]
@@ -127,19 +86,6 @@ fn dropping_needs_cascade_where_others_depend() {
     db.run("DROP VIEW a, b; DROP VIEW IF EXISTS a; DROP SERVER shop CASCADE; DROP SCHEMA s");
     assert!(notices.take().ends_with("\"a\" does not exist, skipping\nNOTICE: drop cascades to cached table s.c"));
     assert!(db.rows("SELECT name FROM linkwire.caches; SELECT name FROM linkwire.servers").is_empty());
-}
-
-#[test]
-fn replacing_a_view_keeps_its_readers_whole() {
-    let linkwire = Linkwire::start();
-    let mut db = linkwire.connect();
-    db.run("CREATE VIEW a AS SELECT 1 AS n; CREATE VIEW b AS SELECT n FROM a");
-    db.fails("CREATE VIEW a AS SELECT 2", "42P07", "already exists");
-    db.fails("CREATE VIEW c AS SELECT 1 AS n, 2 AS n", "42701", "\"n\"");
-    db.fails("CREATE OR REPLACE VIEW a AS SELECT 'x' AS n", "42P16", "\"n\"");
-    db.fails("CREATE OR REPLACE VIEW a AS SELECT n FROM b", "42P17", "would read itself");
-    db.run("CREATE OR REPLACE VIEW a AS SELECT 2 AS n, 3 AS more");
-    assert_eq!(db.row("SELECT * FROM b"), "2");
 }
 
 #[test]

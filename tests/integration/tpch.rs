@@ -119,6 +119,16 @@ fn query(number: usize) -> String {
     }
 }
 
+/// The positions of a query's columns that are quotients or averages.
+fn quotients(number: usize) -> &'static [usize] {
+    match number {
+        1 => &[6, 7, 8],
+        8 => &[1],
+        14 | 17 => &[0],
+        _ => &[],
+    }
+}
+
 #[test]
 fn all_queries_give_postgres_answers() {
     let rows = generate();
@@ -147,7 +157,7 @@ fn all_queries_give_postgres_answers() {
 
     let mut differences = Vec::new();
     for number in 1..=22 {
-        let expected = Answer::of(&mut postgres, &query(number));
+        let expected = Answer::of(&mut postgres, &query(number)).with_quotients(quotients(number));
         if !matches!(&expected, Answer::Rows { rows, .. } if rows.iter().any(|row| row != "NULL")) {
             differences.push(format!("Q{number} shows nothing, since PostgreSQL gives {expected:?}"));
         }

@@ -89,8 +89,9 @@ fn sql_servers_fine_stamps_lose_nothing() {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn a_rowversion_follows_every_change() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let mut bench = Bench::new(source, "id int PRIMARY KEY, amount int");
     let allow = "IF @@VERSION LIKE '%Babelfish%' EXEC sp_babelfish_configure 'escape_hatch_rowversion', 'ignore'";
     let mut writer = bench.source.connect();

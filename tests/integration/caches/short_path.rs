@@ -4,7 +4,7 @@ use postgres::types::Type;
 use postgres::{Client, NoTls};
 
 use super::{Bench, SALE};
-use crate::rig::{Fails, Linkwire, PASSWORD, Raw, Source, Sql, assert_as_postgresql, eventually};
+use crate::rig::{Fails, Linkwire, PASSWORD, Raw, Source, Sql, assert_as_postgresql_with_errors, eventually};
 
 fn sales() -> Bench {
     let mut bench = Bench::new(Source::postgres(), SALE);
@@ -257,7 +257,8 @@ fn a_lookup_in_one_step_gets_the_replies_that_postgresql_gives() {
         |db| db.query("BEGIN; SELECT no").query("SELECT note, id FROM t WHERE id = 3").query("ROLLBACK"),
         |db| db.step("UPDATE t SET amount = 7 WHERE id = 1").bind("", "key", &["1"], &[]).execute("", 0).sync(),
     ];
-    assert_as_postgresql(|db| {
+    let errors = ["34000", "08P01", "22P02", "34000", "22012", "22P02", "42703", "25P02"];
+    assert_as_postgresql_with_errors(&errors, |db| {
         db.query("CREATE TABLE t (id int PRIMARY KEY, amount int, note text)");
         db.query("INSERT INTO t VALUES (1, 10, 'a'), (2, 0, 'é'), (3, 30, NULL), (4, 40, repeat('x', 70000))");
         db.parse("key", "SELECT * FROM t WHERE id = $1", &[]);

@@ -3,14 +3,11 @@
 //! PostgreSQL plays `erp`, and MariaDB `shop`. A page that links a server gets its URL replaced.
 
 use std::fs;
-use std::io::Read;
 use std::path::Path;
 
-use linkwire::sql::{self, Statement};
-use postgres::Client;
 use regex::Regex;
 
-use crate::rig::{Fails, Linkwire, Source, Sql};
+use crate::rig::{Linkwire, Raw, Source, Sql};
 
 /// The part of `before.sql` under the line `-- name`.
 fn part(name: &str) -> &'static str {
@@ -26,15 +23,30 @@ fn database(mut source: Source, name: &str) -> Source {
     source
 }
 
-fn run(db: &mut Client, statement: &Statement, text: &str) -> Result<(), String> {
-    let outcome = match statement {
-        Statement::Query(query) if query.parameters > 0 => db.prepare(text).map(drop),
-        Statement::CopyTo(copy) if copy.export.is_none() => {
-            db.copy_out(text).map(|mut rows| assert!(rows.read_to_end(&mut Vec::new()).unwrap() > 0))
+/// Splits a script at each `GO`, and at each `;` that ends a line outside a procedure's body.
+fn statements(script: &str) -> Vec<&str> {
+    let end = Regex::new(r"(?m); *(--.*)?$").unwrap();
+    let mut statements = Vec::new();
+    for batch in script.split("\nGO\n") {
+        if batch.contains("CREATE PROCEDURE") {
+            statements.push(batch);
+        } else {
+            statements.extend(end.split(batch));
         }
-        _ => return db.try_rows(text).map(drop).map_err(|error| error.to_string()),
-    };
-    outcome.map_err(|error| format!("{error:?}"))
+    }
+    statements.into_iter().map(str::trim).filter(|statement| !statement.is_empty()).collect()
+}
+
+/// A statement with parameters is only prepared.
+fn run(db: &mut Raw, statement: &str) -> Result<(), String> {
+    let request = if statement.contains("$1") { db.parse("", statement, &[]).sync() } else { db.query(statement) };
+    let response = request.response();
+    let has = |kind: &str| response.replies.iter().any(|reply| reply.starts_with(kind));
+    match &response.error {
+        Some(error) => Err(format!("{}: {}", error.state, error.text)),
+        None if has("copy ") && !has("data ") => Err("it copied nothing".into()),
+        None => Ok(()),
+    }
 }
 
 #[test]
@@ -56,12 +68,12 @@ fn the_sql_in_the_manual_runs() {
             script = link.replace_all(&script, source.link(server).trim_end_matches(')')).replace("'/exports/", "'");
         }
         let linkwire = Linkwire::start();
-        let mut db = linkwire.connect();
-        db.run(&(links + part(name)));
-        for piece in sql::pieces(&script).unwrap_or_else(|error| panic!("{name}: {error}")) {
-            failures.extend(
-                run(&mut db, &piece.statement, &piece.text).err().map(|why| format!("{name}: {}\n{why}", piece.text)),
-            );
+        linkwire.connect().run(&(links + part(name)));
+        let mut db = linkwire.raw();
+        for statement in statements(&script) {
+            if let Err(why) = run(&mut db, statement) {
+                failures.push(format!("{name}: {statement}\n{why}"));
+            }
             count += 1;
         }
     }

@@ -46,6 +46,15 @@ fn outcome(db: &mut Client, query: &str) -> Result<Vec<String>, String> {
     Ok(rows)
 }
 
+/// Whether a query may fail so: not every type has `min`, `sum` or `LIKE`, and a sum or a difference can overflow.
+fn may_fail(query: &str, state: &str) -> bool {
+    match state {
+        "42883" => ["min(v)", "sum(v)", " LIKE "].iter().any(|operation| query.contains(operation)),
+        "22003" => query.contains("sum(v)"),
+        _ => false,
+    }
+}
+
 /// `columns` has each type and its values, with `;` between them. `setup` runs before each insert.
 fn same_wherever_it_runs(source: &Source, setup: &str, columns: &[(&str, &str)]) {
     let (linkwire, mut pushed) = linked(source);
@@ -58,7 +67,7 @@ fn same_wherever_it_runs(source: &Source, setup: &str, columns: &[(&str, &str)])
         source.run(&format!("{setup} INSERT INTO {table} VALUES {}", rows.join(", ")));
         for query in queries(&mut local, &table) {
             let (answer, expected) = (outcome(&mut pushed, &query), outcome(&mut local, &query));
-            if answer != expected {
+            if answer != expected || expected.as_ref().is_err_and(|state| !may_fail(&query, state)) {
                 let plan = pushed.try_rows(&format!("EXPLAIN {query}")).unwrap_or_default().join("\n");
                 differences.push(format!("{ty}: {query}\n  {answer:?}, expected {expected:?}\n{plan}\n"));
             }
@@ -168,8 +177,9 @@ fn sqlite_columns() {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn sqlserver_columns() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let long = "REPLICATE(CAST(N'x' AS nvarchar(max)), 4100) + N'b'; REPLICATE(CAST(N'x' AS nvarchar(max)), 4100) + N'a'; N'x'";
     let columns = [
         ("varchar(9)", "'a'; 'a '; 'A'; 'a' + CHAR(1); 'a' + CHAR(9); 'é'; ''; NULL"),

@@ -1,4 +1,4 @@
-//! Two tables of awkward rows, alike on every source and on the oracle.
+//! Tables of awkward rows, alike on every source and on the oracle.
 
 use postgres::Client;
 use rand::rngs::StdRng;
@@ -6,10 +6,42 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::linked;
-use crate::rig::{Kind, Linkwire, Source, Sql};
+use crate::rig::{Kind, Linkwire, Source, Sql, TableDefinition};
 
-/// In SQL Server's types.
-pub const PARTS: [&str; 11] = [
+#[derive(Clone, Copy)]
+pub enum Fixture {
+    /// `parts` and `owners`, which every kind of source can hold.
+    Parts,
+    /// `cases`, which has SQL Server's own types. PostgreSQL holds the same values.
+    Cases,
+}
+
+impl Fixture {
+    /// The tables, in SQL Server's types.
+    pub fn tables(self) -> &'static [TableDefinition] {
+        match self {
+            Self::Parts => &[("parts", &PARTS), ("owners", &OWNERS)],
+            Self::Cases => &[("cases", &CASES)],
+        }
+    }
+
+    /// Creates and fills the tables, and returns their names. Only SQL Server, which tests share, has its own names.
+    pub fn load(self, source: &Source) -> Vec<String> {
+        match self {
+            Self::Parts => load_parts(source).into(),
+            Self::Cases => vec![load_cases(source)],
+        }
+    }
+
+    /// Loads the tables at the source that is linked as `src`, and makes a view of each under its plain name.
+    pub fn serve(self, source: &Source, db: &mut Client) {
+        for ((view, _), table) in self.tables().iter().zip(self.load(source)) {
+            db.run(&format!("CREATE VIEW {view} AS SELECT * FROM src...{table}"));
+        }
+    }
+}
+
+const PARTS: [&str; 11] = [
     "id int PRIMARY KEY",
     "owner_id int NULL",
     "name nvarchar(40) NULL",
@@ -22,7 +54,7 @@ pub const PARTS: [&str; 11] = [
     "made date NULL",
     "stamp datetime2(6) NULL",
 ];
-pub const OWNERS: [&str; 3] = ["id int PRIMARY KEY", "name nvarchar(40) NULL", "region nvarchar(10) NULL"];
+const OWNERS: [&str; 3] = ["id int PRIMARY KEY", "name nvarchar(40) NULL", "region nvarchar(10) NULL"];
 
 const NAMES: [&str; 30] = [
     "pin",
@@ -58,6 +90,32 @@ const NAMES: [&str; 30] = [
 ];
 const CODES: [&str; 8] = ["k", "k ", "K", "k\t", "", "ké", "kz", "Z"];
 
+const CASES: [&str; 11] = [
+    "id int PRIMARY KEY",
+    "word varchar(20) COLLATE Latin1_General_CS_AS NULL",
+    "city nvarchar(20) NULL",
+    "fixed char(4) NULL",
+    "ticks datetime NOT NULL",
+    "fine datetime2(7) NOT NULL",
+    "zoned datetimeoffset(7) NULL",
+    "large int NULL",
+    "n int NULL",
+    "cash money NULL",
+    "g uniqueidentifier NULL",
+];
+
+const CASES_IN_POSTGRES: &str = "id int PRIMARY KEY, word varchar(20), city varchar(20), fixed char(4),
+    ticks timestamp NOT NULL, fine timestamp NOT NULL, zoned timestamptz, large int, n int, cash numeric(19,4), g uuid";
+
+const CASE_ROWS: &str = "
+    (1, 'k', N'東京', 'a', '2025-01-10T08:00:00.003', '2025-01-10 08:00:00.0000003', '2025-01-10 09:00:00+05:30',
+     2000000000, NULL, 922337203685477.5807, '01020304-0506-0708-090a-0b0c0d0e0f10'),
+    (2, 'k ', N'??', 'A', '2025-01-10T08:00:00.000', '2025-01-10 08:00:00.0000001', '2025-01-10 03:30:00+00:00',
+     2000000000, 5, 922337203685477.5806, '02000000-0000-0000-0000-000000000001'),
+    (3, '[v2] plan', N'Oslo', 'a b', '2025-01-10T07:59:59.997', '2025-01-10 08:00:00.000001', '2025-01-09 23:00:00-08:00',
+     NULL, 9, 0.5, '01000000-0000-0000-0000-000000000002'),
+    (4, 'v plan', NULL, NULL, '1753-01-01T00:00:00', '0001-01-01 00:00:00', NULL, NULL, NULL, NULL, NULL)";
+
 /// A column's definition at a source.
 pub fn definition(kind: Kind, column: &str) -> String {
     let (flag, stamp) = match kind {
@@ -69,8 +127,18 @@ pub fn definition(kind: Kind, column: &str) -> String {
     column.replace("nvarchar", "varchar").replace(" float ", " double precision ")
 }
 
-/// Creates the tables, and returns their names. Only SQL Server, which tests share, has its own.
-pub fn load(source: &Source) -> [String; 2] {
+fn load_cases(source: &Source) -> String {
+    let table = if source.kind == Kind::SqlServer {
+        source.table(&CASES.join(", "))
+    } else {
+        source.run(&format!("CREATE TABLE cases ({CASES_IN_POSTGRES})"));
+        "cases".to_owned()
+    };
+    source.run(&format!("INSERT INTO {table} VALUES {CASE_ROWS}"));
+    table
+}
+
+fn load_parts(source: &Source) -> [String; 2] {
     let create = |name: &str, columns: &[&str], rows: Vec<String>| {
         let columns = columns.iter().map(|column| definition(source.kind, column)).collect::<Vec<_>>().join(", ");
         let table = if source.kind == Kind::SqlServer {
@@ -111,10 +179,12 @@ pub fn load(source: &Source) -> [String; 2] {
     [create("parts", &PARTS, (1..=120).map(part).collect()), create("owners", &OWNERS, (1..=12).map(owner).collect())]
 }
 
-fn quoted(kind: Kind, text: &str) -> String {
+/// A text as a literal in a source's dialect.
+pub fn quoted(kind: Kind, text: &str) -> String {
     let text = text.replace('\'', "''");
     match kind {
-        Kind::SqlServer => format!("N'{text}'"),
+        // A backslash before a line break would continue the line.
+        Kind::SqlServer => format!("N'{}'", text.replace("\\\n", "\\' + N'\n").replace("\\\r", "\\' + N'\r")),
         Kind::Mysql => format!("'{}'", text.replace('\\', "\\\\")),
         Kind::Postgres | Kind::Sqlite => format!("'{text}'"),
     }
@@ -123,16 +193,14 @@ fn quoted(kind: Kind, text: &str) -> String {
 /// A linkwire in which `parts` and `owners` are views of the source's tables.
 pub fn served(source: &Source) -> (Linkwire, Client) {
     let (linkwire, mut db) = linked(source);
-    for (view, table) in ["parts", "owners"].iter().zip(load(source)) {
-        db.run(&format!("CREATE VIEW {view} AS SELECT * FROM src...{table}"));
-    }
+    Fixture::Parts.serve(source, &mut db);
     (linkwire, db)
 }
 
 /// The oracle. SQLite has only 64-bit integers, so its answers are those of wider columns.
 pub fn oracle_for(kind: Kind) -> (Source, Client) {
     let oracle = Source::oracle();
-    load(&oracle);
+    Fixture::Parts.load(&oracle);
     let mut client = oracle.client();
     if kind == Kind::Sqlite {
         client.run(

@@ -1,17 +1,16 @@
 //! What goes to a source, as which SQL, and that the answer is PostgreSQL's all the same.
 
 mod columns;
-mod fixture;
+pub mod fixture;
 mod indexes;
 mod joins;
 mod literals;
-mod rules;
 mod sqlserver;
-mod stand_in;
+mod traffic;
 
 use postgres::Client;
 
-use crate::rig::{Linkwire, Source, Sql};
+use crate::rig::{Linkwire, Source, Sql, TableDefinition, link_scripted_sqlserver};
 
 /// A linkwire of its own with the source linked as `src`.
 fn linked(source: &Source) -> (Linkwire, Client) {
@@ -19,6 +18,22 @@ fn linked(source: &Source) -> (Linkwire, Client) {
     let mut db = linkwire.connect();
     db.run(&source.link("src"));
     (linkwire, db)
+}
+
+/// A linkwire of its own with a scripted SQL Server linked as `src`.
+fn scripted(tables: &'static [TableDefinition]) -> (Linkwire, Client) {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    db.run(&link_scripted_sqlserver("src", tables));
+    (linkwire, db)
+}
+
+/// The one statement that a query would send to its source, as `EXPLAIN` shows it.
+fn remote_statement(db: &mut Client, query: &str) -> String {
+    let plan = db.rows(&format!("EXPLAIN {query}"));
+    let statements: Vec<&str> = plan.iter().filter_map(|line| line.trim_start().strip_prefix("SQL: ")).collect();
+    assert_eq!(statements.len(), 1, "{plan:?}");
+    statements[0].into()
 }
 
 /// The rows of a query, and how many rows each remote statement returned for it.

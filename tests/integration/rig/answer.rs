@@ -1,15 +1,19 @@
 //! A query's whole outcome, for comparing linkwire's with PostgreSQL's.
 
-use postgres::Client;
+use postgres::types::Type;
+use postgres::{Client, SimpleQueryMessage};
 
-use super::Fails;
+use super::{Tolerance, render, row_difference};
 
 #[derive(Debug)]
 pub enum Answer {
-    /// Each column as `name type`, and the rows as text.
     Rows {
+        /// Each column as `name type`.
         columns: Vec<String>,
+        /// Rendered values with `|` between them.
         rows: Vec<String>,
+        /// How far each column of another answer may be from this one's.
+        tolerances: Vec<Tolerance>,
     },
     Error {
         state: String,
@@ -19,41 +23,58 @@ pub enum Answer {
 
 impl Answer {
     /// The columns come from a prepare and the rows from a simple query, so both are tried.
+    /// Floats may differ past their 12th significant digit, and all else is exact.
     pub fn of(client: &mut Client, sql: &str) -> Self {
-        match client.try_rows(sql) {
-            Err(error) => Self::Error { state: error.code().code().into(), message: error.message().into() },
-            Ok(rows) => {
-                let statement =
-                    client.prepare(sql).unwrap_or_else(|error| panic!("{sql}\nran but did not prepare: {error:?}"));
-                let columns = statement.columns().iter().map(|column| format!("{} {}", column.name(), column.type_()));
-                Self::Rows { columns: columns.collect(), rows }
+        let messages = match client.simple_query(sql) {
+            Ok(messages) => messages,
+            Err(error) => {
+                let error = error.as_db_error().unwrap_or_else(|| panic!("{sql}\nlost the connection: {error:?}"));
+                return Self::Error { state: error.code().code().into(), message: error.message().into() };
             }
+        };
+        let statement = client.prepare(sql).unwrap_or_else(|error| panic!("{sql}\nran but did not prepare: {error:?}"));
+        let tolerance = |ty: &Type| match *ty {
+            Type::FLOAT4 | Type::FLOAT8 => Tolerance::TwelveDigits,
+            _ => Tolerance::Exact,
+        };
+        let row = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => {
+                Some((0..row.len()).map(|column| render(row.get(column))).collect::<Vec<_>>().join("|"))
+            }
+            _ => None,
+        };
+        Self::Rows {
+            columns: statement.columns().iter().map(|column| format!("{} {}", column.name(), column.type_())).collect(),
+            rows: messages.iter().filter_map(row).collect(),
+            tolerances: statement.columns().iter().map(|column| tolerance(column.type_())).collect(),
         }
     }
 
-    /// How this differs from PostgreSQL's answer, if it does.
-    pub fn difference(&self, expected: &Self, ordered: bool) -> Option<String> {
-        match (self, expected) {
-            (Self::Error { state, .. }, Self::Error { state: wanted, .. }) if state == wanted => None,
-            (Self::Rows { columns, .. }, Self::Rows { columns: wanted, .. }) if columns != wanted => {
-                Some(format!("columns {columns:?}, expected {wanted:?}"))
-            }
-            (Self::Rows { rows, .. }, Self::Rows { rows: wanted, .. }) => {
-                let (mut rows, mut wanted) = (rows.clone(), wanted.clone());
-                if !ordered {
-                    rows.sort();
-                    wanted.sort();
-                }
-                let first = (0..rows.len().max(wanted.len())).find(|at| match (rows.get(*at), wanted.get(*at)) {
-                    (Some(row), Some(wanted)) => !same_row(row, wanted),
-                    _ => true,
-                })?;
-                let (row, wanted_row, count, wanted_count) =
-                    (rows.get(first), wanted.get(first), rows.len(), wanted.len());
-                Some(format!("row {first} of {count} is {row:?}, expected {wanted_row:?} of {wanted_count}"))
-            }
-            _ => Some(format!("{self:?}, expected {expected:?}").chars().take(600).collect()),
+    /// Marks the columns at these positions as quotients or averages.
+    pub fn with_quotients(mut self, positions: &[usize]) -> Self {
+        if let Self::Rows { tolerances, .. } = &mut self {
+            positions.iter().for_each(|position| tolerances[*position] = Tolerance::TwelveDigits);
         }
+        self
+    }
+
+    /// How this differs from the expected answer, if it does. An error on either side is a difference:
+    /// a test that expects one says so with [`super::Fails::fails`].
+    pub fn difference(&self, expected: &Self, ordered: bool) -> Option<String> {
+        let (Self::Rows { columns, rows, .. }, Self::Rows { columns: wanted_columns, rows: wanted, tolerances }) =
+            (self, expected)
+        else {
+            return Some(format!("{self:?}, expected {expected:?}").chars().take(600).collect());
+        };
+        if columns != wanted_columns {
+            return Some(format!("columns {columns:?}, expected {wanted_columns:?}"));
+        }
+        let [mut rows, mut wanted] = [rows.clone(), wanted.clone()];
+        if !ordered {
+            rows.sort();
+            wanted.sort();
+        }
+        row_difference(&rows, &wanted, tolerances)
     }
 }
 
@@ -62,14 +83,8 @@ pub fn is_ordered(query: &str) -> bool {
     query.rsplit_once("ORDER BY").is_some_and(|(_, keys)| keys.matches(')').count() <= keys.matches('(').count())
 }
 
-/// Values must have the same text, except that a quotient may differ past its twelfth digit.
-fn same_row(row: &str, expected: &str) -> bool {
-    let same = |(value, wanted): (&str, &str)| match (value.parse::<f64>(), wanted.parse::<f64>()) {
-        _ if value == wanted => true,
-        (Ok(a), Ok(b)) => {
-            wanted.split_once('.').is_some_and(|(_, digits)| digits.len() > 8) && (a - b).abs() <= b.abs() * 1e-12
-        }
-        _ => false,
-    };
-    row.split('|').count() == expected.split('|').count() && row.split('|').zip(expected.split('|')).all(same)
+#[test]
+fn the_same_error_twice_is_no_agreement() {
+    let error = || Answer::Error { state: "42601".into(), message: String::new() };
+    assert!(error().difference(&error(), true).is_some());
 }

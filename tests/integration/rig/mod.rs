@@ -15,7 +15,9 @@ mod daemons;
 mod linkwire;
 mod raw;
 mod relay;
+mod replies;
 mod response;
+mod scripted;
 mod source;
 mod value;
 
@@ -26,9 +28,11 @@ pub use answer::{Answer, is_ordered};
 pub use linkwire::{Linkwire, Notices, linkwire_command};
 use postgres::error::DbError;
 use postgres::{Client, SimpleQueryMessage};
-pub use raw::{Raw, assert_as_postgresql, assert_each_as_postgresql};
+pub use raw::Raw;
 pub use relay::Relay;
+pub use replies::{assert_as_postgresql, assert_as_postgresql_with_errors, assert_each_as_postgresql};
 pub use response::{Response, ServerError};
+pub use scripted::{TableDefinition, link_scripted_sqlserver};
 pub use source::{Connection, Kind, Source};
 pub use value::{Tolerance, render, row_difference};
 
@@ -38,6 +42,7 @@ pub const PASSWORD: &str = "rig-password";
 /// A connection that runs SQL text, and panics with the statement if that fails.
 pub trait Sql {
     /// The rows of all the statements, with `|` between the values and `NULL` for NULL.
+    /// The text NULL is `'NULL'`.
     #[track_caller]
     fn rows(&mut self, sql: &str) -> Vec<String>;
 
@@ -92,7 +97,11 @@ impl Sql for Client {
 }
 
 fn join(values: impl Iterator<Item = Option<String>>) -> String {
-    values.map(|value| value.unwrap_or_else(|| "NULL".into())).collect::<Vec<_>>().join("|")
+    let show = |value: Option<String>| match value {
+        Some(text) if text.trim_matches('\'') != "NULL" => text,
+        _ => render(value.as_deref()),
+    };
+    values.map(show).collect::<Vec<_>>().join("|")
 }
 
 /// Tries until `attempt` succeeds. After a minute it panics with the last error.
@@ -115,4 +124,9 @@ pub fn eventually<T: Debug + PartialEq<E>, E: Debug>(mut look: impl FnMut() -> T
         seen if seen == expected => Ok(()),
         seen => Err(format!("saw {seen:?} and not {expected:?}")),
     });
+}
+
+#[test]
+fn a_row_tells_null_from_the_text_null() {
+    assert_eq!(join([None, Some("NULL".into())].into_iter()), "NULL|'NULL'");
 }

@@ -11,32 +11,7 @@ use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, Scr
 use postgres_protocol::message::backend::{ErrorFields, Message};
 use postgres_protocol::message::frontend;
 
-use super::{Linkwire, PASSWORD, Source};
-
-/// Expects linkwire and PostgreSQL to give the same replies to a script's messages.
-#[track_caller]
-pub fn assert_as_postgresql(script: impl Fn(&mut Raw)) {
-    let (linkwire, oracle) = (Linkwire::start(), Source::oracle());
-    let [ours, theirs] = [linkwire.raw(), oracle.raw()].map(|mut client| {
-        script(&mut client);
-        client.finish()
-    });
-    assert_eq!(ours, theirs);
-}
-
-/// The same for simple queries, which are sent one by one so that a difference can be named.
-#[track_caller]
-pub fn assert_each_as_postgresql(queries: impl IntoIterator<Item = impl AsRef<str>>) {
-    let (linkwire, oracle) = (Linkwire::start(), Source::oracle());
-    let (mut clients, mut differences) = ([linkwire.raw(), oracle.raw()], Vec::new());
-    for query in queries {
-        let [ours, theirs] = clients.each_mut().map(|client| client.query(query.as_ref()).replies());
-        if ours != theirs {
-            differences.push(format!("{}\n  gave     {ours:?}\n  expected {theirs:?}", query.as_ref()));
-        }
-    }
-    assert!(differences.is_empty(), "{}", differences.join("\n"));
-}
+use super::PASSWORD;
 
 pub struct Raw {
     socket: TcpStream,

@@ -13,6 +13,8 @@ pub struct Response {
     pub results: Vec<Vec<(String, Type)>>,
     /// The rows of all the results, as rendered values with `|` between them. A row of no columns is `()`.
     pub rows: Vec<String>,
+    /// The values that are not NULL, row after row, as they were sent.
+    pub texts: Vec<String>,
     /// The number in the last command tag.
     pub count: Option<u64>,
     pub error: Option<ServerError>,
@@ -35,7 +37,11 @@ impl Raw {
             let message = self.receive().expect("the server keeps the connection, and answers within a minute");
             match &message {
                 Message::RowDescription(body) => response.results.push(columns(body)),
-                Message::DataRow(body) => response.rows.push(row(body)),
+                Message::DataRow(body) => {
+                    let values = values(body);
+                    response.rows.push(row(&values));
+                    response.texts.extend(values.into_iter().flatten());
+                }
                 Message::ErrorResponse(body) => response.error = Some(error(body)),
                 Message::CommandComplete(body) => {
                     response.count = body.tag().unwrap().rsplit(' ').next().and_then(|count| count.parse().ok());
@@ -56,10 +62,14 @@ fn columns(body: &RowDescriptionBody) -> Vec<(String, Type)> {
     body.fields().map(|field| Ok((field.name().to_owned(), ty(field.type_oid())))).collect().unwrap()
 }
 
-fn row(body: &DataRowBody) -> String {
-    let text = |range| String::from_utf8_lossy(&body.buffer()[range]);
-    let values: Vec<String> = body.ranges().map(|range| Ok(render(range.map(text).as_deref()))).collect().unwrap();
-    if values.is_empty() { "()".into() } else { values.join("|") }
+fn values(body: &DataRowBody) -> Vec<Option<String>> {
+    let text = |range| String::from_utf8_lossy(&body.buffer()[range]).into_owned();
+    body.ranges().map(|range| Ok(range.map(text))).collect().unwrap()
+}
+
+fn row(values: &[Option<String>]) -> String {
+    let rendered: Vec<String> = values.iter().map(|value| render(value.as_deref())).collect();
+    if rendered.is_empty() { "()".into() } else { rendered.join("|") }
 }
 
 fn error(body: &ErrorResponseBody) -> ServerError {

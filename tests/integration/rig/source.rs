@@ -74,6 +74,12 @@ impl Source {
         Some(Self::new(Kind::SqlServer, url, parts.path().trim_start_matches('/')))
     }
 
+    /// The SQL Server, for a test that is `#[ignore]`d because it cannot do without one.
+    #[track_caller]
+    pub fn expect_sqlserver() -> Self {
+        Self::sqlserver().expect("this test needs a SQL Server: set LINKWIRE_TEST_SQLSERVER_URL")
+    }
+
     /// One of each kind that is at hand.
     pub fn all() -> Vec<Self> {
         [Self::postgres(), Self::mysql(), Self::sqlite()].into_iter().chain(Self::sqlserver()).collect()

@@ -1,9 +1,9 @@
-//! What the catalogs and system views say of rights, and what they show to whom.
+//! What the catalogs and psql say of rights.
 
 use std::process::Command;
 
-use super::{Office, new_user};
-use crate::rig::{Fails, Linkwire, PASSWORD, Source, Sql};
+use super::new_user;
+use crate::rig::{Linkwire, PASSWORD, Source, Sql};
 
 #[test]
 fn the_catalogs_tell_of_rights_as_postgres_does() {
@@ -38,25 +38,6 @@ fn the_catalogs_tell_of_rights_as_postgres_does() {
     for ((query, ours), theirs) in queries.lines().zip(ours).zip(theirs) {
         assert_eq!(ours, theirs, "{query}");
     }
-}
-
-#[test]
-fn system_views_show_a_user_only_what_is_theirs() {
-    let Office { admin, ann, bob, .. } = &mut Office::new();
-    admin.run("GRANT SELECT ON c TO ann; GRANT USAGE ON FOREIGN SERVER s TO ann");
-    admin.fails("CREATE CACHED TABLE failed AS SELECT 1 / (id - 7) FROM s...t", "22012", "");
-    ann.run("SELECT * FROM s...t");
-    let seen = "SELECT name FROM linkwire.servers; SELECT name, options FROM linkwire.caches;
-        SELECT table_name FROM linkwire.columns; SELECT table_name FROM linkwire.control_table;
-        SELECT user_name FROM linkwire.remote_queries; SELECT definition FROM pg_views WHERE definition IS NOT NULL;
-        SELECT table_name FROM information_schema.columns WHERE table_schema = 'public';
-        SELECT table_name, grantee FROM information_schema.table_privileges;
-        SELECT object_name, has_server_privilege('s', 'usage') FROM information_schema.usage_privileges";
-    assert_eq!(ann.rows(seen), ["s", "c|NULL", "c", "c", "ann", "c", "c|ann", "s|t"]);
-    assert_eq!(bob.rows(seen), [""; 0]);
-
-    admin.run("CREATE VIEW loads AS SELECT table_name FROM linkwire.control_table; GRANT SELECT ON loads TO bob");
-    assert_eq!(bob.rows("TABLE loads"), ["c", "failed"]);
 }
 
 #[test]

@@ -82,22 +82,6 @@ fn members_inherit_through_roles_and_rights_outlast_a_restart() {
 }
 
 #[test]
-fn a_schema_is_a_gate_and_can_be_granted_whole() {
-    let Office { admin, ann, bob, .. } = &mut Office::new();
-    admin.run("CREATE SCHEMA hr; CREATE VIEW hr.v AS SELECT 1; GRANT SELECT ON ALL TABLES IN SCHEMA hr TO ann");
-    ann.fails("TABLE hr.v", "42501", "permission denied for schema hr");
-    admin.run("GRANT SELECT ON v TO ann");
-    assert_eq!(ann.row("SET search_path = hr, public; TABLE v"), "7");
-    admin.run("GRANT USAGE ON SCHEMA hr TO ann; GRANT SELECT ON SCHEMA::hr TO bob; CREATE VIEW hr.later AS SELECT 2");
-    assert_eq!(ann.row("TABLE v"), "1");
-    denied(ann, "TABLE hr.later; CREATE VIEW hr.mine AS SELECT 1");
-    assert_eq!(bob.rows("TABLE hr.v; TABLE hr.later"), ["1", "2"]);
-    admin.run("REVOKE ALL ON SCHEMA hr FROM bob, ann");
-    denied(bob, "TABLE hr.v");
-    denied(ann, "TABLE hr.v");
-}
-
-#[test]
 fn a_namesake_inherits_nothing() {
     let Office { admin, ann, bob, linkwire, _source: source } = &mut Office::new();
     admin.run("CREATE ROLE team; GRANT team TO bob; GRANT SELECT ON c TO ann; DROP ROLE ann, team");
@@ -111,26 +95,4 @@ fn a_namesake_inherits_nothing() {
     admin.run(&format!("DROP SCHEMA x; CREATE SCHEMA x; DROP SERVER s CASCADE; {}", source.link("s")));
     admin.run("CREATE VIEW v AS SELECT 1");
     denied(&mut second, "TABLE v; SELECT * FROM s...t; CREATE VIEW x.v AS SELECT 1");
-}
-
-#[test]
-fn what_cannot_be_granted_is_refused_by_name_and_changes_nothing() {
-    let Office { admin, ann, .. } = &mut Office::new();
-    let refusals = [
-        ("GRANT SELECT ON v TO ann, nobody", "42704", "\"nobody\""),
-        ("GRANT SELECT ON v, missing TO ann", "42P01", "\"missing\""),
-        ("GRANT SELECT, USAGE ON v TO ann", "0LP01", "USAGE"),
-        ("GRANT SELECT, TRIGGER ON v TO ann", "0A000", "TRIGGER"),
-        ("GRANT SELECT (id) ON v TO ann", "0A000", "columns"),
-        ("GRANT SELECT ON v TO ann WITH GRANT OPTION", "0A000", "WITH GRANT OPTION"),
-        ("GRANT CONNECT ON DATABASE linkwire TO ann", "0A000", "DATABASE"),
-        ("GRANT USAGE ON FOREIGN SERVER missing TO ann", "42704", "\"missing\""),
-        ("ALTER USER ann VALID UNTIL '2030-01-01'", "0A000", "VALID UNTIL"),
-        ("CREATE ROLE public", "42939", "reserved"),
-        ("ALTER USER admin NOLOGIN", "55006", "no admin"),
-    ];
-    for (statement, state, words) in refusals {
-        admin.fails(statement, state, words);
-    }
-    denied(ann, "TABLE v");
 }

@@ -1,6 +1,6 @@
 //! `CREATE USER MAPPING`: each user reaches a source under their own login.
 
-use super::{Office, denied, log_in, new_user};
+use super::{denied, log_in, new_user};
 use crate::rig::{Fails, Kind, Linkwire, Source, Sql, eventually};
 
 const WHO: &str = "SELECT split_part(who, '@', 1) FROM OPENQUERY(s, 'SELECT CONCAT(CURRENT_USER, '''') AS who')";
@@ -81,8 +81,9 @@ fn a_roles_mapping_serves_its_members_and_their_caches_until_it_is_dropped() {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn sql_server_takes_a_mapped_login() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let (linkwire, right) = (Linkwire::start(), url::Url::parse(&source.url).unwrap());
     let (mut admin, mut wrong) = (linkwire.connect(), right.clone());
     wrong.set_password(Some("wrong")).unwrap();
@@ -92,18 +93,4 @@ fn sql_server_takes_a_mapped_login() {
     let user = right.username();
     admin.run(&format!("CREATE USER MAPPING FOR admin SERVER s OPTIONS (user '{user}', password '{password}')"));
     assert_eq!(admin.row("SELECT * FROM OPENQUERY(s, 'SELECT 1 AS one')"), "1");
-}
-
-#[test]
-fn a_mistaken_mapping_is_refused() {
-    let Office { admin, .. } = &mut Office::new();
-    admin.run("CREATE SERVER p FOREIGN DATA WRAPPER postgres OPTIONS (url 'postgresql://u@127.0.0.1:1/d')");
-    admin.fails("CREATE USER MAPPING FOR ann SERVER s OPTIONS (user 'a')", "0A000", "no logins");
-    admin.fails("CREATE USER MAPPING FOR ann SERVER p OPTIONS (password 'a')", "HV00J", "\"user\"");
-    admin.fails("CREATE USER MAPPING FOR ann SERVER p OPTIONS (user 'a', pasword 'b')", "HV00D", "\"password\"?");
-    admin.fails("DROP USER MAPPING FOR ann SERVER p", "42704", "does not exist");
-    admin.run("DROP USER MAPPING IF EXISTS FOR ann SERVER p; CREATE USER MAPPING FOR ann SERVER p OPTIONS (user 'a')");
-    admin.fails("CREATE USER MAPPING FOR ann SERVER p OPTIONS (user 'b')", "42710", "already exists");
-    admin.fails("DROP SERVER p", "2BP01", "user mapping");
-    assert!(admin.rows("DROP SERVER p CASCADE; TABLE pg_user_mappings").is_empty());
 }

@@ -4,7 +4,6 @@ mod activity;
 mod catalogs;
 mod grants;
 mod mappings;
-mod owners;
 mod secrets;
 
 use postgres::{Client, NoTls};

@@ -3,11 +3,14 @@
 //! The `sqllogictest` crate reads and writes the files. The records are run here, because the crate's own
 //! runner ignores differences in white space, and cannot compare one server's columns with another's.
 
+mod cases;
 mod check;
 mod column;
+mod remote_sql;
 mod run;
 mod script;
 mod target;
+mod tests;
 mod update;
 
 use std::fs;
@@ -16,17 +19,31 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::thread;
 
-use run::Run;
-use script::Script;
+pub use cases::Cases;
+use script::{Mode, Script};
+
+use crate::rig::Source;
 
 #[test]
 fn files() {
-    run_files(|run| !run.needs_sqlserver());
+    let is_update = std::env::var_os("LINKWIRE_UPDATE_GOLDEN").is_some();
+    run_files(if is_update { Mode::Update } else { Mode::Check });
 }
 
-/// Runs each file that `LINKWIRE_TEST_SLT` selects, in those of its runs that are `wanted`.
-fn run_files(wanted: fn(&Run) -> bool) {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/slt");
+#[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
+fn files_on_sqlserver() {
+    Source::expect_sqlserver();
+    run_files(Mode::CheckOnSqlServer);
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/slt")
+}
+
+/// Runs each file that `LINKWIRE_TEST_SLT` selects.
+fn run_files(mode: Mode) {
+    let root = root();
     let filter = std::env::var("LINKWIRE_TEST_SLT").unwrap_or_default();
     let mut paths = find(&root);
     paths.retain(|path| path.to_string_lossy().contains(&filter));
@@ -39,7 +56,7 @@ fn run_files(wanted: fn(&Run) -> bool) {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
                 while let Some(path) = next() {
-                    let found = catch_unwind(|| Script::read(&path).run(wanted));
+                    let found = catch_unwind(|| Script::read(&path).run(mode));
                     let found = found.unwrap_or_else(|_| vec![format!("{}: panicked, see above", path.display())]);
                     println!("{}: {} failures", path.display(), found.len());
                     failures.lock().unwrap().extend(found);

@@ -45,6 +45,19 @@ impl Run {
         self.has("source=sqlserver")
     }
 
+    pub fn is_scripted(&self) -> bool {
+        self.has("source=scripted-sqlserver")
+    }
+
+    /// The kind of source whose remote SQL this run checks. On a real SQL Server, the tables' names are random.
+    pub fn explained_source(&self) -> Option<&str> {
+        match self.option("source")? {
+            "scripted-sqlserver" => Some("sqlserver"),
+            "sqlserver" => None,
+            kind => Some(kind),
+        }
+    }
+
     pub fn meets(&self, conditions: &[Condition]) -> bool {
         conditions.iter().all(|condition| match condition {
             Condition::OnlyIf { label } => self.has(label),

@@ -9,8 +9,18 @@ use super::check::{self, Verdict};
 use super::column::Letter;
 use super::run::{Engine, Run};
 use super::target::Target;
-use super::update;
+use super::{remote_sql, update};
 use crate::rig::Response;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Makes the runs that need no SQL Server.
+    Check,
+    /// Makes the same runs, and writes the file anew.
+    Update,
+    /// Makes the runs on a SQL Server, and those on PostgreSQL that they are compared with.
+    CheckOnSqlServer,
+}
 
 pub struct Script {
     path: PathBuf,
@@ -28,6 +38,7 @@ struct Request {
     connection: Connection,
     sql: String,
     retry: Option<RetryConfig>,
+    is_query: bool,
     /// The label of a query.
     label: Option<String>,
 }
@@ -38,13 +49,24 @@ impl Request {
             Record::Query { expected: QueryExpect::Results { label, .. }, .. } => label.clone(),
             _ => None,
         };
+        let is_query = matches!(record, Record::Query { .. });
         match record.clone() {
             Record::Statement { loc, conditions, connection, sql, retry, .. }
             | Record::Query { loc, conditions, connection, sql, retry, .. } => {
-                Some(Self { location: loc, conditions, connection, sql, retry, label })
+                Some(Self { location: loc, conditions, connection, sql, retry, is_query, label })
             }
             _ => None,
         }
+    }
+
+    fn is_remote_sql(&self) -> bool {
+        self.label.as_deref() == Some(remote_sql::LABEL)
+    }
+
+    fn is_in(&self, run: &Run) -> bool {
+        let can_answer =
+            if self.is_remote_sql() { run.explained_source().is_some() } else { !(self.is_query && run.is_scripted()) };
+        can_answer && run.meets(&self.conditions)
     }
 
     /// Names the PostgreSQL response to compare with. Queries with one label share it.
@@ -59,18 +81,24 @@ impl Script {
         Self { path: path.into(), records, postgres: HashMap::new(), stale: HashSet::new() }
     }
 
-    /// Makes the runs that are `wanted`, in order, and returns the failures.
-    pub fn run(mut self, wanted: fn(&Run) -> bool) -> Vec<String> {
-        let runs = self.runs();
+    /// Makes the file's runs in order, and returns the failures.
+    pub fn run(mut self, mode: Mode) -> Vec<String> {
+        let mut runs = self.runs();
         let mut failures = self.unreachable_records(&runs);
-        let is_update = std::env::var_os("LINKWIRE_UPDATE_GOLDEN").is_some();
-        if is_update {
+        match mode {
+            Mode::Check | Mode::Update => runs.retain(|run| !run.needs_sqlserver()),
+            Mode::CheckOnSqlServer => {
+                runs.truncate(runs.iter().rposition(Run::needs_sqlserver).map_or(0, |last| last + 1));
+                runs.retain(|run| run.needs_sqlserver() || run.engine == Engine::Postgres);
+            }
+        }
+        if mode == Mode::Update {
             self.stale = (0..self.records.len()).collect();
         }
-        for run in runs.iter().filter(|run| wanted(run)) {
-            failures.extend(self.make_run(run));
+        for run in &runs {
+            failures.extend(self.make_run(run, mode));
         }
-        if is_update {
+        if mode == Mode::Update {
             update::write(&self.path, &self.records);
         }
         failures
@@ -89,11 +117,11 @@ impl Script {
     /// A misspelt label must not turn a record off.
     fn unreachable_records(&self, runs: &[Run]) -> Vec<String> {
         let requests = self.records.iter().filter_map(Request::of);
-        let unreachable = requests.filter(|request| !runs.iter().any(|run| run.meets(&request.conditions)));
-        unreachable.map(|request| format!("{}: no run meets this record's conditions", request.location)).collect()
+        let unreachable = requests.filter(|request| !runs.iter().any(|run| request.is_in(run)));
+        unreachable.map(|request| format!("{}: no run reaches this record", request.location)).collect()
     }
 
-    fn make_run(&mut self, run: &Run) -> Vec<String> {
+    fn make_run(&mut self, run: &Run, mode: Mode) -> Vec<String> {
         let mut target = Target::start(run);
         let mut failures = Vec::new();
         if run.engine == Engine::Postgres {
@@ -104,9 +132,17 @@ impl Script {
                 obey(&self.records[at], run, &mut target);
                 continue;
             };
-            if run.meets(&request.conditions)
-                && let Err(why) = self.make_request(at, &request, run, &mut target)
-            {
+            if !request.is_in(run) {
+                continue;
+            }
+            let verdict = if request.is_remote_sql() {
+                let plan = target.explain(&request.connection, &request.sql);
+                let source = run.explained_source().unwrap();
+                plan.and_then(|plan| remote_sql::check(&mut self.records[at], source, &plan, mode == Mode::Update))
+            } else {
+                self.make_request(at, &request, run, &mut target)
+            };
+            if let Err(why) = verdict {
                 failures.push(format!("{} [{run}]\n{}\n  {why}", request.location, request.sql));
             }
         }
@@ -136,7 +172,7 @@ impl Script {
         if let Some(postgres) = postgres {
             check::against_postgres(record, &response, postgres, run)?;
         }
-        if run.has("check=describe") && matches!(record, Record::Query { .. }) && response.error.is_none() {
+        if run.has("check=describe") && request.is_query && response.error.is_none() {
             check::described_alike(&response, &target.describe(&request.connection, &request.sql))?;
         }
         Ok(())

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use sqllogictest::Connection;
 
 use super::run::{Engine, Run};
-use crate::rig::{Linkwire, Raw, Response, Source, Sql};
+use crate::pushdown::fixture::Fixture;
+use crate::rig::{Kind, Linkwire, Raw, Response, Source, Sql, link_scripted_sqlserver};
 
 pub struct Target {
     connections: HashMap<Connection, Raw>,
@@ -18,20 +19,20 @@ pub struct Target {
 impl Target {
     pub fn start(run: &Run) -> Self {
         let connections = HashMap::new();
+        let fixture = run.option("fixture").map(|name| match name {
+            "parts" => Fixture::Parts,
+            "cases" => Fixture::Cases,
+            _ => panic!("{name} is not a fixture"),
+        });
         if run.engine == Engine::Postgres {
-            return Self { connections, linkwire: None, source: Some(Source::oracle()) };
+            let postgres = Source::oracle();
+            if let Some(fixture) = fixture {
+                fixture.load(&postgres);
+            }
+            return Self { connections, linkwire: None, source: Some(postgres) };
         }
         let linkwire = Linkwire::start();
-        let source = run.option("source").map(|name| match name {
-            "oracle" => Source::oracle(),
-            "postgres" => Source::postgres(),
-            "mysql" => Source::mysql(),
-            "sqlite" => Source::sqlite(),
-            _ => panic!("{name} is not a kind of source"),
-        });
-        if let Some(source) = &source {
-            linkwire.connect().run(&source.link("src"));
-        }
+        let source = run.option("source").and_then(|kind| link(&linkwire, kind, fixture));
         Self { connections, linkwire: Some(linkwire), source }
     }
 
@@ -47,6 +48,19 @@ impl Target {
     /// Prepares SQL in the extended protocol, and asks for its columns.
     pub fn describe(&mut self, connection: &Connection, sql: &str) -> Response {
         self.client(connection).parse("", sql, &[]).describe(b'S', "").sync().response()
+    }
+
+    /// The lines of a query's plan, with `shop` for the random name of the source's database.
+    pub fn explain(&mut self, connection: &Connection, query: &str) -> Result<Vec<String>, String> {
+        let response = self.client(connection).query(&format!("EXPLAIN {query}")).response();
+        if let Some(error) = response.error {
+            return Err(format!("failed with {}: {}", error.state, error.text));
+        }
+        let rename = |line: &String| match &self.source {
+            Some(source) if source.kind == Kind::Mysql => line.replace(&source.database, "shop"),
+            _ => line.clone(),
+        };
+        Ok(response.texts.iter().map(rename).collect())
     }
 
     /// Kills linkwire and starts it again. PostgreSQL only loses its connections.
@@ -76,4 +90,30 @@ impl Target {
             (None, _) => panic!("PostgreSQL's users are shared by all tests, so only linkwire has user= connections"),
         })
     }
+}
+
+/// Links a new source as `src`, with views of the fixture's tables. A scripted one has no database to return.
+fn link(linkwire: &Linkwire, kind: &str, fixture: Option<Fixture>) -> Option<Source> {
+    let mut db = linkwire.connect();
+    let source = match kind {
+        "oracle" => Source::oracle(),
+        "postgres" => Source::postgres(),
+        "mysql" => Source::mysql(),
+        "sqlite" => Source::sqlite(),
+        "sqlserver" => Source::expect_sqlserver(),
+        "scripted-sqlserver" => {
+            let tables = fixture.expect("a scripted SQL Server needs a fixture to describe").tables();
+            db.run(&link_scripted_sqlserver("src", tables));
+            for (table, _) in tables {
+                db.run(&format!("CREATE VIEW {table} AS SELECT * FROM src...{table}"));
+            }
+            return None;
+        }
+        _ => panic!("{kind} is not a kind of source"),
+    };
+    db.run(&source.link("src"));
+    if let Some(fixture) = fixture {
+        fixture.serve(&source, &mut db);
+    }
+    Some(source)
 }

@@ -14,10 +14,10 @@ use crate::rig::Response;
 pub fn expect(record: &mut Record<Letter>, response: &Response) {
     match (record, &response.error) {
         (Record::Statement { expected: StatementExpect::Error(expected), .. }, Some(error))
-        | (Record::Query { expected: QueryExpect::Error(expected), .. }, Some(error)) => {
-            if *expected == ExpectedError::Empty {
-                *expected = ExpectedError::SqlState(error.state.clone());
-            }
+        | (Record::Query { expected: QueryExpect::Error(expected), .. }, Some(error))
+            if *expected == ExpectedError::Empty =>
+        {
+            *expected = ExpectedError::SqlState(error.state.clone());
         }
         (Record::Statement { expected: StatementExpect::Count(count), .. }, None) => {
             *count = response.count.unwrap_or(*count);

@@ -30,23 +30,6 @@ fn any_letter_case_and_empty_parts_find_a_table() {
 }
 
 #[test]
-fn an_exact_match_wins_and_two_inexact_ones_are_an_error() {
-    for (source, quote) in [(Source::postgres(), '"'), (Source::mysql(), '`')] {
-        let create = |name| source.run(&format!("CREATE TABLE {quote}{name}{quote} AS SELECT '{name}' AS name"));
-        create("Überweisung");
-        create("Order Lines");
-        let (_linkwire, mut db) = linked(&source);
-        assert_eq!(db.row("SELECT * FROM s...ÜBERWEISUNG"), "Überweisung");
-        assert_eq!(db.row("SELECT * FROM s...[order lines]"), "Order Lines");
-        create("ORDER LINES");
-        db.fails("SELECT * FROM s...[order lines]", "42P09", "matches both");
-        assert_eq!(db.row("SELECT * FROM s...[ORDER LINES]"), "ORDER LINES");
-        create("order lines");
-        assert_eq!(db.row("SELECT * FROM s...[order lines]"), "order lines");
-    }
-}
-
-#[test]
 fn any_database_that_the_login_reaches_can_be_named() {
     for (home, other) in [(Source::postgres(), Source::postgres()), (Source::mysql(), Source::mysql())] {
         home.run("CREATE TABLE t AS SELECT 1 AS n");
@@ -54,15 +37,6 @@ fn any_database_that_the_login_reaches_can_be_named() {
         let (_linkwire, mut db) = linked_by(&with_options(&home.link("s"), "max_connections '1'"));
         assert_eq!(db.row(&format!("SELECT * FROM s...t a, s.{}..t b", other.database)), "1|2");
     }
-}
-
-#[test]
-fn an_empty_schema_follows_the_search_path_of_postgres() {
-    let source = Source::postgres();
-    source.run("CREATE SCHEMA rig; CREATE TABLE rig.t AS SELECT 1; CREATE TABLE public.t AS SELECT 2");
-    source.run("CREATE VIEW public.u AS SELECT 3");
-    let (_linkwire, mut db) = linked(&source);
-    assert_eq!(db.row("SELECT * FROM s...T a, s..public.t b, s...u c"), "1|2|3");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Reading from the T-SQL engine at `LINKWIRE_TEST_SQLSERVER_URL`. Without one, these do nothing.
+//! Reading from the T-SQL engine at `LINKWIRE_TEST_SQLSERVER_URL`.
 
 use std::time::SystemTime;
 
@@ -16,8 +16,9 @@ fn holding(source: &Source, ty: &str, values: &[&str]) -> String {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn every_type_arrives_whole() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let widest = "-9999999999999999999999999999.9999999999";
     check(
         &source,
@@ -58,8 +59,9 @@ fn every_type_arrives_whole() {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn the_largest_money_keeps_every_digit_or_is_refused() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let table = holding(&source, "money", &["922337203685477.5807"]);
     let (_linkwire, mut db) = linked(&source);
     assert_eq!(db.row(&format!("SELECT v FROM s...{table}")), "922337203685477.5807");
@@ -68,8 +70,9 @@ fn the_largest_money_keeps_every_digit_or_is_refused() {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn a_value_that_was_read_finds_its_row_again() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let (_linkwire, mut db) = linked(&source);
     let table = holding(&source, "datetime", &["'2025-01-10T08:00:00.003'"]);
     let read: SystemTime = db.query_one(&format!("SELECT v FROM s...{table}"), &[]).unwrap().get(0);
@@ -90,8 +93,9 @@ fn a_value_that_was_read_finds_its_row_again() {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn a_refresh_finds_a_row_within_the_same_microsecond() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let table = holding(&source, "datetime2(7)", &["'2025-01-10 08:00:00.0000003'"]);
     let (_linkwire, mut db) = linked(&source);
     db.run(&format!(
@@ -103,8 +107,9 @@ fn a_refresh_finds_a_row_within_the_same_microsecond() {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn odd_code_pages_and_clr_types_can_be_read() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let (_linkwire, mut db) = linked(&source);
     // Babelfish has neither code page 850 nor hierarchyid.
     let babelfish = is_babelfish(&source);
@@ -121,8 +126,9 @@ fn odd_code_pages_and_clr_types_can_be_read() {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn rowversion_is_bytes() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let allow = "EXEC sp_babelfish_configure 'escape_hatch_rowversion', 'ignore'";
     let (table, mut connection) = (source.table("id int"), source.connect());
     if is_babelfish(&source) {
@@ -135,8 +141,9 @@ fn rowversion_is_bytes() {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn views_and_other_databases_can_be_named() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let table = holding(&source, "decimal(6,2)", &["1.5"]);
     source.run(&format!("CREATE VIEW {table}_view AS SELECT v FROM {table}"));
     let mut url = url::Url::parse(&source.url).unwrap();
@@ -151,8 +158,9 @@ fn views_and_other_databases_can_be_named() {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn a_query_may_be_silent_for_a_minute() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let wait = if is_babelfish(&source) {
         "SELECT 42 AS n FROM pg_catalog.pg_sleep(60)"
     } else {
@@ -163,8 +171,9 @@ fn a_query_may_be_silent_for_a_minute() {
 }
 
 #[test]
+#[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn a_batch_changes_neither_the_data_nor_later_answers() {
-    let Some(source) = Source::sqlserver() else { return };
+    let source = Source::expect_sqlserver();
     let table = holding(&source, "int", &["1", "2"]);
     let (_linkwire, mut db) = linked_by(&with_options(&source.link("s"), "max_connections '1'"));
     db.fails(&openquery(&format!("SELECT 1 AS n DELETE FROM {table}")), "25006", "DELETE");

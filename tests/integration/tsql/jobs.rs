@@ -19,17 +19,3 @@ fn a_job_outlasts_a_restart_and_ends_when_it_is_dropped() {
     db.run("DROP JOB beat");
     assert_eq!(db.rows("SELECT name FROM linkwire.jobs"), ["nightly"]);
 }
-
-#[test]
-fn a_job_runs_with_its_owners_rights_and_its_failures_are_kept() {
-    let linkwire = Linkwire::start();
-    let (mut admin, mut ann, mut bob) = (linkwire.connect(), linkwire.new_user("ann"), linkwire.new_user("bob"));
-    admin.run("CREATE TABLE beats (n int); GRANT CREATE ON SCHEMA public TO ann");
-    ann.run("CREATE JOB beat SCHEDULE '100ms' AS INSERT INTO beats VALUES (1)");
-    let first = "SELECT status, error LIKE 'permission denied%' FROM linkwire.job_history WHERE run_number = 1";
-    eventually(|| ann.rows(first), ["FAILED|t"]);
-    admin.run("GRANT INSERT ON beats TO ann");
-    eventually(|| admin.row("SELECT count(*) > 0 FROM linkwire.job_history WHERE status = 'SUCCESS'"), "t");
-    assert_eq!(bob.row("SELECT (SELECT count(*) FROM linkwire.jobs), count(*) FROM linkwire.job_history"), "0|0");
-    bob.fails("DROP JOB beat", "42501", "beat");
-}

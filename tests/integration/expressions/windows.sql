@@ -1,5 +1,0 @@
-row_number(); rank(); dense_rank(); percent_rank(); cume_dist(); ntile(3); ntile(0); ntile(20)
-lag(n); lead(t, 2); lag(i4, -1); lag(i4, 0); lag(i4, 1, 0); lead(i2, 1, i8); lag(v, 1, 'none'); lead(ints); first_value(tz); last_value(f8); nth_value(c, 2); nth_value(id, 0)
-count(*); count(t); sum(i4); sum(i8); sum(n); sum(wide); ≈ sum(bare); sum(f4); sum(f8); sum(iv); ≈ avg(n); avg(f8 + 0); count(*) FILTER (WHERE b); sum(n) FILTER (WHERE b); max(f8) FILTER (WHERE b)
-min(i4); max(n); min(t); max(d); max(tz); min(f8); max(f4); max(iv); bool_and(b); bool_or(b); bit_or(i4)
-≈ stddev(i2); ≈ var_pop(n); ≈ stddev(id::float8); ≈ var_samp(f8); ≈ corr(id, i2); ≈ covar_pop(id, i2); ≈ regr_slope(i2, id); string_agg(t, ','); array_agg(i4); json_agg(b)
