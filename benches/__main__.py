@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from . import loads, lookups, results, soak, tpch
+from . import commits, loads, lookups, results, soak, tpch
 from .figure import BenchError, Figure, table
 from .rig import Options, Rig
 
@@ -26,6 +26,8 @@ BENCHMARKS: dict[str, Callable[[Rig], list[Figure]]] = {
     "shape": results.shape,
     "memory": loads.memory,
     "mysql": loads.from_mysql,
+    "commits": commits.inserts,
+    "definitions": commits.definitions,
     "soak": soak.measure,
 }
 
@@ -44,7 +46,7 @@ def query_numbers(text: str) -> list[int]:
 
 
 def parse() -> tuple[list[str], Options]:
-    listing = "\n".join(f"  {name:10}{run.__doc__}" for name, run in BENCHMARKS.items())
+    listing = "\n".join(f"  {name:13}{run.__doc__}" for name, run in BENCHMARKS.items())
     parser = argparse.ArgumentParser(
         "scripts/bench", epilog=f"benchmarks:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -21,7 +21,11 @@ def pgbench(rig: Rig, server: Speaker, table: str, rows: int, *options: str) -> 
     script = f"\\set id random(1, {rows})\nSELECT * FROM {table} WHERE id = :id;\n"
     threads = max(1, min(CLIENTS, (os.cpu_count() or 1) // 2))
     load = ["-n", "-f-", f"-c{CLIENTS}", f"-j{threads}", f"-T{rig.options.seconds}"]
-    report = run("pgbench", *load, *options, server.url, input=script)
+    return transaction_rate(run("pgbench", *load, *options, server.url, input=script))
+
+
+def transaction_rate(report: str) -> float:
+    """The transactions a second in a report of pgbench."""
     rate = re.search(r"^tps = ([\d.]+)", report, re.MULTILINE)
     if rate is None:
         raise BenchError(f"pgbench reported no rate:\n{report}")

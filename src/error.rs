@@ -42,12 +42,34 @@ pub struct Report {
     pub position: Option<usize>,
     /// The procedures and lines that led to it, innermost first.
     pub context: Option<String>,
+    /// See [`Error::stale_snapshot`].
+    is_stale_snapshot: bool,
 }
 
 impl Error {
     pub fn new(state: SqlState, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Report { state, message, detail: None, hint: None, position: None, context: None }))
+        Self(Box::new(Report {
+            state,
+            message,
+            detail: None,
+            hint: None,
+            position: None,
+            context: None,
+            is_stale_snapshot: false,
+        }))
+    }
+
+    /// Says that a statement has met a commit which is newer than its snapshot. Whoever runs the statement then runs it
+    /// again, so no client sees this.
+    pub fn stale_snapshot() -> Self {
+        let mut error = error!(T_R_SERIALIZATION_FAILURE, "could not serialize access due to concurrent update");
+        error.0.is_stale_snapshot = true;
+        error
+    }
+
+    pub fn is_stale_snapshot(&self) -> bool {
+        self.0.is_stale_snapshot
     }
 
     pub fn report(&self) -> &Report {

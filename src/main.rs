@@ -7,14 +7,17 @@ mod allocator;
 mod cache;
 mod catalog;
 mod cli;
+mod command;
 mod error;
 mod functions;
 mod protocol;
 mod query;
+mod server;
 mod session;
 mod source;
 mod sql;
 mod storage;
+mod tsql;
 mod txn;
 mod types;
 

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::catalog::Relation;
-use crate::query::Engine;
+use crate::catalog::{Definitions, Relation, RelationId};
+use crate::source::Servers;
 use crate::sql::Name;
 
 /// What a query reads, itself or through views.
 #[derive(Default)]
 pub struct Dependencies {
     pub servers: BTreeSet<String>,
+    /// Also those that its cached tables read, for one that is stale and reads its source.
+    pub relations: BTreeSet<RelationId>,
     views: Vec<Arc<Relation>>,
     caches: BTreeSet<String>,
     /// The names that mappings give it at those servers.
@@ -18,8 +20,7 @@ pub struct Dependencies {
 }
 
 impl Dependencies {
-    pub fn of(engine: &Engine, table: &Relation) -> Self {
-        let definitions = engine.catalog.definitions();
+    pub fn of(definitions: &Definitions, table: &Relation) -> Self {
         let (mut dependencies, mut seen, mut next) = (Self::default(), BTreeSet::new(), vec![&table.reads]);
         while let Some(reads) = next.pop() {
             dependencies.servers.extend(reads.servers.iter().cloned());
@@ -31,6 +32,12 @@ impl Dependencies {
                     dependencies.views.push(Arc::clone(relation));
                     next.push(&relation.reads);
                 }
+            }
+        }
+        let mut next = Vec::from_iter(&table.reads.relations);
+        while let Some(id) = next.pop() {
+            if dependencies.relations.insert(*id) {
+                next.extend(definitions.relations.get(id).iter().flat_map(|relation| &relation.reads.relations));
             }
         }
         let owners = dependencies.views.iter().map(|view| view.owner.as_str()).chain([definitions.owner_now(table)]);
@@ -49,10 +56,15 @@ impl Dependencies {
     }
 
     /// Changes when a view is replaced, or a server or login is another, which voids a watermark.
-    pub fn fingerprint(&self, engine: &Engine) -> u32 {
-        let servers = self.servers.iter().filter_map(|name| engine.servers.find(&Name::exact(name)).ok()?);
-        let texts =
-            servers.map(|server| server.status().address).chain(self.views.iter().map(|view| view.query.clone()));
-        crc32fast::hash(texts.chain(self.logins.iter().cloned()).collect::<Vec<_>>().join("\0").as_bytes())
+    pub fn fingerprint(&self, servers: &Servers) -> u32 {
+        let addresses =
+            self.servers.iter().filter_map(|name| Some(servers.find(&Name::exact(name)).ok()??.status().address));
+        // One text may be bound to other tables, after those were renamed.
+        let bound = |view: &Arc<Relation>| {
+            view.reads.relations.iter().fold(view.query.clone(), |text, id| format!("{text} {}", id.0))
+        };
+        let texts: Vec<String> =
+            addresses.chain(self.views.iter().map(bound)).chain(self.logins.iter().cloned()).collect();
+        crc32fast::hash(texts.join("\0").as_bytes())
     }
 }

@@ -35,7 +35,7 @@ pub async fn load(
     current: Option<&Version>,
     wanted: LoadType,
     budget: &Arc<Budget>,
-    load_progress: &Mutex<LoadProgress>,
+    progress: &Mutex<LoadProgress>,
 ) -> Result<Loaded> {
     let fits = |version: &&Version| {
         let incremental = version.metadata.checkpoint.as_ref().map(|checkpoint| checkpoint.column);
@@ -45,7 +45,7 @@ pub async fn load(
     let usable = current.filter(fits);
     let base =
         usable.map_or_else(|| Snapshot::empty(query.layout.clone()), |version| Snapshot::clone(&version.snapshot));
-    let mut merge = Merge::new(query, base, budget, load_progress);
+    let mut merge = Merge::new(query, base, budget, progress);
     let resumable = usable.filter(|version| version.metadata.fingerprint == query.fingerprint);
     let last = resumable.and_then(|version| query.incremental.zip(version.metadata.checkpoint.as_ref()));
     let (load_type, checkpoint) = match (wanted, last) {

@@ -40,7 +40,7 @@ pub struct Merge<'a> {
     pub tracker: Option<WatermarkTracker>,
     /// The position of the incremental column, and the least value of it that the load covers.
     window_start: Option<(usize, i64)>,
-    load_progress: &'a Mutex<LoadProgress>,
+    progress: &'a Mutex<LoadProgress>,
     /// Keys of cached rows that may be gone, though no read has shown that they are.
     delete_candidates: Vec<RecordBatch>,
 }
@@ -50,14 +50,14 @@ impl<'a> Merge<'a> {
         query: &'a CachedQuery,
         base: Snapshot,
         budget: &Arc<Budget>,
-        load_progress: &'a Mutex<LoadProgress>,
+        progress: &'a Mutex<LoadProgress>,
     ) -> Self {
         Self {
             query,
             builder: SnapshotBuilder::new(base, budget, query.key.repeats()),
             tracker: None,
             window_start: None,
-            load_progress,
+            progress,
             delete_candidates: vec![],
         }
     }
@@ -165,9 +165,8 @@ impl<'a> Merge<'a> {
         } else {
             self.builder.upsert(batch.columns())?;
         }
-        let mut load_progress = self.load_progress.lock();
-        *load_progress =
-            LoadProgress { rows_read: load_progress.rows_read + batch.num_rows(), counts: self.builder.counts() };
+        let mut progress = self.progress.lock();
+        *progress = LoadProgress { rows_read: progress.rows_read + batch.num_rows(), counts: self.builder.counts() };
         Ok(leaving)
     }
 

@@ -1,16 +1,14 @@
 //! Cached tables: loads, watermarks, verification and their schedule.
 //!
-//! Every load takes the same path. [`runner`] gives it the table's turn and a control row,
-//! [`query`] plans the cached query against the source as it is now, [`load`] decides which rows to
-//! read, [`merge`] folds them into the next snapshot, and [`Disk`] commits it. Only then do readers
-//! see it. All of this runs on threads of its own, so a long load slows no client.
-//! `docs/caching.md` says what each kind of load sees.
+//! A load is part of a transaction, a client's or the [`scheduler`]'s. [`runner`] locks the table and opens a control
+//! row, [`query`] plans the cached query against the source as it is now, [`load`] decides which rows to read, and
+//! [`merge`] folds them into the next snapshot. Readers see that once the transaction commits. The reading runs on
+//! threads of its own, so a long load slows no client. `docs/caching.md` says what each kind of load sees.
 
-mod background;
 mod checksum;
 mod commands;
+mod control_row;
 mod dependencies;
-mod hooks;
 mod keys;
 mod lineage;
 mod load;
@@ -21,6 +19,7 @@ mod query;
 mod ranges;
 mod runner;
 mod schedule;
+mod scheduler;
 mod summary;
 mod table;
 mod unfilter;
@@ -28,8 +27,7 @@ mod views;
 mod watermark;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::ArcSwap;
 use futures::future::BoxFuture;
@@ -40,39 +38,38 @@ use tokio::task::{JoinHandle, block_in_place};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::catalog::{Counts, LoadOutcome, LoadType, Relation, RelationId};
+use crate::catalog::{Change, LoadType, Relation, RelationId};
 use crate::error::Result;
 use crate::query::Engine;
-use crate::storage::{self, Budget, Disk};
-use crate::types::now;
+use crate::txn::{CachedTable, Database, Profiles, State};
+use crate::types::Zone;
+use control_row::ControlRow;
 use options::Options;
-pub use profiles::Profiles;
+pub use options::amend;
+pub use runner::Requester;
 pub use schedule::{Schedule, Timer};
 pub use summary::Summary;
 use table::{Definition, Table};
 
 pub struct Caches {
     engine: Arc<Engine>,
+    database: Arc<Database>,
     loads_per_server: usize,
+    /// Those of the config. Each table has the ones that it was last created or altered under.
     profiles: ArcSwap<Profiles>,
-    pub budget: Arc<Budget>,
-    disk: Disk,
-    /// Also those that are being created.
-    tables: Mutex<BTreeMap<RelationId, Arc<Table>>>,
+    /// A table is kept by its scheduler, and until its creation commits, by its first load.
+    tables: Mutex<BTreeMap<RelationId, Weak<Table>>>,
     /// For each linked server, the loads that may run there at once.
-    places: Mutex<HashMap<String, Arc<Semaphore>>>,
-    hooks: OnceLock<RunHook>,
+    permits: Mutex<HashMap<String, Arc<Semaphore>>>,
+    /// Set at the start, for which the schedulers wait.
+    run_sql: tokio::sync::SetOnce<RunSql>,
     runtime: Handle,
     tasks: TaskTracker,
     pub stopping: CancellationToken,
 }
 
 pub struct Settings {
-    /// The data folder.
-    pub folder: PathBuf,
     pub profiles: Profiles,
-    /// Bytes that all cached tables together may hold.
-    pub memory: usize,
     pub loads_per_server: usize,
 }
 
@@ -85,11 +82,8 @@ impl Settings {
     }
 }
 
-/// Runs the SQL of `before_refresh` or `after_refresh` as the relation's owner.
-pub type RunHook = Arc<dyn Fn(Arc<Relation>, String) -> BoxFuture<'static, Result<()>> + Send + Sync>;
-
-/// Takes the progress notices of a load that a client waits for.
-pub type Progress = Arc<dyn Fn(String) + Send + Sync>;
+/// Runs the SQL of a hook or a job as the relation's owner, in a time zone.
+pub type RunSql = Arc<dyn Fn(Arc<Relation>, String, Zone) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
 /// Never shut down: source connections that a load opened are driven here, and clients share them.
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();
@@ -99,33 +93,32 @@ impl Caches {
     pub async fn open(engine: Arc<Engine>, settings: Settings) -> Result<Arc<Self>> {
         settings.check()?;
         let caches = Arc::new(Self {
-            budget: Budget::new(settings.memory),
-            disk: Disk::open(Arc::clone(&engine.catalog), &settings.folder, storage::CACHES)?,
+            database: engine.database.clone(),
             engine,
             loads_per_server: settings.loads_per_server,
             profiles: ArcSwap::from_pointee(settings.profiles),
             tables: Mutex::default(),
-            places: Mutex::default(),
-            hooks: OnceLock::new(),
+            permits: Mutex::default(),
+            run_sql: Default::default(),
             runtime: runtime()?,
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         });
-        for relation in caches.engine.catalog.definitions().relations.values() {
-            let (caches, relation) = (Arc::clone(&caches), Arc::clone(relation));
+        for relation in caches.database.definitions().relations.values().filter(|it| it.cache_options().is_some()) {
             let name = format!("cached table \"{}\"", relation.name);
-            let restore = caches.clone().spawn(async move { block_in_place(|| caches.restore(relation)) });
-            restore.await?.map_err(|error| error.about(name))?;
+            let restore = {
+                let (caches, relation) = (caches.clone(), relation.clone());
+                async move { block_in_place(|| caches.restore(relation)) }
+            };
+            caches.spawn(restore).await?.map_err(|error| error.about(name))?;
         }
         views::register(&caches);
         Ok(caches)
     }
 
     /// Starts the schedule.
-    pub fn start(self: &Arc<Self>, hooks: RunHook) {
-        if self.hooks.set(hooks).is_ok() {
-            self.all_tables().into_iter().for_each(|table| self.start_scheduler(table));
-        }
+    pub fn start(&self, run_sql: RunSql) {
+        let _ = self.run_sql.set(run_sql);
     }
 
     /// Cancels running loads and waits for them to end.
@@ -135,39 +128,62 @@ impl Caches {
         self.tasks.wait().await;
     }
 
-    /// Serves a table from its files. If they cannot be read, it is reported and loaded afresh.
-    fn restore(&self, relation: Arc<Relation>) -> Result<()> {
-        let Some(given) = relation.cache_options() else { return Ok(()) };
-        let options = Arc::new(Options::resolve(given, &self.profiles.load())?);
-        let definition = Definition { relation: Arc::clone(&relation), options };
-        let table = self.add_table(definition.clone())?;
-        let restored = if definition.options.durable { self.disk.restore(table.id, &self.budget) } else { Ok(vec![]) };
-        let restored = restored.and_then(|mut versions| self.rearrange(&definition, &mut versions).map(|()| versions));
-        if let Err(error) = &restored {
-            tracing::error!(table = relation.name, %error, "cannot be read from disk");
-            table.state.lock().last_error = Some(error.clone());
-            let (load_type, error) = (LoadType::Full, Some(error.to_string()));
-            if let Ok(id) = self.engine.catalog.begin_load(&relation, "data folder", load_type, now()) {
-                let counts = Counts::default();
-                self.record(
-                    &table,
-                    LoadOutcome { sno: id.sno, load_type, succeeded: false, counts, duration_ms: 0, error },
-                );
+    /// Runs the SQL of a hook or a job. Each of its statements is a transaction of its own.
+    pub async fn run_sql(&self, relation: &Arc<Relation>, sql: &str, zone: Zone) -> Result<()> {
+        self.run_sql.wait().await(relation.clone(), sql.into(), zone).await
+    }
+
+    /// Starts, retimes and stops schedulers to follow a commit.
+    pub fn follow(self: &Arc<Self>, state: &State, changes: &[Change]) {
+        for change in changes {
+            let Change::Relation(id, _) = change else { continue };
+            match (Definition::in_state(state, *id), self.find_table(*id)) {
+                (Some((definition, rows)), _) => self.schedule(&self.table(*id), &definition, &rows),
+                (None, Some(dropped)) => dropped.closed.cancel(),
+                (None, None) => {}
             }
         }
-        table.publish(&self.engine.store, definition, restored.unwrap_or_default());
-        table.state.lock().reschedule(LoadType::Full);
+    }
+
+    /// Serves a table from its files. If they cannot be read, it is reported and loaded afresh.
+    fn restore(self: &Arc<Self>, relation: Arc<Relation>) -> Result<()> {
+        let definition = Definition::new(relation.clone(), self.profiles.load_full())?;
+        let table = self.table(relation.id);
+        let Database { disk, budget, .. } = &*self.database;
+        let restored = if definition.options.durable { disk.restore_cache(relation.id, budget) } else { Ok(vec![]) };
+        let rows = match restored.and_then(|versions| definition.rearranged(versions, budget)) {
+            Ok(versions) => definition.with_versions(versions),
+            Err(error) => {
+                tracing::error!(table = relation.name, %error, "cannot be read from disk");
+                if let Ok(row) = ControlRow::open(self, &table, &definition, "data folder", LoadType::Full) {
+                    row.fail(&error);
+                }
+                table.status.lock().last_error = Some(error.clone());
+                CachedTable { damage: Some(error), ..definition.with_versions(Vec::new()) }
+            }
+        };
+        self.schedule(&table, &definition, &rows);
+        self.database.restore_cache(relation.id, rows);
         Ok(())
     }
 
-    fn add_table(&self, definition: Definition) -> Result<Arc<Table>> {
-        let table = Table::new(definition, self.stopping.child_token())?;
-        self.tables.lock().insert(table.id, Arc::clone(&table));
-        Ok(table)
+    fn find_table(&self, id: RelationId) -> Option<Arc<Table>> {
+        self.tables.lock().get(&id)?.upgrade()
+    }
+
+    /// Finds or adds a table.
+    fn table(&self, id: RelationId) -> Arc<Table> {
+        let mut tables = self.tables.lock();
+        tables.get(&id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let table = Table::new(id, self.stopping.child_token());
+            tables.retain(|_, table| table.strong_count() > 0);
+            tables.insert(id, Arc::downgrade(&table));
+            table
+        })
     }
 
     fn all_tables(&self) -> Vec<Arc<Table>> {
-        self.tables.lock().values().cloned().collect()
+        self.tables.lock().values().filter_map(Weak::upgrade).collect()
     }
 
     /// Runs work among the loads. The server waits for it when it stops.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::schedule::{Schedule, parse_duration};
 use crate::error::{Error, Result};
 use crate::sql::{self, Distribution, Name, Partitioning};
-use crate::storage::OnStale;
+use crate::txn::OnStale;
 use crate::{bail, error};
 
 pub type Given = BTreeMap<String, String>;

@@ -23,14 +23,16 @@ use super::watermark::IncrementalColumn;
 use crate::catalog::{Origin, Relation, RelationKind};
 use crate::error::Result;
 use crate::functions::{Context, Typed};
-use crate::query::{Caller, Engine, Plan};
+use crate::query::{Caller, Engine, Plan, Subject};
 use crate::source::Server;
 use crate::storage::{IndexedSnapshot, Layout, Rows, Snapshot};
+use crate::txn::State;
 use crate::types::{Batches, Column, SqlType, Zone};
-use crate::{bail, error, sql};
+use crate::{bail, error};
 
 pub struct CachedQuery {
     engine: Arc<Engine>,
+    state: Arc<State>,
     relation: Arc<Relation>,
     user: String,
     /// As bound, before its columns are put in the table's order.
@@ -51,10 +53,15 @@ pub struct CachedQuery {
 
 impl CachedQuery {
     /// The table's columns keep their order, whatever the source does, and new ones come last.
-    pub async fn plan(engine: &Arc<Engine>, relation: &Arc<Relation>, options: &Options, now: i64) -> Result<Self> {
-        // Taken first, so that a change during planning shows at the next load.
-        let fingerprint = Dependencies::of(engine, relation).fingerprint(engine);
-        let plan = bind(engine, relation, now).await?;
+    pub async fn plan(
+        engine: &Arc<Engine>,
+        state: Arc<State>,
+        relation: &Arc<Relation>,
+        options: &Options,
+        now: i64,
+    ) -> Result<Self> {
+        let fingerprint = Dependencies::of(&state.definitions, relation).fingerprint(&state.servers);
+        let plan = bind(engine, &state, relation, now).await?;
         refuse_twin_columns(&plan.columns)?;
         let mut order: Vec<usize> = (0..plan.columns.len()).collect();
         let place = |name: &str| relation.columns.iter().position(|known| known.name == name).unwrap_or(usize::MAX);
@@ -78,6 +85,7 @@ impl CachedQuery {
         let key = Key::choose(options, &columns, &lineage, incremental.as_ref())?;
         Ok(Self {
             engine: Arc::clone(engine),
+            state,
             relation: Arc::clone(relation),
             user: plan.user,
             bound: plan.logical,
@@ -122,7 +130,10 @@ impl CachedQuery {
 
     /// The conditions of the query whose meaning at `earlier` was not what it is now.
     pub async fn predicates_changed_since(&self, earlier: i64) -> Result<Vec<TimeDependentPredicate>> {
-        unfilter::time_dependent_predicates(&self.bound, &bind(&self.engine, &self.relation, earlier).await?.logical)
+        unfilter::time_dependent_predicates(
+            &self.bound,
+            &bind(&self.engine, &self.state, &self.relation, earlier).await?.logical,
+        )
     }
 
     /// The rows of a snapshot, under the names that `rows` has.
@@ -189,17 +200,7 @@ impl CachedQuery {
         let name = |position| format!("output {position}");
         let columns = outputs.iter().enumerate().map(|(at, output)| Column::new(name(at), output.ty.clone())).collect();
         let logical = project(rows, outputs.into_iter().enumerate().map(|(at, output)| output.expr.alias(name(at))))?;
-        Ok(Plan {
-            logical,
-            columns,
-            reads: Default::default(),
-            warnings: vec![],
-            pushdown: true,
-            bulk: false,
-            user: self.user.clone(),
-            writing: None,
-            remote_write: None,
-        })
+        Ok(Plan::new(logical, columns, &self.user))
     }
 
     pub fn compare(&self, left: Typed, operator: &str, right: impl Into<Typed>) -> Result<Expr> {
@@ -219,10 +220,11 @@ pub fn zone_of(relation: &Relation) -> Result<Zone> {
     }
 }
 
-async fn bind(engine: &Arc<Engine>, relation: &Relation, now: i64) -> Result<Plan> {
-    let background = Caller::background(engine.catalog.definitions().owner_now(relation), relation.search_path.clone());
+async fn bind(engine: &Arc<Engine>, state: &Arc<State>, relation: &Arc<Relation>, now: i64) -> Result<Plan> {
+    let background =
+        Caller::background(state.clone(), state.definitions.owner_now(relation), relation.search_path.clone());
     let caller = Caller { zone: zone_of(relation)?, date_order: relation.date_order(), now, ..background };
-    engine.plan(&sql::parse_query(&relation.query)?, &caller, &[]).await
+    engine.plan(Subject::Stored(relation), &caller, &[]).await
 }
 
 fn refuse_twin_columns(columns: &[Column]) -> Result<()> {

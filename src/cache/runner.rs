@@ -1,164 +1,196 @@
-//! One load from start to end: its hooks, its place at the source, its control row and its commit.
-//!
-//! Cancelling drops a load at its next wait. The commit has no wait in it, so a load is either
-//! committed and visible, or has changed nothing.
+//! One load from start to end: its hooks, its permit at the source, its control row, and its place in a transaction.
 
 use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::block_in_place;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Caches;
+use super::control_row::{ControlRow, describe};
 use super::dependencies::Dependencies;
 use super::load::{self, Loaded};
 use super::merge::LoadProgress;
 use super::query::CachedQuery;
 use super::table::{Definition, Running, Table};
-use crate::catalog::{Counts, Definitions, LoadId, LoadOutcome, LoadType, Object, Relation};
+use crate::catalog::{Counts, LoadOutcome, LoadType, Relation, RelationId};
 use crate::error::{Error, Result, SqlState};
-use crate::sql::Privilege;
-use crate::storage::{Change, IndexedSnapshot, Snapshot, Version};
-use crate::types::now;
-use crate::{allocator, bail, error};
+use crate::storage::{IndexedSnapshot, Version};
+use crate::txn::{CachedTable, State, Transaction};
+use crate::types::{Zone, now};
+use crate::{allocator, error};
 
 /// A load of this many rows leaves enough freed memory behind to be worth handing back at once.
 const LARGE_LOAD: usize = 200_000;
+const NOTICE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A load to run. Whoever runs it holds the table's turn.
+/// Whoever waits for a load.
+#[derive(Clone, Copy)]
+pub struct Requester<'a> {
+    /// Takes notices of how far the load has come.
+    pub progress: &'a (dyn Fn(String) + Send + Sync),
+    /// Whether the load's statement is all of its transaction, so that it may commit that.
+    pub is_alone: bool,
+}
+
+impl Requester<'_> {
+    pub(super) const BACKGROUND: Self = Self { progress: &drop, is_alone: true };
+}
+
+/// A load to run. Whoever runs it has locked the table.
+#[derive(Clone)]
 pub struct Job {
     pub table: Arc<Table>,
-    /// What the table's definition is once the load commits.
     pub definition: Definition,
+    /// The table's rows so far.
+    pub rows: Arc<CachedTable>,
+    /// `Incremental` stands for the table's usual refresh, whichever that is.
     pub load_type: LoadType,
-    /// Whether the table may lose the columns that its source has lost.
-    pub may_narrow: bool,
     pub cancel: CancellationToken,
-    pub load_progress: Arc<Mutex<LoadProgress>>,
 }
 
 impl Job {
-    /// `Incremental` stands for the table's usual refresh, whichever that is.
-    pub fn new(
-        table: &Arc<Table>,
-        load_type: LoadType,
-        cancel: CancellationToken,
-        load_progress: Arc<Mutex<LoadProgress>>,
-    ) -> Self {
-        let may_narrow = load_type == LoadType::Full;
-        Self { table: Arc::clone(table), definition: table.definition(), load_type, may_narrow, cancel, load_progress }
-    }
-
     /// What the load will be, unless the source's columns have changed.
     fn expected_type(&self) -> LoadType {
         let reloads = self.load_type == LoadType::Incremental && self.definition.options.incremental_key.is_none();
-        if reloads || self.table.state.lock().versions.is_empty() { LoadType::Full } else { self.load_type }
-    }
-
-    async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        // A bug must fail one load, not end the table's schedule with a load that stays RUNNING.
-        let outcome =
-            self.cancel.run_until_cancelled(AssertUnwindSafe(work).catch_unwind()).await.ok_or_else(cancelled)?;
-        outcome.unwrap_or_else(|_| Err(error!(INTERNAL_ERROR, "the load panicked; see the server's log")))
+        if reloads || self.rows.versions.is_empty() { LoadType::Full } else { self.load_type }
     }
 }
 
 impl Caches {
-    /// Runs a load and returns how it ended. The outcome is also left in the table's state.
-    pub(super) async fn run(&self, job: &Job) -> Result<LoadOutcome> {
-        let Definition { relation, options } = &job.definition;
-        let outcome = self.run_with_hooks(job).await;
-        if job.load_progress.lock().rows_read >= LARGE_LOAD {
-            block_in_place(allocator::release_freed_memory);
-        }
-        let mut state = job.table.state.lock();
-        state.last_error = outcome.as_ref().err().cloned();
-        state.outcomes.loads += 1;
-        state.outcomes.failures += u64::from(outcome.is_err());
-        job.table.changed.notify_one();
-        match &outcome {
-            Ok(LoadOutcome { load_type, counts: Counts { inserted, updated, deleted }, duration_ms, .. })
-                if options.log =>
-            {
-                let load_type = load_type.name();
-                tracing::info!(table = relation.name, load_type, inserted, updated, deleted, duration_ms, "loaded");
-            }
-            Ok(_) => {}
-            Err(error) => tracing::warn!(table = relation.name, error = describe(error), "load failed"),
-        }
-        outcome.map_err(|error| error.about(format_args!("cached table \"{}\"", relation.name)))
+    /// Locks a table for a load, and returns a job that continues it as it is then.
+    pub(super) async fn lock(&self, txn: &mut Transaction, id: RelationId, load_type: LoadType) -> Result<Job> {
+        let dropped = || error!(UNDEFINED_TABLE, "the cached table was dropped meanwhile");
+        let rows = txn.lock_cache(id).await?.ok_or_else(dropped)?;
+        let relation = txn.view().definitions.relations.get(&id).ok_or_else(dropped)?.clone();
+        let table = self.table(id);
+        let definition = Definition::new(relation, rows.profiles.clone())?;
+        Ok(Job { cancel: table.closed.child_token(), table, definition, rows, load_type })
     }
 
-    async fn run_with_hooks(&self, job: &Job) -> Result<LoadOutcome> {
-        let options = &job.definition.options;
-        let mut load_outcome = self.run_recorded(job).await.inspect_err(|error| {
-            if *error.state() != SqlState::QUERY_CANCELED || !job.cancel.is_cancelled() {
-                job.table.state.lock().back_off(job.load_type);
+    /// Runs a load in a transaction. If the table has hooks, it also commits that, and then runs `after_refresh`.
+    pub(super) async fn run(self: &Arc<Self>, txn: &mut Transaction, job: Job, requester: Requester<'_>) -> Result<()> {
+        let name = format!("cached table \"{}\"", job.definition.relation.name);
+        let progress = |message| (requester.progress)(format!("{name}: {message}"));
+        let run = async {
+            if job.definition.has_hooks() && !requester.is_alone {
+                return Err(error!(ACTIVE_SQL_TRANSACTION, "its load cannot be part of a transaction")
+                    .detail("Its before_refresh or after_refresh commits on its own.")
+                    .hint("Send the statement alone, outside a transaction block."));
             }
-        })?;
-        let after = self.run_hook(&job.definition.relation, "after_refresh", options.after_refresh.as_deref());
-        if let Err(error) = job.unless_cancelled(after).await {
-            let error = error.about("the load is committed");
-            load_outcome.error = Some(describe(&error));
-            self.record(&job.table, load_outcome);
-            return Err(error);
-        }
-        Ok(load_outcome)
+            let (table, definition, cancel) = (job.table.clone(), job.definition.clone(), job.cancel.clone());
+            let outcome = self.load(txn, job, &progress).await?;
+            if definition.has_hooks() {
+                txn.commit().await?;
+                self.after_refresh(txn, &table, &definition, &cancel, outcome.clone()).await?;
+            }
+            let LoadOutcome { counts: Counts { inserted, updated, deleted }, duration_ms, .. } = outcome;
+            progress(format!("{inserted} rows inserted, {updated} updated, {deleted} deleted in {duration_ms} ms"));
+            Ok(())
+        };
+        run.await.map_err(|error: Error| error.about(&name))
     }
 
     /// The part of a load that its control row is about.
-    async fn run_recorded(&self, job: &Job) -> Result<LoadOutcome> {
-        let Definition { relation, options } = &job.definition;
-        let dependencies = Dependencies::of(&self.engine, relation);
-        // The hook comes first, since it may load another table, and need a place at the same source.
+    async fn load(
+        self: &Arc<Self>,
+        txn: &mut Transaction,
+        job: Job,
+        progress: &(dyn Fn(String) + Sync),
+    ) -> Result<LoadOutcome> {
+        let Job { table, definition, cancel, .. } = job.clone();
+        let dependencies = Dependencies::of(&txn.view().definitions, &definition.relation);
+        if let Some(written) = txn.remote.as_ref().map(|remote| remote.server().name())
+            && dependencies.servers.contains(written)
+        {
+            return Err(error!(
+                ACTIVE_SQL_TRANSACTION,
+                "its load would not see this transaction's writes to linked server \"{written}\""
+            )
+            .hint("COMMIT first. Statements that are sent in one message are one transaction."));
+        }
+        txn.release_snapshot();
+        // The hook comes first, since it may load another table, and need a permit at the same source.
         let prepare = async {
-            self.run_hook(relation, "before_refresh", options.before_refresh.as_deref()).await?;
-            self.wait_for_places(&dependencies.servers).await
+            self.run_hook(txn, &definition, "before_refresh", definition.options.before_refresh.as_deref()).await?;
+            self.wait_for_permits(&dependencies.servers).await
         };
-        let places = job.unless_cancelled(prepare).await;
+        let permits = cancel.run_until_cancelled(prepare).await;
 
-        let (started, load_type) = (Instant::now(), job.expected_type());
-        let id = block_in_place(|| self.engine.catalog.begin_load(relation, &dependencies.source(), load_type, now()))?;
-        job.table.state.lock().running = Some(Running { id, load_type, load_progress: Arc::clone(&job.load_progress) });
-        let load_outcome = |load_type, counts, error: Option<String>| {
-            let duration_ms = started.elapsed().as_millis() as i64;
-            LoadOutcome { sno: id.sno, load_type, succeeded: error.is_none(), counts, duration_ms, error }
+        let load_type = job.expected_type();
+        let row = Arc::new(block_in_place(|| {
+            ControlRow::open(self, &table, &definition, &dependencies.source(), load_type)
+        })?);
+        let counted = Arc::<Mutex<LoadProgress>>::default();
+        table.status.lock().running = Some(Running { id: row.id, load_type, definition, progress: counted.clone() });
+        let load = async {
+            let _permits = permits.ok_or_else(cancelled)??;
+            txn.refresh()?;
+            let state = Arc::new(txn.view().with_rows_of(dependencies.relations));
+            txn.release_snapshot();
+            let mut read = AbortOnDropHandle::new(self.spawn(self.clone().read(job.clone(), state, counted.clone())));
+            let (loaded, rows) = loop {
+                match timeout(NOTICE_INTERVAL, &mut read).await {
+                    Ok(outcome) => break outcome??,
+                    Err(_) => progress(format!("{} rows read so far", counted.lock().rows_read)),
+                }
+            };
+            put_load(txn, job, &row, loaded, rows).await
         };
-        let outcome = async {
-            let _places = places?;
-            let (loaded, rows) = job.unless_cancelled(self.read(job)).await?;
-            let success = load_outcome(loaded.load_type, loaded.counts, None);
-            block_in_place(|| self.commit_load(job, id, loaded, rows, success.clone())).map(|()| success)
-        };
-        let outcome = outcome.await;
-        job.table.state.lock().running = None;
-        outcome.inspect_err(|error| {
-            self.record(&job.table, load_outcome(load_type, Counts::default(), Some(describe(error))))
-        })
+        let outcome = load.await;
+        // A cancelled load is left to the row's `drop`, which does not put the next one off.
+        if let Some(error) = outcome.as_ref().err().filter(|_| !cancel.is_cancelled()) {
+            row.fail(error);
+        }
+        if counted.lock().rows_read >= LARGE_LOAD {
+            // The rows that it replaces are freed only by its commit.
+            self.release_memory_after_commit(table.id);
+        }
+        outcome
     }
 
-    async fn read(&self, job: &Job) -> Result<(Loaded, IndexedSnapshot)> {
-        let Definition { relation, options } = &job.definition;
-        let query = CachedQuery::plan(&self.engine, relation, options, now()).await?;
+    async fn read(
+        self: Arc<Self>,
+        job: Job,
+        state: Arc<State>,
+        progress: Arc<Mutex<LoadProgress>>,
+    ) -> Result<(Loaded, IndexedSnapshot)> {
+        // A bug must fail one load, not end the table's schedule.
+        let read = AssertUnwindSafe(self.read_rows(&job, state, &progress)).catch_unwind();
+        let outcome = job.cancel.run_until_cancelled(read).await.ok_or_else(cancelled)?;
+        outcome.unwrap_or_else(|_| Err(error!(INTERNAL_ERROR, "the load panicked; see the server's log")))
+    }
+
+    async fn read_rows(
+        &self,
+        job: &Job,
+        state: Arc<State>,
+        progress: &Mutex<LoadProgress>,
+    ) -> Result<(Loaded, IndexedSnapshot)> {
+        let Definition { relation, options, .. } = &job.definition;
+        let query = CachedQuery::plan(&self.engine, state, relation, options, now()).await?;
         let is_lost = |name: &String| query.layout.columns.iter().all(|column| column.name != *name);
-        if let Some(lost) = relation.columns.iter().find(|column| !job.may_narrow && is_lost(&column.name)) {
+        if let Some(lost) =
+            relation.columns.iter().find(|column| job.load_type != LoadType::Full && is_lost(&column.name))
+        {
             return Err(error!(UNDEFINED_COLUMN, "column \"{}\" no longer exists at the source", lost.name)
                 .hint("Restore the column, or run REFRESH CACHED TABLE with FULL to go on without it."));
         }
-        let (physical_layout, current) =
-            (job.definition.physical_layout(&query.layout.columns)?, job.table.versions().pop());
+        let physical_layout = job.definition.physical_layout(&query.layout.columns)?;
+        let current = job.rows.versions.last();
+        let budget = &self.database.budget;
         let mut load_type = job.load_type;
         loop {
-            let loaded = load::load(&query, current.as_ref(), load_type, &self.budget, &job.load_progress).await?;
+            let loaded = load::load(&query, current, load_type, budget, progress).await?;
             let earlier: Vec<&IndexedSnapshot> = current.iter().map(|version| &*version.snapshot).collect();
-            match block_in_place(|| {
-                IndexedSnapshot::new(loaded.snapshot.clone(), &physical_layout, &earlier, &self.budget)
-            }) {
+            match block_in_place(|| IndexedSnapshot::new(loaded.snapshot.clone(), &physical_layout, &earlier, budget)) {
                 // The row that had the value before may be one whose deletion no delta can see.
                 Err(error)
                     if *error.state() == SqlState::UNIQUE_VIOLATION && loaded.load_type == LoadType::Incremental =>
@@ -170,119 +202,93 @@ impl Caches {
         }
     }
 
-    /// Gives the current version the indexes, partitions and distribution of a definition.
-    pub(super) fn rearrange(&self, definition: &Definition, versions: &mut [Version]) -> Result<()> {
-        let Some(Version { snapshot, .. }) = versions.last_mut() else {
-            return definition.physical_layout(&definition.relation.columns).map(drop);
-        };
-        let physical_layout = definition.physical_layout(&snapshot.layout.columns)?;
-        *snapshot =
-            Arc::new(IndexedSnapshot::new(Snapshot::clone(snapshot), &physical_layout, &[snapshot], &self.budget)?);
-        Ok(())
+    fn release_memory_after_commit(&self, id: RelationId) {
+        let mut txn = self.database.transaction(0);
+        self.spawn(self.stopping.clone().run_until_cancelled_owned(async move {
+            let _ = txn.lock_cache(id).await;
+            drop(txn);
+            block_in_place(allocator::release_freed_memory);
+        }));
     }
 
-    fn commit_load(
+    /// The table stays locked meanwhile, so a hook that loads its own table is found to be a deadlock.
+    async fn after_refresh(
         &self,
-        job: &Job,
-        id: LoadId,
-        loaded: Loaded,
-        rows: IndexedSnapshot,
-        load_outcome: LoadOutcome,
-    ) -> Result<()> {
-        let Definition { relation, options } = &job.definition;
-        let mut versions = job.table.versions();
-        if options.durable != job.table.definition().options.durable {
-            versions.clear();
-        }
-        // A verification that finds nothing is not a new version, so it pushes out no old one.
-        let confirmed = versions.pop_if(|_| loaded.load_type == LoadType::Verify && loaded.counts == Counts::default());
-        let relation = Arc::new(Relation { columns: loaded.metadata.columns.clone(), ..Relation::clone(relation) });
-        let batch = confirmed.map_or(id.batch, |version| version.batch);
-        versions.push(Version { batch, metadata: Arc::new(loaded.metadata), snapshot: Arc::new(rows) });
-        self.commit(&job.table, Definition { relation, options: Arc::clone(options) }, versions, Some(load_outcome))?;
-        job.table.state.lock().reschedule(loaded.load_type);
-        Ok(())
-    }
-
-    /// Makes a table's next definition and versions last, and then visible. The caller holds its turn.
-    pub(super) fn commit(
-        &self,
+        txn: &mut Transaction,
         table: &Table,
-        definition: Definition,
-        mut versions: Vec<Version>,
-        load_outcome: Option<LoadOutcome>,
+        definition: &Definition,
+        cancel: &CancellationToken,
+        outcome: LoadOutcome,
     ) -> Result<()> {
-        versions.drain(..versions.len().saturating_sub(definition.options.versions));
-        let (old, is_new) = (table.versions(), !table.state.lock().in_catalog);
-        let change =
-            Change { table: table.id, old: &old, new: &versions, durable: definition.options.durable, load_outcome };
-        self.disk.commit(&[change], |definitions| redefine(definitions, &definition.relation, is_new))?;
-        table.publish(&self.engine.store, definition, versions);
-        Ok(())
+        let run = async {
+            txn.lock_cache(table.id).await?;
+            txn.release_snapshot();
+            self.run_hook(txn, definition, "after_refresh", definition.options.after_refresh.as_deref()).await
+        };
+        let Err(error) = cancel.run_until_cancelled(run).await.unwrap_or_else(|| Err(cancelled())) else {
+            return Ok(());
+        };
+        let error = error.about("the load is committed");
+        tracing::warn!(table = definition.relation.name, error = describe(&error), "load failed");
+        self.record(table, LoadOutcome { error: Some(describe(&error)), ..outcome });
+        let mut status = table.status.lock();
+        status.last_error = Some(error.clone());
+        status.outcomes.failures += 1;
+        Err(error)
     }
 
-    /// Writes the end of a load to its control row, with any that could not be written before.
-    pub(super) fn record(&self, table: &Table, load_outcome: LoadOutcome) {
-        table.state.lock().unrecorded.push(load_outcome);
-        self.record_pending(table);
+    async fn run_hook(
+        &self,
+        txn: &mut Transaction,
+        definition: &Definition,
+        option: &str,
+        sql: Option<&str>,
+    ) -> Result<()> {
+        let Some(sql) = sql else { return Ok(()) };
+        let run = AssertUnwindSafe(txn.waiting_for(self.run_sql(&definition.relation, sql, Zone::UTC))).catch_unwind();
+        let outcome = run.await.unwrap_or_else(|_| Err(error!(INTERNAL_ERROR, "it panicked; see the server's log")));
+        outcome.map_err(|error| error.about(format_args!("{option} failed")))
     }
 
-    pub(super) fn record_pending(&self, table: &Table) {
-        let pending = table.state.lock().unrecorded.clone();
-        for load_outcome in pending
-            .iter()
-            .take_while(|load_outcome| block_in_place(|| self.engine.catalog.end_load(load_outcome)).is_ok())
-        {
-            table.state.lock().unrecorded.retain(|other| other.sno != load_outcome.sno);
-        }
-    }
-
-    /// Takes one of the places that each server has for loads. All take them in one order, so none deadlocks.
-    async fn wait_for_places(&self, servers: &BTreeSet<String>) -> Result<Vec<OwnedSemaphorePermit>> {
-        let mut places = Vec::new();
+    /// Takes one of the permits that each server has for loads. All take them in one order, so none deadlocks.
+    async fn wait_for_permits(&self, servers: &BTreeSet<String>) -> Result<Vec<OwnedSemaphorePermit>> {
+        let mut permits = Vec::new();
         for server in servers {
             let new = || Arc::new(Semaphore::new(self.loads_per_server.clamp(1, Semaphore::MAX_PERMITS)));
-            let gate = Arc::clone(self.places.lock().entry(server.clone()).or_insert_with(new));
-            places.push(gate.acquire_owned().await.map_err(|_| cancelled())?);
+            let semaphore = Arc::clone(self.permits.lock().entry(server.clone()).or_insert_with(new));
+            permits.push(semaphore.acquire_owned().await.map_err(|_| cancelled())?);
         }
-        Ok(places)
+        Ok(permits)
     }
 }
 
-/// The definitions with this relation in them, unless it already is. Others may have changed them
-/// while the load ran.
-fn redefine(definitions: &Definitions, relation: &Arc<Relation>, is_new: bool) -> Result<Option<Definitions>> {
-    let relation = &Arc::new(Relation { owner: definitions.owner_now(relation).into(), ..Relation::clone(relation) });
-    match definitions.relations.get(&relation.id) {
-        Some(current) if current == relation => return Ok(None),
-        Some(_) => {}
-        None if is_new => check_can_create(definitions, relation)?,
-        None => bail!(UNDEFINED_TABLE, "it was dropped during the load"),
+/// Makes what a load has read the table's next version in a transaction.
+async fn put_load(
+    txn: &mut Transaction,
+    job: Job,
+    row: &Arc<ControlRow>,
+    loaded: Loaded,
+    rows: IndexedSnapshot,
+) -> Result<LoadOutcome> {
+    let Loaded { load_type, metadata, counts, .. } = loaded;
+    let id = job.table.id;
+    if metadata.columns != job.definition.relation.columns {
+        txn.define_alone(|editor| {
+            let current = editor.relations.get(&id).ok_or_else(cancelled)?;
+            Ok(editor.put_relation(Relation { columns: metadata.columns.clone(), ..Relation::clone(current) }))
+        })
+        .await?;
     }
-    let mut changed = definitions.clone();
-    changed.relations.insert(relation.id, Arc::clone(relation));
-    Ok(Some(changed))
-}
-
-pub fn check_can_create(definitions: &Definitions, relation: &Relation) -> Result<()> {
-    if definitions.relations.values().any(|other| (&other.schema, &other.name) == (&relation.schema, &relation.name)) {
-        bail!(DUPLICATE_TABLE, "relation \"{}\" already exists", relation.name);
-    }
-    let reads_remain = relation.reads.relations.iter().all(|id| definitions.relations.contains_key(id));
-    if !reads_remain || !definitions.schemas.contains_key(&relation.schema) {
-        bail!(UNDEFINED_OBJECT, "its schema, or a relation that it reads, was dropped during the load");
-    }
-    definitions.rights(&relation.owner).require(Privilege::Create, &Object::Schema(relation.schema.clone()))
+    let mut versions =
+        if job.rows.durable == job.definition.options.durable { job.rows.versions.clone() } else { Vec::new() };
+    // A verification that finds nothing is not a new version, so it pushes out no old one.
+    let confirmed = versions.pop_if(|_| load_type == LoadType::Verify && counts == Counts::default());
+    let batch = confirmed.map_or(row.id.batch, |version| version.batch);
+    versions.push(Version { batch, metadata: Arc::new(metadata), snapshot: Arc::new(rows) });
+    txn.put_cache(id, job.definition.with_versions(versions), Some(row.clone()));
+    Ok(row.finish_reading(load_type, counts))
 }
 
 pub fn cancelled() -> Error {
     error!(QUERY_CANCELED, "the load was cancelled")
-}
-
-/// An error in one line, for the control table and the log.
-pub fn describe(error: &Error) -> String {
-    match &error.report().detail {
-        Some(detail) => format!("{error}. {detail}"),
-        None => error.to_string(),
-    }
 }

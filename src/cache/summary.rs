@@ -1,7 +1,7 @@
 //! How a cached table stands at one moment, for `linkwire.caches`, the status page and the metrics.
 
-use super::runner::describe;
-use super::table::{Outcomes, State};
+use super::control_row::describe;
+use super::table::{Definition, Outcomes, Status};
 use super::watermark::Kind;
 use crate::catalog::{LoadType, Object, RelationId, Rights, VersionMetadata};
 use crate::storage::Version;
@@ -26,9 +26,13 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(super) fn of(state: &State, rights: &Rights) -> Self {
-        let (relation, options) = (&state.definition.relation, &state.definition.options);
-        let current = state.versions.last().cloned();
+    pub(super) fn of(
+        Definition { relation, options, .. }: &Definition,
+        versions: &[Version],
+        status: &Status,
+        rights: &Rights,
+    ) -> Self {
+        let current = versions.last().cloned();
         let is_stale = |version: &Version| options.max_staleness.is_some_and(|limit| version.age() > limit);
         Self {
             id: relation.id,
@@ -36,23 +40,23 @@ impl Summary {
             name: relation.name.clone(),
             mode: options.mode.name(),
             state: match &current {
-                _ if state.running.is_some() => "loading",
-                _ if state.last_error.is_some() => "failed",
+                _ if status.running.is_some() => "loading",
+                _ if status.last_error.is_some() => "failed",
                 None => "loading",
                 Some(version) if is_stale(version) => "stale",
                 Some(_) => "ready",
             },
             current,
-            bytes: Version::bytes(&state.versions),
-            next_refresh_at: state.refresh.due,
-            next_verify_at: state.verify.due,
-            last_error: state.last_error.as_ref().map(describe),
+            bytes: Version::bytes(versions),
+            next_refresh_at: status.refresh.due,
+            next_verify_at: status.verify.due,
+            last_error: status.last_error.as_ref().map(describe),
             options: rights
                 .owns(&Object::Relation(relation.id))
                 .then(|| serde_json::json!(relation.cache_options()).to_string()),
             query: relation.query.clone(),
-            running: state.running.as_ref().map(|load| (load.load_type, load.load_progress.lock().rows_read)),
-            outcomes: state.outcomes,
+            running: status.running.as_ref().map(|load| (load.load_type, load.progress.lock().rows_read)),
+            outcomes: status.outcomes,
         }
     }
 

@@ -1,4 +1,4 @@
-//! One cached table while the server runs: its versions, its timers and the load that it is in.
+//! A cached table's definition with its options filled in, and what the server knows of it besides its rows.
 
 use std::sync::Arc;
 
@@ -10,51 +10,81 @@ use super::merge::LoadProgress;
 use super::options::Options;
 use super::query::zone_of;
 use super::schedule::Timer;
+use crate::bail;
 use crate::catalog::{LoadId, LoadOutcome, LoadType, Relation, RelationId};
-use crate::error;
 use crate::error::{Error, Result};
-use crate::storage::{PhysicalLayout, Served, Store, Version};
+use crate::storage::{Budget, IndexedSnapshot, PhysicalLayout, Snapshot, Version};
+use crate::txn::{CachedTable, Profiles, State};
 use crate::types::{Column, Zone, now};
+
+#[derive(Clone)]
+pub struct Definition {
+    pub relation: Arc<Relation>,
+    pub options: Arc<Options>,
+    profiles: Arc<Profiles>,
+    zone: Zone,
+}
+
+impl Definition {
+    pub fn new(relation: Arc<Relation>, profiles: Arc<Profiles>) -> Result<Self> {
+        let Some(given) = relation.cache_options() else {
+            bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a cached table", relation.name);
+        };
+        Ok(Self {
+            options: Arc::new(Options::resolve(given, &profiles)?),
+            zone: zone_of(&relation)?,
+            relation,
+            profiles,
+        })
+    }
+
+    /// A cached table as a state has it.
+    pub fn in_state(state: &State, id: RelationId) -> Option<(Self, Arc<CachedTable>)> {
+        let rows = state.cache(id)?;
+        let definition = Self::new(state.definitions.relations.get(&id)?.clone(), rows.profiles.clone()).ok()?;
+        Some((definition, rows.clone()))
+    }
+
+    pub fn has_hooks(&self) -> bool {
+        self.options.before_refresh.is_some() || self.options.after_refresh.is_some()
+    }
+
+    /// How rows with these columns are to be arranged.
+    pub fn physical_layout(&self, columns: &[Column]) -> Result<Arc<PhysicalLayout>> {
+        let Options { partition, distribution, .. } = &*self.options;
+        PhysicalLayout::new(columns, self.relation.indexes(), partition.as_ref(), distribution, self.zone).map(Arc::new)
+    }
+
+    /// Gives the current version the indexes, partitions and distribution of this definition.
+    pub fn rearranged(&self, mut versions: Vec<Version>, budget: &Arc<Budget>) -> Result<Vec<Version>> {
+        let Some(Version { snapshot, .. }) = versions.last_mut() else {
+            return self.physical_layout(&self.relation.columns).map(|_| versions);
+        };
+        let physical_layout = self.physical_layout(&snapshot.layout.columns)?;
+        *snapshot = Arc::new(IndexedSnapshot::new(Snapshot::clone(snapshot), &physical_layout, &[snapshot], budget)?);
+        Ok(versions)
+    }
+
+    /// The table with as many of these versions as it keeps.
+    pub fn with_versions(&self, mut versions: Vec<Version>) -> CachedTable {
+        let Options { durable, max_staleness, on_stale, .. } = *self.options;
+        versions.drain(..versions.len().saturating_sub(self.options.versions));
+        let max_staleness = max_staleness.map(|limit| (limit, on_stale));
+        CachedTable { versions, damage: None, durable, max_staleness, profiles: self.profiles.clone() }
+    }
+}
 
 pub struct Table {
     pub id: RelationId,
-    /// Whoever holds this may change the table. It is granted in order of asking.
-    pub turn: tokio::sync::Mutex<()>,
-    pub state: Mutex<State>,
-    /// Tells the table's scheduler that the state has changed.
+    pub status: Mutex<Status>,
+    /// Tells the table's scheduler that the status has changed.
     pub changed: Notify,
     /// Fires when the table is dropped or the server stops.
     pub closed: CancellationToken,
 }
 
-/// A table's definition, and its options with the profiles filled in.
-#[derive(Clone)]
-pub struct Definition {
-    pub relation: Arc<Relation>,
-    pub options: Arc<Options>,
-}
-
-impl Definition {
-    /// How rows with these columns are to be arranged.
-    pub fn physical_layout(&self, columns: &[Column]) -> Result<Arc<PhysicalLayout>> {
-        let Options { partition, distribution, .. } = &*self.options;
-        PhysicalLayout::new(
-            columns,
-            self.relation.indexes(),
-            partition.as_ref(),
-            distribution,
-            zone_of(&self.relation)?,
-        )
-        .map(Arc::new)
-    }
-}
-
-pub struct State {
-    pub definition: Definition,
-    /// False while the table is being created.
-    pub in_catalog: bool,
-    /// Oldest first.
-    pub versions: Vec<Version>,
+pub struct Status {
+    pub has_scheduler: bool,
     pub refresh: Timer,
     pub verify: Timer,
     pub running: Option<Running>,
@@ -64,9 +94,6 @@ pub struct State {
     pub outcomes: Outcomes,
     /// The ends of loads that the catalog could not take, as on a full disk.
     pub unrecorded: Vec<LoadOutcome>,
-    /// The table that one of this table's hooks is waiting to load.
-    pub waits_for: Option<RelationId>,
-    zone: Zone,
 }
 
 /// How the loads since the start have ended.
@@ -76,20 +103,18 @@ pub struct Outcomes {
     pub failures: u64,
 }
 
+/// A load that is reading.
 pub struct Running {
     pub id: LoadId,
     pub load_type: LoadType,
-    pub load_progress: Arc<Mutex<LoadProgress>>,
+    pub definition: Definition,
+    pub progress: Arc<Mutex<LoadProgress>>,
 }
 
 impl Table {
-    pub fn new(definition: Definition, closed: CancellationToken) -> Result<Arc<Self>> {
-        let id = definition.relation.id;
-        let state = State {
-            zone: zone_of(&definition.relation)?,
-            definition,
-            in_catalog: false,
-            versions: vec![],
+    pub fn new(id: RelationId, closed: CancellationToken) -> Arc<Self> {
+        let status = Status {
+            has_scheduler: false,
             refresh: Timer::at(None),
             verify: Timer::at(None),
             running: None,
@@ -97,32 +122,12 @@ impl Table {
             last_error: None,
             outcomes: Outcomes::default(),
             unrecorded: vec![],
-            waits_for: None,
         };
-        Ok(Arc::new(Self { id, turn: Default::default(), state: Mutex::new(state), changed: Notify::new(), closed }))
-    }
-
-    pub fn definition(&self) -> Definition {
-        self.state.lock().definition.clone()
-    }
-
-    pub fn versions(&self) -> Vec<Version> {
-        self.state.lock().versions.clone()
-    }
-
-    /// Makes a committed change visible to readers.
-    pub fn publish(&self, store: &Store, definition: Definition, versions: Vec<Version>) {
-        let mut state = self.state.lock();
-        let (name, options) = (definition.relation.name.clone(), &definition.options);
-        let rows =
-            if versions.is_empty() { Err(not_loaded(&name, state.last_error.as_ref())) } else { Ok(versions.clone()) };
-        let max_staleness = options.max_staleness.map(|limit| (limit, options.on_stale));
-        store.serve(self.id, Served { name, versions: rows, max_staleness });
-        (state.definition, state.versions, state.in_catalog) = (definition, versions, true);
+        Arc::new(Self { id, status: Mutex::new(status), changed: Notify::new(), closed })
     }
 }
 
-impl State {
+impl Status {
     /// The next load that the schedule asks for, and when.
     pub fn next_load(&self) -> Option<(i64, LoadType)> {
         let timers = [(self.refresh.due, LoadType::Incremental), (self.verify.due, LoadType::Verify)];
@@ -130,31 +135,20 @@ impl State {
     }
 
     /// Sets the timers that a load of this type has satisfied. A table without rows is due at once.
-    pub fn reschedule(&mut self, done: LoadType) {
-        let Some(current) = self.versions.last() else {
+    pub fn reschedule(&mut self, Definition { options, zone, .. }: &Definition, rows: &CachedTable, done: LoadType) {
+        let Some(current) = rows.versions.last() else {
             (self.refresh, self.verify) = (Timer::at(Some(now())), Timer::at(None));
             return;
         };
-        let options = &self.definition.options;
         if done != LoadType::Verify {
-            self.refresh = Timer::after(current.metadata.read_at, &options.refresh, self.zone);
+            self.refresh = Timer::after(current.metadata.read_at, &options.refresh, *zone);
         }
         if done != LoadType::Incremental {
-            self.verify = Timer::after(current.metadata.verified_at, &options.verify, self.zone);
+            self.verify = Timer::after(current.metadata.verified_at, &options.verify, *zone);
         }
     }
 
     pub fn back_off(&mut self, failed: LoadType) {
         if failed == LoadType::Verify { self.verify.back_off() } else { self.refresh.back_off() }
     }
-}
-
-fn not_loaded(table: &str, cause: Option<&Error>) -> Error {
-    let error = match cause {
-        Some(cause) => Error::new(cause.state().clone(), format!("cached table \"{table}\" cannot be read: {cause}")),
-        None => {
-            error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "cached table \"{table}\" has not been loaded since the start")
-        }
-    };
-    error.hint("It is being loaded from its source. See linkwire.caches, or wait with REFRESH CACHED TABLE.")
 }

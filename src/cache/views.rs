@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use datafusion::scalar::ScalarValue;
 
-use super::table::State;
+use super::table::{Definition, Status};
 use super::{Caches, Summary};
-use crate::catalog::{LoadRecord, LoadType, Origin, Rights};
+use crate::catalog::{LoadRecord, LoadType, Origin};
 use crate::error::Result;
-use crate::query::{Field, SystemView, instant};
+use crate::query::{Field, SystemView, Viewer, instant};
+use crate::storage::Version;
 use crate::types::{Column, SqlType};
 
 pub fn register(caches: &Arc<Caches>) {
-    add(caches, "caches", caches_fields(), |caches, rights| Ok(caches.summaries(rights)));
-    add(caches, "columns", columns_fields(), |caches, rights| Ok(caches.each_table(rights, CachedColumn::all_of)));
+    add(caches, "caches", caches_fields(), |caches, viewer| Ok(caches.summaries(viewer)));
+    add(caches, "columns", columns_fields(), |caches, viewer| {
+        Ok(caches.each_table(viewer, |definition, versions, _| CachedColumn::all_of(definition, versions)))
+    });
     add(caches, "control_table", control_fields(), Caches::load_records);
 }
 
@@ -21,40 +24,61 @@ fn add<T: 'static>(
     caches: &Arc<Caches>,
     name: &'static str,
     fields: Vec<Field<T>>,
-    items: fn(&Caches, &Rights) -> Result<Vec<T>>,
+    items: fn(&Caches, &Viewer) -> Result<Vec<T>>,
 ) {
     caches.engine.add_system_view(SystemView::of(caches, name, fields, items));
 }
 
 impl Caches {
-    pub fn summaries(&self, rights: &Rights) -> Vec<Summary> {
-        self.each_table(rights, |state| vec![Summary::of(state, rights)])
+    pub fn summaries(&self, viewer: &Viewer) -> Vec<Summary> {
+        self.each_table(viewer, |definition, versions, status| {
+            vec![Summary::of(definition, versions, status, &viewer.rights)]
+        })
     }
 
-    /// Those that the user may read, or is creating.
-    fn each_table<T>(&self, rights: &Rights, items: impl Fn(&State) -> Vec<T>) -> Vec<T> {
-        let shown = |state: &State| {
-            let relation = &state.definition.relation;
-            if rights.may_read(relation.id) || !state.in_catalog && relation.owner == rights.user {
-                items(state)
-            } else {
-                vec![]
+    /// The items of each table that the viewer may read. Its owner can also watch a table's first load.
+    fn each_table<T>(
+        &self,
+        Viewer { state, rights, .. }: &Viewer,
+        items: impl Fn(&Definition, &[Version], &Status) -> Vec<T>,
+    ) -> Vec<T> {
+        let mut all = Vec::new();
+        for table in self.all_tables() {
+            let status = table.status.lock();
+            match (Definition::in_state(state, table.id), &status.running) {
+                (Some((definition, rows)), _) if rights.may_read(table.id) => {
+                    all.extend(items(&definition, &rows.versions, &status))
+                }
+                (None, Some(first)) if !status.has_scheduler && rights.acts_as(&first.definition.relation.owner) => {
+                    all.extend(items(&first.definition, &[], &status));
+                }
+                _ => {}
             }
-        };
-        self.all_tables().iter().flat_map(|table| shown(&table.state.lock())).collect()
+        }
+        all
     }
 
-    /// The catalog's rows, with what only memory knows: a running load's counts, and unwritten endings.
-    fn load_records(&self, rights: &Rights) -> Result<Vec<LoadRecord>> {
-        let running = self.each_table(rights, |state| {
-            state.running.iter().map(|load| (load.id.sno, load.load_progress.lock().counts)).collect()
+    /// The catalog's rows, with what only memory knows: a running load's counts, and outcomes that are not yet written.
+    fn load_records(&self, viewer: &Viewer) -> Result<Vec<LoadRecord>> {
+        let running = self.each_table(viewer, |_, _, status| {
+            status.running.iter().map(|load| (load.id.sno, load.progress.lock().counts)).collect()
         });
-        let unrecorded = self.each_table(rights, |state| state.unrecorded.clone());
-        let mut records = self.engine.catalog.loads()?;
-        records.retain(|record| record.load_type != LoadType::Job.name() && rights.may_read(record.table));
+        let unrecorded = self.each_table(viewer, |_, _, status| status.unrecorded.clone());
+        let catalog = &self.database.disk.catalog;
+        let tables = catalog.reader().loaded_tables()?;
+        let mut records = Vec::new();
+        for id in tables.into_iter().filter(|id| viewer.rights.may_read(*id)) {
+            let table = viewer.state.definitions.relations.get(&id);
+            if table.is_none_or(|table| table.has_rows() && viewer.wants("table_name", &table.name)) {
+                let loads = catalog.reader().loads(id, usize::MAX)?;
+                records.extend(loads.into_iter().map(|load| load.named_after(table)));
+            }
+        }
+        records.retain(|record| record.load_type != LoadType::Job.name());
+        records.sort_by_key(|record| record.id.sno);
         for record in records.iter_mut().filter(|record| record.duration_ms.is_none()) {
-            if let Some(load_outcome) = unrecorded.iter().find(|load_outcome| load_outcome.sno == record.id.sno) {
-                (record.status, record.error) = (load_outcome.status().into(), load_outcome.error.clone());
+            if let Some(outcome) = unrecorded.iter().find(|outcome| outcome.sno == record.id.sno) {
+                (record.status, record.error) = (outcome.status().into(), outcome.error.clone());
             } else if let Some((_, counts)) = running.iter().find(|(sno, _)| *sno == record.id.sno) {
                 record.counts = *counts;
             }
@@ -95,9 +119,8 @@ struct CachedColumn {
 }
 
 impl CachedColumn {
-    fn all_of(state: &State) -> Vec<Self> {
-        let relation = &state.definition.relation;
-        let metadata = state.versions.last().map(|version| &version.metadata);
+    fn all_of(Definition { relation, .. }: &Definition, versions: &[Version]) -> Vec<Self> {
+        let metadata = versions.last().map(|version| &version.metadata);
         let describe = |(position, column): (usize, &Column)| Self {
             schema: relation.schema.clone(),
             table: relation.name.clone(),

@@ -1,44 +1,86 @@
-//! The objects that SQL creates, and how a name finds one.
+//! The definitions of all objects as one immutable value, and how a name finds a relation.
+//!
+//! The maps are persistent: a copy costs a reference count and a change copies one path of a tree. So a transaction
+//! can have its own version of the definitions, at a cost that does not grow with their number.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
+use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
 
-use super::{Grant, Login, Object};
+use super::{Change, Grant, Login, Object, Relation, RelationId};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::sql::{IndexDefinition, Name, QualifiedName, TableShape};
-use crate::types::{Column, DateOrder};
+use crate::sql::{Name, QualifiedName};
 
 /// Where a connection's temporary tables are, in the definitions as it sees them.
 pub const TEMPORARY_SCHEMA: &str = "pg_temp";
-pub(super) const DEFAULT_SCHEMA: &str = "public";
+pub const DEFAULT_SCHEMA: &str = "public";
 
-#[derive(Clone)]
+const ALL_IDS: [RelationId; 2] = [RelationId(0), RelationId(u32::MAX)];
+
+#[derive(Clone, Default)]
 pub struct Definitions {
-    /// Those made by SQL. Servers of the config file are not kept here.
-    pub servers: BTreeMap<String, ServerDefinition>,
+    pub servers: RedBlackTreeMapSync<String, ServerDefinition>,
     /// Always holds `public`.
-    pub schemas: BTreeMap<String, Schema>,
-    pub relations: BTreeMap<RelationId, Arc<Relation>>,
-    /// Roles too.
-    pub users: BTreeMap<String, User>,
-    pub grants: BTreeMap<Object, BTreeSet<Grant>>,
+    pub schemas: RedBlackTreeMapSync<String, Schema>,
+    pub relations: RedBlackTreeMapSync<RelationId, Arc<Relation>>,
+    /// Users and roles.
+    pub users: RedBlackTreeMapSync<String, User>,
+    pub grants: RedBlackTreeMapSync<Object, BTreeSet<Grant>>,
     /// By server and role.
-    pub mappings: BTreeMap<(String, String), Login>,
-    pub(super) last_id: u32,
+    pub mappings: RedBlackTreeMapSync<(String, String), Login>,
+    /// An index on the relations' schemas and case-folded names.
+    names: RedBlackTreeSetSync<(String, String, RelationId)>,
+    /// An index of dependencies: a relation, and one whose query reads it.
+    readers: RedBlackTreeSetSync<(RelationId, RelationId)>,
+    /// Shared by all versions, so that concurrent transactions never take the same id.
+    pub(super) last_id: Arc<AtomicU32>,
+}
+
+/// A name in the form that all its spellings share.
+pub fn fold_case(name: &str) -> String {
+    name.chars().flat_map(char::to_lowercase).collect()
 }
 
 impl Definitions {
-    /// The schema's own spelling. `dbo` is `public`.
+    pub fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Server(name, server) => set(&mut self.servers, name, server),
+            Change::Schema(name, schema) => set(&mut self.schemas, name, schema),
+            Change::User(name, user) => set(&mut self.users, name, user),
+            Change::Grants(object, grants) => set(&mut self.grants, object, grants),
+            Change::Mapping(key, login) => set(&mut self.mappings, key, login),
+            Change::Relation(id, relation) => {
+                if let Some(old) = self.relations.get(id) {
+                    self.names.remove_mut(&(old.schema.clone(), fold_case(&old.name), *id));
+                    for read in &old.reads.relations {
+                        self.readers.remove_mut(&(*read, *id));
+                    }
+                }
+                if let Some(new) = relation {
+                    self.names.insert_mut((new.schema.clone(), fold_case(&new.name), *id));
+                    for read in &new.reads.relations {
+                        self.readers.insert_mut((*read, *id));
+                    }
+                }
+                set(&mut self.relations, id, relation);
+            }
+        }
+    }
+
+    /// Finds a schema and returns its own spelling. `dbo` is `public`.
     pub fn schema(&self, name: &Name) -> Result<Option<&str>> {
+        if let Some((exact, _)) = self.schemas.get_key_value(&name.spelling()) {
+            return Ok(Some(exact));
+        }
         let found = name.find_local(self.schemas.keys(), |schema| schema.as_str())?;
         Ok(found.map(String::as_str).or(name.matches("dbo").then_some(DEFAULT_SCHEMA)))
     }
 
-    /// As `schema`, but a missing one is an error that suggests a near name.
+    /// As [`Self::schema`], but a missing one is an error that suggests a near name.
     pub fn get_schema(&self, name: &Name) -> Result<&str> {
         self.schema(name)?.ok_or_else(|| self.missing_schema(name))
     }
@@ -49,31 +91,47 @@ impl Definitions {
             .suggest(&name.text, self.schemas.keys())
     }
 
-    /// Looks in the named schema, or along the search path.
-    pub fn find(&self, name: &QualifiedName, search_path: &[String]) -> Result<Option<&Arc<Relation>>> {
+    /// Finds a relation in the named schema, or along the search path.
+    ///
+    /// `routine` is the procedure, job or hook whose statement names it. These run with their owner's rights, so a
+    /// relation that another user created later must not take the place of the one that the routine was written for.
+    pub fn find(
+        &self,
+        routine: Option<&Relation>,
+        name: &QualifiedName,
+        search_path: &[String],
+    ) -> Result<Option<&Arc<Relation>>> {
+        let is_trusted = |relation: &&Arc<Relation>| {
+            routine.is_none_or(|routine| {
+                relation.id <= routine.id || relation.owner == routine.owner || self.is_admin(&relation.owner)
+            })
+        };
+        let mut untrusted = None;
         for schema in self.schemas_for(name, search_path)? {
-            if let Some(found) = name.name.find_local(self.relations_in(schema), |relation| &relation.name)? {
+            let candidates = || self.namesakes(schema, &name.name.text);
+            if let Some(found) = name.name.find_local(candidates().filter(is_trusted), |relation| &relation.name)? {
                 return Ok(Some(found));
             }
+            if untrusted.is_none() && routine.is_some() {
+                untrusted = name.name.find_local(candidates(), |relation| &relation.name)?;
+            }
         }
-        Ok(None)
+        Ok(untrusted)
     }
 
-    /// As `find`, but a missing relation is an error that suggests a near name.
-    pub fn get(&self, name: &QualifiedName, search_path: &[String]) -> Result<&Arc<Relation>> {
-        if let Some(found) = self.find(name, search_path)? {
-            return Ok(found);
-        }
+    /// The error for a relation that [`Self::find`] did not find. It suggests a near name.
+    pub fn missing_relation(&self, name: &QualifiedName, search_path: &[String]) -> Error {
         let missing = error!(UNDEFINED_TABLE, "relation \"{name}\" does not exist");
-        if let Some(other) = self.relations.values().find(|relation| name.name.matches(&relation.name)) {
-            return Err(missing.hint(format!("Did you mean \"{}.{}\"?", other.schema, other.name)));
+        let mut everywhere = self.schemas.keys().flat_map(|schema| self.namesakes(schema, &name.name.text));
+        if let Some(other) = everywhere.find(|relation| name.name.matches(&relation.name)) {
+            return missing.hint(format!("Did you mean \"{}.{}\"?", other.schema, other.name));
         }
-        let schemas = self.schemas_for(name, search_path)?;
+        let schemas = self.schemas_for(name, search_path).unwrap_or_default();
         let near = schemas.into_iter().flat_map(|schema| self.relations_in(schema)).map(|relation| &relation.name);
-        Err(missing.suggest(&name.name.text, near))
+        missing.suggest(&name.name.text, near)
     }
 
-    /// The schema and the spelling that a new relation would have.
+    /// The schema and the spelling that a new relation of this name would have.
     pub fn place(&self, name: &QualifiedName, search_path: &[String]) -> Result<(String, String)> {
         match self.schemas_for(name, search_path)?.iter().find(|schema| **schema != TEMPORARY_SCHEMA) {
             Some(schema) => Ok((schema.to_string(), name.name.spelling())),
@@ -81,10 +139,26 @@ impl Definitions {
         }
     }
 
-    /// An identifier that no relation or user of this data folder has had.
-    pub fn new_id(&mut self) -> RelationId {
-        self.last_id += 1;
-        RelationId(self.last_id)
+    /// An identifier that no relation, index or user of this data folder has had.
+    pub fn new_id(&self) -> RelationId {
+        RelationId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+
+    /// The relations of a schema that have this name in any letter case.
+    pub fn namesakes(&self, schema: &str, name: &str) -> impl Iterator<Item = &Arc<Relation>> + use<'_> {
+        let [first, last] = ALL_IDS.map(|id| (schema.to_owned(), fold_case(name), id));
+        self.names.range(first..=last).filter_map(|(.., id)| self.relations.get(id))
+    }
+
+    pub fn relations_in<'a>(&'a self, schema: &'a str) -> impl Iterator<Item = &'a Arc<Relation>> {
+        let from_first = self.names.range((schema.to_owned(), String::new(), RelationId(0))..);
+        from_first.take_while(move |(own, ..)| own == schema).filter_map(|(.., id)| self.relations.get(id))
+    }
+
+    /// The views and cached tables whose own queries name a relation.
+    pub fn readers_of(&self, id: RelationId) -> impl Iterator<Item = &Arc<Relation>> {
+        let [first, last] = ALL_IDS.map(|reader| (id, reader));
+        self.readers.range(first..=last).filter_map(|(_, reader)| self.relations.get(reader))
     }
 
     /// The schemas that exist, of those that `name` may be in.
@@ -94,10 +168,6 @@ impl Definitions {
             Some(schema) => Ok(self.schema(schema)?.into_iter().collect()),
             None => search_path.iter().filter_map(|schema| self.schema(&Name::exact(schema)).transpose()).collect(),
         }
-    }
-
-    fn relations_in<'a>(&'a self, schema: &'a str) -> impl Iterator<Item = &'a Arc<Relation>> {
-        self.relations.values().filter(move |relation| relation.schema == schema)
     }
 
     fn nowhere_to_create(&self, schema: Option<&Name>) -> Error {
@@ -112,6 +182,13 @@ impl Definitions {
     }
 }
 
+fn set<K: Ord + Clone, V: Clone>(map: &mut RedBlackTreeMapSync<K, V>, key: &K, value: &Option<V>) {
+    match value {
+        Some(value) => map.insert_mut(key.clone(), value.clone()),
+        None => _ = map.remove_mut(key),
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct ServerDefinition {
     pub name: String,
@@ -119,11 +196,14 @@ pub struct ServerDefinition {
     pub url: SecretString,
     /// All options but `url`.
     pub options: BTreeMap<String, String>,
+    /// Whether it comes from the config file, in which case the catalog does not store it and SQL cannot change it.
+    pub configured: bool,
 }
 
 impl PartialEq for ServerDefinition {
     fn eq(&self, other: &Self) -> bool {
-        (&self.name, &self.wrapper, &self.options) == (&other.name, &other.wrapper, &other.options)
+        (&self.name, &self.wrapper, &self.options, self.configured)
+            == (&other.name, &other.wrapper, &other.options, other.configured)
             && self.url.expose_secret() == other.url.expose_secret()
     }
 }
@@ -147,125 +227,9 @@ pub struct User {
     pub member_of: BTreeSet<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct RelationId(pub u32);
-
-/// Anything that has a name in a schema.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Relation {
-    pub id: RelationId,
-    pub schema: String,
-    pub name: String,
-    pub owner: String,
-    pub query: String,
-    /// The search path that the query was written under.
-    pub search_path: Vec<String>,
-    /// A view's as they were when it was created, and a cached table's as of its last load.
-    pub columns: Vec<Column>,
-    pub reads: Reads,
-    pub kind: RelationKind,
-}
-
-impl Relation {
-    pub fn null_violation(&self, column: usize) -> Error {
-        let (column, table) = (&self.columns[column].name, &self.name);
-        error!(
-            NOT_NULL_VIOLATION,
-            "null value in column \"{column}\" of relation \"{table}\" violates not-null constraint"
-        )
+impl User {
+    /// A role that cannot log in and has no rights.
+    pub fn new(id: RelationId, name: &str) -> Self {
+        Self { id: id.0, name: name.into(), verifier: None, admin: false, login: false, member_of: BTreeSet::new() }
     }
-    /// How messages name it.
-    pub fn label(&self) -> String {
-        format!("{} {}.{}", self.noun(), self.schema, self.name)
-    }
-
-    pub fn noun(&self) -> &'static str {
-        match self.kind {
-            RelationKind::View { .. } => "view",
-            RelationKind::Cache { .. } => "cached table",
-            RelationKind::Foreign { .. } => "foreign table",
-            RelationKind::Table(_) => "table",
-            RelationKind::Procedure => "procedure",
-            RelationKind::Job { .. } => "job",
-        }
-    }
-
-    pub fn indexes(&self) -> &[IndexDefinition] {
-        match &self.kind {
-            RelationKind::Cache { indexes, .. } | RelationKind::Table(TableShape { indexes, .. }) => indexes,
-            _ => &[],
-        }
-    }
-
-    /// `None` if it is of a kind that has none.
-    pub fn indexes_mut(&mut self) -> Option<&mut Vec<IndexDefinition>> {
-        match &mut self.kind {
-            RelationKind::Cache { indexes, .. } | RelationKind::Table(TableShape { indexes, .. }) => Some(indexes),
-            _ => None,
-        }
-    }
-
-    /// How the dates in its query are read.
-    pub fn date_order(&self) -> DateOrder {
-        match self.kind {
-            RelationKind::View { date_order, .. } | RelationKind::Cache { date_order, .. } => date_order,
-            _ => DateOrder::default(),
-        }
-    }
-
-    /// The options that it was given, if it is a cached table.
-    pub fn cache_options(&self) -> Option<&BTreeMap<String, String>> {
-        match &self.kind {
-            RelationKind::Cache { options, .. } => Some(options),
-            _ => None,
-        }
-    }
-
-    /// If it is a memory table.
-    pub fn shape(&self) -> Option<&TableShape> {
-        if let RelationKind::Table(shape) = &self.kind { Some(shape) } else { None }
-    }
-
-    pub fn has_rows(&self) -> bool {
-        !matches!(self.kind, RelationKind::Procedure | RelationKind::Job { .. })
-    }
-
-    pub fn is_temporary(&self) -> bool {
-        self.schema == TEMPORARY_SCHEMA
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase")]
-pub enum RelationKind {
-    View {
-        /// The names of the query's result columns at creation, so that `SELECT *` never shifts.
-        outputs: Vec<String>,
-        #[serde(default)]
-        date_order: DateOrder,
-    },
-    Cache {
-        options: BTreeMap<String, String>,
-        /// The time zone that it was created under, which its query always runs in.
-        zone: String,
-        #[serde(default)]
-        indexes: Vec<IndexDefinition>,
-        #[serde(default)]
-        date_order: DateOrder,
-    },
-    /// An imported table, whose query reads all of it. Both lists hold positions in its columns.
-    Foreign { primary_key: Vec<usize>, not_null: Vec<usize> },
-    /// A memory table, which has no query.
-    Table(TableShape),
-    /// Its query is all that follows `CREATE PROCEDURE`.
-    Procedure,
-    /// Its query is its statement. A cron line is read in `zone`.
-    Job { schedule: String, zone: String },
-}
-
-/// What a query names itself, leaving out what it reaches through views.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Reads {
-    pub servers: BTreeSet<String>,
-    pub relations: BTreeSet<RelationId>,
 }

@@ -1,17 +1,30 @@
-//! The catalog's file: the lock on its folder, its format number, and transactions.
+//! The catalog's file: the lock on its folder, its format number, and migrations.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::path::Path;
 
-use rusqlite::{Connection, ErrorCode, Transaction};
+use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 
+use super::rows::{self, Json};
+use super::{Bindings, BoundRelation, Usage};
 use crate::error::{Error, Result};
 use crate::{bail, error};
 
 /// Entry `n` turns a folder of format `n` into one of format `n + 1`. A released entry never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("format-1.sql")];
+const MIGRATIONS: [fn(&Connection) -> Result<()>; FORMAT] = [
+    |database| database.execute_batch(include_str!("format-1.sql")).map_err(failure),
+    |database| {
+        database.execute_batch(include_str!("format-2.sql")).map_err(failure).and_then(|()| bind_queries(database))
+    },
+];
+
+/// The format that this release writes.
+pub const FORMAT: usize = 2;
 
 pub const FILE: &str = "catalog.db";
+
+pub const SALVAGE_HINT: &str =
+    "Restore the whole data folder from a backup, or run `linkwire salvage` to start with what can still be read.";
 
 /// Marks the file as linkwire's: "LkWr".
 const APPLICATION_ID: i32 = 0x4c6b_5772;
@@ -60,17 +73,43 @@ pub fn open(folder: &Path) -> Result<Connection> {
     drop(open_private(&path)?);
     let mut database = Connection::open(path).map_err(failure)?;
     let format = format_of(&database)?;
-    let settings = "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON;
-                    PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 4194304";
+    let settings = "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL;
+                    PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 8388608";
     database.execute_batch(settings).map_err(failure)?;
-    for (from, migration) in (0_i32..).zip(MIGRATIONS).skip(format) {
-        transact(&mut database, Flush::Now, |transaction| {
-            transaction.execute_batch(migration)?;
-            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-            transaction.pragma_update(None, "user_version", from + 1)
-        })?;
-    }
+    migrate(&mut database, format)?;
     Ok(database)
+}
+
+/// Opens the catalog so that nothing in it can change, not even by a checkpoint of SQLite's log.
+pub fn open_read_only(folder: &Path) -> Result<Connection> {
+    Connection::open_with_flags(folder.join(FILE), OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(failure)
+}
+
+/// Brings a catalog from `format` to the current one, in one transaction.
+pub fn migrate(database: &mut Connection, format: usize) -> Result<()> {
+    if format == FORMAT {
+        return Ok(());
+    }
+    let transaction = database.transaction().map_err(failure)?;
+    MIGRATIONS[format..].iter().try_for_each(|migration| migration(&transaction))?;
+    transaction.pragma_update(None, "application_id", APPLICATION_ID).map_err(failure)?;
+    transaction.pragma_update(None, "user_version", FORMAT as i32).map_err(failure)?;
+    transaction.commit().map_err(failure)
+}
+
+/// Binds the stored queries of format 1 to the relations that they read when they were created.
+fn bind_queries(database: &Connection) -> Result<()> {
+    let definitions = rows::read(database)?;
+    for relation in definitions.relations.values() {
+        let read = relation.reads.relations.iter().filter_map(|id| definitions.relations.get(id));
+        let bindings = Bindings {
+            relations: read.map(|table| BoundRelation::of(table, Usage::Wildcard)).collect(),
+            remote: relation.reads.servers.is_empty().then(Vec::new),
+        };
+        let update = "UPDATE relations SET bindings = ? WHERE id = ?";
+        database.execute(update, params![Json(bindings), relation.id.0]).map_err(failure)?;
+    }
+    Ok(())
 }
 
 /// Refuses a folder that no server has run in, for commands that must not make one.
@@ -79,27 +118,6 @@ pub fn require(folder: &Path) -> Result<()> {
         return Ok(());
     }
     Err(error!(UNDEFINED_FILE, "it holds no {FILE}").hint("Name the server's data folder with --data-dir or --config."))
-}
-
-/// When a transaction must reach the disk. Either way it is atomic and outlasts a killed process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flush {
-    Now,
-    /// With the next one that is flushed. A power cut may undo it.
-    Later,
-}
-
-pub fn transact<T>(
-    database: &mut Connection,
-    flush: Flush,
-    work: impl FnOnce(&Transaction) -> rusqlite::Result<T>,
-) -> Result<T> {
-    let level = if flush == Flush::Now { "FULL" } else { "NORMAL" };
-    database.pragma_update(None, "synchronous", level).map_err(failure)?;
-    let transaction = database.transaction().map_err(failure)?;
-    let result = work(&transaction).map_err(failure)?;
-    transaction.commit().map_err(failure)?;
-    Ok(result)
 }
 
 pub fn failure(error: rusqlite::Error) -> Error {
@@ -111,7 +129,7 @@ pub fn failure(error: rusqlite::Error) -> Error {
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
-    error!(DATA_CORRUPTED, "catalog.db is damaged: {cause}").hint("Restore the data folder from a backup.")
+    error!(DATA_CORRUPTED, "catalog.db is damaged: {cause}").hint(SALVAGE_HINT)
 }
 
 /// The format of a sound catalog that this release can read. A new one has format 0.
@@ -121,7 +139,7 @@ pub fn format_of(database: &Connection) -> Result<usize> {
     if application != APPLICATION_ID && number("schema_version")? != 0 {
         bail!(DATA_CORRUPTED, "catalog.db is not a linkwire catalog");
     }
-    let known = MIGRATIONS.len();
+    let known = FORMAT;
     let Some(format) = usize::try_from(format).ok().filter(|format| *format <= known) else {
         return Err(error!(
             FEATURE_NOT_SUPPORTED,

@@ -3,11 +3,12 @@
 //! A row is written as `RUNNING` when its load starts. The transaction that commits the load's rows
 //! also turns it into `SUCCESS`, so a row still `RUNNING` at start-up is a load that a crash cut off.
 
+use std::sync::Arc;
+
 use rusqlite::{Connection, Row, params};
 
-use super::file::{Flush, transact};
-use super::rows::select;
-use super::{Catalog, Relation, RelationId};
+use super::rows::{advance_counter, select};
+use super::{Catalog, Flush, Reader, Relation, RelationId};
 use crate::error::Result;
 
 /// Rows kept for each table, besides those of versions that can still be read.
@@ -82,7 +83,9 @@ pub struct LoadRecord {
 impl Catalog {
     /// Adds a `RUNNING` row, and prunes the table's oldest.
     pub fn begin_load(&self, table: &Relation, source: &str, load_type: LoadType, now: i64) -> Result<LoadId> {
-        transact(&mut self.database.lock(), Flush::Later, |database| {
+        self.transact(Flush::Later, |database| {
+            // The table may never be committed, and a later one must not inherit its history.
+            advance_counter(database, "relation", table.id.0.into())?;
             let id = database.query_row(
                 "INSERT INTO loads (table_id, batch_id, schema, name, source, load_type, status, started_at, previous_at)
                  SELECT ?1, coalesce(max(batch_id), 0) + 1, ?2, ?3, ?4, ?5, 'RUNNING', ?6,
@@ -100,29 +103,32 @@ impl Catalog {
         })
     }
 
-    /// Records an ending that commits no rows.
-    pub fn end_load(&self, load_outcome: &LoadOutcome) -> Result<()> {
-        transact(&mut self.database.lock(), Flush::Later, |database| end(database, load_outcome))
+    /// Records the end of a load that commits no rows.
+    pub fn end_load(&self, outcome: &LoadOutcome) -> Result<()> {
+        self.transact(Flush::Later, |database| end(database, outcome))
     }
 
     /// Marks as failed the loads that were running when the server last ended.
     pub fn fail_interrupted_loads(&self) -> Result<()> {
         let update = "UPDATE loads SET status = 'FAILED', error = 'interrupted: the server stopped during the load'
                       WHERE status = 'RUNNING'";
-        transact(&mut self.database.lock(), Flush::Later, |database| database.execute_batch(update))
+        self.transact(Flush::Later, |database| database.execute_batch(update))
     }
 
     /// Prunes the rows of loads that left no table behind.
     pub fn prune_stray_loads(&self) -> Result<()> {
         let delete = "DELETE FROM loads WHERE sno IN (SELECT sno FROM loads WHERE status <> 'RUNNING'
                       AND table_id NOT IN (SELECT id FROM relations) ORDER BY sno DESC LIMIT -1 OFFSET ?)";
-        transact(&mut self.database.lock(), Flush::Later, |database| database.execute(delete, [KEPT_WITHOUT_TABLE]))?;
+        self.transact(Flush::Later, |database| database.execute(delete, [KEPT_WITHOUT_TABLE]))?;
         Ok(())
     }
+}
 
-    /// All loads that are on record, oldest first.
-    pub fn loads(&self) -> Result<Vec<LoadRecord>> {
-        select(&self.database.lock(), "SELECT * FROM loads ORDER BY sno", [], |row| {
+impl Reader<'_> {
+    /// The last `limit` loads of a table or runs of a job, newest first.
+    pub fn loads(&self, table: RelationId, limit: usize) -> Result<Vec<LoadRecord>> {
+        let query = "SELECT * FROM loads WHERE table_id = ? ORDER BY batch_id DESC LIMIT ?";
+        select(&self.0, query, params![table.0, i64::try_from(limit).unwrap_or(-1)], |row| {
             Ok(LoadRecord {
                 id: load_id(row)?,
                 table: RelationId(row.get("table_id")?),
@@ -143,6 +149,25 @@ impl Catalog {
             })
         })
     }
+
+    /// The tables and jobs that have loads on record, also those that were never committed.
+    pub fn loaded_tables(&self) -> Result<Vec<RelationId>> {
+        let skip_scan = "WITH RECURSIVE ids(id) AS (
+                             SELECT min(table_id) FROM loads
+                             UNION ALL SELECT (SELECT min(table_id) FROM loads WHERE table_id > id) FROM ids WHERE id NOT NULL
+                         ) SELECT id FROM ids WHERE id NOT NULL";
+        select(&self.0, skip_scan, [], |row| row.get(0).map(RelationId))
+    }
+}
+
+impl LoadRecord {
+    /// With the name that its table has now, if that still exists.
+    pub fn named_after(self, table: Option<&Arc<Relation>>) -> Self {
+        match table {
+            Some(table) => Self { schema: table.schema.clone(), name: table.name.clone(), ..self },
+            None => self,
+        }
+    }
 }
 
 impl LoadOutcome {
@@ -151,13 +176,12 @@ impl LoadOutcome {
     }
 }
 
-pub(super) fn end(database: &Connection, load_outcome: &LoadOutcome) -> rusqlite::Result<()> {
-    let LoadOutcome { sno, load_type, counts: Counts { inserted, updated, deleted }, duration_ms, error, .. } =
-        load_outcome;
+pub(super) fn end(database: &Connection, outcome: &LoadOutcome) -> rusqlite::Result<()> {
+    let LoadOutcome { sno, load_type, counts: Counts { inserted, updated, deleted }, duration_ms, error, .. } = outcome;
     database.execute(
         "UPDATE loads SET load_type = ?, status = ?, inserted = ?, updated = ?, deleted = ?, duration_ms = ?, error = ?
          WHERE sno = ?",
-        params![load_type.name(), load_outcome.status(), inserted, updated, deleted, duration_ms, error, sno],
+        params![load_type.name(), outcome.status(), inserted, updated, deleted, duration_ms, error, sno],
     )?;
     Ok(())
 }

@@ -1,81 +1,141 @@
-//! What lasts across restarts: definitions, users and load history, in one SQLite file.
+//! What lasts across restarts besides segment files: definitions, the log, the lists of files and load history.
 //!
-//! Definitions are few and every statement reads them, so they live in memory as one immutable
-//! value. A change edits a copy, commits the difference, and only then swaps the copy in: a reader
-//! never sees what a crash could take back. `docs/data-folder.md` describes the file.
+//! All of it is in one SQLite file, so one SQLite transaction and one flush commit a group of linkwire's transactions.
+//! Readers use a connection of their own and hold up no commit. `docs/data-folder.md` describes the file.
 
+mod bindings;
 mod definitions;
+mod editor;
 mod file;
 mod history;
+mod log;
 mod metadata;
 mod read_only;
+mod record;
+mod relation;
 mod rights;
 mod rows;
 mod versions;
 
-use std::fs::File;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use arc_swap::ArcSwap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::Connection;
 
-pub use definitions::{
-    Definitions, Reads, Relation, RelationId, RelationKind, Schema, ServerDefinition, TEMPORARY_SCHEMA, User,
-};
-pub use file::Flush;
+pub use bindings::{Bindings, BoundColumn, BoundRelation, BoundRemote, Usage};
+pub use definitions::{DEFAULT_SCHEMA, Definitions, Schema, ServerDefinition, TEMPORARY_SCHEMA, User, fold_case};
+pub use editor::{Change, Editor};
+pub use file::{FILE, FORMAT, SALVAGE_HINT, lock, require};
 pub use history::{Counts, LoadId, LoadOutcome, LoadRecord, LoadType};
+pub use log::LogEntry;
 pub use metadata::{Checkpoint, Origin, VersionMetadata};
-pub use read_only::{ReadOnlyCatalog, SegmentFile};
+pub use read_only::ReadOnlyCatalog;
+pub use record::{Record, TableRecord};
+pub use relation::{Reads, Relation, RelationId, RelationKind};
 pub use rights::{Grant, Login, Object, PUBLIC, Rights};
-pub use versions::{Commit, SavedVersion};
+pub use versions::{SavedSegment, SavedVersion, SegmentFile};
 
 use crate::error::{Error, Result};
+use file::failure;
 
 pub struct Catalog {
-    definitions: ArcSwap<Definitions>,
-    database: Mutex<Connection>,
-    /// Held, and so locked, for as long as the catalog is open.
-    _lock: File,
+    /// Declared first and so closed first: the writer, as the last connection, then folds SQLite's log into the file.
+    reader: Mutex<Connection>,
+    writer: Mutex<Writer>,
+}
+
+struct Writer {
+    connection: Connection,
+    /// What the connection is set to.
+    flush: Flush,
+}
+
+/// A connection that only reads.
+pub struct Reader<'a>(MutexGuard<'a, Connection>);
+
+/// When a write must reach the disk. Either way it is atomic and outlasts a killed process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Flush {
+    /// With the next write that is flushed. A power cut may undo it.
+    #[default]
+    Later,
+    Now,
+}
+
+/// How far a catalog has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// A random number that tells this data folder from others.
+    pub folder_id: i64,
+    pub commit: i64,
 }
 
 impl Catalog {
-    /// Creates the data folder if need be, private to its owner, locks it and checks its format.
-    pub fn open(folder: &Path) -> Result<Arc<Self>> {
-        let open = || -> Result<Self> {
-            let lock = file::lock(folder)?;
-            let database = file::open(folder)?;
-            let definitions = ArcSwap::from_pointee(rows::read(&database)?);
-            Ok(Self { definitions, database: Mutex::new(database), _lock: lock })
-        };
-        open().map(Arc::new).map_err(in_folder(folder))
+    /// Opens or creates the catalog, and brings it to the current format. The caller holds the folder's [`lock`].
+    pub fn open(folder: &Path) -> Result<Self> {
+        let writer = Writer { connection: file::open(folder)?, flush: Flush::Now };
+        Ok(Self { writer: writer.into(), reader: file::open_read_only(folder)?.into() })
     }
 
-    /// As `open`, but it makes no new folder.
-    pub fn open_existing(folder: &Path) -> Result<Arc<Self>> {
-        file::require(folder).map_err(in_folder(folder))?;
-        Self::open(folder)
+    pub fn reader(&self) -> Reader<'_> {
+        Reader(self.reader.lock())
     }
 
-    /// The definitions as they stand. Reading takes no lock.
-    pub fn definitions(&self) -> Arc<Definitions> {
-        self.definitions.load_full()
+    /// Writes a group of commits, each with its number, all or none. Returns the files that each left unused.
+    pub fn write(
+        &self,
+        group: &[(i64, &Record)],
+        definitions: &Definitions,
+        flush: Flush,
+    ) -> Result<Vec<Vec<SegmentFile>>> {
+        self.transact(flush, |database| {
+            rows::advance_counter(database, "relation", definitions.last_id.load(Ordering::Relaxed).into())?;
+            rows::advance_counter(database, "commit", group.last().map_or(0, |(number, _)| *number))?;
+            group.iter().map(|(number, record)| record.write(database, *number)).collect()
+        })
     }
 
-    /// Edits a copy, writes what changed in one transaction, and then makes it current.
-    pub fn change<T>(&self, edit: impl FnOnce(&mut Definitions) -> Result<T>) -> Result<T> {
-        let mut database = self.database.lock();
-        let old = self.definitions();
-        let mut new = Definitions::clone(&old);
-        let result = edit(&mut new)?;
-        new.forget_orphans();
-        file::transact(&mut database, Flush::Now, |transaction| rows::write(transaction, &old, &new))?;
-        self.definitions.store(Arc::new(new));
+    /// Moves SQLite's own log into the file, so that the next write can reuse the log's space.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.writer.lock().connection.execute_batch("PRAGMA wal_checkpoint(RESTART)").map_err(failure)
+    }
+
+    /// As [`Self::checkpoint`], and empties SQLite's log, so that the file alone is the whole catalog.
+    pub fn close(&self) -> Result<()> {
+        self.writer.lock().connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").map_err(failure)
+    }
+
+    fn transact<T>(&self, flush: Flush, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let mut writer = self.writer.lock();
+        if writer.flush != flush {
+            let level = if flush == Flush::Now { "FULL" } else { "NORMAL" };
+            writer.connection.pragma_update(None, "synchronous", level).map_err(failure)?;
+            writer.flush = flush;
+        }
+        let transaction = writer.connection.transaction().map_err(failure)?;
+        let result = work(&transaction).map_err(failure)?;
+        transaction.commit().map_err(failure)?;
         Ok(result)
     }
 }
 
-fn in_folder(folder: &Path) -> impl Fn(Error) -> Error {
+impl Reader<'_> {
+    pub fn definitions(&self) -> Result<Definitions> {
+        rows::read(&self.0)
+    }
+
+    pub fn position(&self) -> Result<Position> {
+        Ok(Position { folder_id: rows::counter(&self.0, "folder")?, commit: rows::counter(&self.0, "commit")? })
+    }
+
+    /// The greatest id that has been given out.
+    pub fn last_id(&self) -> Result<i64> {
+        rows::counter(&self.0, "relation")
+    }
+}
+
+/// Puts the data folder's name in front of an error.
+pub fn in_folder(folder: &Path) -> impl Fn(Error) -> Error {
     move |error| error.about(format_args!("data folder \"{}\"", folder.display()))
 }

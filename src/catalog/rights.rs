@@ -20,7 +20,7 @@ use crate::sql::Privilege;
 pub const PUBLIC: &str = "public";
 
 /// What privileges are held on.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Object {
     Schema(String),
@@ -96,7 +96,16 @@ impl Definitions {
         self.users.get(user).is_some_and(|user| user.admin)
     }
 
-    /// `None` for what belongs to the admins together: servers, and at first the schema `public`.
+    pub fn oldest_admin(&self) -> Option<&str> {
+        self.users.values().filter(|user| user.admin).min_by_key(|user| user.id).map(|user| user.name.as_str())
+    }
+
+    /// Whether some admin can still log in.
+    pub fn has_admin(&self) -> bool {
+        self.users.values().any(|user| user.admin && user.login && user.verifier.is_some())
+    }
+
+    /// An object's owner, or `None` for what belongs to the admins together: servers, and at first `public`.
     pub fn owner(&self, object: &Object) -> Option<&str> {
         match object {
             Object::Schema(name) => self.schemas.get(name)?.owner.as_deref(),
@@ -121,29 +130,6 @@ impl Definitions {
             Object::Relation(id) => self.relations.get(id).map_or("a dropped relation".into(), |found| found.label()),
             Object::Server(name) => format!("foreign server {name}"),
         }
-    }
-
-    /// Takes away the rights of what is gone, so that a later namesake starts with none.
-    pub(super) fn forget_orphans(&mut self) {
-        let roles: BTreeSet<String> = self.users.keys().cloned().chain([PUBLIC.into()]).collect();
-        self.users.values_mut().for_each(|user| user.member_of.retain(|group| roles.contains(group)));
-        self.mappings.retain(|(_, role), _| roles.contains(role));
-        self.grants.retain(|object, grants| {
-            grants.retain(|grant| roles.contains(&grant.role));
-            !grants.is_empty()
-                && match object {
-                    Object::Schema(name) => self.schemas.contains_key(name),
-                    Object::Relation(id) => self.relations.contains_key(id),
-                    // Those of the config file are not known here.
-                    Object::Server(_) => true,
-                }
-        });
-    }
-
-    /// Takes away a server's grants and mappings.
-    pub fn forget_server(&mut self, name: &str) {
-        self.grants.remove(&Object::Server(name.into()));
-        self.mappings.retain(|(server, _), _| server != name);
     }
 }
 

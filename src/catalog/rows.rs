@@ -1,7 +1,7 @@
-//! Definitions as rows of the catalog: all read at the start, and written by their differences.
+//! Definitions as rows of the catalog: all read at the start, and written change by change.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, Params, Row, ToSql, params};
@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::file::failure;
-use super::{Definitions, Login, Relation, RelationId, Schema, ServerDefinition, User};
+use super::{Change, Definitions, Login, Relation, RelationId, Schema, ServerDefinition, User};
 use crate::error::Result;
 
 /// A value kept in a column as JSON text.
@@ -44,19 +44,33 @@ pub fn select<T, C: FromIterator<T>>(
     statement.query_map(parameters, decode).and_then(|rows| rows.collect()).map_err(failure)
 }
 
+pub fn counter(database: &Connection, name: &str) -> Result<i64> {
+    database.query_row("SELECT last FROM counters WHERE name = ?", [name], |row| row.get(0)).map_err(failure)
+}
+
+/// Moves a counter forward to `value`, and never back.
+pub fn advance_counter(database: &Connection, name: &str, value: i64) -> rusqlite::Result<()> {
+    let mut update = database.prepare_cached("UPDATE counters SET last = ?2 WHERE name = ?1 AND last < ?2")?;
+    update.execute(params![name, value]).map(drop)
+}
+
 pub fn read(database: &Connection) -> Result<Definitions> {
-    let last_id = database.query_row("SELECT last FROM counters WHERE name = 'relation'", [], |row| row.get(0));
-    Ok(Definitions {
-        servers: select(database, "SELECT * FROM servers", [], |row| Ok((row.get("name")?, server(row)?)))?,
-        schemas: select(database, "SELECT * FROM schemas", [], |row| {
-            Ok((row.get("name")?, Schema { owner: row.get("owner")? }))
-        })?,
-        relations: select(database, "SELECT * FROM relations", [], |row| relation(row).map(|r| (r.id, Arc::new(r))))?,
-        users: select(database, "SELECT * FROM users", [], |row| Ok((row.get("name")?, user(row)?)))?,
-        grants: select(database, "SELECT * FROM grants", [], |row| Ok((json(row, "object")?, json(row, "grants")?)))?,
-        mappings: select(database, "SELECT * FROM mappings", [], mapping)?,
-        last_id: last_id.map_err(failure)?,
-    })
+    type Decode = fn(&Row) -> rusqlite::Result<Change>;
+    let tables: [(&str, Decode); 6] = [
+        ("servers", |row| Ok(Change::Server(row.get("name")?, Some(server(row)?)))),
+        ("schemas", |row| Ok(Change::Schema(row.get("name")?, Some(Schema { owner: row.get("owner")? })))),
+        ("relations", |row| relation(row).map(|it| Change::Relation(it.id, Some(Arc::new(it))))),
+        ("users", |row| Ok(Change::User(row.get("name")?, Some(user(row)?)))),
+        ("grants", |row| Ok(Change::Grants(json(row, "object")?, Some(json(row, "grants")?)))),
+        ("mappings", |row| mapping(row).map(|(key, login)| Change::Mapping(key, Some(login)))),
+    ];
+    let mut definitions = Definitions::default();
+    definitions.last_id.store(counter(database, "relation")? as u32, Ordering::Relaxed);
+    for (table, decode) in tables {
+        let changes: Vec<Change> = select(database, &format!("SELECT * FROM {table}"), [], decode)?;
+        changes.iter().for_each(|change| definitions.apply(change));
+    }
+    Ok(definitions)
 }
 
 fn server(row: &Row) -> rusqlite::Result<ServerDefinition> {
@@ -65,6 +79,7 @@ fn server(row: &Row) -> rusqlite::Result<ServerDefinition> {
         wrapper: row.get("wrapper")?,
         url: row.get::<_, String>("url")?.into(),
         options: json(row, "options")?,
+        configured: false,
     })
 }
 
@@ -78,6 +93,7 @@ fn relation(row: &Row) -> rusqlite::Result<Relation> {
         search_path: json(row, "search_path")?,
         columns: json(row, "columns")?,
         reads: json(row, "reads")?,
+        bindings: json(row, "bindings")?,
         kind: json(row, "kind")?,
     })
 }
@@ -98,78 +114,53 @@ fn mapping(row: &Row) -> rusqlite::Result<((String, String), Login)> {
     Ok(((row.get("server")?, row.get("role")?), login))
 }
 
-pub fn write(database: &Connection, old: &Definitions, new: &Definitions) -> rusqlite::Result<()> {
-    for (name, server) in differences(&old.servers, &new.servers) {
-        match server {
-            None => database.execute("DELETE FROM servers WHERE name = ?", [name])?,
-            Some(server) => database.execute(
-                "REPLACE INTO servers VALUES (?, ?, ?, ?)",
-                params![name, server.wrapper, server.url.expose_secret(), Json(&server.options)],
-            )?,
-        };
+pub fn write(database: &Connection, change: &Change) -> rusqlite::Result<usize> {
+    match change {
+        Change::Server(name, Some(server)) if !server.configured => database.execute(
+            "REPLACE INTO servers VALUES (?, ?, ?, ?)",
+            params![name, server.wrapper, server.url.expose_secret(), Json(&server.options)],
+        ),
+        Change::Server(name, _) => database.execute("DELETE FROM servers WHERE name = ?", [name]),
+        Change::User(name, Some(user)) => database.execute(
+            "REPLACE INTO users VALUES (?, ?, ?, ?, ?, ?)",
+            params![name, user.id, user.verifier, user.admin, user.login, Json(&user.member_of)],
+        ),
+        Change::User(name, None) => database.execute("DELETE FROM users WHERE name = ?", [name]),
+        Change::Relation(_, Some(relation)) => write_relation(database, relation),
+        Change::Relation(id, None) => database.execute("DELETE FROM relations WHERE id = ?", [id.0]),
+        Change::Schema(name, Some(schema)) => {
+            database.execute("REPLACE INTO schemas VALUES (?, ?)", params![name, schema.owner])
+        }
+        Change::Schema(name, None) => database.execute("DELETE FROM schemas WHERE name = ?", [name]),
+        Change::Grants(object, Some(grants)) => {
+            database.execute("REPLACE INTO grants VALUES (?, ?)", params![Json(object), Json(grants)])
+        }
+        Change::Grants(object, None) => database.execute("DELETE FROM grants WHERE object = ?", params![Json(object)]),
+        Change::Mapping((server, role), Some(login)) => database.execute(
+            "REPLACE INTO mappings VALUES (?, ?, ?, ?)",
+            params![server, role, login.user, login.password.expose_secret()],
+        ),
+        Change::Mapping((server, role), None) => {
+            database.execute("DELETE FROM mappings WHERE server = ? AND role = ?", [server, role])
+        }
     }
-    for (name, user) in differences(&old.users, &new.users) {
-        match user {
-            None => database.execute("DELETE FROM users WHERE name = ?", [name])?,
-            Some(user) => database.execute(
-                "REPLACE INTO users VALUES (?, ?, ?, ?, ?, ?)",
-                params![name, user.id, user.verifier, user.admin, user.login, Json(&user.member_of)],
-            )?,
-        };
-    }
-    for (id, relation) in differences(&old.relations, &new.relations) {
-        match relation {
-            None => database.execute("DELETE FROM relations WHERE id = ?", [id.0])?,
-            Some(relation) => write_relation(database, relation)?,
-        };
-    }
-    for (name, schema) in differences(&old.schemas, &new.schemas) {
-        match schema {
-            None => database.execute("DELETE FROM schemas WHERE name = ?", [name])?,
-            Some(schema) => database.execute("REPLACE INTO schemas VALUES (?, ?)", params![name, schema.owner])?,
-        };
-    }
-    write_rights(database, old, new)?;
-    if new.last_id != old.last_id {
-        database.execute("UPDATE counters SET last = ? WHERE name = 'relation'", [new.last_id])?;
-    }
-    Ok(())
-}
-
-fn write_rights(database: &Connection, old: &Definitions, new: &Definitions) -> rusqlite::Result<()> {
-    for (object, grants) in differences(&old.grants, &new.grants) {
-        match grants {
-            None => database.execute("DELETE FROM grants WHERE object = ?", params![Json(object)])?,
-            Some(grants) => {
-                database.execute("REPLACE INTO grants VALUES (?, ?)", params![Json(object), Json(grants)])?
-            }
-        };
-    }
-    for ((server, role), login) in differences(&old.mappings, &new.mappings) {
-        match login {
-            None => database.execute("DELETE FROM mappings WHERE server = ? AND role = ?", [server, role])?,
-            Some(login) => database.execute(
-                "REPLACE INTO mappings VALUES (?, ?, ?, ?)",
-                params![server, role, login.user, login.password.expose_secret()],
-            )?,
-        };
-    }
-    Ok(())
 }
 
 fn write_relation(database: &Connection, relation: &Relation) -> rusqlite::Result<usize> {
-    let Relation { id, schema, name, owner, query, search_path, columns, reads, kind } = relation;
+    let Relation { id, schema, name, owner, query, search_path, columns, reads, bindings, kind } = relation;
     database.execute(
-        "REPLACE INTO relations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        params![id.0, schema, name, owner, query, Json(search_path), Json(columns), Json(reads), Json(kind)],
+        "REPLACE INTO relations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        params![
+            id.0,
+            schema,
+            name,
+            owner,
+            query,
+            Json(search_path),
+            Json(columns),
+            Json(reads),
+            Json(kind),
+            Json(bindings)
+        ],
     )
-}
-
-/// Each key that is gone, with `None`, and each that is new or changed, with its new value.
-fn differences<'a, K: Ord, V: PartialEq>(
-    old: &'a BTreeMap<K, V>,
-    new: &'a BTreeMap<K, V>,
-) -> impl Iterator<Item = (&'a K, Option<&'a V>)> {
-    let gone = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key, None));
-    gone.chain(new.iter().filter(|(key, value)| old.get(*key) != Some(*value)).map(|(key, value)| (key, Some(value))))
 }

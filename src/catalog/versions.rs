@@ -1,22 +1,21 @@
-//! The committed versions of cached tables: which segment files each is made of, and which of their
-//! rows are deleted.
+//! The saved versions of tables: which segment files each is made of, and which of their rows are deleted.
 //!
-//! Deletions are a log. A load adds only the rows that it deleted, under its batch, so a commit
-//! costs what the load changed, and a version's deletions are the entries up to its own batch.
+//! A cached table has a version for each load that can be read. A load adds only the rows that it deleted, under its
+//! batch, so a commit costs what the load changed, and a version's deletions are the entries up to its own batch.
+//! A memory table has one version, of batch 0: its checkpoint.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 use rusqlite::types::Type;
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use super::file::{Flush, failure, transact};
+use super::file::failure;
 use super::rows::{Json, json, select};
-use super::{Catalog, Definitions, LoadOutcome, RelationId, VersionMetadata, history, rows};
+use super::{Reader, RelationId, VersionMetadata};
 use crate::error::Result;
 
-/// A segment's log of deletions is folded into one entry when it grows past this.
+/// A segment's entries of deletions are folded into one when they are more than this.
 const LOG_ENTRIES: i64 = 64;
 
 #[derive(Clone, Debug)]
@@ -28,51 +27,24 @@ pub struct SavedVersion {
     pub metadata: Arc<VersionMetadata>,
 }
 
-/// Everything that changes when a load, or a compaction, becomes the table's current version.
-pub struct Commit {
-    pub table: RelationId,
-    /// It replaces a version of the same batch. None if the table's rows are not kept on disk.
-    pub version: Option<SavedVersion>,
-    /// The segment files written for it, with their checksums.
-    pub new_files: Vec<(String, u32)>,
-    /// The segments that it takes over from another table.
-    pub adopted: Vec<String>,
-    /// The rows of each segment that it is the first to delete.
-    pub deletions: Vec<(String, RoaringBitmap)>,
-    /// Versions of earlier batches are forgotten, with the segments that only they use.
-    pub oldest_batch: i64,
-    pub load_outcome: Option<LoadOutcome>,
-    pub flush: Flush,
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SegmentFile {
+    /// Within the data folder, as in `tables/8`. It stays the same when SWITCH gives the segment to another table.
+    pub folder: String,
+    pub name: String,
+    pub checksum: u32,
 }
 
-impl Catalog {
-    /// Writes the commits of some tables, and whatever `edit` changes in the definitions, in one transaction.
-    pub fn commit(
-        &self,
-        commits: &[Commit],
-        edit: impl FnOnce(&Definitions) -> Result<Option<Definitions>>,
-    ) -> Result<()> {
-        let mut database = self.database.lock();
-        let old = self.definitions();
-        let new = edit(&old)?;
-        let is_urgent = new.is_some() || commits.iter().any(|commit| commit.flush == Flush::Now);
-        transact(&mut database, if is_urgent { Flush::Now } else { Flush::Later }, |database| {
-            new.iter().try_for_each(|new| rows::write(database, &old, new))?;
-            for commit in commits {
-                commit.load_outcome.iter().try_for_each(|load_outcome| history::end(database, load_outcome))?;
-                commit.version.iter().try_for_each(|version| add_version(database, commit, version))?;
-            }
-            commits.iter().try_for_each(|commit| forget_versions(database, commit.table, commit.oldest_batch))
-        })?;
-        if let Some(new) = new {
-            self.definitions.store(Arc::new(new));
-        }
-        Ok(())
-    }
+pub struct SavedSegment {
+    pub file: SegmentFile,
+    /// Addresses in the segment.
+    pub deleted: RoaringBitmap,
+}
 
+impl Reader<'_> {
     /// A table's versions, oldest first.
     pub fn versions(&self, table: RelationId) -> Result<Vec<SavedVersion>> {
-        select(&self.database.lock(), "SELECT * FROM versions WHERE table_id = ? ORDER BY batch_id", [table.0], |row| {
+        select(&self.0, "SELECT * FROM versions WHERE table_id = ? ORDER BY batch_id", [table.0], |row| {
             Ok(SavedVersion {
                 batch: row.get("batch_id")?,
                 row_count: row.get("row_count")?,
@@ -82,66 +54,91 @@ impl Catalog {
         })
     }
 
-    /// The names of the segments that some version of a table uses.
-    pub fn segments(&self, table: RelationId) -> Result<BTreeSet<String>> {
-        select(&self.database.lock(), "SELECT name FROM segments WHERE table_id = ?", [table.0], |row| row.get(0))
+    /// A segment's file, if it has one.
+    pub fn file(&self, segment: &str) -> Result<Option<SegmentFile>> {
+        let mut query = self.0.prepare_cached("SELECT * FROM segments WHERE name = ?").map_err(failure)?;
+        query.query_row([segment], file).optional().map_err(failure)
     }
 
-    pub fn segment_checksum(&self, segment: &str) -> Result<u32> {
-        let query = "SELECT checksum FROM segments WHERE name = ?";
-        self.database.lock().query_row(query, [segment], |row| row.get(0)).map_err(failure)
+    /// All files with their tables, newest first, since those are the soonest to be compacted away.
+    pub fn files(&self) -> Result<Vec<(RelationId, SegmentFile)>> {
+        let query = "SELECT * FROM segments ORDER BY rowid DESC";
+        select(&self.0, query, [], |row| Ok((RelationId(row.get("table_id")?), file(row)?)))
     }
 
     /// The rows of a segment that are deleted in the version of this batch.
     pub fn deletions(&self, segment: &str, batch: i64) -> Result<RoaringBitmap> {
-        read_deletions(&self.database.lock(), segment, batch).map_err(failure)
-    }
-
-    /// The tables that have versions and no definition, because a crash came in the middle of a drop.
-    pub fn stray_tables(&self) -> Result<Vec<RelationId>> {
-        let query = "SELECT DISTINCT table_id FROM versions WHERE table_id NOT IN (SELECT id FROM relations)";
-        select(&self.database.lock(), query, [], |row| row.get(0).map(RelationId))
-    }
-
-    /// Forgets the versions and the history of a dropped table.
-    pub fn forget_table(&self, table: RelationId) -> Result<()> {
-        transact(&mut self.database.lock(), Flush::Later, |database| {
-            database.execute("DELETE FROM loads WHERE table_id = ?", [table.0])?;
-            forget_versions(database, table, i64::MAX)
-        })
+        read_deletions(&self.0, segment, batch).map_err(failure)
     }
 }
 
-fn add_version(database: &Connection, commit: &Commit, version: &SavedVersion) -> rusqlite::Result<()> {
+fn file(row: &Row) -> rusqlite::Result<SegmentFile> {
+    Ok(SegmentFile { folder: row.get("folder")?, name: row.get("name")?, checksum: row.get("checksum")? })
+}
+
+pub(super) fn put_version(database: &Connection, table: RelationId, version: &SavedVersion) -> rusqlite::Result<()> {
     let SavedVersion { batch, row_count, segments, metadata } = version;
-    database.execute(
-        "REPLACE INTO versions VALUES (?, ?, ?, ?, ?)",
-        params![commit.table.0, batch, row_count, Json(segments), Json(metadata)],
-    )?;
-    for (name, checksum) in &commit.new_files {
-        database.execute("INSERT INTO segments VALUES (?, ?, ?)", params![name, commit.table.0, checksum])?;
-    }
-    for name in &commit.adopted {
-        database.execute("UPDATE segments SET table_id = ? WHERE name = ?", params![commit.table.0, name])?;
-    }
-    for (segment, deleted) in &commit.deletions {
-        add_deletions(database, segment, *batch, deleted)?;
-        fold_deletions(database, segment, commit.oldest_batch)?;
+    let values = params![table.0, batch, row_count, Json(segments), Json(metadata)];
+    database.execute("REPLACE INTO versions VALUES (?, ?, ?, ?, ?)", values).map(drop)
+}
+
+/// Lists a file as a table's since commit `number`.
+pub(super) fn put_file(
+    database: &Connection,
+    table: RelationId,
+    number: i64,
+    file: &SegmentFile,
+) -> rusqlite::Result<()> {
+    let upsert = "INSERT INTO segments VALUES (?1, ?2, ?3, ?4, ?5)
+                  ON CONFLICT DO UPDATE SET table_id = ?2, added_at = ?5";
+    database.prepare_cached(upsert)?.execute(params![file.name, table.0, file.checksum, file.folder, number]).map(drop)
+}
+
+pub(super) fn add_version(
+    database: &Connection,
+    table: RelationId,
+    number: i64,
+    version: &SavedVersion,
+    segments: &[SavedSegment],
+) -> rusqlite::Result<()> {
+    put_version(database, table, version)?;
+    let oldest = "SELECT min(batch_id) FROM versions WHERE table_id = ?";
+    let oldest_batch = database.query_row(oldest, [table.0], |row| row.get(0))?;
+    for SavedSegment { file, deleted } in segments {
+        put_file(database, table, number, file)?;
+        add_deletions(database, &file.name, version.batch, deleted)?;
+        fold_deletions(database, &file.name, oldest_batch)?;
     }
     Ok(())
 }
 
-fn forget_versions(database: &Connection, table: RelationId, before: i64) -> rusqlite::Result<()> {
-    database.execute("DELETE FROM versions WHERE table_id = ? AND batch_id < ?", params![table.0, before])?;
-    database.execute(
-        "DELETE FROM segments WHERE table_id = ?1
-         AND name NOT IN (SELECT used.value FROM versions, json_each(versions.segments) used WHERE table_id = ?1)",
-        [table.0],
-    )?;
-    Ok(())
+pub(super) fn forget_versions(database: &Connection, table: RelationId, before: i64) -> rusqlite::Result<()> {
+    database.execute("DELETE FROM versions WHERE table_id = ? AND batch_id < ?", params![table.0, before]).map(drop)
 }
 
-fn add_deletions(database: &Connection, segment: &str, batch: i64, deleted: &RoaringBitmap) -> rusqlite::Result<()> {
+/// Forgets and returns the files that a table had by commit `through`, and that none of its versions uses.
+pub(super) fn forget_unused_files(
+    database: &Connection,
+    table: RelationId,
+    through: i64,
+) -> rusqlite::Result<Vec<SegmentFile>> {
+    let mut delete = database.prepare_cached(
+        "DELETE FROM segments WHERE table_id = ?1 AND added_at <= ?2
+         AND name NOT IN (SELECT used.value FROM versions, json_each(versions.segments) used WHERE table_id = ?1)
+         RETURNING *",
+    )?;
+    delete.query_map(params![table.0, through], file)?.collect()
+}
+
+pub(super) fn add_deletions(
+    database: &Connection,
+    segment: &str,
+    batch: i64,
+    deleted: &RoaringBitmap,
+) -> rusqlite::Result<()> {
+    if deleted.is_empty() {
+        return Ok(());
+    }
     let mut bitmap = Vec::with_capacity(deleted.serialized_size());
     deleted.serialize_into(&mut bitmap).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
     let checksum = crc32fast::hash(&bitmap);

@@ -4,12 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use super::serve::{given_password, random_password, show_password};
-use crate::catalog::Catalog;
+use crate::catalog::{self, Change, User, in_folder};
 use crate::error;
 use crate::error::{Error, Result, SqlState};
 use crate::protocol::postgres::SELF_SIGNED;
-use crate::session::Verifier;
-use crate::storage::{self, files};
+use crate::server::Verifier;
+use crate::storage::{self, Disk, files};
 
 /// The destination appears only once it is whole.
 pub fn back_up(data_folder: &Path, destination: &Path) -> Result<()> {
@@ -38,7 +38,8 @@ pub fn back_up(data_folder: &Path, destination: &Path) -> Result<()> {
 
 /// Whoever can write the data folder could do this by hand, so it asks for no other proof.
 pub fn reset_password(data_folder: &Path, user: &str) -> Result<()> {
-    let catalog = Catalog::open_existing(data_folder).map_err(|error| match *error.state() {
+    catalog::require(data_folder).map_err(in_folder(data_folder))?;
+    let disk = Disk::open(data_folder).map_err(|error| match *error.state() {
         SqlState::OBJECT_IN_USE => {
             error.hint("Stop the server first. While it runs, another admin can use ALTER USER.")
         }
@@ -46,16 +47,18 @@ pub fn reset_password(data_folder: &Path, user: &str) -> Result<()> {
     })?;
     let given = given_password();
     let password = given.clone().unwrap_or_else(random_password);
-    catalog.change(|definitions| {
+    let definitions = disk.catalog.reader().definitions()?;
+    let Some(admin) = definitions.users.get(user).filter(|user| user.admin) else {
         let admins: Vec<_> =
-            definitions.users.values().filter(|user| user.admin).map(|user| user.name.clone()).collect();
-        let admin = definitions.users.get_mut(user).filter(|user| user.admin).ok_or_else(|| {
-            error!(UNDEFINED_OBJECT, "there is no admin \"{user}\"")
-                .hint(format!("Give --user one of: {}.", admins.join(", ")))
-        })?;
-        (admin.verifier, admin.login) = (Some(Verifier::store(&password)?), true);
-        Ok(())
-    })?;
+            definitions.users.values().filter(|user| user.admin).map(|user| user.name.as_str()).collect();
+        return Err(error!(UNDEFINED_OBJECT, "there is no admin \"{user}\"")
+            .hint(format!("Give --user one of: {}.", admins.join(", "))));
+    };
+    let admin = User { verifier: Some(Verifier::store(&password)?), login: true, ..admin.clone() };
+    let mut staging = disk.stage();
+    staging.definitions(vec![Change::User(user.into(), Some(admin))]);
+    disk.commit(&mut [(disk.position()?.commit + 1, &mut staging.finish()?)], &definitions)?;
+    disk.catalog.close()?;
     match given {
         Some(_) => println!("User \"{user}\" has the new password."),
         None => show_password(user, &password),

@@ -1,4 +1,4 @@
-//! `linkwire check`: says what is wrong with a config, and which linked servers answer.
+//! `linkwire check`: says what is wrong with a config or a data folder, and which linked servers answer.
 
 use futures::future::join_all;
 
@@ -9,6 +9,7 @@ use crate::bail;
 use crate::catalog::{ReadOnlyCatalog, ServerDefinition};
 use crate::error::{Result, SqlState};
 use crate::source::Server;
+use crate::storage;
 
 pub async fn run(config: Config) -> Result<()> {
     println!("ok      the config");
@@ -18,10 +19,15 @@ pub async fn run(config: Config) -> Result<()> {
         findings
             .push(Script::load(path).map(|script| format!("{}: {} statements", script.name, script.statements.len())));
     }
-    let stored = stored_servers(&config).unwrap_or_else(|error| {
-        findings.push(Err(error));
-        Vec::new()
-    });
+    let damage = storage::check(&config.data_dir);
+    let stored = damage.as_ref().map_or(Ok(Vec::new()), |_| stored_servers(&config))?;
+    match damage {
+        // A data folder that is not there is not made.
+        Err(error) if *error.state() == SqlState::UNDEFINED_FILE => {}
+        Err(error) => findings.push(Err(error)),
+        Ok(damage) if damage.is_empty() => findings.push(Ok("the data folder".into())),
+        Ok(damage) => findings.extend(damage.into_iter().map(Err)),
+    }
     findings.extend(join_all(config.servers.iter().chain(&stored).map(try_server)).await);
     for finding in &findings {
         match finding {
@@ -35,12 +41,9 @@ pub async fn run(config: Config) -> Result<()> {
     }
 }
 
-/// The servers that SQL created. A data folder that is not there is not made.
+/// The servers that SQL created.
 fn stored_servers(config: &Config) -> Result<Vec<ServerDefinition>> {
-    match ReadOnlyCatalog::open(&config.data_dir) {
-        Err(error) if *error.state() == SqlState::UNDEFINED_FILE => Ok(Vec::new()),
-        catalog => Ok(catalog?.definitions()?.servers.into_values().collect()),
-    }
+    Ok(ReadOnlyCatalog::open(&config.data_dir)?.reader().definitions()?.servers.values().cloned().collect())
 }
 
 async fn try_server(definition: &ServerDefinition) -> Result<String> {

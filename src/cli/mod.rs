@@ -5,6 +5,7 @@ mod check;
 mod config;
 mod demo;
 mod run;
+mod salvage;
 mod script;
 mod serve;
 mod signals;
@@ -30,7 +31,7 @@ const CLEAN_UP_TIME: Duration = Duration::from_secs(5);
 enum Command {
     /// Run the server
     Serve(serve::Options),
-    /// Validate the config and try each linked server
+    /// Validate the config and the data folder, and try each linked server
     Check(Files),
     /// Send a SQL or T-SQL script to a running server
     Run(run::Options),
@@ -57,6 +58,8 @@ enum Command {
         #[arg(long, default_value = serve::ADMIN)]
         user: String,
     },
+    /// Make a damaged data folder usable, and put the rows that can still be read into new tables; deletes nothing
+    Salvage(Files),
     /// Print a script with which a shell completes these commands
     Completions { shell: clap_complete::Shell },
 }
@@ -120,6 +123,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Demo { listen, http } => demo::run(listen, http).await,
         Command::Backup { files, destination } => admin_commands::back_up(&files.load()?.data_dir, &destination),
         Command::ResetPassword { files, user } => admin_commands::reset_password(&files.load()?.data_dir, &user),
+        Command::Salvage(files) => salvage::run(&files.load()?).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "linkwire", &mut script);

@@ -15,7 +15,7 @@ use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage};
 use super::script::{line_after, pieces, read_text};
 use crate::error::{Error, Result};
 use crate::source::postgres;
-use crate::sql::{CopyTo, Piece, Statement};
+use crate::sql::{self, CopyTo, Piece, Statement};
 use crate::{bail, error};
 
 #[derive(Args)]
@@ -38,7 +38,10 @@ pub async fn run(options: Options) -> Result<()> {
     let name = options.file.display().to_string();
     let pieces = pieces(&name, &read_text(&options.file)?)?;
     let is_streamed = |piece: &&Piece| {
-        matches!(piece.statement, Statement::CopyFrom(_) | Statement::CopyTo(CopyTo { export: None, .. }))
+        matches!(
+            piece.statement,
+            Statement::Write(sql::Write::CopyFrom(_)) | Statement::CopyTo(CopyTo { export: None, .. })
+        )
     };
     if let Some(Piece { line, .. }) = pieces.iter().find(is_streamed) {
         bail!(FEATURE_NOT_SUPPORTED, "{name}, line {line}: COPY with STDIN or STDOUT needs a client such as psql");

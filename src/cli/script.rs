@@ -63,6 +63,6 @@ impl Script {
                 }
             })?;
         }
-        Ok(())
+        session.finish().map_err(|error| error.about(&self.name))
     }
 }

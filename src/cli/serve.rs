@@ -19,7 +19,8 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::protocol::http::{self, Site};
 use crate::protocol::postgres::{self, Tls};
-use crate::session::Instance;
+use crate::server::Instance;
+use crate::session::{self, Session};
 
 pub const ADMIN: &str = "admin";
 pub const PASSWORD_VARIABLE: &str = "LINKWIRE_ADMIN_PASSWORD";
@@ -57,7 +58,7 @@ pub async fn run(options: Options) -> Result<()> {
     start_log(config.log_format, "error,tiberius=off,linkwire=info");
     let scripts = config.startup_sql.iter().map(|path| Script::load(path)).collect::<Result<_>>()?;
     let server = Server::open(&config).await?;
-    if let Some(password) = server.ensure_admin()? {
+    if let Some(password) = server.ensure_admin().await? {
         show_password(ADMIN, &password);
     }
     let reloader = reload_at(reloads, options, config, server.instance.clone(), server.tls.clone());
@@ -72,16 +73,16 @@ async fn reload_at(
     instance: Arc<Instance>,
     tls: Arc<ArcSwap<Tls>>,
 ) {
-    let reload = || -> Result<Config> {
+    let reload = async || -> Result<Config> {
         let config = options.config()?;
         let new_tls =
             config.own_tls()?.map_or_else(|| Tls::self_signed(&at_start.data_dir, config.tls.required), Ok)?;
-        instance.reconfigure(&config.servers, config.profiles.clone())?;
+        instance.reconfigure(&config.servers, config.profiles.clone()).await?;
         tls.store(Arc::new(new_tls));
         Ok(config)
     };
     while requests.next().await.is_some() {
-        match tokio::task::block_in_place(reload) {
+        match reload().await {
             Ok(config) => {
                 let unapplied = at_start.differences_at_start(&config);
                 unapplied.iter().for_each(|key| tracing::warn!("the change to {key} takes a restart"));
@@ -133,9 +134,7 @@ impl Server {
             tracing::info!("status page and metrics at http://{address}/");
             http = Some((address, AbortOnDropHandle::new(tokio::spawn(http::serve(listener, site.clone())))));
         }
-        let instance =
-            Instance::open(&config.servers, config.limits.session, config.engine_limits(), config.cache_settings())
-                .await?;
+        let instance = Instance::open(&config.servers, config.server_settings()).await?;
         let tls = own_tls.map_or_else(|| Tls::self_signed(&config.data_dir, config.tls.required), Ok)?;
         let tls = Arc::new(ArcSwap::from_pointee(tls));
         site.open(instance.clone(), tls.clone());
@@ -151,7 +150,7 @@ impl Server {
     }
 
     /// Creates the admin in a new data folder. Returns the password if it had to make one up.
-    pub fn ensure_admin(&self) -> Result<Option<String>> {
+    pub async fn ensure_admin(&self) -> Result<Option<String>> {
         let given = given_password();
         if self.instance.an_admin().is_some() {
             if given.is_some() {
@@ -160,13 +159,13 @@ impl Server {
             return Ok(None);
         }
         let password = given.clone().unwrap_or_else(random_password);
-        self.instance.create_admin(ADMIN, &password)?;
+        self.instance.create_admin(ADMIN, &password).await?;
         Ok(given.is_none().then_some(password))
     }
 
     /// Runs the scripts, calls `ready`, and serves until it is asked to stop.
     pub async fn run(self, scripts: Vec<Script>, ready: impl FnOnce(), stop: &Stop) -> Result<()> {
-        self.instance.start();
+        self.instance.start(session::runner(&self.instance));
         let started = stop.asked.run_until_cancelled(self.run_scripts(scripts)).await.transpose();
         if let Ok(Some(())) = started {
             self.site.set_ready(true);
@@ -194,7 +193,7 @@ impl Server {
     async fn run_scripts(&self, scripts: Vec<Script>) -> Result<()> {
         let admin = self.instance.an_admin().unwrap_or_default();
         for script in scripts {
-            match script.run(self.instance.session(&admin)?).await {
+            match script.run(Session::background(self.instance.clone(), &admin)?).await {
                 // Cached tables are served while their source is down, so that must not stop the start.
                 Err(error) if error.is_connection_failure() => {
                     tracing::error!("{}; the rest of the file is skipped", error.one_line())

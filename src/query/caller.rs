@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Snapshots;
 use crate::bail;
-use crate::catalog::{Definitions, TEMPORARY_SCHEMA};
+use crate::catalog::{Definitions, Relation, TEMPORARY_SCHEMA};
 use crate::error::Result;
 use crate::source::Server;
+use crate::sql::QualifiedName;
+use crate::txn::State;
 use crate::types::{DateOrder, SqlType, Value, Zone, now};
 
 /// By their names in lower case, with the `@`.
@@ -25,10 +26,11 @@ pub struct Caller {
     pub pushdown: bool,
     pub use_cache: bool,
     pub process_id: i32,
-    pub snapshots: Snapshots,
+    /// The definitions and rows that it sees, with its connection's temporary tables.
+    pub state: Arc<State>,
     pub backend: Arc<dyn Backend>,
-    /// The definitions with the connection's temporary tables in them, if it has any.
-    pub definitions: Option<Arc<Definitions>>,
+    /// The procedure, job or cached table whose statement or hook this is.
+    pub routine: Option<Arc<Relation>>,
     /// In a T-SQL script, whose conversions are then T-SQL's.
     pub variables: Option<Arc<Variables>>,
     /// Who logged in. `user` differs from this within a procedure.
@@ -89,7 +91,7 @@ impl Backend for Unconnected {}
 
 impl Caller {
     /// A user without a connection, as when a cache of theirs is loaded: in UTC, now.
-    pub fn background(user: &str, search_path: Vec<String>) -> Self {
+    pub fn background(state: Arc<State>, user: &str, search_path: Vec<String>) -> Self {
         Self {
             user: user.into(),
             search_path,
@@ -99,24 +101,33 @@ impl Caller {
             pushdown: true,
             use_cache: true,
             process_id: 0,
-            snapshots: Snapshots::default(),
+            state,
             backend: Arc::new(Unconnected),
-            definitions: None,
+            routine: None,
             variables: None,
             login: user.into(),
             written_server: None,
         }
     }
 
-    /// Without what only the connection has: its temporary tables and variables.
-    pub fn unattached(&self) -> Self {
-        Self { definitions: None, variables: None, written_server: None, ..self.clone() }
+    pub fn definitions(&self) -> &Definitions {
+        &self.state.definitions
+    }
+
+    /// Finds the relation that a name means to this caller.
+    pub fn find(&self, name: &QualifiedName) -> Result<Option<&Arc<Relation>>> {
+        self.definitions().find(self.routine.as_deref(), name, &self.lookup_path())
+    }
+
+    /// As [`Self::find`], but a missing one is an error.
+    pub fn get(&self, name: &QualifiedName) -> Result<&Arc<Relation>> {
+        self.find(name)?.ok_or_else(|| self.definitions().missing_relation(name, &self.lookup_path()))
     }
 
     /// Where a bare name is looked for. A temporary table must not stand in for one that a procedure's owner meant.
     pub fn lookup_path(&self) -> Vec<String> {
         let mut path = self.search_path.clone();
-        if self.definitions.is_some() {
+        if self.state.definitions.schemas.contains_key(TEMPORARY_SCHEMA) {
             path.insert(if self.user == self.login { 0 } else { path.len() }, TEMPORARY_SCHEMA.into());
         }
         path

@@ -1,24 +1,19 @@
 //! What one statement has learned of the tables that it names.
 //!
-//! Each is asked for once, so a table named twice has one shape and, if cached, one snapshot.
+//! Each is asked for once, so a table named twice has one shape.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use super::Caller;
-use crate::catalog::RelationId;
 use crate::error;
 use crate::error::{Error, Result};
 use crate::source::{Passthrough, RemoteTable, Server, TablePath};
-use crate::storage::{Reading, Store};
 use crate::types::SqlType;
 
 #[derive(Default)]
 pub struct Metadata {
     tables: HashMap<(u64, TablePath), Arc<RemoteTable>>,
     passthroughs: HashMap<(u64, String, Vec<SqlType>), Arc<Passthrough>>,
-    readings: HashMap<(RelationId, Option<i64>), Reading>,
     missing: Option<(Arc<Server>, Request)>,
 }
 
@@ -36,19 +31,6 @@ impl Metadata {
     pub fn passthrough(&mut self, server: &Arc<Server>, text: String, types: Vec<SqlType>) -> Result<Arc<Passthrough>> {
         let key = (server.id(), text, types);
         self.passthroughs.get(&key).cloned().ok_or_else(|| self.ask(server, Request::Passthrough(key.1, key.2)))
-    }
-
-    pub fn reading(
-        &mut self,
-        store: &Store,
-        caller: &Caller,
-        table: RelationId,
-        batch: Option<i64>,
-    ) -> Result<Reading> {
-        Ok(match self.readings.entry((table, batch)) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(place) => place.insert(caller.snapshots.read(store, table, batch)?).clone(),
-        })
     }
 
     /// The remote tables that were asked for, each with the id of its server. `None` if an `OPENQUERY` was too.

@@ -8,6 +8,7 @@ mod caller;
 mod clients;
 mod exec;
 mod input_order;
+mod locks;
 mod metadata;
 mod nodes;
 mod optimize;
@@ -15,7 +16,6 @@ mod partitions;
 mod pg_catalog;
 mod plan_cache;
 pub mod pushdown;
-mod snapshots;
 mod subquery;
 mod system_view;
 
@@ -31,29 +31,27 @@ use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use parking_lot::RwLock;
 
-use crate::catalog::{Catalog, Definitions, Reads, Relation, Rights};
+use crate::catalog::{Bindings, Reads, Relation};
 use crate::error::{Error, Result};
 use crate::functions::Typed;
 use crate::query::pushdown::{History, Write};
-use crate::source::Servers;
 use crate::sql::{CopyFrom, Dml, Expressions, Query};
-use crate::storage::Store;
+use crate::txn::Database;
 use crate::types::{Batches, Column, SqlType, Value};
 pub use bind::validate;
 use bind::{Binder, Bound, Parameters};
 pub use caller::{Backend, Caller, CursorEntry, PreparedEntry, Variables};
 pub use clients::{Client, Clients, ConnectionSlot};
 use exec::Run;
+pub use locks::Locks;
 use metadata::Metadata;
 pub use pg_catalog::relation_oid;
-pub use plan_cache::{GenericPlan, Quick, Sought};
-pub use snapshots::Snapshots;
-pub use system_view::{Field, SystemView, instant};
+pub use plan_cache::{Entry, PlanCache, PlanKey, Prepared, Quick, Sought};
+pub use system_view::{Field, SystemView, Viewer, instant};
 
 pub struct Engine {
-    pub catalog: Arc<Catalog>,
-    pub servers: Servers,
-    pub store: Store,
+    pub database: Arc<Database>,
+    pub plans: PlanCache,
     pub clients: Clients,
     pub history: Arc<History>,
     system_views: RwLock<BTreeMap<&'static str, Arc<SystemView>>>,
@@ -75,6 +73,9 @@ pub struct Plan {
     pub logical: LogicalPlan,
     pub columns: Vec<Column>,
     pub reads: Reads,
+    /// What the names stood for, if it is the plan of a [`Subject::Definition`] or a [`Subject::Stored`].
+    pub bindings: Bindings,
+    pub locks: Locks,
     /// For the client, such as that a cached table is stale.
     pub warnings: Vec<Error>,
     pub pushdown: bool,
@@ -106,6 +107,25 @@ pub struct Writing {
 pub type Copied = (Vec<Column>, Vec<Arc<dyn PhysicalExpr>>);
 
 impl Plan {
+    /// A plan that only reads, and that the binder did not make.
+    pub fn new(logical: LogicalPlan, columns: Vec<Column>, user: &str) -> Self {
+        let (reads, bindings, locks, warnings) = Default::default();
+        let user = user.into();
+        Self {
+            logical,
+            columns,
+            reads,
+            bindings,
+            locks,
+            warnings,
+            pushdown: true,
+            bulk: false,
+            user,
+            writing: None,
+            remote_write: None,
+        }
+    }
+
     /// Whether two runs may differ though the data is the same, as with `random()`.
     pub fn is_volatile(&self) -> bool {
         subquery::is_volatile(&self.logical)
@@ -127,6 +147,10 @@ impl Plan {
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
     Query(&'a Query),
+    /// The query of a view or cached table that is being created.
+    Definition(&'a Query),
+    /// The query of a view or cached table that exists.
+    Stored(&'a Arc<Relation>),
     /// One row of values, each converted as if it were assigned to the type at its place, unless that is `Unknown`.
     Values(&'a Expressions, &'a [SqlType]),
     Dml(&'a Dml),
@@ -138,10 +162,10 @@ pub enum Subject<'a> {
 impl Subject<'_> {
     fn parameters(self) -> usize {
         match self {
-            Self::Query(query) => query.parameters,
+            Self::Query(query) | Self::Definition(query) => query.parameters,
             Self::Values(values, _) => values.parameters,
             Self::Dml(dml) => dml.parameters,
-            Self::Copy(_) | Self::Padding(..) => 0,
+            Self::Stored(_) | Self::Copy(_) | Self::Padding(..) => 0,
         }
     }
 }
@@ -160,17 +184,15 @@ pub struct Shape {
 }
 
 impl Engine {
-    /// It starts with no servers: the caller puts them in `servers`.
-    pub fn new(catalog: Arc<Catalog>, limits: Limits) -> Result<Arc<Self>> {
+    pub fn new(database: Arc<Database>, limits: Limits) -> Result<Arc<Self>> {
         // What a killed server spilled is of no use.
         if limits.spill_folder.exists() {
             std::fs::remove_dir_all(&limits.spill_folder)?;
         }
         std::fs::create_dir_all(&limits.spill_folder)?;
         let engine = Arc::new(Self {
-            catalog,
-            servers: Servers::default(),
-            store: Store::default(),
+            database,
+            plans: PlanCache::default(),
             clients: Clients::default(),
             history: Arc::default(),
             system_views: RwLock::default(),
@@ -178,15 +200,13 @@ impl Engine {
             query_memory: limits.query_memory,
         });
         let history = Arc::clone(&engine.history);
-        let rows = Box::new(move |rights: &Rights| Ok(history.rows(|user| rights.admin || user == rights.user)));
+        let rows =
+            Box::new(
+                move |Viewer { rights, .. }: &Viewer| Ok(history.rows(|user| rights.admin || user == rights.user)),
+            );
         engine.add_system_view(SystemView { name: "remote_queries", columns: History::columns(), rows });
-        engine.add_system_view(partitions::view(Arc::downgrade(&engine)));
+        engine.add_system_view(partitions::view());
         Ok(engine)
-    }
-
-    /// As a caller sees them.
-    pub fn definitions(&self, caller: &Caller) -> Arc<Definitions> {
-        caller.definitions.clone().unwrap_or_else(|| self.catalog.definitions())
     }
 
     pub fn add_system_view(&self, view: SystemView) {

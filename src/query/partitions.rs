@@ -1,16 +1,16 @@
 //! The view `linkwire.partitions`.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use datafusion::scalar::ScalarValue;
 
-use super::{Engine, SystemView};
-use crate::catalog::{Relation, Rights};
+use super::{SystemView, Viewer};
+use crate::catalog::Relation;
 use crate::error::Result;
 use crate::storage::{IndexedSnapshot, Part};
 use crate::types::{Column, SqlType, Value, Zone};
 
-pub fn view(engine: Weak<Engine>) -> SystemView {
+pub fn view() -> SystemView {
     use SqlType::{Int8, Text};
     let columns = [
         ("table_name", Text),
@@ -22,13 +22,11 @@ pub fn view(engine: Weak<Engine>) -> SystemView {
         ("segments", Int8),
         ("schema_name", Text),
     ];
-    let rows = move |rights: &Rights| {
-        let Some(engine) = engine.upgrade() else { return Ok(Vec::new()) };
-        let definitions = engine.catalog.definitions();
-        let readable = definitions.relations.values().filter(|table| rights.may_read(table.id));
-        let stored = readable.filter_map(|table| Some((table, engine.store.rows(table.id)?)));
-        let each = |(table, rows): (&Arc<Relation>, Arc<IndexedSnapshot>)| {
-            (0..rows.physical_layout.partition_count()).map(|number| row(table, &rows, number)).collect::<Vec<_>>()
+    let rows = |Viewer { state, rights, .. }: &Viewer| {
+        let readable = state.definitions.relations.values().filter(|table| rights.may_read(table.id));
+        let stored = readable.filter_map(|table| Some((table, state.rows(table.id)?)));
+        let each = |(table, rows): (&Arc<Relation>, &Arc<IndexedSnapshot>)| {
+            (0..rows.physical_layout.partition_count()).map(|number| row(table, rows, number)).collect::<Vec<_>>()
         };
         stored.flat_map(each).collect()
     };

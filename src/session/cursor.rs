@@ -9,11 +9,12 @@ use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_record_batch;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Columns, Outcome, Session, Status, Tag};
+use super::{Session, Status};
+use crate::command::{Columns, Outcome, Tag, read};
 use crate::error::{Error, Result};
 use crate::query::Plan;
-use crate::sql::{Declaration, Direction};
-use crate::types::Batches;
+use crate::sql::{CursorCommand, Declaration, Direction};
+use crate::types::{Batches, Value};
 use crate::{bail, error};
 
 /// Cursors, and named portals, that one connection may have open.
@@ -117,7 +118,29 @@ impl Rows {
 }
 
 impl Session {
-    pub(super) async fn declare(&mut self, declaration: Declaration, plan: Plan) -> Result<Outcome> {
+    /// `bound` is the plan of a cursor that is being declared.
+    pub(super) async fn run_cursor_command(
+        &mut self,
+        command: CursorCommand,
+        values: &[Value],
+        bound: Option<Plan>,
+    ) -> Result<Outcome> {
+        match command {
+            CursorCommand::Declare(declaration) => self.declare(declaration, values, bound).await,
+            CursorCommand::Fetch { name, direction, moves } => self.fetch(&name, direction, moves).await,
+            CursorCommand::Close(Some(name)) => {
+                self.cursor(&name)?;
+                self.close_cursors(|cursor| cursor.declaration.name == name);
+                Ok(Outcome::done("CLOSE CURSOR"))
+            }
+            CursorCommand::Close(None) => {
+                self.close_cursors(|_| true);
+                Ok(Outcome::done("CLOSE CURSOR ALL"))
+            }
+        }
+    }
+
+    async fn declare(&mut self, declaration: Declaration, values: &[Value], bound: Option<Plan>) -> Result<Outcome> {
         let name = declaration.name.clone();
         if !declaration.hold && self.status() == Status::Idle {
             bail!(NO_ACTIVE_SQL_TRANSACTION, "DECLARE CURSOR can only be used in transaction blocks");
@@ -129,7 +152,9 @@ impl Session {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MAX_CURSORS} open cursors");
         }
         let room = declaration.scroll.then_some(self.instance.engine.query_memory);
-        let stream = Some(self.rows_of(&plan).await?);
+        let cx = self.context();
+        let plan = read::locked_plan(&mut self.txn, &cx, (&declaration.query).into(), values, bound).await?;
+        let stream = Some(read::rows(&cx, &plan).await?);
         let rows = Rows { stream, kept: VecDeque::new(), room, read: 0, position: 0, failure: None };
         let cursor =
             Cursor { declaration, columns: plan.columns.into(), number: self.declared, rows: Arc::new(rows.into()) };
@@ -143,7 +168,7 @@ impl Session {
         cursor.ok_or_else(|| error!(INVALID_CURSOR_NAME, "cursor \"{name}\" does not exist"))
     }
 
-    pub(super) async fn fetch(&self, name: &str, direction: Direction, moves: bool) -> Result<Outcome> {
+    async fn fetch(&self, name: &str, direction: Direction, moves: bool) -> Result<Outcome> {
         let cursor = self.cursor(name)?;
         let steps = cursor.rows.lock().await.aim(direction).await?;
         let batches = stream::try_unfold((cursor.rows.clone(), steps), async |(rows, steps)| {
@@ -152,13 +177,17 @@ impl Session {
             Ok(batch.map(|batch| (batch, (rows, steps - steps.signum() * passed))))
         });
         if moves {
-            return Ok(Outcome::Done(format!("MOVE {}", super::count_rows(batches.boxed()).await?).into()));
+            return Ok(Outcome::Done(Tag::Move.after(count_rows(batches.boxed()).await?)));
         }
-        Ok(Outcome::Rows(batches.boxed(), cursor.columns.clone(), Tag::Counted("FETCH")))
+        Ok(Outcome::Rows(batches.boxed(), cursor.columns.clone(), Tag::Fetch))
     }
 
-    pub fn close_cursors(&self, doomed: impl Fn(&Cursor) -> bool) {
-        let closed: Vec<_> = self.named.lock().cursors.extract_if(|_, cursor| doomed(cursor)).collect();
+    pub fn close_cursors(&self, is_closed: impl Fn(&Cursor) -> bool) {
+        let closed: Vec<_> = self.named.lock().cursors.extract_if(|_, cursor| is_closed(cursor)).collect();
         drop(closed);
     }
+}
+
+pub async fn count_rows(batches: Batches) -> Result<usize> {
+    batches.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows())).await
 }

@@ -1,6 +1,6 @@
 //! Whether a connection has lately asked only for a few rows at a time from an index.
 //!
-//! `wire` serves such connections on a few threads of their own. Any other work must first leave those.
+//! `protocol` serves such connections on a few threads of their own. Any other work must first leave those.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::task::Poll;

@@ -7,18 +7,16 @@ use parking_lot::Mutex;
 
 use super::cursor::Cursor;
 use super::settings::Scope;
-use super::{Prepared, Values};
+use crate::command::settings::Values;
 use crate::error::Result;
-use crate::query::{Backend, CursorEntry, PreparedEntry};
+use crate::query::{Backend, CursorEntry, Prepared, PreparedEntry};
+use crate::tsql::SystemVariables;
 use crate::types::Value;
 
 #[derive(Default)]
 pub struct Named {
     pub prepared: HashMap<String, Arc<Prepared>>,
     pub cursors: HashMap<String, Arc<Cursor>>,
-    /// What `sp_prepare` was given, by handle: the declarations of its parameters, and its text.
-    pub handles: HashMap<i32, (String, String)>,
-    pub last_handle: i32,
     /// What `set_config` asked for in the statement that is running.
     pub deferred_sets: Vec<(String, String, Scope)>,
 }
@@ -26,7 +24,7 @@ pub struct Named {
 /// A connection as one statement sees it.
 pub struct Link {
     pub values: Arc<Values>,
-    pub system: super::script::SystemVariables,
+    pub system: SystemVariables,
     /// Weak, since a cursor's query may hold this.
     pub named: std::sync::Weak<Mutex<Named>>,
 }

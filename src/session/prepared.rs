@@ -2,34 +2,28 @@
 
 use std::sync::Arc;
 
-use super::{Bound, Columns, Session, results};
+use super::{Bound, Session};
+use crate::command::{Columns, dml};
 use crate::error::Result;
-use crate::query::{Shape, Subject};
-use crate::sql::{self, Expressions, Statement};
+use crate::query::{Prepared, Shape, Subject};
+use crate::sql::{self, Expressions, Statement, Write};
+use crate::tsql::{Interpreter, stand_in};
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
-
-pub struct Prepared {
-    /// `None` for text that holds no statement.
-    pub statement: Option<Statement>,
-    /// `None` if it must not be shown.
-    pub text: Option<Arc<str>>,
-    pub parameters: Vec<SqlType>,
-    /// `None` for a statement that returns no rows.
-    pub columns: Option<Columns>,
-}
 
 impl Session {
     /// Keeps a statement under a name. The empty name may be used again and again.
     pub async fn prepare(&mut self, name: &str, text: &str, declared: Vec<SqlType>) -> Result<()> {
         self.make_room(name)?;
-        let entry = self.cache_entry(text, declared.iter());
+        let entry = self.cache_entry(&self.instance.database.state(), text, declared.iter());
         let known = entry.as_ref().and_then(|entry| entry.prepared.lock().clone());
         let prepared = match known {
             Some(prepared) => self.enter_query().map(|()| prepared)?,
             None => {
                 let (prepared, lasts) = Box::pin(self.describe(text, declared)).await?;
-                entry.filter(|_| lasts).inspect(|entry| *entry.prepared.lock() = Some(prepared.clone()));
+                if let Some(entry) = entry.filter(|_| lasts) {
+                    *entry.prepared.lock() = Some(prepared.clone());
+                }
                 prepared
             }
         };
@@ -75,47 +69,47 @@ impl Session {
     }
 
     /// A statement's parameters and result columns, and whether it is a query that no source has a part in.
-    pub(super) async fn shape(
+    async fn shape(
         &mut self,
         statement: &Statement,
         declared: &[SqlType],
     ) -> Result<(Vec<SqlType>, Option<Columns>, bool)> {
-        let engine = self.instance.engine.clone();
-        let call = self.as_call(statement)?;
-        let statement = call.as_ref().unwrap_or(statement);
-        if let Statement::Batch { script, parameters } = statement {
-            let types = self.parameter_types(script, *parameters, declared)?;
-            let values = types.iter().map(super::script::stand_in).collect::<Vec<_>>();
-            return Ok((types, self.first_result(script, &values).await?, false));
-        }
-        if let Statement::Dml(dml) = statement {
-            let Shape { parameters, columns, .. } =
-                engine.describe(Subject::Dml(dml), &self.caller()?, declared).await?;
-            return Ok((parameters, (!dml.returning.is_empty()).then(|| columns.into()), false));
-        }
-        if let Statement::ExecuteAt { server, values } = statement {
-            let types =
-                engine.describe(Subject::Values(values, &[SqlType::Text]), &self.caller()?, declared).await?.parameters;
-            let stand_ins: Vec<_> = types.iter().map(super::script::stand_in).collect();
-            // A text that is itself a parameter is described at Bind.
-            let columns = self.columns_at(server, values, &stand_ins).await;
-            return Ok((types, if stand_ins.is_empty() { columns? } else { columns.unwrap_or_default() }, false));
-        }
-        if let Statement::Execute { name, arguments } = statement {
-            let target = self.target(name, arguments)?;
-            let shape =
-                engine.describe(Subject::Values(arguments, &target.parameters), &self.caller()?, declared).await?;
-            return Ok((shape.parameters, target.columns.clone(), false));
-        }
-        let Some(query) = statement.query() else {
-            return Ok((Vec::new(), results::columns(self, statement, None)?, false));
+        let call = self.as_call(statement);
+        let cx = self.context();
+        let engine = &cx.instance.engine;
+        let (parameters, columns) = match call.as_ref().unwrap_or(statement) {
+            Statement::Batch { script, parameters } => {
+                let mut interpreter = Interpreter::new(self);
+                let types = interpreter.parameter_types(script, *parameters, declared)?;
+                let stand_ins: Vec<_> = types.iter().map(stand_in).collect();
+                (types, interpreter.first_result(script, &stand_ins).await?)
+            }
+            Statement::Write(Write::Dml(dml)) => dml::describe(&self.txn, &cx, dml, declared).await?,
+            Statement::Write(Write::ExecuteAt { server, values }) => {
+                let subject = Subject::Values(values, &[SqlType::Text]);
+                let types = engine.describe(subject, &cx.caller(&self.txn)?, declared).await?.parameters;
+                let stand_ins: Vec<_> = types.iter().map(stand_in).collect();
+                // A text that is itself a parameter is described at Bind.
+                let columns = dml::remote::columns_at(&self.txn, &cx, server, values, &stand_ins).await;
+                (types, if stand_ins.is_empty() { columns? } else { columns.unwrap_or_default() })
+            }
+            Statement::Execute { name, arguments } => {
+                let target = self.target(name, arguments)?;
+                let subject = Subject::Values(arguments, &target.parameters);
+                (engine.describe(subject, &cx.caller(&self.txn)?, declared).await?.parameters, target.columns.clone())
+            }
+            other if let Some(query) = other.query() => {
+                let Shape { parameters, columns, local } =
+                    engine.describe(query, &cx.caller(&self.txn)?, declared).await?;
+                return Ok((
+                    parameters,
+                    self.columns_of(other, Some(&columns))?,
+                    local && matches!(other, Statement::Query(_)),
+                ));
+            }
+            other => (Vec::new(), self.columns_of(other, None)?),
         };
-        let Shape { parameters, columns, local } = engine.describe(query, &self.caller()?, declared).await?;
-        Ok((
-            parameters,
-            results::columns(self, statement, Some(&columns))?,
-            local && matches!(statement, Statement::Query(_)),
-        ))
+        Ok((parameters, columns, false))
     }
 
     pub fn prepared(&self, name: &str) -> Result<Arc<Prepared>> {
@@ -138,7 +132,7 @@ impl Session {
         // A cast to a bare `numeric` would print 1.50 as 1.5.
         let loosened = |ty: &SqlType| if *ty == SqlType::NUMERIC { SqlType::Unknown } else { ty.clone() };
         let types: Vec<_> = target.parameters.iter().map(loosened).collect();
-        let plan = engine.plan(Subject::Values(arguments, &types), &self.caller()?, values).await?;
+        let plan = engine.plan(Subject::Values(arguments, &types), &self.context().caller(&self.txn)?, values).await?;
         if plan.reads != Default::default() {
             bail!(FEATURE_NOT_SUPPORTED, "cannot use subquery in EXECUTE parameter");
         }
@@ -155,13 +149,13 @@ impl Session {
     }
 
     /// T-SQL's reading of `EXECUTE name`, if the name is a procedure's and no prepared statement's.
-    pub(super) fn as_call(&self, statement: &Statement) -> Result<Option<Statement>> {
+    pub(super) fn as_call(&mut self, statement: &Statement) -> Option<Statement> {
         match statement {
             Statement::Execute { name, arguments } if arguments.trees.is_empty() && self.prepared(name).is_err() => {
                 let name = sql::Name { text: name.clone(), quoting: sql::Quoting::Brackets };
-                Ok(self.procedure(std::slice::from_ref(&name)).is_ok().then(|| Statement::call(name)))
+                Interpreter::new(self).procedure(std::slice::from_ref(&name)).is_ok().then(|| Statement::call(name))
             }
-            _ => Ok(None),
+            _ => None,
         }
     }
 

@@ -1,64 +1,16 @@
-//! The plan cache: what is kept of queries that come again, and when that may be used.
-//!
-//! Everything in it is dropped each second, and at once when a definition, a grant or a server changes.
-//! So nothing has to know what depends on what, and a plan costs its making once a second.
+//! The short path: running a query from its generic plan in the plan cache, where this connection may use that.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use parking_lot::Mutex;
-
-use super::{Bound, Columns, Outcome, Prepared, SELECT, Session, Values};
-use crate::catalog::Definitions;
+use super::dispatch::Planned;
+use super::{Bound, Position, Session};
+use crate::command::{Columns, Outcome, Tag};
 use crate::error::Result;
-use crate::query::{Engine, GenericPlan, Quick, Sought};
+use crate::query::{Entry, Quick, Sought};
 use crate::sql::{self, Parameterized, Query, Statement};
-use crate::types::{SqlType, Value, now};
-
-/// Texts in one second, and variants of each.
-const MAX_TEXTS: usize = 4_096;
-const MAX_VARIANTS: usize = 64;
-const LONGEST_TEXT: usize = 8_192;
-
-#[derive(Default)]
-pub struct PlanCache {
-    second: Mutex<Second>,
-    /// How many statements have run on the short path.
-    pub runs: AtomicU64,
-}
-
-#[derive(Default)]
-struct Second {
-    /// The time, and the version of the servers.
-    stamp: (i64, u64),
-    definitions: Weak<Definitions>,
-    by_text: HashMap<String, Vec<Arc<Entry>>, foldhash::fast::RandomState>,
-}
-
-/// One text, for one user, their settings and the types of their values.
-pub struct Entry {
-    user: u32,
-    settings: Arc<Values>,
-    types: Vec<SqlType>,
-    /// What the protocol's Parse learnt, if no source had a part in it.
-    pub prepared: Mutex<Option<Arc<Prepared>>>,
-    generic_plan: Mutex<Planned>,
-}
-
-#[derive(Clone)]
-enum Planned {
-    Unseen,
-    SeenOnce,
-    Long,
-    Short(Arc<GenericPlan>),
-}
-
-/// A statement that is bound to run on the short path.
-pub struct Short {
-    quick: Quick,
-    values: Vec<Value>,
-}
+use crate::txn::State;
+use crate::types::{SqlType, Value};
 
 /// The few rows that an index led to, and the values that it was asked for.
 pub struct Found {
@@ -67,70 +19,29 @@ pub struct Found {
     pub columns: Columns,
 }
 
-impl PlanCache {
-    fn entry<'a>(
-        &self,
-        engine: &Engine,
-        session: &Session,
-        text: &str,
-        types: impl Iterator<Item = &'a SqlType> + Clone,
-    ) -> Option<Arc<Entry>> {
-        let mut second = self.second.lock();
-        let (definitions, stamp) = (engine.catalog.definitions(), (this_second(), engine.servers.version()));
-        if second.stamp != stamp || !std::ptr::eq(second.definitions.as_ptr(), Arc::as_ptr(&definitions)) {
-            *second = Second { stamp, definitions: Arc::downgrade(&definitions), ..Second::default() };
-        }
-        let settings = session.settings();
-        let fits = |entry: &&Arc<Entry>| {
-            entry.user == session.user_id && entry.settings.plan_alike(settings) && entry.types.iter().eq(types.clone())
-        };
-        if let Some(entry) = second.by_text.get(text).and_then(|variants| variants.iter().find(fits)) {
-            return Some(entry.clone());
-        }
-        if second.by_text.len() >= MAX_TEXTS || text.len() > LONGEST_TEXT {
-            return None;
-        }
-        let variants = Some(second.by_text.entry(text.into()).or_default()).filter(|all| all.len() < MAX_VARIANTS)?;
-        let (prepared, generic_plan) = (Mutex::default(), Mutex::new(Planned::Unseen));
-        variants.push(Arc::new(Entry {
-            user: session.user_id,
-            settings: settings.clone(),
-            types: types.cloned().collect(),
-            prepared,
-            generic_plan,
-        }));
-        variants.last().cloned()
-    }
-
-    /// Lets go of the rows and the connections that old plans hold.
-    pub fn expire(&self) {
-        let mut second = self.second.lock();
-        if second.stamp.0 != this_second() {
-            *second = Second::default();
-        }
-    }
-}
-
-fn this_second() -> i64 {
-    now() / 1_000_000
-}
-
 impl Session {
+    /// `state` is the transaction's view.
     pub(super) fn cache_entry<'a>(
         &self,
+        state: &State,
         text: &str,
         types: impl Iterator<Item = &'a SqlType> + Clone,
     ) -> Option<Arc<Entry>> {
         let settings = self.settings();
         // What only this connection has must not get into a plan that others use.
-        let is_ordinary = self.routine.is_none()
-            && self.remote_transaction().is_none()
-            && self.workspace.temporary().next().is_none();
-        (settings.short_path && !settings.fmtonly && is_ordinary)
-            .then(|| self.instance.plans.entry(&self.instance.engine, self, text, types))?
+        let is_ordinary = self.scripts.routine.is_none()
+            && self.routine.is_none()
+            && self.txn.remote.is_none()
+            && !self.txn.has_own_definitions();
+        // The short path neither notes the tables that it reads nor waits for one.
+        let reads_freely = !self.txn.is_serializable() && !self.instance.database.locks.readers_may_wait();
+        if !(settings.short_path && !settings.fmtonly && is_ordinary && reads_freely) {
+            return None;
+        }
+        self.instance.engine.plans.entry(&state.definitions, settings.plan_key(self.login_id), text, types)
     }
 
-    /// Binds a simple query without parsing it, if one with its outline has a template.
+    /// Binds a simple query without parsing it, if one that differs only in its constants has a generic plan.
     pub async fn bind_text(&mut self, text: &str) -> Result<Option<Bound>> {
         let Some(Parameterized { text, values }) = self.parameterizer.parameterize(text) else { return Ok(None) };
         self.enter_query()?;
@@ -143,22 +54,21 @@ impl Session {
         self.find(&text, values)
     }
 
-    /// A query's rows, if it has a template already and finding them takes only microseconds.
+    /// A query's rows, if it has a generic plan already and finding them takes only microseconds.
     pub fn find(&mut self, text: &str, values: Vec<Value>) -> Option<Found> {
         if !self.enter_brief_query() {
             return None;
         }
-        let entry = self.cache_entry(text, values.iter().map(|value| &value.ty))?;
-        let Planned::Short(generic_plan) = entry.generic_plan.lock().clone() else { return None };
-        let values = generic_plan.typed(values, self.settings().zone, self.settings().date_order)?;
-        let rows = generic_plan.seek_few(&self.instance.engine, &self.snapshots(), &values)?;
-        Some(Found { rows, values, columns: generic_plan.columns.clone() })
+        let state = self.txn.view();
+        let plan = self.cache_entry(&state, text, values.iter().map(|value| &value.ty))?.generic_plan()?;
+        let values = plan.typed(values, self.settings().zone, self.settings().date_order)?;
+        Some(Found { rows: plan.seek_few(&state, &values)?, values, columns: plan.columns.clone() })
     }
 
     /// To be called once the rows of a [`Found`] have been sent.
     pub fn count_short_run(&self) {
         self.lane.note_quick_statement();
-        self.instance.plans.runs.fetch_add(1, Ordering::Relaxed);
+        self.instance.engine.plans.runs.fetch_add(1, Ordering::Relaxed);
     }
 
     pub(super) async fn bind_short(
@@ -167,42 +77,41 @@ impl Session {
         values: Vec<Value>,
         query: impl FnOnce() -> Option<Query>,
     ) -> Option<Bound> {
-        let entry = self.cache_entry(text, values.iter().map(|value| &value.ty))?;
-        let planned = {
-            let mut planned = entry.generic_plan.lock();
-            // While one session makes the template, the others take the long path.
-            let next = match &*planned {
-                Planned::Unseen => Planned::SeenOnce,
-                Planned::SeenOnce => Planned::Long,
-                settled => settled.clone(),
-            };
-            std::mem::replace(&mut *planned, next)
-        };
-        let engine = &self.instance.engine;
-        let generic_plan = match planned {
-            Planned::Unseen | Planned::Long => return None,
-            Planned::Short(generic_plan) => generic_plan,
-            Planned::SeenOnce => {
+        let state = self.txn.view();
+        let entry = self.cache_entry(&state, text, values.iter().map(|value| &value.ty))?;
+        let plan = match entry.generic_plan() {
+            Some(plan) => plan,
+            // While one session makes the generic plan, the others take the long path.
+            None if entry.count_miss() => {
                 self.lane.leave().await;
-                let generic_plan =
-                    Arc::new(Box::pin(engine.generic_plan(&query()?, &self.caller().ok()?, &values)).await?);
-                *entry.generic_plan.lock() = Planned::Short(generic_plan.clone());
-                generic_plan
+                let make = async {
+                    self.instance.engine.generic_plan(&query()?, &self.context().caller(&self.txn).ok()?, &values).await
+                };
+                let plan = Arc::new(Box::pin(make).await?);
+                entry.keep(plan.clone());
+                plan
             }
+            None => return None,
         };
-        if generic_plan.is_remote() {
+        if plan.is_remote() {
             self.lane.leave().await;
         }
-        let values = generic_plan.typed(values, self.settings().zone, self.settings().date_order)?;
-        let short = Some(Short { quick: generic_plan.fill(engine, &self.snapshots(), &values).await?, values });
-        let (statement, columns) = (Statement::Query(generic_plan.query.clone()), Some(generic_plan.columns.clone()));
-        Some(Bound { statement, plan: None, short, values: Vec::new(), columns, binary: false })
+        let values = plan.typed(values, self.settings().zone, self.settings().date_order)?;
+        Some(Bound {
+            statement: Statement::Query(plan.query.clone()),
+            plan: Planned::Short(plan.fill(&state, &values).await?),
+            values,
+            columns: Some(plan.columns.clone()),
+            binary: false,
+            position: Position::default(),
+        })
     }
 
     pub(super) async fn run_short(
-        &self,
-        Short { quick, values }: Short,
+        &mut self,
+        quick: Quick,
         query: &Query,
+        values: &[Value],
         columns: Columns,
     ) -> Result<Outcome> {
         if quick.is_slight() {
@@ -210,14 +119,12 @@ impl Session {
         } else {
             self.lane.leave().await
         }
-        if let Some(batches) = quick.run(&values).await? {
-            self.instance.plans.runs.fetch_add(1, Ordering::Relaxed);
-            return Ok(Outcome::Rows(batches, columns, SELECT));
+        match quick.run(values).await? {
+            Some(batches) => {
+                self.instance.engine.plans.runs.fetch_add(1, Ordering::Relaxed);
+                Ok(Outcome::Rows(batches, columns, Tag::Select))
+            }
+            None => Box::pin(self.run_query(query, values, None)).await,
         }
-        let long = async {
-            let plan = self.instance.engine.plan(query, &self.caller()?, &values).await?;
-            Ok(Outcome::Rows(self.rows_of(&plan).await?, plan.columns.into(), SELECT))
-        };
-        Box::pin(long).await
     }
 }

@@ -34,6 +34,7 @@ pub use link::Link;
 pub use model::{Clock, Effect, Entry, Passthrough, RemoteColumn, RemoteStatement, RemoteTable, Status, TablePath};
 pub use server::Server;
 pub use servers::Servers;
+pub use spill::spool;
 pub use transaction::Transaction;
 
 /// The kinds of source that `FOREIGN DATA WRAPPER` can name.

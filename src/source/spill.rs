@@ -7,11 +7,14 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use super::sink::abandoned;
+use crate::bail;
 use crate::error::Result;
+use crate::types::Batches;
 
 /// The size limit of the file. Past it, a result waits for its reader and keeps its connection.
 const MAX_BYTES: u64 = 1 << 30;
@@ -40,13 +43,33 @@ impl Spill {
     }
 
     pub async fn replay(self, reader: &mpsc::Sender<RecordBatch>) -> Result<()> {
-        let mut file = self.writer.into_inner()?;
-        file.rewind()?;
-        let mut batches = StreamReader::try_new(file, None)?;
-        while let (Some(batch), rest) = spawn_blocking(move || (batches.next(), batches)).await? {
-            reader.send(batch?).await.map_err(|_| abandoned())?;
-            batches = rest;
+        let mut batches = self.into_batches()?;
+        while let Some(batch) = batches.try_next().await? {
+            reader.send(batch).await.map_err(|_| abandoned())?;
         }
         Ok(())
     }
+
+    fn into_batches(self) -> Result<Batches> {
+        let mut file = self.writer.into_inner()?;
+        file.rewind()?;
+        let next = async |mut batches: StreamReader<File>| {
+            let (batch, rest) = spawn_blocking(move || (batches.next(), batches)).await?;
+            Ok(batch.transpose()?.map(|batch| (batch, rest)))
+        };
+        Ok(stream::try_unfold(StreamReader::try_new(file, None)?, next).boxed())
+    }
+}
+
+/// Reads a result to its end, and returns the same rows from a file.
+pub async fn spool(mut batches: Batches) -> Result<Batches> {
+    let Some(first) = batches.try_next().await? else { return Ok(stream::empty().boxed()) };
+    let mut spill = Spill::new(first.schema_ref())?.write(first).await?;
+    while let Some(batch) = batches.try_next().await? {
+        if spill.is_full() {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "more than {} MB of rows would have to wait for the client", MAX_BYTES >> 20);
+        }
+        spill = spill.write(batch).await?;
+    }
+    spill.into_batches()
 }

@@ -221,7 +221,7 @@ impl Reader<'_> {
     /// What follows the name in `ALTER ... OWNER TO`.
     pub fn new_owner(&mut self, tag: &'static str, of: Target) -> Result<Access> {
         if !self.take("OWNER TO") {
-            bail!(FEATURE_NOT_SUPPORTED, "{tag} is not supported, except with OWNER TO");
+            bail!(FEATURE_NOT_SUPPORTED, "{tag} is not supported, except with RENAME or OWNER TO");
         }
         Ok(Access::Owner { tag, of, owner: self.role()? })
     }

@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{IndexDefinition, IndexRole, Name, NewTable, QualifiedName, Statement, Target};
+use super::{Ddl, IndexDefinition, IndexRole, Name, NewTable, QualifiedName, SessionCommand, Statement, Target, Write};
 use crate::bail;
 use crate::error::Result;
 
@@ -59,10 +59,10 @@ impl Reader<'_> {
             self.name()?;
             self.expect("ON")?;
             let message = format!("table \"{}\" is stored by columns already", self.qualified_name()?);
-            return Ok(Some(Statement::Needless { tag: "CREATE INDEX", message }));
+            return Ok(Some(Statement::Session(SessionCommand::Needless { tag: "CREATE INDEX", message })));
         }
         if self.take("DROP INDEX") {
-            return self.drop_index().map(Some);
+            return self.drop_index().map(|ddl| Some(Statement::Ddl(ddl)));
         }
         let unique = self.at("CREATE UNIQUE");
         let starts = ["CREATE UNIQUE", "CREATE INDEX", "CREATE CLUSTERED", "CREATE NONCLUSTERED"];
@@ -80,17 +80,21 @@ impl Reader<'_> {
         let name = self.qualified_name()?;
         let index = IndexDefinition::new(own_name, if unique { IndexRole::Unique } else { IndexRole::Plain });
         let changes = vec![TableChange::AddIndex { index: self.index_body(index, None)?, if_not_exists }];
-        Ok(Some(Statement::AlterTable { tag: "CREATE INDEX", name, changes }))
+        Ok(Some(Statement::Ddl(Ddl::AlterTable { tag: "CREATE INDEX", name, if_exists: false, changes })))
     }
 
     fn alter_table(&mut self) -> Result<Statement> {
-        if self.at("IF EXISTS") {
-            bail!(FEATURE_NOT_SUPPORTED, "ALTER TABLE IF EXISTS is not supported");
-        }
+        let if_exists = self.take("IF EXISTS");
         self.take("ONLY");
         let name = self.qualified_name()?;
+        if self.take("RENAME") {
+            return self.rename_in("ALTER TABLE", None, name, if_exists).map(Statement::Ddl);
+        }
+        if if_exists && (self.at("OWNER") || self.at("SWITCH")) {
+            bail!(FEATURE_NOT_SUPPORTED, "ALTER TABLE IF EXISTS is not supported with OWNER TO or SWITCH");
+        }
         if self.at("OWNER") {
-            return self.new_owner("ALTER TABLE", Target::Relations(vec![name])).map(Statement::Access);
+            return Ok(Statement::Ddl(Ddl::Access(self.new_owner("ALTER TABLE", Target::Relations(vec![name]))?)));
         }
         if self.take("SWITCH") {
             return self.switch(name);
@@ -99,7 +103,7 @@ impl Reader<'_> {
         // T-SQL says ADD or DROP COLUMN once for a whole list.
         let mut verb = None;
         let changes = self.list(|reader| reader.table_change(&name, &mut verb))?;
-        Ok(Statement::AlterTable { tag: "ALTER TABLE", name, changes })
+        Ok(Statement::Ddl(Ddl::AlterTable { tag: "ALTER TABLE", name, if_exists, changes }))
     }
 
     fn switch(&mut self, source: QualifiedName) -> Result<Statement> {
@@ -115,7 +119,7 @@ impl Reader<'_> {
                 truncate_target = crate::types::parse_bool(&value.unwrap_or_default())?;
             }
         }
-        Ok(Statement::Switch(Box::new(Switch { from, to, truncate_target })))
+        Ok(Statement::Write(Write::Switch(Box::new(Switch { from, to, truncate_target }))))
     }
 
     fn table_change(&mut self, table: &QualifiedName, verb: &mut Option<&'static str>) -> Result<TableChange> {
@@ -174,12 +178,12 @@ impl Reader<'_> {
         Ok(TableChange::AddIndex { index, if_not_exists })
     }
 
-    fn drop_index(&mut self) -> Result<Statement> {
+    fn drop_index(&mut self) -> Result<Ddl> {
         self.take("CONCURRENTLY");
         let (if_exists, first) = (self.take("IF EXISTS"), self.qualified_name()?);
         if self.take("ON") {
             let changes = vec![TableChange::DropIndex { name: first.name, if_exists }];
-            return Ok(Statement::AlterTable { tag: "DROP INDEX", name: self.qualified_name()?, changes });
+            return Ok(Ddl::AlterTable { tag: "DROP INDEX", name: self.qualified_name()?, if_exists, changes });
         }
         let mut names: Vec<QualifiedName> = vec![first];
         if self.take_token(&Token::Comma) {
@@ -187,6 +191,6 @@ impl Reader<'_> {
         }
         // Nothing can depend on an index.
         self.take_any(&["CASCADE", "RESTRICT"]);
-        Ok(Statement::DropIndex { names, if_exists })
+        Ok(Ddl::DropIndex { names, if_exists })
     }
 }

@@ -10,7 +10,10 @@ use super::create_table::NewTable;
 use super::reader::Reader;
 use super::script::{Op, Script, Step};
 use super::tokens::variable;
-use super::{Expressions, Name, QualifiedName, Query, Statement, TransactionModes, limits};
+use super::{
+    Ddl, Expressions, Name, QualifiedName, Query, Setting, Statement, TransactionControl, TransactionModes, Write,
+    limits,
+};
 use crate::bail;
 use crate::error::Result;
 
@@ -142,9 +145,9 @@ impl Reader<'_> {
                 other => bail!(FEATURE_NOT_SUPPORTED, "BEGIN ATOMIC with \"{other}\" is not supported"),
             }
         })?;
-        compiler.push(Op::Run(Statement::Begin(TransactionModes::default())), line);
+        compiler.push(Op::Run(Statement::Transaction(TransactionControl::Begin(TransactionModes::default()))), line);
         self.until(compiler, "END")?;
-        compiler.push(Op::Run(Statement::Commit), self.line());
+        compiler.push(Op::Run(Statement::Transaction(TransactionControl::Commit)), self.line());
         Ok(())
     }
 
@@ -234,11 +237,13 @@ impl Reader<'_> {
             None if self.at("END") || self.at("ELSE") => return Err(self.expected("a statement")),
             None => match self.statement()? {
                 Statement::Query(query) => return select(compiler, query, line),
-                Statement::CopyTo(_) | Statement::CopyFrom(_) => {
+                Statement::CopyTo(_) | Statement::Write(Write::CopyFrom(_)) => {
                     bail!(FEATURE_NOT_SUPPORTED, "COPY in a T-SQL script is not supported")
                 }
                 // T-SQL's lasts beyond the transaction.
-                Statement::SetTransaction { modes, .. } => Op::Run(Statement::SetTransaction { modes, session: true }),
+                Statement::Setting(Setting::Transaction { modes, .. }) => {
+                    Op::Run(Statement::Setting(Setting::Transaction { modes, session: true }))
+                }
                 statement => Op::Run(statement),
             },
         };
@@ -254,9 +259,10 @@ impl Reader<'_> {
         self.take("AS");
         if self.take("TABLE") {
             let mut table = NewTable::named(QualifiedName { schema: None, name: Name::plain(&variable) }, true);
+            table.is_variable = true;
             self.table_elements(&mut table)?;
             compiler.given.push(variable);
-            compiler.push(Op::Run(Statement::CreateTable(Box::new(table))), line);
+            compiler.push(Op::Run(Statement::Ddl(Ddl::CreateTable(Box::new(table)))), line);
             return Ok(());
         }
         compiler.script.variables.push((variable.clone(), self.data_type()?));

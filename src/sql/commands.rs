@@ -6,7 +6,7 @@ use super::batch::Compiler;
 use super::create_table::query_or_new_table;
 use super::reader::Reader;
 use super::script::Op;
-use super::{Expressions, Statement, TransactionModes};
+use super::{Expressions, SessionCommand, Setting, Statement, TransactionControl, TransactionModes, Write};
 use crate::bail;
 use crate::error::Result;
 
@@ -21,7 +21,6 @@ const UNSUPPORTED: &[&str] = &[
     "DO",
     "GOTO",
     "LISTEN",
-    "LOCK",
     "NOTIFY",
     "REINDEX",
     "WAITFOR TIME",
@@ -35,23 +34,23 @@ impl Reader<'_> {
         if let Some(statement) = self.admin_commands()? {
             return Ok(statement);
         }
-        if let Some(statement) = self.dml()? {
-            return Ok(statement);
+        if let Some(dml) = self.dml()? {
+            return Ok(Statement::Write(Write::Dml(dml)));
         }
         if self.at_query() {
             return query_or_new_table(self.query()?);
         }
-        if let Some(statement) = self.transaction_control()? {
-            return Ok(statement);
+        if let Some(control) = self.transaction_control()? {
+            return Ok(Statement::Transaction(control));
         }
         if let Some(statement) = self.definition()? {
             return Ok(statement);
         }
-        if let Some(statement) = self.cursor_statement()? {
-            return Ok(statement);
+        if let Some(command) = self.cursor_command()? {
+            return Ok(Statement::Cursor(command));
         }
         if let Some(tag) = self.take_any(&["DISCARD PLANS", "DISCARD SEQUENCES"]) {
-            return Ok(Statement::Idle(tag));
+            return Ok(Statement::Session(SessionCommand::Idle(tag)));
         }
         let verbs = [
             "EXPLAIN",
@@ -64,28 +63,37 @@ impl Reader<'_> {
             "PREPARE",
             "UNLISTEN",
             "TRUNCATE",
+            "LOCK",
             "DISCARD",
             "DEALLOCATE",
         ];
         Ok(match self.take_any(&verbs) {
             Some("COPY") => self.copy()?,
-            Some("TRUNCATE") => self.truncate()?,
+            Some("TRUNCATE") => Statement::Write(self.truncate()?),
+            Some("LOCK") => Statement::Write(self.lock_table()?),
             Some("DISCARD") => self
                 .take_any(&["TEMP", "TEMPORARY"])
-                .map(|_| Statement::DiscardTemporary)
+                .map(|_| Statement::Session(SessionCommand::DiscardTemporary))
                 .ok_or_else(|| self.expected("ALL or TEMP"))?,
-            Some("PREPARE") => self.prepare()?,
-            Some("UNLISTEN") if self.take_token(&Token::Mul) => Statement::Idle("UNLISTEN"),
-            Some("UNLISTEN") => self.name().map(|_| Statement::Idle("UNLISTEN"))?,
+            Some("PREPARE") => Statement::Session(self.prepare()?),
+            Some("UNLISTEN") => {
+                if !self.take_token(&Token::Mul) {
+                    self.name()?;
+                }
+                Statement::Session(SessionCommand::Idle("UNLISTEN"))
+            }
             Some("EXPLAIN") => self.explain()?,
             Some("SET") => self.set()?,
-            Some("RESET ALL") => Statement::ResetAll,
-            Some("RESET") => Statement::Set { name: self.setting_name()?, values: Vec::new(), local: false },
+            Some("RESET ALL") => Statement::Setting(Setting::ResetAll),
+            Some("RESET") => {
+                Statement::Setting(Setting::Set { name: self.setting_name()?, values: Vec::new(), local: false })
+            }
             Some("SHOW") => Statement::Show(self.setting_name()?),
-            Some("DISCARD ALL") => Statement::DiscardAll,
+            Some("DISCARD ALL") => Statement::Session(SessionCommand::DiscardAll),
             Some(_) => {
                 self.take("PREPARE");
-                Statement::Deallocate(if self.take("ALL") { None } else { Some(self.name()?.spelling()) })
+                let name = if self.take("ALL") { None } else { Some(self.name()?.spelling()) };
+                Statement::Session(SessionCommand::Deallocate(name))
             }
             None if self.at_execute() => self.execute()?,
             None if self.at_call() => {
@@ -122,10 +130,10 @@ impl Reader<'_> {
             self.with_parser(|parser| Ok(parser.next_token()))?;
         }
         let message = format!("linkwire needs no {tag}: it compacts and samples its tables itself");
-        Ok(Some(Statement::Needless { tag, message }))
+        Ok(Some(Statement::Session(SessionCommand::Needless { tag, message })))
     }
 
-    fn truncate(&mut self) -> Result<Statement> {
+    fn truncate(&mut self) -> Result<Write> {
         self.take("TABLE");
         self.take("ONLY");
         let names = self.list(Self::qualified_name)?;
@@ -136,14 +144,14 @@ impl Reader<'_> {
         }
         // No table refers to another.
         self.take_any(&["CASCADE", "RESTRICT"]);
-        Ok(Statement::Truncate { names, restart })
+        Ok(Write::Truncate { names, restart })
     }
 
-    fn prepare(&mut self) -> Result<Statement> {
+    fn prepare(&mut self) -> Result<SessionCommand> {
         let name = self.name()?.spelling();
         let types = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::data_type)? } else { Vec::new() };
         self.expect("AS")?;
-        Ok(Statement::Prepare { name, types, text: self.spanned(Self::preparable)?.1 })
+        Ok(SessionCommand::Prepare { name, types, text: self.spanned(Self::preparable)?.1 })
     }
 
     fn preparable(&mut self) -> Result<()> {
@@ -197,21 +205,28 @@ impl Reader<'_> {
 
     fn set(&mut self) -> Result<Statement> {
         if let Some(words) = self.take_any(&["TRANSACTION", "SESSION CHARACTERISTICS AS TRANSACTION"]) {
-            return Ok(Statement::SetTransaction { modes: self.transaction_modes()?, session: words != "TRANSACTION" });
+            let modes = self.transaction_modes()?;
+            return Ok(Statement::Setting(Setting::Transaction { modes, session: words != "TRANSACTION" }));
         }
         let local = !self.at("SESSION AUTHORIZATION") && self.take_any(&["SESSION", "LOCAL"]) == Some("LOCAL");
         if self.take("IDENTITY_INSERT") {
             let (table, allowed) = (self.qualified_name()?, self.value()?);
-            return Ok(Statement::IdentityInsert(crate::types::parse_bool(&allowed)?.then_some(table)));
+            return Ok(Statement::Session(SessionCommand::IdentityInsert(
+                crate::types::parse_bool(&allowed)?.then_some(table),
+            )));
         }
         if *self.peek_nth(1) == Token::Comma {
-            return Ok(Statement::SetEach { names: self.list(Self::option_name)?, value: self.value()? });
+            return Ok(Statement::Setting(Setting::SetEach {
+                names: self.list(Self::option_name)?,
+                value: self.value()?,
+            }));
         }
         let name = self.setting_name()?;
         // Both are optional, as in `SET TIME ZONE 'UTC'` and `SET FMTONLY ON`.
         let _ = self.take("TO") || self.take_token(&Token::Eq);
         let default = self.take("DEFAULT") || name == "timezone" && self.take("LOCAL");
-        Ok(Statement::Set { name, values: if default { Vec::new() } else { self.list(Self::value)? }, local })
+        let values = if default { Vec::new() } else { self.list(Self::value)? };
+        Ok(Statement::Setting(Setting::Set { name, values, local }))
     }
 
     fn setting_name(&mut self) -> Result<String> {
@@ -228,10 +243,10 @@ impl Reader<'_> {
         Ok(self.dotted_names()?.iter().map(|part| part.text.to_lowercase()).collect::<Vec<_>>().join("."))
     }
 
-    fn transaction_control(&mut self) -> Result<Option<Statement>> {
+    fn transaction_control(&mut self) -> Result<Option<TransactionControl>> {
         let verbs = ["BEGIN", "START TRANSACTION", "COMMIT", "END", "ROLLBACK", "ABORT", "SAVEPOINT", "RELEASE"];
         if self.take_any(&["SAVE TRANSACTION", "SAVE TRAN"]).is_some() {
-            return Ok(Some(Statement::Savepoint(self.name()?.spelling())));
+            return Ok(Some(TransactionControl::Savepoint(self.name()?.spelling())));
         }
         let Some(verb) = self.take_any(&verbs) else { return Ok(None) };
         if !matches!(verb, "SAVEPOINT" | "RELEASE") {
@@ -241,17 +256,19 @@ impl Reader<'_> {
                 && !modes.iter().any(|word| self.at(word));
             // T-SQL's transactions may have names, which matter only to a rollback.
             match is_named.then(|| self.name()).transpose()? {
-                Some(name) if verb == "ROLLBACK" => return Ok(Some(Statement::RollbackNamed(name.spelling()))),
+                Some(name) if verb == "ROLLBACK" => {
+                    return Ok(Some(TransactionControl::RollbackNamed(name.spelling())));
+                }
                 _ => {}
             }
         }
         Ok(Some(match verb {
-            "BEGIN" | "START TRANSACTION" => Statement::Begin(self.transaction_modes()?),
-            "COMMIT" | "END" => Statement::Commit,
-            "ROLLBACK" if self.take("TO") => Statement::RollbackTo(self.savepoint()?),
-            "ROLLBACK" | "ABORT" => Statement::Rollback,
-            "SAVEPOINT" => Statement::Savepoint(self.name()?.spelling()),
-            _ => Statement::Release(self.savepoint()?),
+            "BEGIN" | "START TRANSACTION" => TransactionControl::Begin(self.transaction_modes()?),
+            "COMMIT" | "END" => TransactionControl::Commit,
+            "ROLLBACK" if self.take("TO") => TransactionControl::RollbackTo(self.savepoint()?),
+            "ROLLBACK" | "ABORT" => TransactionControl::Rollback,
+            "SAVEPOINT" => TransactionControl::Savepoint(self.name()?.spelling()),
+            _ => TransactionControl::Release(self.savepoint()?),
         }))
     }
 
@@ -262,7 +279,7 @@ impl Reader<'_> {
 
     fn transaction_modes(&mut self) -> Result<TransactionModes> {
         let mut modes = TransactionModes::default();
-        // DEFERRABLE matters only to transactions that can fail to serialize.
+        // DEFERRABLE concerns read-only transactions, which never fail to serialize here.
         while let Some(mode) =
             self.take_any(&["ISOLATION LEVEL", "READ ONLY", "READ WRITE", "NOT DEFERRABLE", "DEFERRABLE"])
         {

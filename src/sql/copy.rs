@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{Name, QualifiedName, Query, Statement, parse_query};
+use super::{Name, QualifiedName, Query, Statement, Write, parse_query};
 use crate::error::Result;
 use crate::types::copy::{CopyFormat, CopyKind};
 use crate::types::parse_bool;
@@ -101,7 +101,7 @@ impl Reader<'_> {
         if !matches!(&given.forced, Forced::Columns(names) if names.is_empty()) {
             bail!(FEATURE_NOT_SUPPORTED, "COPY option \"force_quote\" applies only to COPY TO");
         }
-        Ok(Statement::CopyFrom(CopyFrom { table, columns, format: given.format()? }))
+        Ok(Statement::Write(Write::CopyFrom(CopyFrom { table, columns, format: given.format()? })))
     }
 
     fn copy_options(&mut self) -> Result<Given> {

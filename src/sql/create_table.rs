@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reader::Reader;
 use super::{
-    Distribution, IndexDefinition, Name, Partitioning, QualifiedName, Query, Statement, fraction_digits, sql_type,
+    Ddl, Distribution, IndexDefinition, Name, Partitioning, QualifiedName, Query, Statement, fraction_digits, sql_type,
 };
 use crate::error::Result;
 use crate::types::{Column, SqlType, parse_bool};
@@ -20,6 +20,8 @@ pub struct NewTable {
     pub name: QualifiedName,
     pub if_not_exists: bool,
     pub temporary: bool,
+    /// Whether it is a T-SQL table variable, which is also `temporary`.
+    pub is_variable: bool,
     /// With a query, these only rename its columns.
     pub columns: Vec<Column>,
     pub shape: TableShape,
@@ -95,7 +97,17 @@ impl NewTable {
         let temporary =
             temporary || name.is_temporary() || name.schema.as_ref().is_some_and(|schema| schema.matches("pg_temp"));
         let (columns, shape, notices) = Default::default();
-        Self { name, if_not_exists: false, temporary, columns, shape, query: None, filled: true, notices }
+        Self {
+            name,
+            if_not_exists: false,
+            temporary,
+            is_variable: false,
+            columns,
+            shape,
+            query: None,
+            filled: true,
+            notices,
+        }
     }
 }
 
@@ -116,7 +128,7 @@ pub fn query_or_new_table(mut query: Query) -> Result<Statement> {
     let Some(into) = select.into.take() else { return Ok(Statement::Query(query)) };
     let mut table = NewTable { query: Some(query), ..NewTable::named(QualifiedName::of(&into.name)?, into.temporary) };
     table.shape.schema_only = into.unlogged;
-    Ok(Statement::CreateTable(Box::new(table)))
+    Ok(Statement::Ddl(Ddl::CreateTable(Box::new(table))))
 }
 
 impl Reader<'_> {
@@ -146,7 +158,7 @@ impl Reader<'_> {
             table.query = Some(self.query()?);
             table.filled = self.take_any(&["WITH DATA", "WITH NO DATA"]) != Some("WITH NO DATA");
         }
-        Ok(Some(Statement::CreateTable(Box::new(table))))
+        Ok(Some(Statement::Ddl(Ddl::CreateTable(Box::new(table)))))
     }
 
     /// Columns and constraints in parentheses. T-SQL allows a comma after the last.

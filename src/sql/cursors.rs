@@ -2,10 +2,23 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::Query;
 use super::reader::Reader;
-use super::{Query, Statement};
 use crate::error;
 use crate::error::Result;
+
+#[derive(Clone)]
+pub enum CursorCommand {
+    Declare(Declaration),
+    /// `FETCH`, or with `moves`, `MOVE`.
+    Fetch {
+        name: String,
+        direction: Direction,
+        moves: bool,
+    },
+    /// One cursor, or all.
+    Close(Option<String>),
+}
 
 #[derive(Clone)]
 pub struct Declaration {
@@ -29,16 +42,16 @@ pub enum Direction {
 }
 
 impl Reader<'_> {
-    pub fn cursor_statement(&mut self) -> Result<Option<Statement>> {
+    pub fn cursor_command(&mut self) -> Result<Option<CursorCommand>> {
         Ok(Some(match self.take_any(&["DECLARE", "FETCH", "MOVE", "CLOSE ALL", "CLOSE"]) {
             None => return Ok(None),
-            Some("DECLARE") => Statement::Declare(self.cursor_declaration()?),
-            Some("CLOSE ALL") => Statement::Close(None),
-            Some("CLOSE") => Statement::Close(Some(self.name()?.spelling())),
+            Some("DECLARE") => CursorCommand::Declare(self.cursor_declaration()?),
+            Some("CLOSE ALL") => CursorCommand::Close(None),
+            Some("CLOSE") => CursorCommand::Close(Some(self.name()?.spelling())),
             Some(verb) => {
                 let direction = self.direction()?;
                 self.take_any(&["FROM", "IN"]);
-                Statement::Fetch { name: self.name()?.spelling(), direction, moves: verb == "MOVE" }
+                CursorCommand::Fetch { name: self.name()?.spelling(), direction, moves: verb == "MOVE" }
             }
         }))
     }

@@ -2,8 +2,8 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::Statement;
 use super::reader::Reader;
+use super::{SessionCommand, Statement};
 use crate::bail;
 use crate::error::Result;
 
@@ -18,7 +18,7 @@ impl Reader<'_> {
     pub fn database_statement(&mut self) -> Result<Option<Statement>> {
         if self.take("USE") {
             let message = format!("linkwire has one database, which stands in for \"{}\"", self.name()?);
-            return Ok(Some(Statement::Needless { tag: "USE", message }));
+            return Ok(Some(Statement::Session(SessionCommand::Needless { tag: "USE", message })));
         }
         if !self.take("ALTER DATABASE") {
             return Ok(None);
@@ -41,10 +41,8 @@ impl Reader<'_> {
             }
             None => bail!(FEATURE_NOT_SUPPORTED, "this form of ALTER DATABASE is not supported"),
         };
-        Ok(Some(Statement::Needless {
-            tag: "ALTER DATABASE",
-            message: format!("linkwire needs no {subject}, so nothing is changed"),
-        }))
+        let message = format!("linkwire needs no {subject}, so nothing is changed");
+        Ok(Some(Statement::Session(SessionCommand::Needless { tag: "ALTER DATABASE", message })))
     }
 
     /// Such as `NAME = 'data'` or `SIZE = 64 MB`.

@@ -3,85 +3,79 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{Import, Options, Statement, Target};
+use super::{Ddl, Dropped, Import, Kind, Load, Options, QualifiedName, Renamed, Statement, Target};
 use crate::bail;
 use crate::error::Result;
 
 impl Reader<'_> {
     pub fn definition(&mut self) -> Result<Option<Statement>> {
-        if self.take("IMPORT FOREIGN SCHEMA") {
-            return self.import().map(Some);
-        }
         if let Some(access) = self.access()? {
-            return Ok(Some(Statement::Access(access)));
+            return Ok(Some(Statement::Ddl(Ddl::Access(access))));
         }
         for read in [Self::table_alteration, Self::create_table, Self::routine_definition, Self::database_statement] {
             if let Some(statement) = read(self)? {
                 return Ok(Some(statement));
             }
         }
-        for tag in ["ALTER VIEW", "ALTER FOREIGN TABLE"] {
-            if self.take(tag) {
-                let of = Target::Relations(vec![self.qualified_name()?]);
-                return Ok(Some(Statement::Access(self.new_owner(tag, of)?)));
-            }
+        if let Some(verb) = self.take_any(&["REFRESH", "VERIFY"]) {
+            self.expect("CACHED TABLE")?;
+            let name = self.qualified_name()?;
+            let load =
+                if verb == "VERIFY" { Load::Verify { name } } else { Load::Refresh { name, full: self.take("FULL") } };
+            return Ok(Some(Statement::Load(load)));
         }
-        let verbs = ["CREATE OR REPLACE", "CREATE OR ALTER", "CREATE", "ALTER", "DROP", "REFRESH", "VERIFY"];
+        Ok(self.ddl()?.map(Statement::Ddl))
+    }
+
+    fn ddl(&mut self) -> Result<Option<Ddl>> {
+        if self.take("IMPORT FOREIGN SCHEMA") {
+            return self.import().map(Some);
+        }
+        let verbs = ["CREATE OR REPLACE", "CREATE OR ALTER", "CREATE", "ALTER", "DROP"];
         let Some(verb) = self.take_any(&verbs) else { return Ok(None) };
-        let objects = ["CACHED TABLE", "TABLE", "FOREIGN TABLE", "SERVER", "SCHEMA", "VIEW"];
+        let objects = ["CACHED TABLE", "TABLE", "FOREIGN TABLE", "SERVER", "SCHEMA", "VIEW", "INDEX"];
         Ok(Some(match (verb, self.take_any(&objects)) {
             ("CREATE", Some("SERVER")) => self.create_server()?,
             ("ALTER", Some("SERVER")) => {
                 let name = self.name()?;
                 self.expect("OPTIONS")?;
-                Statement::AlterServer { name, options: self.options(Self::changed_option)? }
+                Ddl::AlterServer { name, options: self.options(Self::changed_option)? }
             }
             ("DROP", Some("SERVER")) => {
-                let (if_exists, names, cascade) = self.dropped(Self::name)?;
-                Statement::DropServer { names, if_exists, cascade }
+                let servers = self.dropped(Self::name)?;
+                Ddl::DropServer { mappings: servers.cascade, servers }
             }
 
             ("CREATE", Some("SCHEMA")) => {
-                let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
+                let if_not_exists = self.take("IF NOT EXISTS");
+                let name = self.name()?;
                 let owner = if self.take("AUTHORIZATION") { Some(self.role()?) } else { None };
-                Statement::CreateSchema { name, if_not_exists, owner }
+                Ddl::CreateSchema { name, if_not_exists, owner }
             }
-            ("ALTER", Some("SCHEMA")) => {
-                let of = Target::Schemas(vec![self.name()?]);
-                Statement::Access(self.new_owner("ALTER SCHEMA", of)?)
-            }
-            ("DROP", Some("SCHEMA")) => {
-                let (if_exists, names, cascade) = self.dropped(Self::name)?;
-                Statement::DropSchema { names, if_exists, cascade }
-            }
+            ("ALTER", Some("SCHEMA")) => match (self.name()?, self.take("RENAME")) {
+                (name, true) => self.renamed_to("ALTER SCHEMA", Renamed::Schema(name), false)?,
+                (name, false) => Ddl::Access(self.new_owner("ALTER SCHEMA", Target::Schemas(vec![name]))?),
+            },
+            ("DROP", Some("SCHEMA")) => Ddl::DropSchema(self.dropped(Self::name)?),
 
             ("CREATE" | "CREATE OR REPLACE" | "CREATE OR ALTER", Some("VIEW")) => self.create_view(verb != "CREATE")?,
-            ("DROP", Some("VIEW")) => {
-                let (if_exists, names, cascade) = self.dropped(Self::qualified_name)?;
-                Statement::DropView { names, if_exists, cascade }
-            }
-
-            ("DROP", Some("FOREIGN TABLE")) => {
-                let (if_exists, names, cascade) = self.dropped(Self::qualified_name)?;
-                Statement::DropForeignTable { names, if_exists, cascade }
-            }
-
-            ("DROP", Some("TABLE")) => {
-                let (if_exists, names, cascade) = self.dropped(Self::qualified_name)?;
-                Statement::DropTable { names, if_exists, cascade }
-            }
             ("CREATE", Some("CACHED TABLE")) => self.create_cache()?,
-            ("ALTER", Some("CACHED TABLE")) => self.alter_cache()?,
-            ("REFRESH", Some("CACHED TABLE")) => {
-                Statement::RefreshCache { name: self.qualified_name()?, full: self.take("FULL") }
+            ("ALTER", Some("VIEW")) => self.alter_relation("ALTER VIEW", Kind::View)?,
+            ("ALTER", Some("FOREIGN TABLE")) => self.alter_relation("ALTER FOREIGN TABLE", Kind::Foreign)?,
+            ("ALTER", Some("CACHED TABLE")) => self.alter_relation("ALTER CACHED TABLE", Kind::Cache)?,
+            ("ALTER", Some("INDEX")) => {
+                let if_exists = self.take("IF EXISTS");
+                let name = self.qualified_name()?;
+                if !self.take("RENAME") {
+                    bail!(FEATURE_NOT_SUPPORTED, "ALTER INDEX is not supported, except with RENAME TO");
+                }
+                self.renamed_to("ALTER INDEX", Renamed::Index(name), if_exists)?
             }
-            ("VERIFY", Some("CACHED TABLE")) => Statement::VerifyCache { name: self.qualified_name()? },
-            ("DROP", Some("CACHED TABLE")) => {
-                let (if_exists, names, cascade) = self.dropped(Self::qualified_name)?;
-                Statement::DropCache { names, if_exists, cascade }
-            }
+            ("DROP", Some("TABLE")) => Ddl::DropRelation(Kind::Table, self.dropped(Self::qualified_name)?),
+            ("DROP", Some("VIEW")) => Ddl::DropRelation(Kind::View, self.dropped(Self::qualified_name)?),
+            ("DROP", Some("FOREIGN TABLE")) => Ddl::DropRelation(Kind::Foreign, self.dropped(Self::qualified_name)?),
+            ("DROP", Some("CACHED TABLE")) => Ddl::DropRelation(Kind::Cache, self.dropped(Self::qualified_name)?),
 
-            ("REFRESH" | "VERIFY", _) => return Err(self.expected("CACHED TABLE")),
             (_, Some(object)) => bail!(FEATURE_NOT_SUPPORTED, "{verb} {object} is not supported"),
             (_, None) => {
                 let object = self.name()?.text.to_uppercase();
@@ -91,15 +85,15 @@ impl Reader<'_> {
         }))
     }
 
-    fn create_server(&mut self) -> Result<Statement> {
+    fn create_server(&mut self) -> Result<Ddl> {
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
         self.expect("FOREIGN DATA WRAPPER")?;
         let wrapper = self.name()?.text.to_lowercase();
         let options = if self.take("OPTIONS") { self.options(Self::option)? } else { Vec::new() };
-        Ok(Statement::CreateServer { name, if_not_exists, wrapper, options })
+        Ok(Ddl::CreateServer { name, if_not_exists, wrapper, options })
     }
 
-    fn import(&mut self) -> Result<Statement> {
+    fn import(&mut self) -> Result<Ddl> {
         let first = self.name()?;
         let (database, schema) =
             if self.take_token(&Token::Period) { (Some(first), self.name()?) } else { (None, first) };
@@ -112,41 +106,63 @@ impl Reader<'_> {
         if self.take("OPTIONS") {
             bail!(FEATURE_NOT_SUPPORTED, "IMPORT FOREIGN SCHEMA takes no OPTIONS");
         }
-        Ok(Statement::Import(Import {
-            database,
-            schema,
-            listed,
-            only_listed: filter == Some("LIMIT TO"),
-            server,
-            into,
-        }))
+        Ok(Ddl::Import(Import { database, schema, listed, only_listed: filter == Some("LIMIT TO"), server, into }))
     }
 
-    fn create_view(&mut self, or_replace: bool) -> Result<Statement> {
+    fn create_view(&mut self, or_replace: bool) -> Result<Ddl> {
         let name = self.qualified_name()?;
         let columns = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::name)? } else { Vec::new() };
         self.expect("AS")?;
-        Ok(Statement::CreateView { name, or_replace, columns, query: self.stored_query()? })
+        Ok(Ddl::CreateView { name, or_replace, columns, query: self.stored_query()? })
     }
 
-    fn create_cache(&mut self) -> Result<Statement> {
+    fn create_cache(&mut self) -> Result<Ddl> {
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.qualified_name()?);
         let options = if self.take("WITH") { self.options(Self::option)? } else { Vec::new() };
         self.expect("AS")?;
-        Ok(Statement::CreateCache { name, if_not_exists, options, query: self.stored_query()? })
+        Ok(Ddl::CreateCache { name, if_not_exists, options, query: self.stored_query()? })
     }
 
-    fn alter_cache(&mut self) -> Result<Statement> {
+    /// All that follows `tag`, which is `ALTER` and a kind of relation.
+    fn alter_relation(&mut self, tag: &'static str, kind: Kind) -> Result<Ddl> {
+        let if_exists = self.take("IF EXISTS");
         let name = self.qualified_name()?;
-        if self.at("OWNER") {
-            return self.new_owner("ALTER CACHED TABLE", Target::Relations(vec![name])).map(Statement::Access);
+        if self.take("RENAME") {
+            return self.rename_in(tag, Some(kind), name, if_exists);
+        }
+        if if_exists {
+            bail!(FEATURE_NOT_SUPPORTED, "{tag} IF EXISTS is not supported, except with RENAME");
+        }
+        if kind != Kind::Cache || self.at("OWNER") {
+            return self.new_owner(tag, Target::Relations(vec![name])).map(Ddl::Access);
         }
         let options = match self.take_any(&["SET", "RESET"]) {
             Some("SET") => self.options(Self::option)?,
             Some(_) => self.options(|reader| Ok((reader.option_name()?, None)))?,
-            None => return Err(self.expected("SET, RESET or OWNER TO")),
+            None => return Err(self.expected("SET, RESET, RENAME TO or OWNER TO")),
         };
-        Ok(Statement::AlterCache { name, options })
+        Ok(Ddl::AlterCache { name, options })
+    }
+
+    /// All that follows a relation's name and `RENAME`.
+    pub fn rename_in(
+        &mut self,
+        tag: &'static str,
+        kind: Option<Kind>,
+        name: QualifiedName,
+        if_exists: bool,
+    ) -> Result<Ddl> {
+        let object = match self.take_any(&["COLUMN", "CONSTRAINT"]) {
+            None if self.at("TO") => Renamed::Relation(kind, name),
+            Some("CONSTRAINT") => Renamed::IndexOf(name, self.name()?),
+            _ => Renamed::Column(kind, name, self.name()?),
+        };
+        self.renamed_to(tag, object, if_exists)
+    }
+
+    fn renamed_to(&mut self, tag: &'static str, object: Renamed, if_exists: bool) -> Result<Ddl> {
+        self.expect("TO")?;
+        Ok(Ddl::Rename { tag, object, if_exists, to: self.name()? })
     }
 
     fn stored_query(&mut self) -> Result<super::Query> {
@@ -158,8 +174,10 @@ impl Reader<'_> {
     }
 
     /// `[IF EXISTS] names [CASCADE | RESTRICT]`.
-    fn dropped<T>(&mut self, name: impl FnMut(&mut Self) -> Result<T>) -> Result<(bool, Vec<T>, bool)> {
-        Ok((self.take("IF EXISTS"), self.list(name)?, self.take_any(&["CASCADE", "RESTRICT"]) == Some("CASCADE")))
+    fn dropped<T>(&mut self, name: impl FnMut(&mut Self) -> Result<T>) -> Result<Dropped<T>> {
+        let if_exists = self.take("IF EXISTS");
+        let names = self.list(name)?;
+        Ok(Dropped { names, if_exists, cascade: self.take_any(&["CASCADE", "RESTRICT"]) == Some("CASCADE") })
     }
 
     pub fn options(&mut self, option: impl FnMut(&mut Self) -> Result<(String, Option<String>)>) -> Result<Options> {

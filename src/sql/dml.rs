@@ -11,18 +11,17 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{Name, Statement, name_parts};
+use super::{Hints, Name, name_parts};
 use crate::error::Result;
 use crate::{bail, error};
-
-/// Hints on a table that is written, under which the statement does what it does anyway.
-const HARMLESS_HINTS: [&str; 7] = ["snapshot", "serializable", "updlock", "rowlock", "tablock", "tablockx", "holdlock"];
 
 pub struct Dml {
     pub with: Option<ast::With>,
     /// The table that is written.
     pub table: ObjectName,
     pub alias: Option<TableAlias>,
+    /// Those after the name of the table that is written.
+    pub hints: Hints,
     pub action: Action,
     pub on_conflict: Option<OnConflict>,
     pub returning: Vec<ast::SelectItem>,
@@ -93,16 +92,6 @@ pub enum MergeAction {
 }
 
 impl Dml {
-    /// The command tag, without its count.
-    pub fn tag(&self) -> &'static str {
-        match self.action {
-            Action::Insert { .. } => "INSERT 0",
-            Action::Update { .. } => "UPDATE",
-            Action::Delete(_) => "DELETE",
-            Action::Merge { .. } => "MERGE",
-        }
-    }
-
     /// Whether it writes to a four-part name.
     pub fn is_remote(&self) -> bool {
         self.table.0.len() == 4
@@ -115,7 +104,7 @@ impl Dml {
 }
 
 impl Reader<'_> {
-    pub fn dml(&mut self) -> Result<Option<Statement>> {
+    pub fn dml(&mut self) -> Result<Option<Arc<Dml>>> {
         let (dml, _, parameters) = self.spanned(|reader| {
             let start = reader.mark();
             let with = if reader.leads_to_dml() && reader.take("WITH") { Some(reader.with_queries()?) } else { None };
@@ -125,7 +114,7 @@ impl Reader<'_> {
             };
             reader.write(verb, with).map(Some)
         })?;
-        Ok(dml.map(|dml| Statement::Dml(Arc::new(Dml { parameters, ..dml }))))
+        Ok(dml.map(|dml| Arc::new(Dml { parameters, ..dml })))
     }
 
     /// Whether the first verb outside parentheses is one that writes.
@@ -166,10 +155,11 @@ impl Reader<'_> {
                 .hint("Use a four-part name, or EXEC ('...') AT server."));
         }
         let mut table = self.object_name()?;
-        self.write_hints()?;
+        let mut hints = Hints::default();
+        self.write_hints(&mut hints)?;
         let has_alias = self.at("AS") || verb != "INSERT" && !self.at("OUTPUT");
         let mut alias = if has_alias { self.with_parser(Parser::maybe_parse_table_alias)? } else { None };
-        self.write_hints()?;
+        self.write_hints(&mut hints)?;
         let action = match verb {
             "INSERT" => self.insertion()?,
             "MERGE" => self.merge()?,
@@ -186,7 +176,7 @@ impl Reader<'_> {
         self.refuse_output()?;
         let on_conflict = (verb == "INSERT" && self.take("ON CONFLICT")).then(|| self.on_conflict()).transpose()?;
         let returning = if self.take("RETURNING") { self.with_parser(Parser::parse_projection)? } else { Vec::new() };
-        Ok(Dml { with, table, alias, action, on_conflict, returning, parameters: 0 })
+        Ok(Dml { with, table, alias, hints, action, on_conflict, returning, parameters: 0 })
     }
 
     fn on_conflict(&mut self) -> Result<OnConflict> {
@@ -203,12 +193,9 @@ impl Reader<'_> {
         Ok(OnConflict { columns, constraint, set, filter })
     }
 
-    fn write_hints(&mut self) -> Result<()> {
+    fn write_hints(&mut self, hints: &mut Hints) -> Result<()> {
         if *self.peek_nth(1) == Token::LParen && self.take("WITH") {
-            let hints = self.list_in_parentheses(Self::option_name)?;
-            if let Some(hint) = hints.iter().find(|hint| !HARMLESS_HINTS.contains(&hint.as_str())) {
-                bail!(FEATURE_NOT_SUPPORTED, "the table hint {hint} is not supported");
-            }
+            self.list_in_parentheses(Self::option_name)?.iter().try_for_each(|hint| hints.add(hint))?;
         }
         Ok(())
     }

@@ -12,11 +12,13 @@ mod create_table;
 mod cursors;
 mod data_type;
 mod database;
+mod ddl;
 mod definitions;
 pub mod dml;
 mod grammar;
 mod layout;
 mod limits;
+mod lock;
 mod name;
 mod parameterize;
 mod procedures;
@@ -31,16 +33,20 @@ pub use access::{Access, Attributes, Privilege, Role, Target, Verb};
 pub use alter_table::{Switch, TableChange};
 pub use copy::{CopyFrom, CopyTo, Export, FileKind, Forced};
 pub use create_table::{Capacity, ColumnRule, Identity, NewTable, OnCommit, TableShape};
-pub use cursors::{Declaration, Direction};
+pub use cursors::{CursorCommand, Declaration, Direction};
 pub use data_type::{fraction_digits, sql_type};
+pub use ddl::{Ddl, Dropped, Import, Kind, Renamed};
 pub use dml::Dml;
 pub use layout::{
     Distribution, IndexDefinition, IndexKey, IndexRole, Partitioning, parse_distribution, parse_partitioning,
 };
+pub use lock::{Hints, LockMode, OnLocked, RowLockMode};
 pub use name::{Name, QualifiedName, Quoting, name_parts};
 pub use parameterize::{AutoParameterizer, Parameterized};
 pub use script::{Procedure, Script};
-pub use statement::{Expressions, Import, Options, Query, Statement, TransactionModes};
+pub use statement::{
+    Expressions, Load, Options, Query, SessionCommand, Setting, Statement, TransactionControl, TransactionModes, Write,
+};
 pub use table_definition::{TableDefinition, parse_tables};
 pub use tokens::without_strings;
 

@@ -9,7 +9,7 @@ use super::batch::Compiler;
 use super::reader::Reader;
 use super::script::{Argument, Call, Op, Parameter, Procedure, RunsAs};
 use super::tokens::variable;
-use super::{Expressions, Statement};
+use super::{Ddl, Dropped, Expressions, Kind, Statement, Write};
 use crate::error::Result;
 use crate::{bail, error};
 
@@ -17,14 +17,12 @@ impl Reader<'_> {
     pub fn routine_definition(&mut self) -> Result<Option<Statement>> {
         let start = self.mark();
         let verb = self.take_any(&["CREATE OR REPLACE", "CREATE OR ALTER", "CREATE", "ALTER", "DROP"]);
-        let statement = match (verb, self.take_any(&["PROCEDURE", "PROC", "JOB"])) {
+        let ddl = match (verb, self.take_any(&["PROCEDURE", "PROC", "JOB"])) {
             (Some("DROP"), Some(noun)) => {
-                let (if_exists, names) = (self.take("IF EXISTS"), self.list(Self::qualified_name)?);
-                if noun == "JOB" {
-                    Statement::DropJob { names, if_exists }
-                } else {
-                    Statement::DropProcedure { names, if_exists }
-                }
+                let if_exists = self.take("IF EXISTS");
+                let names = self.list(Self::qualified_name)?;
+                let kind = if noun == "JOB" { Kind::Job } else { Kind::Procedure };
+                Ddl::DropRelation(kind, Dropped { names, if_exists, cascade: false })
             }
             (Some("ALTER"), Some("JOB")) => {
                 bail!(FEATURE_NOT_SUPPORTED, "ALTER JOB is not supported: use CREATE OR REPLACE JOB")
@@ -40,7 +38,7 @@ impl Reader<'_> {
                         "a procedure cannot have parameters such as $1: name them, as in @first"
                     );
                 }
-                Statement::CreateProcedure {
+                Ddl::CreateProcedure {
                     procedure: Arc::new(procedure),
                     text,
                     or_replace: verb != "CREATE",
@@ -52,10 +50,10 @@ impl Reader<'_> {
                 return Ok(None);
             }
         };
-        Ok(Some(statement))
+        Ok(Some(Statement::Ddl(ddl)))
     }
 
-    fn job(&mut self, or_replace: bool) -> Result<Statement> {
+    fn job(&mut self, or_replace: bool) -> Result<Ddl> {
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.qualified_name()?);
         self.expect("SCHEDULE")?;
         let schedule = self.string()?;
@@ -65,7 +63,7 @@ impl Reader<'_> {
         }
         let mut compiler = Compiler::default();
         match self.spanned(|reader| reader.as_script(|reader| reader.step(&mut compiler)))? {
-            ((), text, 0) => Ok(Statement::CreateJob {
+            ((), text, 0) => Ok(Ddl::CreateJob {
                 name,
                 or_replace,
                 if_not_exists,
@@ -153,7 +151,7 @@ impl Reader<'_> {
             self.check_variables(start, |name| compiler.knows(name))?;
             self.expect_token(&Token::RParen)?;
             let op = match values.trees.len() {
-                _ if self.take("AT") => Op::Run(Statement::ExecuteAt { server: self.name()?, values }),
+                _ if self.take("AT") => Op::Run(Statement::Write(Write::ExecuteAt { server: self.name()?, values })),
                 1 => {
                     let arguments = vec![Argument { name: None, is_default: false, output: None }];
                     Op::Call(Call { procedure: None, arguments, values, status: None })

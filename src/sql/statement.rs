@@ -6,8 +6,8 @@ use datafusion::sql::sqlparser::ast;
 
 use super::script::{Call, Op, Step};
 use super::{
-    Access, CopyFrom, CopyTo, Declaration, Direction, Dml, Name, NewTable, Procedure, QualifiedName, Role, Script,
-    Switch, TableChange,
+    Access, CopyFrom, CopyTo, CursorCommand, Ddl, Declaration, Dml, LockMode, Name, OnLocked, QualifiedName, Script,
+    Switch,
 };
 use crate::types::SqlType;
 
@@ -15,6 +15,8 @@ use crate::types::SqlType;
 /// option is to be taken away, which only `ALTER` can say.
 pub type Options = Vec<(String, Option<String>)>;
 
+/// Statements nest by kind, and each kind has one function that matches all its variants.
+///
 /// It has no `Debug`, so that the passwords and URLs in it cannot reach a log.
 #[derive(Clone)]
 pub enum Statement {
@@ -23,6 +25,31 @@ pub enum Statement {
         analyze: bool,
         query: Query,
     },
+    CopyTo(CopyTo),
+    Write(Write),
+    Ddl(Ddl),
+    Load(Load),
+    /// T-SQL, if only one `EXEC`. `parameters` is the highest `$n` in it.
+    Batch {
+        script: Arc<Script>,
+        parameters: usize,
+    },
+    Transaction(TransactionControl),
+    Setting(Setting),
+    /// The name is in lower case, and `all` for `SHOW ALL`.
+    Show(String),
+    Cursor(CursorCommand),
+    /// `EXECUTE` of a prepared statement.
+    Execute {
+        name: String,
+        arguments: Expressions,
+    },
+    Session(SessionCommand),
+}
+
+/// A statement that changes or locks rows.
+#[derive(Clone)]
+pub enum Write {
     Dml(Arc<Dml>),
     CopyFrom(CopyFrom),
     /// Without `restart`, each identity does as its dialect would.
@@ -31,62 +58,40 @@ pub enum Statement {
         restart: Option<bool>,
     },
     Switch(Box<Switch>),
-    /// T-SQL, if only one `EXEC`. `parameters` is the highest `$n` in it.
-    Batch {
-        script: Arc<Script>,
-        parameters: usize,
+    Lock {
+        names: Vec<QualifiedName>,
+        mode: LockMode,
+        on_locked: OnLocked,
     },
     /// `EXEC ('text', arguments) AT server`.
     ExecuteAt {
         server: Name,
         values: Expressions,
     },
-    /// One that asks for what linkwire has no need of, and is answered with a notice.
-    Needless {
-        tag: &'static str,
-        message: String,
-    },
-    /// T-SQL's `SET a, b ON`.
-    SetEach {
-        names: Vec<String>,
-        value: String,
-    },
-    /// The table whose identity column now takes values as they are given.
-    IdentityInsert(Option<QualifiedName>),
-    DiscardTemporary,
+}
+
+/// A load of a cached table.
+#[derive(Clone)]
+pub enum Load {
+    Refresh { name: QualifiedName, full: bool },
+    Verify { name: QualifiedName },
+}
+
+#[derive(Clone)]
+pub enum TransactionControl {
+    Begin(TransactionModes),
+    Commit,
+    Rollback,
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
     /// To the savepoint of this name, or if there is none, all the way.
     RollbackNamed(String),
-    CreateTable(Box<NewTable>),
-    DropTable {
-        names: Vec<QualifiedName>,
-        if_exists: bool,
-        cascade: bool,
-    },
-    /// `text` is all that follows `CREATE PROCEDURE`.
-    CreateProcedure {
-        procedure: Arc<Procedure>,
-        text: Arc<str>,
-        or_replace: bool,
-        must_exist: bool,
-    },
-    DropProcedure {
-        names: Vec<QualifiedName>,
-        if_exists: bool,
-    },
-    /// `secret` says whether `text` may hold a password.
-    CreateJob {
-        name: QualifiedName,
-        or_replace: bool,
-        if_not_exists: bool,
-        schedule: String,
-        text: Arc<str>,
-        secret: bool,
-    },
-    DropJob {
-        names: Vec<QualifiedName>,
-        if_exists: bool,
-    },
+}
 
+/// A change of settings.
+#[derive(Clone)]
+pub enum Setting {
     /// Also `SET TIME ZONE`, `SET FMTONLY ON` and `RESET name`. The name is in lower case. No
     /// values mean the default, and a value that was a plain word is in lower case.
     Set {
@@ -94,139 +99,79 @@ pub enum Statement {
         values: Vec<String>,
         local: bool,
     },
+    /// T-SQL's `SET a, b ON`.
+    SetEach {
+        names: Vec<String>,
+        value: String,
+    },
+    /// `SET TRANSACTION`, or with `session`, `SET SESSION CHARACTERISTICS AS TRANSACTION`.
+    Transaction {
+        modes: TransactionModes,
+        session: bool,
+    },
     ResetAll,
-    /// The name is in lower case, and `all` for `SHOW ALL`.
-    Show(String),
-    DiscardAll,
-    /// One that pools send to undo what linkwire never does, such as `UNLISTEN *`. This is its tag.
-    Idle(&'static str),
+}
+
+/// A statement about the connection's other state.
+#[derive(Clone)]
+pub enum SessionCommand {
     Prepare {
         name: String,
         types: Vec<SqlType>,
         /// Of the statement that is prepared.
         text: Arc<str>,
     },
-    Execute {
-        name: String,
-        arguments: Expressions,
-    },
-    Declare(Declaration),
-    /// `FETCH`, or with `moves`, `MOVE`.
-    Fetch {
-        name: String,
-        direction: Direction,
-        moves: bool,
-    },
-    /// One cursor, or all.
-    Close(Option<String>),
-    CopyTo(CopyTo),
     /// One prepared statement, or all.
     Deallocate(Option<String>),
-
-    Begin(TransactionModes),
-    /// `SET TRANSACTION`, or with `session`, `SET SESSION CHARACTERISTICS AS TRANSACTION`.
-    SetTransaction {
-        modes: TransactionModes,
-        session: bool,
-    },
-    Commit,
-    Rollback,
-    Savepoint(String),
-    Release(String),
-    RollbackTo(String),
-
-    CreateServer {
-        name: Name,
-        if_not_exists: bool,
-        wrapper: String,
-        options: Options,
-    },
-    AlterServer {
-        name: Name,
-        options: Options,
-    },
-    DropServer {
-        names: Vec<Name>,
-        if_exists: bool,
-        cascade: bool,
-    },
-
-    CreateSchema {
-        name: Name,
-        if_not_exists: bool,
-        owner: Option<Role>,
-    },
-    DropSchema {
-        names: Vec<Name>,
-        if_exists: bool,
-        cascade: bool,
-    },
-
-    CreateView {
-        name: QualifiedName,
-        or_replace: bool,
-        columns: Vec<Name>,
-        query: Query,
-    },
-    DropView {
-        names: Vec<QualifiedName>,
-        if_exists: bool,
-        cascade: bool,
-    },
-
-    Import(Import),
-    DropForeignTable {
-        names: Vec<QualifiedName>,
-        if_exists: bool,
-        cascade: bool,
-    },
-
-    Access(Access),
-    /// Also `CREATE INDEX`, and T-SQL's `DROP INDEX name ON table`.
-    AlterTable {
+    /// The table whose identity column now takes values as they are given.
+    IdentityInsert(Option<QualifiedName>),
+    DiscardTemporary,
+    DiscardAll,
+    /// One that pools send to undo what linkwire never does, such as `UNLISTEN *`. This is its tag.
+    Idle(&'static str),
+    /// One that asks for what linkwire has no need of, and is answered with a notice.
+    Needless {
         tag: &'static str,
-        name: QualifiedName,
-        changes: Vec<TableChange>,
-    },
-    DropIndex {
-        names: Vec<QualifiedName>,
-        if_exists: bool,
-    },
-
-    CreateCache {
-        name: QualifiedName,
-        if_not_exists: bool,
-        options: Options,
-        query: Query,
-    },
-    AlterCache {
-        name: QualifiedName,
-        options: Options,
-    },
-    RefreshCache {
-        name: QualifiedName,
-        full: bool,
-    },
-    VerifyCache {
-        name: QualifiedName,
-    },
-    DropCache {
-        names: Vec<QualifiedName>,
-        if_exists: bool,
-        cascade: bool,
+        message: String,
     },
 }
 
+impl TransactionControl {
+    /// Whether a transaction that has failed can run it.
+    pub fn ends_failure(&self) -> bool {
+        matches!(self, Self::Commit | Self::Rollback | Self::RollbackTo(_) | Self::RollbackNamed(_))
+    }
+}
+
 impl Statement {
-    /// The query that is planned when the statement is bound.
+    /// The query whose rows it returns or stores.
     pub fn query(&self) -> Option<&Query> {
         match self {
             Self::Query(query)
             | Self::Explain { query, .. }
-            | Self::Declare(Declaration { query, .. })
+            | Self::Cursor(CursorCommand::Declare(Declaration { query, .. }))
             | Self::CopyTo(CopyTo { query, .. }) => Some(query),
-            Self::CreateTable(table) => table.query.as_ref(),
+            Self::Ddl(Ddl::CreateTable(table)) => table.query.as_ref(),
             _ => None,
+        }
+    }
+
+    /// Whether it settles its transaction's isolation level and snapshot.
+    pub fn takes_snapshot(&self) -> bool {
+        match self {
+            Self::Write(write) => !matches!(write, Write::Lock { .. }),
+            Self::Ddl(_) | Self::Load(_) => true,
+            other => other.query().is_some(),
+        }
+    }
+
+    /// Whether it makes its message T-SQL, whose statements do not form one transaction. A lone `EXEC` does not.
+    pub fn is_tsql_only(&self) -> bool {
+        match self {
+            Self::Batch { script, .. } => !matches!(script.steps[..], [Step { op: Op::Call(_), .. }]),
+            Self::Setting(Setting::Set { name, .. }) => ["nocount", "xact_abort"].contains(&name.as_str()),
+            Self::Setting(Setting::SetEach { .. }) => true,
+            _ => false,
         }
     }
 
@@ -245,12 +190,14 @@ impl Statement {
     /// Whether its text may hold a password, and so must not be shown or logged.
     pub fn holds_secret(&self) -> bool {
         match self {
-            Self::CreateServer { .. }
-            | Self::AlterServer { .. }
-            | Self::Access(Access::CreateRole { .. } | Access::AlterRole { .. } | Access::Mapping { .. }) => true,
+            Self::Ddl(
+                Ddl::CreateServer { .. }
+                | Ddl::AlterServer { .. }
+                | Ddl::Access(Access::CreateRole { .. } | Access::AlterRole { .. } | Access::Mapping { .. }),
+            ) => true,
             Self::Batch { script, .. } => script.holds_secret(),
-            Self::CreateProcedure { procedure, .. } => procedure.body.holds_secret(),
-            Self::CreateJob { secret, .. } => *secret,
+            Self::Ddl(Ddl::CreateProcedure { procedure, .. }) => procedure.body.holds_secret(),
+            Self::Ddl(Ddl::CreateJob { secret, .. }) => *secret,
             _ => false,
         }
     }
@@ -285,16 +232,4 @@ pub struct TransactionModes {
     /// In lower case, such as `read committed`.
     pub isolation: Option<String>,
     pub read_only: Option<bool>,
-}
-
-/// `IMPORT FOREIGN SCHEMA [database.]schema [LIMIT TO | EXCEPT (tables)] FROM SERVER server INTO local`.
-#[derive(Clone, Debug)]
-pub struct Import {
-    pub database: Option<Name>,
-    pub schema: Name,
-    pub listed: Vec<Name>,
-    /// Whether the listed tables are the ones to import, and not the ones to leave out.
-    pub only_listed: bool,
-    pub server: Name,
-    pub into: Name,
 }

@@ -170,6 +170,11 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&Tok
         {
             vec![Token::SingleQuotedString(" ".into()), Token::Word(word)]
         }
+        // sqlparser lacks the weaker row locks, and the stronger ones serve for them.
+        (_, Token::Word(word)) if let Some(count) = key_lock_words(tokens, &word) => {
+            tokens.truncate(tokens.len() - count);
+            vec![Token::Word(word)]
+        }
         (_, Token::Word(word)) if is_only_a_name(&word, next) => {
             vec![Token::Word(Word { keyword: Keyword::NoKeyword, ..word })]
         }
@@ -180,6 +185,19 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&Tok
 
 pub fn is_word(word: &Word, wanted: &str) -> bool {
     word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted)
+}
+
+/// How many words stand between `FOR` and `last` in `FOR NO KEY UPDATE` or `FOR KEY SHARE`.
+fn key_lock_words(before: &[TokenWithSpan], last: &Word) -> Option<usize> {
+    let words: &[&str] = match last.keyword {
+        Keyword::UPDATE => &["FOR", "NO", "KEY"],
+        Keyword::SHARE => &["FOR", "KEY"],
+        _ => return None,
+    };
+    let mut pairs = before[before.len().checked_sub(words.len())?..].iter().zip(words);
+    pairs
+        .all(|(token, wanted)| matches!(&token.token, Token::Word(word) if is_word(word, wanted)))
+        .then_some(words.len() - 1)
 }
 
 /// Whether a word is like the `[1]` of `a [1]`. That is a subscript to PostgreSQL and an alias to T-SQL, and PostgreSQL

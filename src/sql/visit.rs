@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{Visit, Visitor};
 
 use super::dml::{Action, Cell, Insertion, MergeAction, Selection};
 use super::script::{Call, Op};
-use super::{Dml, Expressions, Name, Statement};
+use super::{Dml, Expressions, Name, Statement, Write};
 
 impl Op {
     pub fn visit<V: Visitor>(&self, visitor: &mut V) -> ControlFlow<V::Break> {
@@ -15,13 +15,13 @@ impl Op {
             Self::Assign(assignments) => assignments.iter().try_for_each(|(_, value)| each(value)),
             Self::Branch { condition: values, .. }
             | Self::Call(Call { values, .. })
-            | Self::Run(Statement::ExecuteAt { values, .. })
+            | Self::Run(Statement::Write(Write::ExecuteAt { values, .. }))
             | Self::Print(values)
             | Self::Raise(values)
             | Self::Wait(values) => each(values),
             Self::Throw(values) | Self::Return(values) => values.iter().try_for_each(each),
             Self::Select { query, .. } => query.tree.visit(visitor),
-            Self::Run(Statement::Dml(dml)) => dml.visit(visitor),
+            Self::Run(Statement::Write(Write::Dml(dml))) => dml.visit(visitor),
             Self::Run(statement) => statement.query().into_iter().try_for_each(|query| query.tree.visit(visitor)),
             Self::Jump(_) => ControlFlow::Continue(()),
         }

@@ -1,62 +1,83 @@
-//! Copying a data folder while its server runs.
+//! Checking and copying a data folder while its server runs.
 //!
 //! Segment files never change, so a backup is the catalog as of one moment and the files that it then listed. The
 //! server may remove one of those before it is copied. The backup then moves on to a later moment and keeps what it
 //! has, so each round has less to copy than the last.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use super::{CACHES, TABLES, files};
-use crate::catalog::{ReadOnlyCatalog, SegmentFile};
+use super::{files, recovery};
+use crate::catalog::{ReadOnlyCatalog, Relation, RelationId, SALVAGE_HINT, SegmentFile, in_folder};
 use crate::error;
-use crate::error::Result;
+use crate::error::{Error, Result, SqlState};
 
 const MAX_ROUNDS: usize = 1_000;
 
-/// A segment: its table's folder within the data folder, and its name.
-type Place = (PathBuf, String);
+/// A moment at which every listed file has been visited.
+struct Visited {
+    catalog: ReadOnlyCatalog,
+    listed: BTreeSet<SegmentFile>,
+    /// Files that were visited, and that the server has removed since.
+    outdated: Vec<SegmentFile>,
+    /// An error for each damaged table.
+    damage: Vec<Error>,
+}
+
+/// Reads every table's files and log, and returns an error for each table that is damaged.
+pub fn check(folder: &Path) -> Result<Vec<Error>> {
+    Ok(visit_files(folder, |file| files::verify(folder, file))?.damage)
+}
 
 /// Fills the empty folder `to`, and returns how many segments that took.
 pub fn back_up(from: &Path, to: &Path) -> Result<usize> {
-    let catalog = ReadOnlyCatalog::open(from)?;
-    let (mut copied, mut missed) = (BTreeSet::<Place>::new(), BTreeSet::new());
+    let Visited { catalog, listed, outdated, damage } = visit_files(from, |file| files::copy(from, to, file))?;
+    if let Some(error) = damage.into_iter().next() {
+        return Err(error);
+    }
+    outdated.iter().try_for_each(|file| std::fs::remove_file(files::path_of(to, file)))?;
+    for folder in listed.iter().map(|file| &file.folder).collect::<BTreeSet<_>>() {
+        to.join(folder).ancestors().take(2).try_for_each(files::flush_folder)?;
+    }
+    catalog.copy_to(to)?;
+    Ok(listed.len())
+}
+
+/// Calls `visit` once for each listed file. It returns false for a file that is not there.
+fn visit_files(folder: &Path, visit: impl Fn(&SegmentFile) -> Result<bool>) -> Result<Visited> {
+    recovery::check_catalog(folder).map_err(in_folder(folder))?;
+    let mut visited = BTreeSet::new();
+    let mut missed = BTreeSet::new();
+    let mut damage = BTreeMap::<RelationId, Error>::new();
     for _ in 0..MAX_ROUNDS {
-        let (wanted, mut is_whole) = (listed(&catalog)?, true);
-        for (place @ (folder, name), checksum) in &wanted {
-            if copied.contains(place) || files::copy(&from.join(folder), &to.join(folder), name, *checksum)? {
-                copied.insert(place.clone());
-            } else if missed.insert(place.clone()) {
-                is_whole = false;
-            } else {
+        let catalog = ReadOnlyCatalog::open(folder)?;
+        let listed = catalog.reader().files()?;
+        let mut is_whole = true;
+        for (table, file) in &listed {
+            if visited.contains(file) || damage.contains_key(table) {
+                continue;
+            }
+            match visit(file) {
+                Ok(true) => _ = visited.insert(file.clone()),
+                Ok(false) if missed.insert(file.clone()) => is_whole = false,
                 // The catalog lists it even after it was found gone, so it was not the server that removed it.
-                return Err(error!(
-                    DATA_CORRUPTED,
-                    "segment {name} is missing from \"{}\"",
-                    from.join(folder).display()
-                )
-                .hint("If it is a cached table's, run REFRESH CACHED TABLE with FULL."));
+                Ok(false) => _ = damage.insert(*table, files::missing(folder, file)),
+                Err(error) if *error.state() == SqlState::DATA_CORRUPTED => _ = damage.insert(*table, error),
+                Err(error) => return Err(error),
             }
         }
         if is_whole {
-            let kept: BTreeSet<Place> = wanted.into_iter().map(|(place, _)| place).collect();
-            for folder in copied.iter().map(|(folder, _)| folder).collect::<BTreeSet<_>>() {
-                files::prune(&to.join(folder), |name| kept.contains(&(folder.clone(), name.into())))?;
-                to.join(folder).ancestors().take(2).try_for_each(files::flush_folder)?;
-            }
-            catalog.copy_to(to)?;
-            return Ok(kept.len());
+            let definitions = catalog.reader().definitions()?;
+            let damage_of = |table: &Relation| {
+                let error = damage.get(&table.id).cloned().or_else(|| catalog.reader().log(table.id).err())?;
+                let hint = if table.shape().is_some() { SALVAGE_HINT } else { "Run REFRESH CACHED TABLE with FULL." };
+                Some(error.about(table.label()).hint(hint))
+            };
+            let damage = definitions.relations.values().filter_map(|table| damage_of(table)).collect();
+            let listed: BTreeSet<SegmentFile> = listed.into_iter().map(|(_, file)| file).collect();
+            let outdated = visited.difference(&listed).cloned().collect();
+            return Ok(Visited { catalog, listed, outdated, damage });
         }
-        catalog.catch_up()?;
     }
-    Err(error!(OBJECT_IN_USE, "the tables change faster than they can be copied").hint("Try again at a quieter time."))
-}
-
-fn listed(catalog: &ReadOnlyCatalog) -> Result<Vec<(Place, u32)>> {
-    let definitions = catalog.definitions()?;
-    let placed = |SegmentFile { table, name, checksum }| {
-        let kind = if definitions.relations.get(&table)?.shape().is_some() { TABLES } else { CACHES };
-        Some(((Path::new(kind).join(table.0.to_string()), name), checksum))
-    };
-    Ok(catalog.segments()?.into_iter().filter_map(placed).collect())
+    Err(error!(OBJECT_IN_USE, "the tables change faster than they can be read").hint("Try again at a quieter time."))
 }

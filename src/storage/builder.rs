@@ -1,6 +1,6 @@
 //! The next snapshot of a table while it is made: upserts and deletes on top of the last one.
 //!
-//! Rows arrive in *reads*, each the result of one statement. The draft remembers which of its rows
+//! Rows arrive in *reads*, each the result of one statement. The builder remembers which of its rows
 //! the current read has *seen*. That tells a key that comes twice from an update, and once a read
 //! that covered some rows has ended, those it did not see are the ones that are gone.
 

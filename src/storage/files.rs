@@ -11,22 +11,28 @@ use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
 use std::thread;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::ipc::reader::FileReader;
 use datafusion::arrow::ipc::writer::FileWriter;
 
 use super::budget::{Budget, Overdraft};
 use super::segment::{Chunk, Layout, Segment};
+use crate::catalog::SegmentFile;
 use crate::error;
 use crate::error::{Error, Result};
+use crate::types::Column;
+
+/// The key in a file's footer under which its columns are described, for a salvage without the catalog.
+const COLUMNS_KEY: &str = "linkwire.columns";
+const EXTENSION: &str = "arrow";
 
 /// After this many bytes, the disk starts on a file while the rest is still being written.
 const FLUSH_BYTES: usize = 16 << 20;
 
 /// Writes a segment, flushes it to the disk and returns its checksum. See also [`flush_folder`].
-pub fn write(folder: &Path, segment: &Segment, layout: &Layout) -> Result<u32> {
-    let path = path_of(folder, segment.name());
+pub fn write(path: &Path, segment: &Segment, layout: &Layout) -> Result<u32> {
     let write = || -> Result<u32> {
-        let file = File::create(&path)?;
+        let file = File::create(path)?;
         let checksum = if segment.bytes() < 2 * FLUSH_BYTES {
             encode(&file, segment, layout, || {})?
         } else {
@@ -54,6 +60,8 @@ fn encode_while_flushing(file: &File, segment: &Segment, layout: &Layout) -> Res
 fn encode(file: &File, segment: &Segment, layout: &Layout, flush: impl Fn()) -> Result<u32> {
     let summing = Summing { file, hasher: crc32fast::Hasher::new(), unflushed: 0 };
     let mut writer = FileWriter::try_new(BufWriter::new(summing), &layout.schema)?;
+    let columns = serde_json::to_string(&layout.columns).map_err(io::Error::from)?;
+    writer.write_metadata(COLUMNS_KEY, columns);
     for chunk in &segment.chunks {
         writer.write(&chunk.rows)?;
         let unflushed = &mut writer.get_mut().get_mut().unflushed;
@@ -85,39 +93,51 @@ impl Write for Summing<'_> {
     }
 }
 
-/// Reads a segment back. Nothing is decoded unless the file has this checksum.
-pub fn read(folder: &Path, name: &str, checksum: u32, layout: &Layout, budget: &Arc<Budget>) -> Result<Segment> {
-    let path = path_of(folder, name);
-    match checksum_of(&path) {
-        Ok(found) if found == checksum => {}
-        Ok(_) => return Err(damaged(&path, "its checksum does not match")),
-        Err(cause) => return Err(damaged(&path, cause)),
+/// Reads a segment back. Nothing is decoded unless the file has its checksum.
+pub fn read(data_folder: &Path, file: &SegmentFile, layout: &Layout, budget: &Arc<Budget>) -> Result<Segment> {
+    let path = path_of(data_folder, file);
+    if !verify(data_folder, file)? {
+        return Err(missing(data_folder, file));
     }
     let reader = FileReader::try_new_buffered(File::open(&path)?, None)?;
     if reader.schema() != layout.schema {
         return Err(damaged(&path, "its columns are not those in the catalog"));
     }
     let chunks = reader.map(|rows| Chunk::new(rows?, layout, budget, Overdraft::Refused)).collect::<Result<_>>()?;
-    Ok(Segment::new(name.to_string(), chunks, budget, Overdraft::Refused)?.0)
+    Ok(Segment::new(file.name.clone(), chunks, budget, Overdraft::Refused)?.0)
 }
 
-/// Gives a segment's file a second name in another folder, without copying it.
-pub fn link(from: &Path, to: &Path, name: &str) -> Result<()> {
-    Ok(fs::hard_link(path_of(from, name), path_of(to, name))?)
+/// Reads a file that no catalog describes: its rows, and its columns unless it is of format 1.
+pub fn read_unlisted(path: &Path) -> Result<(Option<Vec<Column>>, Vec<RecordBatch>)> {
+    let reader = FileReader::try_new_buffered(File::open(path)?, None)?;
+    let columns = reader.custom_metadata().get(COLUMNS_KEY).and_then(|json| serde_json::from_str(json).ok());
+    Ok((columns, reader.collect::<Result<_, _>>()?))
 }
 
-/// Copies a segment's file and checks the copy. False if the file is not there.
-pub fn copy(from: &Path, to: &Path, name: &str, checksum: u32) -> Result<bool> {
-    let (original, path) = (path_of(from, name), path_of(to, name));
+/// Fails if a file does not have its checksum, and returns false if it is not there.
+pub fn verify(data_folder: &Path, file: &SegmentFile) -> Result<bool> {
+    let path = path_of(data_folder, file);
+    match checksum_of(&path) {
+        Ok(found) if found == file.checksum => Ok(true),
+        Ok(_) => Err(damaged(&path, "its checksum does not match")),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
+        Err(cause) => Err(damaged(&path, cause)),
+    }
+}
+
+/// Copies a file to another data folder and checks the copy. Returns false if the file is not there.
+pub fn copy(from: &Path, to: &Path, file: &SegmentFile) -> Result<bool> {
+    let original = path_of(from, file);
+    let path = path_of(to, file);
     let mut source = match File::open(&original) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
         source => source?,
     };
-    fs::create_dir_all(to)?;
+    fs::create_dir_all(to.join(&file.folder))?;
     let mut copy = File::create(&path)?;
     io::copy(&mut source, &mut copy)?;
     copy.sync_all()?;
-    if checksum_of(&path)? == checksum { Ok(true) } else { Err(damaged(&original, "its checksum does not match")) }
+    if checksum_of(&path)? == file.checksum { Ok(true) } else { Err(damaged(&original, "its checksum does not match")) }
 }
 
 /// Makes the names of new files in a folder last through a power cut.
@@ -129,23 +149,29 @@ pub fn flush_folder(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Removes each entry of a folder, file or folder, whose name without its extension is not kept.
-pub fn prune(folder: &Path, keep: impl Fn(&str) -> bool) -> Result<()> {
-    let entries = match fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        entries => entries?,
-    };
-    for entry in entries {
-        let path = entry?.path();
-        if !path.file_stem().and_then(|stem| stem.to_str()).is_some_and(&keep) {
-            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
-        }
+/// The segment files in the folders of one kind of table, such as `tables`.
+pub fn list(kind_folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for folder in entries(kind_folder)?.into_iter().filter(|entry| entry.is_dir()) {
+        found.extend(entries(&folder)?.into_iter().filter(|path| path.extension().is_some_and(|it| it == EXTENSION)));
     }
-    Ok(())
+    Ok(found)
 }
 
-fn path_of(folder: &Path, name: &str) -> PathBuf {
-    folder.join(name).with_extension("arrow")
+/// What a folder holds, which is nothing if it is not there.
+pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+    }
+}
+
+pub fn path_of(data_folder: &Path, file: &SegmentFile) -> PathBuf {
+    data_folder.join(&file.folder).join(&file.name).with_extension(EXTENSION)
+}
+
+pub fn missing(data_folder: &Path, file: &SegmentFile) -> Error {
+    damaged(&path_of(data_folder, file), "it is missing")
 }
 
 fn checksum_of(path: &Path) -> io::Result<u32> {

@@ -1,6 +1,6 @@
 //! A snapshot laid out by a [`PhysicalLayout`]: each segment within one partition and hash bucket, and indexed.
 //!
-//! What belongs to a segment is taken over from the last snapshot, so arranging costs what is new.
+//! What belongs to a segment is taken over from the last snapshot, so indexing costs what is new.
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -35,7 +35,7 @@ pub struct IndexedSnapshot {
 #[derive(Clone, Debug)]
 pub(super) struct SegmentIndexes {
     pub cell: Cell,
-    /// One for each of the design's.
+    /// One for each index of the physical layout.
     pub indexes: Vec<Arc<Secondary>>,
     /// One for each column.
     pub zone_maps: Arc<[ZoneMap]>,
@@ -70,16 +70,24 @@ impl IndexedSnapshot {
         earlier: &[&Self],
         budget: &Arc<Budget>,
     ) -> Result<Self> {
-        Self::build(snapshot, physical_layout, earlier, budget, Overdraft::Refused)
+        let (built, unchecked) = Self::build(snapshot, physical_layout, earlier, budget, Overdraft::Refused)?;
+        unchecked.into_iter().try_for_each(|(part, index)| built.check_unique(part, index))?;
+        Ok(built)
     }
 
-    pub(super) fn build(
+    /// As [`Self::new`] with the first earlier snapshot's layout, for rows that are already paid for and known to be unique.
+    pub(super) fn of_same_rows(snapshot: Snapshot, earlier: &[&Self], budget: &Arc<Budget>) -> Result<Self> {
+        Ok(Self::build(snapshot, &earlier[0].physical_layout, earlier, budget, Overdraft::Allowed)?.0)
+    }
+
+    /// Also returns each part and unique index whose keys may repeat others.
+    fn build(
         mut snapshot: Snapshot,
         physical_layout: &Arc<PhysicalLayout>,
         earlier: &[&Self],
         budget: &Arc<Budget>,
         overdraft: Overdraft,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Vec<(usize, usize)>)> {
         let mut known = BTreeMap::new();
         for (owner, old) in earlier.iter().enumerate().rev() {
             known.extend(
@@ -100,8 +108,10 @@ impl IndexedSnapshot {
             };
             for (cell, piece) in pieces {
                 let old = old.filter(|_| Arc::ptr_eq(&piece.segment, &part.segment));
-                let mut indexed = SegmentIndexes::new(&snapshot, cell);
-                old.inspect(|(.., was)| indexed.zone_maps = was.zone_maps.clone());
+                let mut indexed = match old {
+                    Some((.., was)) => SegmentIndexes { cell, indexes: Vec::new(), zone_maps: was.zone_maps.clone() },
+                    None => SegmentIndexes::new(&snapshot, cell),
+                };
                 for (number, index) in physical_layout.indexes.iter().enumerate() {
                     let built = old.and_then(|(_, was, indexed)| {
                         Some(&indexed.indexes[was.indexes.iter().position(|it| it == index)?])
@@ -117,10 +127,38 @@ impl IndexedSnapshot {
                 snapshot.parts.push(piece);
             }
         }
-        let indexed_snapshot =
-            Self { snapshot, physical_layout: physical_layout.clone(), segment_indexes, sample: OnceLock::new() };
-        unchecked.into_iter().try_for_each(|(part, index)| indexed_snapshot.check_unique(part, index))?;
-        Ok(indexed_snapshot)
+        let physical_layout = physical_layout.clone();
+        Ok((Self { snapshot, physical_layout, segment_indexes, sample: OnceLock::new() }, unchecked))
+    }
+
+    /// The parts whose segments `earlier` does not have, with their indexes.
+    pub fn added_since(&self, earlier: &Snapshot) -> Self {
+        let known = earlier.by_name();
+        let both = self.parts.iter().zip(&self.segment_indexes);
+        let added = both.filter(|(part, _)| !known.contains_key(part.segment.name()));
+        let (parts, segment_indexes) = added.map(|(part, indexes)| (part.clone(), indexes.clone())).unzip();
+        let snapshot = Snapshot { layout: self.layout.clone(), parts };
+        Self { snapshot, physical_layout: self.physical_layout.clone(), segment_indexes, sample: OnceLock::new() }
+    }
+
+    pub fn has_unique_index(&self) -> bool {
+        self.physical_layout.indexes.iter().any(|index| index.unique)
+    }
+
+    /// Fails if a row here and a row of `other`, which has the same indexes, have one key of a unique index.
+    pub fn check_disjoint(&self, other: &Self) -> Result<()> {
+        let (few, many) = if self.rows() <= other.rows() { (self, other) } else { (other, self) };
+        for (number, index) in self.physical_layout.indexes.iter().enumerate().filter(|(_, index)| index.unique) {
+            for (part, indexed) in few.parts.iter().zip(&few.segment_indexes) {
+                for address in part.segment.addresses() - &*part.deleted {
+                    let key = indexed.indexes[number].key(address);
+                    if is_whole(key) && many.find_by(number, key).next().is_some() {
+                        return Err(self.duplicate(index, key)?);
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     fn check_unique(&self, part: usize, index: usize) -> Result<()> {

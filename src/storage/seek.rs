@@ -67,8 +67,7 @@ impl IndexedSnapshot {
             let whole_key = keys(&index.columns().collect::<Vec<_>>(), tests);
             match whole_key.filter(|_| index.unique || !index.ordered) {
                 Some((answered, columns)) => {
-                    let ids =
-                        (0..columns[0].len()).flat_map(|at| self.find_by(number, Row { columns: &columns, at }));
+                    let ids = (0..columns[0].len()).flat_map(|at| self.find_by(number, Row { columns: &columns, at }));
                     // Count before duplicates are removed, so that a truncated list is never taken for a complete one.
                     let ids: Vec<RowId> = ids.take(most + 1).collect();
                     (ids.len() <= most).then(|| self.at_ids(Some(number), answered, ids))

@@ -91,7 +91,7 @@ fn an_index_finds_just_the_rows_that_a_scan_does() {
             builder.upsert(&[0, 1, 2, 3].map(column)).and_then(|()| builder.end_read()).unwrap();
             model.extend(changed);
             let next = IndexedSnapshot::new(builder.snapshot(), &physical_layout, &[&table], &budget).unwrap();
-            table = Arc::new(compact(&next, &budget).unwrap().unwrap_or(next));
+            table = Arc::new(compact(&next, |_| true, &budget).unwrap().unwrap_or(next));
 
             for _ in 0..40 {
                 let tests: Vec<Test> = (0..random.random_range(0..4)).map(|_| test(&mut random)).collect();

@@ -14,6 +14,7 @@ use roaring::RoaringBitmap;
 use super::budget::{Budget, Charge, Overdraft};
 use super::cells::{Row, hash_rows};
 use super::index::{ADDRESS_BITS, Index};
+use super::snapshot::Part;
 use crate::error::Result;
 use crate::types::{Column, arrow_schema};
 
@@ -209,6 +210,12 @@ impl Writer {
         Ok(())
     }
 
+    /// Adds all the rows of a batch of any length.
+    pub fn push_all(&mut self, batch: &RecordBatch) -> Result<()> {
+        let places: Vec<u32> = (0..batch.num_rows() as u32).collect();
+        places.chunks(CHUNK_ROWS).try_for_each(|places| self.push(batch, places))
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes >= self.budget.segment_bytes() || self.chunks.len() >= FULL_CHUNKS
     }
@@ -224,6 +231,11 @@ impl Writer {
         self.bytes = 0;
         let name = uuid::Uuid::new_v4().simple().to_string();
         Segment::new(name, std::mem::take(&mut self.chunks), &self.budget, self.overdraft).map(Some)
+    }
+
+    /// As [`Self::finish`], for rows whose keys are known to differ.
+    pub fn finish_part(&mut self) -> Result<Option<Part>> {
+        Ok(self.finish()?.map(|(segment, _)| Part { segment: Arc::new(segment), deleted: Arc::default() }))
     }
 
     fn close_chunk(&mut self) -> Result<()> {

@@ -1,12 +1,15 @@
 //! A table at one moment: segments, and which of their rows are deleted. No key is live twice.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
 use roaring::RoaringBitmap;
 
 use super::cells::Row;
 use super::segment::{Layout, Segment, addresses};
+use crate::error::Result;
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -39,6 +42,11 @@ impl Snapshot {
         self.parts.iter().map(Part::rows).sum()
     }
 
+    /// The parts by the names of their segments.
+    pub fn by_name(&self) -> HashMap<&str, &Part> {
+        self.parts.iter().map(|part| (part.segment.name(), part)).collect()
+    }
+
     /// Whether both are made of the very same segments and deletions.
     pub fn is_same_as(&self, other: &Self) -> bool {
         let same = |(a, b): (&Part, &Part)| Arc::ptr_eq(&a.segment, &b.segment) && Arc::ptr_eq(&a.deleted, &b.deleted);
@@ -46,7 +54,7 @@ impl Snapshot {
     }
 
     /// Leaves out the chunks whose values of a column, as whole numbers, are all below `bound`.
-    /// Rows are stored in the order that they changed, so few chunks remain for a recent stamp.
+    /// Rows are stored in the order that they changed, so few chunks remain for a recent bound.
     pub fn without_chunks_below(mut self, column: usize, bound: i64) -> Self {
         for Part { segment, deleted } in &mut self.parts {
             for (number, chunk) in segment.chunks.iter().enumerate() {
@@ -92,6 +100,14 @@ impl Part {
         chunks
             .filter(|(number, chunk)| !self.deleted.contains_range(addresses(*number, &chunk.rows)))
             .map(|(number, _)| number)
+    }
+
+    /// The live rows, a batch for each chunk that has any.
+    pub fn live_rows(&self) -> impl Iterator<Item = Result<RecordBatch>> {
+        self.live_chunks().map(|number| match self.chunk(number) {
+            (rows, Some(live)) => Ok(filter_record_batch(rows, &live)?),
+            (rows, None) => Ok(rows.clone()),
+        })
     }
 
     /// Chunk `number`, and which of its rows are live, unless all are.

@@ -63,7 +63,7 @@ fn endless_changes_keep_the_rows_right_and_the_table_small() {
         model.extend(changed);
 
         snapshot = builder.snapshot();
-        while let Some(compacted) = compact(&IndexedSnapshot::plain(snapshot.clone()), &budget).unwrap() {
+        while let Some(compacted) = compact(&IndexedSnapshot::plain(snapshot.clone()), |_| true, &budget).unwrap() {
             snapshot = Snapshot::clone(&compacted);
         }
         assert_eq!(snapshot.rows(), model.len());
@@ -146,6 +146,8 @@ fn a_large_file_is_read_back_by_the_checksum_from_writing_it() {
     let mut builder = SnapshotBuilder::new(empty(), &budget, Repeats::Refuse);
     read(&mut builder, &(0..20_000).map(|id| (id, Some("x".repeat(2000)))).collect::<Vec<_>>()).unwrap();
     let Snapshot { layout, parts } = builder.snapshot();
-    let checksum = files::write(folder.path(), &parts[0].segment, &layout).unwrap();
-    assert_eq!(files::read(folder.path(), parts[0].segment.name(), checksum, &layout, &budget).unwrap().rows(), 20_000);
+    let mut file =
+        crate::catalog::SegmentFile { folder: ".".into(), name: parts[0].segment.name().into(), checksum: 0 };
+    file.checksum = files::write(&files::path_of(folder.path(), &file), &parts[0].segment, &layout).unwrap();
+    assert_eq!(files::read(folder.path(), &file, &layout, &budget).unwrap().rows(), 20_000);
 }

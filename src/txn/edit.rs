@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options, filter_record_batch};
@@ -10,21 +9,25 @@ use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::scalar::ScalarValue;
 use roaring::RoaringTreemap;
 
-use super::{Tables, WriteSet, rules};
+use super::{Database, MemoryTable, rules};
+use crate::catalog::Relation;
 use crate::error;
 use crate::error::Result;
 use crate::sql::Identity;
-use crate::storage::{Budget, Repeats, Snapshot, SnapshotBuilder};
+use crate::storage::{IndexedSnapshot, Repeats, Snapshot, SnapshotBuilder};
 
 pub struct Edit {
-    before: WriteSet,
+    database: Arc<Database>,
+    pub table: Arc<Relation>,
+    /// The table as the transaction had it when the statement began.
+    pub(super) before: MemoryTable,
     builder: SnapshotBuilder,
-    budget: Arc<Budget>,
-    next_row: Arc<AtomicI64>,
-    /// The ids of the rows that it has changed.
+    /// The ids of the rows that it has updated or deleted.
     touched: RoaringTreemap,
     /// Whether it is an error for a join to meet one row twice. If not, the first meeting counts.
     pub only_once: bool,
+    /// Whether what it inserts depends on the table's rows, so that meeting another's new key is cause to run it again.
+    pub reads_table: bool,
     /// The columns of each key that it is no error to bring twice, and the values that have come.
     repeats: Vec<(Vec<usize>, HashSet<Vec<ScalarValue>>)>,
     /// The rows inserted, updated and deleted.
@@ -33,25 +36,22 @@ pub struct Edit {
     pub identity: Option<i64>,
 }
 
-impl Tables {
-    pub fn edit(&self, before: WriteSet) -> Edit {
-        let builder = SnapshotBuilder::new(Snapshot::clone(&before.rows.rows), &self.budget, Repeats::Refuse);
-        let (budget, next_row) = (self.budget.clone(), self.next_row.clone());
-        Edit {
+impl Edit {
+    pub(super) fn new(database: Arc<Database>, table: Arc<Relation>, before: MemoryTable) -> Self {
+        Self {
+            builder: SnapshotBuilder::new(Snapshot::clone(&before.rows), &database.budget, Repeats::Refuse),
+            database,
+            table,
             before,
-            builder,
-            budget,
-            next_row,
             touched: RoaringTreemap::new(),
             only_once: false,
+            reads_table: false,
             repeats: Vec::new(),
             count: 0,
             identity: None,
         }
     }
-}
 
-impl Edit {
     /// From now on, a row that repeats one of these keys of an earlier one is left out.
     pub fn skip_repeats(&mut self, keys: &[Vec<usize>]) {
         self.repeats = keys.iter().map(|key| (key.clone(), HashSet::new())).collect();
@@ -72,6 +72,7 @@ impl Edit {
         }
         Ok(false)
     }
+
     /// Takes a batch as [`crate::query::Writing`] describes it, and returns the table's columns of the rows that counted.
     pub fn absorb(&mut self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let is_first = |id: Option<i64>| Some(id.is_none_or(|id| self.touched.insert(id.cast_unsigned())));
@@ -93,12 +94,13 @@ impl Edit {
         if written.num_rows() == 0 {
             return Ok(batch.columns()[2..].to_vec());
         }
-        self.insert(written.columns()[2..].to_vec())
+        self.insert(written.column(0).as_primitive(), written.columns()[2..].to_vec())
     }
 
     /// Takes the table's columns, with NULL for an identity that is to be given, and returns them as stored.
-    fn insert(&mut self, mut columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
-        let table = self.before.table.clone();
+    /// An updated row keeps its id.
+    fn insert(&mut self, ids: &Int64Array, mut columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
+        let table = self.table.clone();
         for (position, (values, rule)) in columns.iter_mut().zip(rules::of(&table)).enumerate() {
             if let Some(identity) = rule.identity {
                 *values = self
@@ -107,9 +109,8 @@ impl Edit {
             }
             rules::check_values(&table, position, values)?;
         }
-        let count = columns.first().map_or(0, |values| values.len()) as i64;
-        let first = self.next_row.fetch_add(count, Ordering::Relaxed);
-        columns.push(Arc::new(Int64Array::from_iter_values(first..first + count)));
+        let mut new_ids = self.database.new_row_ids(ids.null_count());
+        columns.push(Arc::new(ids.iter().map(|id| id.or_else(|| new_ids.next())).collect::<Int64Array>()));
         self.builder.upsert(&columns)?;
         columns.pop();
         Ok(columns)
@@ -117,21 +118,18 @@ impl Edit {
 
     /// Fills in the NULLs. A given value moves the counter past itself, so that it is not given again.
     fn number(&mut self, given: &ArrayRef, Identity { start, step, .. }: Identity) -> Result<ArrayRef> {
-        let (counter, mut numbers) = (&self.before.rows.identities, Vec::with_capacity(given.len()));
+        let counter = &self.before.identity;
+        let mut numbers = Vec::with_capacity(given.len());
         let exhausted =
             || error!(SEQUENCE_GENERATOR_LIMIT_EXCEEDED, "the identity has reached the greatest value of its type");
         for value in cast(given, &DataType::Int64)?.as_primitive::<Int64Type>() {
             numbers.push(match value {
                 Some(value) => {
-                    counter.fetch_max(
-                        value.saturating_sub(start).saturating_div(step).saturating_add(1),
-                        Ordering::Relaxed,
-                    );
+                    counter.skip_to(value.saturating_sub(start).saturating_div(step).saturating_add(1));
                     value
                 }
                 None => {
-                    let taken =
-                        counter.try_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_add(1)).ok();
+                    let taken = counter.take();
                     *self.identity.insert(
                         taken.and_then(|count| count.checked_mul(step)?.checked_add(start)).ok_or_else(exhausted)?,
                     )
@@ -142,9 +140,19 @@ impl Edit {
         cast_with_options(&Int64Array::from(numbers), given.data_type(), &strictly).map_err(|_| exhausted())
     }
 
-    /// Fails if the rows break a unique index.
-    pub fn finish(mut self) -> Result<WriteSet> {
+    /// Inserts rows that have just the table's columns.
+    pub fn insert_rows(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        let count = columns.first().map_or(0, |values| values.len());
+        self.count += count;
+        self.insert(&Int64Array::new_null(count), columns.to_vec()).map(drop)
+    }
+
+    /// The table's next rows, and the ids of those that it updated or deleted. Fails if the rows break a unique index.
+    pub(super) fn finish(mut self) -> Result<(IndexedSnapshot, RoaringTreemap)> {
         self.builder.end_read()?;
-        self.before.with(self.builder.snapshot(), None, &self.budget)
+        let before = &self.before.rows;
+        let rows =
+            IndexedSnapshot::new(self.builder.snapshot(), &before.physical_layout, &[before], &self.database.budget)?;
+        Ok((rows, self.touched))
     }
 }

@@ -40,8 +40,7 @@ pub fn check_parts<'a>(table: &Relation, earlier: &Relation, parts: impl IntoIte
         Vec::from_iter((0..).zip(of(table).iter().zip(of(earlier))).filter(|(_, rules)| is_stricter(*rules)));
     for part in parts {
         for (position, _) in &stricter {
-            let batches = part.keys_gone(None, &[*position])?;
-            batches.iter().try_for_each(|values| check_values(table, *position, values.column(0)))?;
+            part.live_rows().try_for_each(|rows| check_values(table, *position, rows?.column(*position)))?;
         }
     }
     Ok(())

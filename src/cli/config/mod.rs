@@ -16,7 +16,7 @@ use crate::catalog::ServerDefinition;
 use crate::error::Result;
 use crate::protocol::postgres;
 use crate::source::Server;
-use crate::{bail, cache, error, query, session};
+use crate::{bail, cache, error, query, server, txn};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7432";
 
@@ -29,7 +29,7 @@ pub struct Config {
     pub tls: Tls,
     pub limits: Limits,
     pub servers: Vec<ServerDefinition>,
-    pub profiles: cache::Profiles,
+    pub profiles: txn::Profiles,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -49,7 +49,7 @@ pub struct Tls {
 #[derive(PartialEq)]
 pub struct Limits {
     pub wire: postgres::Limits,
-    pub session: session::Limits,
+    pub session: server::Limits,
     pub query_memory: usize,
     pub cache_memory: usize,
     pub loads_per_server: usize,
@@ -58,7 +58,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         let wire = postgres::Limits { connections: 500, message_size: 16 << 20, drain: Duration::from_secs(8) };
-        let session = session::Limits {
+        let session = server::Limits {
             prepared_statements: 10_000,
             idle_transaction: Duration::from_secs(8 * 3600),
             slow_statement: Some(Duration::from_secs(1)),
@@ -78,7 +78,7 @@ impl Default for Config {
             tls: Tls::default(),
             limits: Limits::default(),
             servers: Vec::new(),
-            profiles: cache::Profiles::new(),
+            profiles: txn::Profiles::new(),
         }
     }
 }
@@ -115,21 +115,18 @@ impl Config {
         };
         log.finish()?;
         file.finish()?;
-        config.cache_settings().check()?;
+        config.server_settings().caches.check()?;
         Ok(config)
     }
 
-    pub fn cache_settings(&self) -> cache::Settings {
-        cache::Settings {
+    pub fn server_settings(&self) -> server::Settings {
+        server::Settings {
             folder: self.data_dir.clone(),
-            profiles: self.profiles.clone(),
-            memory: self.limits.cache_memory,
-            loads_per_server: self.limits.loads_per_server,
+            table_memory: self.limits.cache_memory,
+            limits: self.limits.session,
+            engine: query::Limits { query_memory: self.limits.query_memory, spill_folder: self.data_dir.join("spill") },
+            caches: cache::Settings { profiles: self.profiles.clone(), loads_per_server: self.limits.loads_per_server },
         }
-    }
-
-    pub fn engine_limits(&self) -> query::Limits {
-        query::Limits { query_memory: self.limits.query_memory, spill_folder: self.data_dir.join("spill") }
     }
 
     /// The keys in which another config differs, of those that are read only at the start.
@@ -178,7 +175,7 @@ impl Limits {
                 message_size: section.take("message_size", size)?.unwrap_or(default.wire.message_size),
                 drain: section.take("drain", time_or_off)?.map_or(default.wire.drain, Option::unwrap_or_default),
             },
-            session: session::Limits {
+            session: server::Limits {
                 prepared_statements: section
                     .take("prepared_statements", count)?
                     .unwrap_or(default.session.prepared_statements),
@@ -198,6 +195,6 @@ fn read_server(name: String, mut section: Section, folder: &Path) -> Result<Serv
     if wrapper == "sqlite" && !url.contains(':') {
         url = folder.join(url).display().to_string();
     }
-    let definition = ServerDefinition { name, wrapper, url: url.into(), options: section.options()? };
+    let definition = ServerDefinition { name, wrapper, url: url.into(), options: section.options()?, configured: true };
     Server::new(&definition).map(|_| definition)
 }

@@ -57,12 +57,13 @@ pub async fn run(listen: String, http: Option<String>) -> Result<()> {
         wrapper: "sqlite".into(),
         url: file(folder.path(), name).into(),
         options: Default::default(),
+        configured: true,
     });
     let data_dir = folder.path().join("data");
     let server =
         Server::open(&Config { listen: vec![listen], http, data_dir, servers: servers.into(), ..Config::default() })
             .await?;
-    let (addresses, page, password) = (server.addresses(), server.http_address(), server.ensure_admin()?);
+    let (addresses, page, password) = (server.addresses(), server.http_address(), server.ensure_admin().await?);
     let welcome = || {
         addresses.into_iter().zip(page).for_each(|(address, page)| print_welcome(address, page, password.as_deref()))
     };

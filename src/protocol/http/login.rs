@@ -7,20 +7,20 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Refusal;
 use crate::error::Error;
-use crate::session::Instance;
+use crate::server::Instance;
 
 pub async fn require_admin(instance: &Instance, peer: SocketAddr, headers: &HeaderMap) -> Result<(), Refusal> {
     let unknown = || Refusal(StatusCode::UNAUTHORIZED, "Log in as an admin of linkwire.".into());
     let (user, password) = credentials(headers).ok_or_else(unknown)?;
     let verifier = instance.verifier(&user);
     let is_right = tokio::task::spawn_blocking(move || verifier.accepts(&password)).await.map_err(Error::from)?;
-    let turn = instance.logins.attempt(peer.ip(), &user).wait(is_right).await;
-    turn.map_err(|error| Refusal(StatusCode::TOO_MANY_REQUESTS, error.to_string()))?;
+    let waited = instance.logins.attempt(peer.ip(), &user).wait(is_right).await;
+    waited.map_err(|error| Refusal(StatusCode::TOO_MANY_REQUESTS, error.to_string()))?;
     if !is_right {
         tracing::warn!(%peer, user, "refused the status page: wrong password");
         return Err(unknown());
     }
-    match instance.engine.catalog.definitions().is_admin(&user) {
+    match instance.database.definitions().is_admin(&user) {
         true => Ok(()),
         false => Err(Refusal(StatusCode::FORBIDDEN, "Only an admin may see the status page.".into())),
     }

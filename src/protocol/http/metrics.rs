@@ -10,7 +10,7 @@ use super::status::all_caches;
 use crate::cache::Summary;
 use crate::error::Result;
 use crate::query::pushdown::Traffic;
-use crate::session::Instance;
+use crate::server::Instance;
 use crate::source::Status;
 
 /// A name without its prefix, which makes it a counter if it ends in `_total`; its meaning; and an item's value.
@@ -19,7 +19,7 @@ type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 const SERVER: [Metric<Instance>; 2] = [
     ("connections", "Clients that are logged in.", |it| Some(it.engine.clients.all().len() as f64)),
     ("table_memory_bytes", "What cached and memory tables hold of their budget.", |it| {
-        Some(it.caches.budget.used() as f64)
+        Some(it.database.budget.used() as f64)
     }),
 ];
 
@@ -54,7 +54,7 @@ fn count(counter: &AtomicU64) -> Option<f64> {
 }
 
 pub fn render(instance: &Instance) -> Result<String> {
-    let (servers, caches) = (instance.engine.servers.all(), all_caches(instance));
+    let (servers, caches) = (instance.database.state().servers.all(), all_caches(instance));
     let sources: Vec<_> =
         servers.iter().map(|it| ([it.name()], instance.engine.history.traffic(it.name()), it.status())).collect();
     let families = [

@@ -30,7 +30,7 @@ use tokio_util::either::Either;
 
 use crate::error::Error;
 use crate::protocol::postgres::Tls;
-use crate::session::Instance;
+use crate::server::Instance;
 use status::Status;
 
 const MAX_CONNECTIONS: usize = 128;
@@ -136,10 +136,17 @@ async fn serve_connection(stream: TcpStream, address: SocketAddr, site: Arc<Site
 }
 
 /// A source that is down does not make the server unready, since its cached tables are still served.
-async fn readiness(State(site): State<Arc<Site>>) -> (StatusCode, &'static str) {
-    match site.ready.load(Ordering::Relaxed) {
-        true => (StatusCode::OK, "ready\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n"),
+/// A damaged memory table does, since its rows are nowhere else.
+async fn readiness(State(site): State<Arc<Site>>) -> (StatusCode, String) {
+    let Some((instance, _)) = site.server.get().filter(|_| site.ready.load(Ordering::Relaxed)) else {
+        return (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n".into());
+    };
+    let state = instance.database.state();
+    let damage: Vec<String> = state.damaged_tables().map(|table| format!("{} is damaged\n", table.label())).collect();
+    if damage.is_empty() {
+        (StatusCode::OK, "ready\n".into())
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, damage.concat())
     }
 }
 

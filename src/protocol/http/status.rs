@@ -12,8 +12,9 @@ use tokio::time::timeout;
 use crate::cache::Summary;
 use crate::catalog::LoadRecord;
 use crate::error::{Error, Result};
+use crate::query::Viewer;
 use crate::query::pushdown::{Sent, Traffic};
-use crate::session::Instance;
+use crate::server::Instance;
 use crate::source;
 use crate::types::now;
 
@@ -30,7 +31,7 @@ pub struct Status {
     pub servers: Vec<Server>,
     /// Each with its last loads, oldest first.
     pub caches: Vec<(Summary, Vec<LoadRecord>)>,
-    /// Of loads and jobs, newest first. Each is the last of so many with its error.
+    /// Of loads and jobs, newest first. Each is the last of so many recent ones with its error.
     pub failures: Vec<(LoadRecord, usize)>,
     /// Remote statements, longest first.
     pub running: Vec<Sent>,
@@ -57,17 +58,32 @@ pub enum Health {
 
 /// As an admin sees them.
 pub fn all_caches(instance: &Instance) -> Vec<Summary> {
-    let (definitions, admin) = (instance.engine.catalog.definitions(), instance.an_admin().unwrap_or_default());
-    instance.caches.summaries(&definitions.rights(&admin))
+    let state = instance.database.state();
+    instance.caches.summaries(&Viewer::new(&state, state.definitions.oldest_admin().unwrap_or_default()))
+}
+
+/// The last loads of each table and runs of each job, newest first.
+fn recent_loads(instance: &Instance) -> Result<Vec<LoadRecord>> {
+    let catalog = &instance.database.disk.catalog;
+    let definitions = instance.database.definitions();
+    let tables = catalog.reader().loaded_tables()?;
+    let mut all = Vec::new();
+    for id in tables {
+        let loads = catalog.reader().loads(id, CHARTED_LOADS + 1)?;
+        all.extend(loads.into_iter().map(|load| load.named_after(definitions.relations.get(&id))));
+    }
+    all.sort_by_key(|load| Reverse(load.id.sno));
+    Ok(all)
 }
 
 impl Status {
     pub async fn gather(instance: &Instance) -> Result<Self> {
-        let servers = join_all(instance.engine.servers.all().into_iter().map(|server| examine(instance, server))).await;
-        let loads = block_in_place(|| instance.engine.catalog.loads())?;
+        let servers =
+            join_all(instance.database.state().servers.all().into_iter().map(|server| examine(instance, server))).await;
+        let loads = block_in_place(|| recent_loads(instance))?;
         let mut by_table = HashMap::<_, Vec<_>>::new();
         let mut failures = HashMap::new();
-        for load in loads.iter().rev().filter(|load| load.status != "RUNNING") {
+        for load in loads.iter().filter(|load| load.status != "RUNNING") {
             let charted = by_table.entry(load.table).or_default();
             charted.extend((charted.len() < CHARTED_LOADS).then(|| load.clone()));
             if let Some(error) = &load.error {
@@ -88,7 +104,7 @@ impl Status {
         Ok(Self {
             now: now(),
             clients: instance.engine.clients.all().len(),
-            table_memory: instance.caches.budget.used(),
+            table_memory: instance.database.budget.used(),
             servers,
             caches: all_caches(instance).into_iter().map(with_loads).collect(),
             failures,

@@ -22,8 +22,11 @@ use super::reply::Replies;
 use super::request::{Bind, Formats, Request, Target};
 use super::socket::Frame;
 use super::{Flow, Stop};
+use crate::command::Severity;
+use crate::command::settings::Values;
 use crate::error::{Error, Result, SqlState};
-use crate::session::{Instance, MAX_CURSORS, Session, Severity, Status, Values};
+use crate::server::Instance;
+use crate::session::{MAX_CURSORS, Position, Session, Status};
 use crate::sql::Statement;
 use crate::types::{Format, SqlType, now};
 use crate::{error, sql};
@@ -47,6 +50,8 @@ impl Connection {
     pub async fn run(mut self) {
         let Err(why) = self.serve().await;
         self.portals.clear();
+        // Its locks must not wait for a client that is slow to take its last message.
+        drop(self.session);
         self.link.socket.close(why).await;
     }
 
@@ -168,9 +173,12 @@ impl Connection {
         if statements.is_empty() {
             self.replies().send(EmptyQueryResponse::new());
         }
-        for statement in statements {
+        let in_tsql = statements.iter().any(Statement::is_tsql_only);
+        let mut statements = statements.into_iter();
+        while let Some(statement) = statements.next() {
             self.start_clock();
-            let bound = self.link.run_cancellably(Box::pin(self.session.bind_long(statement, &[]))).await?;
+            let mut bound = self.link.run_cancellably(Box::pin(self.session.bind_long(statement, &[]))).await?;
+            bound.position = Position { is_followed: statements.len() > 0, in_tsql };
             self.run_portal(&mut Portal::simple(bound), None).await?;
         }
         Ok(())
@@ -242,7 +250,7 @@ impl Connection {
 
     /// Ends an implicit transaction, and writes all that the client is waiting for.
     async fn ready(&mut self) -> Flow<()> {
-        if let Err(error) = self.session.end_implicit_transaction() {
+        if let Err(error) = self.session.end_implicit_transaction().await {
             self.fail(&error);
         }
         let (status, state) = match self.session.status() {

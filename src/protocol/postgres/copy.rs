@@ -1,13 +1,14 @@
 //! The messages of `COPY`. Drivers count on each row having a message of its own.
 
 use futures::TryStreamExt;
-use pgwire::messages::response::CommandComplete;
 
 use super::link::Link;
-use super::portal::encoders;
+use super::portal::{complete, encoders};
 use super::{Flow, Stop};
+use crate::command::Tag;
+use crate::command::copy::CopyIn;
 use crate::error;
-use crate::session::{CopyIn, Session};
+use crate::session::Session;
 use crate::types::copy::CopyWriter;
 use crate::types::{Batches, Column, Format, Zone};
 
@@ -47,8 +48,7 @@ pub async fn send(
         link.socket.replies.write(DATA, |out| out.append(&mut start))?;
     }
     link.socket.replies.write(b'c', |_| {})?;
-    link.socket.replies.send(CommandComplete::new(format!("COPY {count}")));
-    Ok(())
+    Ok(complete(&mut link.socket.replies, Tag::Copy.after(count))?)
 }
 
 /// Takes a client's data up to its end. After an error the connection passes over the rest.
@@ -75,9 +75,8 @@ pub async fn receive(link: &mut Link, session: &mut Session, mut copy: CopyIn) -
             }
         }
     }
-    let count = session.end_copy(copy)?;
-    link.socket.replies.send(CommandComplete::new(format!("COPY {count}")));
-    Ok(())
+    let completion = link.run_cancellably(session.end_copy(copy)).await?;
+    Ok(complete(&mut link.socket.replies, completion)?)
 }
 
 /// The body of CopyOutResponse and CopyInResponse.

@@ -14,9 +14,10 @@ use super::portal::{complete, encoders, look_alike, read_values};
 use super::reply::Replies;
 use super::request::{Bind, Formats, Request};
 use super::socket::Frame;
+use crate::command::Tag;
 use crate::error;
 use crate::error::Result;
-use crate::session::{Found, SELECT, Session, Status};
+use crate::session::{Found, Session, Status};
 use crate::sql::Statement;
 use crate::types::{Zone, now};
 
@@ -95,5 +96,5 @@ fn send(found: Found, formats: &Formats, zone: Zone, replies: &mut Replies) -> R
             if replies.is_full() { Err(error!(PROGRAM_LIMIT_EXCEEDED, "the rows fill the buffer")) } else { Ok(()) }
         })
     })?;
-    complete(replies, SELECT, sent)
+    complete(replies, Tag::Select.after(sent))
 }

@@ -8,10 +8,11 @@ use tokio::time::Instant;
 
 use super::socket::{Frame, Socket};
 use super::{Flow, Stop};
+use crate::command::Severity;
 use crate::error;
 use crate::error::{Error, Result};
 use crate::query::ConnectionSlot;
-use crate::session::{Lane, Severity};
+use crate::session::{Committing, Lane};
 
 pub struct Link {
     pub socket: Socket,
@@ -20,6 +21,7 @@ pub struct Link {
     /// Bytes in one message from the client.
     pub message_size: usize,
     pub lane: Arc<Lane>,
+    pub committing: Committing,
 }
 
 pub struct Interrupts {
@@ -90,20 +92,34 @@ impl Link {
             self.pass_on_notices();
             return Ok(result?);
         }
-        loop {
+        let stop = loop {
             tokio::select! {
                 biased;
-                stop = self.interrupts.first() => return Err(stop),
+                stop = self.interrupts.first() => break stop,
                 result = &mut work => {
                     self.pass_on_notices();
                     return Ok(result?);
                 }
                 Some((severity, notice)) = self.notices.recv() => {
                     self.socket.replies.report(severity, &notice);
-                    self.flush().await?;
+                    if let Err(stop) = self.flush().await {
+                        break stop;
+                    }
                 }
-                () = self.socket.closed() => return Err(Stop::Gone),
+                () = self.socket.closed() => break Stop::Gone,
             }
+        };
+        // A commit that has begun is waited for, or the client would be told that it failed when it did not.
+        let committing = &self.committing;
+        let until_committed =
+            std::future::poll_fn(|context| match committing.is_under_way().then(|| work.as_mut().poll(context)) {
+                Some(Poll::Ready(result)) => Poll::Ready(Some(result)),
+                Some(Poll::Pending) if committing.is_under_way() => Poll::Pending,
+                _ => Poll::Ready(None),
+            });
+        match (until_committed.await, stop) {
+            (Some(result), Stop::Failed(_) | Stop::Fatal(_)) => Ok(result?),
+            (_, stop) => Err(stop),
         }
     }
 

@@ -32,7 +32,8 @@ use tracing::Instrument;
 
 use crate::error::Error;
 use crate::query::Clients;
-use crate::session::{Instance, Lane};
+use crate::server::Instance;
+use crate::session::Lane;
 
 /// How long clients get to take their last message when the server stops.
 const FAREWELL: Duration = Duration::from_secs(2);

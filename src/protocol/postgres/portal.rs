@@ -8,14 +8,19 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use futures::TryStreamExt;
 use pgwire::messages::extendedquery::PortalSuspended;
-use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
+use pgwire::messages::response::EmptyQueryResponse;
 
 use super::link::Link;
 use super::reply::{Replies, shape_changed};
 use super::request::{Bind, Formats};
 use super::{Flow, copy};
+use crate::command::settings::Values;
+use crate::command::{Columns, Completion, Outcome, Severity, Tag};
 use crate::error::Result;
-use crate::session::{Bound, Columns, Execution, Outcome, Prepared, Session, Tag, Values};
+use crate::query::Prepared;
+use crate::session::{Bound, Session, Started};
+use crate::source::spool;
+use crate::tsql::Execution;
 use crate::types::{Batches, Column, Encoder, Format, SqlType, Value, Zone, utf8};
 use crate::{bail, error};
 
@@ -96,38 +101,47 @@ impl Portal {
                 session.enter(None).map(|()| cursor)?
             }
             State::Bound(bound) => match link.run_cancellably(session.execute(*bound)).await? {
-                Outcome::Rows(batches, columns, tag) => {
+                Started::Statement(Outcome::Rows(batches, columns, tag)) => {
                     self.expect(columns, link)?;
                     Cursor { batches, rest: None, tag, script: None }
                 }
-                Outcome::Script(mut script) => {
+                Started::Script(mut script) => {
                     let Some((batches, columns)) = link.run_cancellably(Box::pin(session.resume(&mut script))).await?
                     else {
-                        link.socket.replies.send(CommandComplete::new("EXEC".into()));
-                        return Ok(());
+                        return Ok(complete(&mut link.socket.replies, Tag::Other("EXEC").after(0))?);
                     };
                     self.expect(columns, link)?;
-                    Cursor { batches, rest: None, tag: Tag::Counted("SELECT"), script: Some(script) }
+                    Cursor { batches, rest: None, tag: Tag::Select, script: Some(script) }
                 }
-                Outcome::CopyIn(copy) => return Box::pin(copy::receive(link, session, *copy)).await,
-                Outcome::CopyOut(batches, columns, writer) => {
+                Started::Statement(Outcome::CopyIn(copy)) => {
+                    return Box::pin(copy::receive(link, session, *copy)).await;
+                }
+                Started::Statement(Outcome::CopyOut(batches, columns, writer)) => {
                     return Box::pin(copy::send(link, batches, &columns, &writer, session.settings().zone)).await;
                 }
-                Outcome::Done(tag) => {
-                    link.socket.replies.send(CommandComplete::new(tag.into()));
-                    return Ok(());
+                Started::Statement(Outcome::Done(completion)) => {
+                    return Ok(complete(&mut link.socket.replies, completion)?);
                 }
             },
         };
         let max_rows = max_rows.unwrap_or(usize::MAX);
         let sent = self.send_rows(&mut cursor, link, session.settings().zone, max_rows).await?;
         if sent == max_rows {
+            // The client may never ask for more, so the other rows wait in a file while the script runs to its end.
+            if let Some(script) = cursor.script.take_if(|script| session.must_resume(script)) {
+                cursor.batches = link.run_cancellably(Box::pin(spool(cursor.batches))).await?;
+                Box::pin(self.finish_script(script, session, link)).await?;
+            }
             link.socket.replies.send(PortalSuspended::new());
         } else {
             cursor.batches = Box::pin(futures::stream::empty());
-            match cursor.script.take() {
-                Some(script) => Box::pin(self.finish_script(script, sent, session, link)).await?,
-                None => complete(&mut link.socket.replies, cursor.tag, sent)?,
+            // An error in the rest of a script must come before the one completion of a prepared statement.
+            if let Some(script) = cursor.script.take_if(|_| !self.announces) {
+                Box::pin(self.finish_script(script, session, link)).await?;
+            }
+            complete(&mut link.socket.replies, cursor.tag.after(sent))?;
+            if let Some(script) = cursor.script.take() {
+                Box::pin(self.finish_script(script, session, link)).await?;
             }
         }
         self.state = State::Sending(cursor);
@@ -152,32 +166,22 @@ impl Portal {
         Ok(())
     }
 
-    /// Runs the rest of a script, whose first result had `sent` rows. Only a simple query can have more results.
-    async fn finish_script(
-        &mut self,
-        mut script: Box<Execution>,
-        sent: usize,
-        session: &mut Session,
-        link: &mut Link,
-    ) -> Flow<()> {
-        let tag = Tag::Counted("SELECT");
-        if self.announces {
-            complete(&mut link.socket.replies, tag, sent)?;
-        }
+    /// Runs the rest of a script after its first result. Only a simple query can have more results.
+    async fn finish_script(&mut self, mut script: Box<Execution>, session: &mut Session, link: &mut Link) -> Flow<()> {
         while let Some((batches, columns)) = link.run_cancellably(session.resume(&mut script)).await? {
-            let mut cursor = Cursor { batches, rest: None, tag, script: None };
+            let mut cursor = Cursor { batches, rest: None, tag: Tag::Select, script: None };
             if self.announces {
                 self.expect(columns, link)?;
                 let sent = self.send_rows(&mut cursor, link, session.settings().zone, usize::MAX).await?;
-                complete(&mut link.socket.replies, tag, sent)?;
+                complete(&mut link.socket.replies, Tag::Select.after(sent))?;
             } else {
                 while link.run_cancellably(cursor.batches.try_next()).await?.is_some() {}
                 let warning =
                     error!(WARNING, "a further result set is left out, since a prepared statement can return only one");
-                link.socket.replies.report(crate::session::Severity::Warning, &warning);
+                link.socket.replies.report(Severity::Warning, &warning);
             }
         }
-        Ok(if self.announces { Ok(()) } else { complete(&mut link.socket.replies, tag, sent) }?)
+        Ok(())
     }
 
     async fn send_rows(&mut self, cursor: &mut Cursor, link: &mut Link, zone: Zone, max_rows: usize) -> Flow<usize> {
@@ -206,13 +210,13 @@ impl Portal {
     }
 }
 
-/// CommandComplete, after so many rows.
-pub fn complete(replies: &mut Replies, tag: Tag, rows: usize) -> Result<()> {
+/// Sends CommandComplete.
+pub fn complete(replies: &mut Replies, Completion { tag, rows }: Completion) -> Result<()> {
     replies.write(b'C', |out| {
-        let (Tag::Bare(verb) | Tag::Counted(verb)) = tag;
-        out.extend(verb.as_bytes());
-        if let Tag::Counted(_) = tag {
-            out.push(b' ');
+        out.extend(tag.name().as_bytes());
+        if !matches!(tag, Tag::Other(_)) {
+            // The 0 was once the new row's OID.
+            out.extend(if tag == Tag::Insert { &b" 0 "[..] } else { b" " });
             out.extend(itoa::Buffer::new().format(rows).as_bytes());
         }
         out.push(0);

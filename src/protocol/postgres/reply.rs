@@ -8,8 +8,8 @@ use pgwire::messages::data::NoData;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 
 use super::request::Formats;
+use crate::command::Severity;
 use crate::error::{Error, Result};
-use crate::session::Severity;
 use crate::types::{Column, Encoder, Format};
 use crate::{bail, error};
 

@@ -15,7 +15,7 @@ use super::socket::{Frame, Socket};
 use super::startup::MESSAGE_LIMIT;
 use super::{Flow, Stop};
 use crate::error::{Error, Result};
-use crate::session::{Attempt, Verifier};
+use crate::server::{Attempt, Verifier};
 use crate::types::utf8;
 use crate::{bail, error};
 

@@ -125,7 +125,7 @@ impl Socket {
     /// Tells the client why its connection ends, if there is a reason and it still listens.
     pub async fn close(mut self, why: Stop) {
         if let Stop::Failed(error) | Stop::Fatal(error) = why {
-            self.replies.report(crate::session::Severity::Fatal, &error);
+            self.replies.report(crate::command::Severity::Fatal, &error);
             let _ = tokio::time::timeout(super::FAREWELL, async {
                 self.flush().await?;
                 Flow::Ok(self.stream.shutdown().await?)

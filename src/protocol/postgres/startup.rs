@@ -68,7 +68,9 @@ async fn read_opening(socket: &mut Socket, service: &Service, encrypted: bool) -
             }
             Opening::Cancel { process_id, secret } => {
                 let target = service.instance.engine.clients.find(process_id);
-                target.filter(|client| client.secret == secret).inspect(|client| client.cancel());
+                if let Some(client) = target.filter(|client| client.secret == secret) {
+                    client.cancel();
+                }
                 return Err(Stop::Gone);
             }
             Opening::Startup { minor_version, mut parameters } => {
@@ -119,7 +121,14 @@ async fn log_in(
     let (message_size, instance) = (service.limits.message_size, service.instance.clone());
     Ok(move |socket, lane: Arc<Lane>| {
         Connection::new(
-            Link { socket, notices, interrupts, message_size, lane: lane.clone() },
+            Link {
+                socket,
+                notices,
+                interrupts,
+                message_size,
+                lane: lane.clone(),
+                committing: session.committing.clone(),
+            },
             session.in_lane(lane),
             instance,
         )

@@ -26,8 +26,7 @@ fn is_vector(value: &Typed) -> bool {
 
 impl Binder<'_> {
     fn objects(&self) -> Result<&Arc<Objects>> {
-        let made =
-            self.objects.get_or_init(|| Objects::new(self.engine, self.definitions.clone(), self.caller).map(Arc::new));
+        let made = self.objects.get_or_init(|| Objects::new(self.engine, self.caller).map(Arc::new));
         made.as_ref().map_err(Clone::clone)
     }
 

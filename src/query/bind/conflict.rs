@@ -11,7 +11,7 @@ use crate::catalog::Relation;
 use crate::error::Result;
 use crate::query::{nodes, subquery};
 use crate::sql::dml::OnConflict;
-use crate::sql::{Dml, IndexDefinition, IndexRole, Privilege};
+use crate::sql::{Dml, Hints, IndexDefinition, IndexRole, Privilege};
 use crate::storage::find_column;
 use crate::{bail, error};
 
@@ -35,7 +35,7 @@ impl Binder<'_> {
         };
         if clause.set.is_empty() {
             for key in &keys {
-                let own = self.table(&dml.table, &[], dml.alias.as_ref())?;
+                let own = self.table(&dml.table, Hints::default(), dml.alias.as_ref())?;
                 let on = same_key(&written_table(&own.scope, dml)?, key);
                 plan = nodes::join(plan, own.plan, JoinType::LeftAnti, on)?;
             }
@@ -44,7 +44,7 @@ impl Binder<'_> {
         }
 
         self.check(Privilege::Update, &target.table)?;
-        let own = self.table(&dml.table, &[], dml.alias.as_ref())?;
+        let own = self.table(&dml.table, Hints::default(), dml.alias.as_ref())?;
         let new = Joined::of_rows(Rows { plan, fields: fields.clone() }, Label::exact("excluded"), None)?;
         let old = written_table(&own.scope, dml)?;
         let on = keys.iter().take(1).flat_map(|key| same_key(&old, key)).collect();

@@ -14,9 +14,10 @@ use super::{Binder, Rows, unsupported};
 use crate::catalog::{Relation, RelationKind};
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
+use crate::query::locks::RowLock;
 use crate::query::{Writing, nodes, subquery};
 use crate::sql::dml::{Action, Cell, Insertion, Selection};
-use crate::sql::{self, ColumnRule, CopyFrom, Dml, Name, Privilege, QualifiedName};
+use crate::sql::{self, ColumnRule, CopyFrom, Dml, Hints, Name, OnLocked, Privilege, QualifiedName, RowLockMode};
 use crate::storage::{ROW_ID, find_column};
 use crate::types::copy::CopyKind;
 use crate::types::{Column, SqlType, Value};
@@ -89,6 +90,7 @@ impl Binder<'_> {
             self.declare_ctes(with)?;
         }
         let mut target = self.target(&QualifiedName::of(&dml.table)?)?;
+        self.lock_target(&target.table, dml.hints);
         let (plan, outcome) = match &dml.action {
             Action::Insert { columns, rows } => match (self.insert(&mut target, columns, rows)?, &dml.on_conflict) {
                 (inserted, Some(clause)) => self.on_conflict(&mut target, dml, clause, inserted)?,
@@ -108,6 +110,7 @@ impl Binder<'_> {
     pub(super) fn copy(&mut self, copy: &CopyFrom) -> Result<Writing> {
         let target = self.target(&copy.table)?;
         self.check(Privilege::Insert, &target.table)?;
+        self.lock_target(&target.table, Hints::default());
         let count = if copy.columns.is_empty() { target.rules.len() } else { copy.columns.len() };
         let positions = target.positions(&copy.columns, count)?;
         let sent = |at: &usize| match &target.table.columns[*at] {
@@ -139,7 +142,7 @@ impl Binder<'_> {
     }
 
     fn target(&mut self, name: &QualifiedName) -> Result<Target> {
-        let table = self.definitions.get(name, &self.place.search_path)?.clone();
+        let table = self.caller.get(name)?.clone();
         match &table.kind {
             RelationKind::Table(_) => Ok(Target::new(table)),
             RelationKind::Cache { .. } => Err(error!(WRONG_OBJECT_TYPE, "cannot write to {}", table.label())
@@ -191,6 +194,7 @@ impl Binder<'_> {
     ) -> Result<(LogicalPlan, Outcome)> {
         self.check(if set.is_some() { Privilege::Update } else { Privilege::Delete }, &target.table)?;
         let from = self.tables(&rows.from)?;
+        let mut locks = std::mem::take(&mut self.uncollected);
         let old = written_table(&from.scope, dml)?;
         let bind = |binder: &mut Self| {
             let filter = rows.filter.as_ref().map(|filter| binder.condition(filter, "WHERE")).transpose()?;
@@ -202,12 +206,20 @@ impl Binder<'_> {
         };
         let ((filter, row), _) = self.in_scope(from.scope, Clause::plain("UPDATE or DELETE"), bind)?;
         // An outer join may have rows that are none of the table's.
-        let mut plan = nodes::filter(from.plan, vec![row_id(&old)?.is_not_null()])?;
+        let mut conditions = vec![row_id(&old)?.is_not_null()];
+        if dml.hints.on_locked != OnLocked::Wait && !target.table.is_temporary() {
+            let lock = RowLock::new(target.table.clone(), RowLockMode::Update, dml.hints.on_locked);
+            conditions.push(lock.admits(row_id(&old)?));
+            self.locks.rows.push(lock.clone());
+            locks.push((lock, row_id(&old)?));
+        }
+        let mut plan = nodes::filter(from.plan, conditions)?;
         if let Some(filter) = filter {
             plan = subquery::filter(&self.names, plan, filter)?;
         }
         let top = rows.top.as_ref().map(|count| self.row_count(count, "LIMIT")).transpose()?.flatten();
-        Ok((nodes::limit(plan, None, top), outcome(Some(row_id(&old)?), set.is_some(), row)))
+        let plan = self.collect_locked(nodes::limit(plan, None, top), locks)?;
+        Ok((plan, outcome(Some(row_id(&old)?), set.is_some(), row)))
     }
 
     pub(super) fn cells(&mut self, cells: &[Cell]) -> Result<Vec<Option<Typed>>> {

@@ -6,10 +6,11 @@ use datafusion::sql::sqlparser::ast::{self, JoinConstraint, JoinOperator, TableA
 use super::scope::{Clause, Field, Label, Scope, Table, best};
 use super::table::name_parts;
 use super::{Binder, Rows, refuse, unsupported};
+use crate::catalog::Usage;
 use crate::error::Result;
 use crate::query::nodes;
 use crate::query::subquery::{self, Outer};
-use crate::sql::Name;
+use crate::sql::{Hints, Name};
 use crate::{bail, error};
 
 /// PostgreSQL has no limit, but the time to plan grows with the square of the number.
@@ -120,7 +121,13 @@ impl Binder<'_> {
     }
 
     fn lateral_item(&mut self, factor: &TableFactor, left: &Scope) -> Result<Item> {
-        let bind = |binder: &mut Self| binder.in_frame(|binder| binder.factor(factor));
+        let locking = self.locking.clone();
+        let bind = |binder: &mut Self| {
+            binder.in_frame(|binder| {
+                binder.locking = locking;
+                binder.factor(factor)
+            })
+        };
         let ((rows, mut lateral), _) = self.in_scope(left.clone(), Clause::plain("FROM"), bind)?;
         // Columns of a query further out are that subquery's to pass in.
         if !lateral.iter().any(|(_, value)| value.any_column_refs()) {
@@ -136,7 +143,7 @@ impl Binder<'_> {
                 Err(unsupported("TABLESAMPLE"))
             }
             TableFactor::Table { name, alias, args: None, with_hints, .. } => {
-                self.table(name, with_hints, alias.as_ref())
+                self.table(name, Hints::of(with_hints)?, alias.as_ref())
             }
             TableFactor::Table { name, alias, args: Some(args), with_ordinality, .. } => {
                 self.table_function(name, &args.args, *with_ordinality, alias.as_ref())
@@ -148,7 +155,8 @@ impl Binder<'_> {
                 self.function_rows("unnest", &array_exprs.iter().collect::<Vec<_>>(), *with_ordinality, alias.as_ref())
             }
             TableFactor::Derived { subquery, alias, .. } => {
-                let rows = self.query(subquery)?;
+                let label = alias.as_ref().map(|alias| Name::from(&alias.name));
+                let rows = self.locking_item(label.as_ref(), Hints::default(), |binder| binder.query(subquery))?;
                 Joined::of_rows(rows, Label::exact(self.names.fresh("subquery")), alias.as_ref())
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
@@ -174,6 +182,8 @@ impl Binder<'_> {
         }
         let mut conditions = Vec::new();
         for (a, b) in &shared {
+            self.record_use(a, Usage::Named);
+            self.record_use(b, Usage::Named);
             conditions.push(self.cx.operator("=", a.typed(), b.typed())?.expr);
         }
         if let JoinConstraint::On(on) = constraint {
@@ -256,7 +266,8 @@ fn shared_columns(left: &Scope, right: &Scope, constraint: &JoinConstraint) -> R
     let names: Vec<Name> = match constraint {
         JoinConstraint::Using(names) => names.iter().flat_map(name_parts).collect(),
         JoinConstraint::Natural => {
-            let names = left.columns.iter().map(|field| field.label.as_name());
+            let names =
+                left.columns.iter().filter(|field| !field.label.is_added_later).map(|field| field.label.as_name());
             names.filter(|name| !best(name, &right.columns, |field| &field.label).is_empty()).collect()
         }
         JoinConstraint::On(_) | JoinConstraint::None => Vec::new(),

@@ -9,7 +9,7 @@ use super::scope::{Clause, Table};
 use crate::error::Result;
 use crate::query::{nodes, subquery};
 use crate::sql::dml::{Match, MergeAction, MergeClause};
-use crate::sql::{Dml, Privilege};
+use crate::sql::{Dml, Hints, Privilege};
 
 impl Binder<'_> {
     pub(super) fn merge_into(
@@ -20,8 +20,10 @@ impl Binder<'_> {
         on: &ast::Expr,
         clauses: &[MergeClause],
     ) -> Result<(LogicalPlan, Outcome)> {
-        let (own, source) =
-            (self.table(&dml.table, &[], dml.alias.as_ref())?, self.tables(std::slice::from_ref(source))?);
+        let own = self.table(&dml.table, Hints::default(), dml.alias.as_ref())?;
+        let mut source = self.tables(std::slice::from_ref(source))?;
+        let locks = std::mem::take(&mut self.uncollected);
+        source.plan = self.collect_locked(source.plan, locks)?;
         let (old, both) = (written_table(&own.scope, dml)?, own.scope.clone().beside(source.scope.clone())?);
         let on = self.in_scope(both.clone(), Clause::plain("MERGE ON"), |binder| binder.condition(on, "MERGE ON"))?.0;
         let has = |when| clauses.iter().any(|clause| clause.when == when);

@@ -13,6 +13,7 @@ mod expr;
 mod from;
 mod grouping;
 mod literal;
+mod locking;
 mod merge;
 mod naming;
 mod predicate;
@@ -23,6 +24,7 @@ mod scope;
 mod select;
 mod session_functions;
 mod set_operation;
+mod stored;
 mod subqueries;
 mod table;
 mod table_function;
@@ -45,14 +47,16 @@ use super::metadata::Metadata;
 use super::nodes::{self, Names};
 use super::pg_catalog::Objects;
 use super::subquery::Outer;
-use super::{Caller, Engine, Plan, Subject, Writing};
+use super::{Caller, Engine, Locks, Plan, Subject, Writing};
 use crate::catalog::{Definitions, Reads, Relation};
 use crate::error::{Error, Result};
 use crate::functions::{Context, Typed};
 use crate::types::{CatalogType, Column, SqlType, Value};
 use crate::{bail, error};
 use cte::Cte;
+use locking::{Locking, Uncollected};
 use scope::{Field, Label, Level};
+use stored::Recorder;
 
 /// Expressions and queries inside one another. Runs of `AND`, `OR` and `UNION` count as one.
 const MAX_DEPTH: usize = 1_000;
@@ -98,6 +102,13 @@ pub struct Binder<'a> {
     /// The plan's columns that are a table's own, unchanged.
     origins: RefCell<HashMap<String, Column>>,
     reads: Reads,
+    /// Only for the query of a view or cached table.
+    recorder: Option<RefCell<Recorder>>,
+    locks: Locks,
+    locking: Vec<Locking>,
+    uncollected: Vec<Uncollected>,
+    /// The depth of a query whose select list does not matter, as in `EXISTS`.
+    unread_at: Option<usize>,
     /// The id of a linked server, each time that one is used.
     servers: Vec<u64>,
     warnings: Vec<Error>,
@@ -113,6 +124,10 @@ struct Place {
     search_path: Vec<String>,
     /// The views being expanded, outermost first. Inside one, its owner's rights apply.
     views: Vec<Arc<Relation>>,
+    /// The view or cached table whose query this is.
+    stored: Option<Arc<Relation>>,
+    /// The binder's depth outside that query.
+    depth: usize,
     /// Who `current_user` and the like tell of, where a cached table's query stands in for its rows.
     loader: Option<Rc<Caller>>,
     /// What `$1`... mean in the body of a catalog function.
@@ -121,7 +136,12 @@ struct Place {
 
 impl Place {
     fn new(search_path: Vec<String>) -> Self {
-        Self { levels: Vec::new(), ctes: Vec::new(), search_path, views: Vec::new(), loader: None, arguments: None }
+        let (levels, ctes, views) = Default::default();
+        Self { levels, ctes, search_path, views, stored: None, depth: 0, loader: None, arguments: None }
+    }
+
+    fn of_stored(relation: &Arc<Relation>) -> Self {
+        Self { stored: Some(relation.clone()), ..Self::new(relation.search_path.clone()) }
     }
 }
 
@@ -141,7 +161,7 @@ impl<'a> Binder<'a> {
         let mut binder = Self {
             engine,
             caller,
-            definitions: engine.definitions(caller),
+            definitions: caller.state.definitions.clone(),
             metadata,
             parameters,
             cx: Context {
@@ -157,6 +177,11 @@ impl<'a> Binder<'a> {
             origins: RefCell::default(),
             frames: Vec::new(),
             reads: Reads::default(),
+            recorder: matches!(subject, Subject::Definition(_) | Subject::Stored(_)).then(RefCell::default),
+            locks: Locks::default(),
+            locking: Vec::new(),
+            uncollected: Vec::new(),
+            unread_at: None,
             servers: Vec::new(),
             warnings: Vec::new(),
             depth: 0,
@@ -184,7 +209,11 @@ impl<'a> Binder<'a> {
                 (writing, returned) = (Some(binder.padding(table, given)?), Some(Vec::new()));
                 Rows { plan: nodes::one_row(), fields: Vec::new() }
             }
-            Subject::Query(query) => binder.query(&query.tree)?,
+            Subject::Query(query) | Subject::Definition(query) => binder.query(&query.tree)?,
+            Subject::Stored(relation) => {
+                binder.place = Place::of_stored(relation);
+                binder.query(&crate::sql::parse_query(&relation.query)?.tree)?
+            }
             Subject::Values(values, types) => binder.one_row(&values.trees, types)?,
         };
         let Rows { plan: logical, fields } = binder.for_client(rows)?;
@@ -195,6 +224,8 @@ impl<'a> Binder<'a> {
             logical,
             columns,
             reads: binder.reads,
+            bindings: binder.recorder.map(|recorder| recorder.into_inner().finish()).unwrap_or_default(),
+            locks: binder.locks,
             warnings: binder.warnings,
             pushdown: caller.pushdown,
             bulk: false,
@@ -271,6 +302,7 @@ impl<'a> Binder<'a> {
             if let Some(origin) = self.origin(&value) {
                 self.note_origin(&field, origin);
             }
+            self.record_copy(&value, &field);
             exprs.push(value.expr.alias(&field.column));
             fields.push(field);
         }

@@ -41,17 +41,14 @@ impl Binder<'_> {
 
     /// As `query`, but a bare literal keeps the type `Unknown`, for a `UNION` to decide.
     pub(super) fn untyped_query(&mut self, query: &ast::Query) -> Result<Rows> {
-        refuse(&[
-            (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE"),
-            (query.for_clause.is_some(), "FOR XML, FOR JSON or FOR BROWSE"),
-        ])?;
+        refuse(&[(query.for_clause.is_some(), "FOR XML, FOR JSON or FOR BROWSE")])?;
         self.nested(|binder| {
             let outer_ctes = binder.place.ctes.len();
             if let Some(with) = &query.with {
                 binder.declare_ctes(with)?;
             }
             let ending = binder.ending(query)?;
-            let rows = binder.body(&query.body, ending)?;
+            let rows = binder.under_locks(&query.locks, |binder| binder.body(&query.body, ending))?;
             binder.place.ctes.truncate(outer_ctes);
             Ok(rows)
         })

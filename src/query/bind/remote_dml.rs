@@ -15,7 +15,7 @@ use crate::query::pushdown::{Verb, Write};
 use crate::query::{nodes, subquery};
 use crate::source::RemoteColumn;
 use crate::sql::dml::{Action, Cell, Insertion, Selection};
-use crate::sql::{Dml, Name};
+use crate::sql::{Dml, Hints, Name};
 use crate::types::SqlType;
 use crate::{bail, error};
 
@@ -29,6 +29,10 @@ impl Binder<'_> {
                 .hint("Set the server's option writable to 'true' to allow writes."));
         }
         refuse(&[(!dml.returning.is_empty(), "RETURNING from a linked server")])?;
+        // A write locks the rows that it changes anyway.
+        if dml.hints != (Hints { rows: dml.hints.rows, ..Hints::default() }) {
+            return Err(super::locking::cannot_lock(format_args!("linked server \"{}\"", server.name())));
+        }
         if let Some(with) = &dml.with {
             self.declare_ctes(with)?;
         }
@@ -110,7 +114,9 @@ impl Binder<'_> {
         let names: Vec<Name> = set.iter().map(|(name, _)| name.clone()).collect();
         write.assigned = positions(write, &names, names.len())?;
         write.verb = if set.is_empty() { Verb::Delete } else { Verb::Update };
-        let from = self.tables(&rows.from)?;
+        let mut from = self.tables(&rows.from)?;
+        let locks = std::mem::take(&mut self.uncollected);
+        from.plan = self.collect_locked(from.plan, locks)?;
         let old: Vec<Expr> = written_table(&from.scope, dml)?.fields.iter().map(|field| field.typed().expr).collect();
         let bind = |binder: &mut Self| {
             let filter = rows.filter.as_ref().map(|filter| binder.condition(filter, "WHERE")).transpose()?;

@@ -30,7 +30,7 @@ impl Binder<'_> {
 
     /// A linked server, under the login that applies here.
     pub(super) fn server(&mut self, name: &Name) -> Result<Arc<Server>> {
-        let server = self.engine.servers.get(name)?;
+        let server = self.caller.state.servers.get(&self.bound_server(name)?)?;
         let (name, rights) = (server.name(), self.definitions.rights(self.acting_user()));
         rights.require(Privilege::Usage, &Object::Server(name.into())).map_err(|refusal| self.blame_owner(refusal))?;
         // As in PostgreSQL, a foreign table is read under its reader's mapping. Its owner's is the fallback.
@@ -51,9 +51,11 @@ impl Binder<'_> {
     /// A cached table's query gives the rows that a load would, whoever reads it and with what settings.
     pub(super) fn loader_of(&self, relation: &Relation) -> Option<Rc<Caller>> {
         match relation.kind {
-            RelationKind::Cache { .. } => {
-                Some(Rc::new(Caller::background(&relation.owner, relation.search_path.clone())))
-            }
+            RelationKind::Cache { .. } => Some(Rc::new(Caller::background(
+                self.caller.state.clone(),
+                &relation.owner,
+                relation.search_path.clone(),
+            ))),
             _ => self.place.loader.clone(),
         }
     }

@@ -4,6 +4,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{self, Ident, NamedWindowDefinition};
 
 use super::{Binder, unsupported};
+use crate::catalog::Usage;
 use crate::error::{Error, Result};
 use crate::functions::Typed;
 use crate::query::nodes;
@@ -18,6 +19,8 @@ pub struct Label {
     pub text: String,
     /// Whether an unquoted name finds it in any letter case, as it does a source's names.
     any_case: bool,
+    /// Whether its table gained it after a stored query was created, so that no name in that query finds it.
+    pub is_added_later: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,16 +31,20 @@ enum Fit {
 
 impl Label {
     pub fn any_case(text: impl Into<String>) -> Self {
-        Self { text: text.into(), any_case: true }
+        Self { text: text.into(), any_case: true, is_added_later: false }
     }
 
     pub fn exact(text: impl Into<String>) -> Self {
-        Self { text: text.into(), any_case: false }
+        Self { text: text.into(), any_case: false, is_added_later: false }
     }
 
     pub fn of(alias: &Ident) -> Self {
         let name = Name::from(alias);
-        Self { text: name.spelling(), any_case: name.quoting == Quoting::Brackets }
+        Self { text: name.spelling(), any_case: name.quoting == Quoting::Brackets, is_added_later: false }
+    }
+
+    pub fn added_later(text: &str) -> Self {
+        Self { is_added_later: true, ..Self::any_case(text) }
     }
 
     /// A name that finds this label, and its like elsewhere.
@@ -46,6 +53,9 @@ impl Label {
     }
 
     fn fit(&self, name: &Name) -> Option<Fit> {
+        if self.is_added_later {
+            return None;
+        }
         if self.text == if self.any_case { name.text.clone() } else { name.spelling() } {
             return Some(Fit::Exact);
         }
@@ -222,7 +232,9 @@ impl Binder<'_> {
     /// Binds a subquery, and returns the outer columns that it used.
     pub(super) fn in_frame<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Vec<Outer>)> {
         self.frames.push(Vec::new());
+        let locking = std::mem::take(&mut self.locking);
         let result = bind(self)?;
+        self.locking = locking;
         Ok((result, self.frames.pop().unwrap_or_default()))
     }
 
@@ -267,6 +279,7 @@ impl Binder<'_> {
     /// A column's value here. Each subquery between its table and here gets it as an argument.
     pub(super) fn column(&mut self, parts: &[Ident]) -> Result<Typed> {
         let (field, frame) = self.locate(parts)?;
+        self.record_use(&field, Usage::Named);
         let mut value = field.typed();
         for outer in &mut self.frames[frame..] {
             let passed = std::mem::replace(&mut value.expr, outer_reference(&field.column, field.ty.arrow()));

@@ -13,10 +13,12 @@ use super::grouping::Groups;
 use super::query::{Ending, keep_only, position};
 use super::scope::{Clause, Label, Level, best};
 use super::{Binder, MAX_COLUMNS, Rows, refuse, unsupported};
+use crate::catalog::Usage;
 use crate::error::Result;
 use crate::functions::Typed;
 use crate::query::{nodes, subquery};
 use crate::sql::Name;
+use crate::types::SqlType;
 use crate::{bail, error};
 
 /// The result columns, followed by the values that only `ORDER BY` or `DISTINCT ON` need.
@@ -47,16 +49,41 @@ struct Clauses<'q> {
     order: Vec<(usize, &'q OrderByExpr)>,
 }
 
+impl Clauses<'_> {
+    /// Whether the select aggregates even without a GROUP BY.
+    fn aggregate(&self, level: &Level) -> bool {
+        self.having.is_some() || !level.aggregates.is_empty() || !level.groupings.is_empty()
+    }
+}
+
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &ast::Select, mut ending: Ending) -> Result<Rows> {
         refuse(&[(select.into.is_some(), "SELECT INTO"), (!select.lateral_views.is_empty(), "LATERAL VIEW")])?;
         if let Some(top) = &select.top {
             self.top(top, &mut ending)?;
         }
+        let outer_locks = self.uncollected.len();
         let from = self.tables(&select.from)?;
+        let mut locks = self.uncollected.split_off(outer_locks);
         let (mut clauses, level) =
             self.in_scope(from.scope, Clause::SELECT_LIST, |binder| binder.clauses(select, ending.order_by))?;
-        let mut rows = self.compute(from.plan, &mut clauses, level)?;
+        let mut plan = from.plan;
+        if let Some(filter) = clauses.filter.take() {
+            plan = subquery::filter(&self.names, plan, filter)?;
+        }
+        // Where each result row is one row of its tables, only those that pass the limit are locked.
+        let first_id = clauses.slots.values.len();
+        if select.distinct.is_some()
+            || clauses.groups.is_some()
+            || clauses.aggregate(&level)
+            || !level.windows.is_empty()
+        {
+            plan = self.collect_locked(plan, std::mem::take(&mut locks))?;
+        }
+        let ids = locks.iter().map(|(_, id)| (Label::exact("row id"), Typed::new(id.clone(), SqlType::Int8)));
+        clauses.slots.values.extend(ids);
+        let mut rows = self.compute(plan, &mut clauses, level)?;
+        locks.iter_mut().zip(&rows.fields[first_id..]).for_each(|((_, id), field)| *id = field.typed().expr);
 
         if select.distinct == Some(Distinct::Distinct) {
             if rows.fields.len() > clauses.slots.shown {
@@ -73,7 +100,8 @@ impl Binder<'_> {
             rows.plan = self.first_of_each(&rows, &clauses, &order)?;
         }
         rows.fields.truncate(clauses.slots.shown);
-        Ok(Rows { plan: keep_only(self.end(rows.plan, order, ending)?, &rows.fields)?, fields: rows.fields })
+        let plan = self.collect_locked(self.end(rows.plan, order, ending)?, locks)?;
+        Ok(Rows { plan: keep_only(plan, &rows.fields)?, fields: rows.fields })
     }
 
     fn clauses<'q>(&mut self, select: &ast::Select, order_by: &'q [OrderByExpr]) -> Result<Clauses<'q>> {
@@ -85,6 +113,8 @@ impl Binder<'_> {
                 bail!(TOO_MANY_COLUMNS, "target lists can have at most {MAX_COLUMNS} entries");
             }
         }
+        // They come last, so that a position in ORDER BY or GROUP BY means what it did.
+        values.sort_by_key(|(label, _)| label.is_added_later);
         let mut slots = Slots { shown: values.len(), values };
         let mut condition = |expr: &Option<ast::Expr>, clause: Clause| {
             expr.as_ref().map(|expr| self.in_clause(clause, |binder| binder.condition(expr, clause.name))).transpose()
@@ -142,7 +172,11 @@ impl Binder<'_> {
             }
             _ => return Err(unsupported(item)),
         };
-        Ok(fields.into_iter().map(|field| (field.label.clone(), field.typed())).collect())
+        if self.unread_at != Some(self.depth) {
+            fields.iter().for_each(|field| self.record_use(field, Usage::Wildcard));
+        }
+        let fields = fields.into_iter().filter(|field| !field.label.is_added_later || self.shows_added_columns());
+        Ok(fields.map(|field| (field.label.clone(), field.typed())).collect())
     }
 
     /// The slot that holds a sort key. A bare name means a result column before an input column.
@@ -157,12 +191,9 @@ impl Binder<'_> {
         }))
     }
 
-    /// Everything up to the select list. The result has a field for each slot.
+    /// Everything after WHERE up to the select list. The result has a field for each slot.
     fn compute(&mut self, mut plan: LogicalPlan, clauses: &mut Clauses, mut level: Level) -> Result<Rows> {
-        if let Some(filter) = clauses.filter.take() {
-            plan = subquery::filter(&self.names, plan, filter)?;
-        }
-        let aggregated = clauses.having.is_some() || !level.aggregates.is_empty() || !level.groupings.is_empty();
+        let aggregated = clauses.aggregate(&level);
         if let Some(groups) = clauses.groups.take().or_else(|| aggregated.then(Groups::default)) {
             let (mut windows, mut sets) = (std::mem::take(&mut level.windows), std::mem::take(&mut level.sets));
             let values = clauses.slots.values.iter_mut().map(|(_, value)| &mut value.expr);

@@ -35,7 +35,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn exists(&mut self, query: &ast::Query) -> Result<Expr> {
+        let further_out = self.unread_at.replace(self.depth + 1);
         let (rows, outer) = self.in_frame(|binder| binder.query(query))?;
+        self.unread_at = further_out;
         Ok(Subplan::call(&self.names, Kind::Exists, rows.plan, outer, Vec::new()))
     }
 

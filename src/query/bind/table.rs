@@ -8,8 +8,10 @@ use datafusion::logical_expr::{LogicalPlanBuilder, TableSource};
 use datafusion::sql::sqlparser::ast::{self, ObjectName, TableAlias};
 
 use super::from::Joined;
+use super::locking::cannot_lock;
 use super::scope::{Label, Table};
-use super::{Binder, Place, Rows, unsupported};
+use super::stored::as_written;
+use super::{Binder, Place, Rows};
 use crate::catalog::{Relation, RelationKind};
 use crate::error::Result;
 use crate::functions::Typed;
@@ -19,17 +21,15 @@ use crate::query::pushdown::{RemoteRelation, RemoteRows};
 use crate::query::system_view::Seen;
 use crate::source::TablePath;
 pub use crate::sql::name_parts;
-use crate::sql::{self, IndexRole, Name, QualifiedName};
-use crate::storage::{self, OnStale, Version};
+use crate::sql::{self, Hints, IndexRole, Name, QualifiedName};
+use crate::storage::{self, Version};
+use crate::txn::{OnStale, Reading};
 use crate::types::{Column, SqlType, Zone};
 use crate::{bail, error};
 
-/// T-SQL hints that allow a read less care than it gets anyway, so that the answer is still right.
-const HARMLESS_HINTS: [&str; 7] =
-    ["snapshot", "nolock", "readuncommitted", "readcommitted", "rowlock", "paglock", "noexpand"];
-
-pub fn is_harmless_hint(hint: &ast::Expr) -> bool {
-    matches!(hint, ast::Expr::Identifier(word) if HARMLESS_HINTS.contains(&word.value.to_lowercase().as_str()))
+/// The hints in T-SQL's older form, `orders (NOLOCK)`, if that is what a function's arguments are.
+pub fn bare_hints(arguments: &[&ast::Expr]) -> Option<Hints> {
+    Hints::of(arguments.iter().copied()).ok().filter(|_| !arguments.is_empty())
 }
 
 pub fn labelled(columns: &[Column]) -> impl Iterator<Item = (Label, SqlType)> {
@@ -54,22 +54,23 @@ pub(super) fn named(rows: Rows, mut path: Vec<String>, key: &[usize], alias: Opt
 }
 
 impl Binder<'_> {
-    pub(super) fn table(
-        &mut self,
-        name: &ObjectName,
-        hints: &[ast::Expr],
-        alias: Option<&TableAlias>,
-    ) -> Result<Joined> {
-        if let Some(hint) = hints.iter().find(|hint| !is_harmless_hint(hint)) {
-            return Err(unsupported(format_args!("the table hint {hint}")));
-        }
+    pub(super) fn table(&mut self, name: &ObjectName, hints: Hints, alias: Option<&TableAlias>) -> Result<Joined> {
         let parts = name_parts(name);
+        let label = alias.map(|alias| Name::from(&alias.name)).or_else(|| parts.last().cloned());
+        self.locking_item(label.as_ref(), hints, |binder| binder.named_table(parts, hints, alias))
+    }
+
+    /// `hints` are the table's own, without what a locking clause asks for.
+    fn named_table(&mut self, parts: Vec<Name>, hints: Hints, alias: Option<&TableAlias>) -> Result<Joined> {
         if let Some((server, path)) = four_parts(&parts) {
-            return self.remote_table(server, path, alias);
+            return self.remote_table(as_written(&parts), server, path, alias);
         }
         if let [only] = &parts[..]
             && let Some((label, rows)) = self.cte(only)?
         {
+            if !hints.are_plain() {
+                return Err(cannot_lock("a WITH query"));
+            }
             return Joined::of_rows(rows, label, alias);
         }
         let name = QualifiedName::from_parts(parts)?;
@@ -98,22 +99,40 @@ impl Binder<'_> {
     }
 
     pub(super) fn remote_scan(&self, name: &str, relation: RemoteRelation) -> Result<Rows> {
+        if !self.hints().are_plain() {
+            return Err(cannot_lock(format_args!("linked server \"{}\"", relation.server.name())));
+        }
         let columns: Vec<_> =
             relation.columns().iter().map(|column| (Label::any_case(&column.name), column.ty.clone())).collect();
         self.scan(name, relation.into_source(), columns.into_iter())
     }
 
-    fn remote_table(&mut self, server: &Name, path: TablePath, alias: Option<&TableAlias>) -> Result<Joined> {
+    fn remote_table(
+        &mut self,
+        written: Vec<String>,
+        server: &Name,
+        mut path: TablePath,
+        alias: Option<&TableAlias>,
+    ) -> Result<Joined> {
         let server = self.server(server)?;
         let part = |name: &Option<Name>| name.as_ref().map(|name| name.text.clone()).unwrap_or_default();
         let mut known_as = vec![server.name().to_owned(), part(&path.database), part(&path.schema)];
+        let bound = self.bound_remote(&written);
+        if let Some(spelling) = bound.as_ref().and_then(|bound| bound.table.as_ref()) {
+            path.table = Name::exact(spelling);
+        }
         let table = self.metadata.table(&server, path)?;
         known_as.extend(table.path.last().cloned());
-        let rows = self.remote_scan(
+        let mut rows = self.remote_scan(
             &known_as[known_as.len() - 1],
             RemoteRelation { server, rows: RemoteRows::Table(table.clone()) },
         )?;
-        named(rows, known_as, &table.primary_key, alias)
+        let mut key = table.primary_key.clone();
+        if let Some(bound) = bound {
+            (rows, key) = self.as_bound(rows, &bound.columns, &key)?;
+        }
+        self.record_remote(written, table.path.last(), &rows.fields);
+        named(rows, known_as, &key, alias)
     }
 
     fn system_view(&self, name: &QualifiedName, alias: Option<&TableAlias>) -> Result<Option<Joined>> {
@@ -127,13 +146,13 @@ impl Binder<'_> {
             }
             (None, Some(view))
                 if self.place.search_path.iter().any(|schema| schema == "linkwire")
-                    && self.definitions.find(name, &self.place.search_path)?.is_none() =>
+                    && self.find_relation(name)?.is_none() =>
             {
                 view
             }
             _ => return Ok(None),
         };
-        let seen = Seen { view: view.clone(), definitions: self.definitions.clone(), user: self.acting_user().into() };
+        let seen = Seen { view: view.clone(), state: self.caller.state.clone(), user: self.acting_user().into() };
         let rows = self.scan(view.name, provider_as_source(Arc::new(seen)), labelled(&view.columns))?;
         named(rows, ["linkwire", "linkwire", view.name].map(String::from).into(), &[], alias).map(Some)
     }
@@ -145,12 +164,13 @@ impl Binder<'_> {
         batch: Option<i64>,
         alias: Option<&TableAlias>,
     ) -> Result<Joined> {
-        let relation = self.definitions.get(name, &self.place.search_path)?.clone();
+        let missing = || self.definitions.missing_relation(name, &self.place.search_path);
+        let (relation, bound) = self.find_relation(name)?.ok_or_else(missing)?;
         self.check_select(&relation)?;
         if self.place.views.is_empty() {
             self.reads.relations.insert(relation.id);
         }
-        let (mut rows, key) = match &relation.kind {
+        let (mut rows, mut key) = match &relation.kind {
             RelationKind::Procedure | RelationKind::Job { .. } => {
                 bail!(WRONG_OBJECT_TYPE, "{} has no rows", relation.label())
             }
@@ -168,28 +188,38 @@ impl Binder<'_> {
         for (field, number) in rows.fields.iter().zip(1..) {
             self.note_origin(field, (relation_oid(relation.id) as u32, number));
         }
-        let mut joined =
-            named(rows, vec!["linkwire".into(), relation.schema.clone(), relation.name.clone()], &key, alias)?;
+        let mut path = vec!["linkwire".into(), relation.schema.clone(), relation.name.clone()];
+        if let Some(bound) = bound {
+            (rows, key) = self.as_bound(rows, &bound.columns, &key)?;
+            path.splice(1.., [bound.schema, bound.name]);
+        }
+        self.record_relation(&relation, &rows.fields);
+        let mut joined = named(rows, path, &key, alias)?;
         joined.scope.tables[0].hidden.extend(row_id);
         Ok(joined)
     }
 
     /// Its last field is the rows' id.
-    fn memory_table(&self, table: &Relation) -> Result<(Rows, Vec<usize>)> {
-        let rows = self.caller.snapshots.table(&self.engine.store, table.id)?.matching(table)?.rows;
+    fn memory_table(&mut self, table: &Arc<Relation>) -> Result<(Rows, Vec<usize>)> {
+        let rows = self.caller.state.memory_table(table)?.rows.clone();
         let stored = storage::Rows { current_of: Some(table.id), ..storage::Rows::new(rows.clone()) };
         let primary =
             table.indexes().iter().filter(|index| index.role == IndexRole::PrimaryKey).flat_map(|index| &index.keys);
         let key = primary
             .map(|key| storage::find_column("the primary key", &key.column, &table.columns))
             .collect::<Result<_>>()?;
-        Ok((self.scan(&table.name, provider_as_source(Arc::new(stored)), labelled(&rows.layout.columns))?, key))
+        let Rows { plan, fields } =
+            self.scan(&table.name, provider_as_source(Arc::new(stored)), labelled(&rows.layout.columns))?;
+        let plan = self.lock_scan(table, plan, fields[table.columns.len()].typed().expr)?;
+        Ok((Rows { plan, fields }, key))
     }
 
     fn cached(&mut self, table: &Arc<Relation>, batch: Option<i64>, zone: Zone) -> Result<(Rows, Vec<usize>)> {
+        if !self.hints().are_plain() {
+            return Err(cannot_lock(table.label()));
+        }
         if self.caller.use_cache || batch.is_some() {
-            let reading = self.metadata.reading(&self.engine.store, self.caller, table.id, batch)?;
-            let stale = reading.stale.filter(|_| batch.is_none());
+            let Reading { version, stale } = self.caller.state.read_cache(table, batch)?;
             if let Some((age, action @ (OnStale::Warn | OnStale::Error))) = stale {
                 let age = humantime::format_duration(std::time::Duration::from_secs(age.as_secs()));
                 let problem = error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "cached table \"{}\" is stale", table.name)
@@ -201,7 +231,7 @@ impl Binder<'_> {
                 self.warnings.push(problem);
             }
             if !matches!(stale, Some((_, OnStale::Source))) {
-                let Version { metadata, snapshot, .. } = reading.version;
+                let Version { metadata, snapshot, .. } = version.clone();
                 let current_of = batch.is_none().then_some(table.id);
                 let stored =
                     storage::Rows { current_of, metadata: Some(metadata.clone()), ..storage::Rows::new(snapshot) };
@@ -213,9 +243,9 @@ impl Binder<'_> {
         let rows = self.expand(table, &own_names(table))?;
         self.cx.zone = own_zone;
         // A query that groups by the key must be valid with and without the cache.
-        let last_load = self.metadata.reading(&self.engine.store, self.caller, table.id, None).ok();
+        let last_load = self.caller.state.read_cache(table, None).ok();
         let alike =
-            last_load.map(|reading| reading.version.metadata).filter(|metadata| metadata.columns == table.columns);
+            last_load.map(|reading| &reading.version.metadata).filter(|metadata| metadata.columns == table.columns);
         Ok((rows, alike.map(|metadata| metadata.primary_key.clone()).unwrap_or_default()))
     }
 
@@ -228,7 +258,7 @@ impl Binder<'_> {
         }
         let query = sql::parse_query(&relation.query)?;
         let views = [&self.place.views[..], std::slice::from_ref(relation)].concat();
-        let inside = Place { views, loader: self.loader_of(relation), ..Place::new(relation.search_path.clone()) };
+        let inside = Place { views, depth: self.depth, loader: self.loader_of(relation), ..Place::of_stored(relation) };
         let own_order = std::mem::replace(&mut self.cx.date_order, relation.date_order());
         let Rows { plan, mut fields } = self.in_place(inside, |binder| binder.query(&query.tree))?;
         self.cx.date_order = own_order;

@@ -8,7 +8,7 @@ use super::call::{function_name, plain_arguments};
 use super::from::Joined;
 use super::query::keep_only;
 use super::scope::Label;
-use super::table::{is_harmless_hint, name_parts};
+use super::table::{bare_hints, name_parts};
 use super::{Binder, Parameters, Rows, refuse};
 use crate::error::Result;
 use crate::functions::{self, Coercion, Typed};
@@ -16,7 +16,7 @@ use crate::query::nodes;
 use crate::query::pg_catalog::{SCHEMAS, SystemTable};
 use crate::query::pushdown::{RemoteRelation, RemoteRows};
 use crate::query::subquery::{Kind, Subplan};
-use crate::sql::{self, Name};
+use crate::sql::{self, Hints, Name};
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
 
@@ -35,15 +35,16 @@ impl Binder<'_> {
         };
         if is(&["openquery"]) {
             refuse(&[(ordinality, "OPENQUERY WITH ORDINALITY")])?;
-            return Joined::of_rows(self.open_query(&args)?, Label::exact(self.names.fresh("openquery")), alias);
+            let label = alias.map(|alias| Name::from(&alias.name));
+            let rows = self.locking_item(label.as_ref(), Hints::default(), |binder| binder.open_query(&args))?;
+            return Joined::of_rows(rows, Label::exact(self.names.fresh("openquery")), alias);
         }
         if is(&["linkwire", "as_of"]) {
             refuse(&[(ordinality, "linkwire.as_of WITH ORDINALITY")])?;
             return self.as_of(&args, alias);
         }
-        // T-SQL's older way to give a hint: `orders (NOLOCK)`.
-        if !args.is_empty() && args.iter().all(|arg| is_harmless_hint(arg)) {
-            return self.table(name, &[], alias);
+        if let Some(hints) = bare_hints(&args) {
+            return self.table(name, hints, alias);
         }
         let function = function_name(name)?;
         if let Some(table) = SystemTable::find(None, &Name::exact(&function), &SCHEMAS.map(String::from))?
@@ -65,6 +66,7 @@ impl Binder<'_> {
         let text = self.constant_text(text, "the query of OPENQUERY")?;
         let args = args.iter().map(|arg| self.lone_expr(arg, "OPENQUERY").map(Typed::into_base));
         let args = args.collect::<Result<Vec<_>>>()?;
+        let written = vec![server.name().to_owned(), text.clone()];
         let query = self.metadata.passthrough(&server, text, args.iter().map(|arg| arg.ty.clone()).collect())?;
 
         let (mut arguments, mut exprs, mut all_known) = (Vec::new(), Vec::new(), true);
@@ -75,13 +77,18 @@ impl Binder<'_> {
             arguments.push(value.unwrap_or_else(|| Value::null(arg.ty)));
             exprs.push(arg.expr);
         }
-        let rows = self
+        let mut rows = self
             .remote_scan("openquery", RemoteRelation { server, rows: RemoteRows::Passthrough { query, arguments } })?;
-        if all_known {
-            return Ok(rows);
+        if !all_known {
+            // An argument is a column or a subquery, so the text is sent once for each of its values.
+            let call = Subplan::call(&self.names, Kind::Passthrough, rows.plan, Vec::new(), exprs);
+            rows = self.spread(call, &rows.fields)?;
         }
-        // An argument is a column or a subquery, so the text is sent once for each of its values.
-        self.spread(Subplan::call(&self.names, Kind::Passthrough, rows.plan, Vec::new(), exprs), &rows.fields)
+        if let Some(bound) = self.bound_remote(&written) {
+            rows = self.as_bound(rows, &bound.columns, &[])?.0;
+        }
+        self.record_remote(written, None, &rows.fields);
+        Ok(rows)
     }
 
     fn as_of(&mut self, args: &[&ast::Expr], alias: Option<&TableAlias>) -> Result<Joined> {

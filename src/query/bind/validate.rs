@@ -8,12 +8,12 @@ use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, TableFactor, Visi
 
 use super::call::function_name;
 use super::expr::check_collation;
-use super::table::{is_harmless_hint, name_parts};
+use super::table::{bare_hints, name_parts};
 use super::{refuse, session_functions, unsupported};
 use crate::error::{Error, Result};
 use crate::query::pg_catalog::{Function, SystemTable};
 use crate::sql::script::Op;
-use crate::sql::{Name, sql_type};
+use crate::sql::{Hints, Name, sql_type};
 use crate::{bail, functions};
 
 /// The calls that the binder reads itself.
@@ -33,21 +33,17 @@ impl Visitor for Validator {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
-        verdict(refuse(&[(query.for_clause.is_some(), "FOR XML or FOR JSON"), (!query.locks.is_empty(), "FOR UPDATE")]))
+        verdict(refuse(&[(query.for_clause.is_some(), "FOR XML or FOR JSON")]))
     }
 
     fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Error> {
         verdict(match table {
             TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => Err(unsupported("PIVOT or UNPIVOT")),
             TableFactor::Table { name, args: Some(call), .. } => {
-                let is_hint = super::call::plain_arguments(&call.args)
-                    .is_ok_and(|args| !args.is_empty() && args.into_iter().all(is_harmless_hint));
+                let is_hint = super::call::plain_arguments(&call.args).is_ok_and(|args| bare_hints(&args).is_some());
                 if is_hint { Ok(()) } else { check_function(name) }
             }
-            TableFactor::Table { with_hints, .. } => match with_hints.iter().find(|hint| !is_harmless_hint(hint)) {
-                Some(hint) => Err(unsupported(format_args!("the table hint {hint}"))),
-                None => Ok(()),
-            },
+            TableFactor::Table { with_hints, .. } => Hints::of(with_hints).map(drop),
             TableFactor::OpenJsonTable { .. } => Err(unsupported("OPENJSON")),
             _ => Ok(()),
         })

@@ -26,6 +26,7 @@ pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             is_scrollable: cursor.scrollable,
         }),
         _ => {
+            let waiting = objects.locks.waiting();
             let seen = objects.clients.all().into_iter().map(|client| {
                 let activity = client.activity().clone();
                 (may_watch(objects, &client), client, activity)
@@ -42,6 +43,7 @@ pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
                 xact_start: instant(activity.transaction_at.filter(|_| *shown)),
                 query_start: instant(activity.query_at.filter(|_| *shown)),
                 state_change: instant(shown.then_some(activity.changed_at)),
+                wait_event_type: (*shown && waiting.contains(&client.process_id)).then_some("Lock"),
                 state: shown.then_some(activity.state),
                 query: if *shown { activity.query.as_str() } else { "<insufficient privilege>" },
                 backend_type: "client backend",

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::query::{Caller, Clients, Engine, SystemView};
 use crate::sql::{ColumnRule, IndexDefinition, IndexKey, IndexRole, Name};
 use crate::storage::find_column;
+use crate::txn::{Locks, State};
 use crate::types::Column;
 
 /// PostgreSQL's own objects are below this.
@@ -35,6 +36,7 @@ pub struct Objects {
     pub definitions: Arc<Definitions>,
     pub caller: Caller,
     pub clients: Clients,
+    pub locks: Arc<Locks>,
     pub schemas: Vec<String>,
     /// Each linked server's name and wrapper.
     pub servers: Vec<(String, &'static str)>,
@@ -86,14 +88,14 @@ impl Class {
         }
     }
 
-    fn of_relation(engine: &Engine, relation: &Arc<Relation>) -> Self {
+    fn of_relation(state: &State, relation: &Arc<Relation>) -> Self {
         let owner = Owner::Relation(relation.clone());
         let mut class = Self::new(relation_oid(relation.id), &relation.schema, &relation.name, "v", owner);
         match &relation.kind {
             RelationKind::View { .. } | RelationKind::Procedure | RelationKind::Job { .. } => {}
             RelationKind::Table(shape) => {
                 class.kind = "r";
-                class.size = engine.store.rows(relation.id).map(|rows| (rows.rows(), rows.bytes()));
+                class.size = state.rows(relation.id).map(|rows| (rows.rows(), rows.bytes()));
                 class.not_null = (0..shape.rules.len()).filter(|at| shape.rules[*at].not_null).collect();
             }
             RelationKind::Foreign { primary_key, not_null } => {
@@ -101,10 +103,12 @@ impl Class {
             }
             RelationKind::Cache { .. } => {
                 class.kind = "r";
-                if let Some(version) =
-                    engine.store.latest(relation.id).filter(|last| last.metadata.columns == relation.columns)
+                if let Some(version) = state
+                    .cache(relation.id)
+                    .and_then(|cache| cache.versions.last())
+                    .filter(|last| last.metadata.columns == relation.columns)
                 {
-                    let bytes = crate::storage::Version::bytes(std::slice::from_ref(&version));
+                    let bytes = crate::storage::Version::bytes(std::slice::from_ref(version));
                     class.size = Some((version.snapshot.rows(), bytes));
                     class.key = version.metadata.primary_key.clone();
                     let never_null = |at: &usize| {
@@ -169,7 +173,8 @@ impl Class {
 }
 
 impl Objects {
-    pub fn new(engine: &Engine, definitions: Arc<Definitions>, caller: &Caller) -> Result<Self> {
+    pub fn new(engine: &Engine, caller: &Caller) -> Result<Self> {
+        let definitions = caller.state.definitions.clone();
         let mut classes = Vec::new();
         let is_listed = |table: &&SystemTable| table.arguments.is_none() && SCHEMAS.contains(&table.schema.as_str());
         for table in SystemTable::all()?.iter().filter(is_listed) {
@@ -193,7 +198,7 @@ impl Objects {
             ));
         }
         for relation in definitions.relations.values().filter(|relation| relation.has_rows()) {
-            let class = Class::of_relation(engine, relation);
+            let class = Class::of_relation(&caller.state, relation);
             classes.extend(class.indexes(relation).into_iter().chain([class]));
         }
         let mut by_name = HashMap::<_, Vec<_>>::new();
@@ -203,7 +208,8 @@ impl Objects {
         let own = SCHEMAS.into_iter().chain(["linkwire"]).map(String::from);
         Ok(Self {
             schemas: own.chain(definitions.schemas.keys().cloned()).collect(),
-            servers: engine
+            servers: caller
+                .state
                 .servers
                 .all()
                 .iter()
@@ -214,7 +220,8 @@ impl Objects {
             by_name,
             classes,
             definitions,
-            caller: caller.clone(),
+            caller: Caller { state: Arc::new(caller.state.with_rows_of([])), ..caller.clone() },
+            locks: engine.database.locks.clone(),
             clients: engine.clients.clone(),
         })
     }

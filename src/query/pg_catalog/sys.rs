@@ -11,7 +11,7 @@ use crate::storage::find_column;
 
 fn named<'a>(objects: &'a Objects, text: &str) -> Option<&'a Relation> {
     let name = sql::parse_qualified_name(text).ok()?;
-    objects.definitions.find(&name, &objects.caller.lookup_path()).ok()?.map(|relation| &**relation)
+    objects.caller.find(&name).ok()?.map(|relation| &**relation)
 }
 
 fn as_in_tsql(schema: &str) -> String {

@@ -1,4 +1,4 @@
-//! A template whose rows an index of one stored table finds.
+//! A generic plan whose rows an index of one stored table finds.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,8 +16,8 @@ use crate::catalog::RelationId;
 use crate::error::Result;
 use crate::query::optimize::guard::can_fail;
 use crate::query::optimize::stored;
-use crate::query::{Engine, Snapshots};
 use crate::storage::{Comparison, Found, Layout, Rows, SortKey, Test};
+use crate::txn::State;
 use crate::types::Value;
 
 /// More rows than this are worth the long path, which has all cores and a memory limit.
@@ -26,7 +26,6 @@ const FEW_ROWS: usize = 16;
 
 pub struct Lookup {
     table: RelationId,
-    cached: bool,
     layout: Arc<Layout>,
     columns: Arc<[usize]>,
     schema: SchemaRef,
@@ -98,7 +97,6 @@ impl Lookup {
         let schema = scan.projected_schema.inner().clone();
         Some(Self {
             table: rows.current_of?,
-            cached: rows.metadata.is_some(),
             layout,
             columns: columns.into(),
             schema,
@@ -110,9 +108,9 @@ impl Lookup {
         })
     }
 
-    pub fn seek(self: &Arc<Self>, engine: &Engine, snapshots: &Snapshots, values: &[Value]) -> Option<Sought> {
-        let table = snapshots
-            .fresh_rows(&engine.store, self.table, self.cached)
+    pub fn seek(self: &Arc<Self>, state: &State, values: &[Value]) -> Option<Sought> {
+        let table = state
+            .fresh_rows(self.table)
             .filter(|table| Arc::ptr_eq(&table.layout, &self.layout) || table.layout == self.layout)?;
         let integer = self.key_placeholder.and_then(|at| match values.get(at)?.scalar {
             ScalarValue::Int32(key) => key.map(i64::from),

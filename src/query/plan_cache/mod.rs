@@ -1,11 +1,12 @@
 //! The short path: a query that is planned once, and then runs for any values without a planner.
 //!
 //! Planning costs a hundred times what a key lookup does. So a query that comes again is bound with
-//! holes for its values and optimized into a [`GenericPlan`]. If that is a few plain [`steps`] on top of one
+//! placeholders for its values and optimized into a [`GenericPlan`]. If that is a few plain [`steps`] on top of one
 //! stored table, [`lookup`] serves it from an index. If one source can do all but such steps, [`relay`]
-//! sends it there. For anything else there is no template, and where a template cannot be sure of the
+//! sends it there. For anything else there is no generic plan, and where a generic plan cannot be sure of the
 //! answer for some values, it declines. Both take the long path.
 
+mod entries;
 mod lookup;
 mod placeholders;
 mod relay;
@@ -17,16 +18,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::OptimizerContext;
+pub use entries::{Entry, PlanCache, PlanKey, Prepared};
 use futures::{StreamExt, stream};
 pub use lookup::Sought;
 
 use super::bind::Parameters;
 use super::metadata::Metadata;
 use super::optimize::optimize;
-use super::{Backend, Caller, Engine, Snapshots, nodes};
+use super::{Backend, Caller, Engine, nodes};
 use crate::error::Result;
 use crate::functions::Builtin;
 use crate::sql::Query;
+use crate::txn::State;
 use crate::types::{Batches, Column, SqlType, Value};
 
 /// A time that differs from any other in every field.
@@ -47,7 +50,7 @@ enum Way {
     Relay(Arc<relay::Relay>),
 }
 
-/// A template with its values. Nothing has run yet.
+/// A generic plan with its values. Nothing has run yet.
 pub enum Quick {
     Lookup(Sought),
     Relay(relay::BuiltQuery),
@@ -89,7 +92,11 @@ impl Engine {
         let bound =
             self.bind(query.into(), caller, Parameters::Placeholders(&parameters), &mut metadata).await.ok()?.plan;
         let plan = optimize(bound.logical.clone(), &OptimizerContext::new()).ok()?;
-        if !bound.warnings.is_empty() || !is_pure(&plan) || !placeholders::are_only_compared(&plan, parameters.len()) {
+        if !bound.warnings.is_empty()
+            || !bound.locks.tables.is_empty()
+            || !is_pure(&plan)
+            || !placeholders::are_only_compared(&plan, parameters.len())
+        {
             return None;
         }
         // A plan that is the same at another time, and asks for no setting, holds for any connection.
@@ -117,7 +124,7 @@ impl GenericPlan {
         matches!(self.way, Way::Relay(_))
     }
 
-    /// The values with the template's types, if they can have those and none is NULL.
+    /// The values with the generic plan's types, if they can have those and none is NULL.
     pub fn typed(
         &self,
         values: Vec<Value>,
@@ -128,15 +135,15 @@ impl GenericPlan {
     }
 
     /// As [`GenericPlan::fill`], if that gives a lookup of a few rows.
-    pub fn seek_few(&self, engine: &Engine, snapshots: &Snapshots, values: &[Value]) -> Option<Sought> {
+    pub fn seek_few(&self, state: &State, values: &[Value]) -> Option<Sought> {
         let Way::Lookup(lookup) = &self.way else { return None };
-        lookup.seek(engine, snapshots, values).filter(Sought::is_few)
+        lookup.seek(state, values).filter(Sought::is_few)
     }
 
     /// Takes what [`GenericPlan::typed`] returned.
-    pub async fn fill(&self, engine: &Engine, snapshots: &Snapshots, values: &[Value]) -> Option<Quick> {
+    pub async fn fill(&self, state: &State, values: &[Value]) -> Option<Quick> {
         match &self.way {
-            Way::Lookup(lookup) => lookup.seek(engine, snapshots, values).map(Quick::Lookup),
+            Way::Lookup(lookup) => lookup.seek(state, values).map(Quick::Lookup),
             Way::Relay(relay) => Box::pin(relay.draft(values)).await.map(Quick::Relay),
         }
     }
@@ -148,7 +155,7 @@ impl Quick {
         matches!(self, Self::Lookup(sought) if sought.is_few())
     }
 
-    /// `None` if the source's table is no longer what the template was made for.
+    /// `None` if the source's table is no longer what the generic plan was made for.
     pub async fn run(self, values: &[Value]) -> Result<Option<Batches>> {
         match self {
             Self::Lookup(sought) => Ok(Some(stream::iter(sought.rows(values)?).map(Ok).boxed())),

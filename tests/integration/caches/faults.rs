@@ -4,6 +4,9 @@
 //! of a load, or part of a transaction, would find a total other than zero. Only accounts that never
 //! held money are deleted, since a delete reaches a cache later than the updates around it.
 //!
+//! Meanwhile other clients write memory tables and change definitions, and what they committed is checked after
+//! each kill.
+//!
 //! `LINKWIRE_FAULT_KILLS` and `LINKWIRE_FAULT_SEED` make a longer or another run.
 
 use std::collections::HashSet;
@@ -16,11 +19,12 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::{BY_STAMP, Bench};
+use crate::recovery::workload::{Work, Workload, fault_settings};
 use crate::rig::{Fails, Source, Sql, eventually, retry};
 
 const ACCOUNTS: u32 = 300;
 /// The most rows that the short path sorts. Only a very long run opens as many accounts.
-const MOST_READ: usize = 8_192;
+const MAX_READ: usize = 8_192;
 const WRITERS: u32 = 2;
 const CACHES: [&str; 3] = ["c", "funded", "whole"];
 
@@ -40,10 +44,6 @@ impl Drop for Finish<'_> {
     }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().expect("a number"))
-}
-
 #[test]
 fn caches_of_postgres_converge_through_cuts_and_kills() {
     converge(Source::postgres());
@@ -55,7 +55,7 @@ fn caches_of_mysql_converge_through_cuts_and_kills() {
 }
 
 fn converge(source: Source) {
-    let (kills, seed) = (setting("LINKWIRE_FAULT_KILLS", 4), setting("LINKWIRE_FAULT_SEED", 1));
+    let (kills, seed) = fault_settings();
     let mut bench = Bench::new(source, "id int PRIMARY KEY, balance int, changed stamp");
     bench.fill(ACCOUNTS as usize, "{n}, 0, {now}");
     let often = "refresh = '30ms', verify = '400ms', log = 'off'";
@@ -71,19 +71,26 @@ fn converge(source: Source) {
         ));
     }
 
-    let (run, mut random) = (Run::default(), StdRng::seed_from_u64(seed));
+    let workload = Workload::create(&mut bench.db, &[Work::SmallCommits, Work::Definitions]);
+    let run = Run::default();
+    let mut random = StdRng::seed_from_u64(seed);
     thread::scope(|scope| {
         let _finish = Finish(&run);
         let login = bench.linkwire.login();
         let mut threads = vec![scope.spawn(|| read(login, &run))];
         for writer in 0..WRITERS {
-            let (connection, template, run) = (bench.source.connect(), bench.at_source("{t}|{now}"), &run);
+            let connection = bench.source.connect();
+            let template = bench.at_source("{t}|{now}");
+            let run = &run;
             let random = StdRng::from_rng(&mut random);
             threads.push(scope.spawn(move || write(connection, &template, writer, random, run)));
         }
         for _ in 0..kills {
             if !threads.iter().any(|thread| thread.is_finished()) {
-                disturb(&mut bench, &mut random, &run);
+                let steps = random.random_range(0..3);
+                let login = bench.linkwire.login();
+                let committed = workload.run_until(&login, steps, || disturb(&mut bench, &mut random, &run));
+                recover(&mut bench, committed, &workload);
             }
         }
     });
@@ -94,38 +101,50 @@ fn converge(source: Source) {
         let wanted = retry(|| bench.linkwire.connect().try_rows(&format!("SET linkwire.use_cache = off; {rows}")));
         eventually(|| bench.db.rows(&rows), wanted);
     }
-    let (runs, by_index) = (bench.linkwire.short_runs(), accounts_of("c"));
+    let runs = bench.linkwire.short_runs();
+    let by_index = accounts_of("c");
     bench.assert_plan_has(&by_index, "index scan in order");
     eventually(|| is_balanced(&bench.db.rows(&by_index)) && bench.linkwire.short_runs() > runs, true);
     let cut_off = bench.db.row("SELECT count(*) FROM linkwire.control_table WHERE error LIKE 'interrupted%'");
     assert!(!bench.linkwire.log().contains("damaged"));
-    let (kind, transactions, reads) = (bench.source.kind, run.transactions.into_inner(), run.reads.into_inner());
+    let kind = bench.source.kind;
+    let transactions = run.transactions.into_inner();
+    let reads = run.reads.into_inner();
     println!(
         "{kind:?}, seed {seed}: {kills} kills, {transactions} transactions, {reads} reads, {cut_off} recent loads cut off"
     );
 }
 
-/// Lets some work happen, perhaps cuts the connections, and kills the server. No committed load may be lost.
-fn disturb(bench: &mut Bench, random: &mut StdRng, run: &Run) {
+/// Lets some work happen, perhaps cuts the connections, and kills the server. Returns [`loads`] as of the kill.
+fn disturb(bench: &mut Bench, random: &mut StdRng, run: &Run) -> i64 {
     let pass = |transactions: usize| {
         let goal = run.transactions.load(Relaxed) + transactions;
         eventually(|| run.transactions.load(Relaxed) >= goal, true);
     };
-    let batches = "SELECT sum(batch_id) FROM linkwire.caches";
-    let batch = |bench: &mut Bench| bench.db.row(batches).parse::<i64>().unwrap();
-    let goal = batch(bench) + random.random_range(0..8);
-    eventually(|| batch(bench) >= goal, true);
+    let goal = loads(bench) + random.random_range(0..8);
+    eventually(|| loads(bench) >= goal, true);
     if random.random_bool(0.5) {
         bench.relay().cut();
     }
     pass(random.random_range(0..30));
-    let committed = batch(bench);
+    let committed = loads(bench);
     bench.linkwire.kill();
+    committed
+}
+
+/// Starts the server while its source is down. No committed load or transaction may be lost.
+fn recover(bench: &mut Bench, committed: i64, workload: &Workload) {
     bench.relay().down();
     bench.restart();
-    assert!(batch(bench) >= committed);
+    assert!(loads(bench) >= committed);
     CACHES.iter().for_each(|cache| assert_eq!(bench.db.row(&total_of(cache)), "0", "{cache} after a restart"));
     bench.relay().up();
+    workload.check(&mut bench.db);
+}
+
+/// A number that grows with each committed load of any cache.
+fn loads(bench: &mut Bench) -> i64 {
+    bench.db.row("SELECT sum(batch_id) FROM linkwire.caches").parse().unwrap()
 }
 
 fn total_of(cache: &str) -> String {
@@ -134,12 +153,12 @@ fn total_of(cache: &str) -> String {
 
 /// Every account with money, through an index and on the short path.
 fn accounts_of(cache: &str) -> String {
-    format!("SELECT id, balance FROM {cache} WHERE balance <> 0 ORDER BY balance DESC LIMIT {MOST_READ}")
+    format!("SELECT id, balance FROM {cache} WHERE balance <> 0 ORDER BY balance DESC LIMIT {MAX_READ}")
 }
 
 fn is_balanced(accounts: &[String]) -> bool {
     let pairs = || accounts.iter().map(|account| account.split_once('|').unwrap());
-    (accounts.len() == MOST_READ || pairs().map(|(_, balance)| balance.parse::<i64>().unwrap()).sum::<i64>() == 0)
+    (accounts.len() == MAX_READ || pairs().map(|(_, balance)| balance.parse::<i64>().unwrap()).sum::<i64>() == 0)
         && pairs().map(|(id, _)| id).collect::<HashSet<_>>().len() == accounts.len()
 }
 

@@ -1,0 +1,160 @@
+//! Relations: tables, cached tables, views, procedures and jobs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bindings, TEMPORARY_SCHEMA};
+use crate::error::{Error, Result};
+use crate::sql::{IndexDefinition, Kind, TableShape};
+use crate::types::{Column, DateOrder};
+use crate::{bail, error};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RelationId(pub u32);
+
+/// Anything that has a name in a schema.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Relation {
+    pub id: RelationId,
+    pub schema: String,
+    pub name: String,
+    pub owner: String,
+    pub query: String,
+    /// The search path that the query was written under.
+    pub search_path: Vec<String>,
+    /// A view's as they were when it was created, and a cached table's as of its last load.
+    pub columns: Vec<Column>,
+    pub reads: Reads,
+    /// What the names in a view's or a cached table's query stood for when it was created.
+    pub bindings: Bindings,
+    pub kind: RelationKind,
+}
+
+impl Relation {
+    /// A relation that has no query and no columns yet.
+    pub fn new(id: RelationId, (schema, name): (String, String), owner: &str, kind: RelationKind) -> Self {
+        let (query, search_path, columns, reads, bindings) = Default::default();
+        Self { id, schema, name, owner: owner.into(), query, search_path, columns, reads, bindings, kind }
+    }
+
+    pub fn null_violation(&self, column: usize) -> Error {
+        let (column, table) = (&self.columns[column].name, &self.name);
+        error!(
+            NOT_NULL_VIOLATION,
+            "null value in column \"{column}\" of relation \"{table}\" violates not-null constraint"
+        )
+    }
+
+    /// The relation's kind and full name, for messages.
+    pub fn label(&self) -> String {
+        format!("{} {}.{}", self.noun(), self.schema, self.name)
+    }
+
+    pub fn noun(&self) -> &'static str {
+        self.bare_kind().noun()
+    }
+
+    /// Its kind, without what [`RelationKind`] holds.
+    pub fn bare_kind(&self) -> Kind {
+        match self.kind {
+            RelationKind::View { .. } => Kind::View,
+            RelationKind::Cache { .. } => Kind::Cache,
+            RelationKind::Foreign { .. } => Kind::Foreign,
+            RelationKind::Table(_) => Kind::Table,
+            RelationKind::Procedure => Kind::Procedure,
+            RelationKind::Job { .. } => Kind::Job,
+        }
+    }
+
+    pub fn expect_kind(&self, kind: Kind) -> Result<()> {
+        if self.bare_kind() != kind {
+            bail!(WRONG_OBJECT_TYPE, "\"{}\" is a {}, not a {}", self.name, self.noun(), kind.noun());
+        }
+        Ok(())
+    }
+
+    pub fn indexes(&self) -> &[IndexDefinition] {
+        match &self.kind {
+            RelationKind::Cache { indexes, .. } | RelationKind::Table(TableShape { indexes, .. }) => indexes,
+            _ => &[],
+        }
+    }
+
+    /// The indexes, or `None` for a kind of relation that cannot have any.
+    pub fn indexes_mut(&mut self) -> Option<&mut Vec<IndexDefinition>> {
+        match &mut self.kind {
+            RelationKind::Cache { indexes, .. } | RelationKind::Table(TableShape { indexes, .. }) => Some(indexes),
+            _ => None,
+        }
+    }
+
+    /// How the dates in its query are read.
+    pub fn date_order(&self) -> DateOrder {
+        match self.kind {
+            RelationKind::View { date_order, .. } | RelationKind::Cache { date_order, .. } => date_order,
+            _ => DateOrder::default(),
+        }
+    }
+
+    /// The options that it was given, if it is a cached table.
+    pub fn cache_options(&self) -> Option<&BTreeMap<String, String>> {
+        match &self.kind {
+            RelationKind::Cache { options, .. } => Some(options),
+            _ => None,
+        }
+    }
+
+    /// A memory table's column rules, indexes and partitions. Other relations have none.
+    pub fn shape(&self) -> Option<&TableShape> {
+        if let RelationKind::Table(shape) = &self.kind { Some(shape) } else { None }
+    }
+
+    /// Whether it is a memory table whose rows outlast the server.
+    pub fn is_logged(&self) -> bool {
+        self.shape().is_some_and(|shape| !shape.schema_only) && !self.is_temporary()
+    }
+
+    pub fn has_rows(&self) -> bool {
+        !matches!(self.kind, RelationKind::Procedure | RelationKind::Job { .. })
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.schema == TEMPORARY_SCHEMA
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum RelationKind {
+    View {
+        /// The names of the query's result columns at creation, so that `SELECT *` never shifts.
+        outputs: Vec<String>,
+        #[serde(default)]
+        date_order: DateOrder,
+    },
+    Cache {
+        options: BTreeMap<String, String>,
+        /// The time zone that it was created under, which its query always runs in.
+        zone: String,
+        #[serde(default)]
+        indexes: Vec<IndexDefinition>,
+        #[serde(default)]
+        date_order: DateOrder,
+    },
+    /// An imported table, whose query reads all of it. Both lists hold positions in its columns.
+    Foreign { primary_key: Vec<usize>, not_null: Vec<usize> },
+    /// A memory table, which has no query.
+    Table(TableShape),
+    /// Its query is all that follows `CREATE PROCEDURE`.
+    Procedure,
+    /// Its query is its statement. A cron line is read in `zone`.
+    Job { schedule: String, zone: String },
+}
+
+/// What a query names itself, leaving out what it reaches through views.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reads {
+    pub servers: BTreeSet<String>,
+    pub relations: BTreeSet<RelationId>,
+}

@@ -1,0 +1,145 @@
+//! What all kinds of relation share: a name in a schema, and the dependencies that decide what may be dropped.
+//!
+//! Each view and cached table records the servers and relations that its query names. Dropping one
+//! of those is refused, or with `CASCADE` takes along all that is built on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::catalog::{Definitions, Editor, Object, Relation, RelationId};
+use crate::command::Context;
+use crate::error::{Error, Result};
+use crate::query::Caller;
+use crate::sql::{Dropped, Kind, Name, Privilege, QualifiedName};
+use crate::txn::Transaction;
+use crate::types::Column;
+use crate::{bail, error};
+
+/// Finds a relation, and fails unless the caller owns it. With `if_exists`, a missing one is a notice and `None`.
+pub fn find_owned(
+    cx: &Context,
+    caller: &Caller,
+    name: &QualifiedName,
+    noun: &str,
+    if_exists: bool,
+) -> Result<Option<Arc<Relation>>> {
+    if if_exists && caller.find(name)?.is_none() {
+        cx.notice(format_args!("{noun} \"{name}\" does not exist, skipping"));
+        return Ok(None);
+    }
+    owned(caller, name).map(Some)
+}
+
+/// Finds a relation, and fails unless the caller owns it.
+pub fn owned(caller: &Caller, name: &QualifiedName) -> Result<Arc<Relation>> {
+    let relation = caller.get(name)?;
+    caller.definitions().rights(&caller.user).require_owner(&Object::Relation(relation.id))?;
+    Ok(relation.clone())
+}
+
+/// The relation that has this name in the schema where a new one would go, if the caller may create there.
+pub fn occupant(caller: &Caller, name: &QualifiedName) -> Result<Option<Arc<Relation>>> {
+    let definitions = caller.definitions();
+    let (schema, spelling) = definitions.place(name, &caller.search_path)?;
+    definitions.rights(&caller.user).require(Privilege::Create, &Object::Schema(schema.clone()))?;
+    let found = name.name.find_local(definitions.namesakes(&schema, &spelling), |relation| &relation.name)?;
+    if found.is_none() {
+        refuse_twin(definitions, &schema, &spelling, &caller.user)?;
+    }
+    Ok(found.cloned())
+}
+
+/// Refuses a name that differs only in letter case from that of another owner's relation. It would catch the
+/// statements of those who spell that relation in this way.
+pub fn refuse_twin(definitions: &Definitions, schema: &str, name: &str, owner: &str) -> Result<()> {
+    match definitions.namesakes(schema, name).find(|twin| twin.owner != owner) {
+        Some(twin) => Err(already_exists(twin).detail("Names that differ only in letter case must have one owner.")),
+        None => Ok(()),
+    }
+}
+
+pub fn already_exists(relation: &Relation) -> Error {
+    error!(DUPLICATE_TABLE, "relation \"{}\" already exists", relation.name)
+}
+
+/// Whether the name is taken, which `IF NOT EXISTS` answers with a notice.
+pub fn skips_existing(cx: &Context, caller: &Caller, name: &QualifiedName) -> Result<bool> {
+    match occupant(caller, name)? {
+        Some(old) => cx.skip_if(true, already_exists(&old)).map(|()| true),
+        None => Ok(false),
+    }
+}
+
+pub async fn drop(
+    txn: &mut Transaction,
+    cx: &Context,
+    kind: Kind,
+    Dropped { names, if_exists, cascade }: &Dropped<QualifiedName>,
+) -> Result<()> {
+    let caller = if kind == Kind::Table { cx.caller(txn) } else { cx.shared_caller(txn) }?;
+    let mut shared = Vec::new();
+    for name in names {
+        let Some(relation) = find_owned(cx, &caller, name, kind.noun(), *if_exists)? else { continue };
+        relation.expect_kind(kind)?;
+        if relation.is_temporary() { txn.drop_temporary(relation.id) } else { shared.push(relation) }
+    }
+    txn.define(|editor| {
+        // Those named together may depend on each other.
+        shared.iter().for_each(|relation| editor.remove_relation(relation.id));
+        shared.iter().try_for_each(|dropped| {
+            let readers = editor.readers_of(dropped.id).cloned().collect();
+            drop_dependents(editor, cx, &dropped.label(), *cascade, readers)
+        })
+    })
+    .await
+}
+
+/// Removes the relations that depend on `subject` and all that read them, if `cascade` allows it.
+pub fn drop_dependents(
+    editor: &mut Editor,
+    cx: &Context,
+    subject: &str,
+    cascade: bool,
+    dependents: Vec<Arc<Relation>>,
+) -> Result<()> {
+    let dependents = with_readers(editor, dependents);
+    if !cascade && !dependents.is_empty() {
+        let labels: Vec<String> = dependents.values().map(|relation| relation.label()).collect();
+        return Err(error!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot drop {subject} because other objects depend on it")
+            .detail(format!("It is needed by {}.", labels.join(", ")))
+            .hint("Use DROP ... CASCADE to drop the dependent objects too."));
+    }
+    let rights = editor.rights(&cx.user);
+    let owned = dependents.keys().try_for_each(|id| rights.require_owner(&Object::Relation(*id)));
+    owned.map_err(|refusal| refusal.about(format_args!("cannot drop {subject} with all that depends on it")))?;
+    for (id, relation) in dependents {
+        editor.remove_relation(id);
+        cx.notice(format_args!("drop cascades to {}", relation.label()));
+    }
+    Ok(())
+}
+
+/// These relations, and all that read them however indirectly.
+pub fn with_readers(definitions: &Definitions, mut next: Vec<Arc<Relation>>) -> BTreeMap<RelationId, Arc<Relation>> {
+    let mut found = BTreeMap::new();
+    while let Some(relation) = next.pop() {
+        let id = relation.id;
+        if found.insert(id, relation).is_none() {
+            next.extend(definitions.readers_of(id).cloned());
+        }
+    }
+    found
+}
+
+pub fn name_columns(mut columns: Vec<Column>, names: &[Name]) -> Result<Vec<Column>> {
+    if names.len() > columns.len() {
+        bail!(SYNTAX_ERROR, "there are more column names than columns");
+    }
+    columns.iter_mut().zip(names).for_each(|(column, name)| column.name = name.spelling());
+    let mut seen = BTreeSet::new();
+    if let Some(repeated) = columns.iter().find(|column| !seen.insert(&column.name)) {
+        return Err(error!(DUPLICATE_COLUMN, "column \"{}\" specified more than once", repeated.name)
+            .hint("Give each column a name of its own."));
+    }
+    Ok(columns)
+}

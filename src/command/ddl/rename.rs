@@ -1,0 +1,120 @@
+//! `RENAME` of relations, columns, indexes and schemas. Views and cached tables follow what they read.
+
+use std::sync::Arc;
+
+use super::alter_table::{rebind_column, restructure, table_of_index};
+use super::relations::{already_exists, find_owned, refuse_twin};
+use super::schemas;
+use crate::catalog::{Object, Relation, RelationKind};
+use crate::command::Context;
+use crate::error::Result;
+use crate::sql::{Distribution, Kind, Name, Privilege, QualifiedName, Renamed};
+use crate::storage::find_column;
+use crate::txn::Transaction;
+use crate::{bail, error};
+
+pub async fn run(txn: &mut Transaction, cx: &Context, object: &Renamed, if_exists: bool, to: &Name) -> Result<()> {
+    let caller = cx.caller(txn)?;
+    let find = |kind: Option<Kind>, name: &QualifiedName| {
+        let found = find_owned(cx, &caller, name, "relation", if_exists)?;
+        if let Some(relation) = &found {
+            relation.expect_kind(kind.unwrap_or(if relation.has_rows() {
+                relation.bare_kind()
+            } else {
+                Kind::Table
+            }))?;
+        }
+        Result::<_>::Ok(found)
+    };
+    let (relation, part) = match object {
+        Renamed::Schema(name) => return txn.define(|editor| schemas::rename(editor, cx, name, to)).await,
+        Renamed::Relation(kind, name) => (find(*kind, name)?, Part::Whole),
+        Renamed::Column(kind, name, column) => (find(*kind, name)?, Part::Column(column)),
+        Renamed::IndexOf(name, index) => (find(None, name)?, Part::Index(index)),
+        Renamed::Index(index) => match table_of_index(cx, &caller, index, if_exists)? {
+            Some(table) => (find(None, &table)?, Part::Index(&index.name)),
+            None => return Ok(()),
+        },
+    };
+    let Some(old) = relation else { return Ok(()) };
+    let mut new = Relation::clone(&old);
+    match part {
+        Part::Whole => {
+            let definitions = caller.definitions();
+            definitions.rights(&cx.user).require(Privilege::Create, &Object::Schema(old.schema.clone()))?;
+            new.name = to.spelling();
+            let is_rival =
+                |other: &&Arc<Relation>| other.name == new.name || other.id != old.id && to.matches(&other.name);
+            if let Some(taken) = definitions.namesakes(&old.schema, &new.name).find(is_rival) {
+                return Err(already_exists(taken));
+            }
+            refuse_twin(definitions, &old.schema, &new.name, &old.owner)?;
+            if !old.is_temporary() && (QualifiedName { schema: None, name: to.clone() }).is_temporary() {
+                bail!(INVALID_NAME, "\"{to}\" is a name for a temporary table");
+            }
+        }
+        Part::Index(name) => rename_index(&mut new, name, to)?,
+        Part::Column(name) => {
+            let position = find_column(&old.label(), name, &old.columns)?;
+            rename_column(&mut new, position, to)?;
+            let (was, is) = (&old.columns[position].name, &new.columns[position].name);
+            txn.define(|editor| {
+                rebind_column(editor, old.id, was, is);
+                Ok(())
+            })
+            .await?;
+        }
+    }
+    if new.shape().is_some() && (new.is_temporary() || !matches!(part, Part::Whole)) {
+        return restructure(txn, cx, &old, new, &Vec::from_iter(0..old.columns.len())).await;
+    }
+    if new.cache_options().is_some() && matches!(part, Part::Index(_)) {
+        return super::caches::redefine(txn, cx, &old, new).await;
+    }
+    txn.define(|editor| Ok(editor.put_relation(new))).await.map(drop)
+}
+
+/// What of a relation gets the new name.
+#[derive(Clone, Copy)]
+enum Part<'a> {
+    Whole,
+    Column(&'a Name),
+    Index(&'a Name),
+}
+
+fn rename_index(table: &mut Relation, name: &Name, to: &Name) -> Result<()> {
+    let label = table.label();
+    let Some(indexes) = table.indexes_mut() else { bail!(WRONG_OBJECT_TYPE, "{label} cannot have indexes") };
+    let found = name.find_local(indexes.iter().enumerate(), |(_, index)| &index.name)?;
+    let position = found.ok_or_else(|| error!(UNDEFINED_OBJECT, "{label} has no index \"{name}\""))?.0;
+    if indexes.iter().enumerate().any(|(other, index)| other != position && Name::plain(&to.text).matches(&index.name))
+    {
+        bail!(DUPLICATE_TABLE, "{label} already has an index \"{to}\"");
+    }
+    indexes[position].name = to.spelling();
+    Ok(())
+}
+
+fn rename_column(relation: &mut Relation, position: usize, to: &Name) -> Result<()> {
+    let before = relation.columns.clone();
+    if before.iter().any(|column| column.name == to.spelling()) {
+        bail!(DUPLICATE_COLUMN, "column \"{to}\" of {} already exists", relation.label());
+    }
+    relation.columns[position].name = to.spelling();
+    match &mut relation.kind {
+        RelationKind::View { .. } => {}
+        RelationKind::Table(shape) => {
+            let keys = shape.indexes.iter_mut().flat_map(|index| &mut index.keys).map(|key| &mut key.column);
+            let partitioning = shape.partitioning.iter_mut().map(|by| &mut by.column);
+            let distribution = if let Distribution::Hash(by) = &mut shape.distribution { Some(by) } else { None };
+            for name in keys.chain(partitioning).chain(distribution) {
+                *name = Name::exact(&relation.columns[find_column("", name, &before)?].name);
+            }
+        }
+        _ => {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "the columns of {} are named by its source", relation.label())
+                .hint("Create a view of it that gives the column another name."));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! Defining procedures and jobs. The catalog keeps their text, which is read again at each run.
+
+use super::relations::occupant;
+use crate::cache::Schedule;
+use crate::catalog::{Editor, Object, Relation, RelationKind};
+use crate::error::Result;
+use crate::query::Caller;
+use crate::sql::{Procedure, QualifiedName};
+use crate::{bail, error};
+
+pub fn create_procedure(
+    editor: &mut Editor,
+    caller: &Caller,
+    procedure: &Procedure,
+    text: &str,
+    or_replace: bool,
+    must_exist: bool,
+) -> Result<()> {
+    if procedure.name.is_temporary() {
+        bail!(FEATURE_NOT_SUPPORTED, "a temporary procedure is not supported");
+    }
+    if must_exist {
+        caller.get(&procedure.name)?;
+    }
+    put(editor, caller, &procedure.name, or_replace, text, RelationKind::Procedure)
+}
+
+pub fn create_job(
+    editor: &mut Editor,
+    caller: &Caller,
+    name: &QualifiedName,
+    or_replace: bool,
+    schedule: &str,
+    text: &str,
+) -> Result<()> {
+    if matches!(Schedule::parse(schedule.trim()), Err(_) | Ok(Schedule::Manual)) {
+        return Err(error!(INVALID_PARAMETER_VALUE, "invalid schedule \"{schedule}\"")
+            .hint("Give an interval above zero such as '30s', or a cron line such as '0 3 * * *'."));
+    }
+    let kind = RelationKind::Job { schedule: schedule.trim().into(), zone: caller.zone.to_string() };
+    put(editor, caller, name, or_replace, text, kind)
+}
+
+/// One that is replaced keeps its owner and its grants.
+fn put(
+    editor: &mut Editor,
+    caller: &Caller,
+    name: &QualifiedName,
+    or_replace: bool,
+    text: &str,
+    kind: RelationKind,
+) -> Result<()> {
+    let routine = match occupant(caller, name)? {
+        Some(old) if or_replace => {
+            editor.rights(&caller.user).require_owner(&Object::Relation(old.id))?;
+            let new = Relation { kind, ..Relation::clone(&old) };
+            old.expect_kind(new.bare_kind())?;
+            new
+        }
+        Some(old) => bail!(DUPLICATE_OBJECT, "{} already exists", old.label()),
+        None => Relation::new(editor.new_id(), editor.place(name, &caller.search_path)?, &caller.user, kind),
+    };
+    // As in SQL Server, a procedure looks in its own schema first.
+    let own = (routine.kind == RelationKind::Procedure).then(|| routine.schema.clone());
+    let search_path = own.into_iter().chain(caller.search_path.clone()).collect();
+    editor.put_relation(Relation { query: text.into(), search_path, ..routine });
+    Ok(())
+}

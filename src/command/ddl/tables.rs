@@ -1,0 +1,116 @@
+//! `CREATE TABLE`, also of temporary tables and table variables.
+
+use std::sync::Arc;
+
+use datafusion::arrow::compute::cast;
+use futures::TryStreamExt;
+
+use super::relations::{already_exists, name_columns, occupant};
+use super::table_changes::{MAX_COLUMNS, apply_all};
+use crate::bail;
+use crate::catalog::{Relation, RelationKind, TEMPORARY_SCHEMA};
+use crate::command::dml::finish_edit;
+use crate::command::{Context, Outcome, Tag, read};
+use crate::error::Result;
+use crate::query::{Caller, Plan, Subject};
+use crate::sql::{ColumnRule, Name, NewTable, TableChange, TableShape};
+use crate::txn::{Lifetime, Transaction};
+use crate::types::{Numeric, NumericForm, SqlType, Value};
+
+const MAX_TEMPORARY: usize = 1_000;
+
+pub async fn create(txn: &mut Transaction, cx: &Context, new: &NewTable, values: &[Value]) -> Result<Outcome> {
+    const TAG: &str = "CREATE TABLE";
+    let caller = cx.caller(txn)?;
+    let lifetime = lifetime_of(cx, new);
+    let taken = if new.temporary { temporary_occupant(txn, new, &lifetime)? } else { occupant(&caller, &new.name)? };
+    match taken {
+        // A loop passes a table variable's declaration again and again.
+        Some(_) if new.is_variable => return Ok(Outcome::done(TAG)),
+        Some(old) => return cx.skip_if(new.if_not_exists, already_exists(&old)).map(|()| Outcome::done(TAG)),
+        None => {}
+    }
+    let plan = match &new.query {
+        Some(query) => Some(read::plan(txn, cx, query.into(), values).await?),
+        None => None,
+    };
+    let table = Arc::new(define(txn, cx, &caller, new, plan.as_ref())?);
+    // Binds the defaults as an insert would, so that a wrong one is refused now.
+    cx.instance.engine.plan(Subject::Padding(&table, 0), &caller, &[]).await?;
+    if new.temporary {
+        txn.create_temporary(table.clone(), lifetime)?;
+    } else {
+        txn.define(|editor| Ok(editor.put_relation(Relation::clone(&table)))).await?;
+        txn.create_table(&table)?;
+    }
+    new.notices.iter().for_each(|notice| cx.notice(notice));
+    let Some(plan) = plan.filter(|_| new.filled) else {
+        cx.counters.set_rows(0);
+        return Ok(Outcome::done(TAG));
+    };
+    let mut edit = txn.edit(&table)?;
+    let mut batches = read::rows(cx, &plan).await?;
+    while let Some(batch) = batches.try_next().await? {
+        let columns =
+            batch.columns().iter().zip(&table.columns).map(|(values, column)| cast(values, &column.ty.arrow()));
+        edit.insert_rows(&columns.collect::<Result<Vec<_>, _>>()?)?;
+    }
+    Ok(Outcome::Done(Tag::Select.after(finish_edit(txn, cx, edit, false).await?)))
+}
+
+/// A table variable ends with its batch, and any temporary table with the procedure that made it.
+fn lifetime_of(cx: &Context, new: &NewTable) -> Lifetime {
+    match &cx.script {
+        Some(script) if new.is_variable => Lifetime::Variable(script.scope.clone()),
+        Some(script) if !script.is_outermost => Lifetime::Scope(script.scope.clone()),
+        _ => Lifetime::Connection,
+    }
+}
+
+/// The temporary table of this name and scope, if another may be made at all.
+fn temporary_occupant(
+    txn: &Transaction,
+    NewTable { name, .. }: &NewTable,
+    lifetime: &Lifetime,
+) -> Result<Option<Arc<Relation>>> {
+    if name.schema.as_ref().is_some_and(|schema| !schema.matches(TEMPORARY_SCHEMA) && !schema.matches("dbo")) {
+        bail!(INVALID_TABLE_DEFINITION, "a temporary table cannot be in a schema");
+    }
+    let taken =
+        txn.temporary_tables().find(|(old, until)| name.name.matches(&old.name) && until.has_same_scope(lifetime));
+    if taken.is_none() && txn.temporary_tables().count() >= MAX_TEMPORARY {
+        bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MAX_TEMPORARY} temporary tables");
+    }
+    Ok(taken.map(|(old, _)| old.clone()))
+}
+
+fn define(
+    txn: &mut Transaction,
+    cx: &Context,
+    caller: &Caller,
+    new: &NewTable,
+    plan: Option<&Plan>,
+) -> Result<Relation> {
+    let names: Vec<Name> = new.columns.iter().map(|column| Name::exact(&column.name)).collect();
+    let mut columns = name_columns(plan.map_or(&new.columns, |plan| &plan.columns).clone(), &names)?;
+    for column in &mut columns {
+        // The precision of a sum or a literal is just enough for it, and would refuse most later rows.
+        if let SqlType::Numeric(Numeric { precision, scale, form: NumericForm::Computed }) = column.ty {
+            column.ty = SqlType::Numeric(Numeric::declared(precision.max(38), scale));
+        }
+    }
+    if !(1..=MAX_COLUMNS).contains(&columns.len()) {
+        bail!(TOO_MANY_COLUMNS, "a table has from 1 to {MAX_COLUMNS} columns");
+    }
+    let (id, place) = match new.temporary {
+        true => (txn.new_temporary_id(), (TEMPORARY_SCHEMA.into(), new.name.name.spelling())),
+        false => (caller.definitions().new_id(), caller.definitions().place(&new.name, &caller.search_path)?),
+    };
+    let mut shape = TableShape { indexes: Vec::new(), zone: caller.zone.to_string(), ..new.shape.clone() };
+    shape.rules.resize(columns.len(), ColumnRule::default());
+    let mut table = Relation { columns, ..Relation::new(id, place, &cx.user, RelationKind::Table(shape)) };
+    let indexes =
+        new.shape.indexes.iter().map(|index| TableChange::AddIndex { index: index.clone(), if_not_exists: false });
+    apply_all(txn, cx, &mut table, indexes.collect())?;
+    Ok(table)
+}

@@ -1,0 +1,145 @@
+//! The statements that change or lock rows.
+
+pub mod remote;
+mod whole_table;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::physical_expr::PhysicalExpr;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Columns, Context, Outcome, Tag, copy, read};
+use crate::catalog::Relation;
+use crate::error::Result;
+use crate::query::{Caller, Plan, Subject, Writing};
+use crate::sql::dml::Action;
+use crate::sql::{Dml, QualifiedName, Write};
+use crate::txn::{Edit, Transaction};
+use crate::types::{SqlType, Value, arrow_schema};
+use crate::{bail, error};
+
+pub(super) async fn run(txn: &mut Transaction, cx: &Context, write: &Write, values: &[Value]) -> Result<Outcome> {
+    let done = |tag| move |()| Outcome::done(tag);
+    match write {
+        Write::Dml(dml) if cx.settings.fmtonly => {
+            let types: Vec<_> = values.iter().map(|value| value.ty.clone()).collect();
+            Ok(match describe(txn, cx, dml, &types).await?.1 {
+                Some(columns) => Outcome::Rows(stream::empty().boxed(), columns, Tag::of(dml)),
+                None => Outcome::Done(Tag::of(dml).after(0)),
+            })
+        }
+        Write::Dml(dml) if dml.is_remote() => remote::write(txn, cx, dml, values).await,
+        Write::Dml(dml) => write_rows(txn, cx, dml, values).await,
+        Write::CopyFrom(copy) => copy::start_copy_from(txn, cx, copy).await,
+        Write::ExecuteAt { server, values: arguments } => remote::execute_at(txn, cx, server, arguments, values).await,
+        Write::Truncate { names, restart } => {
+            whole_table::truncate(txn, cx, names, *restart).await.map(done("TRUNCATE TABLE"))
+        }
+        Write::Switch(switch) => whole_table::switch(txn, cx, switch).await.map(done("ALTER TABLE")),
+        Write::Lock { names, mode, on_locked } => {
+            whole_table::lock(txn, cx, names, *mode, *on_locked).await.map(done("LOCK TABLE"))
+        }
+    }
+}
+
+/// A statement's parameters, and the columns of its `RETURNING`.
+pub async fn describe(
+    txn: &Transaction,
+    cx: &Context,
+    dml: &Dml,
+    declared: &[SqlType],
+) -> Result<(Vec<SqlType>, Option<Columns>)> {
+    let shape = cx.instance.engine.describe(Subject::Dml(dml), &cx.caller(txn)?, declared).await?;
+    Ok((shape.parameters, (!dml.returning.is_empty()).then(|| shape.columns.into())))
+}
+
+async fn write_rows(txn: &mut Transaction, cx: &Context, dml: &Dml, values: &[Value]) -> Result<Outcome> {
+    let tag = Tag::of(dml);
+    let (plan, writing, mut edit) = start_edit(txn, cx, Subject::Dml(dml), values, tag.name()).await?;
+    edit.only_once = matches!(dml.action, Action::Merge { .. }) || dml.on_conflict.is_some();
+    edit.skip_repeats(&writing.skipped_repeats);
+    let mut batches = read::rows(cx, &plan).await?;
+    let mut returned = Vec::new();
+    let mut bytes = 0;
+    while let Some(batch) = batches.try_next().await? {
+        let rows = edit.absorb(&batch)?;
+        if !writing.returning.is_empty() {
+            let rows = RecordBatch::try_new(arrow_schema(&writing.table.columns), rows)?;
+            let batch = RecordBatch::try_new(arrow_schema(&plan.columns), arrays(&writing.returning, &rows)?)?;
+            bytes += batch.get_array_memory_size();
+            if bytes > cx.instance.engine.query_memory {
+                bail!(OUT_OF_MEMORY, "the rows of RETURNING need more memory than a query may have");
+            }
+            returned.push(Ok(batch));
+        }
+    }
+    let has_returning = !dml.returning.is_empty();
+    let count = finish_edit(txn, cx, edit, has_returning).await?;
+    Ok(match has_returning {
+        true => Outcome::Rows(stream::iter(returned).boxed(), plan.columns.into(), tag),
+        false => Outcome::Done(tag.after(count)),
+    })
+}
+
+/// Plans a write to a memory table, and takes its locks.
+pub(super) async fn start_edit(
+    txn: &mut Transaction,
+    cx: &Context,
+    subject: Subject<'_>,
+    values: &[Value],
+    tag: &str,
+) -> Result<(Plan, Arc<Writing>, Edit)> {
+    let plan = cx.instance.engine.plan(subject, &cx.caller(txn)?, values).await?;
+    let writing = plan.writing.clone().ok_or_else(|| error!(INTERNAL_ERROR, "the statement writes no table"))?;
+    let table = &writing.table;
+    check_writable(cx, table, tag)?;
+    if writing.overrides_identity && cx.identity_insert != Some(table.id) {
+        return Err(error!(GENERATED_ALWAYS, "cannot insert a value into the identity column of {}", table.label())
+            .hint(format!("Leave the column out, or first run SET IDENTITY_INSERT {} ON.", table.name)));
+    }
+    let reads_table = plan.locks.read.contains(&table.id);
+    let plan = read::lock(txn, cx, plan).await?;
+    let mut edit = txn.edit(table)?;
+    edit.reads_table = reads_table;
+    Ok((plan, writing, edit))
+}
+
+/// Returns the number of rows that it changed. `is_returned` says whether the client gets to see them at once.
+pub(super) async fn finish_edit(txn: &mut Transaction, cx: &Context, edit: Edit, is_returned: bool) -> Result<usize> {
+    let (table, count, identity) = (edit.table.clone(), edit.count, edit.identity);
+    if count > 0 {
+        remote::check_nothing_written(txn, &table)?;
+        txn.finish_edit(edit).await?;
+    }
+    if identity.is_some() {
+        if is_returned || !cx.is_alone {
+            txn.reserve_identities(&table).await?;
+        }
+        *cx.counters.identity.lock() = identity;
+    }
+    cx.counters.set_rows(count);
+    Ok(count)
+}
+
+fn check_writable(cx: &Context, table: &Relation, tag: &str) -> Result<()> {
+    if table.is_temporary() { Ok(()) } else { cx.check_not_read_only(tag) }
+}
+
+/// Finds a relation, and fails unless it is a memory table.
+pub fn memory_table(caller: &Caller, name: &QualifiedName) -> Result<Arc<Relation>> {
+    let table = caller.get(name)?;
+    if table.shape().is_none() {
+        bail!(WRONG_OBJECT_TYPE, "\"{name}\" is a {}, not a table", table.noun());
+    }
+    Ok(table.clone())
+}
+
+pub(super) fn arrays(exprs: &[Arc<dyn PhysicalExpr>], rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    exprs.iter().map(|expr| Ok(expr.evaluate(rows)?.into_array(rows.num_rows())?)).collect()
+}
+
+/// These arrays as a batch, where their names do not matter.
+pub(super) fn batch_of(arrays: Vec<ArrayRef>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter(arrays.into_iter().map(|array| ("", array)))?)
+}

@@ -1,0 +1,194 @@
+//! The settings that exist, and the values that each takes.
+//!
+//! Drivers and SQL Server's scripts set several only to be sure of them. Such a setting is listed with the values
+//! under which linkwire already behaves as asked, and any other value is refused.
+
+use std::time::Duration;
+
+use super::Values;
+use crate::command::Severity;
+use crate::error::Result;
+use crate::types::{DateOrder, Zone, parse_bool};
+use crate::{bail, error, sql};
+
+/// Checks a value, puts it in force, and returns it as `SHOW` prints it.
+type Read = fn(&mut Values, &str) -> Result<String>;
+
+pub struct Known {
+    pub name: &'static str,
+    pub default: &'static str,
+    /// `None` if it cannot be changed.
+    pub read: Option<Read>,
+    pub reported: bool,
+}
+
+const fn fixed(name: &'static str, default: &'static str) -> Known {
+    Known { name, default, read: None, reported: false }
+}
+
+const fn setting(name: &'static str, default: &'static str, read: Read) -> Known {
+    Known { read: Some(read), ..fixed(name, default) }
+}
+
+const fn reported(known: Known) -> Known {
+    Known { reported: true, ..known }
+}
+
+/// `transaction_isolation` and `transaction_read_only` follow their `default_` settings until set.
+pub static KNOWN: &[Known] = &[
+    setting("ansi_null_dflt_on", "on", always_on),
+    setting("ansi_nulls", "on", always_on),
+    setting("ansi_padding", "on", always_on),
+    setting("ansi_warnings", "on", always_on),
+    setting("arithabort", "on", always_on),
+    setting("concat_null_yields_null", "on", always_on),
+    setting("datefirst", "7", |_, value| one_of(value, &["7"])),
+    // Whatever it says, the transaction whose wait closes the circle always fails.
+    setting("deadlock_priority", "normal", |_, value| one_of(value, &["low", "normal", "high"])),
+    setting("language", "us_english", |_, value| one_of(value, &["us_english", "english"])),
+    setting("rowcount", "0", |_, value| one_of(value, &["0"])),
+    setting("implicit_transactions", "off", always_off),
+    // No result ever has the hidden key columns that this asks for or does without.
+    setting("no_browsetable", "off", |_, value| switch(&mut false, value)),
+    setting("numeric_roundabort", "off", always_off),
+    // An error that is not caught always ends its batch and its transaction.
+    setting("xact_abort", "on", |_, value| switch(&mut false, value)),
+    reported(setting("application_name", "", |_, name| Ok(name[..name.floor_char_boundary(63)].into()))),
+    setting("bytea_output", "hex", |_, value| one_of(value, &["hex"])),
+    reported(setting("client_encoding", "UTF8", |_, value| encoding(value))),
+    setting("client_min_messages", "notice", least_severity),
+    reported(setting("DateStyle", "ISO, MDY", date_style)),
+    fixed("default_table_access_method", "heap"),
+    setting("default_transaction_isolation", ISOLATION[0], |_, value| one_of(value, ISOLATION)),
+    reported(setting("default_transaction_read_only", "off", |_, value| switch(&mut false, value))),
+    setting("extra_float_digits", "1", |_, value| one_of(value, &["1", "2", "3"])),
+    setting("fmtonly", "off", |values, value| switch(&mut values.fmtonly, value)),
+    setting("idle_in_transaction_session_timeout", "0", |values, value| {
+        timeout(&mut values.idle_in_transaction_timeout, value)
+    }),
+    reported(fixed("in_hot_standby", "off")),
+    reported(fixed("integer_datetimes", "on")),
+    reported(setting("IntervalStyle", "postgres", |_, value| one_of(value, &["postgres"]))),
+    reported(fixed("is_superuser", "off")),
+    setting("jit", "off", always_off),
+    fixed("lc_collate", "C.UTF-8"),
+    fixed("lc_ctype", "C.UTF-8"),
+    setting("linkwire.pushdown", "on", |values, value| switch(&mut values.pushdown, value)),
+    setting("linkwire.short_path", "on", |values, value| switch(&mut values.short_path, value)),
+    setting("linkwire.use_cache", "on", |values, value| switch(&mut values.use_cache, value)),
+    // T-SQL's way to ask for no limit is -1.
+    setting("lock_timeout", "0", |values, value| {
+        timeout(&mut values.lock_timeout, if value == "-1" { "0" } else { value })
+    }),
+    fixed("max_identifier_length", "63"),
+    fixed("max_index_keys", "32"),
+    // It silences SQL Server's "rows affected" messages, which linkwire never sends.
+    setting("nocount", "off", |_, value| switch(&mut false, value)),
+    setting("password_encryption", "scram-sha-256", |_, value| one_of(value, &["scram-sha-256"])),
+    setting("quoted_identifier", "on", always_on),
+    setting("role", "none", |_, value| one_of(value, &["none"])),
+    setting("search_path", "\"$user\", public", search_path),
+    reported(fixed("server_encoding", "UTF8")),
+    reported(fixed("server_version", concat!("15.0 (linkwire ", env!("CARGO_PKG_VERSION"), ")"))),
+    fixed("server_version_num", "150000"),
+    reported(fixed("session_authorization", "")),
+    reported(setting("standard_conforming_strings", "on", always_on)),
+    setting("statement_timeout", "0", |values, value| timeout(&mut values.statement_timeout, value)),
+    reported(setting("TimeZone", "UTC", time_zone)),
+    setting("transaction_isolation", ISOLATION[0], |_, value| one_of(value, ISOLATION)),
+    setting("transaction_read_only", "off", |_, value| switch(&mut false, value)),
+];
+
+const ISOLATION: &[&str] = &["read committed", "read uncommitted", "repeatable read", "serializable"];
+
+pub fn find(name: &str) -> Option<&'static Known> {
+    KNOWN.iter().find(|known| known.name.eq_ignore_ascii_case(name))
+}
+
+pub fn on_off(on: bool) -> &'static str {
+    if on { "on" } else { "off" }
+}
+
+fn one_of(value: &str, supported: &[&str]) -> Result<String> {
+    match supported.iter().find(|known| known.eq_ignore_ascii_case(value.trim())) {
+        Some(known) => Ok(known.to_string()),
+        None => Err(error!(FEATURE_NOT_SUPPORTED, "\"{value}\" is not supported")
+            .hint(format!("Available values: {}.", supported.join(", ")))),
+    }
+}
+
+fn switch(field: &mut bool, value: &str) -> Result<String> {
+    *field = parse_bool(value).map_err(|_| error!(INVALID_PARAMETER_VALUE, "\"{value}\" is neither on nor off"))?;
+    Ok(on_off(*field).into())
+}
+
+fn always_off(_: &mut Values, value: &str) -> Result<String> {
+    one_of(&switch(&mut false, value)?, &["off"])
+}
+
+fn always_on(_: &mut Values, value: &str) -> Result<String> {
+    one_of(&switch(&mut false, value)?, &["on"])
+}
+
+/// `SQL_ASCII` asks for no conversion, and is what psql sends under the C locale.
+fn encoding(value: &str) -> Result<String> {
+    let letters: String = value.chars().filter(char::is_ascii_alphanumeric).collect();
+    match letters.to_lowercase().as_str() {
+        "utf8" | "unicode" => Ok("UTF8".into()),
+        _ => one_of(value, &["UTF8", "SQL_ASCII"]),
+    }
+}
+
+/// Dates are always printed as ISO has them. The order only says how one such as `1/8/2024` is read.
+fn date_style(values: &mut Values, value: &str) -> Result<String> {
+    for part in value.split(',') {
+        match one_of(part, &["ISO", "MDY", "US", "DMY", "European"])?.as_str() {
+            "ISO" => {}
+            "MDY" | "US" => values.date_order = DateOrder::Mdy,
+            _ => values.date_order = DateOrder::Dmy,
+        }
+    }
+    Ok(if values.date_order == DateOrder::Dmy { "ISO, DMY" } else { "ISO, MDY" }.into())
+}
+
+fn least_severity(values: &mut Values, value: &str) -> Result<String> {
+    let levels = ["debug5", "debug4", "debug3", "debug2", "debug1", "debug", "log", "notice", "warning", "error"];
+    let level = one_of(value, &levels)?;
+    values.least_severity = match level.as_str() {
+        "error" => Severity::Error,
+        "warning" => Severity::Warning,
+        _ => Severity::Notice,
+    };
+    Ok(level)
+}
+
+fn search_path(values: &mut Values, value: &str) -> Result<String> {
+    values.search_path = if matches!(value.trim(), "" | "\"\"") { Vec::new() } else { sql::parse_names(value)? }.into();
+    Ok(value.into())
+}
+
+fn time_zone(values: &mut Values, value: &str) -> Result<String> {
+    values.zone = Zone::parse(value)?;
+    // JDBC sends a name such as `GMT-05:30`, and must be able to read the answer.
+    let as_given = matches!(values.zone, Zone::Fixed(_)) && value.parse::<f64>().is_err();
+    Ok(if as_given { value.to_uppercase() } else { values.zone.to_string() })
+}
+
+/// Reads milliseconds, or a number with a unit. Zero stands for no limit.
+fn timeout(field: &mut Option<Duration>, value: &str) -> Result<String> {
+    const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
+    let number = value.trim().trim_end_matches(char::is_alphabetic);
+    let unit = &value.trim()[number.len()..];
+    let size = if unit.is_empty() { Some(1) } else { UNITS.iter().find(|(name, _)| *name == unit).map(|unit| unit.1) };
+    let Some(millis) = number.trim().parse::<f64>().ok().zip(size).map(|(number, size)| number * size as f64) else {
+        return Err(error!(INVALID_PARAMETER_VALUE, "\"{value}\" is not a length of time")
+            .hint("Give a number and one of the units ms, s, min, h and d."));
+    };
+    if !(0.0..=f64::from(i32::MAX)).contains(&millis) {
+        bail!(INVALID_PARAMETER_VALUE, "\"{value}\" is outside the valid range (0 to {} ms)", i32::MAX);
+    }
+    let millis = millis.round() as u64;
+    *field = (millis > 0).then(|| Duration::from_millis(millis));
+    let largest = UNITS.iter().find(|(_, size)| millis > 0 && millis.is_multiple_of(*size));
+    Ok(largest.map_or("0".into(), |(name, size)| format!("{}{name}", millis / size)))
+}

@@ -1,0 +1,151 @@
+//! The instance: what all connections share. It holds the database, the engine and the caches, runs the jobs, and
+//! checks logins.
+
+mod jobs;
+mod linked;
+mod remote_bindings;
+mod statistics;
+mod throttle;
+mod timings;
+mod verifier;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jobs::Jobs;
+pub use throttle::Attempt;
+use throttle::Throttle;
+use timings::Timings;
+use tokio::task::block_in_place;
+pub use verifier::Verifier;
+
+use crate::cache::{self, Caches, RunSql};
+use crate::catalog::{ServerDefinition, User};
+use crate::error::Result;
+use crate::query::{self, Engine};
+use crate::storage::{Budget, Disk};
+use crate::txn::{Database, Profiles};
+
+pub struct Settings {
+    /// The data folder.
+    pub folder: PathBuf,
+    /// Bytes that all cached and memory tables together may hold.
+    pub table_memory: usize,
+    pub limits: Limits,
+    pub engine: query::Limits,
+    pub caches: cache::Settings,
+}
+
+/// What one connection may hold.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Limits {
+    pub prepared_statements: usize,
+    /// How long a transaction block may wait for its client. A connection can only shorten this.
+    pub idle_transaction: Duration,
+    /// A statement that takes this long is logged.
+    pub slow_statement: Option<Duration>,
+}
+
+pub struct Instance {
+    pub database: Arc<Database>,
+    pub engine: Arc<Engine>,
+    pub caches: Arc<Caches>,
+    pub limits: Limits,
+    pub logins: Throttle,
+    pub timings: Timings,
+    jobs: Jobs,
+}
+
+impl Instance {
+    /// Opens the data folder. `servers` are the config file's. It connects to no source.
+    pub async fn open(servers: &[ServerDefinition], settings: Settings) -> Result<Arc<Self>> {
+        let Settings { folder, table_memory, limits, engine, caches } = settings;
+        let database = block_in_place(|| {
+            Database::open(Disk::open(&folder)?, Budget::new(table_memory), |editor| linked::configure(editor, servers))
+        })?;
+        let engine = Engine::new(database.clone(), engine)?;
+        let instance = Arc::new(Self {
+            database,
+            caches: Caches::open(engine.clone(), caches).await?,
+            engine,
+            limits,
+            logins: Throttle::default(),
+            timings: Timings::new(limits.slow_statement)?,
+            jobs: Jobs::default(),
+        });
+        let views = [linked::view(&instance), statistics::view(Arc::downgrade(&instance))];
+        views.into_iter().chain(jobs::views(&instance)).for_each(|view| instance.engine.add_system_view(view));
+        let observer = Arc::downgrade(&instance);
+        instance.database.observe(Box::new(move |state, changes| {
+            if let Some(instance) = observer.upgrade() {
+                instance.caches.follow(state, changes);
+                instance.follow_jobs(state, changes);
+                linked::close_unmapped_logins(state, changes);
+            }
+        }));
+        Ok(instance)
+    }
+
+    /// Starts the loads, the jobs and the other background work.
+    pub fn start(self: &Arc<Self>, run_sql: RunSql) {
+        let engine = self.engine.clone();
+        self.spawn(async move {
+            loop {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                engine.plans.expire();
+            }
+        });
+        self.spawn(self.clone().bind_remote_tables());
+        self.caches.start(run_sql);
+        self.database.definitions().relations.values().for_each(|relation| self.schedule_job(relation));
+    }
+
+    /// Puts a changed config's servers and profiles in force, all or none.
+    pub async fn reconfigure(&self, servers: &[ServerDefinition], profiles: Profiles) -> Result<()> {
+        let mut txn = self.database.transaction(0);
+        txn.define_alone(|editor| linked::configure(editor, servers)).await?;
+        self.caches.set_profiles(profiles)?;
+        txn.commit().await
+    }
+
+    /// To be called once the clients have gone.
+    pub async fn stop(&self) {
+        self.caches.stop().await;
+        if let Err(error) = self.database.close().await {
+            tracing::warn!("the last checkpoint failed, so the next start replays the log: {}", error.one_line());
+        }
+    }
+
+    /// The name of the oldest admin, or `None` in a new data folder.
+    pub fn an_admin(&self) -> Option<String> {
+        self.database.definitions().oldest_admin().map(String::from)
+    }
+
+    pub async fn create_admin(&self, name: &str, password: &str) -> Result<()> {
+        let verifier = Verifier::store(password)?;
+        let mut txn = self.database.transaction(0);
+        txn.define_alone(|editor| {
+            let user = User::new(editor.new_id(), name);
+            editor.put_user(User { verifier: Some(verifier.clone()), admin: true, login: true, ..user });
+            Ok(())
+        })
+        .await?;
+        txn.commit().await
+    }
+
+    /// What a login is checked against. For an unknown user it is made up, and no password fits it.
+    pub fn verifier(&self, user: &str) -> Verifier {
+        let definitions = self.database.definitions();
+        let account = definitions.users.get(user).filter(|user| user.login);
+        account.and_then(|user| Verifier::parse(user.verifier.as_deref()?)).unwrap_or_else(|| {
+            let secret = definitions.users.values().find_map(|user| user.verifier.as_deref());
+            Verifier::decoy(user, secret.unwrap_or_default())
+        })
+    }
+
+    /// Runs work in the background until the server stops.
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.caches.spawn(self.caches.stopping.clone().run_until_cancelled_owned(work));
+    }
+}

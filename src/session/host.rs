@@ -1,0 +1,83 @@
+//! The session as the host of T-SQL scripts.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Session, Started};
+use crate::bail;
+use crate::command::settings::Values;
+use crate::command::{Context, Outcome};
+use crate::error::Result;
+use crate::sql::Statement;
+use crate::tsql::{Execution, Host, Interpreter, ResultSet, Scripts};
+use crate::txn::Transaction;
+use crate::types::Value;
+
+impl Session {
+    /// Runs a script up to its next result set, or to its end.
+    pub async fn resume(&mut self, execution: &mut Execution) -> Result<Option<ResultSet>> {
+        Interpreter::new(self).resume(execution).await
+    }
+
+    /// Whether a script has work left that would be lost if it were never resumed.
+    pub fn must_resume(&self, execution: &Execution) -> bool {
+        !execution.is_spent(self.transaction_depth())
+    }
+}
+
+#[async_trait]
+impl Host for Session {
+    fn context(&self) -> Context {
+        Session::context(self)
+    }
+
+    fn settings(&self) -> &Arc<Values> {
+        Session::settings(self)
+    }
+
+    fn initial_settings(&self) -> &Arc<Values> {
+        &self.settings.initial
+    }
+
+    fn scripts(&self) -> &Scripts {
+        &self.scripts
+    }
+
+    fn scripts_mut(&mut self) -> &mut Scripts {
+        &mut self.scripts
+    }
+
+    fn txn(&self) -> &Transaction {
+        &self.txn
+    }
+
+    fn txn_mut(&mut self) -> &mut Transaction {
+        &mut self.txn
+    }
+
+    fn transaction_depth(&self) -> usize {
+        Session::transaction_depth(self)
+    }
+
+    fn begin_step(&mut self) -> Result<()> {
+        self.enter(None)
+    }
+
+    async fn end_step(&mut self, succeeded: bool) -> Result<()> {
+        match (self.is_alone(), succeeded) {
+            (true, true) => self.end_implicit_transaction().await?,
+            (true, false) => self.roll_back(),
+            (false, _) => self.txn.release_snapshot(),
+        }
+        Ok(())
+    }
+
+    async fn run_step(&mut self, statement: Statement, parameters: &[Value]) -> Result<Outcome> {
+        let bound = self.bind_long(statement, parameters).await?;
+        match self.start(bound).await? {
+            Started::Statement(outcome) => Ok(outcome),
+            Started::Script(_) => bail!(FEATURE_NOT_SUPPORTED, "this statement is not supported in a T-SQL script"),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! What the statements that change definitions say.
+
+use std::sync::Arc;
+
+use super::{Access, Name, NewTable, Options, Procedure, QualifiedName, Query, Role, TableChange};
+
+#[derive(Clone)]
+pub enum Ddl {
+    CreateTable(Box<NewTable>),
+    /// Also `CREATE INDEX`, and T-SQL's `DROP INDEX name ON table`.
+    AlterTable {
+        tag: &'static str,
+        name: QualifiedName,
+        if_exists: bool,
+        changes: Vec<TableChange>,
+    },
+    DropIndex {
+        names: Vec<QualifiedName>,
+        if_exists: bool,
+    },
+    CreateView {
+        name: QualifiedName,
+        or_replace: bool,
+        columns: Vec<Name>,
+        query: Query,
+    },
+    CreateCache {
+        name: QualifiedName,
+        if_not_exists: bool,
+        options: Options,
+        query: Query,
+    },
+    AlterCache {
+        name: QualifiedName,
+        options: Options,
+    },
+    Import(Import),
+    /// `text` is all that follows `CREATE PROCEDURE`.
+    CreateProcedure {
+        procedure: Arc<Procedure>,
+        text: Arc<str>,
+        or_replace: bool,
+        must_exist: bool,
+    },
+    /// `secret` says whether `text` may hold a password.
+    CreateJob {
+        name: QualifiedName,
+        or_replace: bool,
+        if_not_exists: bool,
+        schedule: String,
+        text: Arc<str>,
+        secret: bool,
+    },
+    DropRelation(Kind, Dropped<QualifiedName>),
+    /// `tag` is `ALTER` and the kind of object.
+    Rename {
+        tag: &'static str,
+        object: Renamed,
+        if_exists: bool,
+        to: Name,
+    },
+    CreateSchema {
+        name: Name,
+        if_not_exists: bool,
+        owner: Option<Role>,
+    },
+    DropSchema(Dropped<Name>),
+    CreateServer {
+        name: Name,
+        if_not_exists: bool,
+        wrapper: String,
+        options: Options,
+    },
+    AlterServer {
+        name: Name,
+        options: Options,
+    },
+    /// With `mappings`, the servers' user mappings go too.
+    DropServer {
+        servers: Dropped<Name>,
+        mappings: bool,
+    },
+    Access(Access),
+}
+
+/// `[IF EXISTS] names [CASCADE]`.
+#[derive(Clone)]
+pub struct Dropped<N> {
+    pub names: Vec<N>,
+    pub if_exists: bool,
+    pub cascade: bool,
+}
+
+/// A kind of relation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Table,
+    View,
+    Cache,
+    Foreign,
+    Procedure,
+    Job,
+}
+
+/// What gets another name. `ALTER TABLE` names no kind, as it takes any relation that has rows.
+#[derive(Clone)]
+pub enum Renamed {
+    Relation(Option<Kind>, QualifiedName),
+    Column(Option<Kind>, QualifiedName, Name),
+    Index(QualifiedName),
+    /// An index or a constraint, by its table.
+    IndexOf(QualifiedName, Name),
+    Schema(Name),
+}
+
+/// `IMPORT FOREIGN SCHEMA [database.]schema [LIMIT TO | EXCEPT (tables)] FROM SERVER server INTO local`.
+#[derive(Clone, Debug)]
+pub struct Import {
+    pub database: Option<Name>,
+    pub schema: Name,
+    pub listed: Vec<Name>,
+    /// Whether the listed tables are the ones to import, and not the ones to leave out.
+    pub only_listed: bool,
+    pub server: Name,
+    pub into: Name,
+}
+
+impl Kind {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Table => "table",
+            Self::View => "view",
+            Self::Cache => "cached table",
+            Self::Foreign => "foreign table",
+            Self::Procedure => "procedure",
+            Self::Job => "job",
+        }
+    }
+}
+
+impl Ddl {
+    /// The command tag.
+    pub fn tag(&self) -> &'static str {
+        match self {
+            Self::CreateTable(_) => "CREATE TABLE",
+            Self::AlterTable { tag, .. } | Self::Rename { tag, .. } => tag,
+            Self::DropIndex { .. } => "DROP INDEX",
+            Self::CreateView { .. } => "CREATE VIEW",
+            Self::CreateCache { .. } => "CREATE CACHED TABLE",
+            Self::AlterCache { .. } => "ALTER CACHED TABLE",
+            Self::Import(_) => "IMPORT FOREIGN SCHEMA",
+            Self::CreateProcedure { must_exist: true, .. } => "ALTER PROCEDURE",
+            Self::CreateProcedure { .. } => "CREATE PROCEDURE",
+            Self::CreateJob { .. } => "CREATE JOB",
+            Self::DropRelation(Kind::Table, _) => "DROP TABLE",
+            Self::DropRelation(Kind::View, _) => "DROP VIEW",
+            Self::DropRelation(Kind::Cache, _) => "DROP CACHED TABLE",
+            Self::DropRelation(Kind::Foreign, _) => "DROP FOREIGN TABLE",
+            Self::DropRelation(Kind::Procedure, _) => "DROP PROCEDURE",
+            Self::DropRelation(Kind::Job, _) => "DROP JOB",
+            Self::CreateSchema { .. } => "CREATE SCHEMA",
+            Self::DropSchema(_) => "DROP SCHEMA",
+            Self::CreateServer { .. } => "CREATE SERVER",
+            Self::AlterServer { .. } => "ALTER SERVER",
+            Self::DropServer { .. } => "DROP SERVER",
+            Self::Access(access) => access.tag(),
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! What each step of a script does.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::scalar::ScalarValue;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::errors::{OWN, Raised, fill_in};
+use super::probe::is_probed;
+use super::{Execution, Interpreter, ResultSet, stand_in};
+use crate::command::settings::Values;
+use crate::command::{Outcome, read};
+use crate::error::Result;
+use crate::query::Subject;
+use crate::sql::script::Op;
+use crate::sql::{Expressions, Query, Setting, Statement};
+use crate::types::{SqlType, Value};
+use crate::{bail, error};
+
+/// The most that one variable may hold.
+const MAX_VALUE_BYTES: usize = 64 << 20;
+/// `RAISERROR` up to this severity only informs.
+const INFORMATION: i32 = 10;
+
+pub type Stepped = Result<Option<ResultSet>, Box<Raised>>;
+
+impl Interpreter<'_> {
+    pub(super) async fn step(&mut self, execution: &mut Execution) -> Stepped {
+        let (script, at) = execution.top().map(|frame| (frame.script.clone(), frame.current))?;
+        let Some(step) = script.steps.get(at) else { return Ok(self.leave(execution, None).await.map(|()| None)?) };
+        // Where only columns are wanted, nothing loops, waits or speaks.
+        let is_dry = self.settings().fmtonly;
+        match &step.op {
+            Op::Run(statement) => return Ok(self.run_statement(execution, statement).await?),
+            Op::Call(call) => return Ok(Box::pin(self.call(execution, call)).await?),
+            Op::Assign(assignments) => {
+                for (variable, value) in assignments {
+                    let ty = execution.top()?.types.get(variable).cloned().unwrap_or(SqlType::Unknown);
+                    let value =
+                        self.evaluate(execution, value, std::slice::from_ref(&ty)).await?.and_then(|mut row| row.pop());
+                    self.assign(execution, variable, value.unwrap_or_else(|| stand_in(&ty))).await?;
+                }
+                self.counters().set_rows(1);
+            }
+            Op::Select { variables, query, cumulative } => {
+                self.select_into(execution, variables, query, *cumulative).await?
+            }
+            Op::Branch { condition, otherwise } => {
+                let is_guess = execution.probe.as_ref().is_some_and(|probe| probe.doubts(condition));
+                let truth = self.evaluate(execution, condition, &[SqlType::Bool]).await?.filter(|_| !is_guess);
+                if !truth.map_or_else(|| script.may_return_rows(at..*otherwise), |row| row[0].scalar == true.into()) {
+                    execution.top()?.next = *otherwise;
+                }
+                self.counters().set_rows(0);
+            }
+            Op::Jump(target) if is_dry && *target <= at => {}
+            Op::Jump(target) => execution.top()?.next = *target,
+            Op::Return(code) => {
+                let code = self.evaluate(execution, &code.clone().unwrap_or_default(), &[SqlType::Int4]).await?;
+                self.leave(execution, code.and_then(|mut row| row.pop())).await?;
+            }
+            Op::Throw(_) if is_dry => execution.frames.clear(),
+            Op::Print(_) | Op::Wait(_) | Op::Raise(_) if is_dry => {}
+            Op::Print(text) => {
+                let text = self.texts(execution, text, &[SqlType::Text]).await?.pop().flatten();
+                self.notice(text.unwrap_or_default());
+                self.counters().set_rows(0);
+            }
+            Op::Wait(delay) => {
+                let delay = self.evaluate(execution, delay, &[SqlType::Time]).await?.and_then(|mut row| row.pop());
+                if let Some(ScalarValue::Time64Microsecond(Some(micros))) = delay.map(|delay| delay.scalar) {
+                    tokio::time::sleep(Duration::from_micros(micros.unsigned_abs())).await;
+                }
+            }
+            Op::Throw(None) => {
+                let caught =
+                    execution.caught().ok_or_else(|| error!(SYNTAX_ERROR, "THROW has nothing to throw again"))?;
+                return Err(Box::new(Raised::clone(&caught)));
+            }
+            Op::Throw(Some(arguments)) => {
+                let texts = self.texts(execution, arguments, &[SqlType::Int4, SqlType::Text, SqlType::Int4]).await?;
+                let message = texts[1].as_deref().unwrap_or_default();
+                return Err(Raised::thrown(
+                    number(&texts[0]).unwrap_or(OWN),
+                    message,
+                    None,
+                    number(&texts[2]).unwrap_or(1),
+                ));
+            }
+            Op::Raise(arguments) => {
+                let texts = self.texts(execution, arguments, &[SqlType::Text, SqlType::Int4, SqlType::Int4]).await?;
+                let message = fill_in(texts[0].as_deref().unwrap_or_default(), texts[3..].iter().cloned());
+                match number(&texts[1]).unwrap_or(0) {
+                    0..=INFORMATION => self.notice(message),
+                    severity => {
+                        return Err(Raised::thrown(
+                            OWN,
+                            &message,
+                            (severity > 0).then_some(severity),
+                            number(&texts[2]).unwrap_or(1),
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn run_statement(&mut self, execution: &mut Execution, statement: &Statement) -> Result<Option<ResultSet>> {
+        if let (Some(values), Statement::Setting(setting)) = (&execution.top()?.settings, statement) {
+            let changed = self.changed_settings(values, setting)?;
+            // A probe stays one, whatever the procedure says.
+            if execution.probe.is_none() || changed.fmtonly {
+                execution.top()?.settings = Some(Arc::new(changed));
+            }
+            return Ok(None);
+        }
+        if execution.probe.is_some() && !is_probed(execution, statement) {
+            return Ok(None);
+        }
+        if let Statement::Query(query) = statement
+            && self.settings().fmtonly
+        {
+            let types: Vec<_> = execution.parameters().iter().map(|value| value.ty.clone()).collect();
+            let cx = self.host.context();
+            let shape = cx.instance.engine.describe(query, &cx.caller(self.host.txn())?, &types).await?;
+            return Ok(Some((stream::empty().boxed(), shape.columns.into())));
+        }
+        match self.host.run_step(statement.clone(), execution.parameters()).await? {
+            Outcome::Rows(mut batches, columns, _) => {
+                // An error before the first row can be caught. A later one ends the script, or the result would be short.
+                let first = batches.try_next().await?;
+                let counters = self.counters().clone();
+                counters.set_rows(0);
+                let count = move |batch: &RecordBatch| _ = counters.rows.fetch_add(batch.num_rows(), Ordering::Relaxed);
+                Ok(Some((stream::iter(first.map(Ok)).chain(batches).inspect_ok(count).boxed(), columns)))
+            }
+            Outcome::Done(_) => Ok(None),
+            Outcome::CopyIn(_) | Outcome::CopyOut(..) => {
+                bail!(FEATURE_NOT_SUPPORTED, "COPY is not supported in a T-SQL script")
+            }
+        }
+    }
+
+    /// A frame's own settings after a statement that changes them.
+    pub(super) fn changed_settings(&self, values: &Values, setting: &Setting) -> Result<Values> {
+        let initial = self.host.initial_settings();
+        let mut changed = if let Setting::ResetAll = setting { initial } else { values }.clone();
+        for (name, value) in initial.assignments(setting, true) {
+            changed.set(&name, &value)?;
+        }
+        Ok(changed)
+    }
+
+    /// `None` where only columns are wanted, and these values would need something to be run or cannot be had.
+    pub(super) async fn evaluate(
+        &mut self,
+        execution: &Execution,
+        values: &Expressions,
+        types: &[SqlType],
+    ) -> Result<Option<Vec<Value>>> {
+        let cx = self.host.context();
+        let subject = Subject::Values(values, types);
+        match read::locked_plan(self.host.txn_mut(), &cx, subject, execution.parameters(), None).await {
+            plan if cx.settings.fmtonly && !plan.as_ref().is_ok_and(|plan| plan.is_constant()) => Ok(None),
+            plan => cx.instance.engine.row(&plan?).await.map(Some),
+        }
+    }
+
+    async fn texts(
+        &mut self,
+        execution: &Execution,
+        values: &Expressions,
+        types: &[SqlType],
+    ) -> Result<Vec<Option<String>>> {
+        let row = self.evaluate(execution, values, types).await?.unwrap_or_default();
+        Ok(row.iter().map(|value| value.to_text(self.settings().zone)).collect())
+    }
+
+    /// A value as one of another type, by T-SQL's rules.
+    pub(super) async fn convert(&self, value: Value, ty: &SqlType) -> Result<Value> {
+        if value.ty == *ty {
+            return Ok(value);
+        }
+        let cx = self.host.context();
+        let engine = &cx.instance.engine;
+        let first = Expressions::first_parameter();
+        let plan = engine
+            .plan(Subject::Values(&first, std::slice::from_ref(ty)), &cx.caller(self.host.txn())?, &[value])
+            .await?;
+        engine.row(&plan).await?.pop().ok_or_else(|| error!(INTERNAL_ERROR, "a conversion gave no value"))
+    }
+
+    /// Sets a variable of the innermost frame.
+    pub(super) async fn assign(&mut self, execution: &mut Execution, variable: &str, value: Value) -> Result<()> {
+        let ty = execution.top()?.types.get(variable).cloned();
+        let ty = ty.ok_or_else(|| error!(UNDEFINED_OBJECT, "variable {variable} cannot be set"))?;
+        let value = self.convert(value, &ty).await.map_err(|error| error.about(variable))?;
+        if value.scalar.size() > MAX_VALUE_BYTES {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "variable {variable} would hold more than {} MB", MAX_VALUE_BYTES >> 20);
+        }
+        // The host lets go of the variables first, so that they need not be copied.
+        if let Some(routine) = &mut self.host.scripts_mut().routine {
+            routine.script.variables = Arc::default();
+        }
+        execution.top()?.set(variable, value);
+        self.act_for(execution)
+    }
+
+    /// The last row counts, and without any the variables stay as they are.
+    async fn select_into(
+        &mut self,
+        execution: &mut Execution,
+        variables: &[String],
+        query: &Query,
+        cumulative: bool,
+    ) -> Result<()> {
+        if self.settings().fmtonly {
+            let frame = execution.top()?;
+            let stand_ins: Vec<_> =
+                variables.iter().filter_map(|name| Some((name, stand_in(frame.types.get(name)?)))).collect();
+            stand_ins.into_iter().for_each(|(name, value)| frame.set(name, value));
+            return Ok(());
+        }
+        let cx = self.host.context();
+        let plan = read::locked_plan(self.host.txn_mut(), &cx, query.into(), execution.parameters(), None).await?;
+        let mut batches = read::rows(&cx, &plan).await?;
+        drop(cx);
+        let mut count = 0;
+        let mut last = None;
+        while let Some(batch) = batches.try_next().await? {
+            count += batch.num_rows();
+            last = Some(batch).filter(|batch| batch.num_rows() > 0).or(last);
+        }
+        if cumulative && count > 1 {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "a SELECT that adds to a variable row by row is not supported")
+                .hint("Use an aggregate, such as SUM or STRING_AGG."));
+        }
+        for ((variable, column), values) in
+            variables.iter().zip(plan.columns).zip(last.iter().flat_map(|batch| batch.columns()))
+        {
+            let scalar = ScalarValue::try_from_array(values, values.len() - 1)?;
+            self.assign(execution, variable, Value { ty: column.ty, scalar }).await?;
+        }
+        self.counters().set_rows(count);
+        Ok(())
+    }
+}
+
+fn number(text: &Option<String>) -> Option<i32> {
+    text.as_ref()?.parse().ok()
+}

@@ -1,0 +1,187 @@
+//! The database state: all definitions and the rows of all tables, as one immutable value.
+//!
+//! A statement binds and reads against one state, so it sees whole commits and holds up nobody. A transaction's view
+//! is a state too: the committed one with its own changes made to a copy.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
+
+use super::MemoryTable;
+use crate::catalog::{Change, Definitions, Relation, RelationId};
+use crate::error;
+use crate::error::{Error, Result};
+use crate::source::{Server, Servers};
+use crate::storage::{IndexedSnapshot, Version};
+
+#[derive(Clone, Default)]
+pub struct State {
+    /// The number of the last commit that it includes.
+    pub(super) number: i64,
+    /// The same allocation for as long as no definition changes.
+    pub definitions: Arc<Definitions>,
+    pub servers: Arc<Servers>,
+    pub(super) tables: HashTrieMapSync<RelationId, StoredTable>,
+}
+
+#[derive(Clone)]
+pub(super) enum StoredTable {
+    Memory(MemoryTable),
+    /// A memory table whose files or log could not be read.
+    Damaged(Error),
+    Cached(Arc<CachedTable>),
+}
+
+/// Default options of cached tables, by the name of their profile.
+pub type Profiles = BTreeMap<String, BTreeMap<String, String>>;
+
+#[derive(Clone)]
+pub struct CachedTable {
+    /// Oldest first, so the last is current.
+    pub versions: Vec<Version>,
+    /// Why there are no versions, if its files could not be read.
+    pub damage: Option<Error>,
+    pub durable: bool,
+    pub max_staleness: Option<(Duration, OnStale)>,
+    /// The profiles under which its options are in force.
+    pub profiles: Arc<Profiles>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnStale {
+    Warn,
+    Source,
+    Error,
+}
+
+/// A version of a cached table, with its age and what to do about that if it is past `max_staleness`.
+pub struct Reading<'a> {
+    pub version: &'a Version,
+    pub stale: Option<(Duration, OnStale)>,
+}
+
+/// The servers that a transaction has created or altered, by name.
+pub(super) type NewServers = RedBlackTreeMapSync<String, Arc<Server>>;
+
+impl State {
+    /// Changes the definitions, and drops the rows of each table that goes.
+    pub(super) fn apply<'a>(&mut self, changes: impl IntoIterator<Item = &'a Change>, servers: &NewServers) {
+        for change in changes {
+            Arc::make_mut(&mut self.definitions).apply(change);
+            match change {
+                Change::Relation(id, None) => _ = self.tables.remove_mut(id),
+                Change::Server(name, Some(_)) if let Some(server) = servers.get(name) => {
+                    Arc::make_mut(&mut self.servers).put(server.clone());
+                }
+                Change::Server(name, _) => Arc::make_mut(&mut self.servers).remove(name),
+                _ => {}
+            }
+        }
+    }
+
+    /// A copy that keeps only these tables' rows alive.
+    pub fn with_rows_of(&self, ids: impl IntoIterator<Item = RelationId>) -> Self {
+        let tables = ids.into_iter().filter_map(|id| Some((id, self.tables.get(&id)?.clone()))).collect();
+        Self { tables, ..self.clone() }
+    }
+
+    pub(super) fn memory(&self, id: RelationId) -> Option<&MemoryTable> {
+        if let StoredTable::Memory(table) = self.tables.get(&id)? { Some(table) } else { None }
+    }
+
+    /// A memory table's rows. It fails if they are damaged, or from a snapshot that is older than the table's columns.
+    pub fn memory_table(&self, table: &Relation) -> Result<&MemoryTable> {
+        let has_columns = |stored: &MemoryTable| {
+            stored.rows.layout.columns.split_last().is_some_and(|(_, columns)| *columns == *table.columns)
+        };
+        match self.tables.get(&table.id) {
+            Some(StoredTable::Memory(stored)) if has_columns(stored) => Ok(stored),
+            Some(StoredTable::Damaged(error)) => Err(error.clone()),
+            _ => Err(newer_than_snapshot(table)),
+        }
+    }
+
+    pub fn cache(&self, id: RelationId) -> Option<&Arc<CachedTable>> {
+        if let StoredTable::Cached(table) = self.tables.get(&id)? { Some(table) } else { None }
+    }
+
+    /// The last load of a cached table, or the kept one with this batch.
+    pub fn read_cache(&self, table: &Relation, batch: Option<i64>) -> Result<Reading<'_>> {
+        let cache = self.cache(table.id).ok_or_else(|| newer_than_snapshot(table))?;
+        let is_wanted = |version: &&Version| batch.is_none_or(|batch| batch == version.batch);
+        match (cache.versions.iter().rfind(is_wanted), batch) {
+            (Some(version), None) => Ok(Reading { version, stale: cache.staleness() }),
+            (Some(version), Some(_)) => Ok(Reading { version, stale: None }),
+            (None, Some(batch)) if !cache.versions.is_empty() => Err(cache.not_kept(&table.name, batch)),
+            (None, _) => Err(cache.not_loaded(&table.name)),
+        }
+    }
+
+    /// The present rows of a memory table or a cached table, if it has any.
+    pub fn rows(&self, id: RelationId) -> Option<&Arc<IndexedSnapshot>> {
+        match self.tables.get(&id)? {
+            StoredTable::Memory(table) => Some(&table.rows),
+            StoredTable::Cached(cache) => Some(&cache.versions.last()?.snapshot),
+            StoredTable::Damaged(_) => None,
+        }
+    }
+
+    /// As [`Self::rows`], but not those of a stale cached table.
+    pub fn fresh_rows(&self, id: RelationId) -> Option<&Arc<IndexedSnapshot>> {
+        match self.tables.get(&id)? {
+            StoredTable::Memory(table) => Some(&table.rows),
+            StoredTable::Cached(cache) if cache.staleness().is_none() => Some(&cache.versions.last()?.snapshot),
+            _ => None,
+        }
+    }
+
+    /// The memory tables that could not be read at the start.
+    pub fn damaged_tables(&self) -> impl Iterator<Item = &Arc<Relation>> {
+        let damaged = self.tables.iter().filter(|(_, table)| matches!(table, StoredTable::Damaged(_)));
+        damaged.filter_map(|(id, _)| self.definitions.relations.get(id))
+    }
+}
+
+impl CachedTable {
+    fn staleness(&self) -> Option<(Duration, OnStale)> {
+        let (limit, action) = self.max_staleness?;
+        let age = self.versions.last()?.age();
+        (age > limit).then_some((age, action))
+    }
+
+    /// The versions that are, or are to be, on disk.
+    pub(super) fn saved_versions(&self) -> &[Version] {
+        if self.durable { &self.versions } else { &[] }
+    }
+
+    fn not_kept(&self, table: &str, batch: i64) -> Error {
+        let kept: Vec<String> = self.versions.iter().map(|version| version.batch.to_string()).collect();
+        error!(UNDEFINED_OBJECT, "batch {batch} of cached table \"{table}\" is not kept")
+            .detail(format!("Batches that can be read: {}.", kept.join(", ")))
+            .hint("With mode = 'multi', a table keeps as many loads as its option versions says.")
+    }
+
+    fn not_loaded(&self, table: &str) -> Error {
+        let error = match &self.damage {
+            Some(cause) => {
+                Error::new(cause.state().clone(), format!("cached table \"{table}\" cannot be read: {cause}"))
+            }
+            None => {
+                error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "cached table \"{table}\" has not been loaded since the start")
+            }
+        };
+        error.hint("It is being loaded from its source. See linkwire.caches, or wait with REFRESH CACHED TABLE.")
+    }
+}
+
+pub(super) fn newer_than_snapshot(table: &Relation) -> Error {
+    serialization_failure(format!("Another transaction has created, altered or emptied {}.", table.label()))
+}
+
+pub(super) fn serialization_failure(detail: String) -> Error {
+    error!(T_R_SERIALIZATION_FAILURE, "could not serialize access due to concurrent update")
+        .detail(detail)
+        .hint("Run the transaction again.")
+}
