@@ -185,9 +185,9 @@ impl Buckets {
     fn ranges(&self) -> Vec<(i64, i64)> {
         let mut ranges: Vec<(i64, i64)> = Vec::new();
         for number in self.numbers.iter().copied() {
-            let (base, dependencies) = (number.saturating_mul(self.width), self.width - 1);
-            let least = if number > 0 { base } else { base.saturating_sub(dependencies) };
-            let greatest = if number < 0 { base } else { base.saturating_add(dependencies) };
+            let (base, distance) = (number.saturating_mul(self.width), self.width - 1);
+            let least = if number > 0 { base } else { base.saturating_sub(distance) };
+            let greatest = if number < 0 { base } else { base.saturating_add(distance) };
             match ranges.last_mut() {
                 Some((_, end)) if end.saturating_add(1) == least => *end = greatest,
                 _ => ranges.push((least, greatest)),

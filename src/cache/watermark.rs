@@ -61,8 +61,8 @@ impl ClockBounds {
     pub const NONE: Self = Self { low: i64::MAX, high: i64::MAX, lag: 0 };
 
     /// The bounds for a column that follows no clock, given the greatest value that the source had.
-    pub fn at(incremental: i64) -> Self {
-        Self { low: incremental, high: incremental, lag: 0 }
+    pub fn at(value: i64) -> Self {
+        Self { low: value, high: value, lag: 0 }
     }
 }
 
@@ -253,27 +253,22 @@ impl WatermarkTracker {
         };
         let ClockBounds { low, high, .. } = self.clock_bounds;
         for cap in [low, high] {
-            known
-                .iter()
-                .copied()
-                .filter(|incremental| *incremental <= cap)
-                .max()
-                .inspect(|incremental| self.advance(*incremental));
+            known.iter().copied().filter(|value| *value <= cap).max().inspect(|value| self.advance(*value));
         }
-        self.always_met += numbers.null_count() + known.iter().filter(|incremental| **incremental > low).count();
+        self.always_met += numbers.null_count() + known.iter().filter(|value| **value > low).count();
         // The lower bound only rises, so a value that is below it now no longer matters.
         let window = self.lower_bound().unwrap_or(i64::MIN)..=low;
-        self.greatest.extend(known.into_iter().filter(|incremental| window.contains(incremental)));
+        self.greatest.extend(known.into_iter().filter(|value| window.contains(value)));
         if self.greatest.len() > LARGE_OVERLAP_ROWS {
-            self.greatest.select_nth_unstable_by_key(LARGE_OVERLAP_ROWS, |incremental| Reverse(*incremental));
+            self.greatest.select_nth_unstable_by_key(LARGE_OVERLAP_ROWS, |value| Reverse(*value));
             self.greatest.truncate(LARGE_OVERLAP_ROWS);
         }
         Ok(())
     }
 
     /// Advances the watermark to a value that some row at the source has, if the value is within the clock bounds.
-    pub fn advance(&mut self, incremental: i64) {
-        let usable = |cap: i64| (self.incremental.kind.least()..=cap).contains(&incremental).then_some(incremental);
+    pub fn advance(&mut self, value: i64) {
+        let usable = |cap: i64| (self.incremental.kind.least()..=cap).contains(&value).then_some(value);
         (self.watermark, self.newest) =
             (self.watermark.max(usable(self.clock_bounds.low)), self.newest.max(usable(self.clock_bounds.high)));
     }
@@ -289,7 +284,7 @@ impl WatermarkTracker {
 
     pub fn checkpoint(&self) -> Checkpoint {
         let lower = self.lower_bound().unwrap_or(i64::MIN);
-        let met_again = self.greatest.iter().filter(|incremental| **incremental >= lower).count() + self.always_met;
+        let met_again = self.greatest.iter().filter(|value| **value >= lower).count() + self.always_met;
         Checkpoint {
             column: self.incremental.column,
             watermark: self.watermark,

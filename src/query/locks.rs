@@ -39,28 +39,16 @@ impl RowLock {
 
     /// A condition that is true unless the row with this id is skipped.
     pub fn admits(self: &Arc<Self>, id: Expr) -> Expr {
-        self.test("is_unlocked", id, |lock, id| lock.skipped.get().is_none_or(|skipped| !skipped.contains(id)))
-    }
-
-    /// A condition that is always true, and collects the id.
-    pub fn collects(self: &Arc<Self>, id: Expr) -> Expr {
-        self.test("lock_row", id, |lock, id| {
-            lock.ids.lock().insert(id);
-            true
-        })
-    }
-
-    /// The id is NULL where an outer join found no row, and the condition is true then.
-    fn test(self: &Arc<Self>, name: &str, id: Expr, test: fn(&Self, u64) -> bool) -> Expr {
         let lock = self.clone();
         let evaluate = move |arguments: &[ColumnarValue]| {
+            let is_skipped = |id: i64| lock.skipped.get().is_some_and(|skipped| skipped.contains(id.cast_unsigned()));
             let arrays = ColumnarValue::values_to_arrays(arguments)?;
             let ids = arrays[0].as_primitive::<Int64Type>().iter();
-            let results: BooleanArray =
-                ids.map(|id| Some(id.is_none_or(|id| test(&lock, id.cast_unsigned())))).collect();
-            Ok(ColumnarValue::Array(Arc::new(results)))
+            Ok(ColumnarValue::Array(Arc::new(
+                ids.map(|id| Some(!id.is_some_and(is_skipped))).collect::<BooleanArray>(),
+            )))
         };
-        create_udf(name, vec![DataType::Int64], DataType::Boolean, Volatility::Volatile, Arc::new(evaluate))
+        create_udf("is_unlocked", vec![DataType::Int64], DataType::Boolean, Volatility::Volatile, Arc::new(evaluate))
             .call(vec![id])
     }
 }

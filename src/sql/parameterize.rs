@@ -31,7 +31,7 @@ pub struct Parameterized {
 /// Parameterizes one connection's queries. A query that differs from the last only in plain literals is not tokenized.
 #[derive(Default)]
 pub struct AutoParameterizer {
-    parameterize: Arc<str>,
+    template: Arc<str>,
     /// The last query's text before, between and after its lifted literals.
     pieces: Vec<String>,
 }
@@ -42,7 +42,7 @@ impl AutoParameterizer {
     pub fn parameterize(&mut self, text: &str) -> Option<Parameterized> {
         let text = Some(text).filter(|text| text.len() <= LONGEST)?;
         let values = self.values_between_pieces(text).or_else(|| self.lift(text))?;
-        Some(Parameterized { text: self.parameterize.clone(), values })
+        Some(Parameterized { text: self.template.clone(), values })
     }
 
     fn values_between_pieces(&self, text: &str) -> Option<Vec<Value>> {
@@ -71,8 +71,7 @@ impl AutoParameterizer {
         let source = Text(text);
         let tokens = tokenize(&source, &[]).ok()?;
         let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
-        let (mut parameterize, mut values, mut pieces) =
-            (String::with_capacity(text.len() + 8), Vec::new(), Vec::new());
+        let (mut template, mut values, mut pieces) = (String::with_capacity(text.len() + 8), Vec::new(), Vec::new());
         let (mut previous, mut in_list) =
             (&tokens.first().filter(|first| is(&first.token, Keyword::SELECT))?.token, false);
         let mut copied = (0, Location::new(1, 1));
@@ -97,13 +96,13 @@ impl AutoParameterizer {
                 let start = source.advance(copied, token.span.start);
                 values.push(value);
                 pieces.push(text[copied.0..start].into());
-                write!(parameterize, "{} ${} ", &text[copied.0..start], values.len()).ok()?;
+                write!(template, "{} ${} ", &text[copied.0..start], values.len()).ok()?;
                 copied = (source.advance((start, token.span.start), token.span.end), token.span.end);
             }
             previous = &token.token;
         }
         pieces.push(text[copied.0..].into());
-        *self = Self { parameterize: (parameterize + &text[copied.0..]).into(), pieces };
+        *self = Self { template: (template + &text[copied.0..]).into(), pieces };
         Some(values)
     }
 }
@@ -153,7 +152,7 @@ mod tests {
                 for (query, alone) in queries.iter().zip(&alone) {
                     let Some(values) = parameterizer.values_between_pieces(query) else { continue };
                     assert_eq!(
-                        &Some(Parameterized { text: parameterizer.parameterize.clone(), values }),
+                        &Some(Parameterized { text: parameterizer.template.clone(), values }),
                         alone,
                         "{last}, then {query}"
                     );

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::interleave;
 use datafusion::scalar::ScalarValue;
@@ -76,7 +77,7 @@ impl IndexedSnapshot {
     }
 
     /// As [`Self::new`] with the first earlier snapshot's layout, for rows that are already paid for and known to be unique.
-    pub(super) fn of_same_rows(snapshot: Snapshot, earlier: &[&Self], budget: &Arc<Budget>) -> Result<Self> {
+    pub fn of_same_rows(snapshot: Snapshot, earlier: &[&Self], budget: &Arc<Budget>) -> Result<Self> {
         Ok(Self::build(snapshot, &earlier[0].physical_layout, earlier, budget, Overdraft::Allowed)?.0)
     }
 
@@ -159,6 +160,20 @@ impl IndexedSnapshot {
             }
         }
         Ok(())
+    }
+
+    /// The values in one column of the rows here that share a key of a unique index with a row of `other`.
+    pub fn sharing_keys(&self, other: &Self, column: usize) -> Result<Option<ArrayRef>> {
+        let mut places = Vec::new();
+        for (number, _) in self.physical_layout.indexes.iter().enumerate().filter(|(_, index)| index.unique) {
+            for (part, indexed) in other.parts.iter().zip(&other.segment_indexes) {
+                let keys =
+                    (part.segment.addresses() - &*part.deleted).into_iter().map(|at| indexed.indexes[number].key(at));
+                places.extend(keys.filter(|key| is_whole(*key)).flat_map(|key| self.find_by(number, key)));
+            }
+        }
+        let schema = Arc::new(self.layout.schema.project(&[column])?);
+        (!places.is_empty()).then(|| Ok(self.gather(&places, &[column], &schema)?.column(0).clone())).transpose()
     }
 
     fn check_unique(&self, part: usize, index: usize) -> Result<()> {

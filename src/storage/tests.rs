@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::error::SqlState;
+use crate::error::{Result, SqlState};
 use crate::types::{Column, SqlType};
 
 type Model = BTreeMap<i64, Option<String>>;

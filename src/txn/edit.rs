@@ -148,11 +148,20 @@ impl Edit {
     }
 
     /// The table's next rows, and the ids of those that it updated or deleted. Fails if the rows break a unique index.
-    pub(super) fn finish(mut self) -> Result<(IndexedSnapshot, RoaringTreemap)> {
+    pub(super) fn finish(&mut self) -> Result<(IndexedSnapshot, RoaringTreemap)> {
         self.builder.end_read()?;
         let before = &self.before.rows;
         let rows =
             IndexedSnapshot::new(self.builder.snapshot(), &before.physical_layout, &[before], &self.database.budget)?;
-        Ok((rows, self.touched))
+        Ok((rows, std::mem::take(&mut self.touched)))
+    }
+
+    /// After [`Self::finish`] has found a duplicate, the ids of the older rows that have one of the new rows' keys.
+    pub(super) fn key_holders(&mut self) -> Result<RoaringTreemap> {
+        let before = &self.before.rows;
+        let fresh = IndexedSnapshot::of_same_rows(self.builder.snapshot(), &[before], &self.database.budget)?
+            .added_since(before);
+        let ids = before.sharing_keys(&fresh, self.table.columns.len())?;
+        Ok(ids.iter().flat_map(|ids| ids.as_primitive::<Int64Type>().values()).map(|id| id.cast_unsigned()).collect())
     }
 }

@@ -100,6 +100,7 @@ impl Database {
             observer: OnceLock::new(),
             next_row_id: AtomicI64::new(greatest_row_id + 1),
         });
+        database.maintenance.request(database.state().tables.keys().copied().collect());
         committer::start(database.clone(), requests)?;
         maintenance::start(database.clone())?;
         Ok(database)

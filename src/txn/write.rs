@@ -109,17 +109,27 @@ impl Transaction {
     }
 
     /// Locks the rows and keys that an edit has changed, and makes it part of the transaction.
-    pub async fn finish_edit(&mut self, edit: Edit) -> Result<()> {
+    pub async fn finish_edit(&mut self, mut edit: Edit) -> Result<()> {
         let table = edit.table.clone();
         let before = edit.before.clone();
         let reads_table = edit.reads_table;
         let is_slight = edit.count <= FEW_ROWS;
-        let finish = || -> Result<_> {
+        let mut finish = || -> Result<_> {
             let (rows, removed) = edit.finish()?;
             let fresh = rows.added_since(&before.rows);
             Ok((self.compact_own(table.id, rows)?, removed, fresh))
         };
-        let (rows, removed, fresh) = if is_slight { finish() } else { block_in_place(finish) }?;
+        let (rows, removed, fresh) = match if is_slight { finish() } else { block_in_place(finish) } {
+            Err(duplicate) if *duplicate.state() == SqlState::UNIQUE_VIOLATION => {
+                // The key is free after all if another transaction is about to delete or change its row.
+                let locked = self.rows_locked_by_others(table.id, RowLockMode::Share);
+                if !locked.is_empty() {
+                    self.lock_rows(&table, RowLockMode::Share, &(edit.key_holders()? & locked), OnLocked::Wait).await?;
+                }
+                return Err(duplicate);
+            }
+            finished => finished?,
+        };
         if table.is_temporary() {
             self.put_temporary(&table, before.with_rows(rows));
             return Ok(());

@@ -117,7 +117,7 @@ fn check_tries_the_servers_of_the_config_and_of_the_data_folder() {
     let (succeeded, printed) = linkwire.command(CHECK);
     assert!(succeeded && printed.contains("PostgreSQL"), "{printed}");
     relay.down();
-    assert_refused(&linkwire, CHECK, &["FAILED", "shop", "1 of 3 checks failed"]);
+    assert_refused(&linkwire, CHECK, &["FAILED", "shop", "1 of 4 checks failed"]);
 }
 
 #[test]

@@ -89,13 +89,12 @@ fn dropping_needs_cascade_where_others_depend() {
 }
 
 #[test]
-fn a_rollback_says_that_definitions_stay() {
+fn client_min_messages_silences_warnings() {
     let linkwire = Linkwire::start();
     let (mut db, notices) = linkwire.connect_with_notices();
-    db.run("BEGIN; CREATE VIEW v AS SELECT 1");
-    assert_eq!(notices.take(), "NOTICE: CREATE VIEW takes effect at once, and cannot be rolled back");
-    assert_eq!(db.row("ROLLBACK; SELECT * FROM v"), "1");
-    assert!(notices.take().starts_with("WARNING: the rollback does not undo CREATE VIEW"));
-    db.run("SET client_min_messages = error; ROLLBACK");
+    db.run("ROLLBACK");
+    assert_eq!(notices.take(), "WARNING: there is no transaction in progress");
+    db.run("SET client_min_messages = error");
+    db.run("ROLLBACK");
     assert_eq!(notices.take(), "");
 }

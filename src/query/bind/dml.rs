@@ -7,6 +7,7 @@ use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Values, Volatil
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast;
 
+use super::locking::collect_locked;
 use super::query::layout;
 use super::scope::{Clause, Field, Label, Scope, Table};
 use super::table::labelled;
@@ -218,7 +219,7 @@ impl Binder<'_> {
             plan = subquery::filter(&self.names, plan, filter)?;
         }
         let top = rows.top.as_ref().map(|count| self.row_count(count, "LIMIT")).transpose()?.flatten();
-        let plan = self.collect_locked(nodes::limit(plan, None, top), locks)?;
+        let plan = collect_locked(nodes::limit(plan, None, top), locks);
         Ok((plan, outcome(Some(row_id(&old)?), set.is_some(), row)))
     }
 

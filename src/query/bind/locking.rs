@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::ast::{LockClause, LockType, NonBlock};
 use super::Binder;
 use crate::catalog::{Object, Relation};
 use crate::error::{Error, Result};
+use crate::query::exec::lock_rows::LockRows;
 use crate::query::locks::RowLock;
 use crate::query::nodes;
 use crate::sql::{Hints, LockMode, Name, OnLocked, Privilege, RowLockMode, name_parts};
@@ -137,17 +138,9 @@ impl Binder<'_> {
             ));
         }
     }
+}
 
-    /// Makes a plan collect the ids of the rows that it returns. It gains a column for each lock.
-    pub(super) fn collect_locked(&self, plan: LogicalPlan, locks: Vec<Uncollected>) -> Result<LogicalPlan> {
-        let mut calls = Vec::new();
-        let mut columns = Vec::new();
-        for (lock, id) in locks {
-            let name = self.names.fresh("locked");
-            calls.push(lock.collects(id).alias(&name));
-            columns.push(nodes::column(&name));
-        }
-        // The filter keeps the optimizer from pruning the calls. In it, they might run before the other conditions.
-        nodes::filter(nodes::extend(plan, calls)?, columns)
-    }
+/// Makes a plan collect the ids of the rows that it returns.
+pub fn collect_locked(plan: LogicalPlan, locks: Vec<Uncollected>) -> LogicalPlan {
+    locks.into_iter().fold(plan, |plan, (lock, id)| LockRows::over(plan, lock, id))
 }

@@ -5,6 +5,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::Binder;
 use super::dml::{Outcome, Target, old_row, outcome, row_id, written_table};
+use super::locking::collect_locked;
 use super::scope::{Clause, Table};
 use crate::error::Result;
 use crate::query::{nodes, subquery};
@@ -23,7 +24,7 @@ impl Binder<'_> {
         let own = self.table(&dml.table, Hints::default(), dml.alias.as_ref())?;
         let mut source = self.tables(std::slice::from_ref(source))?;
         let locks = std::mem::take(&mut self.uncollected);
-        source.plan = self.collect_locked(source.plan, locks)?;
+        source.plan = collect_locked(source.plan, locks);
         let (old, both) = (written_table(&own.scope, dml)?, own.scope.clone().beside(source.scope.clone())?);
         let on = self.in_scope(both.clone(), Clause::plain("MERGE ON"), |binder| binder.condition(on, "MERGE ON"))?.0;
         let has = |when| clauses.iter().any(|clause| clause.when == when);

@@ -5,6 +5,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Values, lit};
 
 use super::dml::written_table;
+use super::locking::collect_locked;
 use super::query::layout;
 use super::scope::{Clause, Field, Label, Scope};
 use super::table::{four_parts, name_parts};
@@ -116,7 +117,7 @@ impl Binder<'_> {
         write.verb = if set.is_empty() { Verb::Delete } else { Verb::Update };
         let mut from = self.tables(&rows.from)?;
         let locks = std::mem::take(&mut self.uncollected);
-        from.plan = self.collect_locked(from.plan, locks)?;
+        from.plan = collect_locked(from.plan, locks);
         let old: Vec<Expr> = written_table(&from.scope, dml)?.fields.iter().map(|field| field.typed().expr).collect();
         let bind = |binder: &mut Self| {
             let filter = rows.filter.as_ref().map(|filter| binder.condition(filter, "WHERE")).transpose()?;

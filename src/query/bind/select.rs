@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::grouping::Groups;
+use super::locking::collect_locked;
 use super::query::{Ending, keep_only, position};
 use super::scope::{Clause, Label, Level, best};
 use super::{Binder, MAX_COLUMNS, Rows, refuse, unsupported};
@@ -78,7 +79,7 @@ impl Binder<'_> {
             || clauses.aggregate(&level)
             || !level.windows.is_empty()
         {
-            plan = self.collect_locked(plan, std::mem::take(&mut locks))?;
+            plan = collect_locked(plan, std::mem::take(&mut locks));
         }
         let ids = locks.iter().map(|(_, id)| (Label::exact("row id"), Typed::new(id.clone(), SqlType::Int8)));
         clauses.slots.values.extend(ids);
@@ -100,7 +101,7 @@ impl Binder<'_> {
             rows.plan = self.first_of_each(&rows, &clauses, &order)?;
         }
         rows.fields.truncate(clauses.slots.shown);
-        let plan = self.collect_locked(self.end(rows.plan, order, ending)?, locks)?;
+        let plan = collect_locked(self.end(rows.plan, order, ending)?, locks);
         Ok(Rows { plan: keep_only(plan, &rows.fields)?, fields: rows.fields })
     }
 

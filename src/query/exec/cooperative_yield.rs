@@ -33,7 +33,7 @@ pub fn yield_in_joins(plan: Node) -> Result<Node> {
     let wrapped = plan.transform_up(|mut node| {
         if node.is::<HashJoinExec>() || node.is::<NestedLoopJoinExec>() {
             let mut sides: Vec<Node> = node.children().into_iter().cloned().collect();
-            sides[1] = Arc::new(PaceExec(sides[1].clone()));
+            sides[1] = Arc::new(YieldExec(sides[1].clone()));
             node = replace_children_if_necessary(node, sides)?;
         } else if !node.is::<CrossJoinExec>() {
             return Ok(Transformed::no(node));
@@ -44,17 +44,17 @@ pub fn yield_in_joins(plan: Node) -> Result<Node> {
 }
 
 #[derive(Debug)]
-struct PaceExec(Node);
+struct YieldExec(Node);
 
-impl DisplayAs for PaceExec {
+impl DisplayAs for YieldExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl ExecutionPlan for PaceExec {
+impl ExecutionPlan for YieldExec {
     fn name(&self) -> &str {
-        "PaceExec"
+        "YieldExec"
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {

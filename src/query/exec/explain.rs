@@ -28,7 +28,7 @@ const PLUMBING: [&str; 7] = [
     "BufferExec",
     "CoalescePartitionsExec",
     "CooperativeExec",
-    "PaceExec",
+    "YieldExec",
     "ProjectionExec",
     "SortPreservingMergeExec",
 ];

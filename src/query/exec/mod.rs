@@ -2,6 +2,7 @@
 
 mod cooperative_yield;
 mod explain;
+pub mod lock_rows;
 mod remote_write;
 
 use std::sync::{Arc, LazyLock};
@@ -20,9 +21,7 @@ use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-use super::optimize::guard::guard;
-use super::optimize::zeros::tie_zeros;
-use super::optimize::{optimize, prune, stored};
+use super::optimize::{Stage, apply_rules, optimize, stored};
 use crate::error::{Error, Result};
 use crate::query::pushdown;
 use crate::query::subquery::{self, Outcomes, Subplan};
@@ -107,16 +106,17 @@ impl Run {
 
     /// The plan as it will run.
     pub async fn prepare(self: &Arc<Self>, plan: LogicalPlan, run_subqueries: bool) -> Result<LogicalPlan> {
-        let mut plan = self.settle(plan, run_subqueries).await?;
-        if stored::reads_only_stored(&plan) && plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
-            plan = prune(stored::reorder(plan)?, &self.state)?;
-        }
-        let pushed = pushdown::push_down(stored::use_index_order(plan)?, self.pushdown).await?;
-        Ok(guard(tie_zeros(pushed)?)?)
+        let settled = self.settle(plan, run_subqueries).await?;
+        let pushed =
+            pushdown::push_down(apply_rules(Stage::BeforePushdown, settled, &self.state)?, self.pushdown).await?;
+        apply_rules(Stage::AfterPushdown, pushed, &self.state)
     }
 
     pub async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![pushdown::planner(self.history.clone())]);
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
+            pushdown::planner(self.history.clone()),
+            Arc::new(lock_rows::Planner),
+        ]);
         if !stored::reads_only_stored(plan) {
             return Ok(yield_in_joins(planner.create_physical_plan(plan, &self.state).await?)?);
         }

@@ -1,14 +1,16 @@
-//! The DataFusion rules that rewrite a bound plan, before any of it is sent to a source.
+//! The rules that rewrite a bound plan, in the order that they run.
 //!
-//! Subqueries and `DISTINCT` are already joins and aggregates when the binder is done, so the rules
-//! for those are left out.
+//! First come DataFusion's, in [`OPTIMIZER`]. Subqueries and `DISTINCT` are already joins and aggregates when the
+//! binder is done, so the rules for those are left out. Then come linkwire's, in [`RULES`], among which pushdown takes
+//! its part of the plan.
 
 pub mod guard;
 pub mod stored;
-pub mod zeros;
+mod zeros;
 
 use std::sync::{Arc, LazyLock};
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_duplicated_expr::EliminateDuplicatedExpr;
@@ -45,9 +47,45 @@ static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
     ])
 });
 
-/// Drops the columns that nothing above uses.
-pub fn prune(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
-    Ok(Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(plan, config, |_, _| {})?)
+/// When one of linkwire's rules runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    BeforePushdown,
+    /// On the steps that stay local. No rule of DataFusion's may follow, since it would undo these.
+    AfterPushdown,
+}
+
+struct Rule {
+    name: &'static str,
+    stage: Stage,
+    rewrite: fn(LogicalPlan, &dyn OptimizerConfig) -> Result<LogicalPlan>,
+}
+
+const RULES: [Rule; 4] = [
+    // `(big JOIN large) JOIN small` becomes `(small JOIN big) JOIN large`.
+    Rule { name: "reorder joins", stage: Stage::BeforePushdown, rewrite: reorder_joins },
+    // `Sort: a, fetch 10` over a scan becomes a scan in the order of an index on `a`.
+    Rule { name: "use index order", stage: Stage::BeforePushdown, rewrite: |plan, _| stored::use_index_order(plan) },
+    // `Sort: x` on a float becomes `Sort: x + 0`.
+    Rule { name: "tie zeros", stage: Stage::AfterPushdown, rewrite: |plan, _| Ok(zeros::tie_zeros(plan)?) },
+    // `a <> 0 AND 1 / a > 9` becomes a `CASE`.
+    Rule { name: "guard conditions", stage: Stage::AfterPushdown, rewrite: |plan, _| Ok(guard::guard(plan)?) },
+];
+
+pub fn apply_rules(stage: Stage, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
+    RULES.iter().filter(|rule| rule.stage == stage).try_fold(plan, |plan, rule| {
+        let plan = (rule.rewrite)(plan, config)?;
+        tracing::trace!(rule = rule.name, "applied an optimizer rule");
+        Ok(plan)
+    })
+}
+
+fn reorder_joins(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
+    if !stored::reads_only_stored(&plan) || !plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
+        return Ok(plan);
+    }
+    let prune = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]);
+    Ok(prune.optimize(stored::reorder(plan)?, config, |_, _| {})?)
 }
 
 pub fn optimize(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {

@@ -144,7 +144,7 @@ impl GenericPlan {
     pub async fn fill(&self, state: &State, values: &[Value]) -> Option<Quick> {
         match &self.way {
             Way::Lookup(lookup) => lookup.seek(state, values).map(Quick::Lookup),
-            Way::Relay(relay) => Box::pin(relay.draft(values)).await.map(Quick::Relay),
+            Way::Relay(relay) => Box::pin(relay.build(values)).await.map(Quick::Relay),
         }
     }
 }
@@ -159,7 +159,7 @@ impl Quick {
     pub async fn run(self, values: &[Value]) -> Result<Option<Batches>> {
         match self {
             Self::Lookup(sought) => Ok(Some(stream::iter(sought.rows(values)?).map(Ok).boxed())),
-            Self::Relay(drafted) => Box::pin(drafted.send()).await,
+            Self::Relay(built) => Box::pin(built.send()).await,
         }
     }
 }

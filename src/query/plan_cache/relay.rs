@@ -74,7 +74,7 @@ impl Relay {
         Some(Self { plan, history: engine.history.of(&long.user), tables, generic, outdated: AtomicBool::new(false) })
     }
 
-    pub async fn draft(self: &Arc<Self>, values: &[Value]) -> Option<BuiltQuery> {
+    pub async fn build(self: &Arc<Self>, values: &[Value]) -> Option<BuiltQuery> {
         let mut query = match &self.generic {
             _ if self.outdated.load(Ordering::Relaxed) => return None,
             Some(generic) => generic.fill(values)?,

@@ -14,7 +14,7 @@ use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Expr, when};
 
-use super::draft::{Derived, QueryBuilder, slots_in};
+use super::builder::{Derived, QueryBuilder, slots_in};
 use super::translate::{Scope, can_fail};
 use super::{Local, Pushed};
 use crate::source::dialect::{Key, Purpose, Sql, Term};

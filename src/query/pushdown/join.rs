@@ -12,7 +12,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinType, col, lit};
 
 use super::aggregate::Groups;
-use super::draft::{QueryBuilder, schema_of, substitute};
+use super::builder::{QueryBuilder, schema_of, substitute};
 use super::size::slot_of;
 use super::translate::{Condition, Scope, not_true};
 use super::{Local, Pushed};

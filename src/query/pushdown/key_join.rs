@@ -49,7 +49,7 @@ pub struct KeyJoin {
     pub small: LogicalPlan,
     /// The join key, as an expression over the small side.
     pub key: Expr,
-    pub most_keys: usize,
+    pub max_keys: usize,
     pub join: LogicalPlan,
 }
 
@@ -107,7 +107,7 @@ impl Collected {
 pub struct KeyJoinExec {
     id: JoinId,
     key: Arc<dyn PhysicalExpr>,
-    most_keys: usize,
+    max_keys: usize,
     small: Arc<dyn ExecutionPlan>,
     join: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
@@ -116,7 +116,7 @@ pub struct KeyJoinExec {
 impl KeyJoinExec {
     pub(super) fn new(node: &KeyJoin, key: Arc<dyn PhysicalExpr>, inputs: &[Arc<dyn ExecutionPlan>]) -> Result<Self> {
         let (small, join) = two(inputs)?;
-        Ok(Self { id: node.id, key, most_keys: node.most_keys, small, properties: one_partition(join.schema()), join })
+        Ok(Self { id: node.id, key, max_keys: node.max_keys, small, properties: one_partition(join.schema()), join })
     }
 
     async fn collect(&self, context: &Arc<TaskContext>) -> Result<Collected> {
@@ -130,7 +130,7 @@ impl KeyJoinExec {
             }
             rows += batch.num_rows();
             let fits = memory.try_grow(batch.get_array_memory_size()).is_ok();
-            complete = fits && keys.len() <= self.most_keys && rows <= MAX_HELD_ROWS;
+            complete = fits && keys.len() <= self.max_keys && rows <= MAX_HELD_ROWS;
             held.push(Ok(batch));
         }
         let mut keys: Vec<ScalarValue> = keys.into_iter().collect();
@@ -160,7 +160,7 @@ fn two(inputs: &[Arc<dyn ExecutionPlan>]) -> Result<(Arc<dyn ExecutionPlan>, Arc
 
 impl DisplayAs for KeyJoinExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Send join keys: up to {} from the first input", self.most_keys)
+        write!(f, "Send join keys: up to {} from the first input", self.max_keys)
     }
 }
 

@@ -17,8 +17,8 @@
 //! change rows.
 
 mod aggregate;
+mod builder;
 mod digest;
-mod draft;
 mod history;
 mod join;
 mod key_join;
@@ -71,7 +71,7 @@ impl Local {
 pub fn request(leaf: &LogicalPlan) -> Option<(Arc<Server>, RemoteStatement)> {
     let LogicalPlan::Extension(extension) = leaf else { return None };
     let request::Leaf::Remote(request) = extension.node.as_any().downcast_ref()? else { return None };
-    Some((request.draft.server.clone(), request.draft.statement(Vec::new())))
+    Some((request.query.server.clone(), request.query.statement(Vec::new())))
 }
 
 /// Turns the nodes that `push_down` makes into operators, which record what they send in `history`.

@@ -15,7 +15,7 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, Sort, cast, lit, when};
 
 use super::aggregate::Groups;
-use super::draft::{QueryBuilder, schema_of, substitute};
+use super::builder::{QueryBuilder, schema_of, substitute};
 use super::translate::not_true;
 use super::{Local, Pushed};
 use crate::error::Result;

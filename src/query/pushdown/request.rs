@@ -10,7 +10,7 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Extension, Filter, LogicalPlan, Projection, UserDefinedLogicalNodeCore};
 use datafusion::scalar::ScalarValue;
 
-use super::draft::QueryBuilder;
+use super::builder::QueryBuilder;
 use super::key_join::JoinId;
 use crate::error::Result;
 use crate::source::RemoteStatement;
@@ -21,7 +21,7 @@ const MAX_BATCH: usize = 10_000;
 
 #[derive(Debug)]
 pub struct Request {
-    pub draft: QueryBuilder,
+    pub query: QueryBuilder,
     pub schema: DFSchemaRef,
     /// How many rows are expected.
     pub rows: u64,
@@ -70,7 +70,7 @@ impl QueryBuilder {
             named.map(|(output, (table, field))| output.clone().alias_qualified(table.cloned(), field.name()));
         let outputs = outputs.collect();
         let (recheck, result) = (conjunction(self.recheck.clone()), Arc::clone(&self.schema));
-        let mut plan = Leaf::Remote(Arc::new(Request { draft: self, schema, rows, lookup })).into_plan();
+        let mut plan = Leaf::Remote(Arc::new(Request { query: self, schema, rows, lookup })).into_plan();
         if let Some(recheck) = recheck {
             plan = LogicalPlan::Filter(Filter::try_new(recheck, Arc::new(plan))?);
         }
@@ -82,14 +82,14 @@ impl Request {
     /// Statements that together return each row with one of these keys once, if the source can match the keys exactly.
     pub fn lookups(&self, keys: &[ScalarValue]) -> Option<Vec<RemoteStatement>> {
         let key = &self.lookup.as_ref()?.key;
-        let limits = self.draft.dialect().limits();
-        let room = limits.parameters.saturating_sub(self.draft.statement(Vec::new()).parameters.len());
+        let limits = self.query.dialect().limits();
+        let room = limits.parameters.saturating_sub(self.query.statement(Vec::new()).parameters.len());
         // A key may be bound twice, for the index and for exactness.
         let batches = keys.chunks((room / 2).clamp(500, MAX_BATCH.min(limits.list)));
         let statement = |batch: &[ScalarValue]| {
             let list = batch.iter().map(|key| Expr::Literal(key.clone(), None)).collect();
-            let condition = self.draft.scope().condition(&key.clone().in_list(list, false));
-            Some(self.draft.statement(condition.superset.into_iter().chain([condition.exact.ok()?]).collect()))
+            let condition = self.query.scope().condition(&key.clone().in_list(list, false));
+            Some(self.query.statement(condition.superset.into_iter().chain([condition.exact.ok()?]).collect()))
         };
         batches.map(statement).collect()
     }
@@ -165,7 +165,7 @@ impl UserDefinedLogicalNodeCore for Leaf {
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Remote(request) => write!(f, "Remote: {}", request.draft.statement(Vec::new()).text),
+            Self::Remote(request) => write!(f, "Remote: {}", request.query.statement(Vec::new()).text),
             Self::Replay { .. } => f.write_str("Replay"),
         }
     }

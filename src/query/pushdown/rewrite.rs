@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::aggregate::Groups;
-use super::draft::{Counters, QueryBuilder};
+use super::builder::{Counters, QueryBuilder};
 use super::key_join::{JoinId, KeyJoin, MAX_KEYS};
 use super::request::{Leaf, Lookup};
 use super::size::{rows_of, slot_of};
@@ -192,8 +192,8 @@ impl Rewriter {
         let mut inputs = vec![replay.into_plan()];
         inputs.insert(large, query.into_plan(expected, Some(Lookup { join: id, key }))?);
         // With keys for more than half of the rows, a scan is cheaper than sending the keys.
-        let most_keys = usize::try_from(large_rows / 2).map_or(MAX_KEYS, |half| half.min(MAX_KEYS));
-        Ok(KeyJoin { id, small, key: small_key, most_keys, join: with_inputs(plan, inputs)? }.into_plan())
+        let max_keys = usize::try_from(large_rows / 2).map_or(MAX_KEYS, |half| half.min(MAX_KEYS));
+        Ok(KeyJoin { id, small, key: small_key, max_keys, join: with_inputs(plan, inputs)? }.into_plan())
     }
 }
 

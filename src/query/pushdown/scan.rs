@@ -44,12 +44,12 @@ impl RemoteExec {
     }
 
     pub fn server(&self) -> &str {
-        self.request.draft.server.name()
+        self.request.query.server.name()
     }
 
     /// The statement that the operator sends, before any keys of a join are added.
     pub fn statement(&self) -> RemoteStatement {
-        self.request.draft.statement(Vec::new())
+        self.request.query.statement(Vec::new())
     }
 
     /// The expression that a join's keys are matched with, if any are sent.
@@ -59,7 +59,7 @@ impl RemoteExec {
 
     /// What stays local above this operator, and why.
     pub fn notes(&self) -> &[String] {
-        &self.request.draft.notes
+        &self.request.query.notes
     }
 
     /// The statements sent so far.
@@ -102,7 +102,7 @@ impl ExecutionPlan for RemoteExec {
         let (request, history, remembered) = (self.request.clone(), self.history.clone(), self.sent.clone());
         let bulk = context.session_config().get_extension::<Bulk>().is_some();
         let batches = stream::iter(statements).flat_map(move |statement| {
-            let (batches, sent) = history.send(&request.draft.server, RemoteStatement { bulk, ..statement });
+            let (batches, sent) = history.send(&request.query.server, RemoteStatement { bulk, ..statement });
             let mut remembered = remembered.lock();
             if remembered.len() < MAX_REMEMBERED {
                 remembered.push(sent);

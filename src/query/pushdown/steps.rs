@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, FetchType, Limit, Operator, Projection, SkipType, Sort};
 
-use super::draft::{QueryBuilder, numbered};
+use super::builder::{QueryBuilder, numbered};
 use super::select::Select;
 use super::size::{Size, slot_of};
 use super::translate::{Condition, describe};

@@ -11,7 +11,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::scalar::ScalarValue;
 
-use super::draft::{QueryBuilder, slots_in};
+use super::builder::{QueryBuilder, slots_in};
 use super::size::slot_of;
 use super::{RemoteRelation, RemoteRows};
 use crate::error;
@@ -215,8 +215,8 @@ impl Write {
     fn change(&self, values: Vec<Sql>, filters: Vec<Sql>) -> RemoteStatement {
         let filter = (!filters.is_empty()).then(|| sql!(" WHERE {}", Sql::join(" AND ", filters)));
         let set = Sql::join(", ", self.names().zip(values).map(|(name, value)| sql!("{} = {}", name, value)));
-        let generic_plan = if self.verb == Verb::Delete { "DELETE FROM {0}{2}" } else { "UPDATE {0} SET {1}{2}" };
-        self.statement(&sql!(generic_plan, self.path(), set, filter))
+        let template = if self.verb == Verb::Delete { "DELETE FROM {0}{2}" } else { "UPDATE {0} SET {1}{2}" };
+        self.statement(&sql!(template, self.path(), set, filter))
     }
 
     fn path(&self) -> Sql {
@@ -243,7 +243,7 @@ impl Write {
 /// The text of `EXEC ... AT`, with its arguments.
 pub fn command(server: &Server, text: &Passthrough, arguments: &[Value]) -> RemoteStatement {
     let columns = text.columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect();
-    let sql = super::draft::with_arguments(server.dialect(), text, arguments);
+    let sql = super::builder::with_arguments(server.dialect(), text, arguments);
     RemoteStatement { columns, passthrough: true, ..statement(server, &sql) }
 }
 

@@ -83,17 +83,17 @@ impl Lease {
         Arc::new(Pool {
             source: parent.source.clone(),
             options: Options { max_connections: 1, ..parent.options },
-            turns: Arc::new(Semaphore::new(1)),
+            permits: Arc::new(Semaphore::new(1)),
             waiting: AtomicUsize::new(0),
             idle: Mutex::new(idle.into_iter().collect()),
-            pinned: Some(Pinned { parent, database, turn: Mutex::new(slot), aborted, needs_reset, rolled_back }),
+            pinned: Some(Pinned { parent, database, permit: Mutex::new(slot), aborted, needs_reset, rolled_back }),
         })
     }
 
     /// Gives a pinned connection back to the pool that it came from.
     pub fn unpin(mut self) {
         let Some(pinned) = &self.pool.pinned else { return };
-        let held = self.held.take().map(|(connection, _)| connection).zip(pinned.turn.lock().take());
+        let held = self.held.take().map(|(connection, _)| connection).zip(pinned.permit.lock().take());
         let lease = Self { pool: pinned.parent.clone(), database: self.database.take(), held, reused: false };
         if pinned.needs_reset.load(Ordering::Relaxed) { lease.reset_and_release() } else { lease.release() }
     }

@@ -39,7 +39,7 @@ const METADATA_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Pool {
     pub source: Arc<dyn Source>,
     pub options: Options,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     waiting: AtomicUsize,
     /// The idle connections, least recently used first.
     idle: Mutex<Vec<Idle>>,
@@ -51,7 +51,7 @@ struct Pinned {
     parent: Arc<Pool>,
     database: Option<String>,
     /// The connection's permit from `parent`, held until the connection goes back.
-    turn: Mutex<Option<OwnedSemaphorePermit>>,
+    permit: Mutex<Option<OwnedSemaphorePermit>>,
     /// Whether a statement has failed, which aborts the transaction.
     aborted: AtomicBool,
     /// Whether a user's text has run, which may have changed the session.
@@ -67,9 +67,9 @@ struct Idle {
 
 impl Pool {
     pub fn new(source: Box<dyn Source>, options: Options) -> Arc<Self> {
-        let turns = Arc::new(Semaphore::new(options.max_connections));
+        let permits = Arc::new(Semaphore::new(options.max_connections));
         let (waiting, idle) = Default::default();
-        Arc::new(Self { source: source.into(), options, turns, waiting, idle, pinned: None })
+        Arc::new(Self { source: source.into(), options, permits, waiting, idle, pinned: None })
     }
 
     pub fn connect_timeout(&self) -> Duration {
@@ -81,7 +81,7 @@ impl Pool {
     }
 
     pub fn in_use(&self) -> usize {
-        self.options.max_connections - self.turns.available_permits()
+        self.options.max_connections - self.permits.available_permits()
     }
 
     /// Whether someone is waiting for a connection.
@@ -91,7 +91,7 @@ impl Pool {
 
     pub async fn lease(self: &Arc<Self>, database: Option<&str>) -> Result<Lease> {
         if let Some(pinned) = &self.pinned {
-            let is_open = pinned.turn.lock().is_some() && !pinned.rolled_back.is_cancelled();
+            let is_open = pinned.permit.lock().is_some() && !pinned.rolled_back.is_cancelled();
             return match is_open && self.is_pinned_to(database) {
                 true => self.own_lease().await,
                 false => Box::pin(pinned.parent.lease(database)).await,
@@ -123,7 +123,7 @@ impl Pool {
     pub async fn own_lease(self: &Arc<Self>) -> Result<Lease> {
         let gone = || error!(CONNECTION_FAILURE, "the transaction was lost with its connection");
         let (_waiting, pinned) = (Waiting::new(&self.waiting), self.pinned.as_ref().ok_or_else(gone)?);
-        let slot = self.turns.clone().acquire_owned().await.map_err(|_| gone())?;
+        let slot = self.permits.clone().acquire_owned().await.map_err(|_| gone())?;
         if pinned.aborted.load(Ordering::Relaxed) {
             return Err(error!(
                 IN_FAILED_SQL_TRANSACTION,
@@ -143,7 +143,7 @@ impl Pool {
         self.set_aborted(false);
         self.pinned.as_ref().is_some_and(|pinned| {
             pinned.rolled_back.cancel();
-            pinned.turn.lock().is_some()
+            pinned.permit.lock().is_some()
         })
     }
 
@@ -181,13 +181,13 @@ impl Pool {
     }
 
     async fn wait_for_slot(&self) -> Result<OwnedSemaphorePermit> {
-        if let Ok(slot) = self.turns.clone().try_acquire_owned() {
+        if let Ok(slot) = self.permits.clone().try_acquire_owned() {
             return Ok(slot);
         }
         let _waiting = Waiting::new(&self.waiting);
         let max_connections = self.options.max_connections;
         let queue_timeout = self.options.connect_timeout.unwrap_or(QUEUE_TIMEOUT);
-        timeout(queue_timeout, self.turns.clone().acquire_owned()).await.ok().and_then(Result::ok).ok_or_else(|| {
+        timeout(queue_timeout, self.permits.clone().acquire_owned()).await.ok().and_then(Result::ok).ok_or_else(|| {
             error!(TOO_MANY_CONNECTIONS, "no connection came free within {}", format_duration(queue_timeout))
                 .detail(format!("All that max_connections allows ({max_connections}) are running statements."))
                 .hint("Try again, or raise the server's max_connections or connect_timeout.")
@@ -206,7 +206,7 @@ impl Pool {
                 return Some(connection);
             }
         }
-        let surplus = idle.len().saturating_sub(self.turns.available_permits());
+        let surplus = idle.len().saturating_sub(self.permits.available_permits());
         idle.drain(..surplus);
         None
     }

@@ -145,6 +145,6 @@ fn old_control_rows_are_pruned() {
     catalog.execute_batch(many).unwrap();
     drop(catalog);
     bench.restart();
-    bench.db.run("REFRESH CACHED TABLE c; REFRESH CACHED TABLE c");
+    (0..2).for_each(|_| bench.db.run("REFRESH CACHED TABLE c"));
     assert_eq!(bench.db.row("SELECT count(*), max(batch_id) FROM linkwire.control_table"), "1000|1502");
 }

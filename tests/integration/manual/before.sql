@@ -38,6 +38,9 @@ CREATE VIEW orders AS SELECT * FROM erp.sales.dbo.orders;
 CREATE TABLE stage (id bigint NOT NULL, day date, amount money)
 WITH (DISTRIBUTION = HASH(id), PARTITION (day RANGE RIGHT FOR VALUES ('2024-02-01', '2024-03-01')));
 
+-- architecture.md
+CREATE TABLE stock (sku text PRIMARY KEY, qty int);
+
 -- procedures.md
 CREATE ROLE etl;
 CREATE TABLE daily (day date, total money);

@@ -52,7 +52,7 @@ fn a_backup_taken_amid_writes_restores_whole() {
 #[test]
 fn a_backup_that_cannot_be_whole_leaves_nothing() {
     let mut linkwire = Linkwire::start();
-    linkwire.connect().run("CREATE TABLE t AS SELECT 1 AS n");
+    linkwire.connect().run("CREATE TABLE t AS SELECT n FROM generate_series(1, 200000) n");
     linkwire.kill();
     let refuses = |arguments: &str, words: &str| {
         let (succeeded, printed) = linkwire.command(&format!("backup --data-dir {arguments}"));
@@ -62,8 +62,7 @@ fn a_backup_that_cannot_be_whole_leaves_nothing() {
     refuses("data data", "already exists");
     refuses("nowhere copy", "holds no catalog.db");
     refuses("data missing/copy", "cannot write");
-    let only = |folder: std::path::PathBuf| folder.read_dir().unwrap().next().unwrap().unwrap().path();
-    let segment = only(only(linkwire.data_folder().join("tables")));
+    let segment = linkwire.table_files().remove(0);
     fs::write(&segment, "damaged").unwrap();
     refuses("data copy", "is damaged");
     fs::remove_file(&segment).unwrap();

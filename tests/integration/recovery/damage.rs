@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 
-use super::{salvage_and_start, salvaged_name, segment_files};
+use super::{salvage_and_start, salvaged_name};
 use crate::rig::{Fails, Linkwire, Sql, eventually};
 
 const CHECK: &str = "check --data-dir data";
@@ -21,7 +21,7 @@ fn damaged_folder() -> (Linkwire, PathBuf) {
          INSERT INTO ledger VALUES (1, 'a'), (2, 'b'), (3, 'c'), (100, 'to be damaged')",
     );
     assert!(linkwire.terminate().success());
-    for file in segment_files(&linkwire) {
+    for file in linkwire.table_files() {
         let mut contents = fs::read(&file).unwrap();
         if let Some(at) = memchr::memmem::find(&contents, b"to be damaged") {
             contents[at + 8] ^= 1;
@@ -63,7 +63,7 @@ fn assert_healthy(linkwire: &Linkwire) {
 #[test]
 fn a_damaged_table_is_reported_and_the_others_work() {
     let (mut linkwire, file) = damaged_folder();
-    let files = segment_files(&linkwire);
+    let files = linkwire.table_files();
     assert_commands_name_the_table(&linkwire);
     linkwire.restart();
     let mut db = linkwire.connect();

@@ -4,7 +4,6 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use super::file_layer::FileLayer;
-use super::segment_files;
 use crate::rig::{Linkwire, Sql, eventually};
 
 #[test]
@@ -56,7 +55,7 @@ fn a_long_log_is_checkpointed_without_being_asked() {
         db.run("INSERT INTO t VALUES (repeat('x', 500000))");
     }
     let size = |file| fs::metadata(file).map_or(0, |metadata| metadata.len());
-    eventually(|| segment_files(&linkwire).into_iter().map(size).sum::<u64>() >= 4_000_000, true);
+    eventually(|| linkwire.table_files().into_iter().map(size).sum::<u64>() >= 4_000_000, true);
 }
 
 #[test]

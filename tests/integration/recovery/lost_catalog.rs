@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::PathBuf;
 
-use super::{SERVE, paths_under, salvage_and_start, salvaged_name, segment_files};
+use super::{SERVE, paths_under, salvage_and_start, salvaged_name};
 use crate::rig::{Linkwire, Sql, linkwire_command, retry};
 
 /// Enough rows to go straight to segment files, and their count and sum.
@@ -28,7 +28,7 @@ impl Folder {
         linkwire.connect().run("CREATE TABLE early (n bigint); INSERT INTO early VALUES (-1), (-2)");
         assert!(linkwire.terminate().success());
         let early_catalog = catalog_files(&linkwire);
-        let early_salvaged = salvaged_name(segment_files(&linkwire).first().expect("a clean stop writes segments"));
+        let early_salvaged = salvaged_name(linkwire.table_files().first().expect("a clean stop writes segments"));
         linkwire.restart();
         linkwire.connect().run(work);
         linkwire.kill();
@@ -41,7 +41,7 @@ impl Folder {
 
     /// What `late` is called if it is salvaged.
     fn late_salvaged(&self) -> String {
-        let mut names = segment_files(&self.linkwire).into_iter().map(|file| salvaged_name(&file));
+        let mut names = self.linkwire.table_files().into_iter().map(|file| salvaged_name(&file));
         names.find(|name| *name != self.early_salvaged).expect("a large commit writes segments")
     }
 
@@ -62,7 +62,7 @@ impl Folder {
     #[track_caller]
     fn refuse_and_salvage(&mut self) {
         let checksums = || -> BTreeMap<_, _> {
-            let files = segment_files(&self.linkwire).into_iter();
+            let files = self.linkwire.table_files().into_iter();
             files.map(|file| (file.clone(), crc32fast::hash(&fs::read(file).unwrap()))).collect()
         };
         let before = checksums();

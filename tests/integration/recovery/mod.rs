@@ -28,13 +28,6 @@ fn paths_under(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-/// The segment files of all memory tables.
-fn segment_files(linkwire: &Linkwire) -> Vec<PathBuf> {
-    let mut paths = paths_under(&linkwire.data_folder().join("tables"));
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "arrow"));
-    paths
-}
-
 /// The name that `linkwire salvage` gives to the rows of a segment file.
 fn salvaged_name(segment: &Path) -> String {
     format!("salvaged.table_{}", segment.parent().unwrap().file_name().unwrap().display())

@@ -50,7 +50,7 @@ fn format_1_gives_its_answers_at_each_start() {
 }
 
 #[test]
-fn format_1_keeps_its_rights_keys_identities_and_watermarks() {
+fn format_1_keeps_its_rights_keys_and_identities_and_loads_on() {
     let mut linkwire = start_on_format_1();
     linkwire.restart();
     let mut reader = linkwire.login().user("reader").connect(NoTls).unwrap();
@@ -60,6 +60,8 @@ fn format_1_keeps_its_rights_keys_identities_and_watermarks() {
     let mut db = linkwire.connect();
     assert_eq!(db.row("INSERT INTO kinds (b) VALUES (false) RETURNING id, t"), "15|x");
     db.fails("INSERT INTO code VALUES ('A', 4)", "23505", "");
+    // The source's file is at another path than when the folder was written, so the first load is a full one.
+    db.run("REFRESH CACHED TABLE sale");
     let depot = rusqlite::Connection::open(linkwire.folder().join("depot.db")).unwrap();
     depot.execute_batch("UPDATE sale SET label = 'later', changed = '2025-01-01 00:00:00' WHERE id = 8").unwrap();
     db.run("REFRESH CACHED TABLE sale; DELETE FROM reading WHERE id > 10");

@@ -128,6 +128,14 @@ impl Linkwire {
         self.folder().join("data")
     }
 
+    /// The segment files of all memory tables, in order.
+    pub fn table_files(&self) -> Vec<PathBuf> {
+        let entries = |folder| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut files: Vec<_> = entries(self.data_folder().join("tables")).flat_map(entries).collect();
+        files.sort();
+        files
+    }
+
     pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) {
         fs::write(self.folder().join(file), contents).unwrap();
     }

@@ -5,7 +5,6 @@ mod definitions;
 mod durability;
 mod partitions;
 mod random;
-mod transactions;
 mod writes;
 
 use postgres::Client;

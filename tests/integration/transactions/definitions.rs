@@ -94,7 +94,7 @@ fn of_two_definitions_that_contradict_each_other_only_one_commits() {
         for (case, (first, second)) in [
             ("CREATE TABLE x (a int)", "CREATE TABLE x (b int)"),
             ("CREATE VIEW x AS SELECT 1", "ALTER TABLE t RENAME TO x"),
-            ("CREATE INDEX x ON t (v)", "CREATE TABLE x (a int)"),
+            ("CREATE INDEX x ON t (v)", "CREATE INDEX x ON t (id)"),
             ("CREATE VIEW x AS SELECT v FROM t", "DROP TABLE t"),
             ("CREATE VIEW x AS SELECT v FROM t", "ALTER TABLE t DROP COLUMN v"),
             ("DROP TABLE t", "CREATE VIEW x AS SELECT v FROM t"),

@@ -20,13 +20,15 @@ pub use joins::reorder;
 pub use order::{sort_keys, use_index_order};
 pub use runtime_filter::pass_keys;
 
+use crate::query::exec::lock_rows::LockRows;
 use crate::storage::Rows;
 
 pub fn reads_only_stored(plan: &LogicalPlan) -> bool {
     let is_other = |node: &LogicalPlan| {
         Ok(match node {
             LogicalPlan::TableScan(scan) => Rows::behind(scan).is_none(),
-            _ => matches!(node, LogicalPlan::Extension(_) | LogicalPlan::RecursiveQuery(_)),
+            LogicalPlan::Extension(extension) => !extension.node.as_any().is::<LockRows>(),
+            _ => matches!(node, LogicalPlan::RecursiveQuery(_)),
         })
     };
     !plan.exists(is_other).unwrap_or(true)

@@ -18,7 +18,7 @@ use datafusion::logical_expr::{Case, Expr};
 pub use condition::{Condition, not_true};
 pub use describe::describe;
 
-use super::draft::Slots;
+use super::builder::Slots;
 use super::{Local, Pushed, digest};
 use crate::functions::Builtin;
 use crate::source::dialect::{Dialect, Function, Key, Purpose, Sql, Term, digits};
