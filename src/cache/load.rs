@@ -1,6 +1,6 @@
 //! The three ways to bring a table up to date: read it all, read what changed, or compare and repair.
 //!
-//! Each returns the next snapshot with its facts, and changes nothing that a reader can see.
+//! Each returns the next snapshot with its metadata, and changes nothing that a reader can see.
 
 use std::sync::Arc;
 
@@ -113,7 +113,7 @@ async fn full(merge: &mut Merge<'_>, is_first: bool) -> Result<Option<Checkpoint
 async fn delta(merge: &mut Merge<'_>, incremental: IncrementalColumn, last: &Checkpoint) -> Result<Checkpoint> {
     let query = merge.query;
     let tracker = WatermarkTracker::new(incremental, incremental.clock_bounds(&query.lineage).await?, Some(last));
-    // A row can start or stop matching `placed > now() - interval '7 days'` with no change to its stamp.
+    // A row can start or stop matching `placed > now() - interval '7 days'` with no change to its incremental column.
     if let Some(earlier) = last.filtered_at {
         for predicate in query.predicates_changed_since(earlier).await? {
             merge.read(&query.unfiltered(Some(&predicate))?, None).await?;
@@ -131,7 +131,7 @@ async fn delta(merge: &mut Merge<'_>, incremental: IncrementalColumn, last: &Che
     Ok(Checkpoint { excluded, filtered_at: last.filtered_at.map(|_| query.context.now), ..next })
 }
 
-/// The rows that a delta is about, as conditions on their stamps.
+/// The rows that a delta is about, as conditions on the incremental column.
 struct Window {
     /// From the watermark less the overlap, and NULL. None if that is every row.
     all: Option<Expr>,
@@ -151,11 +151,11 @@ impl Window {
             bound.map(|bound| query.compare(column.clone(), operator, incremental.kind.value(bound))).transpose()
         };
         let (lower, horizon) = (bound(">=", tracker.lower_bound())?, incremental.horizon(&clock_bounds));
-        let (unstamped, stamped) = (is_unset(column.expr.clone()), column.expr.clone().is_not_null());
-        let fresh = conjunction([bound(">", newest)?, bound("<=", horizon)?].into_iter().flatten()).unwrap_or(stamped);
+        let (has_no_value, has_value) = (is_unset(column.expr.clone()), column.expr.clone().is_not_null());
+        let fresh = conjunction([bound(">", newest)?, bound("<=", horizon)?].into_iter().flatten()).unwrap_or(has_value);
         let read_before = bound("<=", newest)?.and_then(|upper| conjunction(lower.clone().into_iter().chain([upper])));
-        let settled = [read_before, bound(">", horizon)?].into_iter().flatten().fold(unstamped.clone(), Expr::or);
-        Ok(Self { all: lower.map(|lower| lower.or(unstamped)), fresh, settled, incremental, clock_bounds })
+        let settled = [read_before, bound(">", horizon)?].into_iter().flatten().fold(has_no_value.clone(), Expr::or);
+        Ok(Self { all: lower.map(|lower| lower.or(has_no_value)), fresh, settled, incremental, clock_bounds })
     }
 }
 
@@ -230,7 +230,7 @@ async fn verify(merge: &mut Merge<'_>, last: Option<(IncrementalColumn, &Checkpo
     merge.read(&rows, Some(recent.into_iter().fold(wanted, Expr::or))).await?;
     merge.delete_missing(Some(differing), exact).await?;
     merge.check_delete_candidates().await?;
-    // Without stamps, only the checksum of the whole shows that no such transaction came.
+    // Without an incremental column, only the checksum of the whole shows that no such transaction came.
     if let (None, Some(checksummer)) = (last, checksummer)
         && checksummer.total(&query.rows, None).await? != checksummer.total(&merge.cached()?, None).await?
     {
@@ -239,7 +239,7 @@ async fn verify(merge: &mut Merge<'_>, last: Option<(IncrementalColumn, &Checkpo
     Ok(next)
 }
 
-/// The greatest stamp at the source that can be a watermark, among the rows that meet a condition.
+/// The greatest incremental value at the source that can be a watermark, among the rows that meet a condition.
 /// It is only a help, so it is not asked for where the source cannot find it without sending rows.
 async fn latest(
     query: &CachedQuery,
