@@ -152,7 +152,8 @@ impl Window {
         };
         let (lower, horizon) = (bound(">=", tracker.lower_bound())?, incremental.horizon(&clock_bounds));
         let (has_no_value, has_value) = (is_unset(column.expr.clone()), column.expr.clone().is_not_null());
-        let fresh = conjunction([bound(">", newest)?, bound("<=", horizon)?].into_iter().flatten()).unwrap_or(has_value);
+        let fresh =
+            conjunction([bound(">", newest)?, bound("<=", horizon)?].into_iter().flatten()).unwrap_or(has_value);
         let read_before = bound("<=", newest)?.and_then(|upper| conjunction(lower.clone().into_iter().chain([upper])));
         let settled = [read_before, bound(">", horizon)?].into_iter().flatten().fold(has_no_value.clone(), Expr::or);
         Ok(Self { all: lower.map(|lower| lower.or(has_no_value)), fresh, settled, incremental, clock_bounds })

@@ -94,7 +94,8 @@ impl Definitions {
     /// Finds a relation in the named schema, or along the search path.
     ///
     /// `routine` is the procedure, job or hook whose statement names it. These run with their owner's rights, so a
-    /// relation that another user created later must not take the place of the one that the routine was written for.
+    /// relation that another user created or renamed later must not take the place of the one that the routine was
+    /// written for.
     pub fn find(
         &self,
         routine: Option<&Relation>,
@@ -103,7 +104,7 @@ impl Definitions {
     ) -> Result<Option<&Arc<Relation>>> {
         let is_trusted = |relation: &&Arc<Relation>| {
             routine.is_none_or(|routine| {
-                relation.id <= routine.id || relation.owner == routine.owner || self.is_admin(&relation.owner)
+                relation.named_at <= routine.id || relation.owner == routine.owner || self.is_admin(&relation.owner)
             })
         };
         let mut untrusted = None;

@@ -9,6 +9,9 @@ INSERT INTO counters VALUES ('commit', 0), ('folder', abs(random() / 2));
 -- The migration's code fills this in for each view and cached table.
 ALTER TABLE relations ADD COLUMN bindings TEXT NOT NULL DEFAULT '{"relations":[],"remote":null}';
 
+ALTER TABLE relations ADD COLUMN named_at INTEGER NOT NULL DEFAULT 0;
+UPDATE relations SET named_at = id;
+
 ALTER TABLE segments ADD COLUMN folder TEXT NOT NULL DEFAULT '';
 ALTER TABLE segments ADD COLUMN added_at INTEGER NOT NULL DEFAULT 0;
 UPDATE segments SET folder =

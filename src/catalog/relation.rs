@@ -19,6 +19,8 @@ pub struct Relation {
     pub id: RelationId,
     pub schema: String,
     pub name: String,
+    /// When it got that name, on the counter that gives out ids. See [`super::Definitions::find`].
+    pub named_at: RelationId,
     pub owner: String,
     pub query: String,
     /// The search path that the query was written under.
@@ -35,7 +37,7 @@ impl Relation {
     /// A relation that has no query and no columns yet.
     pub fn new(id: RelationId, (schema, name): (String, String), owner: &str, kind: RelationKind) -> Self {
         let (query, search_path, columns, reads, bindings) = Default::default();
-        Self { id, schema, name, owner: owner.into(), query, search_path, columns, reads, bindings, kind }
+        Self { id, schema, name, named_at: id, owner: owner.into(), query, search_path, columns, reads, bindings, kind }
     }
 
     pub fn null_violation(&self, column: usize) -> Error {

@@ -88,6 +88,7 @@ fn relation(row: &Row) -> rusqlite::Result<Relation> {
         id: RelationId(row.get("id")?),
         schema: row.get("schema")?,
         name: row.get("name")?,
+        named_at: RelationId(row.get("named_at")?),
         owner: row.get("owner")?,
         query: row.get("query")?,
         search_path: json(row, "search_path")?,
@@ -147,9 +148,9 @@ pub fn write(database: &Connection, change: &Change) -> rusqlite::Result<usize> 
 }
 
 fn write_relation(database: &Connection, relation: &Relation) -> rusqlite::Result<usize> {
-    let Relation { id, schema, name, owner, query, search_path, columns, reads, bindings, kind } = relation;
+    let Relation { id, schema, name, named_at, owner, query, search_path, columns, reads, bindings, kind } = relation;
     database.execute(
-        "REPLACE INTO relations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "REPLACE INTO relations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
             id.0,
             schema,
@@ -160,7 +161,8 @@ fn write_relation(database: &Connection, relation: &Relation) -> rusqlite::Resul
             Json(columns),
             Json(reads),
             Json(kind),
-            Json(bindings)
+            Json(bindings),
+            named_at.0
         ],
     )
 }

@@ -49,7 +49,8 @@ pub async fn run(config: &Config) -> Result<()> {
     report.iter().for_each(|line| println!("{line}"));
     skipped.iter().for_each(|path| println!("No rows could be read from {}", path.display()));
     match report.is_empty() {
-        true => println!("There were no rows to salvage. The server can be started."),
+        true if skipped.is_empty() => println!("There were no rows to salvage. The server can be started."),
+        true => println!("No rows could be salvaged. The server can be started."),
         false => println!("These may lack recent changes and hold deleted rows. The server can be started."),
     }
     if let Some(password) = new_password {

@@ -8,7 +8,7 @@ use super::{Session, Started};
 use crate::bail;
 use crate::command::settings::Values;
 use crate::command::{Context, Outcome};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sql::Statement;
 use crate::tsql::{Execution, Host, Interpreter, ResultSet, Scripts};
 use crate::txn::Transaction;
@@ -64,11 +64,14 @@ impl Host for Session {
         self.enter(None)
     }
 
-    async fn end_step(&mut self, succeeded: bool) -> Result<()> {
-        match (self.is_alone(), succeeded) {
-            (true, true) => self.end_implicit_transaction().await?,
-            (true, false) => self.roll_back(),
+    async fn end_step(&mut self, failure: Option<&Error>) -> Result<()> {
+        match (self.is_alone(), failure) {
+            (true, None) => self.end_implicit_transaction().await?,
+            (true, Some(_)) => self.roll_back(),
             (false, _) => self.txn.release_snapshot(),
+        }
+        if let Some(conflict) = failure.filter(|error| error.state().code().starts_with("40")) {
+            self.forbid_commit(conflict);
         }
         Ok(())
     }

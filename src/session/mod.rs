@@ -114,7 +114,7 @@ impl Session {
     fn context(&self) -> Context {
         let step = self.scripts.routine.as_ref();
         let settings = self.settings().clone();
-        let system = self.scripts.system_variables(self.transaction_depth(), self.process_id);
+        let system = self.scripts.system_variables(self.transaction_depth(), self.transaction_state(), self.process_id);
         Context {
             instance: self.instance.clone(),
             login: self.login.clone(),

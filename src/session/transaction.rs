@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Session;
 use super::settings::{Scope, Snapshot};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sql::{Setting, Statement, TransactionControl, TransactionModes};
 use crate::txn::Savepoint;
 use crate::types::now;
@@ -52,6 +52,8 @@ pub struct Block {
     /// Where a procedure began the block, if that was within a message that is all or nothing. The procedure's
     /// `COMMIT` and `ROLLBACK` then reach only this far.
     inner_start: Option<Box<Mark>>,
+    /// A deadlock or a conflict that a script has caught, after which the block can only be rolled back.
+    conflict: Option<Error>,
 }
 
 /// A place to roll back to.
@@ -120,6 +122,22 @@ impl Session {
         self.block.as_ref().filter(|block| block.status != Status::Idle).map_or(0, |block| block.nested + 1)
     }
 
+    /// T-SQL's `XACT_STATE()`.
+    pub(super) fn transaction_state(&self) -> i32 {
+        match self.block.as_ref().filter(|block| block.status != Status::Idle) {
+            None => 0,
+            Some(Block { conflict: None, .. }) => 1,
+            Some(_) => -1,
+        }
+    }
+
+    /// Makes an open block's `COMMIT` fail with this error.
+    pub(super) fn forbid_commit(&mut self, conflict: &Error) {
+        if let Some(block) = self.block.as_mut().filter(|block| block.status != Status::Idle) {
+            block.conflict = Some(conflict.clone());
+        }
+    }
+
     /// What `now()` returns. T-SQL's clock does not stand still in a transaction.
     pub(super) fn clock(&self) -> i64 {
         self.block.as_ref().filter(|_| self.scripts.routine.is_none()).map_or_else(now, |block| block.started_at)
@@ -168,6 +186,7 @@ impl Session {
             nested: 0,
             is_hidden: false,
             inner_start: None,
+            conflict: None,
         })
     }
 
@@ -199,7 +218,8 @@ impl Session {
                 block.savepoints.truncate(position + 1);
                 let mark = block.savepoints[position].1.clone();
                 self.go_back(mark).await?;
-                self.block().status = Status::InBlock;
+                let block = self.block();
+                (block.status, block.conflict) = (Status::InBlock, None);
                 Ok("ROLLBACK")
             }
         }
@@ -227,7 +247,8 @@ impl Session {
 
     /// `COMMIT` or `ROLLBACK`. A failed block is rolled back by either.
     async fn end_block(&mut self, commit: bool) -> Result<&'static str> {
-        let commit = commit && self.status() != Status::Failed;
+        let conflict = self.block().conflict.take().filter(|_| commit && self.status() != Status::Failed);
+        let commit = commit && self.status() != Status::Failed && conflict.is_none();
         let in_script = self.scripts.routine.is_some();
         if self.status() == Status::Idle {
             self.context().warn(error!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"));
@@ -248,7 +269,10 @@ impl Session {
         } else {
             self.roll_back();
         }
-        Ok(if commit { "COMMIT" } else { "ROLLBACK" })
+        match conflict {
+            Some(conflict) => Err(conflict.about("the transaction cannot be committed")),
+            None => Ok(if commit { "COMMIT" } else { "ROLLBACK" }),
+        }
     }
 
     async fn commit(&mut self) -> Result<()> {

@@ -262,6 +262,10 @@ impl Reader<'_> {
                 _ => {}
             }
         }
+        if matches!(verb, "COMMIT" | "END" | "ROLLBACK" | "ABORT") && !self.take("AND NO CHAIN") && self.at("AND CHAIN")
+        {
+            crate::bail!(FEATURE_NOT_SUPPORTED, "{verb} AND CHAIN is not supported");
+        }
         Ok(Some(match verb {
             "BEGIN" | "START TRANSACTION" => TransactionControl::Begin(self.transaction_modes()?),
             "COMMIT" | "END" => TransactionControl::Commit,

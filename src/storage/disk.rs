@@ -8,6 +8,7 @@ use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use super::recovery::{self, CommitMarker};
+use super::staging::Frees;
 use super::{Staged, files};
 use crate::catalog::{self, Catalog, Change, Definitions, Flush, Position, in_folder};
 use crate::error::{Result, SqlState};
@@ -99,11 +100,12 @@ impl Disk {
         if outcome.is_err() && self.catalog.checkpoint().is_ok() {
             outcome = write();
         }
-        let frees_space = group.iter().all(|(_, staged)| staged.frees_space);
-        while frees_space
-            && outcome.as_ref().is_err_and(|why| *why.state() == SqlState::DISK_FULL)
-            && self.shrink_reserve()
-        {
+        let kept = match group.iter().map(|(_, staged)| staged.frees).min().unwrap_or_default() {
+            Frees::Nothing => RESERVE_BYTES,
+            Frees::Definitions => RESERVE_BYTES / 2,
+            Frees::Rows => 0,
+        };
+        while outcome.as_ref().is_err_and(|why| *why.state() == SqlState::DISK_FULL) && self.shrink_reserve(kept) {
             outcome = write();
         }
         let unused = outcome?;
@@ -140,12 +142,12 @@ impl Disk {
         }
     }
 
-    /// Returns false if there is nothing left to give up.
-    fn shrink_reserve(&self) -> bool {
+    /// Returns false if there is nothing left to give up but the bytes that are to be `kept`.
+    fn shrink_reserve(&self, kept: u64) -> bool {
         let shrink = || -> std::io::Result<bool> {
             let file = File::options().write(true).open(self.folder.join(RESERVE))?;
             let length = file.metadata()?.len();
-            file.set_len(length.saturating_sub(RESERVE_STEP)).map(|()| length > 0)
+            file.set_len(length.saturating_sub(RESERVE_STEP).max(kept).min(length)).map(|()| length > kept)
         };
         shrink().unwrap_or(false)
     }

@@ -7,12 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
+
 use super::disk::TABLES;
 use super::recovery::{self, CommitMarker};
 use super::restore::OnDamage;
 use super::{Budget, Disk, Layout, Repeats, Snapshot, SnapshotBuilder, files, layout_with_row_id};
 use crate::catalog::{self, FILE, Relation, RelationId, in_folder};
 use crate::error::{Result, SqlState};
+use crate::types::{Column, SqlType};
 
 pub struct Salvage {
     pub disk: Disk,
@@ -89,9 +92,14 @@ fn merge_files(
     paths.sort_by_cached_key(|path| path.metadata().and_then(|file| file.modified()).ok());
     for path in paths {
         let (columns, batches) = files::read_unlisted(&path).unwrap_or_default();
-        let own = columns.as_deref().and_then(<[_]>::split_last).map(|(_, columns)| layout_with_row_id(columns));
+        let layout_of = |columns: Vec<Column>| columns.split_last().map(|(_, columns)| layout_with_row_id(columns));
         let fits = |layout: &Arc<Layout>| batches.first().is_some_and(|batch| batch.schema() == layout.schema);
-        let Some(layout) = own.or_else(|| Some(rows.as_ref()?.layout.clone())).filter(fits) else {
+        let candidates = [
+            columns.and_then(layout_of),
+            rows.as_ref().map(|rows| rows.layout.clone()),
+            batches.first().and_then(plain_columns).and_then(layout_of),
+        ];
+        let Some(layout) = candidates.into_iter().flatten().find(fits) else {
             skipped.push(path);
             continue;
         };
@@ -102,4 +110,10 @@ fn merge_files(
         rows = Some(builder.snapshot());
     }
     Ok(rows)
+}
+
+/// The columns as far as Arrow's types tell them: `varchar` and `json` come back as `text`.
+fn plain_columns(rows: &RecordBatch) -> Option<Vec<Column>> {
+    let fields = rows.schema_ref().fields().iter();
+    fields.map(|field| Some(Column::new(field.name(), SqlType::from_arrow(field.data_type())?))).collect()
 }

@@ -32,9 +32,17 @@ pub struct Staging<'a> {
 pub struct Staged {
     pub record: Record,
     pub(super) flush: Flush,
-    /// Whether it drops or empties something, and so may use the reserve of a full disk.
-    pub(super) frees_space: bool,
+    pub(super) frees: Frees,
     pub(super) new_files: Garbage,
+}
+
+/// What a commit removes, which decides how much of a full disk's reserve it may use.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Frees {
+    #[default]
+    Nothing,
+    Definitions,
+    Rows,
 }
 
 impl Disk {
@@ -45,7 +53,7 @@ impl Disk {
 
 impl Staged {
     pub fn frees_space(&self) -> bool {
-        self.frees_space
+        self.frees != Frees::Nothing
     }
 }
 
@@ -59,8 +67,15 @@ impl Staging<'_> {
         if !changes.is_empty() {
             self.staged.flush = Flush::Now;
         }
-        self.staged.frees_space |= changes.iter().any(|change| matches!(change, Change::Relation(_, None)));
+        if changes.iter().any(|change| matches!(change, Change::Relation(_, None))) {
+            self.staged.frees = self.staged.frees.max(Frees::Definitions);
+        }
         self.staged.record.changes = changes;
+    }
+
+    /// Notes that the commit drops or empties a table that takes up room on the disk.
+    pub fn frees_rows(&mut self) {
+        self.staged.frees = Frees::Rows;
     }
 
     pub fn load_outcome(&mut self, outcome: LoadOutcome) {
@@ -102,7 +117,6 @@ impl Staging<'_> {
             let has_file = self.file_of(part)?.is_some();
             if has_file { &mut saved } else { &mut unsaved }.push(part);
         }
-        self.staged.frees_space |= rows.parts.is_empty();
         self.save_parts(table, &rows.layout, &saved, identities, None)?;
         if unsaved.is_empty() {
             return Ok(0);

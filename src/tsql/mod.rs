@@ -27,7 +27,7 @@ pub use variables::SystemVariables;
 use crate::catalog::{Relation, RelationId};
 use crate::command::settings::Values;
 use crate::command::{Columns, Context, Counters, InScript, Outcome};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::query::Variables;
 use crate::sql::script::Op;
 use crate::sql::{Script, Statement};
@@ -59,7 +59,7 @@ pub trait Host: Send + Sync {
     fn begin_step(&mut self) -> Result<()>;
 
     /// Commits or rolls back a step that is a transaction of its own.
-    async fn end_step(&mut self, succeeded: bool) -> Result<()>;
+    async fn end_step(&mut self, failure: Option<&Error>) -> Result<()>;
 
     async fn run_step(&mut self, statement: Statement, parameters: &[Value]) -> Result<Outcome>;
 }
@@ -232,7 +232,7 @@ impl<'a> Interpreter<'a> {
             self.host.begin_step()?;
             let mut outcome = self.step(execution).await;
             if execution.probe.is_none()
-                && let Err(error) = self.host.end_step(outcome.is_ok()).await
+                && let Err(error) = self.host.end_step(outcome.as_ref().err().map(|raised| &raised.error)).await
             {
                 outcome = outcome.and(Err(error.into()));
             }

@@ -15,6 +15,7 @@ pub struct SystemVariables {
     identity: Option<i64>,
     error: i32,
     transactions: usize,
+    transaction_state: i32,
     process_id: i32,
     level: usize,
     procedure: Option<RelationId>,
@@ -31,7 +32,7 @@ impl SystemVariables {
             "@@identity" => self.identity.map_or(Value::null(SqlType::Int8), Value::int),
             "@@error" => int(self.error),
             "@@trancount" => count(self.transactions),
-            "@@xact_state" => count(self.transactions.min(1)),
+            "@@xact_state" => int(self.transaction_state),
             "@@spid" => int(self.process_id),
             "@@nestlevel" => count(self.level),
             "@@procid" => self.procedure.map_or(Value::null(SqlType::Int8), |id| Value::int(relation_oid(id))),
@@ -49,14 +50,15 @@ impl SystemVariables {
 }
 
 impl Scripts {
-    /// `transactions` is the host's `@@TRANCOUNT`.
-    pub fn system_variables(&self, transactions: usize, process_id: i32) -> SystemVariables {
+    /// `transactions` and `transaction_state` are the host's `@@TRANCOUNT` and `XACT_STATE()`.
+    pub fn system_variables(&self, transactions: usize, transaction_state: i32, process_id: i32) -> SystemVariables {
         let routine = self.routine.as_ref();
         SystemVariables {
             rows: self.counters.rows.load(Ordering::Relaxed),
             identity: *self.counters.identity.lock(),
             error: self.error,
             transactions,
+            transaction_state,
             process_id,
             level: routine.map_or(0, |routine| routine.level),
             procedure: routine.and_then(|routine| routine.procedure),

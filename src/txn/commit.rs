@@ -8,7 +8,7 @@ use super::committer::{Commit, Update};
 use super::locks::Key;
 use super::transaction::{Work, WriteSet};
 use super::{State, Transaction};
-use crate::catalog::{LoadOutcome, RelationId};
+use crate::catalog::{Change, LoadOutcome, RelationId};
 use crate::error::{Error, Result};
 use crate::sql::LockMode;
 use crate::storage::{Part, Staging};
@@ -48,6 +48,8 @@ impl Transaction {
             commit = Some(Box::pin(self.prepare()).await?);
         }
         if let Some(remote) = self.remote.take() {
+            // The committer checks this too, but the linked server's commit cannot be taken back by then.
+            self.database.state().check_unchanged(&self.versions_read())?;
             Box::pin(remote.commit()).await?;
         }
         if let Some(commit) = commit {
@@ -61,7 +63,6 @@ impl Transaction {
     }
 
     async fn prepare(&mut self) -> Result<Commit> {
-        let base = self.base();
         // A checkpoint must not remove the files of a table while they are listed anew.
         for (id, _) in self.work.tables.clone().iter().filter(|(_, written)| written.base.is_none()) {
             self.locker.lock(Key::Storage(*id), LockMode::Exclusive, None).await?;
@@ -69,8 +70,13 @@ impl Transaction {
         let writes_files = |written: &WriteSet| written.base.is_none() || !Staging::fits_log(added_parts(written));
         let is_slow = !self.work.caches.is_empty() || self.work.tables.values().any(writes_files);
         let commit = if is_slow { block_in_place(|| self.stage()) } else { self.stage() }?;
-        let reads = self.reads.iter().filter_map(|id| Some((*id, base.memory(*id)?.changed_at))).collect();
-        Ok(Commit { reads, ..commit })
+        Ok(Commit { reads: self.versions_read(), ..commit })
+    }
+
+    /// See [`Commit::reads`].
+    fn versions_read(&self) -> Vec<(RelationId, i64)> {
+        let base = self.base();
+        self.reads.iter().filter_map(|id| Some((*id, base.memory(*id)?.changed_at))).collect()
     }
 
     fn stage(&self) -> Result<Commit> {
@@ -78,7 +84,14 @@ impl Transaction {
         let view = self.view();
         let mut staging = self.database.disk.stage();
         let mut updates = Vec::new();
-        staging.definitions(self.work.changes());
+        let changes = self.work.changes();
+        let dropped = changes.iter().filter_map(|it| if let Change::Relation(id, None) = it { Some(id) } else { None });
+        let is_emptied = |written: &WriteSet| written.base.is_none() && written.table.rows.parts.is_empty();
+        let emptied = tables.iter().filter(|(_, written)| is_emptied(written)).map(|(id, _)| id);
+        if dropped.chain(emptied).any(|id| self.database.state().takes_up_room(*id)) {
+            staging.frees_rows();
+        }
+        staging.definitions(changes);
         for (id, written) in tables {
             let is_logged = view.definitions.relations.get(id).is_some_and(|table| table.is_logged());
             let log_bytes = if is_logged { stage_table(&mut staging, *id, written)? } else { 0 };

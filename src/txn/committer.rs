@@ -111,15 +111,7 @@ impl Database {
 
     /// The state after a commit, if that is valid on top of this one.
     fn applied(&self, state: &State, commit: &Commit) -> Result<State> {
-        let is_unchanged = |(id, seen): &(RelationId, i64)| state.memory(*id).is_some_and(|it| it.changed_at == *seen);
-        if !commit.reads.iter().all(is_unchanged) {
-            return Err(error!(
-                T_R_SERIALIZATION_FAILURE,
-                "could not serialize access due to read/write dependencies among transactions"
-            )
-            .detail("Another transaction has changed a table that this one read.")
-            .hint("Run the transaction again."));
-        }
+        state.check_unchanged(&commit.reads)?;
         let changes = &commit.staged.record.changes;
         let mut next = State { number: state.number + 1, ..state.clone() };
         next.apply(changes, &commit.servers);

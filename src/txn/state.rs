@@ -137,6 +137,28 @@ impl State {
         }
     }
 
+    /// Whether dropping or emptying a relation may free files.
+    pub(super) fn takes_up_room(&self, id: RelationId) -> bool {
+        match self.tables.get(&id) {
+            Some(StoredTable::Memory(table)) => table.garbage_bytes > 0 || !table.rows.parts.is_empty(),
+            Some(StoredTable::Cached(_) | StoredTable::Damaged(_)) => true,
+            None => false,
+        }
+    }
+
+    /// Fails unless each of these memory tables was last changed by the commit beside it.
+    pub(super) fn check_unchanged(&self, reads: &[(RelationId, i64)]) -> Result<()> {
+        if reads.iter().all(|(id, seen)| self.memory(*id).is_some_and(|table| table.changed_at == *seen)) {
+            return Ok(());
+        }
+        Err(error!(
+            T_R_SERIALIZATION_FAILURE,
+            "could not serialize access due to read/write dependencies among transactions"
+        )
+        .detail("Another transaction has changed a table that this one read.")
+        .hint("Run the transaction again."))
+    }
+
     /// The memory tables that could not be read at the start.
     pub fn damaged_tables(&self) -> impl Iterator<Item = &Arc<Relation>> {
         let damaged = self.tables.iter().filter(|(_, table)| matches!(table, StoredTable::Damaged(_)));

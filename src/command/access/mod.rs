@@ -7,7 +7,8 @@ mod users;
 pub use users::{grantee, role};
 
 use super::Context;
-use crate::catalog::{Definitions, Editor};
+use super::ddl::refuse_twin;
+use crate::catalog::{Definitions, Editor, Object};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::query::Caller;
@@ -27,7 +28,15 @@ pub fn run(editor: &mut Editor, cx: &Context, caller: &Caller, access: &Access) 
         Access::Owner { of, owner, .. } => {
             let objects = grants::objects_of(caller, of)?;
             let owner = role(cx, editor, owner)?;
-            objects.iter().try_for_each(|object| grants::set_owner(cx, editor, object, &owner))
+            for object in &objects {
+                grants::set_owner(cx, editor, object, &owner)?;
+                if let Object::Relation(id) = object
+                    && let Some(relation) = editor.relations.get(id)
+                {
+                    refuse_twin(editor, &relation.schema, &relation.name, &owner)?;
+                }
+            }
+            Ok(())
         }
         Access::Reassign { from, to } => {
             editor.rights(&cx.user).require_admin("run REASSIGN OWNED")?;

@@ -35,10 +35,11 @@ pub async fn run(txn: &mut Transaction, cx: &Context, import: &Import) -> Result
                 None => {
                     refuse_twin(editor, &schema, &new.name, &cx.user)?;
                     new.id = editor.new_id();
+                    new.named_at = new.id;
                 }
                 Some(old) if matches!(old.kind, RelationKind::Foreign { .. }) && old.query == new.query => {
                     editor.rights(&cx.user).require_owner(&Object::Relation(old.id))?;
-                    (new.id, new.owner) = (old.id, old.owner.clone());
+                    (new.id, new.named_at, new.owner) = (old.id, old.named_at, old.owner.clone());
                 }
                 Some(old) => {
                     return Err(error!(DUPLICATE_TABLE, "{} already exists", old.label())
@@ -106,16 +107,11 @@ fn foreign_table(server: &Server, path: &TablePath, table: &RemoteTable, schema:
     let part = |name: &Option<Name>| name.as_ref().map(|name| exactly(&name.text)).unwrap_or_default();
     let parts = [exactly(server.name()), part(&path.database), part(&path.schema), exactly(&path.table.text)];
     let not_null = (0..table.columns.len()).filter(|position| !table.columns[*position].nullable).collect();
+    let kind = RelationKind::Foreign { primary_key: table.primary_key.clone(), not_null };
     Relation {
-        id: RelationId(0),
-        schema: schema.into(),
-        name: path.table.text.clone(),
-        owner: owner.into(),
         query: format!("SELECT * FROM {}", parts.join(".")),
-        search_path: Vec::new(),
         columns: table.columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect(),
         reads: Reads { servers: [server.name().to_owned()].into(), ..Reads::default() },
-        bindings: Default::default(),
-        kind: RelationKind::Foreign { primary_key: table.primary_key.clone(), not_null },
+        ..Relation::new(RelationId(0), (schema.into(), path.table.text.clone()), owner, kind)
     }
 }

@@ -16,7 +16,7 @@ mod tables;
 mod views;
 
 pub use caches::load;
-pub use relations::name_columns;
+pub use relations::{name_columns, refuse_twin};
 
 use super::{Context, Outcome, access};
 use crate::error::Result;

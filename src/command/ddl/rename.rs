@@ -43,6 +43,7 @@ pub async fn run(txn: &mut Transaction, cx: &Context, object: &Renamed, if_exist
             let definitions = caller.definitions();
             definitions.rights(&cx.user).require(Privilege::Create, &Object::Schema(old.schema.clone()))?;
             new.name = to.spelling();
+            new.named_at = definitions.new_id();
             let is_rival =
                 |other: &&Arc<Relation>| other.name == new.name || other.id != old.id && to.matches(&other.name);
             if let Some(taken) = definitions.namesakes(&old.schema, &new.name).find(is_rival) {

@@ -1,7 +1,7 @@
 //! `CREATE`, `DROP` and `ALTER SCHEMA ... RENAME`.
 
 use super::relations::drop_dependents;
-use crate::catalog::{DEFAULT_SCHEMA, Definitions, Editor, Object, Relation, Schema};
+use crate::catalog::{DEFAULT_SCHEMA, Definitions, Editor, Object, Relation, Schema, fold_case};
 use crate::command::{Context, access};
 use crate::error::{Error, Result};
 use crate::sql::{Dropped, Name, Role};
@@ -17,6 +17,7 @@ pub fn create(editor: &mut Editor, cx: &Context, name: &Name, if_not_exists: boo
         Err(_) if matches!(owner, Some(Role::Named(name)) if name.matches("dbo")) => None,
         role => Some(role?),
     };
+    refuse_twin(editor, name, owner.as_deref())?;
     editor.put_schema(&name.spelling(), Schema { owner });
     Ok(())
 }
@@ -53,6 +54,7 @@ pub fn rename(editor: &mut Editor, cx: &Context, name: &Name, to: &Name) -> Resu
         return Err(already_exists(to));
     }
     let object = Object::Schema(old.into());
+    refuse_twin(editor, to, before.owner(&object))?;
     editor.put_schema(&new, Schema { owner: before.owner(&object).map(String::from) });
     editor.set_grants(Object::Schema(new.clone()), before.grants_on(&object).cloned().collect());
     editor.remove_schema(old);
@@ -64,6 +66,15 @@ pub fn rename(editor: &mut Editor, cx: &Context, name: &Name, to: &Name) -> Resu
         if moved != **relation {
             editor.put_relation(moved);
         }
+    }
+    Ok(())
+}
+
+/// Refuses a name that differs only in letter case from that of another owner's schema.
+fn refuse_twin(definitions: &Definitions, name: &Name, owner: Option<&str>) -> Result<()> {
+    let folded = fold_case(&name.text);
+    if definitions.schemas.iter().any(|(twin, schema)| fold_case(twin) == folded && schema.owner.as_deref() != owner) {
+        return Err(already_exists(name).detail("Names that differ only in letter case must have one owner."));
     }
     Ok(())
 }

@@ -25,13 +25,15 @@ pub struct Locking {
     hints: Hints,
     /// The one item of FROM that it is for, and whether that has been found.
     of: Option<Rc<(Name, Cell<bool>)>>,
+    /// The users in whose text it stands: the caller, or the owners of views.
+    askers: Vec<String>,
 }
 
 /// A row lock whose select has yet to collect the ids, and the column that has them.
 pub type Uncollected = (Arc<RowLock>, Expr);
 
 impl Locking {
-    fn of(clause: &LockClause) -> Self {
+    fn of(clause: &LockClause, asker: &str) -> Self {
         let mode = if clause.lock_type == LockType::Share { RowLockMode::Share } else { RowLockMode::Update };
         let on_locked = match clause.nonblock {
             None => OnLocked::Wait,
@@ -42,6 +44,7 @@ impl Locking {
         Self {
             hints: Hints { rows: Some(mode), on_locked, ..Hints::default() },
             of: name.map(|name| Rc::new((name, Cell::new(false)))),
+            askers: vec![asker.into()],
         }
     }
 }
@@ -59,7 +62,8 @@ impl Binder<'_> {
         bind: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let outer = self.locking.len();
-        self.locking.extend(clauses.iter().map(Locking::of));
+        let asked: Vec<_> = clauses.iter().map(|clause| Locking::of(clause, self.acting_user())).collect();
+        self.locking.extend(asked);
         let result = bind(self)?;
         for of in self.locking.drain(outer..).filter_map(|locking| locking.of) {
             if !of.1.get() {
@@ -76,7 +80,8 @@ impl Binder<'_> {
         mut hints: Hints,
         bind: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        for Locking { hints: asked, of } in &self.locking {
+        let mut askers = Vec::from_iter((!hints.are_plain()).then(|| self.acting_user().to_owned()));
+        for Locking { hints: asked, of, askers: outer } in &self.locking {
             if let Some((name, is_found)) = of.as_deref() {
                 if !label.is_some_and(|label| name.matches(&label.spelling())) {
                     continue;
@@ -84,8 +89,9 @@ impl Binder<'_> {
                 is_found.set(true);
             }
             hints = hints.and(*asked);
+            askers.extend_from_slice(outer);
         }
-        let inside = (hints != Hints::default()).then_some(Locking { hints, of: None });
+        let inside = (hints != Hints::default()).then_some(Locking { hints, of: None, askers });
         let outside = std::mem::replace(&mut self.locking, inside.into_iter().collect());
         let result = bind(self);
         self.locking = outside;
@@ -108,13 +114,13 @@ impl Binder<'_> {
             return Ok(scan);
         }
         if let Some(mode) = hints.table_mode() {
-            // Whoever may not write must not hold up those who may.
-            let rights = self.definitions.rights(self.acting_user());
-            if ![Privilege::Insert, Privilege::Delete]
-                .into_iter()
-                .any(|it| rights.holds(it, &Object::Relation(table.id)))
-            {
-                self.check(Privilege::Update, table)?;
+            // Whoever may not write must not hold up those who may, not even through another's view.
+            for asker in self.locking.iter().flat_map(|locking| &locking.askers) {
+                let rights = self.definitions.rights(asker);
+                let object = Object::Relation(table.id);
+                if !rights.holds(Privilege::Insert, &object) && !rights.holds(Privilege::Delete, &object) {
+                    rights.require_on(Privilege::Update, table)?;
+                }
             }
             self.locks.tables.push((table.id, mode, hints.on_locked));
         }

@@ -90,6 +90,7 @@ impl Binder<'_> {
             }
         }
         plan = crate::query::nodes::extend(plan, stand_ins)?;
+        unknown.retain(|field| known.iter().all(|column| column.label != field.label.text));
         shown.extend(
             unknown.into_iter().map(|field| Field { label: Label::added_later(&field.label.text), ..field.clone() }),
         );

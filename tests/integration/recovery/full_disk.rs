@@ -21,9 +21,15 @@ fn make_room_by(statement: &str) {
     let (layer, mut linkwire) = FileLayer::start();
     let mut db = linkwire.connect();
     db.run("CREATE TABLE t (filler text); CREATE TABLE bulk AS SELECT repeat('x', 10000000) AS filler");
+    db.run(&String::from_iter((0..100).map(|number| format!("CREATE VIEW view_{number} AS SELECT 1;"))));
     layer.leave_room(200_000);
     let inserted = fill_disk(&mut db);
     assert_eq!(db.row("SELECT count(*) FROM t"), inserted.to_string());
+    // These free nothing, so they must leave enough of the reserve.
+    for number in 0..100 {
+        _ = db.try_rows(&format!("CREATE TABLE more_{number} (n int)"));
+        _ = db.try_rows(&format!("DROP VIEW view_{number}"));
+    }
 
     db.run(statement);
     retry(|| db.try_rows(LARGE_INSERT));

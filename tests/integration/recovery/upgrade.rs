@@ -2,7 +2,7 @@
 //!
 //! Beside each archive in `released/` are the statements that wrote it, and that release's answers to some queries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::process::Command;
 
@@ -14,11 +14,16 @@ const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/integration/r
 
 type Rows = Vec<Vec<Option<String>>>;
 
-fn start_on_format_1() -> Linkwire {
-    let mut linkwire = Linkwire::stopped();
+fn unpack_format_1() -> Linkwire {
+    let linkwire = Linkwire::stopped();
     let mut tar = Command::new("tar");
     tar.args(["--no-same-owner", "-xzf", &format!("{FORMAT_1}/data.tar.gz")]).current_dir(linkwire.folder());
     assert!(tar.status().unwrap().success());
+    linkwire
+}
+
+fn start_on_format_1() -> Linkwire {
+    let mut linkwire = unpack_format_1();
     linkwire.restart();
     linkwire
 }
@@ -83,4 +88,21 @@ fn a_view_of_format_1_follows_a_rename() {
     let mut db = linkwire.connect();
     assert_eq!(db.row(totals), "22|1655");
     db.fails("DROP CACHED TABLE sold", "2BP01", "big_sale");
+}
+
+#[test]
+fn format_1_without_its_catalog_is_salvaged() {
+    let mut linkwire = unpack_format_1();
+    for path in super::paths_under(&linkwire.folder().join("data")) {
+        if path.file_name().unwrap().to_str().unwrap().starts_with("catalog") {
+            fs::remove_file(path).unwrap();
+        }
+    }
+    let names: BTreeSet<_> = linkwire.table_files().iter().map(|file| super::salvaged_name(file)).collect();
+    super::salvage_and_start(&mut linkwire);
+    let mut db = linkwire.connect();
+    assert!(!names.is_empty());
+    for name in names {
+        assert_eq!(db.row(&format!("SELECT count(*) > 0 FROM {name}")), "t", "{name}");
+    }
 }

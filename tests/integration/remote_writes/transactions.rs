@@ -89,3 +89,14 @@ fn a_lost_client_or_source_commits_nothing() {
     it.rows("INSERT INTO {t} VALUES (3)");
     assert_eq!(it.ids(), ["3"]);
 }
+
+#[test]
+fn a_serialization_failure_leaves_nothing_at_the_source() {
+    let source = Source::postgres();
+    let mut it = Linked::new(&source, "id int PRIMARY KEY");
+    it.rows("CREATE TABLE wanted AS SELECT 1 AS id");
+    it.rows("BEGIN ISOLATION LEVEL SERIALIZABLE; INSERT INTO {t} SELECT id FROM wanted");
+    it.linkwire.connect().run("DELETE FROM wanted");
+    it.fails("COMMIT", "40001", "");
+    assert!(it.ids().is_empty());
+}

@@ -1,6 +1,6 @@
 //! A procedure runs to its end whatever the client's row limit, and a job ends its transactions.
 
-use crate::rig::{Linkwire, Raw, Sql, eventually};
+use crate::rig::{Fails, Linkwire, Raw, Sql, eventually};
 
 /// A server with a procedure `take` that has this body, and a table `t` of five rows that are not yet `taken`.
 fn server_with(body: &str) -> Linkwire {
@@ -78,4 +78,16 @@ fn a_job_that_leaves_a_transaction_open_fails_and_is_rolled_back() {
     eventually(|| db.rows(runs).len(), 2);
     assert_eq!(db.rows(runs), ["calling|FAILED|t", "direct|FAILED|t"]);
     assert_eq!(db.row("SELECT count(*), sum(taken) FROM t"), "5|0");
+}
+
+#[test]
+fn a_caught_conflict_cannot_be_committed() {
+    let linkwire = server_with("SELECT 1");
+    let mut db = linkwire.connect();
+    db.run("BEGIN ISOLATION LEVEL REPEATABLE READ; UPDATE t SET taken = 1 WHERE id = 1");
+    linkwire.connect().run("UPDATE t SET taken = 10 WHERE id = 2");
+    let caught = "BEGIN TRY UPDATE t SET taken = 1 WHERE id = 2 END TRY BEGIN CATCH SELECT XACT_STATE() END CATCH";
+    assert_eq!(db.rows(caught), ["-1"]);
+    db.fails("COMMIT", "40001", "cannot be committed");
+    assert_eq!(db.row("SELECT sum(taken), XACT_STATE() FROM t"), "10|0");
 }
