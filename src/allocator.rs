@@ -1,4 +1,4 @@
-//! The allocator: mimalloc, set up to keep resident memory close to what the tables hold.
+//! The allocator: mimalloc, set up to keep resident memory close to what the tables hold, and counted by `work`.
 //!
 //! On huge pages, the unused end of each column's block would be resident too, which adds a third to a table. But the
 //! hash tables of joins and groups are much slower without them. So only large blocks ask for huge pages.
@@ -6,6 +6,8 @@
 use std::alloc::{GlobalAlloc, Layout};
 
 use mimalloc::MiMalloc;
+
+use crate::work::allocated;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -28,12 +30,14 @@ fn advise(block: *mut u8, size: usize, huge: bool) -> *mut u8 {
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        allocated(layout.size().cast_signed());
         advise(unsafe { MiMalloc.alloc(layout) }, layout.size(), true)
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         if layout.size() < HUGE_PAGE {
+            allocated(layout.size().cast_signed());
             return unsafe { MiMalloc.alloc_zeroed(layout) };
         }
         // The advice must come before the first touch.
@@ -46,11 +50,13 @@ unsafe impl GlobalAlloc for Allocator {
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        allocated(size.cast_signed() - layout.size().cast_signed());
         advise(unsafe { MiMalloc.realloc(advise(block, layout.size(), false), layout, size) }, size, true)
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        allocated(-layout.size().cast_signed());
         unsafe { MiMalloc.dealloc(advise(block, layout.size(), false), layout) }
     }
 }

@@ -133,6 +133,11 @@ impl Error {
         self.0.state.code().starts_with("22")
     }
 
+    /// Whether rows were too many or too wide to hold at once.
+    pub fn is_lack_of_room(&self) -> bool {
+        [SqlState::OUT_OF_MEMORY, SqlState::PROGRAM_LIMIT_EXCEEDED].contains(self.state())
+    }
+
     /// Whether a connection failed, so that trying again on another may help.
     pub fn is_connection_failure(&self) -> bool {
         self.0.state.code().starts_with("08")
@@ -203,6 +208,9 @@ fn from_arrow(error: &ArrowError) -> Error {
 }
 
 fn from_io(error: &std::io::Error) -> Error {
+    if let Some(ours) = error.get_ref().and_then(|cause| cause.downcast_ref::<Error>()) {
+        return ours.clone();
+    }
     match error.kind() {
         std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => error!(DISK_FULL, "{error}"),
         _ => error!(IO_ERROR, "{error}"),

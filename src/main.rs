@@ -20,6 +20,7 @@ mod storage;
 mod tsql;
 mod txn;
 mod types;
+mod work;
 
 /// Parsing, binding and planning recurse as deeply as a statement nests. The pages of a stack that
 /// are never reached cost nothing.

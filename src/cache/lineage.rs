@@ -8,6 +8,7 @@ use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, TableScan};
 
 use crate::catalog::{Origin, VersionMetadata};
 use crate::error::Result;
+use crate::query::Barrier;
 use crate::query::pushdown::{RemoteRelation, RemoteRows};
 use crate::storage::Rows;
 
@@ -149,6 +150,6 @@ fn is_one_to_one(plan: &LogicalPlan) -> bool {
         LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => {
             plan.inputs().into_iter().all(is_one_to_one)
         }
-        _ => false,
+        _ => Barrier::of(plan).is_some() && plan.inputs().into_iter().all(is_one_to_one),
     }
 }

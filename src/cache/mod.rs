@@ -20,20 +20,20 @@ mod ranges;
 mod runner;
 mod schedule;
 mod scheduler;
+mod stall;
 mod summary;
 mod table;
 mod unfilter;
 mod views;
 mod watermark;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::ArcSwap;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::sync::Semaphore;
+use tokio::runtime::{Handle, Runtime};
 use tokio::task::{JoinHandle, block_in_place};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -41,8 +41,10 @@ use tokio_util::task::TaskTracker;
 use crate::catalog::{Change, LoadType, Relation, RelationId};
 use crate::error::Result;
 use crate::query::Engine;
+use crate::storage::Budget;
 use crate::txn::{CachedTable, Database, Profiles, State};
 use crate::types::Zone;
+use crate::work;
 use control_row::ControlRow;
 use options::Options;
 pub use options::amend;
@@ -54,13 +56,12 @@ use table::{Definition, Table};
 pub struct Caches {
     engine: Arc<Engine>,
     database: Arc<Database>,
-    loads_per_server: usize,
+    budget: Arc<Budget>,
     /// Those of the config. Each table has the ones that it was last created or altered under.
     profiles: ArcSwap<Profiles>,
     /// A table is kept by its scheduler, and until its creation commits, by its first load.
     tables: Mutex<BTreeMap<RelationId, Weak<Table>>>,
-    /// For each linked server, the loads that may run there at once.
-    permits: Mutex<HashMap<String, Arc<Semaphore>>>,
+    permits: stall::Permits,
     /// Set at the start, for which the schedulers wait.
     run_sql: tokio::sync::SetOnce<RunSql>,
     runtime: Handle,
@@ -94,11 +95,11 @@ impl Caches {
         settings.check()?;
         let caches = Arc::new(Self {
             database: engine.database.clone(),
+            budget: engine.database.budget.for_caches(),
             engine,
-            loads_per_server: settings.loads_per_server,
             profiles: ArcSwap::from_pointee(settings.profiles),
             tables: Mutex::default(),
-            permits: Mutex::default(),
+            permits: stall::Permits::new(settings.loads_per_server),
             run_sql: Default::default(),
             runtime: runtime()?,
             tasks: TaskTracker::new(),
@@ -130,6 +131,7 @@ impl Caches {
 
     /// Runs the SQL of a hook or a job. Each of its statements is a transaction of its own.
     pub async fn run_sql(&self, relation: &Arc<Relation>, sql: &str, zone: Zone) -> Result<()> {
+        relation.check_reviewed()?;
         self.run_sql.wait().await(relation.clone(), sql.into(), zone).await
     }
 
@@ -149,7 +151,7 @@ impl Caches {
     fn restore(self: &Arc<Self>, relation: Arc<Relation>) -> Result<()> {
         let definition = Definition::new(relation.clone(), self.profiles.load_full())?;
         let table = self.table(relation.id);
-        let Database { disk, budget, .. } = &*self.database;
+        let (disk, budget) = (&self.database.disk, &self.budget);
         let restored = if definition.options.durable { disk.restore_cache(relation.id, budget) } else { Ok(vec![]) };
         let rows = match restored.and_then(|versions| definition.rearranged(versions, budget)) {
             Ok(versions) => definition.with_versions(versions),
@@ -196,10 +198,7 @@ fn runtime() -> Result<Handle> {
     if let Some(runtime) = RUNTIME.get() {
         return Ok(runtime.handle().clone());
     }
-    // Planning recurses as deeply as a query nests, which the default stack is too small for.
-    let mut builder = Builder::new_multi_thread();
-    let built =
-        builder.thread_name("loads").thread_stack_size(16 << 20).on_thread_start(give_way).enable_all().build()?;
+    let built = work::runtime_builder(crate::STACK_SIZE).thread_name("loads").on_thread_start(give_way).build()?;
     Ok(RUNTIME.get_or_init(|| built).handle().clone())
 }
 

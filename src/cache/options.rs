@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::schedule::{Schedule, parse_duration};
+use super::schedule::{Schedule, parse_interval};
 use crate::error::{Error, Result};
 use crate::sql::{self, Distribution, Name, Partitioning};
 use crate::txn::OnStale;
@@ -157,7 +157,7 @@ impl Options {
             readers: Readers { count: value(all, "readers", count_up_to(MAX_READERS))?, own: false },
             versions: if mode == Mode::Multi { versions } else { 1 },
             durable: value(all, "durability", choice(&durabilities))?.unwrap_or(true),
-            max_staleness: value(all, "max_staleness", parse_duration)?,
+            max_staleness: value(all, "max_staleness", parse_interval)?,
             on_stale: value(all, "on_stale", choice(&reactions))?.unwrap_or(OnStale::Warn),
             before_refresh: value(all, "before_refresh", hook)?,
             after_refresh: value(all, "after_refresh", hook)?,
@@ -249,7 +249,7 @@ fn count_up_to(most: usize) -> impl Fn(&str) -> Result<usize, String> {
 
 fn overlap(text: &str) -> Result<Overlap, String> {
     let count = text.parse().ok().filter(|count| *count >= 0);
-    let time = if count == Some(0) { Some(Duration::ZERO) } else { parse_duration(text).ok() };
+    let time = if count == Some(0) { Some(Duration::ZERO) } else { parse_interval(text).ok() };
     if count.is_none() && time.is_none() {
         return Err("Give an interval such as '5m' for a time or date key, or a number for an integer key.".into());
     }

@@ -1,17 +1,14 @@
 //! One load from start to end: its hooks, its permit at the source, its control row, and its place in a transaction.
 
-use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::Caches;
 use super::control_row::{ControlRow, describe};
@@ -19,16 +16,21 @@ use super::dependencies::Dependencies;
 use super::load::{self, Loaded};
 use super::merge::LoadProgress;
 use super::query::CachedQuery;
+use super::stall::{self, Watch};
 use super::table::{Definition, Running, Table};
 use crate::catalog::{Counts, LoadOutcome, LoadType, Relation, RelationId};
 use crate::error::{Error, Result, SqlState};
 use crate::storage::{IndexedSnapshot, Version};
 use crate::txn::{CachedTable, State, Transaction};
 use crate::types::{Zone, now};
+use crate::work::{self, Account};
 use crate::{allocator, error};
 
 /// A load of this many rows leaves enough freed memory behind to be worth handing back at once.
 const LARGE_LOAD: usize = 200_000;
+/// How many of a table's last loads tell how long one usually takes.
+const KNOWN_LOADS: usize = 200;
+
 const NOTICE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Whoever waits for a load.
@@ -120,7 +122,7 @@ impl Caches {
         // The hook comes first, since it may load another table, and need a permit at the same source.
         let prepare = async {
             self.run_hook(txn, &definition, "before_refresh", definition.options.before_refresh.as_deref()).await?;
-            self.wait_for_permits(&dependencies.servers).await
+            self.permits.wait(&dependencies.servers).await
         };
         let permits = cancel.run_until_cancelled(prepare).await;
 
@@ -131,16 +133,21 @@ impl Caches {
         let counted = Arc::<Mutex<LoadProgress>>::default();
         table.status.lock().running = Some(Running { id: row.id, load_type, definition, progress: counted.clone() });
         let load = async {
-            let _permits = permits.ok_or_else(cancelled)??;
+            let account = self.engine.account(&job.definition.relation.owner);
+            let mut watch = Watch::new(account.clone(), permits.ok_or_else(cancelled)??);
             txn.refresh()?;
             let state = Arc::new(txn.view().with_rows_of(dependencies.relations));
             txn.release_snapshot();
-            let mut read = AbortOnDropHandle::new(self.spawn(self.clone().read(job.clone(), state, counted.clone())));
+            // The reading stops also if it is in the middle of a computation when this future is dropped.
+            let reading = Job { cancel: job.cancel.child_token(), ..job.clone() };
+            let _stop = reading.cancel.clone().drop_guard();
+            let mut read = self.spawn(self.clone().read(reading, account, state, counted.clone()));
             let (loaded, rows) = loop {
                 match timeout(NOTICE_INTERVAL, &mut read).await {
                     Ok(outcome) => break outcome??,
                     Err(_) => progress(format!("{} rows read so far", counted.lock().rows_read)),
                 }
+                self.check_silence(&job, watch.silence())?;
             };
             put_load(txn, job, &row, loaded, rows).await
         };
@@ -156,15 +163,26 @@ impl Caches {
         outcome
     }
 
+    /// Fails if a load has been silent for too long. A new table's first load is left to whoever waits for it.
+    fn check_silence(&self, job: &Job, silence: Duration) -> Result<()> {
+        if silence < stall::LEAST_TIMEOUT || !job.table.status.lock().has_scheduler {
+            return Ok(());
+        }
+        let history = self.database.disk.catalog.reader().loads(job.table.id, KNOWN_LOADS)?;
+        if silence >= stall::timeout(job.expected_type(), &history) { Err(stall::stalled(silence)) } else { Ok(()) }
+    }
+
     async fn read(
         self: Arc<Self>,
         job: Job,
+        account: Arc<Account>,
         state: Arc<State>,
         progress: Arc<Mutex<LoadProgress>>,
     ) -> Result<(Loaded, IndexedSnapshot)> {
         // A bug must fail one load, not end the table's schedule.
         let read = AssertUnwindSafe(self.read_rows(&job, state, &progress)).catch_unwind();
-        let outcome = job.cancel.run_until_cancelled(read).await.ok_or_else(cancelled)?;
+        let outcome = work::background(account, &job.cancel, read).await.filter(|_| !job.cancel.is_cancelled());
+        let outcome = outcome.ok_or_else(cancelled)?;
         outcome.unwrap_or_else(|_| Err(error!(INTERNAL_ERROR, "the load panicked; see the server's log")))
     }
 
@@ -185,7 +203,7 @@ impl Caches {
         }
         let physical_layout = job.definition.physical_layout(&query.layout.columns)?;
         let current = job.rows.versions.last();
-        let budget = &self.database.budget;
+        let budget = &self.budget;
         let mut load_type = job.load_type;
         loop {
             let loaded = load::load(&query, current, load_type, budget, progress).await?;
@@ -249,17 +267,6 @@ impl Caches {
         let outcome = run.await.unwrap_or_else(|_| Err(error!(INTERNAL_ERROR, "it panicked; see the server's log")));
         outcome.map_err(|error| error.about(format_args!("{option} failed")))
     }
-
-    /// Takes one of the permits that each server has for loads. All take them in one order, so none deadlocks.
-    async fn wait_for_permits(&self, servers: &BTreeSet<String>) -> Result<Vec<OwnedSemaphorePermit>> {
-        let mut permits = Vec::new();
-        for server in servers {
-            let new = || Arc::new(Semaphore::new(self.loads_per_server.clamp(1, Semaphore::MAX_PERMITS)));
-            let semaphore = Arc::clone(self.permits.lock().entry(server.clone()).or_insert_with(new));
-            permits.push(semaphore.acquire_owned().await.map_err(|_| cancelled())?);
-        }
-        Ok(permits)
-    }
 }
 
 /// Makes what a load has read the table's next version in a transaction.
@@ -285,7 +292,8 @@ async fn put_load(
     let confirmed = versions.pop_if(|_| load_type == LoadType::Verify && counts == Counts::default());
     let batch = confirmed.map_or(row.id.batch, |version| version.batch);
     versions.push(Version { batch, metadata: Arc::new(metadata), snapshot: Arc::new(rows) });
-    txn.put_cache(id, job.definition.with_versions(versions), Some(row.clone()));
+    let took = versions.last().map(Version::age).unwrap_or_default();
+    txn.put_cache(id, job.definition.after_load(versions, took), Some(row.clone()));
     Ok(row.finish_reading(load_type, counts))
 }
 

@@ -8,7 +8,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use chrono::{DateTime, FixedOffset, TimeZone, Utc};
 use croner::Cron;
 
-use crate::types::{Zone, now};
+use crate::types::{Zone, now, parse_duration};
 
 /// The backoff between retries. Jitter can double a delay, so the first retry comes within a second and none waits over
 /// 64 seconds.
@@ -33,11 +33,17 @@ impl Schedule {
         if text.eq_ignore_ascii_case("manual") {
             return Ok(Self::Manual);
         }
-        let interval = parse_duration(text).ok().filter(|interval| !interval.is_zero());
+        let interval = parse_interval(text).ok().filter(|interval| !interval.is_zero());
         let cron = || text.parse().ok().filter(|cron| next_occurrence(cron, now(), Utc).is_some());
         interval.map(Self::Every).or_else(|| cron().map(|cron| Self::Cron(Box::new(cron)))).ok_or_else(|| {
             "Give an interval above zero such as '30s', a cron line such as '0 3 * * *', or 'manual'.".into()
         })
+    }
+
+    /// How long after a load that began at `last` the `count`th one is due.
+    pub fn time_of(&self, count: usize, last: i64, zone: Zone) -> Option<Duration> {
+        let due = (0..count).try_fold(last, |last, _| self.next_after(last, zone))?;
+        Some(Duration::from_micros(due.saturating_sub(last).unsigned_abs()))
     }
 
     /// When a load is due if the last began at `last`. A cron line is read in `zone`.
@@ -78,9 +84,8 @@ impl Timer {
     }
 }
 
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    // In lower case, because humantime reads `5M` as five months.
-    let duration = humantime::parse_duration(&text.to_lowercase()).ok().filter(|duration| *duration <= LONGEST);
+pub fn parse_interval(text: &str) -> Result<Duration, String> {
+    let duration = parse_duration(text, None).filter(|duration| *duration <= LONGEST);
     duration.ok_or_else(|| "Give an interval such as '30s', '5 minutes' or '1h 30m'.".into())
 }
 

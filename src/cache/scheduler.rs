@@ -6,13 +6,14 @@ use std::time::Duration;
 use tokio::task::block_in_place;
 
 use super::Caches;
-use super::runner::Requester;
+use super::runner::{Requester, cancelled};
 use super::table::{Definition, Table};
 use crate::catalog::LoadType;
 use crate::error::Result;
 use crate::storage::{compact, needs_compaction};
 use crate::txn::CachedTable;
 use crate::types::now;
+use crate::work;
 
 /// The longest sleep, so that a change of the clock or a suspended machine is noticed.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
@@ -54,13 +55,16 @@ impl Caches {
             return Ok(());
         }
         table.status.lock().scheduled = job.cancel.clone();
-        self.run(&mut txn, job, Requester::BACKGROUND).await?;
+        // Hooks run here, and the reading in a scope of its own.
+        let account = self.engine.account(&job.definition.relation.owner);
+        let run = self.run(&mut txn, job, Requester::BACKGROUND);
+        work::background(account, &table.closed, run).await.ok_or_else(cancelled)??;
         txn.commit().await
     }
 
     /// Commits one step at a time, so that each frees its old rows before the next copies more.
     async fn compact(&self, table: &Table) -> Result<()> {
-        let budget = &self.database.budget;
+        let budget = &self.budget;
         while self.database.state().rows(table.id).is_some_and(|rows| needs_compaction(rows, |_| true, budget)) {
             let mut txn = self.database.transaction(0);
             let Some(mut rows) = txn.lock_cache(table.id).await?.map(Arc::unwrap_or_clone) else { break };

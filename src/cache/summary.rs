@@ -5,6 +5,7 @@ use super::table::{Definition, Outcomes, Status};
 use super::watermark::Kind;
 use crate::catalog::{LoadType, Object, RelationId, Rights, VersionMetadata};
 use crate::storage::Version;
+use crate::txn::CachedTable;
 
 pub struct Summary {
     pub id: RelationId,
@@ -28,22 +29,22 @@ pub struct Summary {
 impl Summary {
     pub(super) fn of(
         Definition { relation, options, .. }: &Definition,
-        versions: &[Version],
+        rows: Option<&CachedTable>,
         status: &Status,
         rights: &Rights,
     ) -> Self {
+        let versions = rows.map_or(&[][..], |rows| &rows.versions);
         let current = versions.last().cloned();
-        let is_stale = |version: &Version| options.max_staleness.is_some_and(|limit| version.age() > limit);
         Self {
             id: relation.id,
             schema: relation.schema.clone(),
             name: relation.name.clone(),
             mode: options.mode.name(),
             state: match &current {
+                _ if rows.is_some_and(|rows| rows.staleness().is_some()) => "stale",
                 _ if status.running.is_some() => "loading",
                 _ if status.last_error.is_some() => "failed",
                 None => "loading",
-                Some(version) if is_stale(version) => "stale",
                 Some(_) => "ready",
             },
             current,

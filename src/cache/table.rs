@@ -1,6 +1,7 @@
 //! A cached table's definition with its options filled in, and what the server knows of it besides its rows.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -14,8 +15,12 @@ use crate::bail;
 use crate::catalog::{LoadId, LoadOutcome, LoadType, Relation, RelationId};
 use crate::error::{Error, Result};
 use crate::storage::{Budget, IndexedSnapshot, PhysicalLayout, Snapshot, Version};
-use crate::txn::{CachedTable, Profiles, State};
+use crate::txn::{CachedTable, OnStale, Profiles, State};
 use crate::types::{Column, Zone, now};
+
+/// Without `max_staleness`, a table is stale this long after so many refreshes were due and could have ended.
+const MISSED_REFRESHES: usize = 3;
+const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Definition {
@@ -66,10 +71,19 @@ impl Definition {
     }
 
     /// The table with as many of these versions as it keeps.
-    pub fn with_versions(&self, mut versions: Vec<Version>) -> CachedTable {
+    pub fn with_versions(&self, versions: Vec<Version>) -> CachedTable {
+        self.after_load(versions, Duration::ZERO)
+    }
+
+    /// As [`Self::with_versions`], where the last of them is known to have taken so long to read.
+    pub fn after_load(&self, mut versions: Vec<Version>, took: Duration) -> CachedTable {
         let Options { durable, max_staleness, on_stale, .. } = *self.options;
         versions.drain(..versions.len().saturating_sub(self.options.versions));
-        let max_staleness = max_staleness.map(|limit| (limit, on_stale));
+        let missed = versions
+            .last()
+            .and_then(|last| self.options.refresh.time_of(MISSED_REFRESHES, last.metadata.read_at, self.zone));
+        let overdue = missed.map(|missed| (missed + took * 2 + GRACE, OnStale::Warn));
+        let max_staleness = max_staleness.map(|limit| (limit, on_stale)).or(overdue);
         CachedTable { versions, damage: None, durable, max_staleness, profiles: self.profiles.clone() }
     }
 }

@@ -9,13 +9,13 @@ use super::{Caches, Summary};
 use crate::catalog::{LoadRecord, LoadType, Origin};
 use crate::error::Result;
 use crate::query::{Field, SystemView, Viewer, instant};
-use crate::storage::Version;
+use crate::txn::CachedTable;
 use crate::types::{Column, SqlType};
 
 pub fn register(caches: &Arc<Caches>) {
     add(caches, "caches", caches_fields(), |caches, viewer| Ok(caches.summaries(viewer)));
     add(caches, "columns", columns_fields(), |caches, viewer| {
-        Ok(caches.each_table(viewer, |definition, versions, _| CachedColumn::all_of(definition, versions)))
+        Ok(caches.each_table(viewer, |definition, rows, _| CachedColumn::all_of(definition, rows)))
     });
     add(caches, "control_table", control_fields(), Caches::load_records);
 }
@@ -31,26 +31,24 @@ fn add<T: 'static>(
 
 impl Caches {
     pub fn summaries(&self, viewer: &Viewer) -> Vec<Summary> {
-        self.each_table(viewer, |definition, versions, status| {
-            vec![Summary::of(definition, versions, status, &viewer.rights)]
-        })
+        self.each_table(viewer, |definition, rows, status| vec![Summary::of(definition, rows, status, &viewer.rights)])
     }
 
     /// The items of each table that the viewer may read. Its owner can also watch a table's first load.
     fn each_table<T>(
         &self,
         Viewer { state, rights, .. }: &Viewer,
-        items: impl Fn(&Definition, &[Version], &Status) -> Vec<T>,
+        items: impl Fn(&Definition, Option<&CachedTable>, &Status) -> Vec<T>,
     ) -> Vec<T> {
         let mut all = Vec::new();
         for table in self.all_tables() {
             let status = table.status.lock();
             match (Definition::in_state(state, table.id), &status.running) {
                 (Some((definition, rows)), _) if rights.may_read(table.id) => {
-                    all.extend(items(&definition, &rows.versions, &status))
+                    all.extend(items(&definition, Some(&rows), &status))
                 }
                 (None, Some(first)) if !status.has_scheduler && rights.acts_as(&first.definition.relation.owner) => {
-                    all.extend(items(&first.definition, &[], &status));
+                    all.extend(items(&first.definition, None, &status));
                 }
                 _ => {}
             }
@@ -119,8 +117,8 @@ struct CachedColumn {
 }
 
 impl CachedColumn {
-    fn all_of(Definition { relation, .. }: &Definition, versions: &[Version]) -> Vec<Self> {
-        let metadata = versions.last().map(|version| &version.metadata);
+    fn all_of(Definition { relation, .. }: &Definition, rows: Option<&CachedTable>) -> Vec<Self> {
+        let metadata = rows.and_then(|rows| rows.versions.last()).map(|version| &version.metadata);
         let describe = |(position, column): (usize, &Column)| Self {
             schema: relation.schema.clone(),
             table: relation.name.clone(),

@@ -226,11 +226,24 @@ pub struct User {
     pub admin: bool,
     pub login: bool,
     pub member_of: BTreeSet<String>,
+    pub connection_limit: Option<u32>,
+    /// The defaults of its connections' settings, by name.
+    pub settings: BTreeMap<String, String>,
 }
 
 impl User {
     /// A role that cannot log in and has no rights.
     pub fn new(id: RelationId, name: &str) -> Self {
-        Self { id: id.0, name: name.into(), verifier: None, admin: false, login: false, member_of: BTreeSet::new() }
+        let (verifier, member_of, connection_limit, settings) = Default::default();
+        Self {
+            id: id.0,
+            name: name.into(),
+            verifier,
+            admin: false,
+            login: false,
+            member_of,
+            connection_limit,
+            settings,
+        }
     }
 }

@@ -11,6 +11,8 @@ use super::rows::{advance_counter, select};
 use super::{Catalog, Flush, Reader, Relation, RelationId};
 use crate::error::Result;
 
+const INTERRUPTED: &str = "interrupted: the server stopped during the load";
+
 /// Rows kept for each table, besides those of versions that can still be read.
 const KEPT_PER_TABLE: i64 = 1000;
 
@@ -110,9 +112,8 @@ impl Catalog {
 
     /// Marks as failed the loads that were running when the server last ended.
     pub fn fail_interrupted_loads(&self) -> Result<()> {
-        let update = "UPDATE loads SET status = 'FAILED', error = 'interrupted: the server stopped during the load'
-                      WHERE status = 'RUNNING'";
-        self.transact(Flush::Later, |database| database.execute_batch(update))
+        let update = "UPDATE loads SET status = 'FAILED', error = ? WHERE status = 'RUNNING'";
+        self.transact(Flush::Later, |database| database.execute(update, [INTERRUPTED])).map(drop)
     }
 
     /// Prunes the rows of loads that left no table behind.
@@ -161,6 +162,11 @@ impl Reader<'_> {
 }
 
 impl LoadRecord {
+    /// Whether a crash cut it off.
+    pub fn was_interrupted(&self) -> bool {
+        self.error.as_deref() == Some(INTERRUPTED)
+    }
+
     /// With the name that its table has now, if that still exists.
     pub fn named_after(self, table: Option<&Arc<Relation>>) -> Self {
         match table {

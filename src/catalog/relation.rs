@@ -31,13 +31,41 @@ pub struct Relation {
     /// What the names in a view's or a cached table's query stood for when it was created.
     pub bindings: Bindings,
     pub kind: RelationKind,
+    /// Whether `REASSIGN OWNED` has given another user's SQL an admin's rights, which it may not use until it is adopted.
+    pub unreviewed: bool,
 }
 
 impl Relation {
     /// A relation that has no query and no columns yet.
     pub fn new(id: RelationId, (schema, name): (String, String), owner: &str, kind: RelationKind) -> Self {
         let (query, search_path, columns, reads, bindings) = Default::default();
-        Self { id, schema, name, named_at: id, owner: owner.into(), query, search_path, columns, reads, bindings, kind }
+        Self {
+            id,
+            schema,
+            name,
+            named_at: id,
+            owner: owner.into(),
+            query,
+            search_path,
+            columns,
+            reads,
+            bindings,
+            kind,
+            unreviewed: false,
+        }
+    }
+
+    /// To be called before its SQL runs.
+    pub fn check_reviewed(&self) -> Result<()> {
+        if !self.unreviewed {
+            return Ok(());
+        }
+        let (label, owner) = (self.label(), &self.owner);
+        Err(error!(
+            INSUFFICIENT_PRIVILEGE,
+            "{label} was written by another user, and would now run as admin \"{owner}\""
+        )
+        .hint("Read it, and then adopt it with ALTER ... OWNER TO."))
     }
 
     pub fn null_violation(&self, column: usize) -> Error {

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
-use super::{Definitions, Relation, RelationId, RelationKind};
+use super::{Definitions, Reads, Relation, RelationId, RelationKind};
 use crate::error;
 use crate::error::Result;
 use crate::functions::quote_ident;
@@ -197,6 +197,13 @@ impl<'a> Rights<'a> {
     pub fn require_on(&self, privilege: Privilege, relation: &Relation) -> Result<()> {
         self.require(Privilege::Usage, &Object::Schema(relation.schema.clone()))?;
         self.require(privilege, &Object::Relation(relation.id))
+    }
+
+    /// The rights on all that a stored query names.
+    pub fn require_reads(&self, reads: &Reads) -> Result<()> {
+        let mut relations = reads.relations.iter().filter_map(|id| self.definitions.relations.get(id));
+        relations.try_for_each(|relation| self.require_on(Privilege::Select, relation))?;
+        reads.servers.iter().try_for_each(|server| self.require(Privilege::Usage, &Object::Server(server.clone())))
     }
 
     pub fn require_owner(&self, object: &Object) -> Result<()> {

@@ -96,6 +96,7 @@ fn relation(row: &Row) -> rusqlite::Result<Relation> {
         reads: json(row, "reads")?,
         bindings: json(row, "bindings")?,
         kind: json(row, "kind")?,
+        unreviewed: row.get("unreviewed")?,
     })
 }
 
@@ -107,6 +108,8 @@ fn user(row: &Row) -> rusqlite::Result<User> {
         admin: row.get("admin")?,
         login: row.get("login")?,
         member_of: json(row, "member_of")?,
+        connection_limit: row.get("connection_limit")?,
+        settings: json(row, "settings")?,
     })
 }
 
@@ -123,8 +126,17 @@ pub fn write(database: &Connection, change: &Change) -> rusqlite::Result<usize> 
         ),
         Change::Server(name, _) => database.execute("DELETE FROM servers WHERE name = ?", [name]),
         Change::User(name, Some(user)) => database.execute(
-            "REPLACE INTO users VALUES (?, ?, ?, ?, ?, ?)",
-            params![name, user.id, user.verifier, user.admin, user.login, Json(&user.member_of)],
+            "REPLACE INTO users VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            params![
+                name,
+                user.id,
+                user.verifier,
+                user.admin,
+                user.login,
+                Json(&user.member_of),
+                user.connection_limit,
+                Json(&user.settings)
+            ],
         ),
         Change::User(name, None) => database.execute("DELETE FROM users WHERE name = ?", [name]),
         Change::Relation(_, Some(relation)) => write_relation(database, relation),
@@ -148,9 +160,10 @@ pub fn write(database: &Connection, change: &Change) -> rusqlite::Result<usize> 
 }
 
 fn write_relation(database: &Connection, relation: &Relation) -> rusqlite::Result<usize> {
-    let Relation { id, schema, name, named_at, owner, query, search_path, columns, reads, bindings, kind } = relation;
+    let Relation { id, schema, name, named_at, owner, query, search_path, columns, reads, bindings, kind, unreviewed } =
+        relation;
     database.execute(
-        "REPLACE INTO relations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "REPLACE INTO relations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
             id.0,
             schema,
@@ -162,7 +175,8 @@ fn write_relation(database: &Connection, relation: &Relation) -> rusqlite::Resul
             Json(reads),
             Json(kind),
             Json(bindings),
-            named_at.0
+            named_at.0,
+            unreviewed
         ],
     )
 }

@@ -15,12 +15,12 @@ use super::config::{Config, LogFormat};
 use super::script::Script;
 use super::signals::{self, Stop};
 use super::{Files, start_log};
-use crate::error;
 use crate::error::{Error, Result};
 use crate::protocol::http::{self, Site};
 use crate::protocol::postgres::{self, Tls};
 use crate::server::Instance;
 use crate::session::{self, Session};
+use crate::{error, work};
 
 pub const ADMIN: &str = "admin";
 pub const PASSWORD_VARIABLE: &str = "LINKWIRE_ADMIN_PASSWORD";
@@ -166,7 +166,7 @@ impl Server {
     /// Runs the scripts, calls `ready`, and serves until it is asked to stop.
     pub async fn run(self, scripts: Vec<Script>, ready: impl FnOnce(), stop: &Stop) -> Result<()> {
         self.instance.start(session::runner(&self.instance));
-        let started = stop.asked.run_until_cancelled(self.run_scripts(scripts)).await.transpose();
+        let started = stop.asked.run_until_cancelled(self.run_scripts(scripts, stop)).await.transpose();
         if let Ok(Some(())) = started {
             self.site.set_ready(true);
             self.addresses().iter().for_each(|address| tracing::info!("listening on {address}"));
@@ -190,10 +190,11 @@ impl Server {
         started.map(|_| tracing::info!("stopped"))
     }
 
-    async fn run_scripts(&self, scripts: Vec<Script>) -> Result<()> {
+    async fn run_scripts(&self, scripts: Vec<Script>, stop: &Stop) -> Result<()> {
         let admin = self.instance.an_admin().unwrap_or_default();
         for script in scripts {
-            match script.run(Session::background(self.instance.clone(), &admin)?).await {
+            let run = script.run(Session::background(self.instance.clone(), &admin)?);
+            match work::background(self.instance.engine.account(&admin), &stop.asked, run).await.unwrap_or(Ok(())) {
                 // Cached tables are served while their source is down, so that must not stop the start.
                 Err(error) if error.is_connection_failure() => {
                     tracing::error!("{}; the rest of the file is skipped", error.one_line())

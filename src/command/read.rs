@@ -92,7 +92,7 @@ pub async fn collect(
     let mut bytes = 0;
     while let Some(batch) = batches.try_next().await? {
         bytes += batch.get_array_memory_size();
-        if bytes > cx.instance.engine.query_memory {
+        if bytes > cx.instance.engine.resources.limits.query_memory {
             bail!(OUT_OF_MEMORY, "the rows of {of} need more memory than a query may have");
         }
         all.push(batch);

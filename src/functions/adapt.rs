@@ -102,6 +102,7 @@ struct Frame {
 
 impl Frame {
     fn accumulated(&self) -> Result<Box<dyn Accumulator>> {
+        crate::work::check()?;
         let mut fresh = self.function.accumulator(AccumulatorArgs {
             return_field: self.result.clone(),
             schema: &Schema::empty(),

@@ -7,16 +7,18 @@ use datafusion::common::utils::normalize_float_zero;
 use datafusion::logical_expr::Operator;
 use datafusion::scalar::ScalarValue;
 
-use super::builtin::{Builtin, Call, Implementation};
+use super::builtin::{Arg, Builtin, Call, Implementation};
 use super::compare::Comparison;
 use super::conditional::order;
-use super::rows::{AnyArray, Bool, Bytea, Element, Int4, List, Maybe, Parse, Parsed, Text, element_type, list_of};
+use super::rows::{
+    AnyArray, Bool, Bytea, Element, Int4, List, Maybe, Parse, Parsed, Text, check_batch, element_type, list_of,
+};
 use super::table::{Body, Param, Table, like_first};
 use super::text::join;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
-use crate::types::SqlType;
-use crate::{bail, error};
+use crate::types::{SqlType, array_bytes};
+use crate::{bail, error, work};
 
 pub fn define(table: &mut Table) {
     functions! { table;
@@ -95,6 +97,10 @@ fn subscripted(cx: &Context, name: &str, mut args: Vec<Typed>) -> Result<Typed> 
 
 fn gather(call: Call) -> Result<ArrayRef> {
     let arrays: Vec<&dyn Array> = call.args.iter().map(|arg| arg.array.as_ref()).collect();
+    let bytes = |arg: &Arg| array_bytes(arg.array) * if arg.repeated { call.rows } else { 1 };
+    let bytes = call.args.iter().map(bytes).sum::<usize>() + call.rows * arrays.len() * size_of::<(usize, usize)>();
+    work::note_row_width(bytes / call.rows.max(1));
+    check_batch(bytes)?;
     let picks: Vec<_> =
         (0..call.rows).flat_map(|row| call.args.iter().map(move |arg| arg.index(row)).enumerate()).collect();
     list_of(interleave(&arrays, &picks)?, &vec![Some(arrays.len()); call.rows])
@@ -153,13 +159,19 @@ fn positions(array: &ArrayRef, sought: &ArrayRef) -> Result<Vec<Option<i32>>> {
 fn replace(array: &ArrayRef, old: &ArrayRef, new: &ArrayRef) -> Result<ArrayRef> {
     let picks: Vec<_> =
         same(array, old)?.into_iter().enumerate().map(|(at, same)| if same { (1, 0) } else { (0, at) }).collect();
+    check_batch(array_bytes(new) * picks.iter().filter(|(source, _)| *source == 1).count())?;
     Ok(interleave(&[array, new], &picks)?)
 }
 
 /// How many elements of `a` are in `b`. A NULL element never counts.
 fn shared(a: &ArrayRef, b: &ArrayRef) -> Result<usize> {
     let order = order(a, b)?;
-    Ok((0..a.len()).filter(|i| a.is_valid(*i) && (0..b.len()).any(|j| b.is_valid(j) && order(*i, j).is_eq())).count())
+    let mut count = 0;
+    for i in (0..a.len()).filter(|i| a.is_valid(*i)) {
+        work::check()?;
+        count += usize::from((0..b.len()).any(|j| b.is_valid(j) && order(i, j).is_eq()));
+    }
+    Ok(count)
 }
 
 /// Bytes that sort element by element, with a NULL after any value whichever way the arrays are sorted.

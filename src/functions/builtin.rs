@@ -1,12 +1,14 @@
 //! The one DataFusion function behind all of linkwire's own: a name, types and a kernel.
 
+use std::cell::Cell;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, new_null_array};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::DataType;
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
@@ -15,12 +17,16 @@ use datafusion::logical_expr::{
 use datafusion::scalar::ScalarValue;
 
 use super::Typed;
-use crate::error;
+use super::rows::check_batch;
 use crate::error::{Error, Result};
-use crate::types::{DateOrder, SqlType, Zone};
+use crate::types::{DateOrder, SqlType, Zone, array_bytes};
+use crate::{error, work};
 
 /// The name of a function that gives NULL where it would fail on a value. Such a call is never pushed down.
 const FORGIVING: &str = "try";
+
+/// The optimizer's options, by which a function knows that it is being folded into a constant.
+pub static FOLDING: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
 
 /// Computes a function for a batch of rows.
 pub type Kernel = fn(Call) -> Result<ArrayRef>;
@@ -181,6 +187,10 @@ impl Builtin {
         Some(ScalarUDF::from(forgiving).call(args.to_vec()))
     }
 
+    pub fn is_series(&self) -> bool {
+        self.name == "generate_series"
+    }
+
     pub(super) fn is_volatile(&self) -> bool {
         self.implementation.volatile
     }
@@ -212,6 +222,7 @@ impl Builtin {
     }
 
     fn run(&self, arrays: &[(ArrayRef, bool)], rows: usize, folding: bool) -> Result<ArrayRef> {
+        work::check()?;
         let args: Vec<Arg> = arrays
             .iter()
             .zip(&self.args)
@@ -263,11 +274,27 @@ impl ScalarUDFImpl for Builtin {
         &self.label
     }
 
+    /// DataFusion names every part of an expression each time that it asks for the type, so a full name would make
+    /// that cubic in the depth. Names need not differ, since the binder gives each result a name of its own.
+    fn schema_name(&self, args: &[Expr]) -> DataFusionResult<String> {
+        const NAMED_DEPTH: usize = 8;
+        thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
+        if DEPTH.get() == NAMED_DEPTH {
+            return Ok(format!("{}(...)", self.label));
+        }
+        DEPTH.set(DEPTH.get() + 1);
+        let args: Vec<_> = args.iter().map(|arg| arg.schema_name().to_string()).collect();
+        DEPTH.set(DEPTH.get() - 1);
+        Ok(format!("{}({})", self.label, args.join(",")))
+    }
+
     fn signature(&self) -> &Signature {
         &self.signature
     }
 
+    /// Planners ask this again and again, so it is where they can be stopped.
     fn return_type(&self, _: &[DataType]) -> DataFusionResult<DataType> {
+        work::check()?;
         Ok(self.returns.arrow())
     }
 
@@ -276,6 +303,11 @@ impl ScalarUDFImpl for Builtin {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
+        let is_folding = Arc::ptr_eq(&call.config_options, &FOLDING);
+        if is_folding && self.is_series() {
+            // The optimizer leaves a call that fails as it is.
+            return Err(error!(INTERNAL_ERROR, "a series is streamed, and never folded").into());
+        }
         let arrays = call.args.into_iter().map(|arg| match arg {
             ColumnarValue::Array(array) => Ok((array, false)),
             ColumnarValue::Scalar(value) => Ok((value.to_array()?, true)),
@@ -287,6 +319,10 @@ impl ScalarUDFImpl for Builtin {
         if self.implementation.volatile || arrays.iter().any(|(_, repeated)| !repeated) {
             return Ok(ColumnarValue::Array(self.run(&arrays, call.number_rows, false)?));
         }
-        Ok(ColumnarValue::Scalar(ScalarValue::try_from_array(&self.run(&arrays, 1, false)?, 0)?))
+        let value = self.run(&arrays, 1, false)?;
+        // DataFusion may copy it for each row.
+        work::note_row_width(array_bytes(&value));
+        check_batch(array_bytes(&value).saturating_mul(call.number_rows))?;
+        Ok(ColumnarValue::Scalar(ScalarValue::try_from_array(&value, 0)?))
     }
 }

@@ -23,6 +23,7 @@ mod compare;
 mod conditional;
 mod format;
 mod json;
+mod metered;
 mod number;
 mod reduce;
 mod resolve;
@@ -39,7 +40,8 @@ use datafusion::logical_expr::{Expr, WindowFunctionDefinition};
 use datafusion::scalar::ScalarValue;
 use parking_lot::Mutex;
 
-pub use builtin::Builtin;
+pub use builtin::{Builtin, FOLDING};
+pub use series::Series;
 pub use text::quote::{identifier as quote_ident, keywords};
 pub use tsql::attempt;
 

@@ -20,14 +20,11 @@ use datafusion::arrow::datatypes::{
 use super::builtin::{Arg, Call};
 use super::table::{Param, Slot};
 use crate::error::Result;
-use crate::types::{SqlType, Zone};
-use crate::{bail, error};
+use crate::types::{SqlType, Zone, array_bytes};
+use crate::{bail, error, work};
 
 /// The most bytes in a column of text that a function makes for one batch of rows.
 pub const MAX_BATCH_BYTES: usize = 1 << 30;
-/// The most elements in the arrays, or rows in the sets, that a function makes for one batch.
-pub const MAX_BATCH_ELEMENTS: usize = 20_000_000;
-
 /// Reads one row. `None` is NULL.
 pub type Reader<'a, T> = Box<dyn Fn(usize) -> Result<Option<T>> + 'a>;
 /// Computes one row. `None` is NULL.
@@ -168,19 +165,35 @@ text_marker!(
 
 fn collect_text<V: AsRef<str>>(call: Call, rows: Rows<V>) -> Result<ArrayRef> {
     let mut out = StringBuilder::with_capacity(call.rows, 0);
-    for row in 0..call.rows {
-        let value = rows(row)?;
-        check_batch(out.values_slice().len() + value.as_ref().map_or(0, |value| value.as_ref().len()))?;
-        out.append_option(value);
-    }
+    each_sized(call, rows, |value| value.as_ref().len(), |value| out.append_option(value))?;
     Ok(Arc::new(out.finish()))
 }
 
+/// Computes the rows of a call whose values vary in size, within the memory of its statement.
+fn each_sized<V>(call: Call, rows: Rows<V>, size: impl Fn(&V) -> usize, mut keep: impl FnMut(Option<V>)) -> Result<()> {
+    let (mut bytes, mut count) = (0_usize, 0);
+    let outcome = (0..call.rows).try_for_each(|row| {
+        let value = rows(row)?;
+        let before = bytes;
+        bytes += value.as_ref().map_or(0, &size);
+        count += 1;
+        // A buffer doubles as it grows.
+        if bytes.leading_zeros() != before.leading_zeros() {
+            check_batch(bytes)?;
+        }
+        keep(value);
+        Ok(())
+    });
+    work::note_row_width(bytes / count.max(1));
+    outcome
+}
+
+/// To be called before this many bytes are allocated for a function's results.
 pub fn check_batch(bytes: usize) -> Result<()> {
-    if bytes > MAX_BATCH_BYTES {
+    if bytes >= MAX_BATCH_BYTES {
         bail!(PROGRAM_LIMIT_EXCEEDED, "the results of a function for one batch of rows pass 1 GiB");
     }
-    Ok(())
+    work::require(bytes)
 }
 
 marker!(Bytea, Param::Is(SqlType::Bytea));
@@ -196,11 +209,7 @@ impl Input for Bytea {
 impl<V: AsRef<[u8]>> Output<V> for Bytea {
     fn collect(call: Call, rows: Rows<V>) -> Result<ArrayRef> {
         let mut out = BinaryBuilder::with_capacity(call.rows, 0);
-        for row in 0..call.rows {
-            let value = rows(row)?;
-            check_batch(out.values_slice().len() + value.as_ref().map_or(0, |value| value.as_ref().len()))?;
-            out.append_option(value);
-        }
+        each_sized(call, rows, |value| value.as_ref().len(), |value| out.append_option(value))?;
         Ok(Arc::new(out.finish()))
     }
 }
@@ -362,29 +371,32 @@ impl<T: Input> Input for List<T> {
 
 impl<V, T: Output<V>> Output<Vec<Option<V>>> for List<T> {
     fn collect(call: Call, rows: Rows<Vec<Option<V>>>) -> Result<ArrayRef> {
-        let mut elements = Vec::new();
-        let lengths = (0..call.rows).map(|row| {
-            let list = rows(row)?;
-            let length = list.as_ref().map(Vec::len);
-            elements.extend(list.into_iter().flatten());
-            check_elements(elements.len())?;
-            Ok(length)
-        });
-        let lengths = lengths.collect::<Result<Vec<_>>>()?;
+        let (mut elements, mut lengths) = (Vec::new(), Vec::new());
+        each_sized(
+            call,
+            rows,
+            |list| size_of_val(&list[..]),
+            |list| {
+                lengths.push(list.as_ref().map(Vec::len));
+                elements.extend(list.into_iter().flatten());
+            },
+        )?;
         let inner = Call { rows: elements.len(), returns: element_type(call.returns), folding: false, ..call };
-        list_of(T::collect(inner, &mut |index| Ok(elements[index].take()))?, &lengths)
+        list_of(T::collect(inner, &mut |index| work::check().map(|()| elements[index].take()))?, &lengths)
     }
 }
 
-pub fn check_elements(count: usize) -> Result<()> {
-    if count > MAX_BATCH_ELEMENTS {
-        let error = error!(
-            PROGRAM_LIMIT_EXCEEDED,
-            "a function would make more than {MAX_BATCH_ELEMENTS} elements or rows at once"
-        );
-        return Err(error.hint("Ask for fewer, or cross join two shorter series."));
+/// Collects the elements of an array whose length the arguments decide, within the memory of its statement.
+pub fn collect_elements<T>(values: impl IntoIterator<Item = Result<T>>) -> Result<Vec<Option<T>>> {
+    let mut elements = Vec::new();
+    for value in values {
+        work::check()?;
+        if elements.len() == elements.capacity() {
+            check_batch(size_of_val(&elements[..]))?;
+        }
+        elements.push(Some(value?));
     }
-    Ok(())
+    Ok(elements)
 }
 
 /// Cuts `values` into arrays. A missing length is a NULL array.
@@ -411,14 +423,11 @@ impl Input for AnyArray {
 
 impl Output<ArrayRef> for AnyArray {
     fn collect(call: Call, rows: Rows<ArrayRef>) -> Result<ArrayRef> {
-        let (mut pieces, mut lengths, mut total) = (Vec::new(), Vec::new(), 0);
-        for row in 0..call.rows {
-            let list = rows(row)?;
-            total += list.as_ref().map_or(0, |list| list.len());
-            check_elements(total)?;
+        let (mut pieces, mut lengths) = (Vec::new(), Vec::new());
+        each_sized(call, rows, array_bytes, |list| {
             lengths.push(list.as_ref().map(|list| list.len()));
             pieces.extend(list);
-        }
+        })?;
         list_of(joined(&pieces, element_type(call.returns))?, &lengths)
     }
 }
@@ -450,16 +459,10 @@ impl Output<ArrayRef> for Element {
     }
 }
 
-fn text_bytes(array: &ArrayRef) -> usize {
-    let offsets = array.as_string_opt::<i32>().map(|text| text.value_offsets());
-    let offsets = offsets.or(array.as_binary_opt::<i32>().map(|bytes| bytes.value_offsets())).unwrap_or_default();
-    offsets.last().zip(offsets.first()).map_or(0, |(end, start)| (end - start) as usize)
-}
-
 pub fn joined(pieces: &[ArrayRef], ty: &SqlType) -> Result<ArrayRef> {
     if pieces.is_empty() {
         return Ok(new_empty_array(&ty.arrow()));
     }
-    check_batch(pieces.iter().map(text_bytes).sum())?;
+    check_batch(pieces.iter().map(array_bytes).sum())?;
     Ok(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
 }

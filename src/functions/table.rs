@@ -9,7 +9,9 @@
 //!
 //! A line gives a name or an operator's symbol, the SQL types (the markers in `rows`), and the value
 //! for one row. A NULL argument makes the result NULL, unless its marker is `Maybe`. A `try` function
-//! may raise an error, a `fn` cannot, and a `volatile` one is never folded. Where the result's scale
+//! may raise an error, and a `fn` cannot. A `long` one fails only if its statement is stopped or out of memory, and a
+//! `volatile` one is never folded.
+//! Where the result's scale
 //! depends on the arguments, `where` names the function that works it out.
 
 use std::collections::HashMap;
@@ -181,6 +183,7 @@ macro_rules! each_row {
             _args.next();
         )*
         <$returns as $crate::functions::rows::Output<_>>::collect(call, &mut |_row| {
+            $crate::work::check()?;
             $(let Some($arg) = $arg(_row)? else { return Ok(None) };)*
             let value = $body;
             Ok(Some(value))
@@ -190,6 +193,7 @@ macro_rules! each_row {
 
 macro_rules! functions {
     (@try $body:expr) => { $body };
+    (@long $body:expr) => { $body };
     (@$mode:tt $body:expr) => { $crate::functions::table::infallible(|| $body) };
     ($table:ident; $(
         $mode:tt $name:literal ($($arg:ident: $ty:ty),*) -> $returns:ty $(where $typing:path)? = $body:expr;

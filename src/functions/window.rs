@@ -5,6 +5,7 @@ use datafusion::logical_expr::lit;
 
 use super::aggregate::Folder;
 use super::builtin::exactly;
+use super::metered::metered;
 use super::resolve::no_function;
 use super::{Coercion, Context, Fold, Typed};
 use crate::error::Result;
@@ -20,6 +21,19 @@ pub const NAMES: &[&str] = &[
 impl Context {
     /// A window function, or an aggregate with `OVER`.
     pub fn window(&self, name: &str, args: Vec<Typed>) -> Result<Fold> {
+        let has_wide_values = args.iter().any(|arg| arg.ty.size() < 0 && !arg.ty.is_number());
+        let mut fold = self.unmetered_window(name, args)?;
+        for part in &mut fold.parts {
+            let picks_a_value =
+                matches!(part.function.name(), "first_value" | "last_value" | "nth_value" | "min" | "max");
+            if part.function.name() == "array_agg" || picks_a_value && has_wide_values {
+                part.function = metered(part.function.clone());
+            }
+        }
+        Ok(fold)
+    }
+
+    fn unmetered_window(&self, name: &str, args: Vec<Typed>) -> Result<Fold> {
         Ok(match (name, &args[..]) {
             ("row_number", []) => Fold::of(row_number::row_number_udwf(), vec![], SqlType::Int8).signed(),
             ("rank", []) => Fold::of(rank::rank_udwf(), vec![], SqlType::Int8).signed(),

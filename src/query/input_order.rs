@@ -5,6 +5,7 @@
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 
 use crate::error::Result;
+use crate::query::barrier::Barrier;
 use crate::query::nodes::{self, Names};
 
 /// Gives the aggregates that list values the order of their input. Returns the input, with any columns that the order
@@ -44,6 +45,7 @@ pub fn with_keys(names: &Names, plan: &LogicalPlan, limited: bool) -> Result<Opt
         LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Limit(_) => {
             with_keys(names, plan.inputs()[0], limited || matches!(plan, LogicalPlan::Limit(_)))?
         }
+        _ if Barrier::of(plan).is_some() => with_keys(names, plan.inputs()[0], limited)?,
         _ => None,
     };
     let Some((input, order)) = below else { return Ok(None) };

@@ -3,6 +3,7 @@
 //! DataFusion's SQL planner has its own ideas of types, names and subqueries, so it is not used.
 //! [`bind`] builds the logical plan with every type settled, and DataFusion optimizes and runs it.
 
+mod barrier;
 mod bind;
 mod caller;
 mod clients;
@@ -20,7 +21,6 @@ mod subquery;
 mod system_view;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -38,15 +38,17 @@ use crate::query::pushdown::{History, Write};
 use crate::sql::{CopyFrom, Dml, Expressions, Query};
 use crate::txn::Database;
 use crate::types::{Batches, Column, SqlType, Value};
+use crate::work::{Account, Resources};
+pub use barrier::Barrier;
 pub use bind::validate;
 use bind::{Binder, Bound, Parameters};
 pub use caller::{Backend, Caller, CursorEntry, PreparedEntry, Variables};
-pub use clients::{Client, Clients, ConnectionSlot};
-use exec::Run;
+pub use clients::{Client, Clients, ConnectionSlot, Socket as ClientSocket};
+use exec::{Run, Settings, retry};
 pub use locks::Locks;
 use metadata::Metadata;
 pub use pg_catalog::relation_oid;
-pub use plan_cache::{Entry, PlanCache, PlanKey, Prepared, Quick, Sought};
+pub use plan_cache::{Entry, GenericPlan, PlanCache, PlanKey, Prepared, Quick, Sought};
 pub use system_view::{Field, SystemView, Viewer, instant};
 
 pub struct Engine {
@@ -56,14 +58,7 @@ pub struct Engine {
     pub history: Arc<History>,
     system_views: RwLock<BTreeMap<&'static str, Arc<SystemView>>>,
     runtime: RuntimeEnv,
-    pub query_memory: usize,
-}
-
-pub struct Limits {
-    /// Bytes that one query may hold for joins, sorts and groups.
-    pub query_memory: usize,
-    /// Where sorts and groups past that spill.
-    pub spill_folder: PathBuf,
+    pub resources: Arc<Resources>,
 }
 
 /// A bound query. Making one reads metadata, and runs nothing.
@@ -83,6 +78,8 @@ pub struct Plan {
     pub bulk: bool,
     /// Whom it was bound for. It holds their rights and logins, so it is good for nobody else.
     pub user: String,
+    /// That of its connection, or 0.
+    pub process_id: i32,
     /// If it changes a table. `columns` are then those of `RETURNING`.
     pub writing: Option<Arc<Writing>>,
     /// If it changes a table at a linked server.
@@ -121,6 +118,7 @@ impl Plan {
             pushdown: true,
             bulk: false,
             user,
+            process_id: 0,
             writing: None,
             remote_write: None,
         }
@@ -184,29 +182,28 @@ pub struct Shape {
 }
 
 impl Engine {
-    pub fn new(database: Arc<Database>, limits: Limits) -> Result<Arc<Self>> {
-        // What a killed server spilled is of no use.
-        if limits.spill_folder.exists() {
-            std::fs::remove_dir_all(&limits.spill_folder)?;
-        }
-        std::fs::create_dir_all(&limits.spill_folder)?;
+    pub fn new(database: Arc<Database>, resources: Arc<Resources>) -> Result<Arc<Self>> {
         let engine = Arc::new(Self {
             database,
             plans: PlanCache::default(),
             clients: Clients::default(),
             history: Arc::default(),
             system_views: RwLock::default(),
-            runtime: RuntimeEnvBuilder::new().with_temp_file_path(limits.spill_folder).build()?,
-            query_memory: limits.query_memory,
+            runtime: RuntimeEnvBuilder::new().build()?,
+            resources,
         });
         let history = Arc::clone(&engine.history);
-        let rows =
-            Box::new(
-                move |Viewer { rights, .. }: &Viewer| Ok(history.rows(|user| rights.admin || user == rights.user)),
-            );
+        let rows = Box::new(move |Viewer { rights, .. }: &Viewer| {
+            Ok(history.rows(|sent| rights.admin || sent.user == rights.user && !sent.is_confidential))
+        });
         engine.add_system_view(SystemView { name: "remote_queries", columns: History::columns(), rows });
         engine.add_system_view(partitions::view());
         Ok(engine)
+    }
+
+    /// A new account for a connection, a load or a job of this user.
+    pub fn account(&self, user: &str) -> Arc<Account> {
+        self.resources.account(user, self.database.definitions().is_admin(user))
     }
 
     pub fn add_system_view(&self, view: SystemView) {
@@ -248,7 +245,7 @@ impl Engine {
             let arrays = row.iter().map(|value| Ok(("", value.to_array()?))).collect::<Result<Vec<_>>>()?;
             return Ok(Box::pin(futures::stream::iter([Ok(RecordBatch::try_from_iter(arrays)?)])));
         }
-        Run::new(self, plan).start(plan.logical.clone()).await
+        retry::start(self, Settings::of(self, plan), plan.logical.clone()).await
     }
 
     /// The one row of a plan of [`Subject::Values`]. Constants need no run.
@@ -266,7 +263,7 @@ impl Engine {
 
     /// The steps of a plan that linkwire itself would take, once its sources have taken theirs.
     pub async fn local_steps(self: &Arc<Self>, plan: &Plan) -> Result<LogicalPlan> {
-        Run::new(self, plan).prepare(plan.logical.clone(), false).await
+        Run::new(self, Settings::of(self, plan))?.prepare(plan.logical.clone(), false).await
     }
 
     /// The binder cannot wait for a source. When it lacks metadata it says which, and starts over.

@@ -16,16 +16,21 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Instance;
 use crate::cache::{Schedule, Timer};
 use crate::catalog::{Change, Counts, LoadOutcome, LoadRecord, LoadType, Object, Relation, RelationId, RelationKind};
-use crate::error;
 use crate::error::Result;
 use crate::query::{Field, SystemView, Viewer, instant};
 use crate::sql::{self, Statement};
 use crate::txn::State;
 use crate::types::SqlType::{Int8, Text, TimestampTz};
 use crate::types::{Zone, now};
+use crate::{error, work};
 
 /// So that a change of the clock is noticed.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
+
+/// A job is suspended once this many of its runs in a row were cut off by a crash.
+const MAX_CRASHES: usize = 2;
+
+const SUSPENDED: &str = "suspended: the server crashed during its last two runs. CREATE OR REPLACE JOB resumes it";
 
 #[derive(Default)]
 pub struct Jobs(Mutex<HashMap<RelationId, Scheduled>>);
@@ -43,20 +48,33 @@ impl Instance {
         for change in changes {
             let Change::Relation(id, _) = change else { continue };
             match state.definitions.relations.get(id) {
-                Some(relation) => self.schedule_job(relation),
+                Some(relation) => self.schedule_job(relation, false),
                 None => _ = self.jobs.0.lock().remove(id),
             }
         }
     }
 
-    /// Does nothing for a relation that is no job, or a job that runs as it is defined.
-    pub(super) fn schedule_job(self: &Arc<Self>, job: &Arc<Relation>) {
+    /// Schedules a job at the start, unless it may be what ended the server.
+    pub(super) fn resume_job(self: &Arc<Self>, job: &Arc<Relation>) {
+        if !matches!(job.kind, RelationKind::Job { .. }) {
+            return;
+        }
+        let runs = self.database.disk.catalog.reader().loads(job.id, MAX_CRASHES).unwrap_or_default();
+        match runs.iter().take_while(|run| run.was_interrupted()).count() {
+            MAX_CRASHES => tracing::error!(job = job.name, "{SUSPENDED}"),
+            crashes => self.schedule_job(job, crashes > 0),
+        }
+    }
+
+    /// Does nothing for a relation that is no job, or a job that runs as it is defined. With `afresh`, it does not make
+    /// up for a run that is overdue.
+    fn schedule_job(self: &Arc<Self>, job: &Arc<Relation>, afresh: bool) {
         let mut scheduled = self.jobs.0.lock();
         let is_same = |old: &Scheduled| (&old.job.query, &old.job.kind) == (&job.query, &job.kind);
         if matches!(job.kind, RelationKind::Job { .. }) && !scheduled.get(&job.id).is_some_and(is_same) {
             let stop = self.caches.stopping.child_token();
             let due = Arc::<AtomicI64>::default();
-            self.caches.spawn(self.clone().run_schedule(job.clone(), due.clone(), stop.clone()));
+            self.caches.spawn(self.clone().run_schedule(job.clone(), afresh, due.clone(), stop.clone()));
             scheduled.insert(job.id, Scheduled { job: job.clone(), due, _stop: stop.drop_guard() });
         }
     }
@@ -64,12 +82,14 @@ impl Instance {
     async fn run_schedule(
         self: Arc<Self>,
         job: Arc<Relation>,
+        afresh: bool,
         due: Arc<AtomicI64>,
         stop: CancellationToken,
     ) -> Option<()> {
         let RelationKind::Job { schedule, zone } = &job.kind else { return None };
         let (schedule, zone) = (Schedule::parse(schedule).ok()?, Zone::parse(zone).ok()?);
-        let mut last = self.last_run(&job).unwrap_or_default().map_or_else(now, |run| run.started_at);
+        let mut last =
+            self.last_run(&job).unwrap_or_default().filter(|_| !afresh).map_or_else(now, |run| run.started_at);
         loop {
             let next = Timer::after(last, &schedule, zone).due?;
             due.store(next, Ordering::Relaxed);
@@ -99,10 +119,8 @@ impl Instance {
     ) -> Result<()> {
         let (catalog, started) = (&self.database.disk.catalog, Instant::now());
         let id = block_in_place(|| catalog.begin_load(job, "", LoadType::Job, started_at))?;
-        let outcome = match stop
-            .run_until_cancelled(AssertUnwindSafe(self.caches.run_sql(job, &job.query, zone)).catch_unwind())
-            .await
-        {
+        let run = AssertUnwindSafe(self.caches.run_sql(job, &job.query, zone)).catch_unwind();
+        let outcome = match work::background(self.engine.account(&job.owner), stop, run).await {
             None => Err(error!(QUERY_CANCELED, "the job was dropped or replaced, or the server stopped")),
             Some(outcome) => {
                 outcome.unwrap_or_else(|_| Err(error!(INTERNAL_ERROR, "the job panicked; see the server's log")))
@@ -134,8 +152,12 @@ impl Instance {
 
     fn summaries(&self, viewer: &Viewer) -> Result<Vec<Summary>> {
         let summary = |job: &Arc<Relation>| {
-            let due = self.jobs.0.lock().get(&job.id).map_or(0, |scheduled| scheduled.due.load(Ordering::Relaxed));
-            Ok(Summary { job: job.clone(), due, last: self.last_run(job)? })
+            let due = self.jobs.0.lock().get(&job.id).map(|scheduled| scheduled.due.load(Ordering::Relaxed));
+            let mut last = self.last_run(job)?;
+            if let (None, Some(last)) = (due, &mut last) {
+                last.error = Some(SUSPENDED.into());
+            }
+            Ok(Summary { job: job.clone(), due: due.unwrap_or(0), last })
         };
         owned_jobs(viewer).map(summary).collect()
     }

@@ -8,6 +8,7 @@ mod statistics;
 mod throttle;
 mod timings;
 mod verifier;
+mod watchdog;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,9 +24,10 @@ pub use verifier::Verifier;
 use crate::cache::{self, Caches, RunSql};
 use crate::catalog::{ServerDefinition, User};
 use crate::error::Result;
-use crate::query::{self, Engine};
+use crate::query::Engine;
 use crate::storage::{Budget, Disk};
 use crate::txn::{Database, Profiles};
+use crate::work::{self, Resources};
 
 pub struct Settings {
     /// The data folder.
@@ -33,7 +35,7 @@ pub struct Settings {
     /// Bytes that all cached and memory tables together may hold.
     pub table_memory: usize,
     pub limits: Limits,
-    pub engine: query::Limits,
+    pub work: work::Limits,
     pub caches: cache::Settings,
 }
 
@@ -43,6 +45,8 @@ pub struct Limits {
     pub prepared_statements: usize,
     /// How long a transaction block may wait for its client. A connection can only shorten this.
     pub idle_transaction: Duration,
+    /// How long it may stay idle while another user waits for one of its locks.
+    pub blocking_transaction: Option<Duration>,
     /// A statement that takes this long is logged.
     pub slow_statement: Option<Duration>,
 }
@@ -60,11 +64,11 @@ pub struct Instance {
 impl Instance {
     /// Opens the data folder. `servers` are the config file's. It connects to no source.
     pub async fn open(servers: &[ServerDefinition], settings: Settings) -> Result<Arc<Self>> {
-        let Settings { folder, table_memory, limits, engine, caches } = settings;
+        let Settings { folder, table_memory, limits, work, caches } = settings;
         let database = block_in_place(|| {
             Database::open(Disk::open(&folder)?, Budget::new(table_memory), |editor| linked::configure(editor, servers))
         })?;
-        let engine = Engine::new(database.clone(), engine)?;
+        let engine = Engine::new(database.clone(), Resources::new(work, folder.join("spill"))?)?;
         let instance = Arc::new(Self {
             database,
             caches: Caches::open(engine.clone(), caches).await?,
@@ -84,6 +88,9 @@ impl Instance {
                 linked::close_unmapped_logins(state, changes);
             }
         }));
+        let reclaimer = Arc::downgrade(&instance);
+        let reclaim = move || reclaimer.upgrade().is_some_and(|instance| instance.reclaim_rows());
+        instance.database.budget.reclaim_with(Box::new(reclaim));
         Ok(instance)
     }
 
@@ -96,9 +103,10 @@ impl Instance {
                 engine.plans.expire();
             }
         });
+        tokio::spawn(self.caches.stopping.clone().run_until_cancelled_owned(watchdog::run(Arc::downgrade(self))));
         self.spawn(self.clone().bind_remote_tables());
         self.caches.start(run_sql);
-        self.database.definitions().relations.values().for_each(|relation| self.schedule_job(relation));
+        self.database.definitions().relations.values().for_each(|relation| self.resume_job(relation));
     }
 
     /// Puts a changed config's servers and profiles in force, all or none.

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::server::Instance;
 use crate::sql::{self, Setting, Statement};
 use crate::types::Zone;
-use crate::{bail, error};
+use crate::{bail, error, work};
 
 /// What runs the SQL of an instance's jobs and hooks.
 pub fn runner(instance: &Arc<Instance>) -> RunSql {
@@ -47,6 +47,7 @@ impl Session {
 
     /// Runs a statement as a message of its own, and discards its rows.
     pub async fn run(&mut self, statement: Statement) -> Result<()> {
+        work::begin_statement();
         let run = async {
             let bound = self.bind_long(statement, &[]).await?;
             match self.execute(bound).await? {

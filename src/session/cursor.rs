@@ -14,7 +14,8 @@ use crate::command::{Columns, Outcome, Tag, read};
 use crate::error::{Error, Result};
 use crate::query::Plan;
 use crate::sql::{CursorCommand, Declaration, Direction};
-use crate::types::{Batches, Value};
+use crate::types::{Batches, Value, batch_bytes};
+use crate::work::Meter;
 use crate::{bail, error};
 
 /// Cursors, and named portals, that one connection may have open.
@@ -26,6 +27,8 @@ pub struct Cursor {
     /// How many cursors the connection had declared before this one.
     pub number: usize,
     rows: Arc<tokio::sync::Mutex<Rows>>,
+    /// That of its `DECLARE`, which each `FETCH` goes on with.
+    meter: Option<Meter>,
 }
 
 struct Rows {
@@ -62,7 +65,7 @@ impl Rows {
         match &mut self.room {
             None => self.kept.clear(),
             Some(room) => {
-                *room = room.checked_sub(batch.get_array_memory_size()).ok_or_else(|| {
+                *room = room.checked_sub(batch_bytes(&batch)).ok_or_else(|| {
                     error!(OUT_OF_MEMORY, "the rows behind a SCROLL cursor need more memory than a query may have")
                         .hint("Declare it NO SCROLL, or raise limits.query_memory in the config.")
                 })?;
@@ -151,13 +154,18 @@ impl Session {
         if self.named.lock().cursors.len() >= MAX_CURSORS {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MAX_CURSORS} open cursors");
         }
-        let room = declaration.scroll.then_some(self.instance.engine.query_memory);
+        let room = declaration.scroll.then_some(self.instance.engine.resources.limits.query_memory);
         let cx = self.context();
         let plan = read::locked_plan(&mut self.txn, &cx, (&declaration.query).into(), values, bound).await?;
         let stream = Some(read::rows(&cx, &plan).await?);
         let rows = Rows { stream, kept: VecDeque::new(), room, read: 0, position: 0, failure: None };
-        let cursor =
-            Cursor { declaration, columns: plan.columns.into(), number: self.declared, rows: Arc::new(rows.into()) };
+        let cursor = Cursor {
+            declaration,
+            columns: plan.columns.into(),
+            number: self.declared,
+            rows: Arc::new(rows.into()),
+            meter: Meter::current(),
+        };
         self.declared += 1;
         self.named.lock().cursors.insert(name, Arc::new(cursor));
         Ok(Outcome::done("DECLARE CURSOR"))
@@ -170,6 +178,9 @@ impl Session {
 
     async fn fetch(&self, name: &str, direction: Direction, moves: bool) -> Result<Outcome> {
         let cursor = self.cursor(name)?;
+        if let Some(meter) = &cursor.meter {
+            meter.resume();
+        }
         let steps = cursor.rows.lock().await.aim(direction).await?;
         let batches = stream::try_unfold((cursor.rows.clone(), steps), async |(rows, steps)| {
             let batch = if steps == 0 { None } else { rows.lock().await.step(steps).await? };

@@ -1,12 +1,15 @@
 //! Binding a statement to its values, and handing it to whatever runs its kind.
 
+use std::sync::Arc;
+
 use super::named::Named;
 use super::{Session, Status};
 use crate::bail;
+use crate::catalog::Object;
 use crate::command::copy::{self, CopyIn};
 use crate::command::{self, Columns, Command, Completion, Outcome, Tag, dml, read, results};
 use crate::error::Result;
-use crate::query::{Plan, Quick};
+use crate::query::{GenericPlan, Plan, Quick};
 use crate::sql::{CursorCommand, Ddl, Query, SessionCommand, Statement, Write};
 use crate::tsql::{Execution, Interpreter};
 use crate::types::{Column, SqlType, Value};
@@ -26,7 +29,7 @@ pub(super) enum Planned {
     /// A statement that changes something is planned only when it runs, so that it sees all that was done since.
     Later,
     Long(Box<Plan>),
-    Short(Quick),
+    Short(Quick, Arc<GenericPlan>),
 }
 
 /// Where a statement stands in its message.
@@ -76,7 +79,7 @@ impl Session {
 
     /// Binds without the plan cache, and without finding out what a script or a write returns.
     pub async fn bind_long(&mut self, statement: Statement, parameters: &[Value]) -> Result<Bound> {
-        self.lane.leave().await;
+        self.lane.offload().await;
         self.enter(Some(&statement))?;
         let statement = self.as_call(&statement).unwrap_or(statement);
         let mut plan = None;
@@ -132,12 +135,12 @@ impl Session {
         self.enter(Some(&bound.statement))?;
         let started = match bound {
             Bound {
-                plan: Planned::Short(short),
+                plan: Planned::Short(short, plan),
                 statement: Statement::Query(query),
                 columns: Some(columns),
                 values,
                 ..
-            } => Started::Statement(self.run_short(short, &query, &values, columns).await?),
+            } => Started::Statement(self.run_short((short, &plan), &query, &values, columns).await?),
             bound => Box::pin(self.dispatch(bound)).await?,
         };
         if !matches!(started, Started::Statement(Outcome::CopyIn(_))) {
@@ -147,7 +150,7 @@ impl Session {
     }
 
     async fn dispatch(&mut self, Bound { statement, plan, values, .. }: Bound) -> Result<Started> {
-        self.lane.leave().await;
+        self.lane.offload().await;
         let plan = if let Planned::Long(plan) = plan { Some(*plan) } else { None };
         if let Statement::Ddl(Ddl::CreateProcedure { procedure, .. }) = &statement {
             Interpreter::new(self).validate(procedure)?;
@@ -217,8 +220,11 @@ impl Session {
             }
             SessionCommand::IdentityInsert(name) => {
                 let caller = self.context().caller(&self.txn)?;
-                self.identity_insert =
-                    name.map(|name| dml::memory_table(&caller, &name)).transpose()?.map(|table| table.id);
+                let table = name.map(|name| dml::memory_table(&caller, &name)).transpose()?.map(|table| table.id);
+                if let Some(table) = table {
+                    caller.definitions().rights(&caller.user).require_owner(&Object::Relation(table))?;
+                }
+                self.identity_insert = table;
                 "SET"
             }
             SessionCommand::DiscardTemporary => {

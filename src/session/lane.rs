@@ -5,6 +5,8 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::task::Poll;
 
+use crate::work;
+
 /// So many quick statements in a row earn a connection its place.
 const STREAK: u32 = 32;
 
@@ -29,6 +31,12 @@ impl Lane {
         self.streak.store(0, Relaxed);
         // Whoever moves the connection polls it again, so no wake is needed.
         std::future::poll_fn(|_| if self.is_fast() { Poll::Pending } else { Poll::Ready(()) }).await
+    }
+
+    /// As [`Self::leave`], for work that may compute for long.
+    pub async fn offload(&self) {
+        self.leave().await;
+        work::offload().await;
     }
 
     /// Where the connection is.

@@ -14,7 +14,7 @@ mod settings;
 mod short;
 mod transaction;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use background::runner;
 pub use cursor::MAX_CURSORS;
@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use settings::Settings;
 pub use short::Found;
 use transaction::Block;
-pub use transaction::{Committing, Status};
+pub use transaction::Status;
 
 use crate::catalog::{Relation, RelationId};
 use crate::command::settings::Values;
@@ -34,7 +34,7 @@ use crate::error::Result;
 use crate::server::Instance;
 use crate::sql::AutoParameterizer;
 use crate::tsql::Scripts;
-use crate::txn::Transaction;
+use crate::txn::{Committing, State, Transaction};
 
 pub const DATABASE: &str = "linkwire";
 
@@ -51,7 +51,6 @@ pub struct Session {
     block: Option<Block>,
     /// Whether the client's statement, unless it is in a block, is all of its transaction.
     stands_alone: bool,
-    pub committing: Committing,
     scripts: Scripts,
     identity_insert: Option<RelationId>,
     named: Arc<Mutex<Named>>,
@@ -82,7 +81,6 @@ impl Session {
             txn: instance.database.transaction(process_id),
             block: None,
             stands_alone: true,
-            committing: Committing::default(),
             scripts: Scripts::default(),
             identity_insert: None,
             named: Arc::default(),
@@ -96,6 +94,20 @@ impl Session {
 
     pub fn in_lane(self, lane: Arc<Lane>) -> Self {
         Self { lane, ..self }
+    }
+
+    pub fn committing(&self) -> Committing {
+        self.txn.committing.clone()
+    }
+
+    /// Whether its transaction has written to a linked server.
+    pub fn has_written_remotely(&self) -> bool {
+        self.txn.remote.is_some()
+    }
+
+    /// The state that its transaction keeps for the next statement, if any.
+    pub fn kept_view(&self) -> Weak<State> {
+        self.txn.kept_view()
     }
 
     /// How long the client may stay silent now.

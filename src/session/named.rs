@@ -12,10 +12,12 @@ use crate::error::Result;
 use crate::query::{Backend, CursorEntry, Prepared, PreparedEntry};
 use crate::tsql::SystemVariables;
 use crate::types::Value;
+use crate::work::Meter;
 
 #[derive(Default)]
 pub struct Named {
-    pub prepared: HashMap<String, Arc<Prepared>>,
+    /// Each with a meter that counts its size.
+    pub prepared: HashMap<String, (Arc<Prepared>, Option<Meter>)>,
     pub cursors: HashMap<String, Arc<Cursor>>,
     /// What `set_config` asked for in the statement that is running.
     pub deferred_sets: Vec<(String, String, Scope)>,
@@ -60,7 +62,7 @@ impl Backend for Link {
     }
 
     fn prepared(&self) -> Vec<PreparedEntry> {
-        let entry = |(name, prepared): (&String, &Arc<Prepared>)| PreparedEntry {
+        let entry = |(name, (prepared, _)): (&String, &(Arc<Prepared>, _))| PreparedEntry {
             name: name.clone(),
             statement: prepared.text.as_deref().map(String::from),
             parameters: prepared.parameters.clone(),

@@ -9,14 +9,20 @@ use crate::query::{Prepared, Shape, Subject};
 use crate::sql::{self, Expressions, Statement, Write};
 use crate::tsql::{Interpreter, stand_in};
 use crate::types::{SqlType, Value};
+use crate::work::{self, Meter};
 use crate::{bail, error};
+
+/// About what a syntax tree takes for each byte of its text.
+const BYTES_PER_CHARACTER: usize = 100;
 
 impl Session {
     /// Keeps a statement under a name. The empty name may be used again and again.
     pub async fn prepare(&mut self, name: &str, text: &str, declared: Vec<SqlType>) -> Result<()> {
         self.make_room(name)?;
+        let before = work::held();
         let entry = self.cache_entry(&self.instance.database.state(), text, declared.iter());
         let known = entry.as_ref().and_then(|entry| entry.prepared.lock().clone());
+        let was_known = known.is_some();
         let prepared = match known {
             Some(prepared) => self.enter_query().map(|()| prepared)?,
             None => {
@@ -27,18 +33,26 @@ impl Session {
                 prepared
             }
         };
-        self.named.lock().prepared.insert(name.into(), prepared);
+        let mut meter = None;
+        if !name.is_empty() {
+            // Its size is measured only if it was parsed here, and not found in the plan cache.
+            let bytes = if was_known { text.len() * BYTES_PER_CHARACTER } else { work::held().saturating_sub(before) };
+            work::count(-bytes.cast_signed());
+            meter = Meter::holding(bytes + name.len());
+            work::check()?;
+        }
+        self.named.lock().prepared.insert(name.into(), (prepared, meter));
         Ok(())
     }
 
     /// Also says whether the result holds for as long as the definitions do.
     async fn describe(&mut self, text: &str, declared: Vec<SqlType>) -> Result<(Arc<Prepared>, bool)> {
-        self.lane.leave().await;
+        self.lane.offload().await;
         let mut statements = sql::parse(text)?;
         if statements.len() > 1 {
             bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");
         }
-        let text = (!statements.iter().any(Statement::holds_secret)).then(|| text.into());
+        let text = Statement::shown(&statements, text).map(Arc::from);
         let (mut prepared, mut lasts) =
             (Prepared { statement: statements.pop(), text, parameters: declared, columns: None }, false);
         if let Some(statement) = &prepared.statement {
@@ -114,7 +128,7 @@ impl Session {
 
     pub fn prepared(&self, name: &str) -> Result<Arc<Prepared>> {
         let missing = || error!(INVALID_SQL_STATEMENT_NAME, "prepared statement \"{name}\" does not exist");
-        self.named.lock().prepared.get(name).cloned().ok_or_else(missing)
+        self.named.lock().prepared.get(name).map(|(prepared, _)| prepared.clone()).ok_or_else(missing)
     }
 
     pub fn close(&mut self, name: &str) {

@@ -32,6 +32,13 @@ pub struct Snapshot {
     lasting: Arc<Values>,
 }
 
+impl Snapshot {
+    /// The most that keeping it adds to keeping an earlier one.
+    pub fn bytes_beyond(&self, earlier: &Self) -> usize {
+        if Arc::ptr_eq(&self.current, &earlier.current) { 0 } else { self.current.bytes() + self.lasting.bytes() }
+    }
+}
+
 impl Settings {
     pub fn new(mut values: Values, parameters: &[(String, String)]) -> Result<Self> {
         parameters.iter().try_for_each(|(name, value)| values.set(name, value))?;

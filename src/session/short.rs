@@ -7,7 +7,7 @@ use super::dispatch::Planned;
 use super::{Bound, Position, Session};
 use crate::command::{Columns, Outcome, Tag};
 use crate::error::Result;
-use crate::query::{Entry, Quick, Sought};
+use crate::query::{Entry, GenericPlan, Quick, Sought};
 use crate::sql::{self, Parameterized, Query, Statement};
 use crate::txn::State;
 use crate::types::{SqlType, Value};
@@ -83,7 +83,7 @@ impl Session {
             Some(plan) => plan,
             // While one session makes the generic plan, the others take the long path.
             None if entry.count_miss() => {
-                self.lane.leave().await;
+                self.lane.offload().await;
                 let make = async {
                     self.instance.engine.generic_plan(&query()?, &self.context().caller(&self.txn).ok()?, &values).await
                 };
@@ -93,13 +93,15 @@ impl Session {
             }
             None => return None,
         };
-        if plan.is_remote() {
+        if !plan.is_light {
+            self.lane.offload().await;
+        } else if plan.is_remote() {
             self.lane.leave().await;
         }
         let values = plan.typed(values, self.settings().zone, self.settings().date_order)?;
         Some(Bound {
             statement: Statement::Query(plan.query.clone()),
-            plan: Planned::Short(plan.fill(&state, &values).await?),
+            plan: Planned::Short(plan.fill(&state, &values).await?, plan.clone()),
             values,
             columns: Some(plan.columns.clone()),
             binary: false,
@@ -109,22 +111,28 @@ impl Session {
 
     pub(super) async fn run_short(
         &mut self,
-        quick: Quick,
+        (quick, plan): (Quick, &GenericPlan),
         query: &Query,
         values: &[Value],
         columns: Columns,
     ) -> Result<Outcome> {
-        if quick.is_slight() {
+        if !plan.is_light {
+            self.lane.offload().await
+        } else if quick.is_slight() {
             self.lane.note_quick_statement()
         } else {
             self.lane.leave().await
         }
         match quick.run(values).await? {
             Some(batches) => {
+                plan.warnings.iter().for_each(|warning| self.context().warn(warning.clone()));
                 self.instance.engine.plans.runs.fetch_add(1, Ordering::Relaxed);
                 Ok(Outcome::Rows(batches, columns, Tag::Select))
             }
-            None => Box::pin(self.run_query(query, values, None)).await,
+            None => {
+                self.lane.offload().await;
+                Box::pin(self.run_query(query, values, None)).await
+            }
         }
     }
 }

@@ -4,15 +4,13 @@
 //! `BEGIN`. After an error a block refuses all but its own end. Rolling back restores settings and cursors here, and
 //! definitions, rows and temporary tables in `txn`.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use super::Session;
 use super::settings::{Scope, Snapshot};
 use crate::error::{Error, Result};
 use crate::sql::{Setting, Statement, TransactionControl, TransactionModes};
 use crate::txn::Savepoint;
 use crate::types::now;
+use crate::work::{self, Meter};
 use crate::{bail, error};
 
 /// Some drivers set one before each statement, and never release it.
@@ -24,16 +22,6 @@ pub enum Status {
     Idle,
     InBlock,
     Failed,
-}
-
-/// Whether a session is waiting for a commit. Dropping its statement would then leave the outcome unknown.
-#[derive(Clone, Default)]
-pub struct Committing(Arc<AtomicBool>);
-
-impl Committing {
-    pub fn is_under_way(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
 }
 
 /// The session's side of a transaction, implicit or not.
@@ -54,6 +42,8 @@ pub struct Block {
     inner_start: Option<Box<Mark>>,
     /// A deadlock or a conflict that a script has caught, after which the block can only be rolled back.
     conflict: Option<Error>,
+    /// Counts the names and settings that its savepoints keep.
+    held: Option<Meter>,
 }
 
 /// A place to roll back to.
@@ -64,6 +54,8 @@ struct Mark {
     work: Savepoint,
     /// The savepoint at the linked server, if one had been written to.
     remote: Option<usize>,
+    /// What it and the savepoints before it hold.
+    bytes: usize,
 }
 
 impl Session {
@@ -159,7 +151,6 @@ impl Session {
     /// To be called after any error. A block goes back to its last savepoint at once, so that its locks hold up nobody.
     pub fn fail(&mut self) {
         self.named.lock().deferred_sets.clear();
-        self.committing.0.store(false, Ordering::Relaxed);
         let Some(block) = self.block.as_mut().filter(|block| block.status != Status::Idle && !block.is_hidden) else {
             return self.roll_back();
         };
@@ -187,6 +178,7 @@ impl Session {
             is_hidden: false,
             inner_start: None,
             conflict: None,
+            held: None,
         })
     }
 
@@ -201,7 +193,13 @@ impl Session {
                     bail!(PROGRAM_LIMIT_EXCEEDED, "a transaction can have at most {MAX_SAVEPOINTS} savepoints");
                 }
                 let mark = self.mark().await?;
-                self.block().savepoints.push((name, mark));
+                let block = self.block();
+                let (before, last) =
+                    block.savepoints.last().map_or((0, &block.settings), |(_, it)| (it.bytes, &it.settings));
+                let bytes = before + name.len() + size_of::<Mark>() + mark.settings.bytes_beyond(last);
+                block.held = Meter::holding(bytes);
+                work::check()?;
+                block.savepoints.push((name, Mark { bytes, ..mark }));
                 Ok("SAVEPOINT")
             }
             TransactionControl::Release(name) => {
@@ -279,9 +277,7 @@ impl Session {
         if self.txn.has_work_to_commit() {
             self.lane.leave().await;
         }
-        self.committing.0.store(true, Ordering::Relaxed);
         let outcome = self.txn.commit().await;
-        self.committing.0.store(false, Ordering::Relaxed);
         if outcome.is_ok() {
             self.end()
         } else {
@@ -311,7 +307,13 @@ impl Session {
             Some(remote) => Some(remote.savepoint().await?),
             None => None,
         };
-        Ok(Mark { settings: self.settings.now.clone(), cursors: self.declared, work: self.txn.savepoint(), remote })
+        Ok(Mark {
+            settings: self.settings.now.clone(),
+            cursors: self.declared,
+            work: self.txn.savepoint(),
+            remote,
+            bytes: 0,
+        })
     }
 
     async fn go_back(&mut self, mark: Mark) -> Result<()> {

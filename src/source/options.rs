@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::error;
 use crate::error::{Error, Result};
-use crate::types::parse_bool;
+use crate::types::{parse_bool, parse_duration};
 
 const NAMES: [&str; 5] = ["url", "max_connections", "connect_timeout", "query_timeout", "writable"];
 const MAX_CONNECTIONS: usize = 10_000;
@@ -57,11 +57,7 @@ impl Options {
 
 /// Parses a number of seconds, or a number with a unit.
 fn duration(text: &str) -> Option<Duration> {
-    let time = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
-        Err(_) => humantime::parse_duration(text).ok()?,
-    };
-    Some(time.min(YEAR))
+    Some(parse_duration(text, Some(Duration::from_secs(1)))?.min(YEAR))
 }
 
 fn unknown(name: &str) -> Error {

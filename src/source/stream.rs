@@ -19,18 +19,24 @@ use super::pool::{Pool, timed_out};
 use super::sink::{Sink, abandoned};
 use super::spill::Spill;
 use crate::error::Result;
-use crate::types::Batches;
+use crate::types::{Batches, batch_bytes};
+use crate::work::{self, Account};
 
 /// How long a reader may leave a batch untaken before it counts as stalled.
 const STALL_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// More than a statement's task takes, besides its text and values.
+const TASK_BYTES: usize = 16 << 10;
 
 pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
     let start = async move {
         let (reader, mut receiver) = mpsc::channel(1);
         let is_likely_small = statement.repeated && !pool.is_pinned();
+        let account = work::account();
+        let task_bytes = TASK_BYTES + statement.text.len() + size_of_val(&statement.parameters[..]) * 2;
         let mut work = Box::pin(async move {
             tokio::select! {
-                outcome = produce(&pool, &statement, &reader) => outcome,
+                outcome = produce(&pool, account, &statement, &reader) => outcome,
                 // Stopping the source would end the transaction, so there the rows are read and dropped.
                 () = reader.closed(), if !pool.is_pinned() => Ok(()),
             }
@@ -47,10 +53,15 @@ pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
                 batch = receiver.recv() => first = batch,
             }
         }
+        // The task frees what it is given, and allocates the batches that the reader frees.
+        work::count(-task_bytes.cast_signed());
         // Only the task's own outcome ends the stream, so not even a panic passes for the last row.
         let rest = stream::try_unfold((receiver, tokio::spawn(work)), async |(mut receiver, task)| {
             match receiver.recv().await {
-                Some(batch) => Ok(Some((batch, (receiver, task)))),
+                Some(batch) => {
+                    work::count(batch_bytes(&batch).cast_signed());
+                    Ok(Some((batch, (receiver, task))))
+                }
                 None => task.await?.map(|()| None),
             }
         });
@@ -59,9 +70,14 @@ pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
     stream::once(start).flatten().fuse().boxed()
 }
 
-async fn produce(pool: &Arc<Pool>, statement: &RemoteStatement, reader: &mpsc::Sender<RecordBatch>) -> Result<()> {
-    let mut outlet = Outlet { pool, reader, spill: None, started: false };
-    let mut lease = pool.lease(statement.database.as_deref()).await?;
+async fn produce(
+    pool: &Arc<Pool>,
+    account: Option<Arc<Account>>,
+    statement: &RemoteStatement,
+    reader: &mpsc::Sender<RecordBatch>,
+) -> Result<()> {
+    let mut lease = pool.lease_for(account.as_deref(), statement.database.as_deref()).await?;
+    let mut outlet = Outlet { pool, account, reader, spill: None, started: false };
     if statement.passthrough && pool.options.writable {
         lease = lease.confirm().await?;
     }
@@ -106,6 +122,8 @@ async fn pump(
 /// The way to the reader: direct, or through a file.
 struct Outlet<'a> {
     pool: &'a Pool,
+    /// Whose spill files count.
+    account: Option<Arc<Account>>,
     reader: &'a mpsc::Sender<RecordBatch>,
     spill: Option<Spill>,
     /// Whether any row has been sent, after which the statement cannot be retried.
@@ -126,7 +144,9 @@ impl Outlet<'_> {
             match timeout(STALL_TIMEOUT, self.reader.reserve()).await {
                 Ok(Err(_)) if self.pool.is_pinned() => return Ok(()),
                 Ok(room) => return room.map(|room| room.send(batch)).map_err(|_| abandoned()),
-                Err(_) if self.pool.is_contended() => break Spill::new(&batch.schema())?,
+                Err(_) if let Some(account) = self.account.clone().filter(|_| self.pool.is_contended()) => {
+                    break Spill::new(account, &batch.schema())?;
+                }
                 Err(_) => {}
             }
         };

@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use serde::{Deserialize, Serialize};
 
 use super::reader::Reader;
-use super::{Name, Options, QualifiedName};
+use super::{Name, Options, QualifiedName, Setting};
 use crate::error::Result;
 use crate::{bail, error};
 
@@ -70,6 +70,10 @@ pub struct Attributes {
     pub password: Option<Option<String>>,
     pub admin: Option<bool>,
     pub login: Option<bool>,
+    /// `Some(None)` is no limit of its own.
+    pub connection_limit: Option<Option<u32>>,
+    /// A default for the role's connections.
+    pub setting: Option<Setting>,
 }
 
 #[derive(Clone)]
@@ -162,20 +166,8 @@ impl Access {
 
 /// Attributes that every role has, so that saying them changes nothing.
 const GIVEN: [&str; 5] = ["INHERIT", "NOCREATEDB", "NOCREATEROLE", "NOREPLICATION", "NOBYPASSRLS"];
-const UNSUPPORTED_ATTRIBUTES: [&str; 12] = [
-    "NOINHERIT",
-    "CREATEDB",
-    "CREATEROLE",
-    "REPLICATION",
-    "BYPASSRLS",
-    "CONNECTION LIMIT",
-    "VALID UNTIL",
-    "ROLE",
-    "ADMIN",
-    "RENAME",
-    "SET",
-    "RESET",
-];
+const UNSUPPORTED_ATTRIBUTES: [&str; 9] =
+    ["NOINHERIT", "CREATEDB", "CREATEROLE", "REPLICATION", "BYPASSRLS", "VALID UNTIL", "ROLE", "ADMIN", "RENAME"];
 const UNSUPPORTED_TARGETS: [&str; 8] = [
     "DATABASE",
     "SEQUENCE",
@@ -243,7 +235,25 @@ impl Reader<'_> {
             Some(words) => {
                 Access::Membership { grant: words == "ADD MEMBER", groups: vec![role], members: vec![self.role()?] }
             }
-            None => Access::AlterRole { role, attributes: self.attributes(None)? },
+            None => {
+                let attributes = match self.role_setting()? {
+                    None => self.attributes(None)?,
+                    setting => Attributes { setting, ..Attributes::default() },
+                };
+                Access::AlterRole { role, attributes }
+            }
+        })
+    }
+
+    fn role_setting(&mut self) -> Result<Option<Setting>> {
+        if self.take("IN DATABASE") && !self.name()?.matches("linkwire") {
+            bail!(UNDEFINED_DATABASE, "there is only the database \"linkwire\"");
+        }
+        Ok(match self.take_any(&["SET", "RESET ALL", "RESET"]) {
+            Some("SET") => Some(self.new_setting(false)?),
+            Some("RESET") => Some(Setting::Set { name: self.setting_name()?, values: Vec::new(), local: false }),
+            Some(_) => Some(Setting::ResetAll),
+            None => None,
         })
     }
 
@@ -258,6 +268,11 @@ impl Reader<'_> {
             } else if self.take_any(&["ENCRYPTED PASSWORD", "PASSWORD"]).is_some() {
                 self.take_token(&Token::Eq);
                 attributes.password = Some(if self.take("NULL") { None } else { Some(self.secret()?) });
+            } else if self.take("CONNECTION LIMIT") {
+                let limit = self.value()?;
+                let invalid = |_| error!(INVALID_PARAMETER_VALUE, "invalid connection limit: {limit}");
+                attributes.connection_limit =
+                    Some((limit != "-1").then(|| limit.parse().map_err(invalid)).transpose()?);
             } else if let Some(groups) = &mut member_of
                 && self.take("IN ROLE")
             {
@@ -265,7 +280,7 @@ impl Reader<'_> {
             } else if let Some(words) = self.take_any(&UNSUPPORTED_ATTRIBUTES) {
                 bail!(FEATURE_NOT_SUPPORTED, "{words} is not supported for a user or role");
             } else if self.take_any(&GIVEN).is_none() {
-                return Err(self.expected("PASSWORD, LOGIN, NOLOGIN, SUPERUSER or NOSUPERUSER"));
+                return Err(self.expected("PASSWORD, LOGIN, NOLOGIN, SUPERUSER, NOSUPERUSER or CONNECTION LIMIT"));
             }
         }
         Ok(attributes)

@@ -221,15 +221,20 @@ impl Reader<'_> {
                 value: self.value()?,
             }));
         }
+        self.new_setting(local).map(Statement::Setting)
+    }
+
+    /// `name TO value`.
+    pub fn new_setting(&mut self, local: bool) -> Result<Setting> {
         let name = self.setting_name()?;
         // Both are optional, as in `SET TIME ZONE 'UTC'` and `SET FMTONLY ON`.
         let _ = self.take("TO") || self.take_token(&Token::Eq);
         let default = self.take("DEFAULT") || name == "timezone" && self.take("LOCAL");
         let values = if default { Vec::new() } else { self.list(Self::value)? };
-        Ok(Statement::Setting(Setting::Set { name, values, local }))
+        Ok(Setting::Set { name, values, local })
     }
 
-    fn setting_name(&mut self) -> Result<String> {
+    pub fn setting_name(&mut self) -> Result<String> {
         const PHRASES: &[(&str, &str)] = &[
             ("TIME ZONE", "timezone"),
             ("TRANSACTION ISOLATION LEVEL", "transaction_isolation"),

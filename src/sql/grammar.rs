@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::tokens::{is_word, starts_statement};
+use crate::work;
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -43,7 +44,9 @@ impl Grammar {
         self.in_script.get() && matches!(&parser.get_current_token().token, Token::Word(word) if starts_statement(word))
     }
 
+    /// It unwinds to `Reader::read` if the statement is to stop, since sqlparser would try another reading after an error.
     fn step(&self) -> Result<(), ParserError> {
+        work::check_or_unwind(work::check());
         self.steps_left.set(self.steps_left.get().checked_sub(1).ok_or(ParserError::RecursionLimitExceeded)?);
         Ok(())
     }

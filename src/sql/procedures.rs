@@ -9,11 +9,21 @@ use super::batch::Compiler;
 use super::reader::Reader;
 use super::script::{Argument, Call, Op, Parameter, Procedure, RunsAs};
 use super::tokens::variable;
-use super::{Ddl, Dropped, Expressions, Kind, Statement, Write};
+use super::{Ddl, Dropped, Expressions, Kind, QualifiedName, Statement, Target, Write};
 use crate::error::Result;
 use crate::{bail, error};
 
 impl Reader<'_> {
+    /// Reads a name only if `OWNER TO` follows it.
+    fn name_before_owner(&mut self) -> Option<QualifiedName> {
+        let start = self.mark();
+        let name = self.qualified_name().ok().filter(|_| self.at("OWNER TO"));
+        if name.is_none() {
+            self.rewind(start);
+        }
+        name
+    }
+
     pub fn routine_definition(&mut self) -> Result<Option<Statement>> {
         let start = self.mark();
         let verb = self.take_any(&["CREATE OR REPLACE", "CREATE OR ALTER", "CREATE", "ALTER", "DROP"]);
@@ -24,8 +34,15 @@ impl Reader<'_> {
                 let kind = if noun == "JOB" { Kind::Job } else { Kind::Procedure };
                 Ddl::DropRelation(kind, Dropped { names, if_exists, cascade: false })
             }
+            (Some("ALTER"), Some(noun)) if let Some(name) = self.name_before_owner() => {
+                let tag = if noun == "JOB" { "ALTER JOB" } else { "ALTER PROCEDURE" };
+                Ddl::Access(self.new_owner(tag, Target::Relations(vec![name]))?)
+            }
             (Some("ALTER"), Some("JOB")) => {
-                bail!(FEATURE_NOT_SUPPORTED, "ALTER JOB is not supported: use CREATE OR REPLACE JOB")
+                bail!(
+                    FEATURE_NOT_SUPPORTED,
+                    "ALTER JOB is not supported, except with OWNER TO: use CREATE OR REPLACE JOB"
+                )
             }
             (Some(verb), Some("JOB")) => self.job(verb != "CREATE")?,
             (Some(verb), Some(_)) => {

@@ -11,6 +11,7 @@ use super::tokens::{GO, Text, is_word, starts_statement, tokenize, variable};
 use super::{Expressions, Name, QualifiedName, Query, limits, sql_type};
 use crate::error::{Error, Result};
 use crate::types::SqlType;
+use crate::work;
 use crate::{bail, error};
 
 /// The most parameters in a statement: as many as the protocol can count.
@@ -44,7 +45,7 @@ impl Reader<'_> {
             text,
             known: (0, Location::new(1, 1)),
         };
-        let result = read(&mut reader)?;
+        let result = work::catch_stop(|| read(&mut reader))??;
         if reader.next_statement() { Err(reader.expected("nothing more")) } else { Ok(result) }
     }
 
@@ -56,6 +57,7 @@ impl Reader<'_> {
 
     /// As `next_statement`, but it stops at the end of the batch.
     pub fn next_in_batch(&mut self) -> bool {
+        work::check_or_unwind(work::check());
         while self.take_token(&Token::SemiColon) {}
         !self.at_end() && *self.peek() != GO
     }

@@ -1,5 +1,6 @@
 //! What a statement says, once it is parsed.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast;
@@ -7,7 +8,7 @@ use datafusion::sql::sqlparser::ast;
 use super::script::{Call, Op, Step};
 use super::{
     Access, CopyFrom, CopyTo, CursorCommand, Ddl, Declaration, Dml, LockMode, Name, OnLocked, QualifiedName, Script,
-    Switch,
+    Switch, without_strings,
 };
 use crate::types::SqlType;
 
@@ -185,6 +186,29 @@ impl Statement {
         };
         let steps = vec![Step { op: Op::Call(call), line: 1, handler: None, catch: None }];
         Self::Batch { script: Arc::new(Script { steps, variables: Vec::new() }), parameters: 0 }
+    }
+
+    /// Whether a string in it may be, or become part of, a statement with a password.
+    fn may_pass_on_secret(&self) -> bool {
+        matches!(
+            self,
+            Self::Batch { .. }
+                | Self::Write(Write::ExecuteAt { .. })
+                | Self::Ddl(
+                    Ddl::CreateProcedure { .. }
+                        | Ddl::CreateJob { .. }
+                        | Ddl::CreateCache { .. }
+                        | Ddl::AlterCache { .. }
+                )
+        )
+    }
+
+    /// The `text` of these statements as others may see it, or `None` if none of it.
+    pub fn shown<'a>(statements: &[Self], text: &'a str) -> Option<Cow<'a, str>> {
+        if statements.iter().any(Self::holds_secret) {
+            return None;
+        }
+        Some(if statements.iter().any(Self::may_pass_on_secret) { without_strings(text).into() } else { text.into() })
     }
 
     /// Whether its text may hold a password, and so must not be shown or logged.

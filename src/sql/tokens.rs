@@ -11,11 +11,14 @@ use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
 
-use crate::error;
 use crate::error::Result;
+use crate::{error, work};
 
 /// The end of a batch. No text gives this token.
 pub const GO: Token = Token::Char(';');
+
+/// The most bytes of a statement that are read for showing it.
+const MAX_SHOWN: usize = 8_192;
 
 /// The tokens of `text` without its spaces and comments. `variables` are those in scope without being declared in it.
 pub fn tokenize(text: &Text, variables: &[String]) -> Result<Vec<TokenWithSpan>> {
@@ -23,14 +26,19 @@ pub fn tokenize(text: &Text, variables: &[String]) -> Result<Vec<TokenWithSpan>>
     let mut raw = Vec::new();
     // sqlparser takes `._` only after a word, so a period poses as a word until all is read.
     let period = Token::make_word("", Some('.'));
-    Tokenizer::new(&lexis, text.0)
-        .tokenize_with_location_into_buf_with_mapper(&mut raw, |mut token| {
-            lexis.note(&token.token);
-            if token.token == Token::Period {
-                token.token = period.clone();
-            }
-            token
-        })
+    let mut count = 0_usize;
+    let see = |mut token: TokenWithSpan| {
+        count += 1;
+        // The list doubles as it grows.
+        let growth = if count.is_power_of_two() { count * size_of::<TokenWithSpan>() } else { 0 };
+        work::check_or_unwind(work::require(growth));
+        lexis.note(&token.token);
+        if token.token == Token::Period {
+            token.token = period.clone();
+        }
+        token
+    };
+    work::catch_stop(|| Tokenizer::new(&lexis, text.0).tokenize_with_location_into_buf_with_mapper(&mut raw, see))?
         .map_err(|failure| {
             error!(SYNTAX_ERROR, "syntax error: {}", failure.message).at(text.position(failure.location))
         })?;
@@ -41,6 +49,7 @@ pub fn tokenize(text: &Text, variables: &[String]) -> Result<Vec<TokenWithSpan>>
         raw = join_sigils(raw, variables);
     }
     drop_query_hints(&mut raw);
+    work::require(size_of_val(&raw[..]))?;
     let mut tokens = Vec::with_capacity(raw.len());
     let mut rest = raw.into_iter().peekable();
     while let Some(token) = rest.next() {
@@ -80,6 +89,7 @@ fn drop_query_hints(tokens: &mut Vec<TokenWithSpan>) {
 pub fn without_strings(text: &str) -> String {
     let mut tokens = Vec::new();
     // The text may be cut off in a string. The tokens before that will do.
+    let text = &text[..text.floor_char_boundary(MAX_SHOWN)];
     let _ = Tokenizer::new(&Lexis::default(), text).tokenize_with_location_into_buf(&mut tokens);
     tokens.dedup_by(|a, b| matches!((&a.token, &b.token), (Token::Whitespace(_), Token::Whitespace(_))));
     let shown = tokens.iter().map(|token| match token.token.to_string() {

@@ -21,6 +21,7 @@ use super::zone_map::{ZoneMap, count_distinct, hashes};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::types::{Value, Zone};
+use crate::work;
 
 const SAMPLE_ROWS: usize = 2_048;
 
@@ -179,6 +180,7 @@ impl IndexedSnapshot {
     fn check_unique(&self, part: usize, index: usize) -> Result<()> {
         let (built, Part { segment, deleted }) = (&self.segment_indexes[part].indexes[index], &self.parts[part]);
         for address in segment.addresses() - &**deleted {
+            work::check_interrupt()?;
             let key = built.key(address);
             if is_whole(key) && self.find_by(index, key).any(|place| place != RowId { part, address }) {
                 return Err(self.duplicate(&self.physical_layout.indexes[index], key)?);
@@ -275,8 +277,17 @@ impl IndexedSnapshot {
         self.sizes().map(|(_, bytes)| bytes).sum()
     }
 
+    /// No row has more bytes in these columns.
+    pub fn widest_row(&self, columns: impl Iterator<Item = usize>) -> usize {
+        columns
+            .map(|column| {
+                self.parts.iter().map(|part| part.segment.widest.get(column).copied().unwrap_or(0)).max().unwrap_or(0)
+            })
+            .sum()
+    }
+
     /// Each segment's name, and the memory that it takes here.
-    pub(super) fn sizes(&self) -> impl Iterator<Item = (&str, usize)> {
+    pub fn sizes(&self) -> impl Iterator<Item = (&str, usize)> {
         self.parts.iter().zip(&self.segment_indexes).map(|(part, indexed)| {
             let indexes: usize = indexed.indexes.iter().map(|index| index.bytes()).sum();
             (part.segment.name(), part.segment.bytes() + part.deleted.serialized_size() + indexes)
@@ -311,6 +322,7 @@ fn split(
     }
     let mut cells: BTreeMap<Cell, Vec<(&RecordBatch, Vec<u32>)>> = BTreeMap::new();
     for (rows, live) in part.live_chunks().map(|chunk| part.chunk(chunk)) {
+        work::check_interrupt()?;
         let hashes = if let Distribution::Hash(column) = physical_layout.distribution {
             hashes(rows.column(column))?
         } else {

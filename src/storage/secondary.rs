@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef};
-use datafusion::arrow::compute::{SortColumn, SortOptions, concat, lexsort_to_indices};
+use datafusion::arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, concat, lexsort_to_indices};
 
 use super::budget::{Budget, Charge, Overdraft};
 use super::cells::Row;
@@ -13,6 +13,10 @@ use super::index::Index;
 use super::physical_layout::IndexLayout;
 use super::segment::{CHUNK_ROWS, Segment};
 use crate::error::Result;
+use crate::work;
+
+/// Rows are sorted in runs of this many, each of which takes a small part of a second.
+const RUN_ROWS: usize = 1 << 17;
 
 #[derive(Debug)]
 pub struct Secondary {
@@ -29,21 +33,20 @@ impl Secondary {
         let key_of = |chunk: &super::segment::Chunk| index.columns().map(|at| chunk.rows.column(at).clone()).collect();
         let keys: Vec<Vec<ArrayRef>> = segment.chunks.iter().map(key_of).collect();
         let addresses: Vec<u32> = segment.addresses().iter().collect();
-        let hashed = (index.unique || !index.ordered).then(|| {
+        let mut hashed = None;
+        if index.unique || !index.ordered {
             let keyed: Vec<u32> =
                 addresses.iter().copied().filter(|address| is_whole(key_at(&keys, *address))).collect();
-            let hashes: Vec<u64> = keyed.iter().map(|address| key_at(&keys, *address).hash()).collect();
-            Index::new(&hashes, keyed.into_iter())
-        });
+            let mut hashes = Vec::with_capacity(keyed.len());
+            for some in keyed.chunks(CHUNK_ROWS) {
+                work::check_interrupt()?;
+                hashes.extend(some.iter().map(|address| key_at(&keys, *address).hash()));
+            }
+            hashed = Some(Index::new(&hashes, keyed.into_iter()));
+        }
         let mut sorted = Vec::new();
         if index.ordered {
-            let column = |(position, key): (usize, &super::physical_layout::SortKey)| {
-                let values = concat(&keys.iter().map(|chunk| chunk[position].as_ref()).collect::<Vec<_>>())?;
-                let options = Some(SortOptions { descending: key.descending, nulls_first: key.descending });
-                Ok(SortColumn { values, options })
-            };
-            let columns = index.keys.iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
-            sorted = lexsort_to_indices(&columns, None)?.values().iter().map(|row| addresses[*row as usize]).collect();
+            sorted = sort(&keys, index)?.into_iter().map(|row| addresses[row as usize]).collect();
         }
         let charge =
             budget.charge(hashed.as_ref().map_or(0, Index::bytes) + size_of_val(sorted.as_slice()), overdraft)?;
@@ -63,6 +66,36 @@ impl Secondary {
         let candidates = self.hashed.iter().flat_map(move |hashed| hashed.candidates(hash));
         candidates.filter(move |address| self.key(*address).same_as(key))
     }
+}
+
+/// The numbers of the rows in key order. Arrow's sort cannot be cancelled, so it only makes runs, which are then merged.
+fn sort(keys: &[Vec<ArrayRef>], index: &IndexLayout) -> Result<Vec<u32>> {
+    let mut columns = Vec::new();
+    for (position, key) in index.keys.iter().enumerate() {
+        let values = concat(&keys.iter().map(|chunk| chunk[position].as_ref()).collect::<Vec<_>>())?;
+        let options = Some(SortOptions { descending: key.descending, nulls_first: key.descending });
+        columns.push(SortColumn { values, options });
+    }
+    let count = columns.first().map_or(0, |column| column.values.len());
+    let mut rows = Vec::with_capacity(count);
+    for start in (0..count).step_by(RUN_ROWS) {
+        work::check_interrupt()?;
+        let length = RUN_ROWS.min(count - start);
+        let slice = |column: &SortColumn| SortColumn { values: column.values.slice(start, length), ..*column };
+        let run = lexsort_to_indices(&columns.iter().map(slice).collect::<Vec<_>>(), None)?;
+        rows.extend(run.values().iter().map(|row| row + start as u32));
+    }
+    if count > RUN_ROWS {
+        let comparator = LexicographicalComparator::try_new(&columns)?;
+        // The stable sort finds the runs, and only merges them.
+        work::catch_stop(|| {
+            rows.sort_by(|a, b| {
+                work::check_or_unwind(work::check_interrupt());
+                comparator.compare(*a as usize, *b as usize)
+            })
+        })?;
+    }
+    Ok(rows)
 }
 
 /// Whether a key has no NULL in it, and so can equal another.

@@ -16,7 +16,7 @@ use super::cells::{Row, hash_rows};
 use super::index::{ADDRESS_BITS, Index};
 use super::snapshot::Part;
 use crate::error::Result;
-use crate::types::{Column, arrow_schema};
+use crate::types::{Column, arrow_schema, widest_value};
 
 /// The most rows in a chunk. Saved deletions hold addresses, so this is part of the folder's format.
 pub(super) const CHUNK_ROWS: usize = 8192;
@@ -76,6 +76,8 @@ pub struct Segment {
     name: String,
     pub(super) chunks: Vec<Chunk>,
     rows: usize,
+    /// For each column, the bytes of its largest value.
+    pub(super) widest: Vec<usize>,
     index: Index,
     index_charge: Charge,
 }
@@ -95,7 +97,9 @@ impl Segment {
         let index = Index::new(&hashes, keyed().flat_map(|(number, chunk)| addresses(number, &chunk.rows)));
         let repeats = index.repeats(|a, b| key_at(&chunks, a).same_as(key_at(&chunks, b))).into_iter().collect();
         let index_charge = budget.charge(index.bytes(), overdraft)?;
-        Ok((Self { name, chunks, rows, index, index_charge }, repeats))
+        let widest_of = |column| chunks.iter().map(|chunk| widest_value(chunk.rows.column(column))).max().unwrap_or(0);
+        let widest = (0..chunks.first().map_or(0, |chunk| chunk.rows.num_columns())).map(widest_of).collect();
+        Ok((Self { name, chunks, rows, widest, index, index_charge }, repeats))
     }
 
     /// No other segment has it, in any table or run.

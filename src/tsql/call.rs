@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::sql::script::{Call, Parameter, RunsAs};
 use crate::sql::{self, Kind, Name, Privilege, Procedure, QualifiedName};
 use crate::types::{SqlType, Value};
-use crate::{bail, error};
+use crate::{bail, error, work};
 
 /// As in SQL Server.
 const MAX_DEPTH: usize = 32;
@@ -83,7 +83,10 @@ impl Interpreter<'_> {
         if let Some(procedure) = system::find(name) {
             return self.system_call(execution, procedure, passed).await;
         }
+        let before = work::held();
         let (relation, Procedure { parameters, body, runs_as, .. }) = self.procedure(name)?;
+        relation.check_reviewed()?;
+        let parsed = work::held().saturating_sub(before);
         let outer = execution.top()?;
         let (user, dynamic_user) = match runs_as {
             RunsAs::Chained => (&relation.owner, &outer.dynamic_user),
@@ -98,7 +101,15 @@ impl Interpreter<'_> {
             status: call.status.clone(),
             ..Frame::new(body, user)
         };
-        let frame = self.with_arguments(execution, frame, &parameters, passed).await?;
+        let mut frame = self.with_arguments(execution, frame, &parameters, passed).await?;
+        frame.hold(parsed.cast_signed());
+        // The caller's choice to read sources must not be made with the owner's rights.
+        let caller = self.host.context().user;
+        if let Some(settings) = frame.settings.as_mut().filter(|settings| !settings.use_cache)
+            && !self.host.txn().view().definitions.rights(&caller).acts_as(&frame.user)
+        {
+            Arc::make_mut(settings).set("linkwire.use_cache", "on")?;
+        }
         self.descend(execution, frame).await
     }
 
@@ -110,14 +121,16 @@ impl Interpreter<'_> {
         declarations: &str,
         passed: Option<Vec<Passed>>,
     ) -> Result<Frame> {
+        let before = work::held();
         let parameters = sql::parse_parameters(declarations)?;
         let script = sql::parse_script(text, parameters.iter().map(|parameter| parameter.name.clone()).collect())?;
         let outer = execution.top()?;
-        let frame = Frame {
+        let mut frame = Frame {
             search_path: outer.search_path.clone(),
             written_in: outer.written_in.clone(),
             ..Frame::new(Arc::new(script), &outer.dynamic_user)
         };
+        frame.hold(work::held().saturating_sub(before).cast_signed());
         let made_up = |parameter: &Parameter| Passed { name: None, value: Some(stand_in(&parameter.ty)), output: None };
         let passed = passed.unwrap_or_else(|| parameters.iter().map(made_up).collect());
         self.with_arguments(execution, frame, &parameters, passed).await

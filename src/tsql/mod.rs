@@ -33,6 +33,7 @@ use crate::sql::script::Op;
 use crate::sql::{Script, Statement};
 use crate::txn::Transaction;
 use crate::types::{Batches, SqlType, Value};
+use crate::work::{self, Meter};
 
 /// The connection that a script runs in.
 #[async_trait]
@@ -72,8 +73,8 @@ pub struct Scripts {
     pub counters: Arc<Counters>,
     /// The number of the last step's error, or 0.
     error: i32,
-    /// What `sp_prepare` was given, by handle: the declarations of its parameters, and its text.
-    pub handles: HashMap<i32, (String, String)>,
+    /// What `sp_prepare` was given, by handle: the declarations of its parameters, and its text, with their meter.
+    pub handles: HashMap<i32, (String, String, Option<Meter>)>,
     last_handle: i32,
 }
 
@@ -125,6 +126,9 @@ struct Frame {
     status: Option<String>,
     /// `@@TRANCOUNT` at its start.
     transactions: usize,
+    /// The size of its script and its variables, and the meter that counts that between steps.
+    bytes: usize,
+    meter: Option<Meter>,
 }
 
 /// What the host knows of the frame whose step it is running.
@@ -161,6 +165,8 @@ impl Frame {
             outputs: Vec::new(),
             status: None,
             transactions: 0,
+            bytes: 0,
+            meter: None,
         }
     }
 
@@ -181,7 +187,19 @@ impl Frame {
     }
 
     fn set(&mut self, variable: &str, value: Value) {
-        Arc::make_mut(&mut self.variables).insert(variable.into(), value);
+        let added = value.scalar.size().cast_signed();
+        let old = Arc::make_mut(&mut self.variables).insert(variable.into(), value);
+        self.hold(added - old.map_or(0, |old| old.scalar.size()).cast_signed());
+    }
+
+    /// Takes memory over from the step that allocated it, or with a negative size, lets go of some.
+    fn hold(&mut self, bytes: isize) {
+        self.bytes = self.bytes.saturating_add_signed(bytes);
+        work::count(-bytes.max(0));
+        match &self.meter {
+            Some(meter) => meter.set(self.bytes),
+            None => self.meter = Meter::holding(self.bytes),
+        }
     }
 }
 
@@ -228,6 +246,9 @@ impl<'a> Interpreter<'a> {
     pub async fn resume(&mut self, execution: &mut Execution) -> Result<Option<ResultSet>> {
         while let Some(frame) = execution.frames.last_mut() {
             (frame.current, frame.next) = (frame.next, frame.next.saturating_add(1));
+            work::begin_statement();
+            // No CATCH may go on after a cancel.
+            work::check_interrupt()?;
             self.act_for(execution)?;
             self.host.begin_step()?;
             let mut outcome = self.step(execution).await;
@@ -243,7 +264,7 @@ impl<'a> Interpreter<'a> {
                 Err(raised) => execution.catch(*raised)?,
             }
             // A loop of constants never waits, and could not be cancelled otherwise.
-            tokio::task::yield_now().await;
+            work::yield_now().await;
         }
         Ok(None)
     }

@@ -18,7 +18,7 @@ use crate::query::Subject;
 use crate::sql::script::Op;
 use crate::sql::{Expressions, Query, Setting, Statement};
 use crate::types::{SqlType, Value};
-use crate::{bail, error};
+use crate::{bail, error, work};
 
 /// The most that one variable may hold.
 const MAX_VALUE_BYTES: usize = 64 << 20;
@@ -202,6 +202,7 @@ impl Interpreter<'_> {
         if value.scalar.size() > MAX_VALUE_BYTES {
             bail!(PROGRAM_LIMIT_EXCEEDED, "variable {variable} would hold more than {} MB", MAX_VALUE_BYTES >> 20);
         }
+        work::check()?;
         // The host lets go of the variables first, so that they need not be copied.
         if let Some(routine) = &mut self.host.scripts_mut().routine {
             routine.script.variables = Arc::default();

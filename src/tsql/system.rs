@@ -8,6 +8,7 @@ use crate::command::results;
 use crate::error::Result;
 use crate::sql::Name;
 use crate::types::{Column, Value};
+use crate::work::{self, Meter};
 use crate::{bail, error};
 
 pub struct SystemProcedure {
@@ -154,7 +155,9 @@ impl Interpreter<'_> {
         }
         scripts.last_handle = scripts.last_handle.wrapping_add(1);
         let handle = scripts.last_handle;
-        scripts.handles.insert(handle, (declarations, text));
+        let meter = Meter::holding(declarations.len() + text.len());
+        work::check()?;
+        scripts.handles.insert(handle, (declarations, text, meter));
         Ok(handle)
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
 use super::committer::{Commit, Update};
@@ -21,6 +22,36 @@ pub trait PendingLoad: Send + Sync {
     fn committed(&self, state: &State);
 
     fn commit_failed(&self, error: &Error);
+}
+
+/// Which step of its commit a transaction is waiting for, as seen by whoever may drop the commit's future.
+#[derive(Clone, Default)]
+pub struct Committing(Arc<Mutex<Option<CommitStep>>>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CommitStep {
+    /// A linked server's answer, which may never come.
+    Remote,
+    /// The committer, which always answers.
+    Local,
+}
+
+impl Committing {
+    pub fn step(&self) -> Option<CommitStep> {
+        *self.0.lock()
+    }
+
+    async fn during<T>(&self, step: CommitStep, work: impl Future<Output = T>) -> T {
+        struct Reset<'a>(&'a Committing);
+        impl Drop for Reset<'_> {
+            fn drop(&mut self) {
+                *self.0.0.lock() = None;
+            }
+        }
+        *self.0.lock() = Some(step);
+        let _reset = Reset(self);
+        work.await
+    }
 }
 
 impl Transaction {
@@ -50,12 +81,13 @@ impl Transaction {
         if let Some(remote) = self.remote.take() {
             // The committer checks this too, but the linked server's commit cannot be taken back by then.
             self.database.state().check_unchanged(&self.versions_read())?;
-            Box::pin(remote.commit()).await?;
+            self.committing.during(CommitStep::Remote, Box::pin(remote.commit())).await?;
         }
         if let Some(commit) = commit {
             // Whoever waits for the locks is to find the old rows freed.
             self.work.forget_snapshot();
-            self.database.submit(Commit { locks: Some(self.locker.take()), ..commit }).await?;
+            let commit = Commit { locks: Some(self.locker.take()), ..commit };
+            self.committing.during(CommitStep::Local, self.database.submit(commit)).await?;
         }
         self.committed_temporary = temporary;
         self.reset();

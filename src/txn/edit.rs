@@ -15,6 +15,7 @@ use crate::error;
 use crate::error::Result;
 use crate::sql::Identity;
 use crate::storage::{IndexedSnapshot, Repeats, Snapshot, SnapshotBuilder};
+use crate::work;
 
 pub struct Edit {
     database: Arc<Database>,
@@ -39,7 +40,7 @@ pub struct Edit {
 impl Edit {
     pub(super) fn new(database: Arc<Database>, table: Arc<Relation>, before: MemoryTable) -> Self {
         Self {
-            builder: SnapshotBuilder::new(Snapshot::clone(&before.rows), &database.budget, Repeats::Refuse),
+            builder: SnapshotBuilder::new(Snapshot::clone(&before.rows), &database.budget_of(&table), Repeats::Refuse),
             database,
             table,
             before,
@@ -73,8 +74,17 @@ impl Edit {
         Ok(false)
     }
 
+    /// Fails if the table's column at this position cannot hold one of these values.
+    pub fn check_values(&self, position: usize, values: &ArrayRef) -> Result<()> {
+        if rules::of(&self.table)[position].identity.is_some() {
+            return Ok(());
+        }
+        rules::check_values(&self.table, position, values)
+    }
+
     /// Takes a batch as [`crate::query::Writing`] describes it, and returns the table's columns of the rows that counted.
     pub fn absorb(&mut self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        work::check()?;
         let is_first = |id: Option<i64>| Some(id.is_none_or(|id| self.touched.insert(id.cast_unsigned())));
         let mut firsts: BooleanArray = batch.column(0).as_primitive::<Int64Type>().iter().map(is_first).collect();
         if self.only_once && firsts.false_count() > 0 {
@@ -151,8 +161,8 @@ impl Edit {
     pub(super) fn finish(&mut self) -> Result<(IndexedSnapshot, RoaringTreemap)> {
         self.builder.end_read()?;
         let before = &self.before.rows;
-        let rows =
-            IndexedSnapshot::new(self.builder.snapshot(), &before.physical_layout, &[before], &self.database.budget)?;
+        let budget = self.database.budget_of(&self.table);
+        let rows = IndexedSnapshot::new(self.builder.snapshot(), &before.physical_layout, &[before], &budget)?;
         Ok((rows, std::mem::take(&mut self.touched)))
     }
 

@@ -26,7 +26,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use arc_swap::ArcSwap;
 
-pub use commit::PendingLoad;
+pub use commit::{CommitStep, Committing, PendingLoad};
 pub use edit::Edit;
 pub use locks::Locks;
 pub use memory_table::MemoryTable;
@@ -51,7 +51,7 @@ pub struct Database {
     /// Only the committer replaces it, once the server has started.
     state: ArcSwap<State>,
     pub disk: Disk,
-    /// The memory that all tables share.
+    /// The budget of memory tables.
     pub budget: Arc<Budget>,
     pub locks: Arc<Locks>,
     commits: mpsc::Sender<Request>,
@@ -76,7 +76,7 @@ impl Database {
             State { number: disk.position()?.commit, definitions: definitions.clone(), servers, ..State::default() };
         let mut greatest_row_id = 0;
         for table in definitions.relations.values().filter(|relation| relation.shape().is_some()) {
-            let stored = match restore(&disk, table, &budget) {
+            let stored = match restore(&disk, table, &budget.for_restoring()) {
                 Ok(restored) => {
                     greatest_row_id = greatest_row_id.max(restored.rows.greatest_row_id());
                     StoredTable::Memory(restored)
@@ -125,6 +125,10 @@ impl Database {
     /// Sets the one observer.
     pub fn observe(&self, observer: Observer) {
         let _ = self.observer.set(observer);
+    }
+
+    fn budget_of(&self, table: &Relation) -> Arc<Budget> {
+        if table.is_temporary() { self.budget.for_temporary() } else { self.budget.clone() }
     }
 
     fn new_row_ids(&self, count: usize) -> Range<i64> {

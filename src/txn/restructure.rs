@@ -43,7 +43,7 @@ impl Transaction {
     /// The rows of `old` under the definition of `new`, which [`Self::replace`] then makes the table's.
     pub fn restructured(&self, old: &Relation, new: &Arc<Relation>, rewrite: Option<Rewrite>) -> Result<MemoryTable> {
         let MemoryTable { rows, identity, .. } = self.whole_table(old)?;
-        let budget = &self.database.budget;
+        let budget = &self.database.budget_of(new);
         let Some(Rewrite { kept, padded }) = rewrite else {
             rules::check_parts(new, old, &rows.parts)?;
             let rows = IndexedSnapshot::new(Snapshot::clone(&rows), &physical_layout_of(new)?, &[&rows], budget)?;
@@ -80,8 +80,7 @@ impl Transaction {
         }
         let moved = || source.rows.partition(from_number);
         rules::check_parts(to, from, moved())?;
-
-        let budget = &self.database.budget;
+        let budget = &self.database.budget_of(to);
         let mut grown = without_partition(&target.rows, to_number);
         grown.parts.extend(moved().cloned());
         let grown = IndexedSnapshot::new(grown, &target.rows.physical_layout, &[&target.rows, &source.rows], budget)?;

@@ -128,6 +128,18 @@ impl State {
         }
     }
 
+    /// The rows of every table, with the earlier versions that cached ones keep.
+    pub fn all_rows(&self) -> impl Iterator<Item = &Arc<IndexedSnapshot>> {
+        self.tables.values().flat_map(|table| {
+            let (rows, versions) = match table {
+                StoredTable::Memory(table) => (Some(&table.rows), &[][..]),
+                StoredTable::Cached(cache) => (None, &cache.versions[..]),
+                StoredTable::Damaged(_) => (None, &[][..]),
+            };
+            rows.into_iter().chain(versions.iter().map(|version| &version.snapshot))
+        })
+    }
+
     /// As [`Self::rows`], but not those of a stale cached table.
     pub fn fresh_rows(&self, id: RelationId) -> Option<&Arc<IndexedSnapshot>> {
         match self.tables.get(&id)? {
@@ -167,7 +179,8 @@ impl State {
 }
 
 impl CachedTable {
-    fn staleness(&self) -> Option<(Duration, OnStale)> {
+    /// Its age and what to do about that, if it is stale.
+    pub fn staleness(&self) -> Option<(Duration, OnStale)> {
         let (limit, action) = self.max_staleness?;
         let age = self.versions.last()?.age();
         (age > limit).then_some((age, action))

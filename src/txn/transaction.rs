@@ -1,7 +1,7 @@
 //! A transaction: its view of the database, its savepoints, and the attempts of its statements.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use roaring::RoaringTreemap;
@@ -10,7 +10,7 @@ use rpds::{ListSync, RedBlackTreeMapSync};
 use super::locks::Locker;
 use super::state::{NewServers, StoredTable};
 use super::temporary::TemporaryTables;
-use super::{CachedTable, Database, MemoryTable, PendingLoad, State};
+use super::{CachedTable, Committing, Database, MemoryTable, PendingLoad, State};
 use crate::catalog::{Change, RelationId};
 use crate::error::{Error, Result};
 use crate::source;
@@ -42,6 +42,7 @@ pub struct Transaction {
     pub remote: Option<source::Transaction>,
     /// The longest wait for a lock, where zero is none and `None` is any.
     pub lock_timeout: Option<Duration>,
+    pub committing: Committing,
 }
 
 /// All that a rollback takes back. The collections are persistent, so a copy costs a few reference counts.
@@ -114,6 +115,7 @@ impl Database {
             reads: BTreeSet::new(),
             remote: None,
             lock_timeout: None,
+            committing: Committing::default(),
         }
     }
 }
@@ -122,6 +124,11 @@ impl Transaction {
     /// The database as the current statement sees it, without temporary tables.
     pub fn view(&self) -> Arc<State> {
         self.work.states.as_ref().map_or_else(|| self.database.state(), |states| states.view.clone())
+    }
+
+    /// The view, if it is kept for the next statement.
+    pub fn kept_view(&self) -> Weak<State> {
+        self.work.states.as_ref().map(|states| Arc::downgrade(&states.view)).unwrap_or_default()
     }
 
     /// The committed state that the view was made from.

@@ -117,7 +117,7 @@ impl Transaction {
         let mut finish = || -> Result<_> {
             let (rows, removed) = edit.finish()?;
             let fresh = rows.added_since(&before.rows);
-            Ok((self.compact_own(table.id, rows)?, removed, fresh))
+            Ok((self.compact_own(&table, rows)?, removed, fresh))
         };
         let (rows, removed, fresh) = match if is_slight { finish() } else { block_in_place(finish) } {
             Err(duplicate) if *duplicate.state() == SqlState::UNIQUE_VIOLATION => {
@@ -170,12 +170,13 @@ impl Transaction {
     }
 
     /// Merges the segments that the transaction has added to a table. The committed ones stay as they are.
-    fn compact_own(&self, id: RelationId, mut rows: IndexedSnapshot) -> Result<IndexedSnapshot> {
+    fn compact_own(&self, table: &Relation, mut rows: IndexedSnapshot) -> Result<IndexedSnapshot> {
+        let (id, budget) = (table.id, self.database.budget_of(table));
         let base = self.base();
         let base = self.work.tables.get(&id).and_then(|written| written.base.as_ref()).or(base.memory(id));
         let committed = base.map(|table| Snapshot::by_name(&table.rows)).unwrap_or_default();
         let is_own = |part: &Part| !committed.contains_key(part.segment.name());
-        while let Some(compacted) = compact(&rows, is_own, &self.database.budget)? {
+        while let Some(compacted) = compact(&rows, is_own, &budget)? {
             rows = compacted;
         }
         Ok(rows)

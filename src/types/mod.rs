@@ -12,6 +12,7 @@ mod catalog_type;
 pub mod copy;
 mod datetime;
 mod decimal;
+mod duration;
 mod encode;
 mod interval;
 mod json;
@@ -20,16 +21,19 @@ mod octets;
 mod scan;
 mod sql_type;
 mod value;
+mod width;
 mod zone;
 
 pub use binary::{Reader, utf8};
 pub use builder::Builder;
 pub use catalog_type::CatalogType;
 pub use datetime::DateOrder;
+pub use duration::parse_duration;
 pub use encode::{Encoder, Format};
 pub use number::parse_bool;
 pub use sql_type::{Column, Numeric, NumericForm, SqlType, arrow_schema};
 pub use value::Value;
+pub use width::{array_bytes, batch_bytes, widest_value};
 pub use zone::Zone;
 
 /// Arrow batches on their way from a source or a plan to whoever reads them.

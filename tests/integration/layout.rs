@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 /// The top-level modules, from top to bottom. Those of one layer do not import each other.
-const LAYERS: [&[&str]; 16] = [
+const LAYERS: [&[&str]; 18] = [
     &["cli"],
     &["protocol"],
     &["session"],
@@ -23,7 +23,9 @@ const LAYERS: [&[&str]; 16] = [
     &["sql"],
     &["functions"],
     &["types"],
-    &["error", "allocator"],
+    &["allocator"],
+    &["work"],
+    &["error"],
 ];
 
 /// Matches a comment or a literal, or else captures a token.

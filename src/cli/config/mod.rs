@@ -16,7 +16,7 @@ use crate::catalog::ServerDefinition;
 use crate::error::Result;
 use crate::protocol::postgres;
 use crate::source::Server;
-use crate::{bail, cache, error, query, server, txn};
+use crate::{bail, cache, error, server, txn, work};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7432";
 
@@ -50,7 +50,7 @@ pub struct Tls {
 pub struct Limits {
     pub wire: postgres::Limits,
     pub session: server::Limits,
-    pub query_memory: usize,
+    pub work: work::Limits,
     pub cache_memory: usize,
     pub loads_per_server: usize,
 }
@@ -61,10 +61,26 @@ impl Default for Limits {
         let session = server::Limits {
             prepared_statements: 10_000,
             idle_transaction: Duration::from_secs(8 * 3600),
+            blocking_transaction: Some(Duration::from_secs(30)),
             slow_statement: Some(Duration::from_secs(1)),
         };
-        Self { wire, session, query_memory: 2 << 30, cache_memory: 8 << 30, loads_per_server: 2 }
+        let memory = default_memory();
+        let work = work::Limits { memory, query_memory: default_query_memory(memory), spill_size: 100 << 30 };
+        Self { wire, session, work, cache_memory: default_cache_memory(memory), loads_per_server: 2 }
     }
+}
+
+/// The rest is for what the allocator has freed but not returned, for stacks, and for the system.
+fn default_memory() -> usize {
+    work::machine_memory() / 4 * 3
+}
+
+fn default_query_memory(memory: usize) -> usize {
+    (memory / 8).min(2 << 30)
+}
+
+fn default_cache_memory(memory: usize) -> usize {
+    memory / 3 * 2
 }
 
 impl Default for Config {
@@ -124,7 +140,7 @@ impl Config {
             folder: self.data_dir.clone(),
             table_memory: self.limits.cache_memory,
             limits: self.limits.session,
-            engine: query::Limits { query_memory: self.limits.query_memory, spill_folder: self.data_dir.join("spill") },
+            work: self.limits.work,
             caches: cache::Settings { profiles: self.profiles.clone(), loads_per_server: self.limits.loads_per_server },
         }
     }
@@ -169,6 +185,15 @@ impl Tls {
 impl Limits {
     fn read(mut section: Section, slow_statement: Option<Duration>) -> Result<Self> {
         let default = Self::default();
+        let (query_memory, cache_memory) = (section.take("query_memory", size)?, section.take("cache_memory", size)?);
+        let parts = query_memory.unwrap_or(0).saturating_add(cache_memory.unwrap_or(0));
+        let memory = match section.take("memory", size)? {
+            Some(memory) if memory < parts => {
+                bail!(CONFIG_FILE_ERROR, "limits.query_memory and limits.cache_memory together pass limits.memory")
+            }
+            Some(memory) => memory,
+            None => default.work.memory.max(parts.min(work::machine_memory())),
+        };
         let limits = Self {
             wire: postgres::Limits {
                 connections: section.take("connections", count)?.unwrap_or(default.wire.connections),
@@ -180,10 +205,17 @@ impl Limits {
                     .take("prepared_statements", count)?
                     .unwrap_or(default.session.prepared_statements),
                 idle_transaction: section.take("idle_transaction", time)?.unwrap_or(default.session.idle_transaction),
+                blocking_transaction: section
+                    .take("blocking_transaction", time_or_off)?
+                    .unwrap_or(default.session.blocking_transaction),
                 slow_statement,
             },
-            query_memory: section.take("query_memory", size)?.unwrap_or(default.query_memory),
-            cache_memory: section.take("cache_memory", size)?.unwrap_or(default.cache_memory),
+            work: work::Limits {
+                memory,
+                query_memory: query_memory.unwrap_or(default_query_memory(memory)),
+                spill_size: section.take("spill_size", size)?.unwrap_or(default.work.spill_size),
+            },
+            cache_memory: cache_memory.unwrap_or(default_cache_memory(memory)),
             loads_per_server: section.take("loads_per_server", count)?.unwrap_or(default.loads_per_server),
         };
         section.finish().map(|()| limits)

@@ -7,6 +7,7 @@ use toml::{Table, Value};
 
 use crate::error;
 use crate::error::{Error, Result};
+use crate::types::parse_duration;
 
 /// A table of the file, less the keys that were taken from it.
 pub struct Section {
@@ -130,7 +131,7 @@ pub fn count(value: Value) -> Result<usize> {
 
 pub fn time(value: Value) -> Result<Duration> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    let time = humantime::parse_duration(&option(value)?.to_lowercase()).ok();
+    let time = parse_duration(&option(value)?, None);
     let time = time.filter(|time| !time.is_zero() && *time <= YEAR);
     time.ok_or_else(|| expected("a time above zero and up to a year, such as \"500ms\" or \"1h\""))
 }

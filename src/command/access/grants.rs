@@ -122,10 +122,32 @@ pub fn set_owner(cx: &Context, editor: &mut Editor, object: &Object, owner: &str
         Object::Schema(name) => editor.put_schema(name, Schema { owner: Some(owner.into()) }),
         Object::Relation(id) => {
             if let Some(old) = editor.relations.get(id).cloned() {
-                editor.put_relation(Relation { owner: owner.into(), ..Relation::clone(&old) });
+                editor.put_relation(Relation { owner: owner.into(), unreviewed: false, ..Relation::clone(&old) });
             }
         }
         Object::Server(_) => bail!(FEATURE_NOT_SUPPORTED, "a server belongs to the admins together"),
+    }
+    Ok(())
+}
+
+/// `REASSIGN OWNED`. What a user wrote does not come to run as an admin by it.
+pub fn reassign(cx: &Context, editor: &mut Editor, from: &str, to: &str) -> Result<()> {
+    let gains_rights = |relation: &Relation| {
+        let has_hook =
+            relation.cache_options().is_some_and(|options| options.keys().any(|it| it.ends_with("_refresh")));
+        let is_code = !relation.has_rows() || has_hook;
+        relation.unreviewed
+            || !editor.is_admin(from) && (is_code || editor.rights(from).require_reads(&relation.reads).is_err())
+    };
+    let owned = editor.relations.values().filter(|relation| relation.owner == from);
+    let unreviewed: Vec<_> = owned.filter(|relation| editor.is_admin(to) && gains_rights(relation)).cloned().collect();
+    owned_by(editor, from).iter().try_for_each(|object| set_owner(cx, editor, object, to))?;
+    for relation in unreviewed {
+        let relation = Relation { owner: to.into(), unreviewed: true, ..Relation::clone(&relation) };
+        if let Err(refusal) = relation.check_reviewed() {
+            cx.warn(refusal.detail("It will not run until then."));
+        }
+        editor.put_relation(relation);
     }
     Ok(())
 }

@@ -42,8 +42,8 @@ pub fn run(editor: &mut Editor, cx: &Context, caller: &Caller, access: &Access) 
             editor.rights(&cx.user).require_admin("run REASSIGN OWNED")?;
             let to = role(cx, editor, to)?;
             for old in from {
-                let objects = grants::owned_by(editor, &role(cx, editor, old)?);
-                objects.iter().try_for_each(|object| grants::set_owner(cx, editor, object, &to))?;
+                let old = role(cx, editor, old)?;
+                grants::reassign(cx, editor, &old, &to)?;
             }
             Ok(())
         }

@@ -2,10 +2,11 @@
 
 use super::grants::owned_by;
 use crate::catalog::{Definitions, Editor, PUBLIC, User};
+use crate::command::settings::Values;
 use crate::command::{Context, user_gone};
 use crate::error::{Error, Result};
 use crate::server::Verifier;
-use crate::sql::{Attributes, Name, Role};
+use crate::sql::{Attributes, Name, Role, Setting};
 use crate::{bail, error};
 
 /// A role's name, or [`PUBLIC`].
@@ -48,8 +49,12 @@ pub fn create_role(
 
 pub fn alter_role(cx: &Context, editor: &mut Editor, altered: &Role, attributes: &Attributes) -> Result<()> {
     let name = role(cx, editor, altered)?;
-    if name != cx.user || attributes.admin.is_some() || attributes.login.is_some() {
-        editor.rights(&cx.user).require_admin("change a user, beyond one's own password")?;
+    if name != cx.user
+        || attributes.admin.is_some()
+        || attributes.login.is_some()
+        || attributes.connection_limit.is_some()
+    {
+        editor.rights(&cx.user).require_admin("change a user, beyond one's own password and settings")?;
     }
     let mut user = editor.users.get(&name).ok_or_else(|| user_gone(&name))?.clone();
     amend(&mut user, attributes)?;
@@ -105,6 +110,17 @@ fn amend(user: &mut User, attributes: &Attributes) -> Result<()> {
         user.verifier = password.as_deref().map(Verifier::store).transpose()?;
     }
     (user.admin, user.login) = (attributes.admin.unwrap_or(user.admin), attributes.login.unwrap_or(user.login));
+    user.connection_limit = attributes.connection_limit.unwrap_or(user.connection_limit);
+    match &attributes.setting {
+        None => {}
+        Some(Setting::ResetAll) => user.settings.clear(),
+        Some(Setting::Set { name, values, .. }) if values.is_empty() => _ = user.settings.remove(name),
+        Some(setting) => {
+            let mut values = Values::new(&user.name, user.admin);
+            user.settings.extend(values.assignments(setting, false));
+            user.settings.iter().try_for_each(|(name, value)| values.set(name, value))?;
+        }
+    }
     Ok(())
 }
 

@@ -4,6 +4,7 @@ mod export;
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::dml::{arrays, batch_of, finish_edit, start_edit};
@@ -14,10 +15,10 @@ use crate::query::{Plan, Subject};
 use crate::sql::{CopyFrom, CopyTo, Forced};
 use crate::txn::{Edit, Transaction};
 use crate::types::Format;
-use crate::types::copy::{CopyReader, CopyWriter};
+use crate::types::copy::{CopyReader, CopyWriter, at_line};
 
 /// What has come is stored once it is this many rows, or this many bytes.
-const BATCH: (usize, usize) = (8_192, 16 << 20);
+const BATCH: (usize, usize) = (8_192, 4 << 20);
 
 /// A `COPY FROM STDIN` that is waiting for its data.
 pub struct CopyIn {
@@ -31,7 +32,7 @@ pub struct CopyIn {
 impl CopyIn {
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
         self.reader.push(bytes)?;
-        if self.reader.rows >= BATCH.0 || self.reader.bytes() >= BATCH.1 { self.store() } else { Ok(()) }
+        if self.reader.rows() >= BATCH.0 || self.reader.bytes() >= BATCH.1 { self.store() } else { Ok(()) }
     }
 
     /// Makes the rows that have come part of the transaction, which has run nothing since the `COPY` began.
@@ -42,7 +43,24 @@ impl CopyIn {
     }
 
     fn store(&mut self) -> Result<()> {
-        self.edit.absorb(&batch_of(arrays(&self.conversions, &self.reader.take()?)?)?).map(drop)
+        let (rows, lines) = self.reader.take()?;
+        let stored = arrays(&self.conversions, &rows).and_then(|columns| self.edit.absorb(&batch_of(columns)?));
+        stored.map(drop).map_err(|error| self.first_bad_value(&rows, &lines).err().unwrap_or(error))
+    }
+
+    /// Converts a batch that has failed value by value, to find the line and the column.
+    fn first_bad_value(&self, rows: &RecordBatch, lines: &[usize]) -> Result<()> {
+        let columns = &self.edit.table.columns;
+        let conversions = &self.conversions[self.conversions.len() - columns.len()..];
+        for (row, line) in lines.iter().enumerate() {
+            let row = rows.slice(row, 1);
+            for (position, conversion) in conversions.iter().enumerate() {
+                let checked = arrays(std::slice::from_ref(conversion), &row)
+                    .and_then(|values| self.edit.check_values(position, &values[0]));
+                checked.map_err(|error| at_line(error, *line, Some(&columns[position].name)))?;
+            }
+        }
+        Ok(())
     }
 }
 

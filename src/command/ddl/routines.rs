@@ -63,6 +63,6 @@ fn put(
     // As in SQL Server, a procedure looks in its own schema first.
     let own = (routine.kind == RelationKind::Procedure).then(|| routine.schema.clone());
     let search_path = own.into_iter().chain(caller.search_path.clone()).collect();
-    editor.put_relation(Relation { query: text.into(), search_path, ..routine });
+    editor.put_relation(Relation { query: text.into(), search_path, unreviewed: false, ..routine });
     Ok(())
 }

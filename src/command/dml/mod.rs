@@ -10,8 +10,8 @@ use datafusion::physical_expr::PhysicalExpr;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Columns, Context, Outcome, Tag, copy, read};
-use crate::catalog::Relation;
-use crate::error::Result;
+use crate::catalog::{Object, Relation};
+use crate::error::{Error, Result};
 use crate::query::{Caller, Plan, Subject, Writing};
 use crate::sql::dml::Action;
 use crate::sql::{Dml, QualifiedName, Write};
@@ -68,7 +68,7 @@ async fn write_rows(txn: &mut Transaction, cx: &Context, dml: &Dml, values: &[Va
             let rows = RecordBatch::try_new(arrow_schema(&writing.table.columns), rows)?;
             let batch = RecordBatch::try_new(arrow_schema(&plan.columns), arrays(&writing.returning, &rows)?)?;
             bytes += batch.get_array_memory_size();
-            if bytes > cx.instance.engine.query_memory {
+            if bytes > cx.instance.engine.resources.limits.query_memory {
                 bail!(OUT_OF_MEMORY, "the rows of RETURNING need more memory than a query may have");
             }
             returned.push(Ok(batch));
@@ -94,9 +94,15 @@ pub(super) async fn start_edit(
     let writing = plan.writing.clone().ok_or_else(|| error!(INTERNAL_ERROR, "the statement writes no table"))?;
     let table = &writing.table;
     check_writable(cx, table, tag)?;
-    if writing.overrides_identity && cx.identity_insert != Some(table.id) {
+    if writing.overrides_identity && writing.copied.is_none() && cx.identity_insert != Some(table.id) {
         return Err(error!(GENERATED_ALWAYS, "cannot insert a value into the identity column of {}", table.label())
             .hint(format!("Leave the column out, or first run SET IDENTITY_INSERT {} ON.", table.name)));
+    }
+    if writing.overrides_identity {
+        let caller = cx.caller(txn)?;
+        let refusal =
+            |error: Error| error.hint("Only a table's owner may give values to a column that is always generated.");
+        caller.definitions().rights(&cx.user).require_owner(&Object::Relation(table.id)).map_err(refusal)?;
     }
     let reads_table = plan.locks.read.contains(&table.id);
     let plan = read::lock(txn, cx, plan).await?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Values;
 use crate::command::Severity;
 use crate::error::Result;
-use crate::types::{DateOrder, Zone, parse_bool};
+use crate::types::{DateOrder, Zone, parse_bool, parse_duration};
 use crate::{bail, error, sql};
 
 /// Checks a value, puts it in force, and returns it as `SHOW` prints it.
@@ -177,14 +177,12 @@ fn time_zone(values: &mut Values, value: &str) -> Result<String> {
 /// Reads milliseconds, or a number with a unit. Zero stands for no limit.
 fn timeout(field: &mut Option<Duration>, value: &str) -> Result<String> {
     const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
-    let number = value.trim().trim_end_matches(char::is_alphabetic);
-    let unit = &value.trim()[number.len()..];
-    let size = if unit.is_empty() { Some(1) } else { UNITS.iter().find(|(name, _)| *name == unit).map(|unit| unit.1) };
-    let Some(millis) = number.trim().parse::<f64>().ok().zip(size).map(|(number, size)| number * size as f64) else {
+    let Some(time) = parse_duration(value, Some(Duration::from_millis(1))) else {
         return Err(error!(INVALID_PARAMETER_VALUE, "\"{value}\" is not a length of time")
-            .hint("Give a number and one of the units ms, s, min, h and d."));
+            .hint("Give a number from 0 up, and one of the units ms, s, min, h and d."));
     };
-    if !(0.0..=f64::from(i32::MAX)).contains(&millis) {
+    let millis = time.as_secs_f64() * 1e3;
+    if millis > f64::from(i32::MAX) {
         bail!(INVALID_PARAMETER_VALUE, "\"{value}\" is outside the valid range (0 to {} ms)", i32::MAX);
     }
     let millis = millis.round() as u64;

@@ -2,9 +2,10 @@
 
 mod known;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
+
+use rpds::RedBlackTreeMapSync;
 
 use known::{KNOWN, Known};
 
@@ -19,12 +20,13 @@ use crate::{bail, error};
 
 /// Settings that one connection may have set. Only those that an application makes up can be so many.
 const MAX_SETTINGS: usize = 1_000;
+const MAX_BYTES: usize = 1 << 20;
 
 /// Every setting as text, and those that linkwire acts on in the form that it needs.
 #[derive(Clone)]
 pub struct Values {
-    /// Those that were set, by name as `SHOW` spells it.
-    text: BTreeMap<String, String>,
+    /// Those that were set, by name as `SHOW` spells it. Each savepoint keeps a copy, which shares their text.
+    text: RedBlackTreeMapSync<String, String>,
     pub zone: Zone,
     pub date_order: DateOrder,
     pub statement_timeout: Option<Duration>,
@@ -114,6 +116,11 @@ impl Values {
         set.map_or(known.default, String::as_str)
     }
 
+    /// The size of those that were set.
+    pub fn bytes(&self) -> usize {
+        self.text.iter().map(|(name, value)| name.len() + value.len()).sum()
+    }
+
     pub fn plan_key(&self, user_id: u32) -> PlanKey {
         let Self { zone, date_order, pushdown, use_cache, .. } = *self;
         PlanKey { user_id, zone, date_order, pushdown, use_cache, search_path: self.search_path.clone() }
@@ -143,10 +150,14 @@ impl Values {
             None if name.contains('.') && !name.starts_with("linkwire.") => (name.to_lowercase(), value.to_owned()),
             None => return Err(unrecognized(name)),
         };
-        if self.text.len() >= MAX_SETTINGS && !self.text.contains_key(&name) {
+        if self.text.size() >= MAX_SETTINGS && !self.text.contains_key(&name) {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MAX_SETTINGS} settings");
         }
-        self.text.insert(name, value);
+        let replaced = self.text.get(&name).map_or(0, |old| name.len() + old.len());
+        if self.bytes() - replaced + name.len() + value.len() > MAX_BYTES {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "the settings of a connection can hold at most {} MB", MAX_BYTES >> 20);
+        }
+        self.text.insert_mut(name, value);
         self.isolation = match self.get("transaction_isolation")?.1 {
             "serializable" => Isolation::Serializable,
             "repeatable read" => Isolation::RepeatableRead,

@@ -26,7 +26,7 @@ fn check_size(bytes: usize) -> Result<()> {
     if bytes > MAX_MADE_BYTES {
         bail!(PROGRAM_LIMIT_EXCEEDED, "requested length too large: a function makes values of up to 64 MiB");
     }
-    Ok(())
+    check_batch(bytes)
 }
 
 /// The pieces that are not NULL, with a separator between them. Its size is checked before it is made.

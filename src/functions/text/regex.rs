@@ -12,9 +12,9 @@ use regex::{Captures, Regex, RegexBuilder};
 use super::check_size;
 use super::string::split;
 use crate::error::{Error, Result};
-use crate::functions::rows::{Bool, Int4, List, Maybe, Padded, Text};
+use crate::functions::rows::{Bool, Int4, List, Maybe, Padded, Text, collect_elements};
 use crate::functions::table::Table;
-use crate::{bail, error};
+use crate::{bail, error, work};
 
 pub fn define(table: &mut Table) {
     functions! { table;
@@ -75,14 +75,14 @@ fn first_match<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Option<G
 }
 
 /// The matches from a byte offset on. Unlike the crate's iterator, an empty one may follow another.
-fn each_match<'a>(regex: Rc<Regex>, text: &'a str, from: usize) -> impl Iterator<Item = Captures<'a>> {
+fn each_match<'a>(regex: Rc<Regex>, text: &'a str, from: usize) -> impl Iterator<Item = Result<Captures<'a>>> {
     let mut next = Some(from);
     std::iter::from_fn(move || {
         let found = regex.captures_at(text, next?)?;
         let whole = found.get_match();
         let step = if whole.is_empty() { text[whole.end()..].chars().next().map(char::len_utf8) } else { Some(0) };
         next = step.map(|step| whole.end() + step);
-        Some(found)
+        Some(work::check().map(|()| found))
     })
 }
 
@@ -91,13 +91,13 @@ fn wanted_matches<'a>(
     text: &'a str,
     pattern: &str,
     flags: &str,
-) -> Result<impl Iterator<Item = Captures<'a>> + use<'a>> {
+) -> Result<impl Iterator<Item = Result<Captures<'a>>> + use<'a>> {
     let limit = if flags.contains('g') { usize::MAX } else { 1 };
     Ok(each_match(compile(pattern, &flags.replace('g', ""))?, text, 0).take(limit))
 }
 
 fn all_groups<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Vec<Option<Groups<'a>>>> {
-    Ok(wanted_matches(text, pattern, flags)?.map(groups).map(Some).collect())
+    collect_elements(wanted_matches(text, pattern, flags)?.map(|found| found.map(groups)))
 }
 
 fn positive(name: &str, value: i32) -> Result<usize> {
@@ -109,7 +109,7 @@ fn positive(name: &str, value: i32) -> Result<usize> {
 
 fn matches<'a>(text: &'a str, pattern: &str, from: i32, flags: &str) -> Result<Vec<&'a str>> {
     let from = split(text, positive("start", from)? - 1).0.len();
-    Ok(each_match(compile(pattern, flags)?, text, from).map(|found| found.get_match().as_str()).collect())
+    each_match(compile(pattern, flags)?, text, from).map(|found| Ok(found?.get_match().as_str())).collect()
 }
 
 fn nth_match<'a>(text: &'a str, pattern: &str, from: i32, n: i32, flags: &str) -> Result<Option<&'a str>> {
@@ -119,6 +119,7 @@ fn nth_match<'a>(text: &'a str, pattern: &str, from: i32, n: i32, flags: &str) -
 fn replace(text: &str, pattern: &str, new: &str, flags: &str) -> Result<String> {
     let (mut out, mut copied) = (String::new(), 0);
     for found in wanted_matches(text, pattern, flags)? {
+        let found = found?;
         out.push_str(&text[copied..found.get_match().start()]);
         copied = found.get_match().end();
         let mut chars = new.chars().peekable();
@@ -139,6 +140,7 @@ fn replace(text: &str, pattern: &str, new: &str, flags: &str) -> Result<String> 
 fn pieces<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Vec<Option<&'a str>>> {
     let (mut pieces, mut start) = (Vec::new(), 0);
     for found in compile(pattern, flags)?.find_iter(text) {
+        work::check()?;
         if found.start() < text.len() && found.end() > start {
             pieces.push(Some(&text[start..found.start()]));
             start = found.end();

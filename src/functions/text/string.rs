@@ -1,19 +1,24 @@
 //! String functions. Positions count characters from 1, and case changes one character at a time.
 
+use std::collections::{HashMap, HashSet};
+
 use super::{check_size, join, window};
 use crate::error::Result;
 use crate::functions::builtin::exactly;
-use crate::functions::rows::{AsText, Bool, Int4, List, Many, Maybe, Padded, Shown, Text};
+use crate::functions::rows::{AsText, Bool, Int4, List, Many, Maybe, Padded, Shown, Text, collect_elements};
 use crate::functions::table::Table;
 use crate::types::SqlType;
 use crate::{bail, error};
+
+/// A longer set of characters is looked up in a table, since searching it for each character would be quadratic.
+const SHORT_SET: usize = 64;
 
 pub fn define(table: &mut Table) {
     functions! { table;
         fn "||"(a: Text, b: Text) -> Text = [a, b].concat();
         fn "||"(a: Text, b: AsText) -> Text = [a, b].concat();
         fn "||"(a: AsText, b: Text) -> Text = [a, b].concat();
-        fn "concat"(parts: Many<Shown>) -> Text = parts.into_iter().flatten().collect::<String>();
+        long "concat"(parts: Many<Shown>) -> Text = join(parts, "")?;
         try "concat_ws"(separator: Text, parts: Many<Shown>) -> Text = join(parts, separator)?;
         fn "length"(text: Text) -> Int4 = length(text);
         fn "octet_length"(text: Padded) -> Int4 = text.len() as i32;
@@ -33,9 +38,9 @@ pub fn define(table: &mut Table) {
         fn "btrim"(text: Text) -> Text = text.trim_matches(' ');
         fn "ltrim"(text: Text) -> Text = text.trim_start_matches(' ');
         fn "rtrim"(text: Text) -> Text = text.trim_end_matches(' ');
-        fn "btrim"(text: Text, set: Text) -> Text = text.trim_matches(|c| set.contains(c));
-        fn "ltrim"(text: Text, set: Text) -> Text = text.trim_start_matches(|c| set.contains(c));
-        fn "rtrim"(text: Text, set: Text) -> Text = text.trim_end_matches(|c| set.contains(c));
+        fn "btrim"(text: Text, set: Text) -> Text = text.trim_matches(one_of(set));
+        fn "ltrim"(text: Text, set: Text) -> Text = text.trim_start_matches(one_of(set));
+        fn "rtrim"(text: Text, set: Text) -> Text = text.trim_end_matches(one_of(set));
         try "lpad"(text: Text, width: Int4) -> Text = pad(text, width, " ").map(|(text, fill)| fill + text)?;
         try "lpad"(text: Text, width: Int4, fill: Text) -> Text
             = pad(text, width, fill).map(|(text, fill)| fill + text)?;
@@ -50,9 +55,9 @@ pub fn define(table: &mut Table) {
         try "overlay"(text: Text, new: Text, from: Int4) -> Text = overlay(text, new, from, length(new))?;
         try "overlay"(text: Text, new: Text, from: Int4, count: Int4) -> Text = overlay(text, new, from, count)?;
         try "split_part"(text: Text, separator: Text, field: Int4) -> Text = split_part(text, separator, field)?;
-        fn "string_to_array"(text: Text, separator: Maybe<Text>) -> List<Text> = fields(text, separator, None);
-        fn "string_to_array"(text: Text, separator: Maybe<Text>, null: Maybe<Text>) -> List<Text>
-            = fields(text, separator, null);
+        long "string_to_array"(text: Text, separator: Maybe<Text>) -> List<Text> = fields(text, separator, None)?;
+        long "string_to_array"(text: Text, separator: Maybe<Text>, null: Maybe<Text>) -> List<Text>
+            = fields(text, separator, null)?;
         fn "ascii"(text: Text) -> Int4 = text.chars().next().map_or(0, |c| c as i32);
         try "chr"(code: Int4) -> Text = chr(code)?.to_string();
     }
@@ -139,10 +144,22 @@ fn replace(text: &str, old: &str, new: &str) -> Result<String> {
     Ok(text.replace(old, new))
 }
 
+fn one_of(set: &str) -> impl Fn(char) -> bool {
+    let table = (set.len() > SHORT_SET).then(|| set.chars().collect::<HashSet<_>>());
+    move |c| table.as_ref().map_or_else(|| set.contains(c), |table| table.contains(&c))
+}
+
 fn translate(text: &str, from: &str, to: &str) -> String {
-    text.chars()
-        .filter_map(|c| from.chars().position(|old| old == c).map_or(Some(c), |at| to.chars().nth(at)))
-        .collect()
+    let pairs = || from.chars().zip(to.chars().map(Some).chain(std::iter::repeat(None)));
+    let mut table = HashMap::new();
+    for (old, new) in pairs().take_while(|_| from.len() > SHORT_SET) {
+        table.entry(old).or_insert(new);
+    }
+    let change = |c| match table.is_empty() {
+        true => pairs().find(|(old, _)| *old == c).map_or(Some(c), |(_, new)| new),
+        false => table.get(&c).copied().unwrap_or(Some(c)),
+    };
+    text.chars().filter_map(change).collect()
 }
 
 fn overlay(text: &str, new: &str, from: i32, count: i32) -> Result<String> {
@@ -155,19 +172,20 @@ fn split_part<'a>(text: &'a str, separator: &str, field: i32) -> Result<&'a str>
         0 => bail!(INVALID_PARAMETER_VALUE, "field position must not be zero"),
         _ if separator.is_empty() => (skipped == 0).then_some(text),
         1.. => text.split(separator).nth(skipped),
-        _ => Vec::from_iter(text.split(separator)).into_iter().nth_back(skipped),
+        _ => text.split(separator).count().checked_sub(skipped + 1).and_then(|at| text.split(separator).nth(at)),
     };
     Ok(part.unwrap_or(""))
 }
 
-fn fields<'a>(text: &'a str, separator: Option<&str>, null: Option<&str>) -> Vec<Option<&'a str>> {
-    let fields: Vec<&str> = match separator {
+fn fields<'a>(text: &'a str, separator: Option<&str>, null: Option<&str>) -> Result<Vec<Option<&'a str>>> {
+    let mut fields = match separator {
         _ if text.is_empty() => vec![],
-        None => text.split_inclusive(|_| true).collect(),
-        Some("") => vec![text],
-        Some(separator) => text.split(separator).collect(),
+        None => collect_elements(text.split_inclusive(|_| true).map(Ok))?,
+        Some("") => vec![Some(text)],
+        Some(separator) => collect_elements(text.split(separator).map(Ok))?,
     };
-    fields.into_iter().map(|field| (Some(field) != null).then_some(field)).collect()
+    fields.iter_mut().filter(|field| **field == null).for_each(|field| *field = None);
+    Ok(fields)
 }
 
 fn chr(code: i32) -> Result<char> {

@@ -16,8 +16,10 @@ use crate::source::Status;
 /// A name without its prefix, which makes it a counter if it ends in `_total`; its meaning; and an item's value.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const SERVER: [Metric<Instance>; 2] = [
+const SERVER: [Metric<Instance>; 4] = [
     ("connections", "Clients that are logged in.", |it| Some(it.engine.clients.all().len() as f64)),
+    ("memory_bytes", "What the whole server holds of limits.memory.", |_| Some(crate::work::held_by_process() as f64)),
+    ("spill_bytes", "What spill files hold of limits.spill_size.", |it| Some(it.engine.resources.spilled() as f64)),
     ("table_memory_bytes", "What cached and memory tables hold of their budget.", |it| {
         Some(it.database.budget.used() as f64)
     }),

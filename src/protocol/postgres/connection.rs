@@ -29,6 +29,7 @@ use crate::server::Instance;
 use crate::session::{MAX_CURSORS, Position, Session, Status};
 use crate::sql::Statement;
 use crate::types::{Format, SqlType, now};
+use crate::work::{self, Meter};
 use crate::{error, sql};
 
 pub struct Connection {
@@ -47,11 +48,16 @@ impl Connection {
         Self { link, session, portals: HashMap::new(), reported: None, instance, began: None }
     }
 
-    pub async fn run(mut self) {
+    pub async fn run(self) {
+        work::scope(self.link.interrupts.slot.client.account.clone(), self.run_in_scope()).await;
+    }
+
+    async fn run_in_scope(mut self) {
         let Err(why) = self.serve().await;
         self.portals.clear();
         // Its locks must not wait for a client that is slow to take its last message.
         drop(self.session);
+        drop(self.link.interrupts);
         self.link.socket.close(why).await;
     }
 
@@ -79,7 +85,7 @@ impl Connection {
                     skipping = !self.answer(frame).await?;
                     // An error goes out at once, since the Flush that would send it is passed over.
                     if skipping || self.link.socket.replies.is_full() {
-                        self.link.socket.flush().await?;
+                        self.flush().await?;
                     }
                 }
                 tag => return Err(Stop::Fatal(error!(PROTOCOL_VIOLATION, "invalid frontend message type {tag}"))),
@@ -101,6 +107,7 @@ impl Connection {
     /// Handles a message or reports why not, and says whether it succeeded.
     async fn answer(&mut self, frame: Frame) -> Flow<bool> {
         let (runs, began) = (matches!(frame.tag, b'Q' | b'E'), *self.began.get_or_insert_with(Instant::now));
+        work::begin_statement();
         let outcome = AssertUnwindSafe(self.handle(frame)).catch_unwind().await;
         if runs {
             self.began = None;
@@ -124,6 +131,9 @@ impl Connection {
         }
         self.instance.timings.errors.inc();
         self.session.fail();
+        // That stops the statement's tasks, and then the cancel has done its work.
+        work::begin_statement();
+        self.link.interrupts.slot.client.account.clear_cancel();
         self.link.pass_on_notices();
         self.replies().report(Severity::Error, error);
     }
@@ -131,7 +141,8 @@ impl Connection {
     async fn handle(&mut self, frame: Frame) -> Flow<()> {
         let body = frame.body.map_err(|length| self.link.too_long(length))?;
         if body.len() > QUICK_MESSAGE {
-            self.link.lane.leave().await;
+            self.link.lane.offload().await;
+            work::count(body.len().cast_signed());
         }
         self.start_clock();
         match Request::read(frame.tag, &body)? {
@@ -154,7 +165,7 @@ impl Connection {
             Request::Flush => {
                 // What follows waits for the client, which is no statement's time.
                 self.began = None;
-                self.link.socket.flush().await
+                self.flush().await
             }
         }
     }
@@ -167,9 +178,10 @@ impl Connection {
             self.show_active(Some(text));
             return self.run_portal(&mut Portal::simple(bound), None).await;
         }
-        self.link.lane.leave().await;
+        self.link.lane.offload().await;
         let statements = sql::parse(text)?;
-        self.show_active((!statements.iter().any(Statement::holds_secret)).then_some(text));
+        let _parsed = Meter::current();
+        self.show_active(Statement::shown(&statements, text).as_deref());
         if statements.is_empty() {
             self.replies().send(EmptyQueryResponse::new());
         }
@@ -177,6 +189,7 @@ impl Connection {
         let mut statements = statements.into_iter();
         while let Some(statement) = statements.next() {
             self.start_clock();
+            work::begin_statement();
             let mut bound = self.link.run_cancellably(Box::pin(self.session.bind_long(statement, &[]))).await?;
             bound.position = Position { is_followed: statements.len() > 0, in_tsql };
             self.run_portal(&mut Portal::simple(bound), None).await?;
@@ -250,8 +263,18 @@ impl Connection {
 
     /// Ends an implicit transaction, and writes all that the client is waiting for.
     async fn ready(&mut self) -> Flow<()> {
-        if let Err(error) = self.session.end_implicit_transaction().await {
-            self.fail(&error);
+        let ended = if self.session.has_written_remotely() && self.session.status() == Status::Idle {
+            self.start_clock();
+            Box::pin(self.link.run_cancellably(self.session.end_implicit_transaction())).await
+        } else {
+            // The statement is over, and its time too.
+            self.link.interrupts.start_clock(None);
+            self.session.end_implicit_transaction().await.map_err(Stop::Failed)
+        };
+        match ended {
+            Ok(()) => {}
+            Err(Stop::Failed(error)) => self.fail(&error),
+            Err(stop) => return Err(stop),
         }
         let (status, state) = match self.session.status() {
             Status::Idle => {
@@ -265,7 +288,11 @@ impl Connection {
         self.show_idle(state);
         self.report_settings();
         self.replies().send(ReadyForQuery::new(status));
-        self.link.socket.flush().await
+        self.flush().await
+    }
+
+    async fn flush(&mut self) -> Flow<()> {
+        self.link.flush_idle(self.session.idle_timeout()).await
     }
 
     /// For `pg_stat_activity`. `None` stands for text with a secret in it.
@@ -277,6 +304,7 @@ impl Connection {
     fn show_idle(&self, state: &'static str) {
         let mut activity = self.link.interrupts.slot.client.activity();
         (activity.state, activity.changed_at) = (state, now());
+        activity.view = self.session.kept_view();
         activity.transaction_at.take_if(|_| self.session.status() == Status::Idle);
     }
 
@@ -296,7 +324,7 @@ impl Connection {
     }
 
     fn start_clock(&mut self) {
-        self.link.interrupts.deadline = self.session.settings().statement_timeout.map(|limit| Instant::now() + limit);
+        self.link.interrupts.start_clock(self.session.settings().statement_timeout);
     }
 
     fn replies(&mut self) -> &mut Replies {

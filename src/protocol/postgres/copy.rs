@@ -3,7 +3,7 @@
 use futures::TryStreamExt;
 
 use super::link::Link;
-use super::portal::{complete, encoders};
+use super::portal::{complete, encoders, require_room};
 use super::{Flow, Stop};
 use crate::command::Tag;
 use crate::command::copy::CopyIn;
@@ -30,6 +30,7 @@ pub async fn send(
     }
     while let Some(batch) = link.run_cancellably(batches.try_next()).await? {
         let encoders = encoders(batch.columns().iter(), columns, |_| format, zone)?;
+        require_room(&batch)?;
         for row in 0..batch.num_rows() {
             link.socket.replies.write(DATA, |out| {
                 if !start.is_empty() {

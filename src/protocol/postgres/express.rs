@@ -19,7 +19,7 @@ use crate::error;
 use crate::error::Result;
 use crate::session::{Found, Session, Status};
 use crate::sql::Statement;
-use crate::types::{Zone, now};
+use crate::types::{Zone, now, widest_value};
 
 /// For the portal without a name, and all of its rows.
 const DESCRIBE: &[u8] = b"D\0\0\0\x06P\0";
@@ -28,6 +28,9 @@ const SYNC: &[u8] = b"S\0\0\0\x04";
 
 /// Just reading a longer message may be too much work for the fast lane.
 pub const QUICK_MESSAGE: usize = 2_048;
+
+/// With more columns than this, one wide value that they all repeat could fill the memory.
+const WIDE_RESULT: usize = 16;
 
 /// If it says so, all has been read and answered up to the ReadyForQuery, which the caller sends.
 pub fn answer(frame: &Frame, session: &mut Session, link: &mut Link) -> bool {
@@ -88,6 +91,11 @@ fn extended(bind: &Bind, session: &mut Session, link: &mut Link) -> Option<()> {
 fn send(found: Found, formats: &Formats, zone: Zone, replies: &mut Replies) -> Result<()> {
     let (Found { rows, values, columns }, mut sent) = (found, 0);
     rows.visit(&values, |batch, picks, mut rows| {
+        if picks.len() > WIDE_RESULT
+            && picks.iter().any(|pick| widest_value(&batch.column(*pick).slice(rows.start, rows.len())) > QUICK_MESSAGE)
+        {
+            return Err(error!(PROGRAM_LIMIT_EXCEEDED, "the rows are too wide"));
+        }
         let encoders = encoders(picks.iter().map(|pick| batch.column(*pick)), &columns, |at| formats.get(at), zone)?;
         sent += rows.len();
         rows.try_for_each(|row| {

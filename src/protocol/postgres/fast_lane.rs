@@ -13,25 +13,17 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, poll_fn};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Handle, Runtime};
 
 use crate::session::Lane;
+use crate::work::runtime_builder;
 
 /// The single-threaded runtimes, one for every two cores. They are made when the first is needed, and never shut down.
 fn runtimes() -> &'static [Runtime] {
     static RUNTIMES: OnceLock<Vec<Runtime>> = OnceLock::new();
     RUNTIMES.get_or_init(|| {
         let count = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
-        let build = |_| {
-            let mut builder = Builder::new_multi_thread();
-            builder
-                .worker_threads(1)
-                .thread_name("lookups")
-                .thread_stack_size(crate::STACK_SIZE)
-                .enable_all()
-                .build()
-                .ok()
-        };
+        let build = |_| runtime_builder(crate::STACK_SIZE).worker_threads(1).thread_name("lookups").build().ok();
         (0..count).filter_map(build).collect()
     })
 }

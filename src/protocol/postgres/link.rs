@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
 
@@ -10,9 +12,17 @@ use super::socket::{Frame, Socket};
 use super::{Flow, Stop};
 use crate::command::Severity;
 use crate::error;
-use crate::error::{Error, Result};
-use crate::query::ConnectionSlot;
-use crate::session::{Committing, Lane};
+use crate::error::{Error, Result, SqlState};
+use crate::query::{Client, ConnectionSlot};
+use crate::session::Lane;
+use crate::txn::{CommitStep, Committing};
+use crate::work;
+
+/// A statement that takes less than this is finished although its client has gone, as one that never waits is.
+const LEAVING_TIME: Duration = Duration::from_millis(100);
+
+/// How long a linked server gets to answer a `COMMIT` once the statement is to stop.
+const REMOTE_COMMIT_TIME: Duration = Duration::from_millis(500);
 
 pub struct Link {
     pub socket: Socket,
@@ -27,21 +37,31 @@ pub struct Link {
 pub struct Interrupts {
     pub slot: ConnectionSlot,
     /// When the running statement's time is up.
-    pub deadline: Option<Instant>,
+    deadline: Option<Instant>,
 }
 
 impl Interrupts {
+    pub fn new(slot: ConnectionSlot) -> Self {
+        Self { slot, deadline: None }
+    }
+
+    /// Gives the statement that begins now its time.
+    pub fn start_clock(&mut self, timeout: Option<Duration>) {
+        self.deadline = timeout.map(|timeout| Instant::now() + timeout);
+        self.slot.client.account.set_deadline(self.deadline.map(Instant::into_std));
+    }
+
     pub fn are_quiet(&self) -> bool {
-        matches!(self.slot.cancelled.has_changed(), Ok(false))
+        !self.slot.client.account.is_cancelled()
             && !self.slot.client.ended.is_cancelled()
             && self.deadline.is_none_or(|deadline| deadline > Instant::now())
     }
 
-    async fn first(&mut self) -> Stop {
+    async fn first(&self) -> Stop {
         tokio::select! {
             biased;
-            _ = self.slot.cancelled.changed() => error!(QUERY_CANCELED, "canceling statement due to user request").into(),
-            () = self.slot.client.ended.cancelled() => shutting_down(),
+            stop = ended(&self.slot.client) => stop,
+            () = self.slot.client.account.cancelled() => error!(QUERY_CANCELED, "canceling statement due to user request").into(),
             () = reached(self.deadline) => error!(QUERY_CANCELED, "canceling statement due to statement timeout").into(),
         }
     }
@@ -54,18 +74,21 @@ impl Link {
         if let Some(frame) = self.socket.buffered(limit)? {
             return Ok(frame);
         }
-        let frame = tokio::select! {
-            biased;
-            frame = self.socket.read(limit) => frame,
-            () = self.interrupts.slot.client.ended.cancelled() => Err(shutting_down()),
-            () = reached(idle_timeout) => Err(Stop::Fatal(error!(
-                IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
-                "terminating connection due to idle-in-transaction timeout"
-            ))),
-        };
+        work::stop_offloading();
+        let client = &self.interrupts.slot.client;
+        let frame = between_statements(client, idle_timeout, self.socket.read(limit)).await;
         // A cancel request that came while nothing ran is not meant for the next statement.
-        self.interrupts.slot.cancelled.mark_unchanged();
+        client.account.clear_cancel();
         frame
+    }
+
+    /// Writes what the client is waiting for once a statement has ended. `idle_timeout` is as for [`Self::read`].
+    pub async fn flush_idle(&mut self, idle_timeout: Option<Duration>) -> Flow<()> {
+        let mut flush = std::pin::pin!(self.socket.flush());
+        if let Poll::Ready(flushed) = futures::poll!(&mut flush) {
+            return flushed;
+        }
+        between_statements(&self.interrupts.slot.client, idle_timeout.map(|it| Instant::now() + it), flush).await
     }
 
     /// The next message of a statement that is running, and can be stopped.
@@ -73,7 +96,7 @@ impl Link {
         tokio::select! {
             biased;
             stop = self.interrupts.first() => Err(stop),
-            frame = self.socket.read(self.message_size) => frame,
+            frame = awaiting(&self.interrupts.slot.client, self.socket.read(self.message_size)) => frame,
         }
     }
 
@@ -89,37 +112,53 @@ impl Link {
         if self.interrupts.are_quiet()
             && let Poll::Ready(result) = futures::poll!(&mut work)
         {
-            self.pass_on_notices();
-            return Ok(result?);
+            return self.finish(result).await;
         }
+        let leaving_at = Instant::now() + LEAVING_TIME;
         let stop = loop {
             tokio::select! {
                 biased;
                 stop = self.interrupts.first() => break stop,
-                result = &mut work => {
-                    self.pass_on_notices();
-                    return Ok(result?);
-                }
+                result = &mut work => return self.finish(result).await,
                 Some((severity, notice)) = self.notices.recv() => {
                     self.socket.replies.report(severity, &notice);
+                    self.pass_on_notices();
                     if let Err(stop) = self.flush().await {
                         break stop;
                     }
                 }
-                () = self.socket.closed() => break Stop::Gone,
+                () = tokio::time::sleep_until(leaving_at).then(|()| self.socket.closed()) => break Stop::Gone,
             }
         };
         // A commit that has begun is waited for, or the client would be told that it failed when it did not.
         let committing = &self.committing;
-        let until_committed =
-            std::future::poll_fn(|context| match committing.is_under_way().then(|| work.as_mut().poll(context)) {
-                Some(Poll::Ready(result)) => Poll::Ready(Some(result)),
-                Some(Poll::Pending) if committing.is_under_way() => Poll::Pending,
-                _ => Poll::Ready(None),
-            });
+        let mut given_up = std::pin::pin!(tokio::time::sleep(REMOTE_COMMIT_TIME));
+        let until_committed = std::future::poll_fn(|context| {
+            if committing.step().is_some()
+                && let Poll::Ready(result) = work.as_mut().poll(context)
+            {
+                return Poll::Ready(Some(result));
+            }
+            match committing.step() {
+                Some(CommitStep::Local) => Poll::Pending,
+                Some(CommitStep::Remote) => given_up.as_mut().poll(context).map(|()| Some(Err(outcome_unknown()))),
+                None => Poll::Ready(None),
+            }
+        });
         match (until_committed.await, stop) {
             (Some(result), Stop::Failed(_) | Stop::Fatal(_)) => Ok(result?),
             (_, stop) => Err(stop),
+        }
+    }
+
+    /// Takes the result of some work. If it stopped itself, the client is told why.
+    async fn finish<T>(&mut self, result: Result<T>) -> Flow<T> {
+        self.pass_on_notices();
+        match result {
+            Err(error) if *error.state() == SqlState::QUERY_CANCELED && !self.interrupts.are_quiet() => {
+                Err(self.interrupts.first().await)
+            }
+            result => Ok(result?),
         }
     }
 
@@ -129,7 +168,7 @@ impl Link {
         tokio::select! {
             biased;
             stop = self.interrupts.first() => Err(stop),
-            result = self.socket.flush() => result,
+            result = awaiting(&self.interrupts.slot.client, self.socket.flush()) => result,
         }
     }
 
@@ -148,6 +187,42 @@ async fn reached(deadline: Option<Instant>) {
     }
 }
 
-fn shutting_down() -> Stop {
-    Stop::Fatal(error!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"))
+async fn ended(client: &Client) -> Stop {
+    client.ended.cancelled().await;
+    let by_admin = || error!(ADMIN_SHUTDOWN, "terminating connection due to administrator command");
+    Stop::Fatal(client.farewell.get().cloned().unwrap_or_else(by_admin))
+}
+
+/// Waits for a client to send or to read, and lets the watchdog know.
+async fn awaiting<T>(client: &Client, io: impl Future<Output = T>) -> T {
+    struct Awaited<'a>(&'a Client);
+    impl Drop for Awaited<'_> {
+        fn drop(&mut self) {
+            self.0.set_awaited(false);
+        }
+    }
+    client.set_awaited(true);
+    let _awaited = Awaited(client);
+    io.await
+}
+
+async fn between_statements<T>(
+    client: &Client,
+    timeout: Option<Instant>,
+    io: impl Future<Output = Flow<T>>,
+) -> Flow<T> {
+    tokio::select! {
+        biased;
+        outcome = awaiting(client, io) => outcome,
+        stop = ended(client) => Err(stop),
+        () = reached(timeout) => Err(Stop::Fatal(error!(
+            IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
+            "terminating connection due to idle-in-transaction timeout"
+        ))),
+    }
+}
+
+fn outcome_unknown() -> Error {
+    error!(TRANSACTION_RESOLUTION_UNKNOWN, "the statement was stopped while a linked server was committing")
+        .detail("Whether the source committed the transaction is not known.")
 }

@@ -21,7 +21,8 @@ use crate::query::Prepared;
 use crate::session::{Bound, Session, Started};
 use crate::source::spool;
 use crate::tsql::Execution;
-use crate::types::{Batches, Column, Encoder, Format, SqlType, Value, Zone, utf8};
+use crate::types::{Batches, Column, Encoder, Format, SqlType, Value, Zone, batch_bytes, utf8, widest_value};
+use crate::work::{self, Meter};
 use crate::{bail, error};
 
 pub struct Portal {
@@ -34,6 +35,8 @@ pub struct Portal {
     announces: bool,
     /// The columns are no longer those that the client was told of.
     misdescribed: bool,
+    /// That of the statement, which goes on when the portal is executed.
+    meter: Option<Meter>,
 }
 
 enum State {
@@ -62,7 +65,7 @@ impl Portal {
     fn new(bound: Option<Bound>, formats: Formats) -> Self {
         let columns = bound.as_ref().and_then(|bound| bound.columns.clone());
         let state = bound.map_or(State::Empty, |bound| State::Bound(Box::new(bound)));
-        Self { state, columns, text: None, formats, announces: false, misdescribed: false }
+        Self { state, columns, text: None, formats, announces: false, misdescribed: false, meter: Meter::current() }
     }
 
     pub async fn bind(session: &mut Session, bind: Bind<'_>) -> Result<Self> {
@@ -88,6 +91,9 @@ impl Portal {
 
     /// Runs the statement or goes on with its rows. After a failure, its stream is gone.
     pub async fn execute(&mut self, session: &mut Session, link: &mut Link, max_rows: Option<usize>) -> Flow<()> {
+        if let Some(meter) = &self.meter {
+            meter.resume();
+        }
         let mut cursor = match std::mem::replace(&mut self.state, State::Spent) {
             _ if self.misdescribed => return Err(shape_changed().into()),
             State::Spent => return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the portal has already run").into()),
@@ -97,7 +103,7 @@ impl Portal {
                 return Ok(());
             }
             State::Sending(cursor) => {
-                link.lane.leave().await;
+                link.lane.offload().await;
                 session.enter(None).map(|()| cursor)?
             }
             State::Bound(bound) => match link.run_cancellably(session.execute(*bound)).await? {
@@ -127,9 +133,14 @@ impl Portal {
         let max_rows = max_rows.unwrap_or(usize::MAX);
         let sent = self.send_rows(&mut cursor, link, session.settings().zone, max_rows).await?;
         if sent == max_rows {
-            // The client may never ask for more, so the other rows wait in a file while the script runs to its end.
-            if let Some(script) = cursor.script.take_if(|script| session.must_resume(script)) {
-                cursor.batches = link.run_cancellably(Box::pin(spool(cursor.batches))).await?;
+            // A script's step or a cursor has a meter of its own.
+            self.meter = Meter::current();
+            // The client may never ask for more, and must not get at a procedure's temporary tables meanwhile. So the
+            // other rows wait in a file while the script runs to its end.
+            if let Some(script) = cursor.script.take().filter(|script| session.must_resume(script)) {
+                cursor.batches = link
+                    .run_cancellably(Box::pin(spool(link.interrupts.slot.client.account.clone(), cursor.batches)))
+                    .await?;
                 Box::pin(self.finish_script(script, session, link)).await?;
             }
             link.socket.replies.send(PortalSuspended::new());
@@ -196,6 +207,7 @@ impl Portal {
             };
             let columns = self.columns.as_deref().unwrap_or_default();
             let encoders = encoders(batch.columns().iter(), columns, |position| self.formats.get(position), zone)?;
+            require_room(&batch)?;
             let count = batch.num_rows().min(max_rows - sent);
             for row in 0..count {
                 link.socket.replies.row(&encoders, row)?;
@@ -208,6 +220,15 @@ impl Portal {
         }
         Ok(sent)
     }
+}
+
+/// Fails unless the statement has the memory to send any row of a batch, whose columns may all be one wide value.
+pub fn require_room(batch: &RecordBatch) -> Result<()> {
+    const SMALL_BATCH: usize = 4 << 20;
+    if batch_bytes(batch) < SMALL_BATCH {
+        return Ok(());
+    }
+    work::require(batch.columns().iter().map(widest_value).sum())
 }
 
 /// Sends CommandComplete.

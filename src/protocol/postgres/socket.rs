@@ -81,8 +81,15 @@ impl Socket {
             self.refused = length + 5;
             return Ok(Some(Frame { tag, body: Err(length) }));
         }
-        let whole = self.input.len() >= length + 5;
-        Ok(whole.then(|| Frame { tag, body: Ok(self.input.split_to(length + 5).freeze().slice(5..)) }))
+        if self.input.len() < length + 5 {
+            return Ok(None);
+        }
+        let body = Ok(self.input.split_to(length + 5).freeze().slice(5..));
+        if length > READ_AHEAD {
+            // The buffer would otherwise keep its size for as long as the connection lasts.
+            self.input = BytesMut::from(&self.input[..]);
+        }
+        Ok(Some(Frame { tag, body }))
     }
 
     /// What has come after the last message that was read whole.

@@ -1,6 +1,5 @@
 //! From a new socket to a session: TLS if the client asks, the startup message, and the login.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,9 @@ use super::link::{Interrupts, Link};
 use super::request::Opening;
 use super::socket::Socket;
 use super::{Flow, Service, Stop, Tls, scram};
+use crate::command::user_gone;
 use crate::error::Result;
+use crate::query::ClientSocket;
 use crate::session::{DATABASE, Lane, Session};
 use crate::{bail, error};
 
@@ -26,13 +27,13 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// `None` if the client was refused, went away, or came only to cancel.
 pub async fn admit(stream: TcpStream, lane: Arc<Lane>, service: &Service) -> Option<Connection> {
     let admit = async {
-        let address = stream.peer_addr().ok()?;
+        let peer = ClientSocket::of(&stream).ok()?;
         let mut socket = Socket::new(Box::new(Following::new(stream, lane.clone())));
         // One certificate serves the whole login, also if another is put in force meanwhile.
         let (tls, mut encrypted) = (service.tls.load_full(), false);
         let login = loop {
             match read_opening(&mut socket, service, encrypted).await {
-                Ok(Some(parameters)) => break log_in(&mut socket, service, &tls, address, parameters, encrypted).await,
+                Ok(Some(parameters)) => break log_in(&mut socket, service, &tls, peer, parameters, encrypted).await,
                 Ok(None) => (socket, encrypted) = (tls.accept(socket).await?, true),
                 Err(stop) => break Err(stop),
             }
@@ -90,7 +91,7 @@ async fn log_in(
     socket: &mut Socket,
     service: &Service,
     tls: &Tls,
-    address: SocketAddr,
+    peer: ClientSocket,
     mut parameters: Vec<(String, String)>,
     encrypted: bool,
 ) -> Flow<impl FnOnce(Socket, Arc<Lane>) -> Connection + use<>> {
@@ -101,34 +102,29 @@ async fn log_in(
     let mut take = |key| parameters.extract_if(.., |(name, _)| name == key).last().unwrap_or_default().1;
     let (user, database, options) = (take("user"), take("database"), take("options"));
     let binding = tls.channel_binding().filter(|_| encrypted);
-    let attempt = service.instance.logins.attempt(address.ip(), &user);
+    let attempt = service.instance.logins.attempt(peer.address.ip(), &user);
     scram::authenticate(socket, &user, &service.instance.verifier(&user), binding, attempt).await?;
     socket.replies.send(Authentication::Ok);
     if !["", DATABASE, "postgres"].contains(&database.as_str()) {
         let missing = error!(INVALID_CATALOG_NAME, "database \"{database}\" does not exist");
         return Err(missing.hint(format!("Connect to the database \"{DATABASE}\".")).into());
     }
-    let clients = &service.instance.engine.clients;
-    let slot = clients.slot(service.limits.connections, &user, address, service.stopping.child_token())?;
+    let (engine, definitions) = (&service.instance.engine, service.instance.database.definitions());
+    let role = definitions.users.get(&user).ok_or_else(|| user_gone(&user))?;
+    let ended = service.stopping.child_token();
+    let slot = engine.clients.slot(service.limits.connections, role, engine.account(&user), peer, ended)?;
     let (process_id, secret) = (slot.client.process_id, slot.client.secret);
     let (sender, notices) = mpsc::unbounded_channel();
     let notify = Arc::new(move |severity, notice| drop(sender.send((severity, notice))));
-    let settings = [read_options(&options)?, parameters].concat();
+    let settings = [Vec::from_iter(role.settings.clone()), read_options(&options)?, parameters].concat();
     let session = Session::open(service.instance.clone(), &user, process_id, &settings, notify)?;
     socket.replies.send(BackendKeyData::new(process_id, SecretKey::I32(secret)));
     tracing::debug!(user, encrypted, process_id, "logged in");
-    let interrupts = Interrupts { slot, deadline: None };
+    let interrupts = Interrupts::new(slot);
     let (message_size, instance) = (service.limits.message_size, service.instance.clone());
     Ok(move |socket, lane: Arc<Lane>| {
         Connection::new(
-            Link {
-                socket,
-                notices,
-                interrupts,
-                message_size,
-                lane: lane.clone(),
-                committing: session.committing.clone(),
-            },
+            Link { socket, notices, interrupts, message_size, lane: lane.clone(), committing: session.committing() },
             session.in_lane(lane),
             instance,
         )

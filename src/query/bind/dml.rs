@@ -139,7 +139,7 @@ impl Binder<'_> {
         let schema = DFSchema::try_from(layout(&fields))?;
         let compiled =
             outcome(None, true, row).iter().map(|expr| nodes::compile(expr, &schema)).collect::<Result<_>>()?;
-        Ok(Writing { overrides_identity: false, copied: Some((columns, compiled)), ..target.writing() })
+        Ok(Writing { copied: Some((columns, compiled)), ..target.writing() })
     }
 
     fn target(&mut self, name: &QualifiedName) -> Result<Target> {

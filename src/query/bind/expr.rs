@@ -14,7 +14,7 @@ use crate::functions::{Coercion, Typed, attempt};
 use crate::query::nodes;
 use crate::sql::{fraction_digits, sql_type};
 use crate::types::{SqlType, Value};
-use crate::{bail, error};
+use crate::{bail, error, work};
 
 /// The most operators, calls and values in one expression.
 const MAX_PARTS: usize = 200_000;
@@ -48,11 +48,15 @@ pub fn symbol(operator: &BinaryOperator) -> String {
 /// Fails if `copies` of an expression would be too large. `BETWEEN`, `nullif` and the like repeat an operand, so
 /// nesting them doubles the size each time.
 fn limit_size(expr: &Expr, copies: usize) -> Result<()> {
-    let size = Cell::new(0);
-    if nodes::contains(expr, |_| size.replace(size.get() + copies) > MAX_PARTS) {
+    let (size, bytes) = (Cell::new(0), Cell::new(0));
+    let count = |part: &Expr| {
+        bytes.set(bytes.get() + size_of::<Expr>() + part.as_literal().map_or(0, |value| value.size()));
+        size.replace(size.get() + copies) > MAX_PARTS
+    };
+    if nodes::contains(expr, count) {
         bail!(STATEMENT_TOO_COMPLEX, "an expression expands to more than {MAX_PARTS} parts");
     }
-    Ok(())
+    work::require(bytes.get() * (copies.max(1) - 1))
 }
 
 impl Binder<'_> {

@@ -52,7 +52,7 @@ use crate::catalog::{Definitions, Reads, Relation};
 use crate::error::{Error, Result};
 use crate::functions::{Context, Typed};
 use crate::types::{CatalogType, Column, SqlType, Value};
-use crate::{bail, error};
+use crate::{bail, error, work};
 use cte::Cte;
 use locking::{Locking, Uncollected};
 use scope::{Field, Label, Level};
@@ -211,6 +211,7 @@ impl<'a> Binder<'a> {
             }
             Subject::Query(query) | Subject::Definition(query) => binder.query(&query.tree)?,
             Subject::Stored(relation) => {
+                relation.check_reviewed()?;
                 binder.place = Place::of_stored(relation);
                 binder.query(&crate::sql::parse_query(&relation.query)?.tree)?
             }
@@ -230,6 +231,7 @@ impl<'a> Binder<'a> {
             pushdown: caller.pushdown,
             bulk: false,
             user: caller.user.clone(),
+            process_id: caller.process_id,
             writing: writing.map(Arc::new),
             remote_write,
         };
@@ -270,6 +272,7 @@ impl<'a> Binder<'a> {
 
     /// Binds something one level further in.
     fn nested<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        work::check()?;
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             bail!(STATEMENT_TOO_COMPLEX, "the statement has operators or queries more than {MAX_DEPTH} deep");
@@ -295,6 +298,7 @@ impl<'a> Binder<'a> {
 
     /// The rows of `input` as these values.
     fn project(&self, input: LogicalPlan, values: Vec<(Label, Typed)>) -> Result<Rows> {
+        work::check()?;
         let (mut fields, mut exprs) = (Vec::new(), Vec::new());
         for (label, value) in values {
             let untyped = (value.ty == SqlType::Unknown).then(|| value.expr.clone());

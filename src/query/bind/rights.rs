@@ -28,6 +28,13 @@ impl Binder<'_> {
         rights.require_on(privilege, relation).map_err(|refusal| self.blame_owner(refusal))
     }
 
+    /// Fails unless the caller could read all that a cached table's query does.
+    pub(super) fn check_source_of(&self, cache: &Relation) -> Result<()> {
+        self.definitions.rights(&self.caller.user).require_reads(&cache.reads).map_err(|refusal| {
+            refusal.detail(format!("With linkwire.use_cache = off, {} is read from there.", cache.label()))
+        })
+    }
+
     /// A linked server, under the login that applies here.
     pub(super) fn server(&mut self, name: &Name) -> Result<Arc<Server>> {
         let server = self.caller.state.servers.get(&self.bound_server(name)?)?;

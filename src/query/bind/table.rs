@@ -15,6 +15,7 @@ use super::{Binder, Place, Rows};
 use crate::catalog::{Relation, RelationKind};
 use crate::error::Result;
 use crate::functions::Typed;
+use crate::query::barrier::Barrier;
 use crate::query::nodes;
 use crate::query::pg_catalog::{SystemTable, relation_oid};
 use crate::query::pushdown::{RemoteRelation, RemoteRows};
@@ -218,12 +219,16 @@ impl Binder<'_> {
         if !self.hints().are_plain() {
             return Err(cannot_lock(table.label()));
         }
-        if self.caller.use_cache || batch.is_some() {
+        if !self.caller.use_cache && batch.is_none() {
+            self.check_source_of(table)?;
+        } else {
             let Reading { version, stale } = self.caller.state.read_cache(table, batch)?;
             if let Some((age, action @ (OnStale::Warn | OnStale::Error))) = stale {
                 let age = humantime::format_duration(std::time::Duration::from_secs(age.as_secs()));
                 let problem = error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "cached table \"{}\" is stale", table.name)
-                    .detail(format!("Its last load is {age} old, which is past its max_staleness."))
+                    .detail(format!(
+                        "Its last load is {age} old, which is past its max_staleness or three of its refreshes."
+                    ))
                     .hint("See last_error in linkwire.caches, or SET linkwire.use_cache = off to read the source.");
                 if action == OnStale::Error {
                     return Err(problem);
@@ -256,6 +261,7 @@ impl Binder<'_> {
         if self.place.views.iter().any(|view| view.id == relation.id) {
             bail!(INVALID_OBJECT_DEFINITION, "infinite recursion detected in the definition of \"{name}\"");
         }
+        relation.check_reviewed()?;
         let query = sql::parse_query(&relation.query)?;
         let views = [&self.place.views[..], std::slice::from_ref(relation)].concat();
         let inside = Place { views, depth: self.depth, loader: self.loader_of(relation), ..Place::of_stored(relation) };
@@ -274,6 +280,10 @@ impl Binder<'_> {
             };
             values.push((Label::any_case(&column.name), fields.remove(at).typed()));
         }
-        self.project(plan, values)
+        let rows = self.project(plan, values)?;
+        if self.definitions.rights(self.acting_user()).acts_as(&relation.owner) {
+            return Ok(rows);
+        }
+        Ok(Rows { plan: Barrier::over_view(rows.plan)?, ..rows })
     }
 }

@@ -16,19 +16,22 @@ use datafusion::physical_plan::{ExecutionPlan, displayable};
 use futures::TryStreamExt;
 use regex::Regex;
 
-use super::Run;
+use super::{Run, Settings};
 use crate::error::{Error, Result};
+use crate::query::barrier::is_confidential;
 use crate::query::pushdown::{RemoteExec, describe_parameters};
 use crate::query::subquery::Subplan;
 use crate::query::{Engine, Plan};
+use crate::work;
 
 /// Operators that only move batches or columns about, which `EXPLAIN` leaves out.
-const PLUMBING: [&str; 7] = [
+const PLUMBING: [&str; 8] = [
+    "BarrierExec",
     "CollectKeysExec",
     "BufferExec",
     "CoalescePartitionsExec",
-    "CooperativeExec",
-    "YieldExec",
+    "GovernorExec",
+    "SeriesExec",
     "ProjectionExec",
     "SortPreservingMergeExec",
 ];
@@ -37,10 +40,13 @@ const PLUMBING: [&str; 7] = [
 static CLUTTER: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"(#\d+)?@\d+|mode=\w+, |, (projection|preserve_partitioning)=\[[^\]]*\]|Exec\b").ok());
 
+/// Matches what a scan of a stored table tells of the rows that it will find.
+static COUNTS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r", (rows|chunks|partitions)=\d+( of \d+)?").ok());
+
 impl Engine {
     /// The lines of `EXPLAIN`. Only with `analyze` is anything run.
     pub async fn explain(self: &Arc<Self>, plan: &Plan, analyze: bool) -> Result<Vec<String>> {
-        let (run, started) = (Run::new(self, plan), Instant::now());
+        let (run, started) = (Run::new(self, Settings::of(self, plan))?, Instant::now());
         let _stop = run.abandoned.clone().drop_guard();
         let physical = run.physical(&run.prepare(plan.logical.clone(), analyze).await?).await?;
         let planned = started.elapsed();
@@ -48,7 +54,13 @@ impl Engine {
         let ran = started.elapsed() - planned;
 
         let mut lines = Vec::new();
-        describe(&physical, 0, analyze, &mut lines);
+        // The values of subqueries and the rows of each step would tell of rows that a view hides.
+        let is_confidential = is_confidential(&plan.logical);
+        if is_confidential && analyze {
+            describe(&run.physical(&run.prepare(plan.logical.clone(), false).await?).await?, 0, false, &mut lines);
+        } else {
+            describe(&physical, 0, analyze, &mut lines);
+        }
         let mut subplans = Subplan::all_in(&plan.logical);
         while let Some(subplan) = subplans.pop() {
             match async { run.physical(&run.prepare(subplan.plan.clone(), false).await?).await }.await {
@@ -59,6 +71,9 @@ impl Engine {
                 Err(_) => lines.push("Subquery, planned for each outer row's values".into()),
             }
             subplans.extend(Subplan::all_in(&subplan.plan));
+        }
+        if is_confidential && let Some(counts) = &*COUNTS {
+            lines.iter_mut().for_each(|line| *line = counts.replace_all(line, "").into_owned());
         }
         if let Some(rows) = rows {
             lines.push(format!("Rows: {rows}"));
@@ -74,7 +89,7 @@ impl Engine {
 async fn count_rows(run: &Run, physical: &Arc<dyn ExecutionPlan>) -> Result<usize> {
     let batches = run.stream(Arc::clone(physical))?;
     let counting = batches.try_fold(0, async |rows, batch| Ok::<_, Error>(rows + batch.num_rows()));
-    tokio_util::task::AbortOnDropHandle::new(tokio::spawn(counting)).await?
+    tokio_util::task::AbortOnDropHandle::new(tokio::spawn(work::inherit(counting))).await?
 }
 
 fn describe(node: &Arc<dyn ExecutionPlan>, depth: usize, analyze: bool, lines: &mut Vec<String>) {

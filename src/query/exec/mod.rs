@@ -1,14 +1,21 @@
 //! One execution of a plan: optimize, push down, and stream the rows within a memory limit.
 
-mod cooperative_yield;
+mod barrier;
+mod batching;
 mod explain;
+mod governor;
+mod join_filter;
 pub mod lock_rows;
+mod pool;
 mod remote_write;
+pub mod retry;
+mod rules;
+mod series;
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::common::tree_node::TreeNode;
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
@@ -21,14 +28,22 @@ use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-use super::optimize::{Stage, apply_rules, optimize, stored};
+use super::barrier::is_confidential;
+use super::clients::Pins;
+use super::optimize::{Stage, apply_rules, optimize, spilling, stored};
 use crate::error::{Error, Result};
 use crate::query::pushdown;
 use crate::query::subquery::{self, Outcomes, Subplan};
 use crate::query::{Engine, Plan};
-use crate::storage::STREAMS;
+use crate::storage::{Rows, STREAMS};
 use crate::types::Batches;
-use cooperative_yield::yield_in_joins;
+use crate::work::{self, SpillFile};
+use batching::Batching;
+use governor::govern;
+use pool::QueryPool;
+use retry::Economy;
+use rules::PHYSICAL_RULES;
+use series::stream_series;
 
 static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
     let mut config =
@@ -45,28 +60,66 @@ static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
     config
 });
 
+/// How a plan is to run.
+#[derive(Clone)]
+pub struct Settings {
+    pushdown: bool,
+    bulk: bool,
+    process_id: i32,
+    history: Arc<pushdown::History>,
+    can_restart: bool,
+    economy: Economy,
+}
+
+impl Settings {
+    pub fn of(engine: &Engine, plan: &Plan) -> Self {
+        let Plan { pushdown, bulk, process_id, .. } = *plan;
+        let history = engine.history.of(&plan.user, is_confidential(&plan.logical));
+        Self { pushdown, bulk, process_id, history, can_restart: false, economy: Economy::default() }
+    }
+}
+
 pub struct Run {
     state: SessionState,
-    pushdown: bool,
-    history: Arc<pushdown::History>,
+    settings: Settings,
+    batching: Arc<Batching>,
+    /// The stored rows that it reads.
+    pins: Arc<Pins>,
     pub outcomes: Outcomes,
     /// Fires when the reader of the rows has gone.
     pub abandoned: CancellationToken,
 }
 
 impl Run {
-    pub fn new(engine: &Arc<Engine>, plan: &Plan) -> Arc<Self> {
-        let runtime =
-            RuntimeEnv { memory_pool: Arc::new(FairSpillPool::new(engine.query_memory)), ..engine.runtime.clone() };
-        let outcomes = Outcomes::new(&runtime.memory_pool);
-        let config = if plan.bulk { CONFIG.clone().with_extension(Arc::new(pushdown::Bulk)) } else { CONFIG.clone() };
-        let state = SessionStateBuilder::new().with_config(config).with_runtime_env(Arc::new(runtime)).build();
-        let (history, abandoned) = (engine.history.of(&plan.user), CancellationToken::new());
-        Arc::new(Self { history, state, pushdown: plan.pushdown, outcomes, abandoned })
+    pub fn new(engine: &Engine, settings: Settings) -> Result<Arc<Self>> {
+        let query_memory = engine.resources.limits.query_memory;
+        let account = work::account().unwrap_or_else(|| engine.resources.account("", true));
+        let disk = DiskManagerBuilder::default().with_temp_file_factory(SpillFile::factory(account)).build()?;
+        let runtime = RuntimeEnv {
+            memory_pool: Arc::new(QueryPool::new(query_memory)),
+            disk_manager: Arc::new(disk),
+            ..engine.runtime.clone()
+        };
+        let outcomes = Outcomes::new(&runtime.memory_pool, query_memory / 4);
+        let mut config = CONFIG.clone();
+        // Each sort sets this much aside for merging its spills.
+        let merging = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+        *merging = (*merging).min(query_memory / 16 / *STREAMS);
+        if settings.bulk {
+            config.set_extension(Arc::new(pushdown::Bulk));
+        }
+        let state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(Arc::new(runtime))
+            .with_physical_optimizer_rules(PHYSICAL_RULES.clone())
+            .build();
+        let batching = Arc::new(Batching::new(query_memory, settings.economy.batch_rows, settings.can_restart));
+        let pins = engine.clients.find(settings.process_id).map(|client| client.new_pins()).unwrap_or_default();
+        Ok(Arc::new(Self { state, settings, batching, pins, outcomes, abandoned: CancellationToken::new() }))
     }
 
     /// The rows of a whole statement.
-    pub async fn start(self: Arc<Self>, plan: LogicalPlan) -> Result<Batches> {
+    async fn start(self: Arc<Self>, plan: LogicalPlan) -> Result<Batches> {
         if Subplan::all_in(&plan).is_empty() {
             return self.rows(plan).await;
         }
@@ -97,9 +150,9 @@ impl Run {
     /// The optimized plan. Subqueries that depend on no row are run first, if `run_subqueries`,
     /// so that their values can go to a source.
     pub async fn settle(self: &Arc<Self>, plan: LogicalPlan, run_subqueries: bool) -> Result<LogicalPlan> {
-        let plan = optimize(plan, &self.state)?;
+        let plan = optimize(plan)?;
         if run_subqueries && !Subplan::all_in(&plan).is_empty() {
-            return optimize(subquery::start(self, plan).await?, &self.state);
+            return optimize(subquery::start(self, plan).await?);
         }
         Ok(plan)
     }
@@ -107,29 +160,58 @@ impl Run {
     /// The plan as it will run.
     pub async fn prepare(self: &Arc<Self>, plan: LogicalPlan, run_subqueries: bool) -> Result<LogicalPlan> {
         let settled = self.settle(plan, run_subqueries).await?;
-        let pushed =
-            pushdown::push_down(apply_rules(Stage::BeforePushdown, settled, &self.state)?, self.pushdown).await?;
-        apply_rules(Stage::AfterPushdown, pushed, &self.state)
+        let mut pushed =
+            pushdown::push_down(apply_rules(Stage::BeforePushdown, settled)?, self.settings.pushdown).await?;
+        if self.settings.economy.groups_distinct {
+            pushed = spilling::group_distinct_values(pushed)?;
+        }
+        apply_rules(Stage::AfterPushdown, pushed)
     }
 
     pub async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
-            pushdown::planner(self.history.clone()),
+            pushdown::planner(self.settings.history.clone()),
             Arc::new(lock_rows::Planner),
+            Arc::new(barrier::Planner),
         ]);
-        if !stored::reads_only_stored(plan) {
-            return Ok(yield_in_joins(planner.create_physical_plan(plan, &self.state).await?)?);
-        }
-        // Its joins have their order and their sides.
+        self.pin_rows(plan)?;
+        self.batching.fit(plan)?;
+        let mut state = self.state();
+        let physical = if stored::reads_only_stored(plan) {
+            // Its joins have their order and their sides.
+            let options = &mut state.config_mut().options_mut().optimizer;
+            (options.join_reordering, options.repartition_joins) = (false, false);
+            stored::pass_keys(planner.create_physical_plan(&stored::quicken_filters(plan.clone())?, &state).await?)?
+        } else {
+            planner.create_physical_plan(plan, &state).await?
+        };
+        Ok(govern(stream_series(physical)?, &self.batching)?)
+    }
+
+    fn pin_rows(&self, plan: &LogicalPlan) -> Result<()> {
+        plan.apply(|node| {
+            if let LogicalPlan::TableScan(scan) = node
+                && let Some(Rows { table, .. }) = Rows::behind(scan)
+            {
+                self.pins.add(&table);
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(())
+    }
+
+    /// With the batch size that is now in force.
+    fn state(&self) -> SessionState {
         let mut state = self.state.clone();
-        let options = &mut state.config_mut().options_mut().optimizer;
-        (options.join_reordering, options.repartition_joins) = (false, false);
-        let physical = planner.create_physical_plan(&stored::quicken_filters(plan.clone())?, &state).await?;
-        Ok(yield_in_joins(stored::pass_keys(physical)?)?)
+        if self.batching.rows() != state.config().batch_size() {
+            *state.config_mut() = state.config().clone().with_batch_size(self.batching.rows());
+        }
+        state
     }
 
     pub fn stream(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
-        let context = self.state.task_ctx();
+        let is_default = self.batching.rows() == self.state.config().batch_size();
+        let context = if is_default { self.state.task_ctx() } else { self.state().task_ctx() };
         // PostgreSQL returns the branches of UNION ALL one after another, and queries lean on that.
         if plan.exists(|node| Ok(node.is::<UnionExec>()))? && !plan.exists(|node| Ok(node.is::<RepartitionExec>()))? {
             let partitions = stream::iter(0..plan.output_partitioning().partition_count());

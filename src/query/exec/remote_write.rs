@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Run;
+use super::{Run, Settings, retry};
 use crate::error::Result;
 use crate::query::pushdown::{History, Verb, Write};
 use crate::query::{Engine, Plan};
@@ -15,14 +15,16 @@ use crate::{bail, error};
 impl Engine {
     /// Where one user's remote statements are sent, so that `linkwire.remote_queries` has them.
     pub fn history_of(&self, user: &str) -> Arc<History> {
-        self.history.of(user)
+        self.history.of(user, false)
     }
 
     /// Returns the number of rows. It may take several statements, so `write.server` must be a transaction's.
     pub async fn write_remote(self: &Arc<Self>, plan: &Plan, write: &Write) -> Result<u64> {
-        let (run, history, mut count) = (Run::new(self, plan), self.history_of(&plan.user), 0);
+        let settings = Settings::of(self, plan);
+        let history = settings.history.clone();
+        let mut count = 0;
         if write.verb == Verb::Insert {
-            let mut batches = run.start(plan.logical.clone()).await?;
+            let mut batches = retry::start(self, settings, plan.logical.clone()).await?;
             // A later read of the same server must not see the rows that this statement has added.
             if write.rereads {
                 batches = stream::iter(self.collect(batches).await?).map(Ok).boxed();
@@ -34,6 +36,7 @@ impl Engine {
             }
             return Ok(count);
         }
+        let run = Run::new(self, settings)?;
         let settled = run.settle(plan.logical.clone(), true).await?;
         if let Some(statement) = write.whole(&settled).filter(|_| plan.pushdown) {
             return Ok(history.execute(&write.server, &statement).await?.rows);
@@ -59,7 +62,7 @@ impl Engine {
         let (mut all, mut bytes) = (Vec::new(), 0);
         while let Some(batch) = batches.try_next().await? {
             bytes += batch.get_array_memory_size() + batch.num_rows() * batch.num_columns() * BYTES_PER_VALUE;
-            if bytes > self.query_memory {
+            if bytes > self.resources.limits.query_memory {
                 bail!(OUT_OF_MEMORY, "the rows to write need more memory than a query may have");
             }
             all.push(batch);

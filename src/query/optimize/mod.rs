@@ -5,12 +5,14 @@
 //! its part of the plan.
 
 pub mod guard;
+mod inlining;
+pub mod spilling;
 pub mod stored;
 mod zeros;
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_duplicated_expr::EliminateDuplicatedExpr;
@@ -25,9 +27,12 @@ use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
-use datafusion::optimizer::{Optimizer, OptimizerConfig};
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerContext, OptimizerRule};
 
+use super::barrier::Barrier;
 use crate::error::Result;
+use crate::functions::FOLDING;
+use crate::work;
 
 static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
     Optimizer::with_rules(vec![
@@ -42,10 +47,33 @@ static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
         Arc::new(PropagateEmptyRelation::new()),
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownLimit::new()),
-        Arc::new(PushDownFilter::new()),
+        Arc::new(PushFilters(PushDownFilter::new())),
         Arc::new(OptimizeProjections::new()),
     ])
 });
+
+/// DataFusion's rule, and then a [`Barrier`]'s own.
+#[derive(Debug)]
+struct PushFilters(PushDownFilter);
+
+impl OptimizerRule for PushFilters {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> datafusion::error::Result<Transformed<LogicalPlan>> {
+        work::check()?;
+        self.0.rewrite(plan, config)?.transform_data(Barrier::push_filter)
+    }
+}
 
 /// When one of linkwire's rules runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,36 +86,44 @@ pub enum Stage {
 struct Rule {
     name: &'static str,
     stage: Stage,
-    rewrite: fn(LogicalPlan, &dyn OptimizerConfig) -> Result<LogicalPlan>,
+    rewrite: fn(LogicalPlan) -> Result<LogicalPlan>,
 }
 
-const RULES: [Rule; 4] = [
+const RULES: [Rule; 5] = [
     // `(big JOIN large) JOIN small` becomes `(small JOIN big) JOIN large`.
     Rule { name: "reorder joins", stage: Stage::BeforePushdown, rewrite: reorder_joins },
     // `Sort: a, fetch 10` over a scan becomes a scan in the order of an index on `a`.
-    Rule { name: "use index order", stage: Stage::BeforePushdown, rewrite: |plan, _| stored::use_index_order(plan) },
+    Rule { name: "use index order", stage: Stage::BeforePushdown, rewrite: stored::use_index_order },
     // `Sort: x` on a float becomes `Sort: x + 0`.
-    Rule { name: "tie zeros", stage: Stage::AfterPushdown, rewrite: |plan, _| Ok(zeros::tie_zeros(plan)?) },
+    Rule { name: "tie zeros", stage: Stage::AfterPushdown, rewrite: |plan| Ok(zeros::tie_zeros(plan)?) },
+    // `Sort: a, fetch 2147483647` becomes a limit over a sort that can spill.
+    Rule { name: "sort in full", stage: Stage::AfterPushdown, rewrite: spilling::sort_in_full },
     // `a <> 0 AND 1 / a > 9` becomes a `CASE`.
-    Rule { name: "guard conditions", stage: Stage::AfterPushdown, rewrite: |plan, _| Ok(guard::guard(plan)?) },
+    Rule { name: "guard conditions", stage: Stage::AfterPushdown, rewrite: |plan| Ok(guard::guard(plan)?) },
 ];
 
-pub fn apply_rules(stage: Stage, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
+pub fn apply_rules(stage: Stage, plan: LogicalPlan) -> Result<LogicalPlan> {
     RULES.iter().filter(|rule| rule.stage == stage).try_fold(plan, |plan, rule| {
-        let plan = (rule.rewrite)(plan, config)?;
+        work::check()?;
+        let plan = (rule.rewrite)(plan)?;
         tracing::trace!(rule = rule.name, "applied an optimizer rule");
         Ok(plan)
     })
 }
 
-fn reorder_joins(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
+fn reorder_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
     if !stored::reads_only_stored(&plan) || !plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
         return Ok(plan);
     }
     let prune = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]);
-    Ok(prune.optimize(stored::reorder(plan)?, config, |_, _| {})?)
+    run(&prune, stored::reorder(plan)?)
 }
 
-pub fn optimize(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
-    Ok(OPTIMIZER.optimize(plan, config, |_, _| {})?)
+pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
+    run(&OPTIMIZER, inlining::limit_inlining(plan)?)
+}
+
+fn run(optimizer: &Optimizer, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let config = OptimizerContext::new_with_config_options(FOLDING.clone());
+    Ok(work::catch_stop(|| optimizer.optimize(plan, &config, |_, _| work::check_or_unwind(work::check())))??)
 }

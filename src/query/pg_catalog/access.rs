@@ -103,7 +103,9 @@ pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             rolcreatedb: false,
             rolcanlogin: user.login,
             rolreplication: false,
-            rolconnlimit: -1,
+            rolconnlimit: user.connection_limit.map_or(-1, |limit| limit.try_into().unwrap_or(i32::MAX)),
+            rolconfig: (!user.settings.is_empty() && rights.acts_as(&user.name))
+                .then(|| Cell::list(user.settings.iter().map(|(name, value)| format!("{name}={value}")))),
             rolpassword: "********",
             rolbypassrls: false,
         }),

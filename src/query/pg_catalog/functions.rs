@@ -54,7 +54,7 @@ impl Function {
                 action(&[Int4], Bool, |objects, args| activity::signal(objects, args, |client| client.cancel()))
             }
             "pg_terminate_backend" => {
-                action(&[Int4], Bool, |objects, args| activity::signal(objects, args, |client| client.ended.cancel()))
+                action(&[Int4], Bool, |objects, args| activity::signal(objects, args, |client| client.end()))
             }
             "format_type" => function(&[OID, Int4], 0, Text, format_type),
             "pg_get_userbyid" => function(&[OID], 0, SqlType::NAME, |objects, args| {

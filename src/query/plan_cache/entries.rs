@@ -58,7 +58,7 @@ pub struct Entry {
 pub struct Prepared {
     /// `None` for text that holds no statement.
     pub statement: Option<Statement>,
-    /// `None` if it must not be shown.
+    /// As it may be shown, if at all.
     pub text: Option<Arc<str>>,
     pub parameters: Vec<SqlType>,
     /// `None` for a statement that returns no rows.

@@ -20,12 +20,16 @@ use crate::storage::{Comparison, Found, Layout, Rows, SortKey, Test};
 use crate::txn::State;
 use crate::types::Value;
 
-/// More rows than this are worth the long path, which has all cores and a memory limit.
+/// More rows or bytes than this are worth the long path, which has all cores and a memory limit.
 const MAX_ROWS: usize = 8_192;
+const MAX_BYTES: usize = 16 << 20;
+
 const FEW_ROWS: usize = 16;
 
 pub struct Lookup {
     table: RelationId,
+    /// Whether the table was stale already when the query was bound, so that its readers are warned.
+    warns: bool,
     layout: Arc<Layout>,
     columns: Arc<[usize]>,
     schema: SchemaRef,
@@ -55,7 +59,7 @@ pub struct Sought {
 }
 
 impl Lookup {
-    pub fn new(plan: &LogicalPlan) -> Option<Self> {
+    pub fn new(plan: &LogicalPlan, warns: bool) -> Option<Self> {
         let is_scan = |node: &LogicalPlan| matches!(node, LogicalPlan::TableScan(_));
         let (steps, floor) =
             steps::of(plan, |node| is_scan(node) || matches!(node, LogicalPlan::Filter(it) if is_scan(&it.input)))?;
@@ -97,6 +101,7 @@ impl Lookup {
         let schema = scan.projected_schema.inner().clone();
         Some(Self {
             table: rows.current_of?,
+            warns,
             layout,
             columns: columns.into(),
             schema,
@@ -109,9 +114,8 @@ impl Lookup {
     }
 
     pub fn seek(self: &Arc<Self>, state: &State, values: &[Value]) -> Option<Sought> {
-        let table = state
-            .fresh_rows(self.table)
-            .filter(|table| Arc::ptr_eq(&table.layout, &self.layout) || table.layout == self.layout)?;
+        let table = if self.warns { state.rows(self.table) } else { state.fresh_rows(self.table) };
+        let table = table.filter(|table| Arc::ptr_eq(&table.layout, &self.layout) || table.layout == self.layout)?;
         let integer = self.key_placeholder.and_then(|at| match values.get(at)?.scalar {
             ScalarValue::Int32(key) => key.map(i64::from),
             ScalarValue::Int64(key) => key,
@@ -136,6 +140,9 @@ impl Lookup {
         let ordered = self.order.as_ref().and_then(|(_, keys)| table.seek_in_order(&tests, keys)).filter(is_brief);
         let in_order = ordered.is_some();
         let found = ordered.or_else(|| table.seek(&tests).filter(|found| found.rows <= MAX_ROWS))?;
+        if found.rows > 1 && found.rows.min(MAX_ROWS) * table.widest_row(self.columns.iter().copied()) > MAX_BYTES {
+            return None;
+        }
         let is_answered = |position: &usize| found.answered.iter().any(|test| tested[*test] == *position);
         let unanswered = (0..self.conditions.len()).filter(|position| !is_answered(position)).collect();
         Some(Sought { lookup: self.clone(), found, unanswered, in_order })

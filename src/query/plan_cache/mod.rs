@@ -17,7 +17,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::OptimizerContext;
 pub use entries::{Entry, PlanCache, PlanKey, Prepared};
 use futures::{StreamExt, stream};
 pub use lookup::Sought;
@@ -26,7 +25,7 @@ use super::bind::Parameters;
 use super::metadata::Metadata;
 use super::optimize::optimize;
 use super::{Backend, Caller, Engine, nodes};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::functions::Builtin;
 use crate::sql::Query;
 use crate::txn::State;
@@ -42,6 +41,10 @@ pub struct GenericPlan {
     /// A value must have the type at its place.
     pub parameters: Vec<SqlType>,
     pub columns: Arc<[Column]>,
+    /// Such as that a cached table is stale.
+    pub warnings: Vec<Error>,
+    /// Whether it calls no function that may take long over one row.
+    pub is_light: bool,
     way: Way,
 }
 
@@ -91,9 +94,8 @@ impl Engine {
         }
         let bound =
             self.bind(query.into(), caller, Parameters::Placeholders(&parameters), &mut metadata).await.ok()?.plan;
-        let plan = optimize(bound.logical.clone(), &OptimizerContext::new()).ok()?;
-        if !bound.warnings.is_empty()
-            || !bound.locks.tables.is_empty()
+        let plan = optimize(bound.logical.clone()).ok()?;
+        if !bound.locks.tables.is_empty()
             || !is_pure(&plan)
             || !placeholders::are_only_compared(&plan, parameters.len())
         {
@@ -107,7 +109,8 @@ impl Engine {
         if watch.0.load(Ordering::Relaxed) || expressions(&again.logical) != expressions(&bound.logical) {
             return None;
         }
-        let way = match lookup::Lookup::new(&plan) {
+        let is_light = !nodes::plan_contains(&plan, may_take_long);
+        let way = match lookup::Lookup::new(&plan, !bound.warnings.is_empty()) {
             Some(lookup) => Way::Lookup(Arc::new(lookup)),
             None => {
                 let values = placeholders::typed(sample.to_vec(), &parameters, caller.zone, caller.date_order)?;
@@ -115,7 +118,14 @@ impl Engine {
                 Way::Relay(Arc::new(relay::Relay::new(self, plan, &long, &values, &metadata).await?))
             }
         };
-        Some(GenericPlan { query: query.clone(), parameters, columns: bound.columns.into(), way })
+        Some(GenericPlan {
+            query: query.clone(),
+            parameters,
+            columns: bound.columns.into(),
+            warnings: bound.warnings,
+            is_light,
+            way,
+        })
     }
 }
 
@@ -137,7 +147,7 @@ impl GenericPlan {
     /// As [`GenericPlan::fill`], if that gives a lookup of a few rows.
     pub fn seek_few(&self, state: &State, values: &[Value]) -> Option<Sought> {
         let Way::Lookup(lookup) = &self.way else { return None };
-        lookup.seek(state, values).filter(Sought::is_few)
+        lookup.seek(state, values).filter(|sought| sought.is_few() && self.is_light && self.warnings.is_empty())
     }
 
     /// Takes what [`GenericPlan::typed`] returned.
@@ -169,6 +179,13 @@ fn is_pure(plan: &LogicalPlan) -> bool {
     !nodes::plan_contains(plan, |expr| {
         expr.is_volatile_node() || matches!(expr, Expr::ScalarFunction(_)) && Builtin::of(expr).is_none()
     })
+}
+
+/// Whether an expression works on values of any length.
+fn may_take_long(expr: &Expr) -> bool {
+    let is_long = |ty: &SqlType| ty.size() < 0 && !ty.is_number();
+    matches!(expr, Expr::Like(_))
+        || Builtin::of(expr).is_some_and(|(call, _)| call.args.iter().chain([&call.returns]).any(is_long))
 }
 
 fn expressions(plan: &LogicalPlan) -> Vec<Expr> {

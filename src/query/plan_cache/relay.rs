@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::OptimizerContext;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::placeholders;
 use super::steps::{self, Progress, Step};
 use crate::error::Result;
+use crate::query::barrier::is_confidential;
 use crate::query::metadata::Metadata;
 use crate::query::optimize::optimize;
 use crate::query::pushdown::{self, History, RemoteRelation};
@@ -64,14 +64,20 @@ impl Relay {
         // Where a join runs depends on estimates, which depend on the values.
         let ours =
             QueryBuilder::of(fill(Some(&plan).filter(|plan| !plan.exists(is_join).unwrap_or(true))?, sample)?).await?;
-        let theirs = QueryBuilder::of(optimize(long.logical.clone(), &OptimizerContext::new()).ok()?).await?;
+        let theirs = QueryBuilder::of(optimize(long.logical.clone()).ok()?).await?;
         if ours.statement.text != theirs.statement.text {
             return None;
         }
         let is_guarded = ours.server.guards_repeats() && shows_every_change(&plan, &ours.statement);
         let tables = tables.filter(|_| !is_guarded).map(|((_, path), table)| (path.clone(), table.clone())).collect();
         let generic = RemotePreparedStatement::of(&plan, ours, sample).await;
-        Some(Self { plan, history: engine.history.of(&long.user), tables, generic, outdated: AtomicBool::new(false) })
+        Some(Self {
+            plan,
+            history: engine.history.of(&long.user, is_confidential(&long.logical)),
+            tables,
+            generic,
+            outdated: AtomicBool::new(false),
+        })
     }
 
     pub async fn build(self: &Arc<Self>, values: &[Value]) -> Option<BuiltQuery> {

@@ -13,6 +13,7 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::placeholders;
 use crate::error::Result;
+use crate::query::barrier::Barrier;
 use crate::query::nodes;
 use crate::query::optimize::guard::lazy;
 use crate::types::Value;
@@ -107,6 +108,7 @@ pub fn of(mut plan: &LogicalPlan, is_floor: impl Fn(&LogicalPlan) -> bool) -> Op
                 }
                 _ => return None,
             },
+            _ if Barrier::of(plan).is_some() => {}
             _ => return None,
         }
         plan = input;

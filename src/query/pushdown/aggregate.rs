@@ -55,6 +55,8 @@ impl QueryBuilder {
         groups: Groups,
     ) -> Pushed<Self> {
         self.require_exact()?;
+        // A source may move a later condition on a key to the rows.
+        keys.iter().try_for_each(|key| self.require_leakproof(key))?;
         self.forget_order();
         self.open();
         self.select.order.clear();

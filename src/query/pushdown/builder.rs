@@ -18,10 +18,11 @@ use super::size::Size;
 use super::translate::Scope;
 use super::{Local, Pushed, RemoteRelation, RemoteRows};
 use crate::error::Result;
+use crate::query::optimize::guard::can_fail;
 use crate::source::dialect::{Dialect, SortKey, Sql, Stored, Term};
 use crate::source::{Passthrough, Server};
-use crate::sql;
 use crate::types::{Column, SqlType, Value};
+use crate::{sql, work};
 
 #[derive(Clone, Debug)]
 pub struct QueryBuilder {
@@ -45,6 +46,9 @@ pub struct QueryBuilder {
     pub verbatim: bool,
     /// Why no further step may be added, if that is so.
     pub sealed: Option<Local>,
+    /// Whether it holds a security barrier. A source may test conditions in any order, so none may now be added that
+    /// can fail.
+    pub hides_rows: bool,
     pub counters: Arc<Counters>,
 }
 
@@ -100,6 +104,7 @@ impl QueryBuilder {
             zoned: false,
             verbatim: false,
             sealed: None,
+            hides_rows: false,
             counters: Arc::clone(counters),
         };
         let verbatim = matches!(&relation.rows, RemoteRows::Passthrough { query, .. } if query.unwrappable.is_some());
@@ -190,6 +195,14 @@ impl QueryBuilder {
             None if !self.recheck.is_empty() => Err(Local::because("it comes after a local filter")),
             None => Ok(()),
         }
+    }
+
+    /// Fails if a condition over the slots could raise an error on a row that a view hides.
+    pub fn require_leakproof(&self, condition: &Expr) -> Pushed<()> {
+        if self.hides_rows && can_fail(condition) {
+            return Err(Local::because("it could fail on a row that a view hides"));
+        }
+        Ok(())
     }
 
     /// Fails unless the two builders can be parts of one statement.
@@ -287,7 +300,7 @@ pub fn slots_in(exprs: &[Expr]) -> BTreeSet<String> {
 pub fn substitute<'a>(expr: &Expr, find: impl Fn(&PlanColumn) -> Option<&'a Expr>) -> Pushed<Expr> {
     let replaced = expr.clone().transform_up(|node| match node {
         Expr::Column(column) => match find(&column) {
-            Some(replacement) => Ok(Transformed::yes(replacement.clone())),
+            Some(replacement) => Ok(work::check().map(|()| Transformed::yes(replacement.clone()))?),
             None => datafusion::common::plan_err!("no column {column}"),
         },
         Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::source::{Effect, RemoteStatement, Server};
+use crate::sql::without_strings;
 use crate::types::{Batches, Column, SqlType, Value, Zone, now};
 
 const KEPT: usize = 1_000;
@@ -32,6 +33,7 @@ pub struct History {
     log: Arc<Mutex<Log>>,
     /// The user whose statements are sent through this handle.
     user: String,
+    is_confidential: bool,
 }
 
 /// The recorded statements, newest first.
@@ -62,6 +64,8 @@ pub struct Sent {
     /// The size of the rows once decoded.
     pub bytes: usize,
     pub user: String,
+    /// Whether its values and counts may tell of rows that its user may not see.
+    pub is_confidential: bool,
     pub started_at: i64,
     started: Instant,
     ended: Option<Instant>,
@@ -111,8 +115,8 @@ impl Drop for Running {
 
 impl History {
     /// The same history, for recording one user's statements.
-    pub fn of(&self, user: &str) -> Arc<Self> {
-        Arc::new(Self { log: Arc::clone(&self.log), user: user.into() })
+    pub fn of(&self, user: &str, is_confidential: bool) -> Arc<Self> {
+        Arc::new(Self { log: Arc::clone(&self.log), user: user.into(), is_confidential })
     }
 
     /// Runs a statement, and keeps its record up to date.
@@ -125,6 +129,11 @@ impl History {
     /// As [`Self::send`], for a statement that writes.
     pub async fn execute(&self, server: &Server, statement: &RemoteStatement) -> Result<Effect> {
         let running = self.record(server, statement);
+        // A user's own text may set a password at the source.
+        if statement.passthrough {
+            let mut sent = running.0.lock();
+            (sent.text, sent.parameters) = (without_strings(&sent.text), String::new());
+        }
         let outcome = server.execute(statement).await;
         match &outcome {
             Ok(effect) => running.0.lock().rows = effect.rows as usize,
@@ -139,6 +148,7 @@ impl History {
             text: shortened(&statement.text, MAX_TEXT),
             parameters: describe_parameters(&statement.parameters),
             user: self.user.clone(),
+            is_confidential: self.is_confidential,
             rows: 0,
             bytes: 0,
             started_at: now(),
@@ -192,8 +202,8 @@ impl History {
         columns.into_iter().map(|(name, ty)| Column::new(name, ty)).collect()
     }
 
-    /// The rows of `linkwire.remote_queries` for the users that `shown` accepts, oldest first.
-    pub fn rows(&self, shown: impl Fn(&str) -> bool) -> Vec<Vec<Value>> {
+    /// The rows of `linkwire.remote_queries` that `shown` accepts, oldest first.
+    pub fn rows(&self, shown: impl Fn(&Sent) -> bool) -> Vec<Vec<Value>> {
         let row = |sent: Sent| {
             let scalars = [
                 ScalarValue::TimestampMicrosecond(Some(sent.started_at), Some("+00:00".into())),
@@ -209,7 +219,7 @@ impl History {
             ];
             Self::columns().into_iter().zip(scalars).map(|(column, scalar)| Value { ty: column.ty, scalar }).collect()
         };
-        self.statements().into_iter().filter(|sent| shown(&sent.user)).map(row).collect()
+        self.statements().into_iter().filter(shown).map(row).collect()
     }
 }
 

@@ -44,6 +44,11 @@ pub fn join(mut left: QueryBuilder, mut right: QueryBuilder, join: &Join) -> Pus
     {
         return Ok(both);
     }
+    let conditions = join.on.iter().flat_map(|(left, right)| [left, right]).chain(&join.filter);
+    for condition in conditions.filter(|_| left.hides_rows || right.hides_rows) {
+        let condition = substitute(condition, |column| left.output(column).or_else(|| right.output(column)))?;
+        left.require_leakproof(&condition).and(right.require_leakproof(&condition))?;
+    }
     prepare(&mut left, matches!(kind, Right | Full), kind == Full)?;
     prepare(&mut right, matches!(kind, Left | Full), kind == Full)?;
     let keys = join.on.iter().map(|(l, r)| Ok((left.resolve(l)?, right.resolve(r)?))).collect::<Pushed<Vec<_>>>()?;

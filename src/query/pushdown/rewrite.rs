@@ -15,7 +15,9 @@ use super::request::{Leaf, Lookup};
 use super::size::{rows_of, slot_of};
 use super::{Local, Pushed, RemoteRelation, join, partial};
 use crate::error::Result;
+use crate::query::barrier::Barrier;
 use crate::source::dialect::Purpose;
+use crate::work;
 
 /// A join that returns more than this many times its inputs is cheaper done here.
 const MAX_GROWTH: u64 = 4;
@@ -53,6 +55,7 @@ enum Part {
 impl Rewriter {
     fn rewrite<'a>(&'a self, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<Part>> {
         async move {
+            work::check()?;
             let mut parts = Vec::new();
             for input in plan.inputs() {
                 parts.push(self.rewrite(input).await?);
@@ -110,6 +113,10 @@ impl Rewriter {
                     return Err(Local::because("it returns far more rows than it reads"));
                 }
                 Ok(joined)
+            }
+            _ if let Some(barrier) = Barrier::of(plan) => {
+                query.hides_rows |= barrier.is_security;
+                Ok(query)
             }
             _ => Err(unsent()),
         }
@@ -243,7 +250,7 @@ fn lookup_key(query: &QueryBuilder, join: &Join, side: usize) -> Option<(QueryBu
     query.open();
     let usable = |(left, right): &(Expr, Expr)| {
         let (own, other) = if side == 0 { (left, right) } else { (right, left) };
-        let key = query.resolve(own).ok().filter(|_| !other.is_volatile())?;
+        let key = query.resolve(own).ok().filter(|key| !other.is_volatile() && query.require_leakproof(key).is_ok())?;
         let scope = query.scope();
         scope.key(&scope.operand(&key).ok()?, Purpose::Equal).ok().map(|_| (key, other.clone()))
     };

@@ -39,7 +39,9 @@ impl QueryBuilder {
         for conjunct in split_conjunction(&predicate) {
             let condition = match &self.sealed {
                 Some(reason) => Condition::local(reason.clone()),
-                None => self.scope().condition(conjunct),
+                None => self
+                    .require_leakproof(conjunct)
+                    .map_or_else(Condition::local, |()| self.scope().condition(conjunct)),
             };
             self.apply(conjunct, condition);
         }
@@ -166,6 +168,7 @@ impl QueryBuilder {
     /// A select that can be a branch of `UNION ALL`, and the terms of its columns.
     fn branch(mut self) -> Pushed<(Select, Vec<Term>)> {
         self.open();
+        self.outputs.iter().try_for_each(|output| self.require_leakproof(output))?;
         let terms = self.outputs.iter().map(|output| self.scope().operand(output)).collect::<Pushed<_>>()?;
         Ok((self.select, terms))
     }
@@ -174,6 +177,7 @@ impl QueryBuilder {
     pub fn absorb(&mut self, other: &Self) {
         self.passthrough |= other.passthrough;
         self.zoned |= other.zoned;
+        self.hides_rows |= other.hides_rows;
     }
 
     /// Has the source compute every output, in a derived table if any is more than a slot.
@@ -183,6 +187,7 @@ impl QueryBuilder {
         }
         for (position, field) in Arc::clone(&self.schema).fields().iter().enumerate() {
             if !matches!(self.outputs[position], Expr::Column(_)) {
+                self.require_leakproof(&self.outputs[position])?;
                 let term = self.scope().operand(&self.outputs[position])?;
                 self.outputs[position] = self.add_computed(term, field)?;
             }

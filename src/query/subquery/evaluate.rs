@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, StructArray, new_empty_array};
 use datafusion::arrow::compute::concat;
@@ -21,10 +23,14 @@ use crate::error::Result;
 use crate::query::exec::Run;
 use crate::query::nodes;
 use crate::query::pushdown::{RemoteRelation, RemoteRows};
-use crate::{bail, error};
+use crate::types::batch_bytes;
+use crate::{bail, error, work};
 
 /// How many results of correlated subqueries are cached before they are all evicted.
 const MAX_REMEMBERED: usize = 50_000;
+/// About what a cached result takes besides its values.
+const SLOT_BYTES: usize = 512;
+
 /// A longer result of `IN (subquery)` stays a hash set, and is not written out as a list.
 const MAX_LISTED: usize = 1_000;
 
@@ -35,6 +41,9 @@ type Slot = Arc<OnceCell<Result<Arc<Outcome>>>>;
 pub struct Outcomes {
     slots: Mutex<HashMap<(usize, Row), Slot>>,
     memory: MemoryReservation,
+    /// The size of the cached results of correlated subqueries with their keys, and where they are all evicted.
+    bytes: AtomicUsize,
+    max_bytes: usize,
 }
 
 struct Outcome {
@@ -48,13 +57,19 @@ enum Answer {
 }
 
 impl Outcomes {
-    pub fn new(pool: &Arc<dyn MemoryPool>) -> Self {
-        Self { slots: Mutex::default(), memory: MemoryConsumer::new("subqueries").register(pool) }
+    pub fn new(pool: &Arc<dyn MemoryPool>, max_bytes: usize) -> Self {
+        Self {
+            slots: Mutex::default(),
+            memory: MemoryConsumer::new("subqueries").register(pool),
+            bytes: 0.into(),
+            max_bytes,
+        }
     }
 
     fn slot(&self, id: usize, outer: &[ScalarValue]) -> Slot {
         let mut slots = self.slots.lock();
-        if slots.len() > MAX_REMEMBERED {
+        if slots.len() > MAX_REMEMBERED || self.bytes.load(Relaxed) > self.max_bytes {
+            self.bytes.store(0, Relaxed);
             slots.retain(|(_, outer), _| outer.is_empty());
         }
         slots.entry((id, outer.to_vec())).or_default().clone()
@@ -127,6 +142,7 @@ impl Subplan {
         let each_row = async {
             let mut values = Vec::with_capacity(rows);
             for row in 0..rows {
+                work::check()?;
                 let row = get_row_at_idx(&arrays, row)?;
                 let (outer, probe) = row.split_at(outer_count);
                 values.push(self.outcome(run, outer).await?.answer.for_row(probe));
@@ -162,6 +178,11 @@ impl Subplan {
                     memory.try_grow(self.bytes_to_hold(&batch)?)?;
                 }
                 batches.push(batch);
+            }
+            let bytes = batches.iter().map(batch_bytes).sum();
+            work::require(bytes)?;
+            if !outer.is_empty() {
+                run.outcomes.bytes.fetch_add(bytes + ScalarValue::size_of_vec(&outer.to_vec()) + SLOT_BYTES, Relaxed);
             }
             Ok(Arc::new(Outcome { answer: self.answer(&batches)?, _memory: memory }))
         }
@@ -219,6 +240,7 @@ fn set_of(batches: &[RecordBatch]) -> Result<Answer> {
     let (mut whole, mut with_nulls) = (HashSet::new(), HashSet::new());
     for batch in batches {
         for row in 0..batch.num_rows() {
+            work::check()?;
             let row = get_row_at_idx(batch.columns(), row)?;
             if row.iter().any(ScalarValue::is_null) { &mut with_nulls } else { &mut whole }.insert(row);
         }

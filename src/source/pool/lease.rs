@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{Idle, METADATA_TIMEOUT, Pinned, Pool, within};
+use super::{Idle, METADATA_TIMEOUT, Pinned, Pool, Slot, within};
 use crate::error::{Result, SqlState};
 use crate::source::RemoteStatement;
 use crate::source::driver::Connection;
@@ -23,7 +23,7 @@ pub struct Lease {
     pub(super) pool: Arc<Pool>,
     pub(super) database: Option<String>,
     /// The connection and its permit. They are taken only when the lease ends.
-    pub(super) held: Option<(Box<dyn Connection>, OwnedSemaphorePermit)>,
+    pub(super) held: Option<(Box<dyn Connection>, Slot)>,
     /// Whether the connection was idle in the pool, where it may have died unnoticed.
     pub reused: bool,
 }
@@ -84,6 +84,7 @@ impl Lease {
             source: parent.source.clone(),
             options: Options { max_connections: 1, ..parent.options },
             permits: Arc::new(Semaphore::new(1)),
+            shares: Mutex::default(),
             waiting: AtomicUsize::new(0),
             idle: Mutex::new(idle.into_iter().collect()),
             pinned: Some(Pinned { parent, database, permit: Mutex::new(slot), aborted, needs_reset, rolled_back }),

@@ -9,6 +9,7 @@
 mod advice;
 mod lease;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -26,6 +27,7 @@ use super::driver::{Connection, Source};
 use super::options::Options;
 use crate::error;
 use crate::error::{Error, Result, SqlState};
+use crate::work::{self, Account};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,6 +42,8 @@ pub struct Pool {
     pub source: Arc<dyn Source>,
     pub options: Options,
     permits: Arc<Semaphore>,
+    /// For each user who is not an admin, the permits that they may hold at once.
+    shares: Mutex<HashMap<String, Arc<Semaphore>>>,
     waiting: AtomicUsize,
     /// The idle connections, least recently used first.
     idle: Mutex<Vec<Idle>>,
@@ -51,12 +55,19 @@ struct Pinned {
     parent: Arc<Pool>,
     database: Option<String>,
     /// The connection's permit from `parent`, held until the connection goes back.
-    permit: Mutex<Option<OwnedSemaphorePermit>>,
+    permit: Mutex<Option<Slot>>,
     /// Whether a statement has failed, which aborts the transaction.
     aborted: AtomicBool,
     /// Whether a user's text has run, which may have changed the session.
     needs_reset: AtomicBool,
     rolled_back: CancellationToken,
+}
+
+/// The right to one connection.
+struct Slot {
+    _permit: OwnedSemaphorePermit,
+    /// That of its user's share, if they have one.
+    _share: Option<OwnedSemaphorePermit>,
 }
 
 struct Idle {
@@ -68,8 +79,8 @@ struct Idle {
 impl Pool {
     pub fn new(source: Box<dyn Source>, options: Options) -> Arc<Self> {
         let permits = Arc::new(Semaphore::new(options.max_connections));
-        let (waiting, idle) = Default::default();
-        Arc::new(Self { source: source.into(), options, permits, waiting, idle, pinned: None })
+        let (shares, waiting, idle) = Default::default();
+        Arc::new(Self { source: source.into(), options, permits, shares, waiting, idle, pinned: None })
     }
 
     pub fn connect_timeout(&self) -> Duration {
@@ -89,16 +100,25 @@ impl Pool {
         self.waiting.load(Ordering::Relaxed) > 0
     }
 
+    /// A connection for the user whose statement is running.
     pub async fn lease(self: &Arc<Self>, database: Option<&str>) -> Result<Lease> {
+        self.lease_for(work::account().as_deref(), database).await
+    }
+
+    pub async fn lease_for(self: &Arc<Self>, account: Option<&Account>, database: Option<&str>) -> Result<Lease> {
         if let Some(pinned) = &self.pinned {
             let is_open = pinned.permit.lock().is_some() && !pinned.rolled_back.is_cancelled();
             return match is_open && self.is_pinned_to(database) {
                 true => self.own_lease().await,
-                false => Box::pin(pinned.parent.lease(database)).await,
+                false => Box::pin(pinned.parent.lease_for(account, database)).await,
             };
         }
         let database = self.other(database).map(str::to_owned);
-        let slot = self.wait_for_slot().await?;
+        let share = match account.filter(|account| !account.is_admin) {
+            Some(account) => Some(self.wait_for(self.share_of(&account.share.user)).await?),
+            None => None,
+        };
+        let slot = Slot { _permit: self.wait_for(self.permits.clone()).await?, _share: share };
         let (connection, reused) = match self.take_idle(&database) {
             Some(connection) => (connection, true),
             None => (self.connect(database.as_deref()).await?, false),
@@ -123,7 +143,7 @@ impl Pool {
     pub async fn own_lease(self: &Arc<Self>) -> Result<Lease> {
         let gone = || error!(CONNECTION_FAILURE, "the transaction was lost with its connection");
         let (_waiting, pinned) = (Waiting::new(&self.waiting), self.pinned.as_ref().ok_or_else(gone)?);
-        let slot = self.permits.clone().acquire_owned().await.map_err(|_| gone())?;
+        let slot = Slot { _permit: self.permits.clone().acquire_owned().await.map_err(|_| gone())?, _share: None };
         if pinned.aborted.load(Ordering::Relaxed) {
             return Err(error!(
                 IN_FAILED_SQL_TRANSACTION,
@@ -180,16 +200,27 @@ impl Pool {
         }
     }
 
-    async fn wait_for_slot(&self) -> Result<OwnedSemaphorePermit> {
-        if let Ok(slot) = self.permits.clone().try_acquire_owned() {
+    /// A quarter of the connections is kept from any one user.
+    fn share_of(&self, user: &str) -> Arc<Semaphore> {
+        let (all, mut shares) = (self.options.max_connections, self.shares.lock());
+        match shares.get(user) {
+            Some(share) => share.clone(),
+            None => {
+                shares.entry(user.into()).or_insert(Arc::new(Semaphore::new((all - all.div_ceil(4)).max(1)))).clone()
+            }
+        }
+    }
+
+    async fn wait_for(&self, permits: Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {
+        if let Ok(slot) = permits.clone().try_acquire_owned() {
             return Ok(slot);
         }
         let _waiting = Waiting::new(&self.waiting);
         let max_connections = self.options.max_connections;
         let queue_timeout = self.options.connect_timeout.unwrap_or(QUEUE_TIMEOUT);
-        timeout(queue_timeout, self.permits.clone().acquire_owned()).await.ok().and_then(Result::ok).ok_or_else(|| {
+        timeout(queue_timeout, permits.acquire_owned()).await.ok().and_then(Result::ok).ok_or_else(|| {
             error!(TOO_MANY_CONNECTIONS, "no connection came free within {}", format_duration(queue_timeout))
-                .detail(format!("All that max_connections allows ({max_connections}) are running statements."))
+                .detail(format!("All that max_connections allows ({max_connections}), or one user's share of them, are running statements."))
                 .hint("Try again, or raise the server's max_connections or connect_timeout.")
         })
     }

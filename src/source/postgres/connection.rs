@@ -59,6 +59,7 @@ impl Session {
         if statement.bulk && copy::run(&self.client, self.syntax(), statement, sink).await? {
             return Ok(());
         }
+        self.begin_for(statement).await?;
         let mut rows = pin!(self.start(statement).await?);
         let mut readings = Vec::new();
         while let Some(row) = rows.try_next().await.map_err(failure)? {
@@ -70,6 +71,15 @@ impl Session {
             if sink.push_row(|at, builder| readings[at].push(row.try_get::<_, Raw>(at).map_err(failure)?, builder))? {
                 sink.flush().await?;
             }
+        }
+        Ok(())
+    }
+
+    /// A read-only transaction still lets some functions write, such as `lo_unlink`. So a user's text runs in one that
+    /// the reset rolls back.
+    async fn begin_for(&self, statement: &RemoteStatement) -> Result<()> {
+        if statement.passthrough && !self.writable {
+            self.client.batch_execute("BEGIN READ ONLY").await.map_err(failure)?;
         }
         Ok(())
     }
@@ -168,6 +178,7 @@ impl Connection for Session {
     }
 
     async fn execute(&mut self, statement: &RemoteStatement) -> Result<Effect> {
+        self.begin_for(statement).await?;
         let mut effect = Effect::default();
         // Only a simple query can hold several statements.
         if statement.parameters.is_empty() {
@@ -192,8 +203,8 @@ impl Connection for Session {
     }
 
     async fn reset(&mut self) -> Result<()> {
-        // A text may have begun a transaction and left it open.
-        self.send(&if self.writable { format!("ROLLBACK; {RESET}") } else { format!("{RESET}; {READ_ONLY}") }).await
+        // On a writable server, a text may have begun a transaction and left it open.
+        self.send(&format!("ROLLBACK; {RESET}; {}", if self.writable { "" } else { READ_ONLY })).await
     }
 
     async fn cancel(self: Box<Self>) {

@@ -76,7 +76,12 @@ impl Locks {
 
     /// The process ids of the connections that are waiting for a lock.
     pub fn waiting(&self) -> Vec<i32> {
-        self.table.lock().waiters.iter().map(|waiter| waiter.process_id).collect()
+        self.table.lock().waiters.iter().map(|waiter| waiter.owner.process_id).collect()
+    }
+
+    /// The process ids of each holder of a lock and of one that waits for it. Background work has 0.
+    pub fn waits(&self) -> Vec<(i32, i32)> {
+        self.table.lock().waits().map(|(holder, waiter)| (holder.process_id, waiter.process_id)).collect()
     }
 
     /// Changes the table, and then grants whatever that has freed.
@@ -124,21 +129,19 @@ impl Locker {
         let owner = self.owner();
         loop {
             // Of two rivals, the later to claim sees the earlier, so the slow comparison needs no lock.
-            let (earlier, others) = self.locks.update(|locks| {
-                let claims = locks.claims.entry(table).or_default();
-                let earlier = claims.remove(&owner);
-                let others = claims.clone();
-                claims.insert(owner, uncommitted.clone());
-                (earlier, others)
+            let others: Vec<_> = self.locks.update(|locks| {
+                locks.tentative_claims.insert(owner, (table, uncommitted.clone()));
+                let others = locks.claims_on(table).filter(|(other, _)| *other != owner);
+                others.map(|(other, rows)| (other, rows.clone())).collect()
             });
-            let Some((rival, rows)) = others.into_iter().find(|(_, rows)| fresh.check_disjoint(rows).is_err()) else {
-                return Ok(());
-            };
+            let rival = others.into_iter().find(|(_, rows)| fresh.check_disjoint(rows).is_err());
             self.locks.update(|locks| {
-                let claims = locks.claims.entry(table).or_default();
-                claims.remove(&owner);
-                claims.extend(earlier.map(|rows| (owner, rows)));
+                locks.tentative_claims.remove(&owner);
+                if rival.is_none() {
+                    locks.claims.entry(table).or_default().insert(owner, uncommitted.clone());
+                }
             });
+            let Some((rival, rows)) = rival else { return Ok(()) };
             self.acquire(Request::ClaimEnd(table, rival, rows), timeout).await?;
         }
     }
@@ -187,13 +190,14 @@ impl Locker {
     }
 
     fn owner(&mut self) -> Owner {
-        *self.owner.get_or_insert_with(|| self.locks.last_owner.fetch_add(1, Ordering::Relaxed))
+        let new =
+            || Owner { number: self.locks.last_owner.fetch_add(1, Ordering::Relaxed), process_id: self.process_id };
+        *self.owner.get_or_insert_with(new)
     }
 
     async fn acquire(&mut self, mut request: Request, timeout: Option<Duration>) -> Result<Acquired> {
         let owner = self.owner();
         let (wake, woken) = oneshot::channel();
-        let process_id = self.process_id;
         let acquired = self.locks.update(|table| {
             if !table.narrow(owner, &mut request) {
                 return Ok(Acquired::AlreadyHeld);
@@ -205,7 +209,7 @@ impl Locker {
             if timeout == Some(Duration::ZERO) {
                 return Err(error!(LOCK_NOT_AVAILABLE, "could not obtain lock: another transaction holds it"));
             }
-            if !table.enqueue(Waiter { owner, callers: callers(), process_id, request, wake, skips_queue: false }) {
+            if !table.enqueue(Waiter { owner, callers: callers(), request, wake, skips_queue: false }) {
                 return Err(error!(T_R_DEADLOCK_DETECTED, "deadlock detected")
                     .detail("The statement needs a lock whose holder is waiting for this transaction.")
                     .hint("Run the transaction again."));

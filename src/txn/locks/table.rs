@@ -14,8 +14,12 @@ use crate::catalog::RelationId;
 use crate::sql::{LockMode, RowLockMode};
 use crate::storage::IndexedSnapshot;
 
-/// The number of a transaction that has asked for a lock.
-pub type Owner = u64;
+/// A transaction that has asked for a lock.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Owner {
+    pub number: u64,
+    pub process_id: i32,
+}
 
 pub enum Request {
     Object(Key, LockMode),
@@ -28,7 +32,6 @@ pub struct Waiter {
     pub owner: Owner,
     /// The transactions that cannot go on until this one has ended.
     pub callers: Arc<[Owner]>,
-    pub process_id: i32,
     pub request: Request,
     pub wake: oneshot::Sender<()>,
     /// Whether it need not let earlier waiters go first.
@@ -41,6 +44,8 @@ pub struct LockTable {
     rows: HashMap<RelationId, HashMap<(Owner, RowLockMode), RoaringTreemap>>,
     /// Each transaction's uncommitted rows in a table that has a unique index. They stand for locks on their keys.
     pub claims: HashMap<RelationId, HashMap<Owner, Arc<IndexedSnapshot>>>,
+    /// The claims that are being compared with the others. Whoever waits for an earlier claim goes on waiting meanwhile.
+    pub tentative_claims: HashMap<Owner, (RelationId, Arc<IndexedSnapshot>)>,
     /// What each transaction was granted, oldest first.
     granted: HashMap<Owner, Vec<Request>>,
     pub waiters: Vec<Waiter>,
@@ -99,12 +104,26 @@ impl LockTable {
                 overlapping.map(|(holder, _)| holder).collect()
             }
             Request::ClaimEnd(table, holder, rows) => {
-                let claim = self.claims.get(table).and_then(|claims| claims.get(holder));
-                claim.filter(|claim| Arc::ptr_eq(claim, rows)).map(|_| *holder).into_iter().collect()
+                let claim = self.claims_on(*table).find(|(owner, claim)| owner == holder && Arc::ptr_eq(claim, rows));
+                claim.map(|_| *holder).into_iter().collect()
             }
         };
         holders.retain(|holder| *holder != owner);
         holders
+    }
+
+    /// The claims on a table's keys, the tentative ones last.
+    pub fn claims_on(&self, table: RelationId) -> impl Iterator<Item = (Owner, &Arc<IndexedSnapshot>)> {
+        let tentative = self.tentative_claims.iter().filter(move |(_, (id, _))| *id == table);
+        let tentative = tentative.map(|(owner, (_, rows))| (owner, rows));
+        self.claims.get(&table).into_iter().flatten().chain(tentative).map(|(owner, rows)| (*owner, rows))
+    }
+
+    /// Each holder of a lock, with a transaction that waits for it.
+    pub fn waits(&self) -> impl Iterator<Item = (Owner, Owner)> {
+        self.waiters.iter().flat_map(|waiter| {
+            self.holders(waiter.owner, &waiter.request).into_iter().map(|holder| (holder, waiter.owner))
+        })
     }
 
     /// The locked rows of a table that cannot also be locked in this mode, with their holders.
@@ -232,6 +251,7 @@ impl LockTable {
     }
 
     pub fn drop_claims(&mut self, owner: Owner) {
+        self.tentative_claims.remove(&owner);
         self.claims.retain(|_, claims| {
             claims.remove(&owner);
             !claims.is_empty()

@@ -4,7 +4,7 @@ mod files;
 mod read;
 
 pub use files::{Encoding, Files};
-pub use read::CopyReader;
+pub use read::{CopyReader, at_line};
 
 use super::{Column, Encoder, Format};
 

@@ -5,7 +5,7 @@ use datafusion::arrow::array::RecordBatch;
 use super::{BINARY_SIGNATURE, CopyFormat, CopyKind, ESCAPES};
 use crate::error::{Error, Result};
 use crate::types::{Builder, Column, Reader, Zone, arrow_schema, utf8};
-use crate::{bail, error};
+use crate::{bail, error, work};
 
 /// The size limit of a row, which also bounds what an unclosed quote can make the server hold.
 const LONGEST_ROW: usize = 256 << 20;
@@ -19,12 +19,15 @@ pub struct CopyReader {
     rest: Vec<u8>,
     searched: usize,
     in_quotes: bool,
-    /// The number of the last row that was read, counting a header.
+    /// The line on which the last row began, and the next one does. In the binary format each row is a line.
     line: usize,
+    next_line: usize,
+    /// The byte that ends lines, as the first has shown. A CR before an LF goes with it.
+    line_end: Option<u8>,
     started: bool,
     ended: bool,
-    /// The number of rows in the builders.
-    pub rows: usize,
+    /// The line of each row in the builders.
+    lines: Vec<usize>,
 }
 
 impl CopyReader {
@@ -38,13 +41,16 @@ impl CopyReader {
             searched: 0,
             in_quotes: false,
             line: 0,
+            next_line: 1,
+            line_end: None,
             started: false,
             ended: false,
-            rows: 0,
+            lines: Vec::new(),
         }
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
+        work::require(if self.rest.len() + bytes.len() > self.rest.capacity() { self.rest.len() } else { 0 })?;
         let mut input = std::mem::take(&mut self.rest);
         input.extend(bytes);
         let mut used = 0;
@@ -54,7 +60,7 @@ impl CopyReader {
             } else {
                 self.text_row(&input[used..])
             };
-            match read.map_err(|error| error.about(format_args!("COPY, line {}", self.line)))? {
+            match read? {
                 Some(length) => used += length,
                 None => break,
             }
@@ -64,7 +70,7 @@ impl CopyReader {
             bail!(
                 PROGRAM_LIMIT_EXCEEDED,
                 "COPY, line {}: a row is longer than {} MB",
-                self.line + 1,
+                self.next_line,
                 LONGEST_ROW >> 20
             );
         }
@@ -75,12 +81,12 @@ impl CopyReader {
     /// Ends the input. The last row of text needs no line break.
     pub fn end(&mut self) -> Result<()> {
         if self.format.kind != CopyKind::Binary && !self.rest.is_empty() {
-            self.push(b"\n")?;
+            self.push(&[self.line_end.unwrap_or(b'\n')])?;
         }
         if self.rest.is_empty() {
             Ok(())
         } else {
-            Err(malformed("the data ends in the middle of a row, or of a quoted field"))
+            Err(at_line(malformed("the data ends in the middle of a row, or of a quoted field"), self.next_line, None))
         }
     }
 
@@ -88,9 +94,14 @@ impl CopyReader {
         self.builders.iter().map(Builder::bytes).sum()
     }
 
-    pub fn take(&mut self) -> Result<RecordBatch> {
-        self.rows = 0;
-        Ok(RecordBatch::try_new(arrow_schema(&self.columns), self.builders.iter_mut().map(Builder::finish).collect())?)
+    pub fn rows(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// The rows that have been read, and the line of each.
+    pub fn take(&mut self) -> Result<(RecordBatch, Vec<usize>)> {
+        let arrays = self.builders.iter_mut().map(Builder::finish).collect();
+        Ok((RecordBatch::try_new(arrow_schema(&self.columns), arrays)?, std::mem::take(&mut self.lines)))
     }
 
     /// Reads a row if all of it has come, and returns its length.
@@ -112,16 +123,17 @@ impl CopyReader {
         self.ended = count == -1;
         let Ok(fields) = (0..count).map(|_| reader.value()).collect::<Result<Vec<_>>>() else { return Ok(None) };
         if !self.ended {
-            self.line += 1;
+            (self.line, self.next_line) = (self.next_line, self.next_line + 1);
             self.add(fields, Builder::push_binary)?;
         }
         Ok(Some(input.len() - reader.0.len()))
     }
 
     fn text_row(&mut self, input: &[u8]) -> Result<Option<usize>> {
-        let Some(end) = self.find_line_end(input) else { return Ok(None) };
-        let mut line = input[..end].strip_suffix(b"\r").unwrap_or(&input[..end]);
-        self.line += 1;
+        let Some((end, length)) = self.find_line_end(input)? else { return Ok(None) };
+        let mut line = &input[..end];
+        self.line = self.next_line;
+        self.next_line += 1 + memchr::memchr_iter(self.line_end.unwrap_or(b'\n'), line).count();
         if self.line == 1 {
             line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         }
@@ -135,10 +147,11 @@ impl CopyReader {
                 text => builder.push_text(text, Zone::UTC),
             })?;
         }
-        Ok(Some(end + 1))
+        Ok(Some(end + length))
     }
 
-    fn find_line_end(&mut self, input: &[u8]) -> Option<usize> {
+    /// Where the first line of the input ends, if all of it has come, and how many bytes its end takes.
+    fn find_line_end(&mut self, input: &[u8]) -> Result<Option<(usize, usize)>> {
         let CopyFormat { kind, quote, escape, .. } = self.format;
         while let Some(byte) = input.get(self.searched).copied() {
             let escapes = if kind == CopyKind::Text {
@@ -147,16 +160,29 @@ impl CopyReader {
                 self.in_quotes && byte == escape && escape != quote
             };
             if escapes {
-                let next = *input.get(self.searched + 1)?;
+                let Some(&next) = input.get(self.searched + 1) else { return Ok(None) };
                 self.searched += usize::from(kind == CopyKind::Text || next == quote || next == escape);
             } else if kind == CopyKind::Csv && byte == quote {
                 self.in_quotes = !self.in_quotes;
-            } else if byte == b'\n' && !self.in_quotes {
-                return Some(std::mem::take(&mut self.searched));
+            } else if matches!(byte, b'\r' | b'\n') && !self.in_quotes {
+                let (last, length) = match (byte, input.get(self.searched + 1)) {
+                    (b'\r', _) if self.line_end == Some(b'\r') => (byte, 1),
+                    (b'\r', None) => return Ok(None),
+                    (b'\r', Some(b'\n')) => (b'\n', 2),
+                    _ => (byte, 1),
+                };
+                if *self.line_end.get_or_insert(last) != last {
+                    let found = if last == b'\r' { "carriage return" } else { "newline" };
+                    let error = malformed(&format!("literal {found} found in data")).hint(
+                        "End all lines alike. Within a value, quote a line break in CSV, and write \\r or \\n in text.",
+                    );
+                    return Err(at_line(error, self.next_line, None));
+                }
+                return Ok(Some((std::mem::take(&mut self.searched), length)));
             }
             self.searched += 1;
         }
-        None
+        Ok(None)
     }
 
     fn text_fields(&self, mut line: &[u8]) -> Vec<Option<Vec<u8>>> {
@@ -205,21 +231,30 @@ impl CopyReader {
         fields: Vec<Option<impl AsRef<[u8]>>>,
         push: impl Fn(&mut Builder, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        match self.columns.get(fields.len()) {
-            Some(column) => return Err(malformed(&format!("missing data for column \"{}\"", column.name))),
-            None if fields.len() > self.columns.len() => {
-                return Err(malformed("extra data after last expected column"));
-            }
-            None => self.rows += 1,
+        let miscount = match self.columns.get(fields.len()) {
+            Some(column) => Some(format!("missing data for column \"{}\"", column.name)),
+            None => (fields.len() > self.columns.len()).then(|| "extra data after last expected column".into()),
+        };
+        if let Some(why) = miscount {
+            return Err(at_line(malformed(&why), self.line, None));
         }
-        for (builder, field) in self.builders.iter_mut().zip(fields) {
+        self.lines.push(self.line);
+        for ((builder, field), column) in self.builders.iter_mut().zip(fields).zip(&self.columns) {
             match field {
-                Some(bytes) => push(builder, bytes.as_ref())?,
+                Some(bytes) => {
+                    push(builder, bytes.as_ref()).map_err(|why| at_line(why, self.line, Some(&column.name)))?
+                }
                 None => builder.push_null(),
             }
         }
         Ok(())
     }
+}
+
+/// Says where in the data an error is.
+pub fn at_line(error: Error, line: usize, column: Option<&str>) -> Error {
+    let column = column.map(|name| format!(", column {name}")).unwrap_or_default();
+    error.about(format_args!("COPY, line {line}{column}"))
 }
 
 /// Decodes the escape after a backslash. Returns the byte that it stands for, and the escape's length.

@@ -23,6 +23,8 @@ use crate::query::optimize::guard::can_fail;
 /// The most inputs that are reordered together. Choosing an order takes time cubic in their number.
 const MAX_INPUTS: usize = 32;
 
+const MAX_ESTIMATED_DEPTH: usize = 64;
+
 /// Reorders the joins of a plan. The result may still carry columns that are no longer needed.
 pub fn reorder(plan: LogicalPlan) -> Result<LogicalPlan> {
     let wanted = nodes::columns(&plan);
@@ -51,7 +53,15 @@ fn is_free(join: &Join) -> bool {
 
 fn is_better_swapped(join: &Join) -> bool {
     let is_fixed = join.null_aware || matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark);
+    // Estimating a long chain anew at each of its joins would take too long, so its rows stream past the other side.
+    if let deep @ ([true, _] | [_, true]) = [&join.left, &join.right].map(|side| is_deeper(side, MAX_ESTIMATED_DEPTH)) {
+        return !is_fixed && deep == [true, false];
+    }
     !is_fixed && weight(&join.right, estimate::rows(&join.right)) < weight(&join.left, estimate::rows(&join.left))
+}
+
+fn is_deeper(plan: &LogicalPlan, depth: usize) -> bool {
+    depth == 0 || plan.inputs().into_iter().any(|input| is_deeper(input, depth - 1))
 }
 
 /// Ranks a join's inputs. The one with the lower weight becomes the build side.

@@ -20,6 +20,7 @@ pub use joins::reorder;
 pub use order::{sort_keys, use_index_order};
 pub use runtime_filter::pass_keys;
 
+use crate::query::barrier::Barrier;
 use crate::query::exec::lock_rows::LockRows;
 use crate::storage::Rows;
 
@@ -27,7 +28,9 @@ pub fn reads_only_stored(plan: &LogicalPlan) -> bool {
     let is_other = |node: &LogicalPlan| {
         Ok(match node {
             LogicalPlan::TableScan(scan) => Rows::behind(scan).is_none(),
-            LogicalPlan::Extension(extension) => !extension.node.as_any().is::<LockRows>(),
+            LogicalPlan::Extension(extension) => {
+                !extension.node.as_any().is::<LockRows>() && Barrier::of(node).is_none()
+            }
             _ => matches!(node, LogicalPlan::RecursiveQuery(_)),
         })
     };

@@ -33,7 +33,7 @@ type Node = Arc<dyn ExecutionPlan>;
 type Physical = Arc<dyn PhysicalExpr>;
 
 /// Operators whose rows are some of their input's, with the same names for their columns.
-const PASSING: [&str; 4] = ["CoalescePartitionsExec", "CooperativeExec", "FilterExec", "RepartitionExec"];
+const PASSING: [&str; 4] = ["BarrierExec", "CoalescePartitionsExec", "FilterExec", "RepartitionExec"];
 
 /// Adds runtime filters to a plan's hash joins. Two sides that are distributed by their keys are instead joined bucket
 /// by bucket.
