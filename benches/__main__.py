@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from . import commits, loads, lookups, results, soak, tpch
+from . import commits, containment, loads, lookups, results, soak, tpch
 from .figure import BenchError, Figure, table
 from .rig import Options, Rig
 
@@ -28,6 +28,9 @@ BENCHMARKS: dict[str, Callable[[Rig], list[Figure]]] = {
     "mysql": loads.from_mysql,
     "commits": commits.inserts,
     "definitions": commits.definitions,
+    "busy": containment.beside_busy,
+    "cancel": containment.cancel,
+    "planning": containment.planning,
     "soak": soak.measure,
 }
 

@@ -54,13 +54,17 @@ def own_folder(folder: Path) -> Path:
     return folder
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 class Server:
     stop_signal = signal.SIGTERM
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port: int = probe.getsockname()[1]
+        self.port = free_port()
 
     def launch(self, command: list[str], answers: Callable[[], object], **options: Any) -> None:
         self.relaunch = lambda: self.launch(command, answers, **options)
@@ -183,7 +187,9 @@ class Linkwire(Speaker):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(mode=0o700)
         super().__init__(folder, f"admin:{password}", "linkwire")
-        command = [binary, "serve", "--data-dir=data", f"--listen=127.0.0.1:{self.port}"]
+        web = f"127.0.0.1:{free_port()}"
+        self.http = f"http://{web}"
+        command = [binary, "serve", "--data-dir=data", f"--listen=127.0.0.1:{self.port}", f"--http={web}"]
         self.launch(command, lambda: self.session, env={**os.environ, "LINKWIRE_ADMIN_PASSWORD": password})
 
     def link(self, name: str, wrapper: str, url: str) -> None:

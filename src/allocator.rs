@@ -66,3 +66,11 @@ pub fn release_freed_memory() {
     // SAFETY: it may be called on any thread at any time.
     unsafe { libmimalloc_sys::mi_collect(true) }
 }
+
+/// Hands freed memory back at once, and not after mimalloc's second. That is slower, but under a small budget a query
+/// that spills frees many times its memory in a second.
+pub fn keep_no_freed_memory() {
+    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+    // SAFETY: it sets a number, and is called before any query runs.
+    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 0) }
+}

@@ -17,6 +17,7 @@ use super::rows::{
 use super::time::calendar;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
+use crate::types::json::type_name;
 use crate::types::{Builder, Encoder, Format, Numeric, SqlType, Value};
 use crate::{bail, error};
 
@@ -251,8 +252,7 @@ pub fn parse_numeric(text: &str) -> Result<BigDecimal> {
 
 fn from_jsonb(call: Call) -> Result<ArrayRef> {
     let to = call.returns;
-    let refuse =
-        |json: &str| error!(INVALID_PARAMETER_VALUE, "cannot cast jsonb {} to type {to}", super::json::type_name(json));
+    let refuse = |json: &str| error!(INVALID_PARAMETER_VALUE, "cannot cast jsonb {} to type {to}", type_name(json));
     if *to == SqlType::Bool {
         return each_row!(call, (json: Text) -> Bool = json.parse::<bool>().map_err(|_| refuse(json))?);
     }

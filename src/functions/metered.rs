@@ -41,6 +41,10 @@ impl AggregateUDFImpl for Metered<Arc<AggregateUDF>> {
         self.0.signature()
     }
 
+    fn coerce_types(&self, args: &[DataType]) -> Result<Vec<DataType>> {
+        self.0.coerce_types(args)
+    }
+
     fn return_type(&self, args: &[DataType]) -> Result<DataType> {
         self.0.return_type(args)
     }
@@ -107,6 +111,10 @@ impl WindowUDFImpl for Metered<Arc<WindowUDF>> {
 
     fn signature(&self) -> &Signature {
         self.0.signature()
+    }
+
+    fn coerce_types(&self, args: &[DataType]) -> Result<Vec<DataType>> {
+        self.0.coerce_types(args)
     }
 
     fn field(&self, args: WindowUDFFieldArgs) -> Result<FieldRef> {

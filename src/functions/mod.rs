@@ -41,6 +41,7 @@ use datafusion::scalar::ScalarValue;
 use parking_lot::Mutex;
 
 pub use builtin::{Builtin, FOLDING};
+pub use rows::check_batch;
 pub use series::Series;
 pub use text::quote::{identifier as quote_ident, keywords};
 pub use tsql::attempt;

@@ -12,6 +12,7 @@ mod input_order;
 mod locks;
 mod metadata;
 mod nodes;
+pub use nodes::evaluate;
 mod optimize;
 mod partitions;
 mod pg_catalog;

@@ -6,19 +6,21 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, NullEquality, UnnestOptions};
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    Aggregate, EmptyRelation, Expr, Filter, Join, JoinConstraint, JoinType, Limit, LogicalPlan, Operator, Projection,
-    SortExpr, Unnest, Window, WindowFrame, WindowUDF, binary_expr, lit,
+    Aggregate, ColumnarValue, EmptyRelation, Expr, Filter, Join, JoinConstraint, JoinType, Limit, LogicalPlan,
+    Operator, Projection, SortExpr, Unnest, Window, WindowFrame, WindowUDF, binary_expr, lit,
 };
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::prelude::cast;
 use datafusion::scalar::ScalarValue;
 
 use crate::error::Result;
+use crate::functions::check_batch;
 use crate::types::SqlType;
 
 /// Hands out the names of one plan.
@@ -173,6 +175,15 @@ pub fn chain(operator: Operator, mut operands: Vec<Expr>) -> Option<Expr> {
 /// Compiles an expression for batches with this schema.
 pub fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
     Ok(create_physical_expr(expr, schema, &ExecutionProps::new(), &Default::default())?)
+}
+
+/// A compiled expression's value for each row, within the memory of its statement.
+pub fn evaluate(expr: &dyn PhysicalExpr, rows: &RecordBatch) -> Result<ArrayRef> {
+    let result = expr.evaluate(rows)?;
+    if let ColumnarValue::Scalar(value) = &result {
+        check_batch((value.size() - size_of::<ScalarValue>()).saturating_mul(rows.num_rows()))?;
+    }
+    Ok(result.into_array(rows.num_rows())?)
 }
 
 /// Whether `test` holds for the expression or any part of it.

@@ -39,6 +39,8 @@ pub struct Settings {
     pub caches: cache::Settings,
 }
 
+const SMALL_QUERY_MEMORY: usize = 256 << 20;
+
 /// What one connection may hold.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Limits {
@@ -65,6 +67,9 @@ impl Instance {
     /// Opens the data folder. `servers` are the config file's. It connects to no source.
     pub async fn open(servers: &[ServerDefinition], settings: Settings) -> Result<Arc<Self>> {
         let Settings { folder, table_memory, limits, work, caches } = settings;
+        if work.query_memory < SMALL_QUERY_MEMORY {
+            crate::allocator::keep_no_freed_memory();
+        }
         let database = block_in_place(|| {
             Database::open(Disk::open(&folder)?, Budget::new(table_memory), |editor| linked::configure(editor, servers))
         })?;

@@ -6,7 +6,7 @@ use super::binary::{Reader, malformed};
 use super::scan::{self, Scan};
 use super::{Encoder, SqlType};
 use crate::error::{Error, Result};
-use crate::{bail, error};
+use crate::{bail, error, work};
 
 /// Hands each element's text, or `None` for NULL, to `element`.
 pub fn parse(text: &str, mut element: impl FnMut(Option<&str>) -> Result<()>) -> Result<()> {
@@ -26,6 +26,7 @@ pub fn parse(text: &str, mut element: impl FnMut(Option<&str>) -> Result<()>) ->
     let mut item = String::new();
     let mut closed = scan.eat(b'}');
     while !closed {
+        work::check()?;
         scan.spaces();
         if scan.peek() == Some(b'{') {
             return Err(unsupported_shape());
@@ -89,6 +90,7 @@ pub fn read(bytes: &[u8], ty: &SqlType, mut element: impl FnMut(Option<&[u8]>) -
         return Err(unsupported_shape());
     }
     for _ in 0..length {
+        work::check()?;
         element(reader.value()?)?;
     }
     reader.end()

@@ -32,6 +32,9 @@ pub struct Encoder<'a> {
 
 impl<'a> Encoder<'a> {
     pub fn new(array: &'a ArrayRef, ty: &SqlType, format: Format, zone: Zone) -> Result<Self> {
+        if let SqlType::Array(_) = ty {
+            crate::work::require(super::widest_padding(array, ty))?;
+        }
         let write = writer(array, ty, format, zone)
             .ok_or_else(|| error!(INTERNAL_ERROR, "values of type {ty} have the layout {}", array.data_type()))?;
         Ok(Self { nulls: array.nulls(), write })

@@ -15,7 +15,7 @@ mod decimal;
 mod duration;
 mod encode;
 mod interval;
-mod json;
+pub mod json;
 mod number;
 mod octets;
 mod scan;
@@ -33,7 +33,7 @@ pub use encode::{Encoder, Format};
 pub use number::parse_bool;
 pub use sql_type::{Column, Numeric, NumericForm, SqlType, arrow_schema};
 pub use value::Value;
-pub use width::{array_bytes, batch_bytes, widest_value};
+pub use width::{array_bytes, batch_bytes, widest_padding, widest_value};
 pub use zone::Zone;
 
 /// Arrow batches on their way from a source or a plan to whoever reads them.

@@ -5,6 +5,8 @@ use std::ops::Range;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 
+use super::SqlType;
+
 /// The size of an offset, which each value of varying length has.
 const OFFSET: usize = size_of::<i32>();
 
@@ -28,6 +30,17 @@ pub fn widest_value(array: &ArrayRef) -> usize {
             (0..array.len()).map(|row| bytes_of(array, row..row + 1)).max().unwrap_or(0)
         }
         (None, _) => bytes_of(array, 0..1),
+    }
+}
+
+/// The most bytes that padding adds to one of an array's values when it is sent.
+pub fn widest_padding(array: &ArrayRef, ty: &SqlType) -> usize {
+    match (ty, array.as_list_opt::<i32>()) {
+        (SqlType::Char(Some(length)), _) => *length as usize,
+        (SqlType::Array(element), Some(list)) => {
+            widest_padding(list.values(), element) * list.offsets().lengths().max().unwrap_or(0)
+        }
+        _ => 0,
     }
 }
 

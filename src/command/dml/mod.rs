@@ -142,7 +142,7 @@ pub fn memory_table(caller: &Caller, name: &QualifiedName) -> Result<Arc<Relatio
 }
 
 pub(super) fn arrays(exprs: &[Arc<dyn PhysicalExpr>], rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
-    exprs.iter().map(|expr| Ok(expr.evaluate(rows)?.into_array(rows.num_rows())?)).collect()
+    exprs.iter().map(|expr| crate::query::evaluate(expr.as_ref(), rows)).collect()
 }
 
 /// These arrays as a batch, where their names do not matter.

@@ -1,5 +1,6 @@
 //! Putting JSON together, with the spacing that each of PostgreSQL's functions uses.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, ListArray};
@@ -109,41 +110,40 @@ fn object(items: &[Option<&str>]) -> Result<String> {
     Ok(format!("{{{}}}", pairs.iter().map(|[key, value]| member(*key, *value)).collect::<Result<Vec<_>>>()?.join(", ")))
 }
 
-impl Node<'_> {
-    fn into_jsonb(self) -> Result<String> {
-        let json = match self {
-            Self::Object(members) => {
-                format!(
-                    "{{{}}}",
-                    Vec::from_iter(members.iter().map(|(key, value)| format!("{}:{value}", quoted(key)))).join(",")
-                )
-            }
-            Self::Array(elements) => format!("[{}]", elements.join(",")),
-            Self::Scalar(_) => bail!(INVALID_PARAMETER_VALUE, "cannot delete from scalar"),
-        };
-        Ok(Value::from_text(&SqlType::Jsonb, &json, Zone::UTC)?.to_text(Zone::UTC).unwrap_or_default())
-    }
+fn into_jsonb(node: Node) -> Result<String> {
+    let json = match node {
+        Node::Object(members) => {
+            format!(
+                "{{{}}}",
+                Vec::from_iter(members.iter().map(|(key, value)| format!("{}:{value}", quoted(key)))).join(",")
+            )
+        }
+        Node::Array(elements) => format!("[{}]", elements.join(",")),
+        Node::Scalar(_) => bail!(INVALID_PARAMETER_VALUE, "cannot delete from scalar"),
+    };
+    Ok(Value::from_text(&SqlType::Jsonb, &json, Zone::UTC)?.to_text(Zone::UTC).unwrap_or_default())
 }
 
 fn merge(a: &str, b: &str) -> Result<String> {
     let elements = |node, whole| if let Node::Array(elements) = node { elements } else { vec![whole] };
-    match (Node::of(a)?, Node::of(b)?) {
+    into_jsonb(match (Node::of(a)?, Node::of(b)?) {
         (Node::Object(first), Node::Object(second)) => Node::Object([first, second].concat()),
         (first, second) => Node::Array([elements(first, a), elements(second, b)].concat()),
-    }
-    .into_jsonb()
+    })
 }
 
 fn without_keys(json: &str, keys: &[Option<&str>]) -> Result<String> {
+    let keys: HashSet<&str> = keys.iter().flatten().copied().collect();
     let mut node = Node::of(json)?;
     match &mut node {
-        Node::Object(members) => members.retain(|(key, _)| !keys.contains(&Some(key))),
+        Node::Object(members) => members.retain(|(key, _)| !keys.contains(key.as_str())),
         Node::Array(elements) => elements.retain(|element| {
-            type_name(element) != "string" || !as_text(element).is_ok_and(|text| keys.contains(&text.as_deref()))
+            type_name(element) != "string"
+                || !as_text(element).is_ok_and(|text| text.is_some_and(|text| keys.contains(&*text)))
         }),
         Node::Scalar(_) => {}
     }
-    node.into_jsonb()
+    into_jsonb(node)
 }
 
 fn without_element(json: &str, index: i32) -> Result<String> {
@@ -153,5 +153,5 @@ fn without_element(json: &str, index: i32) -> Result<String> {
     if let Some(position) = position(index, elements.len()) {
         elements.remove(position);
     }
-    Node::Array(elements).into_jsonb()
+    into_jsonb(Node::Array(elements))
 }

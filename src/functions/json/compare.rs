@@ -1,5 +1,7 @@
 //! Containment, existence and order of `jsonb` values.
 
+use std::collections::{HashMap, HashSet};
+
 use bigdecimal::{BigDecimal, Signed, Zero};
 
 use super::{Node, parse, type_name};
@@ -11,18 +13,21 @@ pub fn define(table: &mut Table) {
     functions! { table;
         try "@>"(whole: Jsonb, part: Jsonb) -> Bool = contains_at_top(whole, part)?;
         try "<@"(part: Jsonb, whole: Jsonb) -> Bool = contains_at_top(whole, part)?;
-        try "?"(json: Jsonb, key: Text) -> Bool = names(json)?.iter().any(|name| name == key);
-        try "?|"(json: Jsonb, keys: List<Text>) -> Bool = names(json)?.iter().any(|name| keys.contains(&Some(name)));
+        try "?"(json: Jsonb, key: Text) -> Bool = names(json)?.contains(key);
+        try "?|"(json: Jsonb, keys: List<Text>) -> Bool = {
+            let names = names(json)?;
+            keys.into_iter().flatten().any(|key| names.contains(key))
+        };
         try "?&"(json: Jsonb, keys: List<Text>) -> Bool = {
             let names = names(json)?;
-            keys.into_iter().flatten().all(|key| names.iter().any(|name| name == key))
+            keys.into_iter().flatten().all(|key| names.contains(key))
         };
         try "sort_key"(json: Jsonb) -> Bytea = sort_key(json)?;
     }
 }
 
 /// An object's keys, or else the strings at the top level.
-fn names(json: &str) -> Result<Vec<String>> {
+fn names(json: &str) -> Result<HashSet<String>> {
     let values = match Node::of(json)? {
         Node::Object(members) => return Ok(members.into_iter().map(|(key, _)| key).collect()),
         Node::Array(elements) => elements,
@@ -45,12 +50,13 @@ fn contains(whole: &str, part: &str) -> Result<bool> {
     };
     let all = |found: Result<Vec<bool>>| Ok(!found?.contains(&false));
     match (Node::of(whole)?, Node::of(part)?) {
-        (Node::Object(wholes), Node::Object(parts)) => all(parts
-            .iter()
-            .map(|(key, part)| {
-                any_contains(&mut wholes.iter().filter(|(name, _)| name == key).map(|(_, whole)| *whole), *part)
-            })
-            .collect()),
+        (Node::Object(wholes), Node::Object(parts)) => {
+            let wholes: HashMap<String, &str> = wholes.into_iter().collect();
+            all(parts
+                .iter()
+                .map(|(key, part)| any_contains(&mut wholes.get(key).copied().into_iter(), *part))
+                .collect())
+        }
         (Node::Array(wholes), Node::Array(parts)) => {
             all(parts.iter().map(|part| any_contains(&mut wholes.iter().copied(), *part)).collect())
         }

@@ -1,14 +1,20 @@
-//! `LIKE`, which is DataFusion's own node, and the rewriting of `ESCAPE` and `SIMILAR TO` patterns.
+//! `LIKE`, and the rewriting of `ESCAPE` and `SIMILAR TO` patterns.
 
-use datafusion::logical_expr::{Expr, Like};
+use std::borrow::Cow;
+use std::sync::Arc;
 
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use datafusion::logical_expr::not;
+
+use super::like_pattern::Pattern;
+use super::string::lowercase;
 use crate::bail;
 use crate::error::Result;
-use crate::functions::builtin::exactly;
-use crate::functions::rows::Text;
+use crate::functions::builtin::{Builtin, Call, Implementation, Kernel, exactly};
+use crate::functions::rows::{Bool, Text};
 use crate::functions::table::{Body, Param, Rewrite, Table};
 use crate::functions::{Context, Typed};
-use crate::types::SqlType;
+use crate::types::{SqlType, Zone};
 
 pub fn define(table: &mut Table) {
     let forms: [(_, Rewrite); 4] = [
@@ -39,8 +45,39 @@ fn like(cx: &Context, args: Vec<Typed>, negated: bool, case_insensitive: bool) -
         .and_then(|pattern| pattern.strip_suffix('%'))
         .is_some_and(|rest| !rest.trim_end_matches('%').ends_with([' ', '_', '\\']));
     let text = if ignores_padding { cx.convert(text, &SqlType::Text)? } else { cx.shown(text)? };
-    let like = Like::new(negated, Box::new(text.expr), Box::new(pattern.expr), None, case_insensitive);
-    Ok(Typed::new(Expr::Like(like), SqlType::Bool))
+    let (name, kernel): (_, Kernel) = match case_insensitive {
+        true => ("~~*", |call| matches(call, |text| lowercase(text).into())),
+        false => ("~~", |call| matches(call, |text| text.into())),
+    };
+    let test = if !case_insensitive && constant.is_some_and(|pattern| !pattern.contains(['%', '_', '\\'])) {
+        text.expr.eq(pattern.expr)
+    } else {
+        let args = vec![text, pattern];
+        let implementation = Implementation { can_fail: false, ..Implementation::new(kernel) };
+        Builtin::new(name, &args, SqlType::Bool, Zone::UTC, implementation).call(args).expr
+    };
+    Ok(Typed::new(if negated { not(test) } else { test }, SqlType::Bool))
+}
+
+/// Both the text and the pattern first go through `fold`.
+fn matches(call: Call, fold: impl Fn(&str) -> Cow<str>) -> Result<ArrayRef> {
+    let [text, pattern] = call.operands()?;
+    if let (Some(texts), Some(constant)) = (text.array.as_string_opt::<i32>(), pattern.array.as_string_opt::<i32>())
+        && pattern.repeated
+        && constant.is_valid(0)
+    {
+        let pattern = Pattern::parse(&fold(constant.value(0)))?;
+        let mut outcome = Ok(());
+        let test = |text| {
+            pattern.matches(&fold(text)).unwrap_or_else(|error| {
+                outcome = Err(error);
+                false
+            })
+        };
+        let found = BooleanArray::from_unary(texts, test);
+        return outcome.map(|()| Arc::new(found) as ArrayRef);
+    }
+    each_row!(call, (text: Text, pattern: Text) -> Bool = Pattern::parse(&fold(pattern))?.matches(&fold(text))?)
 }
 
 fn escape_char(escape: &str) -> Result<Option<char>> {

@@ -2,6 +2,8 @@
 
 mod bytes;
 mod like;
+mod like_pattern;
+mod matcher;
 pub mod quote;
 pub mod regex;
 pub mod string;

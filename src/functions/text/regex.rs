@@ -7,23 +7,32 @@ use std::iter::Peekable;
 use std::rc::Rc;
 use std::str::Chars;
 
-use regex::{Captures, Regex, RegexBuilder};
+use regex_syntax::ParserBuilder;
 
 use super::check_size;
+use super::matcher::{Match, Matcher, too_complex};
 use super::string::split;
 use crate::error::{Error, Result};
 use crate::functions::rows::{Bool, Int4, List, Maybe, Padded, Text, collect_elements};
 use crate::functions::table::Table;
 use crate::{bail, error, work};
 
+/// A pattern is compiled in one call, which cannot be stopped. These limits keep it short.
+const MAX_PATTERN_BYTES: usize = 256 << 10;
+const MAX_CLASSES: usize = 2_000;
+
+/// About what a class such as `\w`, and any other character, take while a pattern is compiled.
+const CLASS_BYTES: usize = 8 << 10;
+const CHARACTER_BYTES: usize = 200;
+
 pub fn define(table: &mut Table) {
     functions! { table;
-        try "~"(text: Padded, pattern: Text) -> Bool = compile(pattern, "")?.is_match(text);
-        try "~*"(text: Padded, pattern: Text) -> Bool = compile(pattern, "i")?.is_match(text);
-        try "!~"(text: Padded, pattern: Text) -> Bool = !compile(pattern, "")?.is_match(text);
-        try "!~*"(text: Padded, pattern: Text) -> Bool = !compile(pattern, "i")?.is_match(text);
-        try "regexp_like"(text: Text, pattern: Text) -> Bool = compile(pattern, "")?.is_match(text);
-        try "regexp_like"(text: Text, pattern: Text, flags: Text) -> Bool = compile(pattern, flags)?.is_match(text);
+        try "~"(text: Padded, pattern: Text) -> Bool = compile(pattern, "")?.is_match(text)?;
+        try "~*"(text: Padded, pattern: Text) -> Bool = compile(pattern, "i")?.is_match(text)?;
+        try "!~"(text: Padded, pattern: Text) -> Bool = !compile(pattern, "")?.is_match(text)?;
+        try "!~*"(text: Padded, pattern: Text) -> Bool = !compile(pattern, "i")?.is_match(text)?;
+        try "regexp_like"(text: Text, pattern: Text) -> Bool = compile(pattern, "")?.is_match(text)?;
+        try "regexp_like"(text: Text, pattern: Text, flags: Text) -> Bool = compile(pattern, flags)?.is_match(text)?;
         try "substring"(text: Text, pattern: Text) -> Maybe<Text>
             = first_match(text, pattern, "")?.and_then(|groups| groups[0]);
         try "regexp_match"(text: Text, pattern: Text) -> Maybe<List<Text>> = first_match(text, pattern, "")?;
@@ -48,7 +57,7 @@ pub fn define(table: &mut Table) {
         try "regexp_substr"(text: Text, pattern: Text, from: Int4, n: Int4, flags: Text) -> Maybe<Text>
             = nth_match(text, pattern, from, n, flags)?;
         try "regexp_instr"(text: Text, pattern: Text) -> Int4
-            = compile(pattern, "")?.find(text).map_or(0, |found| text[..found.start()].chars().count() as i32 + 1);
+            = compile(pattern, "")?.find(text, 0)?.map_or(0, |found| text[..found.whole().start].chars().count() as i32 + 1);
     }
 }
 
@@ -66,23 +75,25 @@ pub fn define_sets(table: &mut Table) {
 /// The text of each group, or of the whole match if there are no groups. Never empty.
 type Groups<'a> = Vec<Option<&'a str>>;
 
-fn groups<'a>(found: Captures<'a>) -> Groups<'a> {
-    found.iter().skip(usize::from(found.len() > 1)).map(|group| group.map(|group| group.as_str())).collect()
+fn groups<'a>(text: &'a str, found: &Match) -> Groups<'a> {
+    let numbers = usize::from(found.groups() > 1)..found.groups();
+    numbers.map(|number| found.group(number).map(|group| &text[group])).collect()
 }
 
 fn first_match<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Option<Groups<'a>>> {
-    Ok(compile(pattern, flags)?.captures(text).map(groups))
+    Ok(compile(pattern, flags)?.find(text, 0)?.map(|found| groups(text, &found)))
 }
 
-/// The matches from a byte offset on. Unlike the crate's iterator, an empty one may follow another.
-fn each_match<'a>(regex: Rc<Regex>, text: &'a str, from: usize) -> impl Iterator<Item = Result<Captures<'a>>> {
+/// The matches from a byte offset on. An empty one may follow another.
+fn each_match(regex: Rc<Matcher>, text: &str, from: usize) -> impl Iterator<Item = Result<Match>> {
     let mut next = Some(from);
     std::iter::from_fn(move || {
-        let found = regex.captures_at(text, next?)?;
-        let whole = found.get_match();
-        let step = if whole.is_empty() { text[whole.end()..].chars().next().map(char::len_utf8) } else { Some(0) };
-        next = step.map(|step| whole.end() + step);
-        Some(work::check().map(|()| found))
+        let found = regex.find(text, next.take()?).transpose()?;
+        if let Ok(whole) = found.as_ref().map(Match::whole) {
+            let step = if whole.is_empty() { text[whole.end..].chars().next().map(char::len_utf8) } else { Some(0) };
+            next = step.map(|step| whole.end + step);
+        }
+        Some(found)
     })
 }
 
@@ -91,13 +102,13 @@ fn wanted_matches<'a>(
     text: &'a str,
     pattern: &str,
     flags: &str,
-) -> Result<impl Iterator<Item = Result<Captures<'a>>> + use<'a>> {
+) -> Result<impl Iterator<Item = Result<Match>> + use<'a>> {
     let limit = if flags.contains('g') { usize::MAX } else { 1 };
     Ok(each_match(compile(pattern, &flags.replace('g', ""))?, text, 0).take(limit))
 }
 
 fn all_groups<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Vec<Option<Groups<'a>>>> {
-    collect_elements(wanted_matches(text, pattern, flags)?.map(|found| found.map(groups)))
+    collect_elements(wanted_matches(text, pattern, flags)?.map(|found| found.map(|found| groups(text, &found))))
 }
 
 fn positive(name: &str, value: i32) -> Result<usize> {
@@ -109,7 +120,7 @@ fn positive(name: &str, value: i32) -> Result<usize> {
 
 fn matches<'a>(text: &'a str, pattern: &str, from: i32, flags: &str) -> Result<Vec<&'a str>> {
     let from = split(text, positive("start", from)? - 1).0.len();
-    each_match(compile(pattern, flags)?, text, from).map(|found| Ok(found?.get_match().as_str())).collect()
+    each_match(compile(pattern, flags)?, text, from).map(|found| Ok(&text[found?.whole()])).collect()
 }
 
 fn nth_match<'a>(text: &'a str, pattern: &str, from: i32, n: i32, flags: &str) -> Result<Option<&'a str>> {
@@ -120,14 +131,14 @@ fn replace(text: &str, pattern: &str, new: &str, flags: &str) -> Result<String> 
     let (mut out, mut copied) = (String::new(), 0);
     for found in wanted_matches(text, pattern, flags)? {
         let found = found?;
-        out.push_str(&text[copied..found.get_match().start()]);
-        copied = found.get_match().end();
+        out.push_str(&text[copied..found.whole().start]);
+        copied = found.whole().end;
         let mut chars = new.chars().peekable();
         while let Some(c) = chars.next() {
             match chars.next_if(|next| c == '\\' && matches!(next, '1'..='9' | '&' | '\\')) {
                 None | Some('\\') => out.push(c),
                 Some(group) => {
-                    out.push_str(found.get(group.to_digit(10).unwrap_or(0) as usize).map_or("", |group| group.as_str()))
+                    out.push_str(&text[found.group(group.to_digit(10).unwrap_or(0) as usize).unwrap_or_default()])
                 }
             }
             check_size(out.len().saturating_sub(text.len()))?;
@@ -139,11 +150,11 @@ fn replace(text: &str, pattern: &str, new: &str, flags: &str) -> Result<String> 
 /// Splits a text at each match. An empty match at either end, or right after another match, splits nothing.
 fn pieces<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Vec<Option<&'a str>>> {
     let (mut pieces, mut start) = (Vec::new(), 0);
-    for found in compile(pattern, flags)?.find_iter(text) {
-        work::check()?;
-        if found.start() < text.len() && found.end() > start {
-            pieces.push(Some(&text[start..found.start()]));
-            start = found.end();
+    for found in each_match(compile(pattern, flags)?, text, 0) {
+        let found = found?.whole();
+        if found.start < text.len() && found.end > start {
+            pieces.push(Some(&text[start..found.start]));
+            start = found.end;
         }
     }
     pieces.push(Some(&text[start..]));
@@ -151,10 +162,10 @@ fn pieces<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Vec<Option<&'
 }
 
 /// Compiles a pattern, through a small cache. Compiling costs far more than matching, and a query has few patterns.
-fn compile(pattern: &str, flags: &str) -> Result<Rc<Regex>> {
+fn compile(pattern: &str, flags: &str) -> Result<Rc<Matcher>> {
     const KEPT: usize = 8;
     thread_local! {
-        static RECENT: RefCell<Vec<(String, String, Rc<Regex>)>> = const { RefCell::new(Vec::new()) };
+        static RECENT: RefCell<Vec<(String, String, Rc<Matcher>)>> = const { RefCell::new(Vec::new()) };
     }
     RECENT.with_borrow_mut(|recent| {
         if let Some((.., regex)) = recent.iter().find(|known| known.0 == pattern && known.1 == flags) {
@@ -167,13 +178,21 @@ fn compile(pattern: &str, flags: &str) -> Result<Rc<Regex>> {
     })
 }
 
-fn build(pattern: &str, flags: &str) -> Result<Regex> {
+fn build(pattern: &str, flags: &str) -> Result<Matcher> {
+    if pattern.len() > MAX_PATTERN_BYTES {
+        return Err(too_complex());
+    }
     let embedded = pattern.strip_prefix("(?").and_then(|rest| rest.split_once(')'));
     let (embedded, pattern) =
         embedded.filter(|(flags, _)| flags.bytes().all(|flag| flag.is_ascii_lowercase())).unwrap_or(("", pattern));
     let flags = [flags, embedded].concat();
-    let mut builder =
-        RegexBuilder::new(&if flags.contains('q') { regex::escape(pattern) } else { translate(pattern)? });
+    let pattern = if flags.contains('q') { regex_syntax::escape(pattern) } else { translate(pattern)? };
+    let classes: usize = ["[", r"\p", r"\P", r"\w", r"\W"].iter().map(|mark| pattern.matches(mark).count()).sum();
+    if classes > MAX_CLASSES {
+        return Err(too_complex());
+    }
+    work::require(classes * CLASS_BYTES + pattern.len() * CHARACTER_BYTES)?;
+    let mut builder = ParserBuilder::new();
     builder.dot_matches_new_line(true);
     for flag in flags.chars() {
         match flag {
@@ -186,9 +205,12 @@ fn build(pattern: &str, flags: &str) -> Result<Regex> {
             _ => bail!(INVALID_PARAMETER_VALUE, "invalid regular expression option here: \"{flag}\""),
         };
     }
-    builder
-        .build()
-        .map_err(|why| invalid(why.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ")))
+    let syntax = builder.build().parse(&pattern).map_err(|why| match why {
+        regex_syntax::Error::Parse(why) => invalid(&why.kind().to_string()),
+        regex_syntax::Error::Translate(why) => invalid(&why.kind().to_string()),
+        _ => too_complex(),
+    });
+    Matcher::new(syntax?)
 }
 
 fn invalid(why: &str) -> Error {

@@ -25,8 +25,7 @@ pub fn define(table: &mut Table) {
         fn "bit_length"(text: Text) -> Int4 = (text.len() as i32).saturating_mul(8);
         fn "upper"(text: Text) -> Text
             = if text.is_ascii() { text.to_ascii_uppercase() } else { text.chars().map(upper).collect() };
-        fn "lower"(text: Text) -> Text
-            = if text.is_ascii() { text.to_ascii_lowercase() } else { text.chars().map(lower).collect() };
+        fn "lower"(text: Text) -> Text = lowercase(text);
         fn "initcap"(text: Text) -> Text = initcap(text);
         fn "substr"(text: Text, from: Int4) -> Text = split(text, from.max(1) as usize - 1).1;
         try "substr"(text: Text, from: Int4, count: Int4) -> Text = substr(text, from, Some(count))?;
@@ -107,6 +106,10 @@ fn substr(text: &str, from: i32, count: Option<i32>) -> Result<&str> {
 fn upper(c: char) -> char {
     let mut mapped = c.to_uppercase();
     if mapped.len() == 1 { mapped.next().unwrap_or(c) } else { c }
+}
+
+pub fn lowercase(text: &str) -> String {
+    if text.is_ascii() { text.to_ascii_lowercase() } else { text.chars().map(lower).collect() }
 }
 
 fn lower(c: char) -> char {

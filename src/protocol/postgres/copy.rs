@@ -30,7 +30,7 @@ pub async fn send(
     }
     while let Some(batch) = link.run_cancellably(batches.try_next()).await? {
         let encoders = encoders(batch.columns().iter(), columns, |_| format, zone)?;
-        require_room(&batch)?;
+        require_room(&batch, columns)?;
         for row in 0..batch.num_rows() {
             link.socket.replies.write(DATA, |out| {
                 if !start.is_empty() {

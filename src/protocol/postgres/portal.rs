@@ -21,7 +21,9 @@ use crate::query::Prepared;
 use crate::session::{Bound, Session, Started};
 use crate::source::spool;
 use crate::tsql::Execution;
-use crate::types::{Batches, Column, Encoder, Format, SqlType, Value, Zone, batch_bytes, utf8, widest_value};
+use crate::types::{
+    Batches, Column, Encoder, Format, SqlType, Value, Zone, batch_bytes, utf8, widest_padding, widest_value,
+};
 use crate::work::{self, Meter};
 use crate::{bail, error};
 
@@ -207,7 +209,7 @@ impl Portal {
             };
             let columns = self.columns.as_deref().unwrap_or_default();
             let encoders = encoders(batch.columns().iter(), columns, |position| self.formats.get(position), zone)?;
-            require_room(&batch)?;
+            require_room(&batch, columns)?;
             let count = batch.num_rows().min(max_rows - sent);
             for row in 0..count {
                 link.socket.replies.row(&encoders, row)?;
@@ -223,12 +225,13 @@ impl Portal {
 }
 
 /// Fails unless the statement has the memory to send any row of a batch, whose columns may all be one wide value.
-pub fn require_room(batch: &RecordBatch) -> Result<()> {
+pub fn require_room(batch: &RecordBatch, columns: &[Column]) -> Result<()> {
     const SMALL_BATCH: usize = 4 << 20;
-    if batch_bytes(batch) < SMALL_BATCH {
+    let padding: usize = batch.columns().iter().zip(columns).map(|(array, it)| widest_padding(array, &it.ty)).sum();
+    if batch_bytes(batch) + padding < SMALL_BATCH {
         return Ok(());
     }
-    work::require(batch.columns().iter().map(widest_value).sum())
+    work::require(batch.columns().iter().map(widest_value).sum::<usize>() + padding)
 }
 
 /// Sends CommandComplete.

@@ -14,6 +14,7 @@ use x509_cert::der::Decode;
 use super::socket::Socket;
 use crate::error;
 use crate::error::{Error, Result};
+use crate::storage::files::flush_folder;
 
 /// The files of the self-signed certificate and its key, in the data folder.
 pub const SELF_SIGNED: [&str; 2] = ["server.crt", "server.key"];
@@ -54,8 +55,13 @@ impl Tls {
         if !certificate.exists() || !key.exists() {
             let made = rcgen::generate_simple_self_signed(["localhost", "127.0.0.1", "::1"].map(String::from))
                 .map_err(|why| error!(INTERNAL_ERROR, "cannot make a TLS certificate: {why}"))?;
+            // A crash must not leave the new key beside an old certificate.
+            if certificate.exists() {
+                std::fs::remove_file(&certificate)?;
+                flush_folder(folder)?;
+            }
             for (path, text) in [(&key, made.signing_key.serialize_pem()), (&certificate, made.cert.pem())] {
-                write_private(folder, path, &text).map_err(|why| Error::from(why).about(path.display()))?;
+                write_private(folder, path, &text).map_err(|why| why.about(path.display()))?;
             }
             tracing::info!("made the self-signed TLS certificate {}", certificate.display());
         }
@@ -74,11 +80,12 @@ impl Tls {
 
 /// Writes a private file atomically. A temporary file is readable by its owner only, and the rename leaves no
 /// half-written file.
-fn write_private(folder: &Path, path: &Path, text: &str) -> std::io::Result<()> {
+fn write_private(folder: &Path, path: &Path, text: &str) -> Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(text.as_bytes())?;
     file.as_file().sync_all()?;
-    Ok(file.persist(path).map(drop)?)
+    file.persist(path).map_err(std::io::Error::from)?;
+    flush_folder(folder)
 }
 
 fn unreadable(what: &str, path: &Path, why: pem::Error) -> Error {

@@ -14,15 +14,17 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::{AcrossPartitions, ConstExpr, EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::{
-    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, Statistics, StatisticsArgs,
+    ChildStats, ColumnStatistics, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, Statistics,
+    StatisticsArgs,
 };
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 
+use super::batching::WIDE_LITERAL;
 use crate::query::barrier::Barrier;
 use crate::work;
 
@@ -84,13 +86,25 @@ fn divide(plan: Node) -> Result<(Transformed<Node>, usize)> {
 #[derive(Debug)]
 struct BarrierExec {
     input: Node,
+    properties: Arc<PlanProperties>,
     statistics: Arc<OnceLock<Arc<Statistics>>>,
 }
 
 impl BarrierExec {
     fn over(input: Node) -> Node {
-        Arc::new(Self { input, statistics: Arc::default() })
+        Arc::new(Self { properties: properties_of(&input), input, statistics: Arc::default() })
     }
+}
+
+/// Leaves out wide constants, which DataFusion would copy for each use of their column.
+fn properties_of(input: &Node) -> Arc<PlanProperties> {
+    let known = &input.properties().eq_properties;
+    let is_wide = |constant: &ConstExpr| matches!(&constant.across_partitions, AcrossPartitions::Uniform(Some(value)) if value.size() >= WIDE_LITERAL);
+    if !known.constants().iter().any(is_wide) {
+        return input.properties().clone();
+    }
+    let orders = EquivalenceProperties::new_with_orderings(input.schema(), known.oeq_class().clone());
+    Arc::new(PlanProperties::clone(input.properties()).with_eq_properties(orders))
 }
 
 impl DisplayAs for BarrierExec {
@@ -105,7 +119,7 @@ impl ExecutionPlan for BarrierExec {
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
+        &self.properties
     }
 
     fn children(&self) -> Vec<&Node> {
@@ -130,7 +144,17 @@ impl ExecutionPlan for BarrierExec {
 
     fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
         work::check()?;
-        Ok(self.statistics.get_or_init(|| Arc::new(Statistics::clone(&inputs[0]).to_inexact())).clone())
+        let estimate = || {
+            let mut estimate = Statistics::clone(&inputs[0]).to_inexact();
+            let is_wide = |column: &&mut ColumnStatistics| {
+                column.max_value.get_value().is_some_and(|value| value.size() >= WIDE_LITERAL)
+            };
+            for column in estimate.column_statistics.iter_mut().filter(is_wide) {
+                *column = ColumnStatistics::new_unknown();
+            }
+            Arc::new(estimate)
+        };
+        Ok(self.statistics.get_or_init(estimate).clone())
     }
 
     fn apply_expressions(
@@ -142,7 +166,8 @@ impl ExecutionPlan for BarrierExec {
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Node>) -> Result<Node> {
         work::check()?;
-        Ok(Arc::new(Self { input: children.remove(0), statistics: self.statistics.clone() }))
+        let input = children.remove(0);
+        Ok(Arc::new(Self { properties: properties_of(&input), input, statistics: self.statistics.clone() }))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

@@ -18,7 +18,7 @@ pub const MAX_ROWS: usize = 8_192;
 const SHARE: usize = 32;
 
 /// A smaller literal adds no more to a row than a column does.
-const WIDE_LITERAL: usize = 256;
+pub const WIDE_LITERAL: usize = 256;
 
 #[derive(Debug)]
 pub struct Batching {

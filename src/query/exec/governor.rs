@@ -24,6 +24,7 @@ use futures::{TryStreamExt, stream};
 
 use super::batching::{Batching, MAX_ROWS};
 use super::join_filter::with_checked_filter;
+use super::long_arrays;
 use crate::error;
 use crate::query::pushdown::RemoteExec;
 use crate::types::{batch_bytes, widest_value};
@@ -56,6 +57,8 @@ enum Consumer {
     /// It may repeat any one of them for a whole batch, as a join does.
     Repeats {
         columns: Arc<[usize]>,
+        /// The other columns, which are arrays that it unnests.
+        arrays: Arc<[usize]>,
         /// The fewest rows that it gets at once, if it may take long over each.
         least_slice: Option<usize>,
         is_remote: bool,
@@ -91,9 +94,14 @@ pub fn govern(plan: Node, batching: &Arc<Batching>) -> Result<Node> {
 fn consumer_of(node: &Node, side: usize, is_remote: bool) -> Consumer {
     let unnested = node.downcast_ref::<UnnestExec>().map_or(&[][..], UnnestExec::list_column_indices);
     let repeats = |least_slice: Option<usize>| {
-        let columns = 0..node.children()[side].schema().fields().len();
-        let columns = columns.filter(|column| unnested.iter().all(|list| list.index_in_input_schema != *column));
-        Consumer::Repeats { columns: columns.collect(), least_slice: least_slice.filter(|_| side == 1), is_remote }
+        let arrays: Arc<[usize]> = unnested.iter().map(|list| list.index_in_input_schema).collect();
+        let columns = (0..node.children()[side].schema().fields().len()).filter(|column| !arrays.contains(column));
+        Consumer::Repeats {
+            columns: columns.collect(),
+            arrays,
+            least_slice: least_slice.filter(|_| side == 1),
+            is_remote,
+        }
     };
     if node.is::<HashJoinExec>() {
         repeats(Some(16))
@@ -145,9 +153,17 @@ impl ExecutionPlan for GovernorExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let least_slice = if let Consumer::Repeats { least_slice, .. } = self.consumer { least_slice } else { None };
+        let batch_rows = context.session_config().batch_size();
+        let mut input = self.input.execute(partition, context)?;
+        if let Consumer::Repeats { arrays, .. } = self.consumer.clone()
+            && !arrays.is_empty()
+        {
+            let pages = input.map_ok(move |batch| stream::iter(long_arrays::pages(batch, arrays.clone(), batch_rows)));
+            input = Box::pin(RecordBatchStreamAdapter::new(self.schema(), pages.try_flatten()));
+        }
         let governed = Governed {
-            batch_rows: context.session_config().batch_size(),
-            input: self.input.execute(partition, context)?,
+            batch_rows,
+            input,
             consumer: self.consumer.clone(),
             batching: self.batching.clone(),
             account: work::account(),

@@ -6,6 +6,7 @@ mod explain;
 mod governor;
 mod join_filter;
 pub mod lock_rows;
+mod long_arrays;
 mod pool;
 mod remote_write;
 pub mod retry;
@@ -162,8 +163,8 @@ impl Run {
         let settled = self.settle(plan, run_subqueries).await?;
         let mut pushed =
             pushdown::push_down(apply_rules(Stage::BeforePushdown, settled)?, self.settings.pushdown).await?;
-        if self.settings.economy.groups_distinct {
-            pushed = spilling::group_distinct_values(pushed)?;
+        if self.settings.economy.must_spill {
+            pushed = spilling::let_spill(pushed)?;
         }
         apply_rules(Stage::AfterPushdown, pushed)
     }

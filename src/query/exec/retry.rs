@@ -12,7 +12,7 @@ use super::batching::MAX_ROWS;
 use super::{Run, Settings};
 use crate::error::{Error, Result};
 use crate::query::Engine;
-use crate::query::optimize::spilling::has_distinct_aggregate;
+use crate::query::optimize::spilling::could_spill_more;
 use crate::query::pushdown::{RemoteRelation, RemoteRows};
 use crate::query::subquery::Subplan;
 use crate::types::Batches;
@@ -25,13 +25,13 @@ const CLEAN_UP_STEPS: usize = 1_000;
 #[derive(Clone, Copy, PartialEq)]
 pub struct Economy {
     pub batch_rows: usize,
-    /// See `optimize::spilling::group_distinct_values`.
-    pub groups_distinct: bool,
+    /// See `optimize::spilling::let_spill`.
+    pub must_spill: bool,
 }
 
 impl Default for Economy {
     fn default() -> Self {
-        Self { batch_rows: MAX_ROWS, groups_distinct: false }
+        Self { batch_rows: MAX_ROWS, must_spill: false }
     }
 }
 
@@ -85,7 +85,7 @@ impl Attempts {
         let fitting = batching.rows_of_width(meter.take_row_width());
         let economy = Economy {
             batch_rows: if fitting <= batching.rows() / 2 { fitting } else { settings.economy.batch_rows },
-            groups_distinct: in_any_plan(&self.plan, has_distinct_aggregate),
+            must_spill: in_any_plan(&self.plan, could_spill_more),
         };
         if economy == settings.economy {
             return Err(error);

@@ -25,6 +25,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use futures::{TryStreamExt, stream};
 
 use crate::functions::{Builtin, Series};
+use crate::query::nodes;
 
 type Node = Arc<dyn ExecutionPlan>;
 
@@ -118,7 +119,7 @@ struct Pages {
 impl Pages {
     fn of(step: SeriesExec, batch: &RecordBatch, batch_rows: usize) -> Result<Self> {
         let rows = batch.num_rows();
-        let evaluate = |expr: &Arc<dyn PhysicalExpr>| expr.evaluate(batch)?.into_array(rows);
+        let evaluate = |expr: &Arc<dyn PhysicalExpr>| Ok(nodes::evaluate(expr.as_ref(), batch)?);
         let mut columns = Vec::new();
         for (position, expr) in step.exprs.iter().enumerate() {
             let call = series_call(expr).filter(|_| step.series.contains(&position));

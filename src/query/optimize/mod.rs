@@ -33,6 +33,7 @@ use super::barrier::Barrier;
 use crate::error::Result;
 use crate::functions::FOLDING;
 use crate::work;
+use spilling::{MAX_HEAP_ROWS, sort_in_full};
 
 static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
     Optimizer::with_rules(vec![
@@ -97,7 +98,7 @@ const RULES: [Rule; 5] = [
     // `Sort: x` on a float becomes `Sort: x + 0`.
     Rule { name: "tie zeros", stage: Stage::AfterPushdown, rewrite: |plan| Ok(zeros::tie_zeros(plan)?) },
     // `Sort: a, fetch 2147483647` becomes a limit over a sort that can spill.
-    Rule { name: "sort in full", stage: Stage::AfterPushdown, rewrite: spilling::sort_in_full },
+    Rule { name: "sort in full", stage: Stage::AfterPushdown, rewrite: |plan| sort_in_full(plan, MAX_HEAP_ROWS) },
     // `a <> 0 AND 1 / a > 9` becomes a `CASE`.
     Rule { name: "guard conditions", stage: Stage::AfterPushdown, rewrite: |plan| Ok(guard::guard(plan)?) },
 ];

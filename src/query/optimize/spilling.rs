@@ -18,29 +18,36 @@ use crate::query::barrier::Barrier;
 use crate::query::nodes::{self, column};
 
 /// The most rows that a sort with a limit keeps in a heap.
-const MAX_HEAP_ROWS: usize = 50_000;
+pub const MAX_HEAP_ROWS: usize = 50_000;
 
-/// Makes a sort with a large limit a whole sort, since the heap of the first rows cannot spill.
+/// Whether [`let_spill`] may change a bound plan, once that is optimized.
+pub fn could_spill_more(plan: &LogicalPlan) -> bool {
+    let is_sorted = |plan: &LogicalPlan| plan.exists(|node| Ok(matches!(node, LogicalPlan::Sort(_))));
+    nodes::plan_contains(plan, |expr| distinct_call(expr).is_some())
+        || plan.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_)) && is_sorted(node)?)).unwrap_or(false)
+}
+
+/// Rewrites a plan that has run out of memory. The forms that can spill are slower, and so not the first choice.
+pub fn let_spill(plan: LogicalPlan) -> Result<LogicalPlan> {
+    sort_in_full(group_distinct_values(plan)?, 0)
+}
+
+/// Makes a sort with a limit above `heap_rows` a whole sort, since the heap of the first rows cannot spill.
 ///
 /// ```text
 /// Sort: a, fetch=2147483647     =>     Limit: 2147483647
 ///                                        Barrier
 ///                                          Sort: a
 /// ```
-pub fn sort_in_full(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub fn sort_in_full(plan: LogicalPlan, heap_rows: usize) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up(|node| match node {
-        LogicalPlan::Sort(Sort { expr, input, fetch: Some(fetch) }) if fetch > MAX_HEAP_ROWS => {
+        LogicalPlan::Sort(Sort { expr, input, fetch: Some(fetch) }) if fetch > heap_rows => {
             let sorted = Barrier::over(LogicalPlan::Sort(Sort { expr, input, fetch: None }), BTreeSet::new());
             Ok(Transformed::yes(nodes::limit(sorted, None, Some(lit(i64::try_from(fetch).unwrap_or(i64::MAX))))))
         }
         other => Ok(Transformed::no(other)),
     });
     Ok(rewritten?.data)
-}
-
-/// Whether [`group_distinct_values`] would change a plan.
-pub fn has_distinct_aggregate(plan: &LogicalPlan) -> bool {
-    nodes::plan_contains(plan, |expr| distinct_call(expr).is_some())
 }
 
 /// Finds the values of `count(DISTINCT x)` and `sum(DISTINCT x)` by grouping. Each row is repeated once for each such
@@ -53,7 +60,7 @@ pub fn has_distinct_aggregate(plan: &LogicalPlan) -> bool {
 ///   Aggregate: by g, copy, CASE WHEN copy = 1 THEN x END AS x1, sum(y) FILTER (copy = 0) AS s
 ///     Unnest: [0, 1] AS copy
 /// ```
-pub fn group_distinct_values(plan: LogicalPlan) -> Result<LogicalPlan> {
+fn group_distinct_values(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up(|node| match &node {
         LogicalPlan::Aggregate(aggregate)
             if aggregate.aggr_expr.iter().any(|call| distinct_call(call).is_some())

@@ -184,8 +184,7 @@ fn is_pure(plan: &LogicalPlan) -> bool {
 /// Whether an expression works on values of any length.
 fn may_take_long(expr: &Expr) -> bool {
     let is_long = |ty: &SqlType| ty.size() < 0 && !ty.is_number();
-    matches!(expr, Expr::Like(_))
-        || Builtin::of(expr).is_some_and(|(call, _)| call.args.iter().chain([&call.returns]).any(is_long))
+    Builtin::of(expr).is_some_and(|(call, _)| call.args.iter().chain([&call.returns]).any(is_long))
 }
 
 fn expressions(plan: &LogicalPlan) -> Vec<Expr> {

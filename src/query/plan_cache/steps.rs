@@ -60,14 +60,14 @@ impl Formula {
     }
 
     fn evaluate(&self, rows: &RecordBatch, values: &[Value]) -> Result<datafusion::arrow::array::ArrayRef> {
-        let result = match self {
-            Self::Column(position) => return Ok(rows.column(*position).clone()),
-            Self::Compiled(compiled) => compiled.evaluate(rows),
+        match self {
+            Self::Column(position) => Ok(rows.column(*position).clone()),
+            Self::Compiled(compiled) => nodes::evaluate(compiled.as_ref(), rows),
             Self::Generic(expr, input) => {
-                nodes::compile(&placeholders::fill(Expr::clone(expr), values)?, input)?.evaluate(rows)
+                let compiled = nodes::compile(&placeholders::fill(Expr::clone(expr), values)?, input)?;
+                nodes::evaluate(compiled.as_ref(), rows)
             }
-        };
-        Ok(result?.into_array(rows.num_rows())?)
+        }
     }
 
     /// Keeps the rows for which the formula is true.

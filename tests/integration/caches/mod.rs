@@ -9,6 +9,7 @@ mod layout;
 mod options;
 mod schedule;
 mod short_path;
+mod stalls;
 mod verification;
 
 use postgres::Client;

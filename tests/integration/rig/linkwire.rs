@@ -119,6 +119,13 @@ impl Linkwire {
         self.child.as_ref().expect("linkwire runs").id()
     }
 
+    /// The most memory that it has had resident since this was last asked, in MB.
+    pub fn take_peak_memory(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        fs::write(format!("/proc/{}/clear_refs", self.pid()), "5").unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap() >> 10
+    }
+
     /// Where it runs. The config file, the log and the data folder are here.
     pub fn folder(&self) -> &Path {
         self.folder.path()
@@ -158,6 +165,11 @@ impl Linkwire {
     /// Creates a user who has no rights yet, and logs in.
     pub fn new_user(&self, name: &str) -> Client {
         self.connect().run(&format!("CREATE USER {name} PASSWORD '{PASSWORD}'"));
+        self.connect_as(name)
+    }
+
+    #[track_caller]
+    pub fn connect_as(&self, name: &str) -> Client {
         self.login().user(name).connect(NoTls).unwrap()
     }
 

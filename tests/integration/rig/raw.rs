@@ -109,6 +109,19 @@ impl Raw {
         replies
     }
 
+    /// Reads to the next ReadyForQuery without keeping any rows, and returns `ok`, the last error or `closed`.
+    pub fn outcome(&mut self) -> String {
+        let mut outcome = "ok".into();
+        loop {
+            match self.receive() {
+                None => return "closed".into(),
+                Some(Message::ReadyForQuery(_)) => return outcome,
+                Some(error @ Message::ErrorResponse(_)) => outcome = summary(error),
+                Some(_) => {}
+            }
+        }
+    }
+
     /// Says goodbye, and returns all the replies that are still to come.
     pub fn finish(&mut self) -> Vec<String> {
         self.message(b'X', b"");
@@ -134,7 +147,7 @@ impl Raw {
                 }
                 return Some(message);
             }
-            let mut buffer = [0; 4096];
+            let mut buffer = [0; 1 << 16];
             let length = self.socket.read(&mut buffer).ok().filter(|length| *length > 0)?;
             self.input.extend(&buffer[..length]);
         }

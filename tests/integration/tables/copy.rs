@@ -124,3 +124,33 @@ fn an_export_is_for_admins_replaces_nothing_and_leaves_no_half() {
     db.run("SET FMTONLY ON; COPY (SELECT 1) TO 'out/probe.csv'");
     assert_eq!(files(&linkwire.folder().join("out")), BTreeMap::from([("one.csv".into(), "1\n".into())]));
 }
+
+#[test]
+fn lines_may_end_in_cr_lf_or_both_but_all_alike() {
+    let (_linkwire, mut db) = server_with("CREATE TABLE t (id int, note text)");
+    for end in ["\n", "\r", "\r\n"] {
+        let csv = ["id,note", "1,\"a\rb\nc\"", "2,x"].join(end);
+        assert_eq!(copy_in(&mut db, "COPY t FROM STDIN (FORMAT csv, HEADER)", csv.as_bytes()), Ok(2));
+        assert_eq!(copy_in(&mut db, "COPY t FROM STDIN", format!("3\ty{end}\\.{end}").as_bytes()), Ok(1));
+        assert_eq!(db.rows("DELETE FROM t RETURNING *"), ["1|a\rb\nc", "2|x", "3|y"]);
+    }
+    for mixed in ["1,a\n2,b\r3,c\n", "1,a\r2,b\n"] {
+        assert_eq!(copy_in(&mut db, "COPY t FROM STDIN (FORMAT csv)", mixed.as_bytes()), Err("22P04".into()));
+    }
+}
+
+#[test]
+fn an_error_names_its_line_and_column() {
+    let (_linkwire, mut db) = server_with("CREATE TABLE t (id int NOT NULL, note varchar(5))");
+    for (last, place) in [
+        ("x,a", "line 5, column id"),
+        (",a", "line 5, column id"),
+        ("3,too long", "line 5, column note"),
+        ("3", "line 5"),
+    ] {
+        let mut writer = db.copy_in("COPY t FROM STDIN (FORMAT csv, HEADER)").unwrap();
+        writer.write_all(format!("id,note\n1,\"a\nb\"\n2,c\n{last}\n").as_bytes()).unwrap();
+        let error = writer.finish().unwrap_err().as_db_error().unwrap().to_string();
+        assert!(error.contains(place), "{error}");
+    }
+}

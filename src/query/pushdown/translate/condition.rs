@@ -2,7 +2,7 @@
 
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::utils::split_binary;
-use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use super::{Scope, constant, incomparable, time, too_complex, unsent};
 use crate::functions::Builtin;
@@ -53,7 +53,7 @@ pub fn not_true(condition: &Sql) -> Sql {
 pub fn is_predicate(expr: &Expr) -> bool {
     use Expr::*;
     let test = matches!(expr, IsNull(_) | IsNotNull(_) | IsUnknown(_) | IsNotUnknown(_) | IsTrue(_) | IsNotTrue(_));
-    let other = matches!(expr, IsFalse(_) | IsNotFalse(_) | BinaryExpr(_) | Not(_) | InList(_) | Like(_));
+    let other = matches!(expr, IsFalse(_) | IsNotFalse(_) | BinaryExpr(_) | Not(_) | InList(_));
     test || other || Builtin::of(expr).is_some_and(|(builtin, _)| builtin.returns == SqlType::Bool)
 }
 
@@ -88,12 +88,14 @@ impl Scope<'_> {
                 }
             }
             Expr::InList(InList { expr, list, negated }) => self.in_list(expr, list)?.negated_if(*negated),
-            Expr::Like(like) => self.like(like)?.negated_if(like.negated),
             _ if let Some(value) = unset::tested(expr) => Condition {
                 superset: self.seek(&self.comparand(value)?, Seek::Unset),
                 ..self.null_test(value, "IS NULL")?
             },
             _ => match Builtin::of(expr) {
+                Some((builtin, [text, pattern])) if matches!(builtin.name, "~~" | "~~*") => {
+                    self.like(text, pattern, builtin.name == "~~*")?
+                }
                 Some((builtin, [text, prefix]))
                     if builtin.name == "starts_with"
                         && let Some(prefix) = constant::text(prefix) =>
@@ -215,12 +217,11 @@ impl Scope<'_> {
         Ok(Condition { exact, superset: values.and_then(|values| self.seek(&term, Seek::In(&values))) })
     }
 
-    fn like(&self, like: &Like) -> Pushed<Condition> {
-        let pattern =
-            constant::text(&like.pattern).and_then(|text| Pattern::parse(text, like.escape_char.unwrap_or('\\')));
+    fn like(&self, text: &Expr, pattern: &Expr, is_case_blind: bool) -> Pushed<Condition> {
+        let pattern = constant::text(pattern).and_then(|text| Pattern::parse(text, '\\'));
         let pattern = pattern.ok_or_else(|| Local::because("its pattern is not a well-formed constant"))?;
-        let text = self.operand(&like.expr)?;
-        Ok(if like.case_insensitive { self.matches_roughly(text, &pattern) } else { self.matches(&text, &pattern) })
+        let text = self.operand(text)?;
+        Ok(if is_case_blind { self.matches_roughly(text, &pattern) } else { self.matches(&text, &pattern) })
     }
 
     fn matches(&self, text: &Term, pattern: &Pattern) -> Condition {
