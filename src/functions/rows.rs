@@ -316,6 +316,15 @@ pub trait Parse: Clone + 'static {
     }
 }
 
+/// Refuses a template so long that reading it could not be stopped in time.
+pub fn short_template(text: &str) -> Result<&str> {
+    const MAX_BYTES: usize = 32 << 10;
+    if text.len() > MAX_BYTES {
+        bail!(PROGRAM_LIMIT_EXCEEDED, "a template or a unit may have at most {MAX_BYTES} bytes");
+    }
+    Ok(text)
+}
+
 pub struct Parsed<T>(PhantomData<T>);
 
 impl<T: Parse> Marker for Parsed<T> {
@@ -329,7 +338,7 @@ impl<T: Parse> Input for Parsed<T> {
 
     fn open<'a>(args: &[Arg<'a>], zone: Zone) -> Result<Reader<'a, T>> {
         let text = Text::open(args, zone)?;
-        let read = move |row| text(row)?.map(T::parse).transpose();
+        let read = move |row| text(row)?.map(|text| T::parse(short_template(text)?)).transpose();
         if first(args)?.repeated {
             let constant = read(0);
             return Ok(Box::new(move |_| constant.clone()));

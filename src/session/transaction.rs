@@ -277,6 +277,10 @@ impl Session {
         if self.txn.has_work_to_commit() {
             self.lane.leave().await;
         }
+        // A commit that is stopped halfway must leave no failed block.
+        if let Some(block) = &mut self.block {
+            block.status = Status::Idle;
+        }
         let outcome = self.txn.commit().await;
         if outcome.is_ok() {
             self.end()

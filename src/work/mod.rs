@@ -10,6 +10,7 @@
 mod account;
 mod machine;
 mod meter;
+mod pool;
 mod scope;
 mod spill;
 
@@ -21,7 +22,7 @@ pub use meter::{
     Meter, account, allocated, begin_statement, check, check_interrupt, count, held, held_by_process, note_row_width,
     require,
 };
-pub use scope::{background, inherit, offload, runtime_builder, scope, stop_offloading, yield_now};
+pub use scope::{background, offload, runtime_builder, scope, spawn, stop_offloading, yield_now};
 pub use spill::{SpillFile, Writer as SpillWriter};
 
 use crate::error::{Error, Result};

@@ -1,8 +1,8 @@
 //! Futures that carry a meter, and that leave the runtime's threads to others while they compute.
 //!
-//! A separate pool for queries would not do: two statements that never yield would fill it, and `SELECT 1` needs a
-//! planner too. So an offloaded future is polled in `block_in_place`, which first hands the runtime's work to another
-//! thread. The operating system then shares the cores among all that is running.
+//! A connection's own future is polled in `block_in_place`, which first hands the runtime's work to another thread.
+//! The operating system then shares the cores among all that is running. The tasks that it spawns are polled far too
+//! often for that, and run on a [`pool`].
 
 use std::any::Any;
 use std::cell::Cell;
@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use async_task::Task;
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use futures::future::BoxFuture;
 use tokio::runtime::Builder;
@@ -19,13 +20,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::meter::{Meter, count, swap};
-use super::{Account, Interrupt};
+use super::{Account, Interrupt, pool};
 
 /// Each busy task takes a thread, and the runtime would stop if none were left for it.
 const MAX_THREADS: usize = 1 << 16;
 
 /// More than a task's own record, which its spawner allocates and the runtime frees.
-const TASK_BYTES: isize = 1024;
+const TASK_BYTES: isize = 1536;
 
 const TIME_SLICE: Duration = Duration::from_millis(20);
 
@@ -124,11 +125,11 @@ pub async fn background<F: Future>(account: Arc<Account>, stop: &CancellationTok
     stop.run_until_cancelled(work).await
 }
 
-/// Wraps the future of a task that is to work for the current statement, offloaded.
-pub fn inherit<F: Future>(future: F) -> Scope<F> {
+/// Starts a task that works for the current statement. Dropping it cancels it.
+pub fn spawn<F: Future<Output: Send> + Send + 'static>(future: F) -> Task<F::Output> {
     count(-TASK_BYTES);
     let meter = Meter::current().as_ref().map(Meter::for_task);
-    Scope { future: Some(Box::pin(future)), state: State { wants_thread: meter.is_some(), meter } }
+    pool::spawn(Scope { future: Some(Box::pin(future)), state: State { wants_thread: true, meter } })
 }
 
 /// Returns once the current scope has a thread to itself. That lasts until [`stop_offloading`].
@@ -173,14 +174,14 @@ pub fn runtime_builder(stack_size: usize) -> Builder {
     builder
 }
 
-/// Makes each task that DataFusion spawns [`inherit`].
+/// Makes each of DataFusion's tasks go through [`spawn`]. Its own task then only waits for the result.
 struct Inheritance;
 
 type Output = Box<dyn Any + Send>;
 
 impl JoinSetTracer for Inheritance {
     fn trace_future(&self, future: BoxFuture<'static, Output>) -> BoxFuture<'static, Output> {
-        Box::pin(inherit(future))
+        Box::pin(spawn(future))
     }
 
     fn trace_block(&self, work: Box<dyn FnOnce() -> Output + Send>) -> Box<dyn FnOnce() -> Output + Send> {

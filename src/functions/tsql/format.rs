@@ -6,7 +6,7 @@ use chrono::Timelike;
 use crate::error;
 use crate::error::{Error, Result};
 use crate::functions::cast::parse_numeric;
-use crate::functions::rows::{Text, Timestamp};
+use crate::functions::rows::{Text, Timestamp, short_template};
 use crate::functions::table::Table;
 use crate::functions::time::calendar::civil;
 use crate::functions::{Coercion, Context, Typed};
@@ -14,8 +14,8 @@ use crate::types::SqlType;
 
 pub fn define(table: &mut Table) {
     functions! { table;
-        try "format time"(at: Timestamp, pattern: Text) -> Text = time(at, pattern)?;
-        try "format number"(digits: Text, pattern: Text) -> Text = number(&parse_numeric(digits)?, pattern)?;
+        try "format time"(at: Timestamp, pattern: Text) -> Text = time(at, short_template(pattern)?)?;
+        try "format number"(digits: Text, pattern: Text) -> Text = number(&parse_numeric(digits)?, short_template(pattern)?)?;
     }
 }
 

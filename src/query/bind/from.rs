@@ -41,7 +41,14 @@ impl Joined {
     pub(super) fn of_rows(rows: Rows, label: Label, alias: Option<&TableAlias>) -> Result<Self> {
         Self::of(
             rows.plan,
-            Table { label, path: Vec::new(), fields: rows.fields, hidden: Vec::new(), key: Vec::new() },
+            Table {
+                label,
+                path: Vec::new(),
+                fields: rows.fields,
+                hidden: Vec::new(),
+                key: Vec::new(),
+                is_scalar: false,
+            },
             alias,
         )
     }

@@ -98,6 +98,8 @@ pub struct Table {
     pub hidden: Vec<Field>,
     /// The plan's names for the columns of its primary key.
     pub key: Vec<String>,
+    /// Whether it is a function's values, so that its name stands for its one column.
+    pub is_scalar: bool,
 }
 
 #[derive(Clone, Default)]
@@ -258,6 +260,11 @@ impl Binder<'_> {
                 && let Some(field) = find(name, &level.scope.columns)?
             {
                 return Ok((field.clone(), level.frame));
+            }
+        }
+        for level in self.place.levels.iter().rev().filter(|_| qualifier.is_empty()) {
+            if let Some(Table { fields, is_scalar: true, .. }) = level.scope.table(&names)? {
+                return Ok((fields[0].clone(), level.frame));
             }
         }
         let scopes = || self.place.levels.iter().rev().map(|level| &level.scope);

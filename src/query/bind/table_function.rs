@@ -149,7 +149,11 @@ impl Binder<'_> {
             rows.plan = keep_only(nodes::unnest(rows.plan, columns, false)?, &rows.fields)?;
             rows.fields.iter_mut().for_each(|field| field.ty = element(&field.ty));
         }
-        Joined::of_rows(rows, Label::exact(name), alias)
+        let mut joined = Joined::of_rows(rows, Label::exact(name), alias)?;
+        for table in &mut joined.scope.tables {
+            table.is_scalar = table.fields.len() == 1;
+        }
+        Ok(joined)
     }
 
     /// The array of 1 to the length of the longest of these.

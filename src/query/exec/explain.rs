@@ -89,7 +89,7 @@ impl Engine {
 async fn count_rows(run: &Run, physical: &Arc<dyn ExecutionPlan>) -> Result<usize> {
     let batches = run.stream(Arc::clone(physical))?;
     let counting = batches.try_fold(0, async |rows, batch| Ok::<_, Error>(rows + batch.num_rows()));
-    tokio_util::task::AbortOnDropHandle::new(tokio::spawn(work::inherit(counting))).await?
+    work::spawn(counting).await
 }
 
 fn describe(node: &Arc<dyn ExecutionPlan>, depth: usize, analyze: bool, lines: &mut Vec<String>) {

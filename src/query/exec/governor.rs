@@ -14,6 +14,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -65,6 +66,8 @@ enum Consumer {
     },
     /// It keeps all, and then copies them into one batch.
     Gathers,
+    /// It groups each in so many ways, and only then looks at its memory.
+    Groups(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -112,6 +115,8 @@ fn consumer_of(node: &Node, side: usize, is_remote: bool) -> Consumer {
         repeats(None)
     } else if node.is::<WindowAggExec>() {
         Consumer::Gathers
+    } else if let Some(sets @ 2..) = node.downcast_ref::<AggregateExec>().map(|it| it.group_expr().groups().len()) {
+        Consumer::Groups(sets)
     } else {
         Consumer::Other
     }
@@ -169,7 +174,10 @@ impl ExecutionPlan for GovernorExec {
             account: work::account(),
             batch: None,
             taken: 0,
-            slice_rows: least_slice.unwrap_or(usize::MAX),
+            slice_rows: match self.consumer {
+                Consumer::Groups(sets) => (batch_rows * 4).div_ceil(sets),
+                _ => least_slice.unwrap_or(usize::MAX),
+            },
             least_slice,
             gathered: 0,
             passed_at: None,
@@ -235,7 +243,7 @@ impl Governed {
         let bytes = batch_bytes(batch);
         work::note_row_width(bytes / batch.num_rows().max(1));
         match &self.consumer {
-            Consumer::Other => {}
+            Consumer::Other | Consumer::Groups(_) => {}
             Consumer::Gathers => self.gathered += bytes,
             // A source's one wide row is seldom repeated, and failing on it would lose the rows that have been sent.
             Consumer::Repeats { is_remote: true, .. } if !self.batching.can_restart.load(Relaxed) => {}

@@ -58,12 +58,12 @@ q: SELECT g, s FROM {r} ;; SELECT DISTINCT g, s FROM {r} ORDER BY 1 LIMIT {l} --
    SELECT g, s || e AS s FROM {r}, unnest({a}) WITH ORDINALITY y (e, o) ;; SELECT g, e::text AS s FROM {r}, jsonb_array_elements({j}) e ;;
    SELECT h AS g, s FROM {r}, generate_series({i}, {i}) h ;; SELECT g, u AS s FROM {r}, LATERAL (SELECT {t} AS u LIMIT {l}) y ;;
    ({q}) UNION ({q}) ;; ({q}) UNION ALL ({q}) ;; ({q}) EXCEPT ALL ({q}) ;; ({q}) INTERSECT ({q}) ;;
-   WITH RECURSIVE k AS (SELECT g, s::text FROM {r} UNION SELECT {i}, ({t})::text FROM k) TABLE k
+   WITH RECURSIVE k AS (SELECT g, s::text FROM {r} UNION SELECT {i}, ({t})::text FROM k) SELECT * FROM k
 s: {q} ;; {q} ;; {q} ;; {q} ;; SELECT count(*), max(s) FROM ({q}) y ;; EXPLAIN ANALYZE {q} ;; COPY ({q}) TO STDOUT ;;
    BEGIN; DECLARE c SCROLL CURSOR WITH HOLD FOR {q}; COMMIT; FETCH ABSOLUTE {l} c; FETCH BACKWARD {l} c ;;
    CREATE TEMP TABLE t AS {q}; CREATE INDEX ON t (s); UPDATE t SET s = {t}; ALTER TABLE t ADD d text DEFAULT repeat('x', {c}) ;;
    CREATE TEMP TABLE t (g int PRIMARY KEY, s text); INSERT INTO t {q} ON CONFLICT DO NOTHING; DELETE FROM t WHERE {b} RETURNING {v} ;;
-   DECLARE @s text = 'a' WHILE len(@s) < {l} SELECT @s = @s + s FROM {r} --
+   DECLARE @s text = 'a' WHILE len(@s) < {l} SET @s = @s + (SELECT max(s) FROM {r}) --
 "#;
 
 struct Generator {
@@ -117,7 +117,7 @@ impl Generator {
             5 => format!("SELECT {} {from}", nested("coalesce(nullif(", &value, ", NULL), NULL)")),
             6 => {
                 let step = |n| format!("w{} AS (SELECT a.g, b.s FROM w{n} a JOIN w{n} b USING (g))", n + 1);
-                format!("WITH w0 AS ({query}), {} TABLE w{count}", list(count, step, ", "))
+                format!("WITH w0 AS ({query}), {} SELECT * FROM w{count}", list(count, step, ", "))
             }
             7 => format!(
                 "SELECT 1 FROM ({query}) x {}",

@@ -70,7 +70,7 @@ fn only_a_tables_owner_chooses_its_identity_values() {
     let (mut db, mut ann) = (linkwire.connect(), linkwire.new_user("ann"));
     db.run("CREATE TABLE t (id int IDENTITY, n int); GRANT INSERT ON t TO ann");
     ann.fails("SET IDENTITY_INSERT t ON; INSERT INTO t (id, n) VALUES (2147483647, 1)", "42501", "own");
-    assert_eq!(ann.copy_in("COPY t FROM STDIN").err().unwrap().code().unwrap().code(), "42501");
+    ann.fails("COPY t FROM STDIN", "42501", "own");
     ann.run("INSERT INTO t (n) VALUES (1)");
     assert_eq!(db.row("TABLE t"), "1|1");
 }

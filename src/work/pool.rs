@@ -1,0 +1,133 @@
+//! The threads on which a statement's tasks compute.
+//!
+//! There is one for each core. When tasks wait and none has been taken for a while, all are held by long steps, and
+//! another is added. So no task waits long for another's, and the threads stay few, which matters because each keeps
+//! freed memory of its own.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, LazyLock};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use async_task::{Builder, Runnable, Task};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::runtime::{Handle, Id};
+
+use super::meter::swap;
+
+/// Tasks that have waited this long, with none taken, get another thread.
+const STALL: Duration = Duration::from_millis(3);
+
+/// A thread beyond the number of cores ends once it has been idle for this long.
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+
+/// Each runtime has its own, whose threads inherit its priority.
+static POOLS: LazyLock<Mutex<HashMap<Id, Arc<Pool>>>> = LazyLock::new(Mutex::default);
+
+struct Pool {
+    runtime: Handle,
+    cores: usize,
+    state: Mutex<State>,
+    /// Wakes the thread that adds others.
+    all_busy: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    ready: VecDeque<Runnable>,
+    /// The last is woken first, so that spare ones end.
+    idle: Vec<Thread>,
+    threads: usize,
+    taken: u64,
+    is_watched: bool,
+}
+
+/// Starts a future, within the current runtime's context. Dropping the task cancels it.
+pub fn spawn<F: Future<Output: Send> + Send + 'static>(future: F) -> Task<F::Output> {
+    let runtime = Handle::current();
+    let pool = POOLS.lock().entry(runtime.id()).or_insert_with(|| Pool::start(runtime)).clone();
+    let schedule = move |runnable| pool.schedule(runnable);
+    let (runnable, task) = Builder::new().propagate_panic(true).spawn(|()| future, schedule);
+    runnable.schedule();
+    task
+}
+
+impl Pool {
+    fn start(runtime: Handle) -> Arc<Self> {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let pool = Arc::new(Self { runtime, cores, state: Mutex::default(), all_busy: Condvar::new() });
+        let watched = pool.clone();
+        thread::spawn(move || watched.add_threads());
+        pool
+    }
+
+    fn schedule(&self, runnable: Runnable) {
+        let mut state = self.state.lock();
+        state.ready.push_back(runnable);
+        if let Some(thread) = state.idle.pop() {
+            drop(state);
+            thread.unpark();
+        } else if !state.is_watched {
+            self.all_busy.notify_one();
+        }
+    }
+
+    fn add_threads(self: Arc<Self>) {
+        let mut state = self.state.lock();
+        loop {
+            state.is_watched = !state.ready.is_empty();
+            if !state.is_watched {
+                self.all_busy.wait(&mut state);
+                continue;
+            }
+            if state.threads >= self.cores {
+                let taken = state.taken;
+                MutexGuard::unlocked(&mut state, || thread::sleep(STALL));
+                if state.taken != taken || state.ready.is_empty() {
+                    continue;
+                }
+            }
+            let (pool, builder) = (self.clone(), thread::Builder::new().name("tasks".into()));
+            let start = || builder.stack_size(crate::STACK_SIZE).spawn(move || pool.work());
+            state.threads += 1;
+            if MutexGuard::unlocked(&mut state, start).is_err() {
+                state.threads -= 1;
+                MutexGuard::unlocked(&mut state, || thread::sleep(STALL));
+            }
+        }
+    }
+
+    fn work(&self) {
+        let _context = self.runtime.enter();
+        let (own, mut state) = (thread::current(), self.state.lock());
+        let mut busy_at = Instant::now();
+        while !state.ready.is_empty() || state.threads <= self.cores || busy_at.elapsed() < KEEP_ALIVE {
+            if let Some(runnable) = state.ready.pop_front() {
+                state.taken += 1;
+                MutexGuard::unlocked(&mut state, || runnable.run());
+                busy_at = Instant::now();
+            } else {
+                state.idle.push(own.clone());
+                MutexGuard::unlocked(&mut state, || thread::park_timeout(KEEP_ALIVE));
+                state.idle.retain(|idle| idle.id() != own.id());
+            }
+        }
+        state.threads -= 1;
+        // Settles what the thread has counted on its own.
+        swap(None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    #[tokio::test]
+    async fn tasks_that_hold_their_threads_hold_up_no_other() {
+        let count = std::thread::available_parallelism().unwrap().get() + 5;
+        let barrier = std::sync::Arc::new(Barrier::new(count));
+        let tasks =
+            vec![barrier; count].into_iter().map(|barrier| super::spawn(async move { barrier.wait().is_leader() }));
+        assert_eq!(futures::future::join_all(tasks).await.into_iter().filter(|is_leader| *is_leader).count(), 1);
+    }
+}
