@@ -14,7 +14,11 @@ use super::rows::element_type;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
 use crate::types::{SqlType, Zone};
-use crate::{bail, error};
+use crate::{bail, error, work};
+
+/// The longest constant arrays that `= ANY` and other comparisons are spelt out for. Longer ones are searched for each row.
+const MAX_LISTED: usize = 199_000;
+const MAX_COMPARED: usize = 1_000;
 
 #[derive(Clone, Copy)]
 pub struct Comparison {
@@ -116,20 +120,22 @@ impl Context {
             _ => bail!(WRONG_OBJECT_TYPE, "op ANY/ALL (array) requires array on right side"),
         };
         let comparison = Comparison::from_symbol(symbol);
-        let Some(items) = literal_elements(&array)? else { return self.quantified_by_row(symbol, value, array, all) };
-        let found = match comparison.map(|comparison| (comparison.operator, all)) {
-            Some((Operator::Eq, false) | (Operator::NotEq, true)) if !items.is_empty() => {
-                let family = comparing(symbol, &value.ty, element_type(&array.ty))?;
-                self.among(value, items, &family)?.expr
-            }
+        let is_list =
+            matches!(comparison.map(|it| (it.operator, all)), Some((Operator::Eq, false) | (Operator::NotEq, true)));
+        let most = comparison.map_or(usize::MAX, |_| if is_list { MAX_LISTED } else { MAX_COMPARED });
+        let Some(items) = literal_elements(&array, most)? else {
+            return self.quantified_by_row(symbol, value, array, all);
+        };
+        let found = if is_list && !items.is_empty() {
+            let family = comparing(symbol, &value.ty, element_type(&array.ty))?;
+            self.among(value, items, &family)?.expr
+        } else {
             // ALL is true where no test is false.
-            _ => {
-                let tests = items.into_iter().map(|item| match self.operator(symbol, value.clone(), item)? {
-                    Typed { expr, ty: SqlType::Bool } => Ok(if all { !expr } else { expr }),
-                    _ => bail!(WRONG_OBJECT_TYPE, "op ANY/ALL (array) requires operator to yield boolean"),
-                });
-                any_of(tests.collect::<Result<_>>()?)
-            }
+            let tests = items.into_iter().map(|item| match self.operator(symbol, value.clone(), item)? {
+                Typed { expr, ty: SqlType::Bool } => Ok(if all { !expr } else { expr }),
+                _ => bail!(WRONG_OBJECT_TYPE, "op ANY/ALL (array) requires operator to yield boolean"),
+            });
+            any_of(tests.collect::<Result<_>>()?)
         };
         Ok(Typed::new(if all { !found } else { found }, SqlType::Bool))
     }
@@ -195,11 +201,16 @@ fn comparing(symbol: &str, a: &SqlType, b: &SqlType) -> Result<SqlType> {
 }
 
 /// The elements of an array literal that is not NULL.
-fn literal_elements(array: &Typed) -> Result<Option<Vec<Typed>>> {
+fn literal_elements(array: &Typed, most: usize) -> Result<Option<Vec<Typed>>> {
     let Some(ScalarValue::List(list)) = array.expr.as_literal() else { return Ok(None) };
     let Some(Some(values)) = list.iter().next() else { return Ok(None) };
-    let item =
-        |index| Ok(Typed::literal(ScalarValue::try_from_array(&values, index)?, element_type(&array.ty).clone()));
+    if values.len() > most {
+        return Ok(None);
+    }
+    let item = |index| {
+        work::check()?;
+        Ok(Typed::literal(ScalarValue::try_from_array(&values, index)?, element_type(&array.ty).clone()))
+    };
     (0..values.len()).map(item).collect::<Result<_>>().map(Some)
 }
 

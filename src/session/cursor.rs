@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::query::Plan;
 use crate::sql::{CursorCommand, Declaration, Direction};
 use crate::types::{Batches, Value, batch_bytes};
-use crate::work::Meter;
+use crate::work::{self, Meter};
 use crate::{bail, error};
 
 /// Cursors, and named portals, that one connection may have open.
@@ -50,13 +50,14 @@ impl Rows {
     async fn reach(&mut self, row: i64) -> Result<bool> {
         self.failure.clone().map_or(Ok(()), Err)?;
         while self.read < row
-            && let Some(stream) = &mut self.stream
+            && let Some(mut stream) = self.stream.take()
         {
-            let kept = match stream.try_next().await {
-                Ok(Some(batch)) => self.keep(batch),
-                other => other.map(|_| self.stream = None),
-            };
-            kept.inspect_err(|error| (self.stream, self.failure) = (None, Some(error.clone())))?;
+            // If this is cancelled, the stream is dropped with it, which stops the query.
+            self.failure = Some(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the cursor's query was cancelled"));
+            let batch = stream.try_next().await;
+            let has_more = batch.and_then(|batch| batch.map_or(Ok(false), |batch| self.keep(batch).map(|()| true)));
+            self.failure = has_more.as_ref().err().cloned();
+            self.stream = has_more?.then_some(stream);
         }
         Ok(self.read >= row)
     }
@@ -154,6 +155,7 @@ impl Session {
         if self.named.lock().cursors.len() >= MAX_CURSORS {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MAX_CURSORS} open cursors");
         }
+        work::check_held()?;
         let room = declaration.scroll.then_some(self.instance.engine.resources.limits.query_memory);
         let cx = self.context();
         let plan = read::locked_plan(&mut self.txn, &cx, (&declaration.query).into(), values, bound).await?;

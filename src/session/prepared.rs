@@ -39,7 +39,7 @@ impl Session {
             let bytes = if was_known { text.len() * BYTES_PER_CHARACTER } else { work::held().saturating_sub(before) };
             work::count(-bytes.cast_signed());
             meter = Meter::holding(bytes + name.len());
-            work::check()?;
+            work::check_held()?;
         }
         self.named.lock().prepared.insert(name.into(), (prepared, meter));
         Ok(())

@@ -198,7 +198,7 @@ impl Session {
                     block.savepoints.last().map_or((0, &block.settings), |(_, it)| (it.bytes, &it.settings));
                 let bytes = before + name.len() + size_of::<Mark>() + mark.settings.bytes_beyond(last);
                 block.held = Meter::holding(bytes);
-                work::check()?;
+                work::check_held()?;
                 block.savepoints.push((name, Mark { bytes, ..mark }));
                 Ok("SAVEPOINT")
             }

@@ -107,7 +107,11 @@ impl Reader<'_> {
     pub fn dml(&mut self) -> Result<Option<Arc<Dml>>> {
         let (dml, _, parameters) = self.spanned(|reader| {
             let start = reader.mark();
-            let with = if reader.leads_to_dml() && reader.take("WITH") { Some(reader.with_queries()?) } else { None };
+            let with = if reader.at("WITH") && reader.leads_to_dml() && reader.take("WITH") {
+                Some(reader.with_queries()?)
+            } else {
+                None
+            };
             let Some(verb) = reader.take_any(&["INSERT", "UPDATE", "DELETE", "MERGE"]) else {
                 reader.rewind(start);
                 return Ok(None);
@@ -120,7 +124,7 @@ impl Reader<'_> {
     /// Whether the first verb outside parentheses is one that writes.
     fn leads_to_dml(&self) -> bool {
         let mut depth = 0;
-        for token in (0..).map(|n| self.peek_nth(n)) {
+        for token in self.tokens_ahead() {
             match token {
                 Token::LParen => depth += 1,
                 Token::RParen => depth -= 1,

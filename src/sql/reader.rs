@@ -123,6 +123,11 @@ impl Reader<'_> {
         &self.parser.peek_nth_token_ref(n).token
     }
 
+    /// The tokens from the next one on. `peek_nth` would count from here for each.
+    pub fn tokens_ahead(&self) -> impl Iterator<Item = &Token> {
+        (self.parser.index()..).map(|index| &self.parser.token_at(index).token)
+    }
+
     /// Whether these words come next. They are given with spaces between them.
     pub fn at(&self, words: &str) -> bool {
         words

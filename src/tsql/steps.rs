@@ -202,7 +202,7 @@ impl Interpreter<'_> {
         if value.scalar.size() > MAX_VALUE_BYTES {
             bail!(PROGRAM_LIMIT_EXCEEDED, "variable {variable} would hold more than {} MB", MAX_VALUE_BYTES >> 20);
         }
-        work::check()?;
+        work::check_held()?;
         // The host lets go of the variables first, so that they need not be copied.
         if let Some(routine) = &mut self.host.scripts_mut().routine {
             routine.script.variables = Arc::default();

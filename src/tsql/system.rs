@@ -156,7 +156,7 @@ impl Interpreter<'_> {
         scripts.last_handle = scripts.last_handle.wrapping_add(1);
         let handle = scripts.last_handle;
         let meter = Meter::holding(declarations.len() + text.len());
-        work::check()?;
+        work::check_held()?;
         scripts.handles.insert(handle, (declarations, text, meter));
         Ok(handle)
     }

@@ -17,6 +17,9 @@ use crate::error::Result;
 /// A thread counts up to this many bytes on its own, since shared counters are slow.
 const BATCH: usize = 64 << 10;
 
+/// A statement that holds no more than this is never refused, so that a full connection can still close what it holds.
+const SMALL_STATEMENT: usize = 256 << 10;
+
 static PROCESS: AtomicIsize = AtomicIsize::new(0);
 
 /// It has no destructor, so that the allocator can use it at any point in a thread's life.
@@ -61,6 +64,8 @@ struct Owner(Arc<State>);
 impl Drop for Owner {
     fn drop(&mut self) {
         self.0.is_abandoned.store(true, Relaxed);
+        // What the tasks hold until they have stopped must not fail the connection's next statement.
+        self.0.account.add_memory(self.0.bytes.swap(0, Relaxed).wrapping_neg());
     }
 }
 
@@ -71,7 +76,15 @@ impl Drop for State {
 }
 
 impl State {
+    fn require(&self, bytes: usize) -> Result<()> {
+        let is_small = self.bytes.load(Relaxed).saturating_add(bytes) <= SMALL_STATEMENT;
+        if is_small { Ok(()) } else { self.account.require(bytes) }
+    }
+
     fn add(&self, bytes: isize) {
+        if self.is_abandoned.load(Relaxed) {
+            return;
+        }
         let add = |before: usize| before.saturating_add_signed(bytes);
         let before = self.bytes.update(Relaxed, Relaxed, add);
         self.account.add_memory(add(before).wrapping_sub(before));
@@ -227,7 +240,7 @@ pub fn check() -> Result<()> {
         let Some(Meter { state, .. }) = &**meter else { return Ok(()) };
         state.check_interrupt()?;
         if thread.has_grown.get() {
-            state.account.require(0)?;
+            state.require(0)?;
             thread.has_grown.set(false);
         }
         Ok(())
@@ -241,7 +254,12 @@ pub fn require(bytes: usize) -> Result<()> {
     if bytes <= BATCH {
         return Ok(());
     }
-    with_meter(|meter| meter.state.account.require(bytes)).unwrap_or(Ok(()))
+    with_meter(|meter| meter.state.require(bytes)).unwrap_or(Ok(()))
+}
+
+/// Fails if the connection holds more than it may, however small the statement. It is for what outlasts a statement.
+pub fn check_held() -> Result<()> {
+    with_meter(|meter| meter.state.account.require(0)).unwrap_or(Ok(()))
 }
 
 /// Fails if the statement is to stop. It is for work whose memory the budget of tables bounds, such as an index's.

@@ -13,14 +13,15 @@ mod meter;
 mod pool;
 mod scope;
 mod spill;
+mod stack;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 pub use account::{Account, Interrupt, Limits, Resources, tick};
 pub use machine::machine_memory;
 pub use meter::{
-    Meter, account, allocated, begin_statement, check, check_interrupt, count, held, held_by_process, note_row_width,
-    require,
+    Meter, account, allocated, begin_statement, check, check_held, check_interrupt, count, held, held_by_process,
+    note_row_width, require,
 };
 pub use scope::{background, offload, runtime_builder, scope, spawn, stop_offloading, yield_now};
 pub use spill::{SpillFile, Writer as SpillWriter};

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::meter::{Meter, count, swap};
-use super::{Account, Interrupt, pool};
+use super::{Account, Interrupt, pool, stack};
 
 /// Each busy task takes a thread, and the runtime would stop if none were left for it.
 const MAX_THREADS: usize = 1 << 16;
@@ -29,6 +29,9 @@ const MAX_THREADS: usize = 1 << 16;
 const TASK_BYTES: isize = 1536;
 
 const TIME_SLICE: Duration = Duration::from_millis(20);
+
+/// A shorter poll cannot have used much of its stack.
+const DEEP_POLL: Duration = Duration::from_millis(2);
 
 /// How the scope that a thread is polling runs.
 #[derive(Clone, Copy, Default)]
@@ -95,7 +98,9 @@ impl<F: Future> Future for Scope<F> {
         }
         let outer = POLLED_AT.replace(Some(Instant::now()));
         let outcome = block_in_place(|| poll(state));
-        POLLED_AT.set(outer);
+        if POLLED_AT.replace(outer).is_some_and(|polled_at| polled_at.elapsed() > DEEP_POLL) {
+            stack::trim();
+        }
         outcome
     }
 }

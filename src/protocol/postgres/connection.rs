@@ -215,6 +215,9 @@ impl Connection {
                 error!(PROGRAM_LIMIT_EXCEEDED, "a connection can have at most {MAX_CURSORS} open portals").into()
             );
         }
+        if !name.is_empty() {
+            work::check_held()?;
+        }
         let portal = self.link.run_cancellably(Portal::bind(&mut self.session, bind)).await?;
         self.portals.insert(name.into(), portal);
         self.replies().send(BindComplete::new());

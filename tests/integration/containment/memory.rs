@@ -104,3 +104,16 @@ fn a_user_at_the_servers_limit_leaves_room_for_others() {
     assert_eq!(refusal.code().code(), "53200");
     linkwire.new_user("bob").run(hold);
 }
+
+#[test]
+fn a_full_connection_can_close_what_it_holds() {
+    let linkwire = Linkwire::with_config("limits.query_memory = '1MB'");
+    let mut ann = linkwire.new_user("ann");
+    let mut names = 0..;
+    for size in [1_000_000, 10_000, 1] {
+        let text = "x".repeat(size);
+        let refusal = names.find_map(|n| ann.try_rows(&format!("PREPARE p{n} AS SELECT '{text}'")).err());
+        assert_eq!(refusal.unwrap().code().code(), "53200");
+    }
+    assert_eq!(ann.row("DEALLOCATE ALL; SELECT length(repeat('x', 1000000))"), "1000000");
+}

@@ -8,7 +8,7 @@ mod stopping;
 
 use crate::rig::Linkwire;
 
-/// In MB. A debug build takes over 100 before it has run anything.
+/// In MB. It allows for a debug build's stacks.
 const MAX_RESIDENT: usize = 400;
 
 fn small_server() -> Linkwire {

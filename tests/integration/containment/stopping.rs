@@ -84,6 +84,15 @@ fn the_work_of_a_client_that_has_gone_ends() {
 }
 
 #[test]
+fn a_fetch_that_times_out_ends_its_cursors_query() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    db.run("DECLARE c CURSOR WITH HOLD FOR SELECT DISTINCT g % 5 FROM generate_series(1, 1000000000000000) g");
+    db.fails("SET statement_timeout = '100ms'; FETCH c", "57014", "timeout");
+    assert!(["55000", "57014"].contains(&db.try_rows("FETCH c").unwrap_err().code().code()));
+}
+
+#[test]
 fn a_remote_commit_that_waits_can_be_timed_out() {
     let source = Source::postgres();
     source.run(

@@ -119,11 +119,13 @@ impl Linkwire {
         self.child.as_ref().expect("linkwire runs").id()
     }
 
-    /// The most memory that it has had resident since this was last asked, in MB.
+    /// The most memory that it has had resident since this was last asked, in MB, without its program.
     pub fn take_peak_memory(&self) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         fs::write(format!("/proc/{}/clear_refs", self.pid()), "5").unwrap();
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap() >> 10
+        let field =
+            |name| status.split_once(name).unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap();
+        (field("VmHWM:") - field("RssFile:")) >> 10
     }
 
     /// Where it runs. The config file, the log and the data folder are here.
