@@ -23,7 +23,9 @@ pub use meter::{
     Meter, account, allocated, begin_statement, check, check_held, check_interrupt, count, held, held_by_process,
     note_row_width, require,
 };
-pub use scope::{background, offload, runtime_builder, scope, spawn, stop_offloading, yield_now};
+pub use scope::{
+    background, offload, poll_connection, runtime_builder, scope, spawn, spawn_connection, stop_offloading, yield_now,
+};
 pub use spill::{SpillFile, Writer as SpillWriter};
 
 use crate::error::{Error, Result};

@@ -1,15 +1,16 @@
-//! The threads on which a statement's tasks compute.
+//! The threads on which statements and their tasks compute.
 //!
-//! There is one for each core. When tasks wait and none has been taken for a while, all are held by long steps, and
-//! another is added. So no task waits long for another's, and the threads stay few, which matters because each keeps
-//! freed memory of its own.
+//! A pool has one for each core. When futures wait and none has been taken for a while, all are held by long steps, and
+//! another is added. So nothing waits long for another's step, and the threads stay few, which matters because each
+//! keeps freed memory of its own.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, LazyLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use async_task::{Builder, Runnable, Task};
+use async_task::{Builder, Runnable, ScheduleInfo, Task, WithInfo};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::runtime::{Handle, Id};
 
@@ -22,7 +23,23 @@ const STALL: Duration = Duration::from_millis(3);
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// Each runtime has its own, whose threads inherit its priority.
-static POOLS: LazyLock<Mutex<HashMap<Id, Arc<Pool>>>> = LazyLock::new(Mutex::default);
+static POOLS: LazyLock<Mutex<Pools>> = LazyLock::new(Mutex::default);
+
+type Pools = HashMap<(Id, Kind), Arc<Pool>>;
+
+thread_local! {
+    /// What this thread is to run again at once.
+    static NEXT: RefCell<Option<Runnable>> = const { RefCell::new(None) };
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// One keeps its thread until it waits. The operating system then shares the cores among the busy ones, and a new
+    /// statement does not queue behind them.
+    Connections,
+    /// They take turns, since one statement may have thousands.
+    Tasks,
+}
 
 struct Pool {
     runtime: Handle,
@@ -43,10 +60,14 @@ struct State {
 }
 
 /// Starts a future, within the current runtime's context. Dropping the task cancels it.
-pub fn spawn<F: Future<Output: Send> + Send + 'static>(future: F) -> Task<F::Output> {
+pub fn spawn<F: Future<Output: Send> + Send + 'static>(kind: Kind, future: F) -> Task<F::Output> {
     let runtime = Handle::current();
-    let pool = POOLS.lock().entry(runtime.id()).or_insert_with(|| Pool::start(runtime)).clone();
-    let schedule = move |runnable| pool.schedule(runnable);
+    let pool = POOLS.lock().entry((runtime.id(), kind)).or_insert_with(|| Pool::start(runtime)).clone();
+    let schedule = WithInfo(move |runnable, info: ScheduleInfo| match kind {
+        // This is called on the thread that has just run it.
+        Kind::Connections if info.woken_while_running => NEXT.set(Some(runnable)),
+        _ => pool.schedule(runnable),
+    });
     let (runnable, task) = Builder::new().propagate_panic(true).spawn(|()| future, schedule);
     runnable.schedule();
     task
@@ -87,7 +108,7 @@ impl Pool {
                     continue;
                 }
             }
-            let (pool, builder) = (self.clone(), thread::Builder::new().name("tasks".into()));
+            let (pool, builder) = (self.clone(), thread::Builder::new().name("work".into()));
             let start = || builder.stack_size(crate::STACK_SIZE).spawn(move || pool.work());
             state.threads += 1;
             if MutexGuard::unlocked(&mut state, start).is_err() {
@@ -104,7 +125,12 @@ impl Pool {
         while !state.ready.is_empty() || state.threads <= self.cores || busy_at.elapsed() < KEEP_ALIVE {
             if let Some(runnable) = state.ready.pop_front() {
                 state.taken += 1;
-                MutexGuard::unlocked(&mut state, || runnable.run());
+                MutexGuard::unlocked(&mut state, || {
+                    runnable.run();
+                    while let Some(again) = NEXT.take() {
+                        again.run();
+                    }
+                });
                 busy_at = Instant::now();
             } else {
                 state.idle.push(own.clone());
@@ -126,8 +152,9 @@ mod tests {
     async fn tasks_that_hold_their_threads_hold_up_no_other() {
         let count = std::thread::available_parallelism().unwrap().get() + 5;
         let barrier = std::sync::Arc::new(Barrier::new(count));
-        let tasks =
-            vec![barrier; count].into_iter().map(|barrier| super::spawn(async move { barrier.wait().is_leader() }));
+        let tasks = vec![barrier; count]
+            .into_iter()
+            .map(|barrier| super::spawn(super::Kind::Tasks, async move { barrier.wait().is_leader() }));
         assert_eq!(futures::future::join_all(tasks).await.into_iter().filter(|is_leader| *is_leader).count(), 1);
     }
 }

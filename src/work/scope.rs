@@ -1,8 +1,7 @@
 //! Futures that carry a meter, and that leave the runtime's threads to others while they compute.
 //!
-//! A connection's own future is polled in `block_in_place`, which first hands the runtime's work to another thread.
-//! The operating system then shares the cores among all that is running. The tasks that it spawns are polled far too
-//! often for that, and run on a [`pool`].
+//! A connection runs on the runtime while it waits for its client or looks up a key. For anything else it moves to a
+//! [`pool`], as do the tasks of its statements. A load or a job stays where it is, and is polled in `block_in_place`.
 
 use std::any::Any;
 use std::cell::Cell;
@@ -13,14 +12,15 @@ use std::time::{Duration, Instant};
 
 use async_task::Task;
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, FutureExt};
 use tokio::runtime::Builder;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::meter::{Meter, count, swap};
-use super::{Account, Interrupt, pool, stack};
+use super::pool::{self, Kind};
+use super::{Account, Interrupt, stack};
 
 /// Each busy task takes a thread, and the runtime would stop if none were left for it.
 const MAX_THREADS: usize = 1 << 16;
@@ -33,7 +33,7 @@ const TIME_SLICE: Duration = Duration::from_millis(20);
 /// A shorter poll cannot have used much of its stack.
 const DEEP_POLL: Duration = Duration::from_millis(2);
 
-/// How the scope that a thread is polling runs.
+/// Where the scope that a thread is polling runs.
 #[derive(Clone, Copy, Default)]
 struct Mode {
     /// Whether its next polls are to be offloaded.
@@ -43,41 +43,31 @@ struct Mode {
 }
 
 thread_local! {
-    static MODE: Cell<Option<Mode>> = const { Cell::new(None) };
-    /// When the offloaded poll began that this thread is in.
+    static MODE: Cell<Mode> = const { Cell::new(Mode { wants_thread: true, has_thread: true }) };
+    /// When the poll began that this thread is in, if that is offloaded.
     static POLLED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 pub struct Scope<F> {
     /// `None` only while it is dropped.
     future: Option<Pin<Box<F>>>,
-    state: State,
-}
-
-struct State {
     /// Whichever was current when the last poll ended.
     meter: Option<Meter>,
-    wants_thread: bool,
 }
 
-/// Gives the thread its earlier meter and mode back when it is dropped, which a panic does too.
+/// Gives the thread its earlier meter back when it is dropped, which a panic does too.
 struct Entered<'a> {
-    state: &'a mut State,
-    outer_meter: Option<Meter>,
-    outer_mode: Option<Mode>,
+    own: &'a mut Option<Meter>,
+    outer: Option<Meter>,
 }
 
-impl State {
-    fn enter(&mut self) -> Entered<'_> {
-        let outer_mode = MODE.replace(Some(Mode { wants_thread: self.wants_thread, has_thread: self.wants_thread }));
-        Entered { outer_meter: swap(self.meter.take()), outer_mode, state: self }
-    }
+fn enter(own: &mut Option<Meter>) -> Entered<'_> {
+    Entered { outer: swap(own.take()), own }
 }
 
 impl Drop for Entered<'_> {
     fn drop(&mut self) {
-        self.state.meter = swap(self.outer_meter.take());
-        self.state.wants_thread = MODE.replace(self.outer_mode).unwrap_or_default().wants_thread;
+        *self.own = swap(self.outer.take());
     }
 }
 
@@ -85,19 +75,10 @@ impl<F: Future> Future for Scope<F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<F::Output> {
-        let Self { future: Some(future), state } = self.get_mut() else { return Poll::Pending };
-        let mut poll = |state: &mut State| {
-            let _entered = state.enter();
-            future.as_mut().poll(context)
-        };
-        if !state.wants_thread {
-            let outcome = poll(state);
-            if outcome.is_ready() || !state.wants_thread {
-                return outcome;
-            }
-        }
-        let outer = POLLED_AT.replace(Some(Instant::now()));
-        let outcome = block_in_place(|| poll(state));
+        let Self { future: Some(future), meter } = self.get_mut() else { return Poll::Pending };
+        let _entered = enter(meter);
+        let outer = POLLED_AT.replace(MODE.get().has_thread.then(Instant::now));
+        let outcome = future.as_mut().poll(context);
         if POLLED_AT.replace(outer).is_some_and(|polled_at| polled_at.elapsed() > DEEP_POLL) {
             stack::trim();
         }
@@ -108,14 +89,32 @@ impl<F: Future> Future for Scope<F> {
 impl<F> Drop for Scope<F> {
     /// What the future frees is credited to its meter.
     fn drop(&mut self) {
-        let _entered = self.state.enter();
+        let _entered = enter(&mut self.meter);
         self.future = None;
     }
 }
 
 /// Runs a connection's work for its account.
 pub fn scope<F: Future>(account: Arc<Account>, future: F) -> Scope<F> {
-    Scope { future: Some(Box::pin(future)), state: State { meter: Some(Meter::new(account)), wants_thread: false } }
+    Scope { future: Some(Box::pin(future)), meter: Some(Meter::new(account)) }
+}
+
+/// Polls a connection, and says whether its next poll is to be offloaded. If that changes, the caller must move it and
+/// poll it again.
+pub fn poll_connection<T>(is_offloaded: bool, poll: impl FnOnce() -> T) -> (T, bool) {
+    struct Restore(Mode);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MODE.set(self.0);
+        }
+    }
+    let _restore = Restore(MODE.replace(Mode { wants_thread: is_offloaded, has_thread: is_offloaded }));
+    (poll(), MODE.get().wants_thread)
+}
+
+/// Runs a connection for as long as it is offloaded.
+pub fn spawn_connection(future: impl Future<Output = ()> + Send + 'static) {
+    pool::spawn(Kind::Connections, future).detach();
 }
 
 /// Runs a load or a job, offloaded. Returns `None` if it was stopped, which `stop` does also while it computes.
@@ -126,36 +125,31 @@ pub async fn background<F: Future>(account: Arc<Account>, stop: &CancellationTok
         interrupted.interrupt(Interrupt::End);
     }));
     let mut work = scope(account, future);
-    work.state.wants_thread = true;
-    stop.run_until_cancelled(work).await
+    stop.run_until_cancelled(std::future::poll_fn(|context| block_in_place(|| work.poll_unpin(context)))).await
 }
 
 /// Starts a task that works for the current statement. Dropping it cancels it.
 pub fn spawn<F: Future<Output: Send> + Send + 'static>(future: F) -> Task<F::Output> {
     count(-TASK_BYTES);
     let meter = Meter::current().as_ref().map(Meter::for_task);
-    pool::spawn(Scope { future: Some(Box::pin(future)), state: State { wants_thread: true, meter } })
+    pool::spawn(Kind::Tasks, Scope { future: Some(Box::pin(future)), meter })
 }
 
-/// Returns once the current scope has a thread to itself. That lasts until [`stop_offloading`].
+/// Returns once the connection has left the threads that serve sockets. That lasts until [`stop_offloading`].
 pub async fn offload() {
-    // The scope polls again at once, so no wake is needed.
-    std::future::poll_fn(|_| match MODE.get() {
-        None => Poll::Ready(()),
-        Some(mode) => {
-            MODE.set(Some(Mode { wants_thread: true, ..mode }));
-            if mode.has_thread { Poll::Ready(()) } else { Poll::Pending }
-        }
+    // Whoever moves the connection polls it again, so no wake is needed.
+    std::future::poll_fn(|_| {
+        let mode = MODE.replace(Mode { wants_thread: true, ..MODE.get() });
+        if mode.has_thread { Poll::Ready(()) } else { Poll::Pending }
     })
     .await
 }
 
 pub fn stop_offloading() {
-    MODE.set(MODE.get().map(|mode| Mode { wants_thread: false, ..mode }));
+    MODE.set(Mode { wants_thread: false, ..MODE.get() });
 }
 
-/// Lets whoever polls this see a cancel. It does nothing if that had a chance lately, since each offloaded poll costs
-/// a change of threads.
+/// Lets whoever polls this see a cancel. It does nothing if that had a chance lately.
 pub async fn yield_now() {
     let mut has_yielded = POLLED_AT.get().is_some_and(|polled_at| polled_at.elapsed() < TIME_SLICE);
     std::future::poll_fn(|context| {
@@ -190,9 +184,9 @@ impl JoinSetTracer for Inheritance {
     }
 
     fn trace_block(&self, work: Box<dyn FnOnce() -> Output + Send>) -> Box<dyn FnOnce() -> Output + Send> {
-        let mut state = State { meter: Meter::current().as_ref().map(Meter::for_task), wants_thread: true };
+        let mut meter = Meter::current().as_ref().map(Meter::for_task);
         Box::new(move || {
-            let _entered = state.enter();
+            let _entered = enter(&mut meter);
             work()
         })
     }

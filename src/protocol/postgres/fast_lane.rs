@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::runtime::{Handle, Runtime};
 
 use crate::session::Lane;
-use crate::work::runtime_builder;
+use crate::work::{poll_connection, runtime_builder, spawn_connection};
 
 /// The single-threaded runtimes, one for every two cores. They are made when the first is needed, and never shut down.
 fn runtimes() -> &'static [Runtime] {
@@ -28,23 +28,27 @@ fn runtimes() -> &'static [Runtime] {
     })
 }
 
-/// Runs a connection's `work` as a task, on the current runtime or wherever its lane says.
+/// Runs a connection's `work` as a task, on the current runtime, on `work`'s pool while it is offloaded, or wherever its
+/// lane says.
 pub fn spawn(work: BoxFuture<'static, ()>, lane: Arc<Lane>) {
-    move_on(work, lane, Handle::current());
+    move_on(work, lane, Handle::current(), false);
 }
 
-fn move_on(mut work: BoxFuture<'static, ()>, lane: Arc<Lane>, home: Handle) {
+fn move_on(mut work: BoxFuture<'static, ()>, lane: Arc<Lane>, home: Handle, is_offloaded: bool) {
     let least_busy = || runtimes().iter().min_by_key(|runtime| runtime.metrics().num_alive_tasks());
     let runtime = lane.is_fast().then(least_busy).flatten().map_or(&home, Runtime::handle).clone();
-    runtime.spawn(async move {
-        let moves = poll_fn(|context| match work.poll_unpin(context) {
-            Poll::Pending if lane.changes() => Poll::Ready(true),
-            outcome => outcome.map(|()| false),
+    let stay = async move {
+        let moves = poll_fn(|context| match poll_connection(is_offloaded, || work.poll_unpin(context)) {
+            (Poll::Pending, offloads) if offloads != is_offloaded || !offloads && lane.changes() => {
+                Poll::Ready(Some(offloads))
+            }
+            (outcome, _) => outcome.map(|()| None),
         });
-        if moves.await {
-            move_on(work, lane, home);
+        if let Some(offloads) = moves.await {
+            move_on(work, lane, home, offloads);
         }
-    });
+    };
+    if is_offloaded { spawn_connection(stay) } else { drop(runtime.spawn(stay)) }
 }
 
 /// A socket that is watched by the runtime on which its connection now runs.
