@@ -47,7 +47,12 @@ def joins(count: int) -> str:
     return f"SELECT count(*) FROM (VALUES (1)) t0(x){tables}"
 
 
-# For each shape its usual size, the largest that the limits allow, and its statement.
+def correlated(count: int) -> str:
+    values = ", ".join(f"(SELECT max(h) FROM generate_series(1, 3) h WHERE h = g + {n})" for n in range(count))
+    return f"SELECT {values} FROM {FEW}"
+
+
+# For each shape its usual size, a size at or near the limits, and its statement.
 SHAPES: dict[str, tuple[int, int, Callable[[int], str]]] = {
     "EXCEPT operands": (20, 2000, lambda count: " EXCEPT ".join(f"SELECT {n}" for n in range(count))),
     "UNION ALL operands": (20, 2000, lambda count: " UNION ALL ".join(f"SELECT {n}" for n in range(count))),
@@ -55,6 +60,7 @@ SHAPES: dict[str, tuple[int, int, Callable[[int], str]]] = {
     "terms of a sum": (10, 990, lambda count: f"SELECT {' + '.join(['g'] * count)} FROM {FEW}"),
     "nested subselects": (5, 95, lambda count: nested(count, "SELECT 1", "SELECT ({})")),
     "nested FROM queries": (5, 95, lambda count: nested(count, "SELECT random() x", "SELECT x + x x FROM ({}) t")),
+    "correlated subqueries": (5, 400, correlated),
     "joined tables": (5, 256, joins),
     "IN values": (100, 190000, lambda count: f"SELECT g FROM {FEW} WHERE g IN ({str([*range(count)])[1:-1]})"),
     "result columns": (20, 1664, lambda count: f"SELECT {', '.join(f'g + {n}' for n in range(count))} FROM {FEW}"),

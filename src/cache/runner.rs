@@ -147,7 +147,7 @@ impl Caches {
                     Ok(outcome) => break outcome??,
                     Err(_) => progress(format!("{} rows read so far", counted.lock().rows_read)),
                 }
-                self.check_silence(&job, watch.silence())?;
+                self.check_silence(&job, &mut watch)?;
             };
             put_load(txn, job, &row, loaded, rows).await
         };
@@ -164,12 +164,14 @@ impl Caches {
     }
 
     /// Fails if a load has been silent for too long. A new table's first load is left to whoever waits for it.
-    fn check_silence(&self, job: &Job, silence: Duration) -> Result<()> {
-        if silence < stall::LEAST_TIMEOUT || !job.table.status.lock().has_scheduler {
+    fn check_silence(&self, job: &Job, watch: &mut Watch) -> Result<()> {
+        let silence = watch.silence();
+        if silence < stall::GIVE_WAY_AFTER[0] {
             return Ok(());
         }
         let history = self.database.disk.catalog.reader().loads(job.table.id, KNOWN_LOADS)?;
-        if silence >= stall::timeout(job.expected_type(), &history) { Err(stall::stalled(silence)) } else { Ok(()) }
+        let may_go_on = watch.may_go_on(job.expected_type(), &history) || !job.table.status.lock().has_scheduler;
+        if may_go_on { Ok(()) } else { Err(stall::stalled(silence)) }
     }
 
     async fn read(

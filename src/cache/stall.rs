@@ -17,11 +17,11 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::work::Account;
 
-/// After this long without a row, a load lets the next one start.
-const GIVE_WAY_AFTER: Duration = Duration::from_secs(5);
+/// After this long without a row, a load lets the next one start: the least if its table's loads are quick.
+pub const GIVE_WAY_AFTER: [Duration; 2] = [Duration::from_millis(900), Duration::from_secs(5)];
 
-/// No load is cancelled sooner than this.
-pub const LEAST_TIMEOUT: Duration = Duration::from_secs(30);
+/// A load that holds up no other is not cancelled sooner than this.
+const LEAST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How many times `limits.loads_per_server` may have given way at once. Each still holds a connection.
 const STALLED_PER_RUNNING: usize = 4;
@@ -73,30 +73,44 @@ impl Watch {
         if std::mem::replace(&mut self.progress, progress) != progress {
             self.since = Instant::now();
         }
-        if self.since.elapsed() >= GIVE_WAY_AFTER {
-            for (permit, stalled) in &mut self.permits.0 {
-                if let Some(other) = stalled.clone().and_then(|stalled| stalled.try_acquire_owned().ok()) {
-                    (*permit, *stalled) = (other, None);
-                }
+        self.since.elapsed()
+    }
+
+    /// Lets other loads start if it is time to, and says whether this one may go on. `history` has its table's last
+    /// loads, newest first.
+    pub fn may_go_on(&mut self, load_type: LoadType, history: &[LoadRecord]) -> bool {
+        let (silence, usual, [least, most]) = (self.since.elapsed(), usual_time(load_type, history), GIVE_WAY_AFTER);
+        let has_given_way = silence < usual.map_or(most, |usual| (usual * 4).clamp(least, most)) || self.give_way();
+        silence < timeout(load_type, history) && (has_given_way || silence < usual.unwrap_or(most) * 4)
+    }
+
+    /// Returns false if too many others have.
+    fn give_way(&mut self) -> bool {
+        for (permit, stalled) in &mut self.permits.0 {
+            if let Some(other) = stalled.clone().and_then(|stalled| stalled.try_acquire_owned().ok()) {
+                (*permit, *stalled) = (other, None);
             }
         }
-        self.since.elapsed()
+        self.permits.0.iter().all(|(_, stalled)| stalled.is_none())
     }
 }
 
-/// How long a load may be silent, given its table's last loads, newest first. Each stall since the last success
-/// doubles it, so a source that has only become slower is read in the end.
-pub fn timeout(load_type: LoadType, history: &[LoadRecord]) -> Duration {
+fn usual_time(load_type: LoadType, history: &[LoadRecord]) -> Option<Duration> {
     let longest = |load_type: LoadType| {
         let alike = history.iter().filter(|load| load.status == "SUCCESS" && load.load_type == load_type.name());
         alike.filter_map(|load| load.duration_ms).max()
     };
     let usual = longest(load_type).or_else(|| longest(LoadType::Full).filter(|_| load_type == LoadType::Verify));
-    let usual = Duration::from_millis(usual.unwrap_or(0).unsigned_abs());
+    usual.map(|millis| Duration::from_millis(millis.unsigned_abs()))
+}
+
+/// How long a load may be silent. Each stall since the last success doubles it, so a source that has only become
+/// slower is read in the end.
+fn timeout(load_type: LoadType, history: &[LoadRecord]) -> Duration {
     let alike = history.iter().filter(|load| load.load_type == load_type.name());
     let failures = alike.take_while(|load| load.status != "SUCCESS").filter_map(|load| load.error.as_ref());
     let stalls = failures.filter(|error| error.starts_with(STALL_MESSAGE)).count();
-    LEAST_TIMEOUT.max(usual * 4) * (1 << stalls.min(10))
+    LEAST_TIMEOUT.max(usual_time(load_type, history).unwrap_or_default() * 4) * (1 << stalls.min(10))
 }
 
 pub fn stalled(silence: Duration) -> Error {

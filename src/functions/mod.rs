@@ -5,7 +5,7 @@
 //! anything to decide. A function that is not listed here does not exist.
 //!
 //! DataFusion's own nodes are used only where they mean what PostgreSQL means: comparisons of
-//! operands with one layout, `LIKE`, `CASE`, `IN`, logic, and casts that widen a number. Everything
+//! operands with one layout, `CASE`, `IN`, logic, and casts that widen a number. Everything
 //! else is a [`Builtin`], which pushdown recognises by name and argument types.
 //!
 //! To add a function, add a line to the `functions!` list of its topic: `table` explains the form.

@@ -19,11 +19,13 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchemaRef, internal_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, Operator, UserDefinedLogicalNodeCore};
 
 use super::nodes;
-use super::optimize::guard::can_fail;
+use super::pushdown::without_cast;
 use super::subquery::Subplan;
+use crate::functions::Builtin;
+use crate::types::SqlType;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub struct Barrier {
@@ -62,15 +64,17 @@ impl Barrier {
 
     fn admits(&self, condition: &Expr) -> bool {
         let is_opaque = condition.column_refs().iter().any(|column| self.opaque.contains(&column.name));
-        !(is_opaque || condition.is_volatile() || self.is_security && can_fail(condition))
+        !(is_opaque || condition.is_volatile() || self.is_security && may_leak(condition))
     }
 
     /// Moves what it can of a filter below the barrier under it. Any other plan stays as it is.
     pub fn push_filter(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
         let Some(barrier) = Self::of(&filter.input) else { return Ok(Transformed::no(plan)) };
-        let (below, above): (Vec<_>, Vec<_>) =
-            split_conjunction_owned(filter.predicate.clone()).into_iter().partition(|it| barrier.admits(it));
+        let (below, above): (Vec<_>, Vec<_>) = split_conjunction_owned(filter.predicate.clone())
+            .into_iter()
+            .map(plainer)
+            .partition(|it| barrier.admits(it));
         if below.is_empty() {
             return Ok(Transformed::no(plan));
         }
@@ -78,6 +82,35 @@ impl Barrier {
         let barrier = Self { input: nodes::filter(input, below)?, is_security, opaque };
         Ok(Transformed::yes(nodes::filter(barrier.into_plan(), above)?))
     }
+}
+
+/// The functions that give neither a number nor a boolean, and cannot make much more than they are given.
+const MODEST: [&str; 14] = [
+    "abs", "btrim", "cast", "left", "lower", "ltrim", "md5", "neg", "right", "rtrim", "shown", "sort_key", "substr",
+    "upper",
+];
+
+/// Whether an expression could fail for some row, be it only for lack of memory or for a date past the year 294276.
+pub fn may_leak(expr: &Expr) -> bool {
+    let is_safe = |call: &Builtin| match (&call.args[..], &call.returns) {
+        _ if call.can_fail => false,
+        ([SqlType::Date], SqlType::Timestamp | SqlType::TimestampTz) => false,
+        (_, returns) => {
+            *returns == SqlType::Bool || returns.is_integer() || returns.is_float() || MODEST.contains(&call.name)
+        }
+    };
+    nodes::contains(expr, |part| {
+        matches!(part, Expr::ScalarFunction(_)) && !Builtin::of(part).is_some_and(|(call, _)| is_safe(call))
+    })
+}
+
+/// Compares a date with a date where a condition casts it, as `day > now()` does, so that it cannot fail.
+fn plainer(condition: Expr) -> Expr {
+    let Expr::BinaryExpr(test) = &condition else { return condition };
+    let is_comparison = matches!(test.op, Operator::Eq | Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq);
+    without_cast(&test.left, test.op, &test.right)
+        .filter(|_| is_comparison && may_leak(&condition))
+        .unwrap_or(condition)
 }
 
 /// Whether a plan reads rows that its user may not see. Its remote statements and row counts are then secret too.
@@ -99,7 +132,7 @@ fn failing_columns(plan: &LogicalPlan) -> Result<BTreeSet<String>> {
     })?;
     let mut failing = BTreeSet::new();
     for (expr, field) in top_down.into_iter().rev() {
-        if can_fail(expr) || expr.column_refs().iter().any(|column| failing.contains(&column.name)) {
+        if may_leak(expr) || expr.column_refs().iter().any(|column| failing.contains(&column.name)) {
             failing.insert(field.name().clone());
         }
     }

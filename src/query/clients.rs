@@ -85,7 +85,7 @@ impl Clients {
         ended: CancellationToken,
     ) -> Result<ConnectionSlot> {
         let mut clients = self.0.lock();
-        check_room(limit, user, clients.len(), clients.values().filter(|other| other.user == user.name).count())?;
+        check_room(limit, user, clients.values())?;
         let process_id = loop {
             let candidate = rand::random_range(1..=i32::MAX);
             if !clients.contains_key(&candidate) {
@@ -119,8 +119,9 @@ impl Clients {
     }
 }
 
-/// Fails unless a user may connect beside `all` clients, of which `own` are theirs.
-fn check_room(limit: usize, user: &User, all: usize, own: usize) -> Result<()> {
+/// Fails unless a user may connect beside these clients.
+fn check_room<'a>(limit: usize, user: &User, clients: impl Iterator<Item = &'a Arc<Client>> + Clone) -> Result<()> {
+    let all = clients.clone().count();
     let hint = || format!("Close some of the {all} connections, or raise limits.connections in the config.");
     if all >= limit {
         return Err(error!(TOO_MANY_CONNECTIONS, "sorry, too many clients already").hint(hint()));
@@ -129,10 +130,11 @@ fn check_room(limit: usize, user: &User, all: usize, own: usize) -> Result<()> {
         return Ok(());
     }
     let ordinary = (limit - (limit / 5).clamp(1, 3)).max(1);
-    if all >= ordinary {
+    if clients.clone().filter(|other| !other.account.is_admin).count() >= ordinary {
         return Err(error!(TOO_MANY_CONNECTIONS, "remaining connection slots are reserved for admins").hint(hint()));
     }
     let share = (ordinary - ordinary.div_ceil(10)).max(1);
+    let own = clients.filter(|other| other.user == user.name).count();
     if own >= user.connection_limit.map_or(share, |limit| limit as usize) {
         bail!(TOO_MANY_CONNECTIONS, "too many connections for role \"{}\"", user.name);
     }

@@ -19,13 +19,17 @@ const PINNING_TIME: Duration = Duration::from_secs(1);
 /// How often such a write or load looks whether the memory has been freed.
 const RECLAIM_STEP: Duration = Duration::from_millis(20);
 
+/// A shorter pause between a client's statements is not idleness.
+const PAUSE: Duration = Duration::from_millis(300);
+
 pub async fn run(instance: Weak<Instance>) {
+    let mut blocking = HashMap::new();
     loop {
         tokio::time::sleep(INTERVAL).await;
         let Some(instance) = instance.upgrade() else { return };
         work::tick();
         instance.end_abandoned();
-        instance.end_blockers();
+        instance.end_blockers(&mut blocking);
     }
 }
 
@@ -41,17 +45,24 @@ impl Instance {
         }
     }
 
-    fn end_blockers(&self) {
+    /// `blocking` has for each client the time that it has been idle while another user waited for it. That adds up, or
+    /// a pool's keep-alive would hide it.
+    fn end_blockers(&self, blocking: &mut HashMap<i32, Duration>) {
         let Some(limit) = self.limits.blocking_transaction else { return };
-        let clients = &self.engine.clients;
+        let (clients, before) = (&self.engine.clients, std::mem::take(blocking));
         for (holder, waiter) in self.database.locks.waits() {
             let waiter = clients.find(waiter);
             if let Some(holder) = clients.find(holder)
                 && !holder.account.is_admin
-                && holder.idle_time().is_some_and(|idle| idle > limit)
                 && waiter.is_none_or(|waiter| waiter.user != holder.user)
             {
-                evict(&holder, "it holds a lock that another user is waiting for");
+                let pause = holder.idle_time().unwrap_or_default();
+                let earlier = before.get(&holder.process_id).copied().unwrap_or_default();
+                let idle = earlier + if pause > PAUSE { INTERVAL } else { Duration::ZERO };
+                blocking.insert(holder.process_id, idle);
+                if idle.max(pause) > limit {
+                    evict(&holder, "it holds a lock that another user is waiting for");
+                }
             }
         }
     }

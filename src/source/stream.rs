@@ -28,6 +28,9 @@ const STALL_TIMEOUT: Duration = Duration::from_millis(100);
 /// More than a statement's task takes, besides its text and values.
 const TASK_BYTES: usize = 16 << 10;
 
+/// Only a wide row makes a larger batch, and a driver would keep the buffer for it.
+const LARGE_BATCH: usize = 8 << 20;
+
 pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
     let start = async move {
         let (reader, mut receiver) = mpsc::channel(1);
@@ -77,7 +80,7 @@ async fn produce(
     reader: &mpsc::Sender<RecordBatch>,
 ) -> Result<()> {
     let mut lease = pool.lease_for(account.as_deref(), statement.database.as_deref()).await?;
-    let mut outlet = Outlet { pool, account, reader, spill: None, started: false };
+    let mut outlet = Outlet { pool, account, reader, spill: None, started: false, largest: 0 };
     if statement.passthrough && pool.options.writable {
         lease = lease.confirm().await?;
     }
@@ -89,7 +92,12 @@ async fn produce(
             outcome => break outcome.map(|batches| last = batches),
         }
     };
-    lease.settle(outcome)?.release_after(statement);
+    let lease = lease.settle(outcome)?;
+    if last.iter().map(batch_bytes).fold(outlet.largest, usize::max) > LARGE_BATCH {
+        lease.close(statement);
+    } else {
+        lease.release_after(statement);
+    }
     outlet.finish(last).await
 }
 
@@ -128,11 +136,13 @@ struct Outlet<'a> {
     spill: Option<Spill>,
     /// Whether any row has been sent, after which the statement cannot be retried.
     started: bool,
+    /// The bytes of the largest batch.
+    largest: usize,
 }
 
 impl Outlet<'_> {
     async fn send(&mut self, batch: RecordBatch) -> Result<()> {
-        self.started = true;
+        (self.started, self.largest) = (true, batch_bytes(&batch).max(self.largest));
         // A transaction's next statement may be what the reader waits for, and there is no other connection for it.
         if let Some(full) = self.spill.take_if(|spill| spill.is_full() && !self.pool.is_pinned()) {
             full.replay(self.reader).await?;

@@ -62,7 +62,7 @@ fn absurd_statements_are_refused() {
         format!("SELECT 1{}", "::int".repeat(20_000)),
         format!("SELECT NULL::int{}", "[]".repeat(60_000)),
         format!("SELECT 1{}", " UNION SELECT 1".repeat(5_000)),
-        format!("SELECT 1{}", " EXCEPT SELECT 1".repeat(1_900)),
+        format!("SELECT 1{}", " EXCEPT SELECT 1".repeat(2_100)),
         format!("SELECT 1 FROM t{}", " JOIN t".repeat(20_000)),
         format!("SELECT {}'1'", "INTERVAL ".repeat(40_000)),
         format!("SELECT 1::{}int", "ARRAY<".repeat(20_000)),

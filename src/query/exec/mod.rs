@@ -31,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::barrier::is_confidential;
 use super::clients::Pins;
-use super::optimize::{Stage, apply_rules, optimize, spilling, stored};
+use super::optimize::{Stage, apply_rules, join_keys, optimize, spilling, stored};
 use crate::error::{Error, Result};
 use crate::query::pushdown;
 use crate::query::subquery::{self, Outcomes, Subplan};
@@ -178,13 +178,14 @@ impl Run {
         self.pin_rows(plan)?;
         self.batching.fit(plan)?;
         let mut state = self.state();
-        let physical = if stored::reads_only_stored(plan) {
+        let plan = join_keys::compute_join_keys(plan.clone())?;
+        let physical = if stored::reads_only_stored(&plan) {
             // Its joins have their order and their sides.
             let options = &mut state.config_mut().options_mut().optimizer;
             (options.join_reordering, options.repartition_joins) = (false, false);
-            stored::pass_keys(planner.create_physical_plan(&stored::quicken_filters(plan.clone())?, &state).await?)?
+            stored::pass_keys(planner.create_physical_plan(&stored::quicken_filters(plan)?, &state).await?)?
         } else {
-            planner.create_physical_plan(plan, &state).await?
+            planner.create_physical_plan(&plan, &state).await?
         };
         Ok(govern(stream_series(physical)?, &self.batching)?)
     }

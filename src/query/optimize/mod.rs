@@ -6,6 +6,7 @@
 
 pub mod guard;
 mod inlining;
+pub mod join_keys;
 pub mod spilling;
 pub mod stored;
 mod zeros;

@@ -18,7 +18,7 @@ use super::size::Size;
 use super::translate::Scope;
 use super::{Local, Pushed, RemoteRelation, RemoteRows};
 use crate::error::Result;
-use crate::query::optimize::guard::can_fail;
+use crate::query::barrier::may_leak;
 use crate::source::dialect::{Dialect, SortKey, Sql, Stored, Term};
 use crate::source::{Passthrough, Server};
 use crate::types::{Column, SqlType, Value};
@@ -199,7 +199,7 @@ impl QueryBuilder {
 
     /// Fails if a condition over the slots could raise an error on a row that a view hides.
     pub fn require_leakproof(&self, condition: &Expr) -> Pushed<()> {
-        if self.hides_rows && can_fail(condition) {
+        if self.hides_rows && may_leak(condition) {
             return Err(Local::because("it could fail on a row that a view hides"));
         }
         Ok(())

@@ -51,6 +51,7 @@ pub use history::{History, Sent, Traffic, describe_parameters, shortened};
 pub use relation::{RemoteRelation, RemoteRows};
 pub use rewrite::push_down;
 pub use scan::{Bulk, RemoteExec};
+pub use translate::without_cast;
 pub use unset::is_unset;
 pub use write::{Verb, Write, command};
 

@@ -106,6 +106,11 @@ impl Lease {
         }
     }
 
+    /// Closes a sound connection, unless a transaction needs it.
+    pub fn close(mut self, statement: &RemoteStatement) {
+        if self.pool.is_pinned() { self.release_after(statement) } else { self.held = None }
+    }
+
     pub fn release_after(self, statement: &RemoteStatement) {
         match &self.pool.pinned {
             None if statement.passthrough => return self.reset_and_release(),

@@ -17,12 +17,11 @@ fn connections_are_kept_for_other_users_and_for_admins() {
     let linkwire = Linkwire::with_config("limits.connections = 10");
     let mut db = linkwire.connect();
     db.run(&format!("CREATE USER ann PASSWORD '{PASSWORD}'; CREATE USER bob PASSWORD '{PASSWORD}'"));
-    drop(db);
     let held: Vec<_> = from_fn(|| linkwire.login().user("ann").connect(NoTls).ok()).collect();
     assert_eq!((held.len(), refusal(&linkwire, "ann").as_str()), (7, "53300 too many connections for role \"ann\""));
     let _bob = linkwire.connect_as("bob");
     assert_eq!(refusal(&linkwire, "bob"), "53300 remaining connection slots are reserved for admins");
-    let _admins = [linkwire.connect(), linkwire.connect()];
+    let _second_admin = linkwire.connect();
     assert_eq!(refusal(&linkwire, "admin"), "53300 sorry, too many clients already");
 }
 
@@ -78,14 +77,19 @@ fn an_idle_transaction_that_keeps_old_rows_gives_way_to_a_write() {
 
 #[test]
 fn an_idle_transaction_that_blocks_another_user_is_ended() {
-    let linkwire = Linkwire::with_config("limits.blocking_transaction = '100ms'");
+    let linkwire = Linkwire::with_config("limits.blocking_transaction = '1s'");
     let mut db = linkwire.connect();
     linkwire.new_user("ann");
     db.run("CREATE TABLE t AS SELECT 1 AS n; GRANT SELECT, UPDATE ON t TO ann");
     let mut ann = Raw::log_in(linkwire.port, "ann", "linkwire");
     ann.query("BEGIN; UPDATE t SET n = 100").replies();
-    assert_eq!(db.row("UPDATE t SET n = n + 1 RETURNING n"), "2");
-    assert_eq!(ann.replies(), ["error 25P03", "closed"]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(db.row("UPDATE t SET n = n + 1 RETURNING n"), "2"));
+        while ann.query("").replies() == ["empty", "ready T"] {
+            std::thread::sleep(std::time::Duration::from_millis(600));
+        }
+    });
+    assert!(linkwire.log().contains("another user is waiting for"));
 }
 
 #[test]

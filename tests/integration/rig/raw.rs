@@ -135,7 +135,8 @@ impl Raw {
     }
 
     pub fn send(&mut self) {
-        self.socket.write_all(&self.output.split()).unwrap();
+        // If the server has closed the connection, the next read says so.
+        let _ = self.socket.write_all(&self.output.split());
     }
 
     pub(super) fn receive(&mut self) -> Option<Message> {

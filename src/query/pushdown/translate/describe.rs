@@ -19,6 +19,8 @@ pub fn describe(expr: &Expr) -> String {
             (Expr::Cast(cast), _) => words(cast.expr.to_string()),
             (_, Some((builtin, args))) => words(match args {
                 [value] if builtin.name == "cast" => format!("CAST({value} AS {})", builtin.returns),
+                [text, pattern] if builtin.name == "~~" => format!("{text} LIKE {pattern}"),
+                [text, pattern] if builtin.name == "~~*" => format!("{text} ILIKE {pattern}"),
                 [left, right] if !builtin.name.starts_with(char::is_alphabetic) => {
                     format!("({left} {} {right})", builtin.name)
                 }

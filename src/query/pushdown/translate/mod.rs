@@ -17,6 +17,7 @@ use datafusion::logical_expr::{Case, Expr};
 
 pub use condition::{Condition, not_true};
 pub use describe::describe;
+pub use time::without_cast;
 
 use super::builder::Slots;
 use super::{Local, Pushed, digest};
