@@ -26,8 +26,8 @@ pub fn compute_join_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
         let mut computed = |input: &LogicalPlan, mut keys: Vec<Expr>| -> Result<_> {
             let mut added = Vec::new();
             for key in keys.iter_mut().filter(|key| is_computed(key)) {
-                let mut name = key.schema_name().to_string();
-                while !names.insert(name.clone()) {
+                let mut name = key.to_string();
+                while input.schema().has_column_with_unqualified_name(&name) || !names.insert(name.clone()) {
                     name += &format!(" {}", names.len());
                 }
                 added.push(std::mem::replace(key, nodes::column(&name)).alias(name));
