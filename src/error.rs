@@ -105,6 +105,12 @@ impl Error {
         self
     }
 
+    /// Drops the position and context of a source's error, which are not in the client's own text.
+    pub fn without_place(mut self) -> Self {
+        self.0.context = None;
+        self.without_position()
+    }
+
     /// Puts the object that the error is about in front of its message.
     pub fn about(mut self, subject: impl Display) -> Self {
         self.0.message = format!("{subject}: {}", self.0.message);

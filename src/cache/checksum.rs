@@ -232,7 +232,12 @@ impl<'a> Checksummer<'a> {
     }
 
     fn plan(self, bucket: Option<Typed>, rows: &LogicalPlan, condition: Option<Expr>) -> Result<Plan> {
-        let aggregates = vec![("count", vec![]), ("sum", vec![self.digest.of(self.query.columns())])];
+        // A source masks whatever it computes from a masked column.
+        let is_masked =
+            |position| self.query.lineage.remote_column(position).is_some_and(|(_, column)| column.is_masked);
+        let columns = self.query.columns().into_iter().enumerate().filter(|(position, _)| !is_masked(*position));
+        let aggregates =
+            vec![("count", vec![]), ("sum", vec![self.digest.of(columns.map(|(_, column)| column).collect())])];
         self.query.summary(bucket, aggregates, rows, condition)
     }
 }

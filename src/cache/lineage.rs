@@ -10,6 +10,7 @@ use crate::catalog::{Origin, VersionMetadata};
 use crate::error::Result;
 use crate::query::Barrier;
 use crate::query::pushdown::{RemoteRelation, RemoteRows};
+use crate::source::{Reads, RemoteColumn, Server};
 use crate::storage::Rows;
 
 /// A table that a query reads.
@@ -72,6 +73,20 @@ impl Lineage {
             Some(Origin { not_null: origin.not_null && !self.adds_nulls, ..origin })
         };
         self.traces.iter().map(|trace| trace.and_then(origin)).collect()
+    }
+
+    /// The source's column that a result column passes through, if any.
+    pub fn remote_column(&self, position: usize) -> Option<(&Server, &RemoteColumn)> {
+        let Trace { input, column } = self.traces[position]?;
+        let Input::Remote(remote) = &self.inputs[input] else { return None };
+        Some((&remote.server, remote.columns().get(column)?))
+    }
+
+    /// Whether a statement at one of the sources can miss a row that changes meanwhile, or meet it twice.
+    pub fn is_unsteady(&self) -> bool {
+        self.inputs
+            .iter()
+            .any(|input| matches!(input, Input::Remote(remote) if remote.server.reads() == Reads::Unsteady))
     }
 
     /// The positions of an input's primary key in the result, if the input has a key and the result has all of it.

@@ -84,8 +84,8 @@ async fn full(merge: &mut Merge<'_>, is_first: bool) -> Result<Option<Checkpoint
     let divisible = if is_first { Divisible::of(query)? } else { None };
     let ranges = if let Some(divisible) = divisible { divisible.ranges().await? } else { vec![] };
     let rows = query.unfiltered(None)?;
-    // A range that is read late must not carry the watermark past a change to one that was read early.
-    let needs_cap = !ranges.is_empty() && tracker.clock_bounds == ClockBounds::NONE;
+    // A row that is read late must not carry the watermark past a change to one that was read early.
+    let needs_cap = (!ranges.is_empty() || query.lineage.is_unsteady()) && tracker.clock_bounds == ClockBounds::NONE;
     // The rows that match may all be old, and the first delta would then read every row since.
     if (needs_cap || rows.matches.is_some())
         && let Some(latest) = latest(query, incremental, &tracker.clock_bounds, &rows, None).await?
@@ -112,7 +112,14 @@ async fn full(merge: &mut Merge<'_>, is_first: bool) -> Result<Option<Checkpoint
 
 async fn delta(merge: &mut Merge<'_>, incremental: IncrementalColumn, last: &Checkpoint) -> Result<Checkpoint> {
     let query = merge.query;
-    let tracker = WatermarkTracker::new(incremental, incremental.clock_bounds(&query.lineage).await?, Some(last));
+    let mut tracker = WatermarkTracker::new(incremental, incremental.clock_bounds(&query.lineage).await?, Some(last));
+    if query.lineage.is_unsteady() && tracker.clock_bounds == ClockBounds::NONE {
+        let (rows, window) = (query.unfiltered(None)?, Window::new(query, &tracker)?);
+        let latest = latest(query, incremental, &ClockBounds::NONE, &rows, window.all).await?;
+        // If the source cannot tell, the overlap is all that there is.
+        tracker.clock_bounds = latest.max(latest.and(tracker.watermark)).map_or(ClockBounds::NONE, ClockBounds::at);
+    }
+    merge.watch_keys();
     // A row can start or stop matching `placed > now() - interval '7 days'` with no change to its incremental column.
     if let Some(earlier) = last.filtered_at {
         for predicate in query.predicates_changed_since(earlier).await? {
@@ -126,6 +133,7 @@ async fn delta(merge: &mut Merge<'_>, incremental: IncrementalColumn, last: &Che
         Some(checksummer) => read_large_overlap(merge, checksummer, window, last).await?,
         None => merge.read(&query.unfiltered(None)?, window.all).await.map(|()| None)?,
     };
+    merge.doubt_lookalikes().await?;
     merge.check_delete_candidates().await?;
     let next = merge.tracker.take().map(|tracker| tracker.checkpoint()).unwrap_or_default();
     Ok(Checkpoint { excluded, filtered_at: last.filtered_at.map(|_| query.context.now), ..next })

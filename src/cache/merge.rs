@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::compute::{concat_batches, filter_record_batch};
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::compute::{concat_batches, filter_record_batch, not};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::scalar::ScalarValue;
@@ -12,6 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
+use super::keys::folded_hashes;
 use super::query::{CachedQuery, boolean};
 use super::unfilter::Unfiltered;
 use super::watermark::WatermarkTracker;
@@ -25,6 +26,9 @@ const VALUES_PER_STATEMENT: usize = 2000;
 
 /// With more delete candidates than this, all rows are read instead.
 const MAX_DELETE_CANDIDATES: usize = 50_000;
+
+/// With more replaced keys than this, one statement looks for a repeat among all keys.
+const MAX_COUNTED_KEYS: usize = 10_000;
 
 /// How far a running load has come.
 #[derive(Clone, Copy, Default)]
@@ -43,6 +47,16 @@ pub struct Merge<'a> {
     progress: &'a Mutex<LoadProgress>,
     /// Keys of cached rows that may be gone, though no read has shown that they are.
     delete_candidates: Vec<RecordBatch>,
+    watched: Option<WatchedKeys>,
+}
+
+/// What a delta's rows may say of cached rows that it does not read.
+#[derive(Default)]
+struct WatchedKeys {
+    /// The folded hashes of the keys that were not in the cache. A cached key with one of these may be an old spelling.
+    new: HashSet<u64>,
+    /// The keys whose rows were replaced, where the source does not enforce the key. The old row may still be there.
+    replaced: Vec<RecordBatch>,
 }
 
 impl<'a> Merge<'a> {
@@ -59,6 +73,7 @@ impl<'a> Merge<'a> {
             window_start: None,
             progress,
             delete_candidates: vec![],
+            watched: None,
         }
     }
 
@@ -77,6 +92,43 @@ impl<'a> Merge<'a> {
     pub fn follow(&mut self, tracker: WatermarkTracker) {
         self.window_start = tracker.lower_bound().map(|bound| (tracker.incremental.column, bound));
         self.tracker = Some(tracker);
+    }
+
+    /// From now on, notes the keys that are read, for [`Self::doubt_lookalikes`].
+    pub fn watch_keys(&mut self) {
+        self.watched = Some(WatchedKeys::default());
+    }
+
+    /// Makes delete candidates of the cached keys that the source may take for one that is new, and of those that may now
+    /// belong to two rows. Fetching them by key then deletes the first kind, and fails on the second.
+    pub async fn doubt_lookalikes(&mut self) -> Result<()> {
+        let Some(WatchedKeys { new, replaced }) = self.watched.take() else { return Ok(()) };
+        if replaced.iter().map(RecordBatch::num_rows).sum::<usize>() > MAX_COUNTED_KEYS {
+            return if self.query.repeats_a_key(None).await? {
+                self.read_all().await
+            } else {
+                self.doubt_spellings(&new).await
+            };
+        }
+        for keys in self.portions(&replaced)? {
+            if self.query.repeats_a_key(self.among(&keys)?).await? {
+                self.delete_candidates.push(keys);
+            }
+        }
+        self.doubt_spellings(&new).await
+    }
+
+    async fn doubt_spellings(&mut self, new: &HashSet<u64>) -> Result<()> {
+        if new.is_empty() {
+            return Ok(());
+        }
+        let cached = self.query.scan(self.builder.snapshot())?;
+        let mut batches = self.query.select(self.query.key_columns(), &cached, None).await?;
+        while let Some(keys) = batches.try_next().await? {
+            let alike: BooleanArray = folded_hashes(&keys)?.iter().map(|hash| Some(new.contains(hash))).collect();
+            self.discard(&filter_record_batch(&keys, &alike)?, false)?;
+        }
+        Ok(())
     }
 
     /// Reads the query's whole result, and makes the next snapshot equal to it.
@@ -133,17 +185,22 @@ impl<'a> Merge<'a> {
         let tracker = self.tracker.take();
         if delete_candidates.iter().map(RecordBatch::num_rows).sum::<usize>() > MAX_DELETE_CANDIDATES {
             self.read_all().await?;
-        } else if let Some(first) = delete_candidates.first() {
-            let all = concat_batches(&first.schema(), &delete_candidates)?;
-            let step = (VALUES_PER_STATEMENT / all.num_columns()).max(1);
-            for start in (0..all.num_rows()).step_by(step) {
-                let keys = all.slice(start, step.min(all.num_rows() - start));
+        } else {
+            for keys in self.portions(&delete_candidates)? {
                 self.read_matching(self.among(&keys)?).await?;
                 self.builder.delete_unseen_of(&keys);
             }
         }
         self.tracker = tracker;
         Ok(())
+    }
+
+    /// Cuts keys into as many as one statement takes.
+    fn portions(&self, keys: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
+        let Some(first) = keys.first() else { return Ok(Vec::new()) };
+        let all = concat_batches(&first.schema(), keys)?;
+        let step = (VALUES_PER_STATEMENT / all.num_columns()).max(1);
+        Ok((0..all.num_rows()).step_by(step).map(|start| all.slice(start, step.min(all.num_rows() - start))).collect())
     }
 
     async fn read_matching(&mut self, condition: Option<Expr>) -> Result<()> {
@@ -159,6 +216,19 @@ impl<'a> Merge<'a> {
         let layout = &self.query.layout;
         let width = layout.columns.len();
         let mut leaving = None;
+        if let Some(watched) = &mut self.watched {
+            let (key, keys) = (&self.query.key, batch.project(&layout.key)?);
+            if key.is_folded {
+                let is_new = not(&self.builder.unseen(&keys))?;
+                watched.new.extend(folded_hashes(&filter_record_batch(&keys, &is_new)?)?);
+            }
+            if !key.enforced {
+                let replaces = self.builder.would_replace(&batch.columns()[..width]);
+                watched
+                    .replaced
+                    .extend(Some(filter_record_batch(&keys, &replaces)?).filter(|keys| keys.num_rows() > 0));
+            }
+        }
         if let Some(matches) = batch.columns().get(width).and_then(|flags| flags.as_boolean_opt()) {
             self.builder.upsert(&filter_record_batch(batch, matches)?.columns()[..width])?;
             leaving = self.unseen(&batch.project(&layout.key)?)?;

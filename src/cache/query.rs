@@ -9,8 +9,9 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::provider_as_source;
+use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::{
-    Aggregate, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Projection, WindowFunctionDefinition, ident,
+    Aggregate, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Projection, WindowFunctionDefinition, ident, lit,
 };
 use futures::TryStreamExt;
 
@@ -184,6 +185,17 @@ impl CachedQuery {
         let group = group.into_iter().map(|group| group.expr.alias("group")).collect();
         let input = Arc::new(filter(rows, condition)?);
         self.selection(outputs, LogicalPlan::Aggregate(Aggregate::try_new(input, group, calls)?))
+    }
+
+    /// Whether two of the query's rows that meet a condition have one key.
+    pub async fn repeats_a_key(&self, condition: Option<Expr>) -> Result<bool> {
+        let keys = self.key_columns().into_iter().map(|column| column.expr).collect();
+        let counts =
+            Aggregate::try_new(Arc::new(filter(&self.rows, condition)?), keys, vec![count(lit(1_i64)).alias("rows")])?;
+        let repeats = filter(&LogicalPlan::Aggregate(counts), Some(ident("rows").gt(lit(1_i64))))?;
+        let first = LogicalPlanBuilder::from(repeats).limit(0, Some(1))?.build()?;
+        let found = self.fetch(&self.selection(vec![Typed::new(ident("rows"), SqlType::Int8)], first)?).await?;
+        Ok(found.iter().any(|batch| batch.num_rows() > 0))
     }
 
     /// Whether the source would work out a summary itself, so that no rows travel for it.

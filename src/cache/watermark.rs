@@ -97,6 +97,13 @@ impl IncrementalColumn {
                     _ => self.kind.clock_bounds(&utc_clock(metadata.read_at)),
                 },
                 Input::Remote(_) if self.kind == Kind::Integer => ClockBounds::NONE,
+                // Each database counts its own rowversions.
+                Input::Remote(remote) if self.kind == Kind::RowVersion => {
+                    match lineage.remote_column(self.column).and_then(|(_, column)| column.counted_in.as_deref()) {
+                        Some(database) => self.kind.clock_bounds(&remote.server.clock(Some(database)).await?),
+                        None => ClockBounds::NONE,
+                    }
+                }
                 Input::Remote(remote) => self.kind.clock_bounds(&remote.server.clock(database_of(remote)).await?),
                 Input::Other => self.kind.clock_bounds(&utc_clock(now())),
             });
@@ -207,13 +214,10 @@ fn utc_clock(utc: i64) -> Clock {
     Clock { utc, local: utc, min_active_rowversion: None }
 }
 
-/// The database whose clock to read. It matters because each database counts its own rowversions.
+/// The database that the login is sure to reach.
 fn database_of(remote: &RemoteRelation) -> Option<&str> {
     let RemoteRows::Table(table) = &remote.rows else { return None };
-    match table.path.as_slice() {
-        [database, _schema, _table] => Some(database),
-        _ => table.database.as_deref(),
-    }
+    table.database.as_deref()
 }
 
 /// Tracks the incremental values of the rows that a load reads, and reduces them to the next checkpoint.

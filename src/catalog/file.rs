@@ -14,7 +14,9 @@ use crate::{bail, error};
 const MIGRATIONS: [fn(&Connection) -> Result<()>; FORMAT] = [
     |database| database.execute_batch(include_str!("format-1.sql")).map_err(failure),
     |database| {
-        database.execute_batch(include_str!("format-2.sql")).map_err(failure).and_then(|()| bind_queries(database))
+        database.execute_batch(include_str!("format-2.sql")).map_err(failure)?;
+        super::tls_modes::write_out(database)?;
+        bind_queries(database)
     },
 ];
 

@@ -15,6 +15,7 @@ mod record;
 mod relation;
 mod rights;
 mod rows;
+mod tls_modes;
 mod versions;
 
 use std::path::Path;

@@ -48,6 +48,9 @@ fn stored_servers(config: &Config) -> Result<Vec<ServerDefinition>> {
 
 async fn try_server(definition: &ServerDefinition) -> Result<String> {
     let server = Server::new(definition)?;
+    if let Some(notice) = server.passed_over() {
+        println!("notice  {notice}");
+    }
     let product = server.check().await?;
     Ok(format!("server \"{}\" at {}: {product}", server.name(), server.status().address))
 }

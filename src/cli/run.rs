@@ -5,17 +5,14 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::pin::pin;
 
 use clap::Args;
-use futures::{TryStreamExt, stream};
-use tokio_postgres::error::ErrorPosition;
-use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage};
 
 use super::script::{line_after, pieces, read_text};
 use crate::error::{Error, Result};
-use crate::source::postgres;
+use crate::source::postgres::{Reply, Settings, Wire, report_field};
 use crate::sql::{self, CopyTo, Piece, Statement};
+use crate::types::Reader;
 use crate::{bail, error};
 
 #[derive(Args)]
@@ -46,65 +43,68 @@ pub async fn run(options: Options) -> Result<()> {
     if let Some(Piece { line, .. }) = pieces.iter().find(is_streamed) {
         bail!(FEATURE_NOT_SUPPORTED, "{name}, line {line}: COPY with STDIN or STDOUT needs a client such as psql");
     }
-    let client = connect(&options).await?;
+    let mut wire = connect(&options).await?;
     for piece in &pieces {
-        send(&client, &piece.text).await.map_err(|why| placed(why, piece, &name))?;
+        let print = |fields: Vec<String>| {
+            // The script goes on when nobody reads its output.
+            let _ = writeln!(std::io::stdout(), "{}", fields.join("\t"));
+        };
+        send(&mut wire, &piece.text, print).await.map_err(|why| placed(why, piece, &name))?;
     }
-    let open = client.query_one("SELECT @@TRANCOUNT", &[]).await.map_err(postgres::failure)?;
-    if open.try_get(0).is_ok_and(|count: i32| count > 0) {
+    if wire.is_in_transaction() {
         bail!(ACTIVE_SQL_TRANSACTION, "{name} ends without committing its transaction, which is rolled back");
     }
+    wire.close().await;
     Ok(())
 }
 
-async fn connect(Options { url, host, port, user, .. }: &Options) -> Result<Client> {
+async fn connect(Options { url, host, port, user, .. }: &Options) -> Result<Wire> {
     let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
     let user = percent_encoding::utf8_percent_encode(user, percent_encoding::NON_ALPHANUMERIC);
     let url = url.clone().unwrap_or_else(|| format!("postgresql://{user}@{host}:{port}/{}", crate::session::DATABASE));
-    let (mut config, tls) = postgres::client_settings(&url)?;
-    if config.get_password().is_none() {
-        let admins = std::env::var("LINKWIRE_ADMIN_PASSWORD").ok().filter(|_| config.get_user() == Some("admin"));
+    let mut settings = Settings::parse(&url, None)?;
+    // As psql does, since linkwire's own certificate is self-signed by default.
+    settings.tls.chosen = settings.tls.chosen.or(Some(settings.tls.local_default()));
+    if settings.password.is_none() {
+        let admins = std::env::var("LINKWIRE_ADMIN_PASSWORD").ok().filter(|_| settings.user == "admin");
         let missing = || error!(INVALID_PASSWORD, "no password was given").hint("Set PGPASSWORD.");
-        config.password(std::env::var("PGPASSWORD").ok().or(admins).ok_or_else(missing)?);
+        settings.password = Some(std::env::var("PGPASSWORD").ok().or(admins).ok_or_else(missing)?.into());
     }
-    let (client, mut socket) = config.connect(tls).await.map_err(postgres::failure)?;
-    tokio::spawn(stream::poll_fn(move |context| socket.poll_message(context)).try_for_each(async |message| {
-        if let AsyncMessage::Notice(notice) = message {
-            eprintln!("{}: {}", notice.severity().to_lowercase(), notice.message());
-        }
-        Ok(())
-    }));
-    Ok(client)
+    settings.connect().await
 }
 
-/// Prints any rows with tabs between their values, under the names of their columns.
-async fn send(client: &Client, text: &str) -> Result<(), tokio_postgres::Error> {
-    let mut messages = pin!(client.simple_query_raw(text).await?);
-    while let Some(message) = messages.try_next().await? {
-        let fields: Vec<&str> = match &message {
-            SimpleQueryMessage::RowDescription(columns) => columns.iter().map(|column| column.name()).collect(),
-            SimpleQueryMessage::Row(row) => (0..row.len()).map(|at| row.get(at).unwrap_or("NULL")).collect(),
-            _ => continue,
-        };
-        // The script goes on when nobody reads its output.
-        let _ = writeln!(std::io::stdout(), "{}", fields.join("\t"));
+/// Hands `print` the names of any result's columns, and then each of its rows.
+async fn send(wire: &mut Wire, text: &str, print: impl Fn(Vec<String>)) -> Result<()> {
+    wire.query(text)?;
+    wire.send().await?;
+    while let Some(reply) = wire.reply().await? {
+        match reply {
+            Reply::Columns(columns) => print(columns.into_iter().map(|column| column.name).collect()),
+            Reply::Row(row) => {
+                let mut reader = Reader(row);
+                let count = u16::from_be_bytes(reader.array()?);
+                let field = |_| Ok(String::from_utf8_lossy(reader.value()?.unwrap_or(b"NULL")).into_owned());
+                print((0..count).map(field).collect::<Result<_>>()?);
+            }
+            Reply::Notice(notice) => {
+                let [severity, message] = [b'S', b'M'].map(|letter| report_field(notice, letter).unwrap_or_default());
+                eprintln!("{}: {message}", severity.to_lowercase());
+            }
+            _ => {}
+        }
     }
     Ok(())
 }
 
 /// An error's context ends with its line in the batch, after those in any procedures.
-fn placed(why: tokio_postgres::Error, piece: &Piece, name: &str) -> Error {
-    let (position, context) =
-        why.as_db_error().map_or((None, ""), |it| (it.position(), it.where_().unwrap_or_default()));
-    let (inner, outermost) = context.rsplit_once('\n').unwrap_or(("", context));
-    let line = match position {
-        Some(ErrorPosition::Original(at)) => {
-            line_after(piece.text.chars().take((*at as usize).saturating_sub(1))) as u64
-        }
-        _ => outermost.rsplit(' ').next().and_then(|line| line.parse().ok()).unwrap_or(1),
+fn placed(why: Error, piece: &Piece, name: &str) -> Error {
+    let context = why.report().context.clone().unwrap_or_default();
+    let (inner, outermost) = context.rsplit_once('\n').unwrap_or(("", &context));
+    let line = match why.report().position {
+        Some(at) => line_after(piece.text.chars().take(at.saturating_sub(1))) as u64,
+        None => outermost.rsplit(' ').next().and_then(|line| line.parse().ok()).unwrap_or(1),
     };
     let inner: String = inner.lines().rev().map(|place| format!(", in {place}")).collect();
-    let (line, error) = (piece.line + line - 1, postgres::failure(why));
-    let state = error.state().code().to_owned();
-    error.about(format_args!("{name}, line {line}{inner}: SQLSTATE {state}"))
+    let (line, state) = (piece.line + line - 1, why.state().code().to_owned());
+    why.without_place().about(format_args!("{name}, line {line}{inner}: SQLSTATE {state}"))
 }

@@ -158,6 +158,7 @@ impl Context {
             state: txn.view_with_temporary(&self.user),
             variables: self.script.as_ref().map(|script| script.variables.clone()),
             written_server: txn.remote.as_ref().map(|remote| remote.server().clone()),
+            snapshots: txn.snapshots.clone(),
             ..self.shared_caller(txn)?
         })
     }
@@ -183,6 +184,7 @@ impl Context {
             variables: None,
             login: self.login.clone(),
             written_server: None,
+            snapshots: None,
         })
     }
 

@@ -20,7 +20,7 @@ use super::resolve::{ambiguous_function, no_function, plain};
 use super::{Coercion, Context, Fold, Part, Typed};
 use crate::bail;
 use crate::error::Result;
-use crate::types::{Numeric, SqlType};
+use crate::types::{Foreign, Numeric, SqlType};
 
 #[rustfmt::skip]
 pub const NAMES: &[&str] = &[
@@ -40,6 +40,27 @@ impl Context {
     /// Resolves a call of an aggregate. `count(*)` has no arguments. For `WITHIN GROUP`, the sorted value comes last.
     pub fn aggregate(&self, name: &str, args: Vec<Typed>) -> Result<Fold> {
         Folder { cx: self, sliding: false }.aggregate(name, args)
+    }
+
+    /// Resolves an aggregate with `DISTINCT` over a foreign type, whose values DataFusion would tell apart and order by
+    /// their text. It also says whether the fold's parts are still to be `DISTINCT`. If not, they must be sorted.
+    pub fn distinct_aggregate(&self, name: &str, value: Typed) -> Result<(Fold, bool)> {
+        let folder = Folder { cx: self, sliding: false };
+        match name {
+            "count" | "count_big" => {
+                Ok((Fold::of(count::count_udaf(), vec![self.equality_key(&value)?], SqlType::Int8), true))
+            }
+            "min" | "max" => Ok((folder.aggregate(name, vec![value])?, false)),
+            "array_agg" | "json_agg" | "jsonb_agg" => {
+                let convert = name.strip_suffix("_agg").filter(|ty| *ty != "array").map(|ty| format!("to_{ty}"));
+                let fold = folder.join([folder.aggregate("array_agg", vec![value])?], move |cx, [values]| {
+                    let distinct = cx.without_repeats(values);
+                    convert.map_or(Ok(distinct.clone()), |function| cx.call(&function, vec![distinct]))
+                });
+                Ok((fold, false))
+            }
+            _ => Err(no_function(name, &[value])),
+        }
     }
 
     /// An owned copy of the context, for finishing a fold after the borrow of this one has ended.
@@ -148,11 +169,13 @@ impl Folder<'_> {
         Fold { parts, finish: Box::new(finish) }
     }
 
-    /// Counts a value's sort key, so that `DISTINCT` tells values apart as PostgreSQL does.
+    /// Counts a value's equality key, so that `DISTINCT` tells values apart as PostgreSQL does.
     fn count(&self, value: Typed) -> Result<Fold> {
         let function =
             if value.ty.is_float() && !self.sliding { adapted(count::count_udaf()) } else { count::count_udaf() };
-        Ok(Fold::of(function, vec![self.cx.sort_key(&value).unwrap_or(value.expr)], SqlType::Int8))
+        // Such a key may fail, so only `distinct_aggregate` makes it.
+        let key = if value.ty.foreign_element().is_some() { None } else { self.cx.equality_key(&value).ok() };
+        Ok(Fold::of(function, vec![key.unwrap_or(value.expr)], SqlType::Int8))
     }
 
     /// Sums a value, widened so that ten billion of its type's largest values still fit.
@@ -197,9 +220,10 @@ impl Folder<'_> {
         let ty = match &value.ty {
             SqlType::Numeric(layout) => SqlType::Numeric(decimal::undeclared(*layout)),
             SqlType::Varchar(_) => SqlType::Text,
+            cidr if cidr.foreign() == Some(&Foreign::Cidr) => Foreign::Inet.into(),
             other => other.clone(),
         };
-        if ty.is_float() || matches!(ty, SqlType::Interval | SqlType::Array(_) | SqlType::Uuid) {
+        if ty.is_float() || matches!(ty, SqlType::Interval | SqlType::Array(_) | SqlType::Uuid | SqlType::Foreign(_)) {
             return self.reduce(if min { Reducer::Min } else { Reducer::Max }, value, ty);
         }
         Ok(Fold::of(if min { min_max::min_udaf() } else { min_max::max_udaf() }, vec![value.expr], ty))

@@ -110,8 +110,11 @@ fn gather(call: Call) -> Result<ArrayRef> {
 fn to_string(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
     let mut args = args.into_iter();
     let texts = args.next().map(|array| {
-        let array =
-            if matches!(element_type(&array.ty), SqlType::Bool | SqlType::Char(_)) { cx.shown(array)? } else { array };
+        let array = if matches!(element_type(&array.ty), SqlType::Bool | SqlType::Char(_) | SqlType::Foreign(_)) {
+            cx.shown(array)?
+        } else {
+            array
+        };
         cx.cast(array, &SqlType::Array(Box::new(SqlType::Text)), Coercion::Explicit)
     });
     cx.call("array_to_string", texts.transpose()?.into_iter().chain(args).collect())

@@ -18,7 +18,7 @@ use super::time::calendar;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
 use crate::types::json::type_name;
-use crate::types::{Builder, Encoder, Format, Numeric, SqlType, Value};
+use crate::types::{Builder, Encoder, Foreign, Format, Network, Numeric, RangeOf, SqlType, Value};
 use crate::{bail, error};
 
 const OVERSIZED: &str = "oversized number";
@@ -47,7 +47,10 @@ impl Context {
             Coercion::Implicit | Coercion::Assignment if limited => ("assign", |call| convert(call, false)),
             _ => ("cast", |call| convert(call, true)),
         };
-        let zoned = [&value.ty, to].iter().any(|ty| *element_type(ty) == SqlType::TimestampTz);
+        let zoned = [&value.ty, to].iter().any(|ty| {
+            *element_type(ty) == SqlType::TimestampTz
+                || matches!(ty.foreign_element(), Some(Foreign::TimeTz | Foreign::Range(RangeOf::TimestampTz)))
+        });
         let implementation = Implementation {
             zoned,
             can_fail: name == "assign" || can_fail(&value.ty, to),
@@ -84,7 +87,7 @@ impl Context {
 
     /// The text that a client would be shown, which is not always what a cast gives.
     pub(super) fn shown(&self, value: Typed) -> Result<Typed> {
-        if !matches!(value.ty, SqlType::Bool | SqlType::Char(Some(_))) {
+        if !matches!(value.ty, SqlType::Bool | SqlType::Char(Some(_))) && value.ty.foreign() != Some(&Foreign::Inet) {
             return self.cast(value, &SqlType::Text, Coercion::Explicit);
         }
         let implementation = Implementation { can_fail: false, ..Implementation::new(to_text) };
@@ -123,7 +126,7 @@ fn can_fail(from: &SqlType, to: &SqlType) -> bool {
             | (Bool, Int4)
             | (Int4, Bool)
             | (Date | Timestamp | TimestampTz | Interval, Date | Time | Timestamp | TimestampTz)
-    );
+    ) || (from.foreign(), to.foreign()) == (Some(&Foreign::Cidr), Some(&Foreign::Inet));
     !(safe || to.is_text())
 }
 
@@ -140,11 +143,15 @@ fn convert(call: Call, cut: bool) -> Result<ArrayRef> {
             let words = each_row!(call, (value: Bool) -> Text = if value { "true" } else { "false" })?;
             limit(Call { args: &[Arg { array: &words, ty: &T::Text, ..from }], ..call }, cut)
         }
+        (T::Foreign(foreign), to) if to.is_text() && **foreign == Foreign::Inet => {
+            let texts = each_row!(call, (text: Text) -> Text = Network::parse(text, foreign)?.to_text(true))?;
+            limit(Call { args: &[Arg { array: &texts, ty: &T::Text, ..from }], ..call }, cut)
+        }
         (from_type, to) if to.is_text() && (from_type.is_text() || *from_type == T::Unknown) => limit(call, cut),
         (_, to) if to.is_text() => {
             limit(Call { args: &[Arg { array: &to_text(call)?, ty: &T::Text, ..from }], ..call }, cut)
         }
-        (T::Text | T::Varchar(_) | T::Char(_) | T::Unknown | T::Json, _) => from_text(call),
+        (T::Text | T::Varchar(_) | T::Char(_) | T::Unknown | T::Json | T::Foreign(_), _) => from_text(call),
         (from_type, to) if from_type.is_number() && to.is_number() => number::convert(call),
         (T::Bool, T::Int4) => each_row!(call, (value: Bool) -> Int4 = i32::from(value)),
         (T::Int4, T::Bool) => each_row!(call, (value: Int4) -> Bool = value != 0),

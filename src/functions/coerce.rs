@@ -12,7 +12,7 @@ use super::resolve::plain;
 use super::{Coercion, Context, Typed};
 use crate::error;
 use crate::error::{Result, SqlState};
-use crate::types::{Numeric, SqlType, Value};
+use crate::types::{Foreign, Numeric, SqlType, Value};
 
 /// PostgreSQL's `typcategory`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +35,7 @@ pub fn category(ty: &SqlType) -> Category {
         SqlType::Date | SqlType::Time | SqlType::Timestamp | SqlType::TimestampTz => Category::DateTime,
         SqlType::Interval => Category::Timespan,
         SqlType::Unknown => Category::Unknown,
+        _ if matches!(ty.foreign(), Some(Foreign::CiText { .. })) => Category::String,
         _ if ty.is_number() => Category::Number,
         _ if ty.is_text() => Category::String,
         _ => Category::Other,
@@ -50,6 +51,7 @@ pub fn same_family(a: &SqlType, b: &SqlType) -> bool {
     match (a, b) {
         (SqlType::Array(a), SqlType::Array(b)) => same_family(a, b),
         (SqlType::Catalog(a), SqlType::Catalog(b)) => a == b,
+        (SqlType::Foreign(a), SqlType::Foreign(b)) => a == b,
         _ => discriminant(a) == discriminant(b),
     }
 }
@@ -75,9 +77,23 @@ pub fn coercion(from: &SqlType, to: &SqlType) -> Option<Coercion> {
         (Unknown, _) | (Date, Timestamp) | (Date | Timestamp, TimestampTz) | (Time, Interval) => Coercion::Implicit,
         (Timestamp | TimestampTz, Date | Time | Timestamp) | (Interval, Time) => Coercion::Assignment,
         (Json, Jsonb) | (Jsonb, Json) => Coercion::Assignment,
+        _ if let Some(coercion) = foreign_coercion(from, to) => coercion,
         _ if to.is_text() => Coercion::Assignment,
         (Int4, Bool) | (Bool, Int4) | (Jsonb, Bool) => Coercion::Explicit,
         _ if from.is_text() || (*from == Jsonb && to.is_number()) => Coercion::Explicit,
+        _ => return None,
+    })
+}
+
+/// An enum and a `citext` may be given to any function of text. Text may be stored in a column of any foreign type,
+/// since clients are told that the column is `text`.
+fn foreign_coercion(from: &SqlType, to: &SqlType) -> Option<Coercion> {
+    use Foreign::{CiText, Cidr, Enum, Inet};
+    Some(match (from.foreign(), to.foreign()) {
+        (Some(Enum { .. } | CiText { .. }), None) if to.is_text() => Coercion::Implicit,
+        (Some(Cidr), Some(Inet)) | (Some(CiText { ascii_only: false }), Some(CiText { .. })) => Coercion::Implicit,
+        (Some(Enum { .. }), Some(Enum { .. })) | (Some(CiText { .. }), Some(CiText { .. })) => Coercion::Assignment,
+        (None, Some(_)) if from.is_text() => Coercion::Assignment,
         _ => return None,
     })
 }
@@ -178,6 +194,9 @@ impl Context {
         let typed = values.iter().filter(|value| self.tsql && !value.ty.is_text() && value.ty != SqlType::Unknown);
         if let Some(lead) = typed.min_by_key(|value| value.ty != SqlType::Timestamp).cloned() {
             values = values.into_iter().map(|value| self.beside(value, &lead)).collect::<Result<_>>()?;
+        }
+        if let Some(foreign) = values.iter().find(|value| value.ty.foreign_element().is_some()).cloned() {
+            values = values.into_iter().map(|value| self.adopted(value, &foreign.ty)).collect::<Result<_>>()?;
         }
         let mismatch =
             |(a, b)| error!(DATATYPE_MISMATCH, "{construct} types {} and {} cannot be matched", plain(&a), plain(&b));

@@ -13,7 +13,7 @@ use super::resolve::{Miss, plain};
 use super::rows::element_type;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
-use crate::types::{SqlType, Zone};
+use crate::types::{Foreign, SqlType, Zone};
 use crate::{bail, error, work};
 
 /// The longest constant arrays that `= ANY` and other comparisons are spelt out for. Longer ones are searched for each row.
@@ -51,6 +51,9 @@ pub fn compared_as(a: &SqlType, b: &SqlType) -> Option<SqlType> {
         (Float4, Float4 | Unknown) | (Unknown, Float4) => Float4,
         _ if (a.is_float() && b.is_number()) || (a.is_number() && b.is_float()) => Float8,
         (Time, Interval) | (Interval, Time) => Interval,
+        (SqlType::Foreign(foreign), Unknown) | (Unknown, SqlType::Foreign(foreign)) if **foreign == Foreign::Cidr => {
+            Foreign::Inet.into()
+        }
         (Array(a), Array(b)) if !same_family(a, b) && **a != Unknown && **b != Unknown => return None,
         _ => plain(&common_type([a, b]).ok()?),
     })
@@ -58,30 +61,44 @@ pub fn compared_as(a: &SqlType, b: &SqlType) -> Option<SqlType> {
 
 impl Context {
     pub(super) fn compare(&self, comparison: Comparison, left: Typed, right: Typed) -> Result<Typed> {
-        let (left, right) = self.comparable(comparison.symbol, left, right)?;
-        Ok(Typed::new(binary_expr(left, comparison.operator, right), SqlType::Bool))
+        let Comparison { symbol, operator } = comparison;
+        let (left, right) = self.aligned_pair(symbol, left, right)?;
+        if left.ty.foreign().is_some() && is_order(symbol) {
+            return self.foreign_order(symbol, vec![left, right]);
+        }
+        let test = binary_expr(self.key_for(symbol, &left)?, operator, self.key_for(symbol, &right)?);
+        Ok(Typed::new(test, SqlType::Bool))
     }
 
     /// Two operands as expressions of one layout that DataFusion compares as PostgreSQL would.
     pub fn comparable(&self, operator: &str, left: Typed, right: Typed) -> Result<(Expr, Expr)> {
-        let (left, right) = (left.into_base(), right.into_base());
+        let (left, right) = self.aligned_pair(operator, left, right)?;
+        Ok((self.key_for(operator, &left)?, self.key_for(operator, &right)?))
+    }
+
+    fn aligned_pair(&self, operator: &str, left: Typed, right: Typed) -> Result<(Typed, Typed)> {
+        let left = self.adopted(left.into_base(), &right.ty)?;
+        let right = self.adopted(right.into_base(), &left.ty)?;
         let family = comparing(operator, &left.ty, &right.ty)?;
         let turned = left.is_literal() && !right.is_literal();
         let (value, other) = if turned { (right, left) } else { (left, right) };
         let (value, others) = self.align(value, vec![other], &family)?;
         let [other] = exactly(others)?;
-        let (value, other) = (self.sort_key(&value)?, self.sort_key(&other)?);
         Ok(if turned { (other, value) } else { (value, other) })
     }
 
-    /// The expression to sort or group by in place of `value`: itself, unless DataFusion would
-    /// tell apart values that PostgreSQL holds equal (`1 day` and `24:00`).
+    fn key_for(&self, operator: &str, value: &Typed) -> Result<Expr> {
+        if is_order(operator) { self.sort_key(value) } else { self.equality_key(value) }
+    }
+
+    /// The expression to sort by in place of `value`: itself, unless its layout has another order.
     pub fn sort_key(&self, value: &Typed) -> Result<Expr> {
         match element_type(&value.ty) {
             SqlType::Json => {
                 let error = error!(UNDEFINED_FUNCTION, "could not identify an equality operator for type {}", value.ty);
                 Err(error.hint("Cast the value to jsonb or text."))
             }
+            SqlType::Foreign(_) => self.sort_key(&self.foreign_sort_keys(value)),
             _ if matches!(value.ty, SqlType::Interval | SqlType::Jsonb | SqlType::Array(_)) => {
                 Ok(self.call("sort_key", vec![value.clone()])?.expr)
             }
@@ -89,9 +106,20 @@ impl Context {
         }
     }
 
+    /// The expression to group or match by in place of `value`: itself, unless DataFusion would
+    /// tell apart values that PostgreSQL holds equal (`1 day` and `24:00`).
+    pub fn equality_key(&self, value: &Typed) -> Result<Expr> {
+        match value.ty.foreign() {
+            Some(foreign) if foreign.has_unique_text() => Ok(value.expr.clone()),
+            Some(_) => Ok(self.foreign_equality_key(value).expr),
+            None => self.sort_key(value),
+        }
+    }
+
     /// `value IN (list)`.
     pub fn in_list(&self, value: Typed, list: Vec<Typed>) -> Result<Typed> {
-        let (value, list) = (value.into_base(), list.into_iter().map(Typed::into_base).collect::<Vec<_>>());
+        let list = list.into_iter().map(|item| self.adopted(item.into_base(), &value.ty));
+        let (list, value) = (list.collect::<Result<Vec<_>>>()?, value.into_base());
         let common = common_type([&value].into_iter().chain(&list).map(|item| &item.ty));
         // As in PostgreSQL, only several constants of one type make a list. The rest is `=` and `OR`.
         let constants = list.iter().all(|item| item.is_literal() || matches!(item.expr, Expr::Placeholder(_)));
@@ -110,7 +138,8 @@ impl Context {
 
     /// `value <symbol> ANY (array)`, or `ALL`. A constant array with `= ANY` becomes an `IN` list.
     pub fn quantified(&self, symbol: &str, value: Typed, array: Typed, all: bool) -> Result<Typed> {
-        let (value, array) = (value.into_base(), array.into_base());
+        let array = self.adopted(array.into_base(), &value.ty)?;
+        let value = self.adopted(value.into_base(), &array.ty)?;
         let array = match &array.ty {
             SqlType::Array(_) => array,
             SqlType::Unknown => {
@@ -158,8 +187,8 @@ impl Context {
         if let Some(zero) = list.iter().find(is_zero) {
             list.push(self.prefix("-", zero.clone())?);
         }
-        let keys = list.iter().map(|item| self.sort_key(item)).collect::<Result<_>>()?;
-        Ok(Typed::new(self.sort_key(&value)?.in_list(keys, false), SqlType::Bool))
+        let keys = list.iter().map(|item| self.equality_key(item)).collect::<Result<_>>()?;
+        Ok(Typed::new(self.equality_key(&value)?.in_list(keys, false), SqlType::Bool))
     }
 
     /// Brings `value` and `others` to one layout: that of `value` if no information is lost, and otherwise one in
@@ -197,7 +226,14 @@ impl Context {
 }
 
 fn comparing(symbol: &str, a: &SqlType, b: &SqlType) -> Result<SqlType> {
-    compared_as(a, b).ok_or_else(|| Miss::None.operator(Some(a), symbol, b))
+    // Labels are equal as their texts are, which lets an enum be joined to a column of another source.
+    let is_label = |ty: &SqlType| ty.is_text() || matches!(ty.foreign(), Some(Foreign::Enum { .. }));
+    let labels = (is_label(a) && is_label(b) && !is_order(symbol)).then_some(SqlType::Text);
+    compared_as(a, b).or(labels).ok_or_else(|| Miss::None.operator(Some(a), symbol, b))
+}
+
+fn is_order(symbol: &str) -> bool {
+    matches!(symbol, "<" | "<=" | ">" | ">=")
 }
 
 /// The elements of an array literal that is not NULL.

@@ -9,6 +9,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Case, Expr};
 
 use super::builtin::{Builtin, Call, Implementation, Kernel, exactly};
+use super::foreign::ordering_layout;
 use super::resolve::plain;
 use super::rows::{Element, Many, Maybe};
 use super::table::{Table, like_first};
@@ -110,13 +111,14 @@ fn extreme(cx: &Context, name: &'static str, args: Vec<Typed>, kernel: Kernel) -
 /// For each row, the greatest or the least argument, as `side` says. NULLs are ignored.
 fn pick(call: Call, side: Ordering) -> Result<ArrayRef> {
     let arrays: Vec<&dyn Array> = call.args.iter().map(|arg| arg.array.as_ref()).collect();
+    let keys = call.args.iter().map(|arg| ordering_layout(arg.array, arg.ty)).collect::<Result<Vec<_>>>()?;
     let mut best: Vec<(usize, usize)> = Vec::new();
     for (position, arg) in call.args.iter().enumerate() {
         if position == 0 {
             best.extend((0..call.rows).map(|row| (0, arg.index(row))));
             continue;
         }
-        let orders = call.args.iter().take(position).map(|earlier| order(arg.array, earlier.array));
+        let orders = keys[..position].iter().map(|earlier| order(&keys[position], earlier));
         let orders = orders.collect::<Result<Vec<_>>>()?;
         for (row, (holder, held)) in best.iter_mut().enumerate() {
             let index = arg.index(row);

@@ -21,6 +21,7 @@ mod cast;
 mod coerce;
 mod compare;
 mod conditional;
+mod foreign;
 mod format;
 mod json;
 mod metered;

@@ -23,6 +23,7 @@ use datafusion::scalar::ScalarValue;
 
 use super::adapt::adapted;
 use super::conditional::order;
+use super::foreign::ordering_layout;
 use super::number::{decimal, float};
 use super::rows::{joined, list_of};
 use super::time::arithmetic;
@@ -54,10 +55,10 @@ impl Reducer {
     }
 
     /// Reduces `values` to an array of one value, which is NULL if all of them are.
-    fn apply(self, values: &ArrayRef) -> Result<ArrayRef> {
+    fn apply(self, values: &ArrayRef, ty: &SqlType) -> Result<ArrayRef> {
         match (self, values.data_type()) {
-            (Self::Min, _) => extreme(values, Ordering::Less),
-            (Self::Max, _) => extreme(values, Ordering::Greater),
+            (Self::Min, _) => extreme(values, ty, Ordering::Less),
+            (Self::Max, _) => extreme(values, ty, Ordering::Greater),
             (Self::BitAnd, _) => fold::<Int64Type>(values, |a, b| Ok(a & b)),
             (Self::BitOr, _) => fold::<Int64Type>(values, |a, b| Ok(a | b)),
             (Self::BitXor, _) => fold::<Int64Type>(values, |a, b| Ok(a ^ b)),
@@ -93,8 +94,9 @@ fn fold<T: ArrowPrimitiveType>(
 }
 
 /// The least or the greatest value. Of equal values the last wins, as in PostgreSQL.
-fn extreme(values: &ArrayRef, side: Ordering) -> Result<ArrayRef> {
-    let order = order(values, values)?;
+fn extreme(values: &ArrayRef, ty: &SqlType, side: Ordering) -> Result<ArrayRef> {
+    let keys = ordering_layout(values, ty)?;
+    let order = order(&keys, &keys)?;
     let present = (0..values.len()).filter(|index| values.is_valid(*index));
     Ok(match present.reduce(|best, next| if order(best, next) == side { best } else { next }) {
         // A slice would keep the whole batch alive.
@@ -163,7 +165,7 @@ impl Held {
     /// Reduces the values held to one array, and returns it.
     fn compact(&mut self) -> Result<ArrayRef> {
         let all = joined(&self.pieces, &self.ty)?;
-        let kept = if self.distinct { distinct(&all)? } else { self.reducer.apply(&all)? };
+        let kept = if self.distinct { distinct(&all)? } else { self.reducer.apply(&all, &self.ty)? };
         self.pieces = vec![kept.clone()];
         Ok(kept)
     }
@@ -197,7 +199,7 @@ impl Accumulator for Held {
 
     fn evaluate(&mut self) -> DataFusionResult<ScalarValue> {
         let held = self.compact()?;
-        ScalarValue::try_from_array(&self.reducer.apply(&held)?, 0)
+        ScalarValue::try_from_array(&self.reducer.apply(&held, &self.ty)?, 0)
     }
 
     fn size(&self) -> usize {

@@ -32,7 +32,11 @@ impl Context {
         if let Some(comparison) = Comparison::from_symbol(symbol) {
             return self.compare(comparison, left, right);
         }
-        let (left, right, overloads) = (left.into_base(), right.into_base(), SCALARS.overloads(symbol));
+        let operands = [left, right];
+        if let Some(result) = self.foreign_call(symbol, &operands)? {
+            return Ok(result);
+        }
+        let ([left, right], overloads) = (operands.map(Typed::into_base), SCALARS.overloads(symbol));
         // An unknown operand is first tried as the type of the other.
         let known = if left.ty == SqlType::Unknown { &right.ty } else { &left.ty };
         let assumed = [&left.ty, &right.ty].map(|ty| if *ty == SqlType::Unknown { known } else { ty });
@@ -51,6 +55,9 @@ impl Context {
     }
 
     fn call_in(&self, table: &Table, name: &str, args: Vec<Typed>, fold: bool) -> Result<Typed> {
+        if let Some(result) = self.foreign_call(name, &args)? {
+            return Ok(result);
+        }
         // A catalog's type is kept where the result has it too, as in `coalesce`.
         let args: Vec<_> = args.into_iter().map(as_array_if_vector).collect();
         let types: Vec<SqlType> = args.iter().map(|arg| arg.ty.base()).collect();

@@ -18,7 +18,9 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use super::builtin::{Implementation, Kernel};
-use super::{Context, Typed, array, conditional, format, json, number, series, sleep, summary, text, time, tsql};
+use super::{
+    Context, Typed, array, conditional, foreign, format, json, number, series, sleep, summary, text, time, tsql,
+};
 use crate::error::Result;
 use crate::types::SqlType;
 
@@ -26,6 +28,7 @@ pub static SCALARS: LazyLock<Table> = LazyLock::new(|| {
     Table::of(&[
         array::define,
         conditional::define,
+        foreign::define,
         format::define,
         json::define,
         number::define,

@@ -25,6 +25,7 @@ use super::nodes;
 use super::pushdown::without_cast;
 use super::subquery::Subplan;
 use crate::functions::Builtin;
+use crate::types::EQUALITY_KEY;
 use crate::types::SqlType;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Hash)]
@@ -85,8 +86,21 @@ impl Barrier {
 }
 
 /// The functions that give neither a number nor a boolean, and cannot make much more than they are given.
-const MODEST: [&str; 14] = [
-    "abs", "btrim", "cast", "left", "lower", "ltrim", "md5", "neg", "right", "rtrim", "shown", "sort_key", "substr",
+const MODEST: [&str; 15] = [
+    EQUALITY_KEY,
+    "abs",
+    "btrim",
+    "cast",
+    "left",
+    "lower",
+    "ltrim",
+    "md5",
+    "neg",
+    "right",
+    "rtrim",
+    "shown",
+    "sort_key",
+    "substr",
     "upper",
 ];
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::bail;
 use crate::catalog::{Definitions, Relation, TEMPORARY_SCHEMA};
 use crate::error::Result;
-use crate::source::Server;
+use crate::source::{Server, Snapshots};
 use crate::sql::QualifiedName;
 use crate::txn::State;
 use crate::types::{DateOrder, SqlType, Value, Zone, now};
@@ -37,6 +37,8 @@ pub struct Caller {
     pub login: String,
     /// The linked server that the transaction has written to, as that sees it.
     pub written_server: Option<Arc<Server>>,
+    /// The snapshots in which its transaction reads linked servers, if it keeps any.
+    pub snapshots: Option<Arc<Snapshots>>,
 }
 
 /// What functions and catalogs can ask of the caller's connection. The defaults are for a caller without one.
@@ -107,6 +109,7 @@ impl Caller {
             variables: None,
             login: user.into(),
             written_server: None,
+            snapshots: None,
         }
     }
 

@@ -22,6 +22,9 @@ pub fn configure(editor: &mut Editor, servers: &[ServerDefinition]) -> Result<()
                 .hint("If CREATE SERVER made it, take it out of the config file, or run DROP SERVER first."));
         }
         if old.get(&server.name) != Some(server) {
+            if let Some(notice) = Server::new(server)?.passed_over() {
+                tracing::info!("{notice}");
+            }
             editor.apply(Change::Server(server.name.clone(), Some(server.clone())));
         }
     }

@@ -7,7 +7,7 @@ use super::dispatch::Planned;
 use super::{Bound, Position, Session};
 use crate::command::{Columns, Outcome, Tag};
 use crate::error::Result;
-use crate::query::{Entry, GenericPlan, Quick, Sought};
+use crate::query::{Caller, Entry, GenericPlan, Quick, Sought};
 use crate::sql::{self, Parameterized, Query, Statement};
 use crate::txn::State;
 use crate::types::{SqlType, Value};
@@ -81,11 +81,15 @@ impl Session {
         let entry = self.cache_entry(&state, text, values.iter().map(|value| &value.ty))?;
         let plan = match entry.generic_plan() {
             Some(plan) => plan,
-            // While one session makes the generic plan, the others take the long path.
-            None if entry.count_miss() => {
+            // While one session makes the generic plan, the others take the long path. Making one may take a connection,
+            // which a transaction that holds some could wait for in vain.
+            None if !self.txn.snapshots.as_ref().is_some_and(|snapshots| snapshots.any_taken())
+                && entry.count_miss() =>
+            {
                 self.lane.offload().await;
                 let make = async {
-                    self.instance.engine.generic_plan(&query()?, &self.context().caller(&self.txn).ok()?, &values).await
+                    let caller = Caller { snapshots: None, ..self.context().caller(&self.txn).ok()? };
+                    self.instance.engine.generic_plan(&query()?, &caller, &values).await
                 };
                 let plan = Arc::new(Box::pin(make).await?);
                 entry.keep(plan.clone());
@@ -93,6 +97,9 @@ impl Session {
             }
             None => return None,
         };
+        if plan.is_remote() && self.txn.snapshots.is_some() {
+            return None;
+        }
         if !plan.is_light {
             self.lane.offload().await;
         } else if plan.is_remote() {

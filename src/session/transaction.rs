@@ -326,7 +326,11 @@ impl Session {
         self.txn.roll_back_to(mark.work);
         match (&mut self.txn.remote, mark.remote) {
             (Some(remote), Some(savepoint)) => remote.roll_back_to(savepoint).await?,
-            (remote, _) => *remote = None,
+            (remote, _) => {
+                if let Some(begun_since) = remote.take() {
+                    begun_since.undo().await?;
+                }
+            }
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use super::dialect::Dialect;
 use super::lexer::{Marked, Syntax};
 use super::sink::Sink;
+use super::tls::Spelling;
 use super::{Clock, Effect, RemoteColumn, RemoteStatement, RemoteTable};
 use crate::catalog::Login;
 use crate::error::Result;
@@ -19,22 +20,58 @@ use crate::types::SqlType;
 /// A kind of source.
 pub struct Wrapper {
     pub name: &'static str,
-    pub dialect: &'static dyn Dialect,
     /// Whether databases hold schemas. If not, what the source calls databases are schemas here,
     /// and either middle part of a name may give one.
     pub two_levels: bool,
     /// Checks a URL without connecting. Its errors never quote the URL.
-    pub open: Open,
+    pub open: fn(Opening) -> Result<Box<dyn Source>>,
 }
 
-/// Opens a source from its URL. A `login` replaces both the user and the password of the URL.
-type Open = fn(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Source>>;
+#[derive(Clone, Copy)]
+pub struct Opening<'a> {
+    pub url: &'a str,
+    /// Replaces both the user and the password of the URL.
+    pub login: Option<&'a Login>,
+    pub writable: bool,
+    /// Whether the URL is from the config file, whose writer can run programs on this machine anyway.
+    pub is_configured: bool,
+}
+
+/// How a source keeps one statement's rows from changing while they are read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reads {
+    /// By a snapshot, which holds up no writer.
+    Snapshot,
+    /// By a lock that may hold up writers until the last row is read.
+    Locked,
+    /// Perhaps only by a lock on the rows in hand, so that a row which moves can be missed or read twice.
+    Unsteady,
+}
 
 /// Where a source is and how to log in.
 #[async_trait]
 pub trait Source: Send + Sync {
     /// Host, port and database, or a file's path.
     fn address(&self) -> String;
+
+    /// The dialect for the source's version, which is known once a connection has been made.
+    fn dialect(&self) -> &'static dyn Dialect;
+
+    /// The URL's parameters that have no effect.
+    fn passed_over(&self) -> &[String];
+
+    fn tls_spelling(&self) -> Option<Spelling> {
+        None
+    }
+
+    fn reads(&self) -> Reads {
+        Reads::Snapshot
+    }
+
+    /// How long an idle connection is kept, unless the server's options say.
+    fn idle_timeout(&self) -> Duration {
+        Duration::from_secs(60)
+    }
 
     /// The database that a connection is in unless another is asked for, if the URL tells.
     fn database(&self) -> Option<&str> {
@@ -51,7 +88,8 @@ pub trait Source: Send + Sync {
         false
     }
 
-    async fn connect(&self, database: Option<&str>) -> Result<Box<dyn Connection>>;
+    /// Gives up after `limit`. A refusal with SQLSTATE 57P03 is tried again until then.
+    async fn connect(&self, database: Option<&str>, limit: Duration) -> Result<Box<dyn Connection>>;
 }
 
 #[async_trait]
@@ -83,6 +121,15 @@ pub trait Connection: Send {
     /// Sends a text that has no parameters, such as `COMMIT`, so that what it does to the session lasts.
     async fn send(&mut self, text: &str) -> Result<()>;
 
+    /// Begins a transaction in which all statements see one snapshot, or returns false if the source has no such
+    /// transaction that holds up no writer.
+    async fn begin_snapshot(&mut self) -> Result<bool>;
+
+    /// Sends the `COMMIT` or `ROLLBACK` that ends a transaction.
+    async fn end_transaction(&mut self, text: &str) -> Result<()> {
+        self.send(text).await
+    }
+
     /// The query that lists the schema, name and type of each table and view.
     fn inventory(&self) -> &'static str {
         "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE FROM INFORMATION_SCHEMA.TABLES"
@@ -95,6 +142,9 @@ pub trait Connection: Send {
 
     /// Stops what the source is doing for this connection, and closes it.
     async fn cancel(self: Box<Self>);
+
+    /// Closes an idle connection.
+    async fn close(self: Box<Self>) {}
 
     async fn estimate(&mut self, statement: &RemoteStatement) -> Result<Option<u64>>;
 
@@ -141,6 +191,8 @@ impl From<[String; 3]> for Listed {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Shape {
     pub arguments: Vec<SqlType>,
+    /// The source's own name for the type that each argument's place has, where the driver has asked.
+    pub places: Vec<String>,
     /// The result's columns. A column without a name has an empty one.
     pub columns: Vec<RemoteColumn>,
     /// Why this source would give other values for the text as a derived table, if the driver knows of a reason.
@@ -149,7 +201,7 @@ pub struct Shape {
 
 impl Shape {
     pub fn new(arguments: Vec<SqlType>, columns: Vec<RemoteColumn>) -> Self {
-        Self { arguments, columns, obstacle: None }
+        Self { arguments, places: Vec::new(), columns, obstacle: None }
     }
 }
 

@@ -16,16 +16,17 @@ pub async fn fetch<const N: usize>(
     text: &str,
     parameters: &[&str],
 ) -> Result<Vec<[String; N]>> {
-    let statement = RemoteStatement {
-        database: None,
-        text: text.into(),
-        parameters: parameters.iter().copied().map(Value::text).collect(),
-        bulk: false,
-        columns: vec![Column::new("catalog", SqlType::Text); N],
-        passthrough: false,
-        repeated: false,
-    };
-    let (mut sink, mut batches) = Sink::new(&statement);
+    fetch_rows(connection, RemoteStatement::new(text.into(), parameters.iter().copied().map(Value::text).collect()))
+        .await
+}
+
+/// As [`fetch`], for any statement.
+pub async fn fetch_rows<const N: usize>(
+    connection: &mut (dyn Connection + '_),
+    statement: RemoteStatement,
+) -> Result<Vec<[String; N]>> {
+    let statement = RemoteStatement { columns: vec![Column::new("catalog", SqlType::Text); N], ..statement };
+    let (mut sink, mut batches) = Sink::new(&statement, usize::MAX);
     let run = async move {
         connection.run(&statement, &mut sink).await?;
         sink.flush().await

@@ -37,7 +37,7 @@ impl Link {
                 return Ok((wrapper, url.clone()));
             }
         }
-        let mut settings = Parameters::new(pairs(&self.settings, &[('{', '}'), ('"', '"'), ('\'', '\'')])?);
+        let mut settings = Parameters::new(pairs::with_semicolons(&self.settings, pairs::QUOTES)?);
         let driver = settings.take(&["driver"]).unwrap_or_default();
         let is_plain = self.provider.is_empty() && self.product.is_empty();
         let named = [&driver, &self.provider, &self.product].into_iter().find_map(|name| wrapper_in(name));
@@ -50,7 +50,7 @@ impl Link {
         let place = settings.take(&["server", "data source", "host", "servername"]);
         if wrapper == "sqlite" {
             let path = database.or(place).or(given(&self.source)).unwrap_or_default();
-            return settings.finish().map(|()| (wrapper, path));
+            return settings.finish().map(|_| (wrapper, path));
         }
         if place.is_none() && self.provider.eq_ignore_ascii_case("MSDASQL") {
             return Err(error!(FEATURE_NOT_SUPPORTED, "an ODBC data source name cannot be looked up")

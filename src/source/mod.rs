@@ -5,6 +5,7 @@
 //! between databases is behind the traits of `driver`, in one folder for each, listed in [`WRAPPERS`].
 
 mod address;
+mod certificate;
 mod datum;
 pub mod dialect;
 mod driver;
@@ -14,12 +15,14 @@ mod link;
 mod model;
 mod mysql;
 mod options;
+mod outlet;
 mod passthrough;
 mod pool;
 pub mod postgres;
 mod server;
 mod servers;
 mod sink;
+mod snapshots;
 mod spill;
 mod sqlite;
 mod sqlserver;
@@ -29,11 +32,16 @@ mod tls;
 mod transaction;
 mod ttl_cache;
 
+pub use certificate::end_point_hash;
 pub use datum::reduced;
+pub use driver::Reads;
 pub use link::Link;
-pub use model::{Clock, Effect, Entry, Passthrough, RemoteColumn, RemoteStatement, RemoteTable, Status, TablePath};
+pub use model::{
+    Clock, Effect, Entry, Listing, Passthrough, RemoteColumn, RemoteStatement, RemoteTable, Status, TablePath,
+};
 pub use server::Server;
 pub use servers::Servers;
+pub use snapshots::Snapshots;
 pub use spill::spool;
 pub use transaction::Transaction;
 

@@ -59,11 +59,39 @@ pub struct RemoteTable {
     pub database: Option<String>,
     /// The parts that name the table in remote SQL, in the source's spelling and not yet quoted.
     pub path: Vec<String>,
+    /// The hidden ones come last.
     pub columns: Vec<RemoteColumn>,
     /// The primary key, as positions in `columns`. Empty if the table has none.
     pub primary_key: Vec<usize>,
     /// The row count from the source's statistics, if it has any for this table.
     pub rows: Option<u64>,
+    /// SQL that must follow the table's name or alias wherever it is read.
+    pub hint: &'static str,
+}
+
+impl RemoteTable {
+    pub fn new(path: Vec<String>, columns: Vec<RemoteColumn>, primary_key: Vec<usize>, rows: Option<u64>) -> Self {
+        let mut numbered: Vec<_> = columns.into_iter().enumerate().collect();
+        numbered.sort_by_key(|(_, column)| column.listing == Listing::Hidden);
+        let moved = |old: &usize| numbered.iter().position(|(number, _)| number == old);
+        let primary_key = primary_key.iter().filter_map(moved).collect();
+        let columns = numbered.into_iter().map(|(_, column)| column).collect();
+        Self { database: None, path, columns, primary_key, rows, hint: "" }
+    }
+
+    /// The columns that `*` stands for.
+    pub fn visible(&self) -> &[RemoteColumn] {
+        &self.columns[..self.columns.partition_point(|column| column.listing != Listing::Hidden)]
+    }
+}
+
+/// Where a column is meant although it is not named.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Listing {
+    Always,
+    /// In `*`, but not in an `INSERT` without a list of columns.
+    SelectOnly,
+    Hidden,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -79,6 +107,38 @@ pub struct RemoteColumn {
     /// MySQL's character set, if known, or PostgreSQL's if that is not UTF-8.
     pub charset: Option<String>,
     pub nullable: bool,
+    pub listing: Listing,
+    /// Whether the login reads other values than the source compares.
+    pub is_masked: bool,
+    /// Whether the column can hold values that are not of its type, as most of SQLite's can.
+    pub is_loose: bool,
+    /// Whether a loose column leads an index.
+    pub is_indexed: bool,
+    /// The schema of the type's operators, if that is not in the search path.
+    pub operator_schema: Option<String>,
+    /// The database whose counter fills a rowversion, if that is known.
+    pub counted_in: Option<String>,
+}
+
+impl RemoteColumn {
+    /// A column of which only the type is known.
+    pub fn new(ty: SqlType, base: String) -> Self {
+        Self {
+            name: String::new(),
+            ty,
+            native: base.clone(),
+            base,
+            collation: None,
+            charset: None,
+            nullable: true,
+            listing: Listing::Always,
+            is_masked: false,
+            is_loose: false,
+            is_indexed: false,
+            operator_schema: None,
+            counted_in: None,
+        }
+    }
 }
 
 /// An `OPENQUERY` text and what the source says of it.
@@ -90,6 +150,8 @@ pub struct Passthrough {
     pub markers: Vec<Range<usize>>,
     /// The type of each argument: as given, else as the source infers it, else text.
     pub arguments: Vec<SqlType>,
+    /// The source's name for the type that each argument's place has. It may be shorter than `arguments`.
+    pub places: Vec<String>,
     pub columns: Vec<RemoteColumn>,
     /// Why the text cannot be a derived table with the same rows in the same order, if it cannot.
     pub unwrappable: Option<&'static str>,
@@ -111,4 +173,11 @@ pub struct RemoteStatement {
     pub passthrough: bool,
     /// Whether the statement is sent repeatedly from the plan cache, without its tables being confirmed first.
     pub repeated: bool,
+}
+
+impl RemoteStatement {
+    /// A statement of linkwire's own, of whose result only the rows are counted.
+    pub fn new(text: String, parameters: Vec<Value>) -> Self {
+        Self { database: None, text, parameters, bulk: false, columns: Vec::new(), passthrough: false, repeated: false }
+    }
 }

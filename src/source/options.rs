@@ -7,24 +7,32 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::types::{parse_bool, parse_duration};
 
-const NAMES: [&str; 5] = ["url", "max_connections", "connect_timeout", "query_timeout", "writable"];
+const NAMES: [&str; 6] = ["url", "max_connections", "connect_timeout", "idle_timeout", "query_timeout", "writable"];
 const MAX_CONNECTIONS: usize = 10_000;
 /// The cap on a timeout. Longer times mean "never", and could overflow a deadline.
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Options {
     pub max_connections: usize,
     /// The timeout for connecting and logging in, and for waiting for a connection when all are in use.
     pub connect_timeout: Option<Duration>,
     /// The timeout for all the time that one statement waits on the source.
     pub query_timeout: Option<Duration>,
+    /// How long an idle connection is kept.
+    pub idle_timeout: Option<Duration>,
     pub writable: bool,
 }
 
 impl Options {
     pub fn parse(given: &BTreeMap<String, String>) -> Result<Self> {
-        let mut options = Self { max_connections: 16, connect_timeout: None, query_timeout: None, writable: false };
+        let mut options = Self {
+            max_connections: 16,
+            connect_timeout: None,
+            query_timeout: None,
+            idle_timeout: None,
+            writable: false,
+        };
         for (name, value) in given {
             options.set(name, value.trim())?;
         }
@@ -43,6 +51,9 @@ impl Options {
             "connect_timeout" => {
                 let time = duration(value).filter(|time| !time.is_zero());
                 self.connect_timeout = Some(time.ok_or_else(|| invalid("Give a time above zero, such as '10s'."))?);
+            }
+            "idle_timeout" => {
+                self.idle_timeout = Some(duration(value).ok_or_else(|| invalid("Give a time such as '5m'."))?)
             }
             "query_timeout" => {
                 let time = duration(value).ok_or_else(|| invalid("Give a time such as '30s', or '0' for none."))?;

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Passthrough;
-use super::dialect::{Control, Dialect};
+use super::dialect::Control;
 use super::driver::{Connection, Shape, unknown_as_text};
 use super::lexer::{Family, Marked, Syntax, Token, verb};
 use super::pool::Pool;
@@ -26,23 +26,23 @@ type Known = TtlCache<Marked, (Shape, Arc<Passthrough>)>;
 
 pub struct Passthroughs {
     pool: Arc<Pool>,
-    dialect: &'static dyn Dialect,
     known: Arc<Known>,
 }
 
 impl Passthroughs {
-    pub fn new(pool: Arc<Pool>, dialect: &'static dyn Dialect) -> Self {
-        Self { pool, dialect, known: Arc::default() }
+    pub fn new(pool: Arc<Pool>) -> Self {
+        Self { pool, known: Arc::default() }
     }
 
     /// A copy that shares this cache but uses a transaction's pool, where a text may name what only that transaction
     /// sees.
     pub fn on(&self, pool: Arc<Pool>) -> Self {
-        Self { pool, dialect: self.dialect, known: self.known.clone() }
+        Self { pool, known: self.known.clone() }
     }
 
     pub async fn describe(&self, text: &str, arguments: &[SqlType]) -> Result<Arc<Passthrough>> {
-        self.pool.ask(None, |connection| Box::pin(self.describe_harmlessly(connection, text, arguments))).await?
+        let routed = self.on(self.pool.route(crate::work::account().as_deref(), None).await?);
+        routed.pool.ask(None, |connection| Box::pin(routed.describe_harmlessly(connection, text, arguments))).await?
     }
 
     /// Describes a text without aborting the open transaction, as a refused prepare would at PostgreSQL. The inner
@@ -53,8 +53,9 @@ impl Passthroughs {
         text: &str,
         arguments: &[SqlType],
     ) -> Result<Result<Arc<Passthrough>>> {
-        let is_guarded = self.pool.is_pinned_to(None) && connection.syntax().family == Family::Postgres;
-        let [mark, undo] = [Control::Savepoint(0), Control::RollbackTo(0)].map(|step| self.dialect.control(step));
+        let is_guarded = self.pool.is_pinned() && connection.syntax().family == Family::Postgres;
+        let [mark, undo] =
+            [Control::Savepoint(0), Control::RollbackTo(0)].map(|step| self.pool.source.dialect().control(step));
         if is_guarded {
             connection.send(&mark).await?;
         }
@@ -87,7 +88,14 @@ impl Passthroughs {
         if markers.len() != arguments.len() {
             return Err(miscounted(markers.len(), arguments.len()));
         }
-        Ok(Arc::new(Passthrough { text, markers, arguments: arguments.into(), columns: Vec::new(), unwrappable: None }))
+        Ok(Arc::new(Passthrough {
+            text,
+            markers,
+            arguments: arguments.into(),
+            places: Vec::new(),
+            columns: Vec::new(),
+            unwrappable: None,
+        }))
     }
 
     async fn describe_on(
@@ -109,12 +117,12 @@ impl Passthroughs {
             None => self.try_wrapping(connection, &marked, &shape).await?,
             obstacle => obstacle,
         };
-        let Shape { arguments, mut columns, .. } = shape.clone();
+        let Shape { arguments, places, mut columns, .. } = shape.clone();
         for column in columns.iter_mut().filter(|column| column.name.is_empty()) {
             column.name = "?column?".into();
         }
         let Marked { text, markers } = marked.clone();
-        let passthrough = Arc::new(Passthrough { text, markers, arguments, columns, unwrappable });
+        let passthrough = Arc::new(Passthrough { text, markers, arguments, places, columns, unwrappable });
         self.known.put(marked, (shape, passthrough.clone()));
         Ok(passthrough)
     }
@@ -125,7 +133,7 @@ impl Passthroughs {
         marked: &Marked,
         shape: &Shape,
     ) -> Result<Option<&'static str>> {
-        let wrapped = marked.between("SELECT * FROM (\n", &format!("\n) AS {}", self.dialect.quote("q")));
+        let wrapped = marked.between("SELECT * FROM (\n", &format!("\n) AS {}", self.pool.source.dialect().quote("q")));
         let names = |shape: &Shape| shape.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
         match connection.prepare(&wrapped, &shape.arguments).await {
             Ok(outer) if names(&outer) == names(shape) => Ok(None),

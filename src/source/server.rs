@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
 use super::dialect::Dialect;
-use super::driver::Wrapper;
+use super::driver::{Opening, Reads, Wrapper};
 use super::options::Options;
 use super::passthrough::Passthroughs;
 use super::pool::Pool;
@@ -23,6 +23,7 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::sql::Name;
 use crate::types::{Batches, SqlType};
+use crate::work;
 
 /// Every error from here names the server, and none shows its password. `Debug` shows the name.
 pub struct Server {
@@ -48,10 +49,11 @@ impl Server {
         let named = |why| blame(&name, why);
         let wrapper = find_wrapper(&definition.wrapper).map_err(named)?;
         let options = Options::parse(&definition.options).map_err(named)?;
-        let source = (wrapper.open)(definition.url.expose_secret(), login, options.writable).map_err(named)?;
+        let (url, writable, is_configured) = (definition.url.expose_secret(), options.writable, definition.configured);
+        let source = (wrapper.open)(Opening { url, login, writable, is_configured }).map_err(named)?;
         let pool = Pool::new(source, options);
         let tables = Tables::new(pool.clone(), wrapper.two_levels);
-        let passthroughs = Passthroughs::new(pool.clone(), wrapper.dialect);
+        let passthroughs = Passthroughs::new(pool.clone());
         let (definition, mapped) = (definition.clone(), Mutex::default());
         Ok(Arc::new(Self { id, name, definition, mapped, wrapper, pool, tables, passthroughs }))
     }
@@ -119,7 +121,24 @@ impl Server {
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {
-        self.wrapper.dialect
+        self.pool.source.dialect()
+    }
+
+    pub fn reads(&self) -> Reads {
+        self.pool.source.reads()
+    }
+
+    /// A notice of the URL's parameters that have no effect, if it has any.
+    pub fn passed_over(&self) -> Option<String> {
+        let names = self.pool.source.passed_over();
+        let quoted: Vec<_> = names.iter().map(|name| format!("{name:?}")).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "linked server \"{}\" passes over what is meant for other clients: {}",
+                self.name,
+                quoted.join(", ")
+            )
+        })
     }
 
     /// See [`super::driver::Source::guards_repeats`].
@@ -192,10 +211,9 @@ impl Server {
     /// How many rows the source's planner expects of a statement, which is not run.
     pub async fn estimate(&self, statement: &RemoteStatement) -> Option<u64> {
         // A refusal would end the transaction.
-        if self.pool.is_pinned() {
-            return None;
-        }
-        let answer = self.pool.ask(statement.database.as_deref(), |connection| connection.estimate(statement)).await;
+        let database = statement.database.as_deref();
+        let pool = self.pool.route(work::account().as_deref(), database).await.ok().filter(|pool| !pool.is_pinned())?;
+        let answer = pool.ask(database, |connection| connection.estimate(statement)).await;
         answer.inspect_err(|why| tracing::debug!(server = self.name, "no estimate: {why}")).ok()?
     }
 

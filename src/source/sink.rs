@@ -24,19 +24,36 @@ pub struct Sink {
     bulk: bool,
     builders: Vec<Builder>,
     rows: usize,
+    has_rows: bool,
     /// The size of the rows in the builders, as far as the driver has reported it.
     bytes: usize,
     row_limit: usize,
+    /// A driver that learns a row's size before it reads the row refuses a larger one.
+    pub max_row_bytes: usize,
     batches: mpsc::Sender<RecordBatch>,
 }
 
 impl Sink {
-    pub fn new(statement: &RemoteStatement) -> (Self, mpsc::Receiver<RecordBatch>) {
+    pub fn new(statement: &RemoteStatement, max_row_bytes: usize) -> (Self, mpsc::Receiver<RecordBatch>) {
         let (batches, receiver) = mpsc::channel(1);
         let builders = statement.columns.iter().map(|column| Builder::new(&column.ty)).collect();
         let (schema, passthrough) = (arrow_schema(&statement.columns), statement.passthrough);
         let (bulk, row_limit) = (statement.bulk, if statement.bulk { MAX_ROWS } else { FIRST_ROWS });
-        (Self { schema, passthrough, bulk, builders, rows: 0, bytes: 0, row_limit, batches }, receiver)
+        (
+            Self {
+                schema,
+                passthrough,
+                bulk,
+                builders,
+                rows: 0,
+                has_rows: false,
+                bytes: 0,
+                row_limit,
+                max_row_bytes,
+                batches,
+            },
+            receiver,
+        )
     }
 
     /// An empty sink into the same channel, for a driver that works on another thread.
@@ -71,7 +88,7 @@ impl Sink {
         for (at, builder) in self.builders.iter_mut().enumerate() {
             push(at, builder).map_err(|why| why.about(format_args!("column \"{}\"", self.schema.field(at).name())))?;
         }
-        (self.rows, self.bytes) = (self.rows + 1, self.bytes + bytes);
+        (self.rows, self.has_rows, self.bytes) = (self.rows + 1, true, self.bytes + bytes);
         Ok(self.rows >= self.row_limit || self.bytes >= MAX_BYTES)
     }
 
@@ -83,6 +100,11 @@ impl Sink {
     pub fn blocking_flush(&mut self) -> Result<()> {
         let Some(batch) = self.take()? else { return Ok(()) };
         self.batches.blocking_send(batch).map_err(|_| abandoned())
+    }
+
+    /// Whether any row has been pushed, after which the statement cannot be tried again.
+    pub fn has_rows(&self) -> bool {
+        self.has_rows
     }
 
     /// The rows that have not been flushed, if any.

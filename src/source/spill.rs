@@ -9,27 +9,29 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::sink::abandoned;
 use crate::bail;
 use crate::error::Result;
 use crate::types::Batches;
 use crate::work::{Account, SpillFile, SpillWriter};
 
 /// The size limit of the file. Past it, a result waits for its reader and keeps its connection.
-const MAX_BYTES: usize = 1 << 30;
+pub const MAX_BYTES: usize = 1 << 30;
 
+/// A queue of batches in a file.
 pub struct Spill {
     file: SpillFile,
     writer: Box<StreamWriter<BufWriter<SpillWriter>>>,
+    reader: Option<Box<StreamReader<BufReader<File>>>>,
+    unread: usize,
 }
 
 impl Spill {
     pub fn new(account: Arc<Account>, schema: &Schema) -> Result<Self> {
         let file = SpillFile::new(account)?;
-        Ok(Self { writer: Box::new(StreamWriter::try_new_buffered(file.writer()?, schema)?), file })
+        let writer = Box::new(StreamWriter::try_new_buffered(file.writer()?, schema)?);
+        Ok(Self { writer, file, reader: None, unread: 0 })
     }
 
     pub fn is_full(&self) -> bool {
@@ -37,26 +39,25 @@ impl Spill {
     }
 
     pub async fn write(mut self, batch: RecordBatch) -> Result<Self> {
+        self.unread += 1;
         // The batch comes back, so that it is freed on the thread whose meter counts it.
         let (written, _batch) = spawn_blocking(move || (self.writer.write(&batch).map(|()| self), batch)).await?;
         Ok(written?)
     }
 
-    pub async fn replay(self, reader: &mpsc::Sender<RecordBatch>) -> Result<()> {
-        let mut batches = self.into_batches()?;
-        while let Some(batch) = batches.try_next().await? {
-            reader.send(batch).await.map_err(|_| abandoned())?;
-        }
-        Ok(())
-    }
-
-    fn into_batches(self) -> Result<Batches> {
-        self.writer.into_inner()?.into_inner().map_err(|failure| failure.into_error())?;
-        let next = async |(mut batches, file): (StreamReader<BufReader<File>>, SpillFile)| {
-            let (batch, rest) = spawn_blocking(move || (batches.next(), batches)).await?;
-            Ok(batch.transpose()?.map(|batch| (batch, (rest, file))))
+    /// The oldest batch, and the queue unless that was its last.
+    pub async fn read(mut self) -> Result<(RecordBatch, Option<Self>)> {
+        let read = move || {
+            self.writer.flush()?;
+            let mut reader = match self.reader.take() {
+                Some(reader) => reader,
+                None => Box::new(StreamReader::try_new_buffered(self.file.reader()?, None)?),
+            };
+            let Some(batch) = reader.next().transpose()? else { bail!(IO_ERROR, "a spill file was cut short") };
+            let rest = Self { reader: Some(reader), unread: self.unread - 1, ..self };
+            Ok((batch, Some(rest).filter(|rest| rest.unread > 0)))
         };
-        Ok(stream::try_unfold((StreamReader::try_new_buffered(self.file.reader()?, None)?, self.file), next).boxed())
+        spawn_blocking(read).await?
     }
 }
 
@@ -70,5 +71,9 @@ pub async fn spool(account: Arc<Account>, mut batches: Batches) -> Result<Batche
         }
         spill = spill.write(batch).await?;
     }
-    spill.into_batches()
+    let next = async |spill: Option<Spill>| match spill {
+        Some(spill) => spill.read().await.map(Some),
+        None => Ok(None),
+    };
+    Ok(stream::try_unfold(Some(spill), next).boxed())
 }

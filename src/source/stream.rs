@@ -3,27 +3,23 @@
 //! A task runs the statement and hands batches to the reader one at a time, so a slow reader slows
 //! the source and memory stays flat. But a reader may be slow *because* it waits for another result
 //! of the same server, as a join does, and then holding on to the connection would be a deadlock.
-//! So when others wait for a connection, a stalled result goes to a [`Spill`] file instead.
+//! So the batches go through an [`Outlet`], which lets go of the source when the reader stalls.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::RemoteStatement;
 use super::driver::Connection;
+use super::outlet::Outlet;
 use super::pool::{Pool, timed_out};
 use super::sink::{Sink, abandoned};
-use super::spill::Spill;
 use crate::error::Result;
 use crate::types::{Batches, batch_bytes};
 use crate::work::{self, Account};
-
-/// How long a reader may leave a batch untaken before it counts as stalled.
-const STALL_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// More than a statement's task takes, besides its text and values.
 const TASK_BYTES: usize = 16 << 10;
@@ -34,8 +30,12 @@ const LARGE_BATCH: usize = 8 << 20;
 pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
     let start = async move {
         let (reader, mut receiver) = mpsc::channel(1);
-        let is_likely_small = statement.repeated && !pool.is_pinned();
         let account = work::account();
+        let pool = match pool.route(account.as_deref(), statement.database.as_deref()).await {
+            Ok(pool) => pool,
+            Err(why) => return stream::iter([Err(why)]).boxed(),
+        };
+        let is_likely_small = statement.repeated && !pool.is_pinned();
         let task_bytes = TASK_BYTES + statement.text.len() + size_of_val(&statement.parameters[..]) * 2;
         let mut work = Box::pin(async move {
             tokio::select! {
@@ -80,7 +80,7 @@ async fn produce(
     reader: &mpsc::Sender<RecordBatch>,
 ) -> Result<()> {
     let mut lease = pool.lease_for(account.as_deref(), statement.database.as_deref()).await?;
-    let mut outlet = Outlet { pool, account, reader, spill: None, started: false, largest: 0 };
+    let mut outlet = Outlet::new(pool, account, reader);
     if statement.passthrough && pool.options.writable {
         lease = lease.confirm().await?;
     }
@@ -107,7 +107,7 @@ async fn pump(
     statement: &RemoteStatement,
     outlet: &mut Outlet<'_>,
 ) -> Result<Vec<RecordBatch>> {
-    let (mut sink, mut batches) = Sink::new(statement);
+    let (mut sink, mut batches) = Sink::new(statement, outlet.max_row_bytes());
     let limit = outlet.pool.options.query_timeout;
     let mut allowance = limit.unwrap_or_default();
     let mut run = connection.run(statement, &mut sink);
@@ -125,52 +125,4 @@ async fn pump(
     }
     drop(run);
     Ok(batches.try_recv().into_iter().chain(sink.take()?).collect())
-}
-
-/// The way to the reader: direct, or through a file.
-struct Outlet<'a> {
-    pool: &'a Pool,
-    /// Whose spill files count.
-    account: Option<Arc<Account>>,
-    reader: &'a mpsc::Sender<RecordBatch>,
-    spill: Option<Spill>,
-    /// Whether any row has been sent, after which the statement cannot be retried.
-    started: bool,
-    /// The bytes of the largest batch.
-    largest: usize,
-}
-
-impl Outlet<'_> {
-    async fn send(&mut self, batch: RecordBatch) -> Result<()> {
-        (self.started, self.largest) = (true, batch_bytes(&batch).max(self.largest));
-        // A transaction's next statement may be what the reader waits for, and there is no other connection for it.
-        if let Some(full) = self.spill.take_if(|spill| spill.is_full() && !self.pool.is_pinned()) {
-            full.replay(self.reader).await?;
-        }
-        let spill = loop {
-            if let Some(spill) = self.spill.take() {
-                break spill;
-            }
-            match timeout(STALL_TIMEOUT, self.reader.reserve()).await {
-                Ok(Err(_)) if self.pool.is_pinned() => return Ok(()),
-                Ok(room) => return room.map(|room| room.send(batch)).map_err(|_| abandoned()),
-                Err(_) if let Some(account) = self.account.clone().filter(|_| self.pool.is_contended()) => {
-                    break Spill::new(account, &batch.schema())?;
-                }
-                Err(_) => {}
-            }
-        };
-        self.spill = Some(spill.write(batch).await?);
-        Ok(())
-    }
-
-    async fn finish(self, last: Vec<RecordBatch>) -> Result<()> {
-        if let Some(spill) = self.spill {
-            spill.replay(self.reader).await?;
-        }
-        for batch in last {
-            self.reader.send(batch).await.map_err(|_| abandoned())?;
-        }
-        Ok(())
-    }
 }

@@ -6,12 +6,11 @@
 
 use std::sync::Arc;
 
-use tokio::runtime::Handle;
-
 use super::dialect::Control;
-use super::pool::{Lease, Pool, within};
+use super::pool::{Pool, SNAPSHOT_START, within};
 use super::{Effect, RemoteStatement, Server};
-use crate::error::Result;
+use crate::error::{Error, Result, SqlState};
+use crate::{error, work};
 
 /// Dropping it rolls it back.
 pub struct Transaction {
@@ -20,17 +19,31 @@ pub struct Transaction {
     savepoints: usize,
     /// Whether anything was written since the last savepoint.
     changed: bool,
+    /// Whether it began as a snapshot, which outlasts its writes.
+    is_snapshot: bool,
+    /// Whether its writes were undone, and only the snapshot is left.
+    is_undone: bool,
 }
 
 impl Transaction {
+    /// Begins a transaction, or writes in the one that holds the server's snapshot.
     pub async fn begin(server: &Arc<Server>, database: Option<&str>) -> Result<Self> {
         let begin = async {
-            let mut lease = server.pool().lease(database).await?.confirm().await?;
-            lease.send(&server.dialect().control(Control::Begin)).await?;
-            Ok(lease.pin())
+            let pool = server.pool().route(work::account().as_deref(), database).await?;
+            let is_snapshot = pool.is_pinned();
+            let (server, pool) = if is_snapshot {
+                pool.set_joined(true);
+                (server.clone(), pool)
+            } else {
+                let mut lease = pool.lease(database).await?.confirm().await?;
+                lease.send(&server.dialect().control(Control::Begin)).await?;
+                let pool = lease.pin();
+                (server.on(pool.clone()), pool)
+            };
+            let savepoints = if is_snapshot { SNAPSHOT_START } else { 0 };
+            Ok(Self { server, pool, savepoints, changed: true, is_snapshot, is_undone: false })
         };
-        let pool = server.named(begin.await)?;
-        Ok(Self { server: server.on(pool.clone()), pool, savepoints: 0, changed: true })
+        server.named(begin.await)
     }
 
     /// The server as this transaction sees it.
@@ -63,44 +76,47 @@ impl Transaction {
     }
 
     pub async fn roll_back_to(&mut self, savepoint: usize) -> Result<()> {
-        self.pool.set_aborted(false);
         self.control(Control::RollbackTo(savepoint)).await?;
         (self.savepoints, self.changed) = (savepoint, false);
         Ok(())
     }
 
+    /// Takes back all its writes.
+    pub async fn undo(mut self) -> Result<()> {
+        if self.is_snapshot {
+            self.roll_back_to(SNAPSHOT_START).await?;
+            self.pool.set_joined(false);
+            self.is_undone = true;
+        }
+        Ok(())
+    }
+
     pub async fn commit(self) -> Result<()> {
-        self.server.named(end(&self.pool, &self.server.dialect().control(Control::Commit)).await)
+        let commit = async { self.pool.own_lease().await?.end(Control::Commit).await.map_err(with_unknown_outcome) };
+        self.server.named(commit.await)
     }
 
     async fn control(&self, step: Control) -> Result<()> {
-        let send = async {
-            let mut lease = self.pool.own_lease().await?;
-            let outcome = lease.send(&self.server.dialect().control(step)).await;
-            lease.settle(outcome).map(Lease::release)
-        };
-        self.server.named(send.await)
+        self.server.named(self.pool.control(step).await)
     }
 }
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        if let (true, Ok(runtime)) = (self.pool.start_rollback(), Handle::try_current()) {
-            let (pool, text) = (self.pool.clone(), self.server.dialect().control(Control::Rollback));
-            // If this fails the connection is closed, which rolls back too.
-            runtime.spawn(async move { end(&pool, &text).await });
+        if !self.is_undone {
+            self.pool.roll_back();
         }
     }
 }
 
-async fn end(pool: &Arc<Pool>, text: &str) -> Result<()> {
-    let mut lease = pool.own_lease().await?;
-    lease.send(text).await.map_err(|why| match why.is_connection_failure() {
-        true => why.detail("Whether the source committed the transaction is not known."),
-        false => why,
-    })?;
-    lease.unpin();
-    Ok(())
+/// A source that stops answering may have committed all the same.
+fn with_unknown_outcome(why: Error) -> Error {
+    if !why.is_connection_failure() && *why.state() != SqlState::QUERY_CANCELED {
+        return why;
+    }
+    error!(TRANSACTION_RESOLUTION_UNKNOWN, "the outcome of the commit is unknown: {why}")
+        .detail("Whether the source committed the transaction is not known.")
+        .hint("Look at the source before you send the transaction again.")
 }
 
 impl Server {
@@ -110,6 +126,9 @@ impl Server {
             let mut lease = self.pool().lease(statement.database.as_deref()).await?.confirm().await?;
             let limit = self.pool().options.query_timeout;
             let outcome = within(limit, lease.connection().execute(statement)).await;
+            // Outside a transaction, the statement is its own commit.
+            let is_alone = self.is_writable() && !lease.is_pinned();
+            let outcome = outcome.map_err(|why| if is_alone { with_unknown_outcome(why) } else { why });
             let effect = outcome.as_ref().copied().unwrap_or_default();
             lease.settle(outcome.map(drop))?.release_after(statement);
             Ok(effect)

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::Capacity;
 use crate::error::{Error, Result};
-use crate::types::{CatalogType, Numeric, SqlType};
+use crate::types::{CatalogType, Foreign, Numeric, SqlType};
 use crate::{bail, error};
 
 /// PostgreSQL's limit on `varchar(n)`.
@@ -33,6 +33,7 @@ pub fn sql_type(name: &DataType) -> Result<SqlType> {
         T::Bytea | T::Varbinary(_) | T::Binary(_) => SqlType::Bytea,
         T::Date => SqlType::Date,
         T::Time(_, zone) if !zoned(zone) => SqlType::Time,
+        T::Time(None, _) => Foreign::TimeTz.into(),
         T::Timestamp(_, zone) if zoned(zone) => SqlType::TimestampTz,
         T::Timestamp(..) | T::Datetime(None) => SqlType::Timestamp,
         T::Interval { fields: None, .. } => SqlType::Interval,
@@ -118,6 +119,8 @@ fn named(name: &str, arguments: &[String]) -> Result<SqlType> {
         "uuid" | "uniqueidentifier" => SqlType::Uuid,
         "json" => SqlType::Json,
         "jsonb" => SqlType::Jsonb,
+        "citext" => Foreign::CiText { ascii_only: false }.into(),
+        _ if let Some(foreign) = Foreign::named(name).filter(|_| arguments.is_empty()) => foreign.into(),
         _ if let Some(element) = name.strip_prefix('_').filter(|element| !element.starts_with('_')) => {
             SqlType::Array(Box::new(named(element, arguments)?))
         }

@@ -24,8 +24,8 @@ use crate::types::{Value, Zone};
 pub enum Repeats {
     /// The key is not unique.
     Refuse,
-    /// The source enforces the key, so its scan met a row again that moved meanwhile.
-    KeepFirst,
+    /// The source enforces the key, so its scan met a row again that moved meanwhile. The later copy is the newer.
+    KeepLast,
 }
 
 pub struct SnapshotBuilder {
@@ -81,6 +81,15 @@ impl SnapshotBuilder {
         (0..keys.num_rows()).map(|at| Some(is_unseen(at))).collect()
     }
 
+    /// Which of these rows have the key of a row that differs from them.
+    pub fn would_replace(&self, columns: &[ArrayRef]) -> BooleanArray {
+        let key: Vec<ArrayRef> = self.snapshot.layout.key.iter().map(|column| Arc::clone(&columns[*column])).collect();
+        let differs = |at| {
+            self.snapshot.find(Row { columns: &key, at }).is_some_and(|place| !self.holds(place, Row { columns, at }))
+        };
+        (0..columns.first().map_or(0, |column| column.len())).map(|at| Some(differs(at))).collect()
+    }
+
     /// Deletes the rows with these keys that the read which just ended has not seen.
     pub fn delete_unseen_of(&mut self, keys: &RecordBatch) {
         for at in 0..keys.num_rows() {
@@ -116,7 +125,7 @@ impl SnapshotBuilder {
                 None => self.counts.inserted += 1,
                 Some(place) if !self.seen[place.part].insert(place.address) => {
                     self.allow_repeat(key)?;
-                    continue;
+                    self.mark_deleted(place);
                 }
                 Some(place) if self.holds(place, Row { columns: rows.columns(), at }) => continue,
                 Some(place) => {
@@ -155,7 +164,7 @@ impl SnapshotBuilder {
 
     fn allow_repeat(&self, key: Row) -> Result<()> {
         match self.repeats {
-            Repeats::KeepFirst => Ok(()),
+            Repeats::KeepLast => Ok(()),
             Repeats::Refuse => Err(not_unique(&self.snapshot.layout, key)?),
         }
     }

@@ -43,7 +43,7 @@ impl Index {
         tagged.map(|entry| address(*entry))
     }
 
-    /// The addresses that have the `same` key as an earlier address. This reads the index from end to end, which is far
+    /// The addresses that have the `same` key as a later address. This reads the index from end to end, which is far
     /// cheaper than a probe for each row.
     pub fn repeats(&self, same: impl Fn(u32, u32) -> bool) -> Vec<u32> {
         let mut repeats = Vec::new();
@@ -55,8 +55,8 @@ impl Index {
                 let bit = 1 << ((entry >> ADDRESS_BITS) % u64::BITS);
                 let is_twin =
                     |other: &u32| (other ^ entry) >> ADDRESS_BITS == 0 && same(address(*other), address(*entry));
-                if met & bit != 0 && entries[..at].iter().any(is_twin) {
-                    repeats.push(address(*entry));
+                if met & bit != 0 {
+                    repeats.extend(entries[..at].iter().copied().rev().find(is_twin).map(address));
                 }
                 met |= bit;
             }

@@ -104,7 +104,7 @@ fn merge_files(
             continue;
         };
         let base = rows.take().filter(|rows| rows.layout == layout).unwrap_or_else(|| Snapshot::empty(layout));
-        let mut builder = SnapshotBuilder::new(base, budget, Repeats::KeepFirst);
+        let mut builder = SnapshotBuilder::new(base, budget, Repeats::KeepLast);
         batches.iter().try_for_each(|batch| builder.upsert(batch.columns()))?;
         builder.end_read()?;
         rows = Some(builder.snapshot());

@@ -83,7 +83,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// Indexes the chunks. It also returns the rows whose key an earlier row of theirs has.
+    /// Indexes the chunks. It also returns the rows whose key a later row of theirs has.
     pub(super) fn new(
         name: String,
         chunks: Vec<Chunk>,
@@ -122,8 +122,8 @@ impl Segment {
     }
 
     /// The address of the first row whose key has this hash and is the one wanted.
-    pub(super) fn find(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> Option<u32> {
-        self.index.candidates(hash).find(|address| is_wanted(self.key(*address)))
+    pub(super) fn find(&self, hash: u64, deleted: &RoaringBitmap, is_wanted: impl Fn(Row) -> bool) -> Option<u32> {
+        self.index.candidates(hash).find(|address| is_wanted(self.key(*address)) && !deleted.contains(*address))
     }
 
     pub(super) fn key(&self, address: u32) -> Row<'_> {

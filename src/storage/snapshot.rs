@@ -79,8 +79,7 @@ impl Snapshot {
 
     pub(super) fn find_hashed(&self, hash: u64, is_wanted: impl Fn(Row) -> bool) -> Option<RowId> {
         self.parts.iter().enumerate().rev().find_map(|(number, part)| {
-            let address = part.segment.find(hash, &is_wanted)?;
-            (!part.deleted.contains(address)).then_some(RowId { part: number, address })
+            Some(RowId { part: number, address: part.segment.find(hash, &part.deleted, &is_wanted)? })
         })
     }
 

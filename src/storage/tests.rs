@@ -86,11 +86,11 @@ fn a_repeated_key_is_found_within_a_segment_and_across_segments() {
         let error = read(&mut SnapshotBuilder::new(empty(), &budget, Repeats::Refuse), &repeated).unwrap_err();
         assert_eq!(error.report().detail.as_deref(), Some("Key (id)=(3) is duplicated."));
 
-        let mut builder = SnapshotBuilder::new(empty(), &budget, Repeats::KeepFirst);
+        let mut builder = SnapshotBuilder::new(empty(), &budget, Repeats::KeepLast);
         read(&mut builder, &repeated).unwrap();
         assert_eq!((builder.snapshot().rows() as i64, builder.counts().inserted), (rows, rows));
         assert_eq!(builder.snapshot().parts.len() > 1, rows > 10);
-        assert_eq!(contents(&builder.snapshot(), 10), numbered(10).into_iter().collect());
+        assert_eq!(contents(&builder.snapshot(), 10), numbered(10).into_iter().chain([(3, None)]).collect());
     }
 }
 

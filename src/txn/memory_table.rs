@@ -8,7 +8,9 @@ use roaring::RoaringTreemap;
 use crate::bail;
 use crate::catalog::Relation;
 use crate::error::Result;
-use crate::storage::{Budget, IndexedSnapshot, PhysicalLayout, Snapshot, layout_with_row_id};
+use crate::sql::IndexRole;
+use crate::storage::{Budget, IndexedSnapshot, PhysicalLayout, Snapshot, find_column, layout_with_row_id};
+use crate::types::Column;
 use crate::types::Zone;
 
 #[derive(Clone)]
@@ -45,6 +47,12 @@ impl MemoryTable {
 pub(super) fn physical_layout_of(table: &Relation) -> Result<Arc<PhysicalLayout>> {
     let Some(shape) = table.shape() else { bail!(WRONG_OBJECT_TYPE, "{} is not a table", table.label()) };
     let zone = Zone::parse(&shape.zone)?;
+    for key in shape.indexes.iter().filter(|index| index.role != IndexRole::Plain).flat_map(|index| &index.keys) {
+        let Column { name, ty, .. } = &table.columns[find_column("a key", &key.column, &table.columns)?];
+        if ty.foreign().is_some_and(|foreign| !foreign.has_unique_text()) {
+            bail!(FEATURE_NOT_SUPPORTED, "a key of a table cannot have column \"{name}\" of type {ty}");
+        }
+    }
     PhysicalLayout::new(&table.columns, &shape.indexes, shape.partitioning.as_ref(), &shape.distribution, zone)
         .map(Arc::new)
 }

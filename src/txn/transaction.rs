@@ -40,6 +40,8 @@ pub struct Transaction {
     pub(super) reads: BTreeSet<RelationId>,
     /// Its transaction at the linked server that it has written to.
     pub remote: Option<source::Transaction>,
+    /// Its snapshots of linked servers, from REPEATABLE READ on.
+    pub snapshots: Option<Arc<source::Snapshots>>,
     /// The longest wait for a lock, where zero is none and `None` is any.
     pub lock_timeout: Option<Duration>,
     pub committing: Committing,
@@ -114,6 +116,7 @@ impl Database {
             isolation: None,
             reads: BTreeSet::new(),
             remote: None,
+            snapshots: None,
             lock_timeout: None,
             committing: Committing::default(),
         }
@@ -201,6 +204,9 @@ impl Transaction {
     /// the present snapshot stay.
     pub fn start_reading(&mut self, isolation: Isolation) {
         self.isolation = self.isolation.max(Some(isolation));
+        if self.is_pinned() {
+            self.snapshots.get_or_insert_default();
+        }
     }
 
     pub fn has_read(&self) -> bool {
@@ -283,6 +289,9 @@ impl Transaction {
     pub(super) fn reset(&mut self) -> Work {
         self.isolation = None;
         self.remote = None;
+        if let Some(snapshots) = self.snapshots.take() {
+            snapshots.end();
+        }
         self.reads.clear();
         self.locker.release_all();
         std::mem::replace(&mut self.work, Work { temporary: self.committed_temporary.clone(), ..Work::default() })

@@ -16,7 +16,9 @@ use super::binary::{Reader, exactly, malformed, utf8};
 use super::calendar::{DAY, DAYS_TO_2000, MICROS_TO_2000};
 use super::decimal::{Decimal, Short};
 use super::number::{self, out_of_range};
-use super::{DateOrder, JSONB_VERSION, Numeric, SqlType, Zone, array, datetime, interval, json, octets};
+use super::{
+    DateOrder, Foreign, JSONB_VERSION, Numeric, Range, SqlType, Zone, array, datetime, interval, json, octets,
+};
 use crate::error::{Error, Result};
 use crate::{bail, error};
 
@@ -90,6 +92,7 @@ impl Builder {
             | SqlType::Char(_)
             | SqlType::Json
             | SqlType::Jsonb
+            | SqlType::Foreign(_)
             | SqlType::Unknown => Values::Text(StringBuilder::with_capacity(rows, bytes)),
             SqlType::Bytea => Values::Bytea(BinaryBuilder::with_capacity(rows, bytes)),
             SqlType::Date => Values::Date(sized(ty, rows)),
@@ -181,6 +184,11 @@ impl Builder {
             Values::Text(builder) => {
                 let text =
                     if has_nul(text.as_bytes()) { Cow::Owned(text.replace('\0', "\u{fffd}")) } else { text.into() };
+                let text = if let SqlType::Foreign(foreign) = ty {
+                    foreign.read(&text, zone, self.order)?
+                } else {
+                    Cow::from(&*text)
+                };
                 let text = stored_text(ty, &text, &mut self.scratch)?;
                 check_room(builder.values_slice(), text.len())?;
                 builder.append_value(text);
@@ -266,6 +274,21 @@ impl Builder {
                 array::read(bytes, &lists.elements.ty.clone(), |item| lists.push_element(item, Self::push_binary))?;
                 lists.end_row(true);
             }
+        }
+        Ok(())
+    }
+
+    /// Appends a range, or an array of ranges, in the binary form that PostgreSQL itself has for it.
+    pub fn push_binary_range(&mut self, bytes: &[u8]) -> Result<()> {
+        match (&mut self.values, self.ty.foreign()) {
+            (Values::List(lists), _) => {
+                array::read(bytes, &SqlType::Text, |item| lists.push_element(item, Self::push_binary_range))?;
+                lists.end_row(true);
+            }
+            (Values::Text(builder), Some(Foreign::Range(subtype))) => {
+                builder.append_value(Range::from_binary(bytes, *subtype)?.to_text(Zone::UTC));
+            }
+            _ => return Err(self.mismatch("a range")),
         }
         Ok(())
     }

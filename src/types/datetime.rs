@@ -44,6 +44,16 @@ pub fn parse_time(text: &str, zone: Zone) -> Result<i64> {
     read().map_err(|fault| fault.explain("time", text))
 }
 
+/// Reads a `timetz`: microseconds since midnight, and seconds east of Greenwich. Without an offset, it has that of
+/// `zone` now.
+pub fn parse_zoned_time(text: &str, zone: Zone) -> Result<(i64, i32)> {
+    let read = || {
+        let fields = Fields::read(text, zone, DateOrder::Mdy, true)?;
+        Ok((fields.time()?.ok_or(Fault::Syntax)?, fields.zone.unwrap_or(zone).offset_at(super::now())))
+    };
+    read().map_err(|fault: Fault| fault.explain("time with time zone", text))
+}
+
 /// Parses a timestamp, as microseconds since 1970. A `timestamp` ignores any zone in the text, as in PostgreSQL.
 pub fn parse_timestamp(text: &str, ty: &SqlType, zone: Zone, order: DateOrder) -> Result<i64> {
     let zoned = *ty == SqlType::TimestampTz;

@@ -118,7 +118,7 @@ impl Decimal {
         let error = error!(NUMERIC_VALUE_OUT_OF_RANGE, "value {value} does not fit type {ty} exactly");
         let SqlType::Numeric(numeric) = ty else { return error };
         let (whole, scale) = (numeric.whole_digits(), numeric.scale);
-        error.detail(format!("The type holds {whole} digits before the decimal point and {scale} after it."))
+        error.detail(format!("The type holds {whole} digits before the decimal point and {scale} after it.")).hint(HINT)
     }
 }
 
@@ -182,8 +182,10 @@ fn append(digits: i256, more: i64, width: usize) -> Result<i256> {
     }
 }
 
+const HINT: &str = "Round the value, or cast it to double precision or text.";
+
 fn too_long() -> Error {
-    error!(NUMERIC_VALUE_OUT_OF_RANGE, "numeric value has more than {MAX_DIGITS} digits")
+    error!(NUMERIC_VALUE_OUT_OF_RANGE, "numeric value has more than {MAX_DIGITS} digits").hint(HINT)
 }
 
 fn not_finite() -> Error {

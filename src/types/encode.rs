@@ -11,7 +11,7 @@ use super::calendar::{self, DAYS_TO_2000, MICROS_TO_2000};
 use super::decimal::Unscaled;
 use super::number::{write_float, write_int};
 use super::zone::shift;
-use super::{CatalogType, NumericForm, SqlType, Zone, array, interval, octets};
+use super::{CatalogType, Foreign, NumericForm, Range, RangeOf, SqlType, Zone, array, interval, octets};
 use crate::error;
 use crate::error::Result;
 
@@ -84,6 +84,13 @@ fn writer<'a>(array: &'a ArrayRef, ty: &SqlType, format: Format, zone: Zone) -> 
             SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Json | SqlType::Jsonb | SqlType::Unknown,
             _,
         ) => strings(array, |text, out| out.extend(text.as_bytes())),
+        (SqlType::Foreign(foreign), _) if **foreign == Foreign::Range(RangeOf::TimestampTz) && zone != Zone::UTC => {
+            strings(array, move |text, out| {
+                let range = Range::held(text, RangeOf::TimestampTz);
+                out.extend(range.map_or_else(|_| text.into(), |range| range.to_text(zone)).bytes());
+            })
+        }
+        (SqlType::Foreign(_), _) => strings(array, |text, out| out.extend(text.as_bytes())),
         (SqlType::Bytea, _) => {
             let (values, write) = (array.as_binary_opt::<i32>()?, bytes_writer(format, octets::write_bytea));
             Some(Box::new(move |row, out| write(values.value(row), out)))

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, Schema, Schema
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::{Kind, Type};
 
-use super::CatalogType;
+use super::{CatalogType, Foreign};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,6 +42,7 @@ pub enum SqlType {
     /// One dimension, counted from 1.
     Array(Box<SqlType>),
     Catalog(CatalogType),
+    Foreign(Arc<Foreign>),
     /// A quoted literal, NULL or parameter whose type the context has yet to decide. Held as text.
     Unknown,
 }
@@ -77,6 +78,17 @@ impl Numeric {
         Self { precision, scale, form: NumericForm::Computed }
     }
 
+    /// The type for PostgreSQL's `numeric(p, s)`, whose scale may be negative or exceed its precision. One with too
+    /// many digits keeps its scale, and holds as many digits before the point as there is room for.
+    fn from_modifier(packed: u32) -> Option<Self> {
+        let (precision, scale) = ((packed >> 16) as i32, ((packed & 0x7ff) as i32 ^ 0x400) - 0x400);
+        let kept_scale = u8::try_from(scale.max(0)).ok().filter(|scale| *scale <= Self::MAX_PRECISION)?;
+        Some(match u8::try_from((precision - scale).max(0) + i32::from(kept_scale)) {
+            Ok(digits) if digits <= Self::MAX_PRECISION => Self::declared(digits, kept_scale),
+            _ => Self::computed(Self::MAX_PRECISION, kept_scale),
+        })
+    }
+
     /// Digits before the decimal point.
     pub const fn whole_digits(self) -> u8 {
         self.precision - self.scale
@@ -100,6 +112,7 @@ impl SqlType {
             Self::Numeric(n) if n.precision <= 38 => DataType::Decimal128(n.precision, n.scale as i8),
             Self::Numeric(n) => DataType::Decimal256(n.precision, n.scale as i8),
             Self::Text | Self::Varchar(_) | Self::Char(_) | Self::Json | Self::Jsonb | Self::Unknown => DataType::Utf8,
+            Self::Foreign(_) => DataType::Utf8,
             Self::Bytea => DataType::Binary,
             Self::Date => DataType::Date32,
             Self::Time => DataType::Time64(TimeUnit::Microsecond),
@@ -152,7 +165,7 @@ impl SqlType {
             Self::Float4 => (Type::FLOAT4, Type::FLOAT4_ARRAY),
             Self::Float8 => (Type::FLOAT8, Type::FLOAT8_ARRAY),
             Self::Numeric(_) => (Type::NUMERIC, Type::NUMERIC_ARRAY),
-            Self::Text | Self::Unknown => (Type::TEXT, Type::TEXT_ARRAY),
+            Self::Text | Self::Foreign(_) | Self::Unknown => (Type::TEXT, Type::TEXT_ARRAY),
             Self::Varchar(_) => (Type::VARCHAR, Type::VARCHAR_ARRAY),
             Self::Char(_) => (Type::BPCHAR, Type::BPCHAR_ARRAY),
             Self::Bytea => (Type::BYTEA, Type::BYTEA_ARRAY),
@@ -187,10 +200,7 @@ impl SqlType {
             Type::INT8 => Self::Int8,
             Type::FLOAT4 => Self::Float4,
             Type::FLOAT8 => Self::Float8,
-            Type::NUMERIC => Self::Numeric(match size.map(|size| (size >> 16, size & 0xffff)) {
-                Some((p, s)) if p <= Numeric::MAX_PRECISION.into() && s <= p => Numeric::declared(p as u8, s as u8),
-                _ => Numeric::BARE,
-            }),
+            Type::NUMERIC => Self::Numeric(size.and_then(Numeric::from_modifier).unwrap_or(Numeric::BARE)),
             Type::TEXT => Self::Text,
             Type::VARCHAR => Self::Varchar(size),
             Type::BPCHAR => Self::Char(size),
@@ -211,6 +221,7 @@ impl SqlType {
     /// The type without a length or scale. A parameter takes none from the column that gave it its type.
     pub fn unlimited(&self) -> Self {
         match self {
+            _ if self.foreign_element().is_some() => self.clone(),
             Self::Numeric(_) | Self::Varchar(_) | Self::Char(_) | Self::Array(_) => {
                 Self::from_postgres(self.postgres().oid(), -1).unwrap_or_else(|| self.clone())
             }
@@ -274,6 +285,7 @@ impl fmt::Display for SqlType {
             Self::Array(element) => return write!(f, "{element}[]"),
             Self::Catalog(CatalogType::Char) => "\"char\"",
             Self::Catalog(_) => return f.write_str(self.postgres().name()),
+            Self::Foreign(foreign) => return foreign.fmt(f),
             Self::Bool => "boolean",
             Self::Int2 => "smallint",
             Self::Int4 => "integer",

@@ -193,12 +193,17 @@ impl Account {
         self.share.memory.fetch_add(change, Relaxed);
     }
 
+    /// The most bytes that it may hold. An operator holds its input and its output at once, and its memory pool counts
+    /// only one of them.
+    pub fn ceiling(&self) -> usize {
+        self.resources.limits.query_memory.saturating_mul(2).saturating_add(PLANNING_BYTES)
+    }
+
     /// Fails unless it may hold this many more bytes.
     pub(super) fn require(&self, bytes: usize) -> Result<()> {
         let limits = self.resources.limits;
         let wanted = self.memory.load(Relaxed).saturating_add(bytes);
-        // An operator holds its input and its output at once, and its memory pool counts only one of them.
-        let ceiling = limits.query_memory.saturating_mul(2).saturating_add(PLANNING_BYTES);
+        let ceiling = self.ceiling();
         if wanted > ceiling {
             return Err(error!(OUT_OF_MEMORY, "the statement needs more memory than its limit allows")
                 .detail(format!(

@@ -106,11 +106,14 @@ fn foreign_table(server: &Server, path: &TablePath, table: &RemoteTable, schema:
     let exactly = |name: &str| if quote_ident(name) == name { format!("\"{name}\"") } else { quote_ident(name) };
     let part = |name: &Option<Name>| name.as_ref().map(|name| exactly(&name.text)).unwrap_or_default();
     let parts = [exactly(server.name()), part(&path.database), part(&path.schema), exactly(&path.table.text)];
-    let not_null = (0..table.columns.len()).filter(|position| !table.columns[*position].nullable).collect();
-    let kind = RelationKind::Foreign { primary_key: table.primary_key.clone(), not_null };
+    let columns = table.visible();
+    let not_null = (0..columns.len()).filter(|position| !columns[*position].nullable).collect();
+    let primary_key =
+        Some(table.primary_key.clone()).filter(|key| key.iter().all(|position| *position < columns.len()));
+    let kind = RelationKind::Foreign { primary_key: primary_key.unwrap_or_default(), not_null };
     Relation {
         query: format!("SELECT * FROM {}", parts.join(".")),
-        columns: table.columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect(),
+        columns: columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect(),
         reads: Reads { servers: [server.name().to_owned()].into(), ..Reads::default() },
         ..Relation::new(RelationId(0), (schema.into(), path.table.text.clone()), owner, kind)
     }

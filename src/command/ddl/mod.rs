@@ -75,7 +75,7 @@ pub async fn run(txn: &mut Transaction, cx: &Context, ddl: &Ddl, values: &[Value
         Ddl::CreateServer { name, if_not_exists, wrapper, options } => {
             txn.define(|editor| servers::create(editor, cx, name, *if_not_exists, wrapper, options)).await
         }
-        Ddl::AlterServer { name, options } => txn.define(|editor| servers::alter(editor, name, options)).await,
+        Ddl::AlterServer { name, options } => txn.define(|editor| servers::alter(editor, cx, name, options)).await,
         Ddl::DropServer { servers, mappings } => {
             txn.define(|editor| servers::drop(editor, cx, servers, *mappings)).await
         }

@@ -8,6 +8,7 @@ use crate::command::Context;
 use crate::command::access::missing_server;
 use crate::error;
 use crate::error::Result;
+use crate::source::Server;
 use crate::sql::{Dropped, Name, Options};
 
 pub fn create(
@@ -31,15 +32,15 @@ pub fn create(
         options: Default::default(),
         configured: false,
     };
-    put(editor, blank, options)
+    put(editor, cx, blank, options)
 }
 
-pub fn alter(editor: &mut Editor, name: &Name, options: &Options) -> Result<()> {
+pub fn alter(editor: &mut Editor, cx: &Context, name: &Name, options: &Options) -> Result<()> {
     let old = changeable(editor, name)?.ok_or_else(|| missing_server(editor, name))?;
-    put(editor, old, options)
+    put(editor, cx, old, options)
 }
 
-fn put(editor: &mut Editor, mut definition: ServerDefinition, options: &Options) -> Result<()> {
+fn put(editor: &mut Editor, cx: &Context, mut definition: ServerDefinition, options: &Options) -> Result<()> {
     for (key, value) in options {
         match value {
             _ if key == "url" => definition.url = value.as_deref().unwrap_or_default().into(),
@@ -51,6 +52,9 @@ fn put(editor: &mut Editor, mut definition: ServerDefinition, options: &Options)
     if definition.url.expose_secret().is_empty() {
         return Err(error!(FDW_OPTION_NAME_NOT_FOUND, "server \"{}\" needs the option \"url\"", definition.name)
             .hint("For example: OPTIONS (url 'mysql://user:password@host:3306/database')."));
+    }
+    if let Some(notice) = Server::new(&definition)?.passed_over() {
+        cx.notice(notice);
     }
     editor.apply(Change::Server(definition.name.clone(), Some(definition)));
     Ok(())

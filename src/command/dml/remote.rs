@@ -82,11 +82,14 @@ pub(super) async fn execute_at(
         return Ok(columns.map_or(Outcome::done("EXEC"), |it| Outcome::Rows(stream::empty().boxed(), it, Tag::Select)));
     }
     let mut server = cx.usable_server(txn, server)?;
+    // On its own, the text may be one that no transaction can hold.
+    if let Some(snapshots) = txn.snapshots.as_ref().filter(|_| !cx.is_alone) {
+        server = snapshots.of(&server);
+    }
     let plan = read::plan(txn, cx, Subject::Values(arguments, &[SqlType::Text]), values).await?;
     let statement = statement_at(txn, cx, &server, &plan).await?;
     if server.is_writable() {
         cx.check_not_read_only("EXEC ... AT")?;
-        // On its own, the text may be one that no transaction can hold.
         if !cx.is_alone {
             server = enlist(txn, &server, None).await?;
         }

@@ -9,11 +9,11 @@ use rustls::crypto::aws_lc_rs as aws_lc;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
-use x509_cert::der::Decode;
 
 use super::socket::Socket;
 use crate::error;
 use crate::error::{Error, Result};
+use crate::source::end_point_hash;
 use crate::storage::files::flush_folder;
 
 /// The files of the self-signed certificate and its key, in the data folder.
@@ -94,17 +94,4 @@ fn unreadable(what: &str, path: &Path, why: pem::Error) -> Error {
         _ => format!("the file holds no unencrypted {what} in PEM form"),
     };
     error!(CONFIG_FILE_ERROR, "cannot read the TLS {what} {path:?}: {why}")
-}
-
-/// The certificate's hash for channel binding, which by RFC 5929 uses the hash function of its own signature. Under any
-/// other signature than RSA or ECDSA with SHA-2, channel binding is not offered.
-fn end_point_hash(certificate: &[u8]) -> Option<digest::Digest> {
-    let algorithm =
-        match x509_cert::Certificate::from_der(certificate).ok()?.signature_algorithm.oid.to_string().as_str() {
-            "1.2.840.113549.1.1.11" | "1.2.840.10045.4.3.2" => &digest::SHA256,
-            "1.2.840.113549.1.1.12" | "1.2.840.10045.4.3.3" => &digest::SHA384,
-            "1.2.840.113549.1.1.13" | "1.2.840.10045.4.3.4" => &digest::SHA512,
-            _ => return None,
-        };
-    Some(digest::digest(algorithm, certificate))
 }

@@ -182,9 +182,17 @@ impl Binder<'_> {
             args.extend(keys.iter().cloned());
         }
         let order = keys.into_iter().zip(call.order_by).map(|(value, key)| self.sort_by(value, key));
-        let order: Vec<SortExpr> = order.collect::<Result<_>>()?;
+        let mut order: Vec<SortExpr> = order.collect::<Result<_>>()?;
 
-        let fold = self.cx.aggregate(&call.name, args)?;
+        let (fold, distinct) = match &args[..] {
+            [value] if call.distinct && value.ty.foreign_element().is_some() => {
+                if order.is_empty() {
+                    order.push(self.cx.sort_key(value)?.sort(true, false));
+                }
+                self.cx.distinct_aggregate(&call.name, value.clone())?
+            }
+            _ => (self.cx.aggregate(&call.name, args)?, call.distinct),
+        };
         let (names, level) = self.noting()?;
         let mut results = Vec::new();
         for part in fold.parts {
@@ -194,13 +202,13 @@ impl Binder<'_> {
             let args = only_where(&filter, part.args)?;
             let order = match (order.first(), args.first()) {
                 // PostgreSQL finds distinct values by sorting, and the order of `array_agg(DISTINCT ...)` shows it.
-                (first, Some(value)) if call.distinct && function.name() == "array_agg" => {
+                (first, Some(value)) if distinct && function.name() == "array_agg" => {
                     vec![value.clone().sort(first.is_none_or(|key| key.asc), first.is_some_and(|key| key.nulls_first))]
                 }
-                _ if function.order_sensitivity().is_insensitive() => Vec::new(),
+                _ if function.order_sensitivity().is_insensitive() || function.name() == "count" => Vec::new(),
                 _ => order.clone(),
             };
-            let aggregate = AggregateFunction::new_udf(function, args, call.distinct, filter.clone(), order, None);
+            let aggregate = AggregateFunction::new_udf(function, args, distinct, filter.clone(), order, None);
             results.push(note(names, &mut level.aggregates, &call.name, Expr::AggregateFunction(aggregate)));
         }
         (fold.finish)(results)

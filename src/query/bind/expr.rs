@@ -202,7 +202,7 @@ impl Binder<'_> {
         let values = self.exprs(arms.iter().map(|arm| &arm.condition))?;
         if operand.expr.is_volatile() {
             let all = self.cx.unify("CASE/WHEN", [vec![operand], values].concat())?;
-            let mut keys = all.iter().map(|value| self.cx.sort_key(value)).collect::<Result<Vec<_>>>()?;
+            let mut keys = all.iter().map(|value| self.cx.equality_key(value)).collect::<Result<Vec<_>>>()?;
             return Ok((Some(keys.remove(0)), keys));
         }
         limit_size(&operand.expr, values.len())?;

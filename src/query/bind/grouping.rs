@@ -19,6 +19,7 @@ use crate::functions::Typed;
 use crate::query::input_order::in_order_of_input;
 use crate::query::{nodes, subquery};
 use crate::sql::Name;
+use crate::types::Foreign;
 use crate::types::SqlType;
 use crate::{bail, error};
 
@@ -142,8 +143,10 @@ impl Binder<'_> {
         let (mut added, mut columns, mut values) = (Vec::new(), Vec::new(), Vec::new());
         for key in &groups.keys {
             let key = self.known(key.clone())?;
-            let equal = self.cx.sort_key(&key)?;
-            let is_itself = equal == key.expr || key.ty.is_float();
+            let equal = self.cx.equality_key(&key)?;
+            // Only a source computes an opaque value's key, and there it is the value.
+            let is_opaque = matches!(key.ty.foreign(), Some(Foreign::Opaque { .. }));
+            let is_itself = equal == key.expr || key.ty.is_float() || is_opaque;
             let column = if let Expr::Column(_) = equal {
                 equal
             } else {

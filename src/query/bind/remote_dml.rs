@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::functions::{Coercion, Typed};
 use crate::query::pushdown::{Verb, Write};
 use crate::query::{nodes, subquery};
-use crate::source::RemoteColumn;
+use crate::source::{Listing, RemoteColumn};
 use crate::sql::dml::{Action, Cell, Insertion, Selection};
 use crate::sql::{Dml, Hints, Name};
 use crate::types::SqlType;
@@ -118,7 +118,8 @@ impl Binder<'_> {
         let mut from = self.tables(&rows.from)?;
         let locks = std::mem::take(&mut self.uncollected);
         from.plan = collect_locked(from.plan, locks);
-        let old: Vec<Expr> = written_table(&from.scope, dml)?.fields.iter().map(|field| field.typed().expr).collect();
+        let written = written_table(&from.scope, dml)?;
+        let old: Vec<Expr> = written.fields.iter().chain(&written.hidden).map(|field| field.typed().expr).collect();
         let bind = |binder: &mut Self| {
             let filter = rows.filter.as_ref().map(|filter| binder.condition(filter, "WHERE")).transpose()?;
             let value = |(_, cell): &(Name, Cell)| {
@@ -159,7 +160,7 @@ impl Binder<'_> {
     }
 }
 
-/// The positions of the columns that `count` values are for. Without names, they are the first.
+/// The positions of the columns that `count` values are for. Without names, they are the first that the source itself would take.
 fn positions(write: &Write, names: &[Name], count: usize) -> Result<Vec<usize>> {
     let (columns, mut positions) = (&write.table.columns, Vec::new());
     for name in names {
@@ -173,7 +174,7 @@ fn positions(write: &Write, names: &[Name], count: usize) -> Result<Vec<usize>> 
         positions.push(position);
     }
     if names.is_empty() {
-        positions.extend(0..count.min(columns.len()));
+        positions.extend((0..columns.len()).filter(|at| columns[*at].listing == Listing::Always).take(count));
     }
     super::dml::one_for_each(positions, count)
 }

@@ -52,7 +52,8 @@ impl Binder<'_> {
             self.reads.servers.insert(name.to_owned());
         }
         self.servers.push(mapped.id());
-        Ok(self.caller.written_server.clone().filter(|own| own.id() == mapped.id()).unwrap_or(mapped))
+        let written = self.caller.written_server.clone().filter(|own| own.id() == mapped.id());
+        Ok(written.or_else(|| Some(self.caller.snapshots.as_ref()?.of(&mapped))).unwrap_or(mapped))
     }
 
     /// A cached table's query gives the rows that a load would, whoever reads it and with what settings.

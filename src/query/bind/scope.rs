@@ -10,6 +10,7 @@ use crate::functions::Typed;
 use crate::query::nodes;
 use crate::query::subquery::{Outer, outer_reference};
 use crate::sql::{Name, Quoting};
+use crate::storage::ROW_ID;
 use crate::types::SqlType;
 use crate::{bail, error};
 
@@ -94,7 +95,7 @@ pub struct Table {
     /// The names that may stand before its own, such as its schema.
     pub path: Vec<String>,
     pub fields: Vec<Field>,
-    /// Those that `*` leaves out, and only a qualified name finds.
+    /// Those that `*` leaves out.
     pub hidden: Vec<Field>,
     /// The plan's names for the columns of its primary key.
     pub key: Vec<String>,
@@ -148,7 +149,7 @@ impl Scope {
 }
 
 /// The field that `name` means among these, if any.
-pub fn find<'a>(name: &Name, fields: &'a [Field]) -> Result<Option<&'a Field>> {
+pub fn find<'a>(name: &Name, fields: impl IntoIterator<Item = &'a Field>) -> Result<Option<&'a Field>> {
     match best(name, fields, |field| &field.label)[..] {
         [_, _, ..] => Err(error!(AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous")
             .hint("Put its table's name before it, or spell it in the letter case of the one you mean.")),
@@ -256,10 +257,17 @@ impl Binder<'_> {
                     .ok_or_else(|| missing(table.fields.iter().collect()))?;
                 return Ok((field.clone(), level.frame));
             }
-            if qualifier.is_empty()
-                && let Some(field) = find(name, &level.scope.columns)?
-            {
-                return Ok((field.clone(), level.frame));
+            if qualifier.is_empty() {
+                let hidden = || {
+                    level.scope.tables.iter().flat_map(|table| &table.hidden).filter(|field| field.label.text != ROW_ID)
+                };
+                let found = match find(name, &level.scope.columns)? {
+                    None => find(name, hidden())?,
+                    found => found,
+                };
+                if let Some(field) = found {
+                    return Ok((field.clone(), level.frame));
+                }
             }
         }
         for level in self.place.levels.iter().rev().filter(|_| qualifier.is_empty()) {

@@ -229,7 +229,7 @@ impl Binder<'_> {
                 "SELECT DISTINCT ON expressions must match initial ORDER BY expressions"
             ));
         }
-        let keys = clauses.distinct_on.iter().map(|slot| self.cx.sort_key(&rows.fields[*slot].typed()));
+        let keys = clauses.distinct_on.iter().map(|slot| self.cx.equality_key(&rows.fields[*slot].typed()));
         let within = order[leading.len()..].to_vec();
         let (plan, number) = nodes::number_rows(
             &self.names,

@@ -111,7 +111,7 @@ impl Binder<'_> {
         }
         let Rows { plan, mut fields } = self.union(marked, true)?;
         let mark = fields.pop().map(|mark| mark.typed().expr).unwrap_or_default();
-        let keys = fields.iter().map(|field| self.cx.sort_key(&field.typed())).collect::<Result<_>>()?;
+        let keys = fields.iter().map(|field| self.cx.equality_key(&field.typed())).collect::<Result<_>>()?;
         let last_first = vec![mark.clone().sort(false, false)];
         let (plan, number) = nodes::number_rows(&self.names, plan, row_number_udwf(), keys, last_first)?;
         let plan = nodes::filter(plan, vec![number.eq(lit(1_i64)), (mark % lit(2_i64)).eq(lit(0_i64))])?;
@@ -165,7 +165,8 @@ impl Binder<'_> {
     /// The keys on which `INTERSECT` or `EXCEPT` joins. With `all`, equal rows are numbered, so that each copy matches
     /// at most one on the other side.
     fn join_keys(&self, rows: &Rows, all: bool) -> Result<(LogicalPlan, Vec<Expr>)> {
-        let mut keys = rows.fields.iter().map(|field| self.cx.sort_key(&field.typed())).collect::<Result<Vec<_>>>()?;
+        let mut keys =
+            rows.fields.iter().map(|field| self.cx.equality_key(&field.typed())).collect::<Result<Vec<_>>>()?;
         if !all {
             return Ok((rows.plan.clone(), keys));
         }

@@ -129,11 +129,17 @@ impl Binder<'_> {
             RemoteRelation { server, rows: RemoteRows::Table(table.clone()) },
         )?;
         let mut key = table.primary_key.clone();
+        let hidden: Vec<String> =
+            rows.fields[table.visible().len()..].iter().map(|field| field.column.clone()).collect();
         if let Some(bound) = bound {
             (rows, key) = self.as_bound(rows, &bound.columns, &key)?;
         }
         self.record_remote(written, table.path.last(), &rows.fields);
-        named(rows, known_as, &key, alias)
+        let key = key.iter().map(|position| rows.fields[*position].column.clone()).collect();
+        let hidden = rows.fields.extract_if(.., |field| hidden.contains(&field.column)).collect();
+        let mut joined = named(rows, known_as, &[], alias)?;
+        (joined.scope.tables[0].key, joined.scope.tables[0].hidden) = (key, hidden);
+        Ok(joined)
     }
 
     fn system_view(&self, name: &QualifiedName, alias: Option<&TableAlias>) -> Result<Option<Joined>> {

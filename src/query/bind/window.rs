@@ -36,7 +36,7 @@ impl Binder<'_> {
                 binder.exprs(spec.order_by.iter().map(|key| &key.expr))?,
             ))
         })?;
-        let partition = partition.into_iter().map(|value| self.cx.sort_key(&self.known(value)?));
+        let partition = partition.into_iter().map(|value| self.cx.equality_key(&self.known(value)?));
         let partition_by: Vec<Expr> = partition.collect::<Result<_>>()?;
         let frame = self.frame(&spec, &keys)?;
         let order = keys.into_iter().zip(&spec.order_by).map(|(value, key)| self.sort_by(value, key));

@@ -97,7 +97,7 @@ pub fn category(ty: &SqlType) -> &'static str {
         SqlType::Date | SqlType::Time | SqlType::Timestamp | SqlType::TimestampTz => "D",
         SqlType::Interval => "T",
         number if number.is_number() => "N",
-        text if text.is_text() => "S",
+        text if text.is_text() || text.foreign().is_some() => "S",
         _ => "U",
     }
 }

@@ -38,6 +38,10 @@ pub struct QueryBuilder {
     /// What stays local, and why.
     pub notes: Vec<String>,
     pub size: Size,
+    /// How many tables the source may have to join for it.
+    pub tables: usize,
+    /// How many selects its unions have.
+    pub branches: usize,
     /// Whether the statement holds an `OPENQUERY` text.
     pub passthrough: bool,
     /// Whether the statement reads a table's `timestamptz`, which needs the session that linkwire sets up.
@@ -100,6 +104,8 @@ impl QueryBuilder {
             recheck: Vec::new(),
             notes: Vec::new(),
             size: Size::default(),
+            tables: 1,
+            branches: 1,
             passthrough: matches!(relation.rows, RemoteRows::Passthrough { .. }),
             zoned: false,
             verbatim: false,
@@ -122,7 +128,7 @@ impl QueryBuilder {
         match &relation.rows {
             RemoteRows::Table(table) => {
                 let path = Sql::join(".", table.path.iter().map(|part| Sql::name(dialect, part)));
-                built.select = Select::from(sql!("{} AS {}", path, alias));
+                built.select = Select::from(sql!("{} AS {}{}", path, alias, table.hint));
                 built.database.clone_from(&table.database);
                 built.size = Size::of_table(table.rows, slots_in(&pick(&table.primary_key)));
                 built.zoned = built.slots.values().any(|slot| slot.term.ty == SqlType::TimestampTz);
@@ -312,8 +318,9 @@ pub fn substitute<'a>(expr: &Expr, find: impl Fn(&PlanColumn) -> Option<&'a Expr
 pub fn with_arguments(dialect: &dyn Dialect, query: &Passthrough, arguments: &[Value]) -> Sql {
     let part = |range| Sql::verbatim(query.text.get(range).map(str::to_owned).unwrap_or_default());
     let (mut parts, mut start) = (Vec::new(), 0);
-    for (marker, argument) in query.markers.iter().zip(arguments) {
-        parts.extend([part(start..marker.start), dialect.argument(argument)]);
+    for (number, (marker, argument)) in query.markers.iter().zip(arguments).enumerate() {
+        let place = query.places.get(number).map_or("", String::as_str);
+        parts.extend([part(start..marker.start), dialect.argument(argument, place)]);
         start = marker.end;
     }
     parts.push(part(start..query.text.len()));

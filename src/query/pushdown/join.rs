@@ -16,7 +16,7 @@ use super::builder::{QueryBuilder, schema_of, substitute};
 use super::size::slot_of;
 use super::translate::{Condition, Scope, not_true};
 use super::{Local, Pushed};
-use crate::source::dialect::{Comparison, Purpose, Sql, Term};
+use crate::source::dialect::{Comparison, Purpose, Sql, Stored, Term};
 use crate::sql;
 
 /// The most pairs of rows that a source may be left to compare in a nested loop.
@@ -34,6 +34,10 @@ pub fn join(mut left: QueryBuilder, mut right: QueryBuilder, join: &Join) -> Pus
     use JoinType::*;
     left.require_together(&right)?;
     let kind = join.join_type;
+    let most = left.dialect().limits().tables;
+    if left.tables + right.tables > most {
+        return Err(Local(format!("the source joins at most {most} tables")));
+    }
     if matches!(kind, LeftMark | RightMark)
         || (kind == Full && (join.on.is_empty() || !left.dialect().limits().full_join))
     {
@@ -213,6 +217,9 @@ impl Sides {
         for (own, other) in &self.keys {
             let (left, right) = (first.scope().operand(own)?, second.scope().operand(other)?);
             let seeks = first.scope().compare(&left, Comparison::Equal, &right).superset.is_some();
+            // The seek of a loose text needs an index that is there already, and only an inner join can turn round.
+            let is_lost = |stored: &Stored| stored.column.is_loose && !stored.column.is_indexed && right.ty.is_text();
+            let seeks = seeks && (join.join_type == JoinType::Inner || !right.stored.as_ref().is_some_and(is_lost));
             let plain = [is_plain(first, own, &left), is_plain(second, other, &right)];
             let unique = |side: &QueryBuilder, key| side.size.is_unique_on(std::iter::once(key));
             let indexed = ((seeks || plain[1]) && unique(second, other))

@@ -31,6 +31,7 @@ mod select;
 mod size;
 mod steps;
 mod translate;
+mod unreadable;
 mod unset;
 mod write;
 

@@ -61,6 +61,7 @@ impl QueryBuilder {
 
     /// The plan that takes the builder's place: the remote statement, then its rechecks and outputs.
     pub fn into_plan(mut self, rows: u64, lookup: Option<Lookup>) -> Result<LogicalPlan> {
+        self.convert_unreadable()?;
         if lookup.is_none() {
             self.shrink_outputs();
         }

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, FetchType, Limit, Operator, Pro
 use super::builder::{QueryBuilder, numbered};
 use super::select::Select;
 use super::size::{Size, slot_of};
-use super::translate::{Condition, describe};
+use super::translate::{Condition, describe, without_sort_key};
 use super::{Local, Pushed};
 use crate::source::dialect::{Page, Purpose, SortKey, Sql, Term};
 use crate::sql;
@@ -96,7 +96,7 @@ impl QueryBuilder {
         for (position, item) in sort.expr.iter().enumerate() {
             let expr = self.resolve(&item.expr)?;
             if expr.as_literal().is_none() {
-                let term = self.scope().operand(&expr)?;
+                let term = self.scope().operand(without_sort_key(&expr))?;
                 let sql = key(&term, Purpose::Sort { last: position + 1 == sort.expr.len() })?;
                 order.push(SortKey {
                     sql,
@@ -141,6 +141,10 @@ impl QueryBuilder {
     /// The `UNION ALL` of this builder and `others`.
     pub fn union(mut self, others: &[Self], schema: &DFSchemaRef) -> Pushed<Self> {
         let mut branches = vec![self.clone().branch()?];
+        self.branches += others.iter().map(|other| other.branches).sum::<usize>();
+        if self.branches > self.dialect().limits().branches {
+            return Err(Local::because("it has more branches than the source takes"));
+        }
         for other in others {
             self.require_together(other)?;
             self.absorb(other);
@@ -161,7 +165,7 @@ impl QueryBuilder {
             select.subquery(dialect, &numbered(&list))
         });
         self.select = Select::from(sql!("({}) AS {}", Sql::join(" UNION ALL ", selects), alias));
-        self.schema = Arc::clone(schema);
+        (self.schema, self.tables) = (Arc::clone(schema), 1);
         Ok(self)
     }
 
@@ -177,6 +181,7 @@ impl QueryBuilder {
     pub fn absorb(&mut self, other: &Self) {
         self.passthrough |= other.passthrough;
         self.zoned |= other.zoned;
+        self.tables += other.tables;
         self.hides_rows |= other.hides_rows;
     }
 

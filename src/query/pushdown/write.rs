@@ -16,7 +16,7 @@ use super::size::slot_of;
 use super::{RemoteRelation, RemoteRows};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::source::dialect::Sql;
+use crate::source::dialect::{Sql, Stored};
 use crate::source::{Passthrough, RemoteStatement, RemoteTable, Server};
 use crate::sql;
 use crate::types::{Column, Value};
@@ -84,7 +84,7 @@ impl Write {
             .scan()
             .ok()
             .and_then(|scan| scan.slots.get(slot_of(scan.outputs.get(position)?)?).map(|slot| slot.term.clone()));
-        let is_plain = |stored| !self.server.dialect().adds_nulls(stored);
+        let is_plain = |stored: &Stored| stored.column.ty.is_number() || !self.server.dialect().adds_nulls(stored);
         column.as_ref().is_some_and(|term| !term.opaque && term.stored.as_ref().is_some_and(is_plain))
     }
 
@@ -220,7 +220,8 @@ impl Write {
     }
 
     fn path(&self) -> Sql {
-        Sql::join(".", self.table.path.iter().map(|part| Sql::name(self.server.dialect(), part)))
+        let path = Sql::join(".", self.table.path.iter().map(|part| Sql::name(self.server.dialect(), part)));
+        sql!("{}{}", path, self.table.hint)
     }
 
     fn names(&self) -> impl Iterator<Item = Sql> {
@@ -249,15 +250,7 @@ pub fn command(server: &Server, text: &Passthrough, arguments: &[Value]) -> Remo
 
 fn statement(server: &Server, sql: &Sql) -> RemoteStatement {
     let (text, parameters) = sql.render(server.dialect());
-    RemoteStatement {
-        database: None,
-        text,
-        parameters,
-        bulk: false,
-        columns: Vec::new(),
-        passthrough: false,
-        repeated: false,
-    }
+    RemoteStatement::new(text, parameters)
 }
 
 fn rows_of(batch: &RecordBatch) -> Result<Vec<Row>> {

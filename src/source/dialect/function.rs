@@ -10,6 +10,8 @@ pub enum Function<'a> {
         signature: &'a [SqlType],
     },
     Cast,
+    /// A column as PostgreSQL prints it.
+    Print,
     /// `+`, `-` or `*`.
     Arithmetic(&'static str),
     /// Integer division, rounding towards zero.

@@ -21,7 +21,7 @@ pub use fragment::{Fragment, Sql};
 pub use function::{Field, Function, Unit};
 pub use pattern::{Pattern, Token};
 pub use seek::Seek;
-pub use term::{Stored, Term, digits, fits_calendar, float, text};
+pub use term::{Stored, Term, checked_product, digits, fits_calendar, float, text};
 
 use crate::sql;
 use crate::types::{SqlType, Value};
@@ -41,14 +41,14 @@ pub trait Dialect: Send + Sync {
     /// A bound value or a NULL of the right type, if the source can hold it exactly.
     fn constant(&self, value: &Value) -> Option<Sql>;
 
-    /// An `OPENQUERY` argument.
-    fn argument(&self, value: &Value) -> Sql {
+    /// An `OPENQUERY` argument. `place` is the source's name for the type that is expected there, or is empty.
+    fn argument(&self, value: &Value, _place: &str) -> Sql {
         Sql::argument(value.clone())
     }
 
     /// The SQL for a value that is written to a column of its type.
     fn written(&self, value: &Value) -> Sql {
-        if value.is_null() { self.constant(value).unwrap_or_else(|| sql!("NULL")) } else { self.argument(value) }
+        if value.is_null() { self.constant(value).unwrap_or_else(|| sql!("NULL")) } else { self.argument(value, "") }
     }
 
     fn control(&self, step: Control) -> String {
@@ -73,6 +73,11 @@ pub trait Dialect: Send + Sync {
         false
     }
 
+    /// Whether the source may hold values in a column that linkwire's type for it cannot, and can convert them.
+    fn may_be_unreadable(&self, _stored: &Stored) -> bool {
+        false
+    }
+
     fn key(&self, term: &Term, purpose: Purpose) -> Option<Key>;
 
     /// An approximate sort key for a term that has no exact one: a key that is right for most values, and the condition
@@ -83,6 +88,11 @@ pub trait Dialect: Send + Sync {
 
     fn compare(&self, left: &Term, comparison: Comparison, right: &Term) -> Option<Sql> {
         compare_keys(self, left, comparison, right)
+    }
+
+    /// `term IN (items)` for a foreign type, by the source's own `=`.
+    fn foreign_among(&self, _term: &Term, _items: &[Term]) -> Option<Sql> {
+        None
     }
 
     /// An indexable test of the stored column. `None` if there is none, and also where the value is the stored column
@@ -165,6 +175,10 @@ pub struct Limits {
     pub list: usize,
     /// `CASE` expressions inside one another.
     pub case_depth: usize,
+    /// Tables in one join.
+    pub tables: usize,
+    /// Selects in one `UNION ALL`.
+    pub branches: usize,
     pub full_join: bool,
     /// Whether the source can join on computed keys without comparing every pair of rows.
     pub hashes_expressions: bool,

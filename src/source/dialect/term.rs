@@ -57,7 +57,7 @@ impl Term {
     }
 
     pub fn column(dialect: &dyn Dialect, stored: Stored) -> Self {
-        let value = dialect.value(&stored);
+        let value = dialect.value(&stored).filter(|_| !stored.column.is_masked);
         let (ty, opaque) = (stored.column.ty.clone(), value.is_none());
         // A prepared statement may call a column NOT NULL that an outer join leaves NULL.
         let nullable = stored.column.nullable || stored.passthrough || dialect.adds_nulls(&stored);
@@ -101,6 +101,16 @@ impl Fragment for Term {
     fn append_to(&self, sql: &mut Sql) {
         self.sql.append_to(sql);
     }
+}
+
+/// A product of floats that fails where it underflows, for a source that would make it 0 but fails on an overflow.
+pub fn checked_product(product: Sql, factors: [&Term; 2]) -> Sql {
+    let is_large = |factor: &&Term| factor.constant.as_ref().and_then(float).is_some_and(|number| number.abs() >= 1.0);
+    if factors.iter().any(is_large) {
+        return product;
+    }
+    let template = "CASE WHEN {0} = 0 AND {1} <> 0 AND {2} <> 0 THEN ({0} + 2) * 1E308 ELSE {0} END";
+    sql!(template, product, factors[0], factors[1])
 }
 
 /// The digits that the values of an exact number type can have.

@@ -6,16 +6,17 @@ use mysql_async::consts::{ColumnFlags, ColumnType};
 use crate::error::Result;
 use crate::source::driver::{Connection, Listed, Search, key_positions, present, row_count};
 use crate::source::fetch::{fetch, fetch_one};
-use crate::source::{RemoteColumn, RemoteTable};
+use crate::source::{Listing, RemoteColumn, RemoteTable};
 use crate::types::{Numeric, SqlType};
 
 /// Lists tables with their schema versions. The casts are needed because `information_schema` ignores letter case.
 const VERSIONS: &str = "SELECT ?, CAST(table_name AS BINARY) AS name,
-    SUM(CRC32(CONCAT_WS('/', column_name, column_type, collation_name, is_nullable, column_key)) * ordinal_position)
+    SUM(CRC32(CONCAT_WS('/', column_name, column_type, collation_name, is_nullable, column_key, extra)) * ordinal_position)
   FROM information_schema.columns WHERE table_schema = ?";
 const ALL_TABLES: &str = "SELECT table_schema, table_name, '' FROM information_schema.tables WHERE table_schema = ?";
 const COLUMNS: &str = "SELECT column_name, column_type, data_type,
-    COALESCE(character_maximum_length, numeric_precision), numeric_scale, collation_name, character_set_name, is_nullable
+    COALESCE(character_maximum_length, numeric_precision), numeric_scale, collation_name, character_set_name, is_nullable,
+    extra
   FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position";
 const KEY: &str = "SELECT column_name FROM information_schema.statistics
   WHERE table_schema = ? AND table_name = ? AND index_name = 'PRIMARY' ORDER BY seq_in_index";
@@ -43,23 +44,26 @@ pub async fn tables(connection: &mut dyn Connection, database: &str, search: Sea
 
 pub async fn describe(connection: &mut dyn Connection, table: &Listed) -> Result<RemoteTable> {
     let path = [table.schema.as_str(), table.name.as_str()];
-    let column = |[name, native, base, size, scale, collation, charset, nullable]: [String; 8]| {
+    let column = |[name, native, base, size, scale, collation, charset, nullable, extra]: [String; 9]| {
         let (native, base) = (native.to_lowercase(), base.to_lowercase());
         let ty = sql_type(&base, native.contains(" unsigned"), size.parse().ok(), scale.parse().unwrap_or(0));
         let (collation, charset) = (present(collation), present(charset));
-        RemoteColumn { name, ty, native, base, collation, charset, nullable: nullable == "YES" }
+        let listing = if extra.to_uppercase().contains("INVISIBLE") { Listing::Hidden } else { Listing::Always };
+        RemoteColumn {
+            name,
+            native,
+            collation,
+            charset,
+            nullable: nullable == "YES",
+            listing,
+            ..RemoteColumn::new(ty, base)
+        }
     };
     let columns: Vec<_> =
         fetch(connection, COLUMNS, &path).await?.into_iter().map(column).map(with_zero_dates).collect();
     let primary_key = key_positions(&columns, &fetch(connection, KEY, &path).await?);
     let [rows] = fetch_one(connection, ROWS, &path).await?;
-    Ok(RemoteTable {
-        database: None,
-        path: path.map(str::to_owned).into(),
-        columns,
-        primary_key,
-        rows: row_count(&rows),
-    })
+    Ok(RemoteTable::new(path.map(str::to_owned).into(), columns, primary_key, row_count(&rows)))
 }
 
 /// A zero date reads as NULL, also from a column that is NOT NULL.
@@ -87,7 +91,7 @@ pub fn result_column(column: &Column) -> RemoteColumn {
     };
     let sign = if unsigned && ty.is_number() && !matches!(base, "bit" | "year") { " unsigned" } else { "" };
     let (name, native) = (column.name_str().into(), format!("{base}{size_text}{sign}"));
-    RemoteColumn { name, ty, native, base: base.into(), collation: None, charset: None, nullable: true }
+    RemoteColumn { name, native, ..RemoteColumn::new(ty, base.into()) }
 }
 
 fn base_name(column: &Column) -> &'static str {

@@ -13,7 +13,7 @@ use mysql_async::{Column, Conn, Params, QueryResult, Row, from_row_opt};
 
 use super::zone::{self, Offsets};
 use super::{catalog, failure, values};
-use crate::error::Result;
+use crate::error::{Result, SqlState};
 use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, unknown_as_text};
 use crate::source::fetch::{fetch_clock, fetch_names, fetch_one};
 use crate::source::lexer::{Family, Marked, Syntax, writing_verb};
@@ -22,11 +22,15 @@ use crate::source::sink::Sink;
 use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::SqlType;
 
-/// Sets up a session. A server's defaults could otherwise hold an old snapshot, cut a result short, or hang up on a
-/// slow reader. MariaDB has hash joins only when asked, and its subquery cache gives `'A'` the answer that it found for
-/// `'a'`.
-const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615, net_write_timeout = 86400 \
+/// Sets up a session. A server's defaults could otherwise hold an old snapshot, cut a result short, sort by too short a
+/// prefix, or hang up on a slow reader. MariaDB has hash joins only when asked, and its subquery cache gives `'A'` the
+/// answer that it found for `'a'`.
+const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615, net_write_timeout = 86400, \
+    max_sort_length = GREATEST(@@max_sort_length, 1024), completion_type = 0 \
     /*M!100000 , join_cache_level = 6, optimizer_switch = 'subquery_cache=off' */";
+
+/// The sizes of the sort buffer that are tried in turn. MySQL refuses a sort unless some of its widest rows fit.
+const SORT_BUFFERS: [u32; 3] = [4 << 20, 64 << 20, 1 << 30];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -42,6 +46,8 @@ pub struct Session {
     server: String,
     opened: Instant,
     writable: bool,
+    /// Whether the binary log holds statements, which rules out writing at `READ COMMITTED`.
+    logs_statements: bool,
     /// The source's own `sql_mode` and `time_zone`.
     sql_mode: String,
     time_zone: String,
@@ -52,19 +58,48 @@ pub struct Session {
 
 impl Session {
     pub async fn open(mut link: Conn, writable: bool, zones: Arc<zone::Known>) -> Result<Self> {
-        let [sql_mode, time_zone, server] = settings(&mut link).await?;
+        let [sql_mode, time_zone, server, log_format] = settings(&mut link).await?;
         let opened = Instant::now();
-        let mut session = Self { link, server, opened, writable, sql_mode, time_zone, mode: Some(Mode::Source), zones };
+        let mut session = Self {
+            link,
+            server,
+            opened,
+            writable,
+            logs_statements: log_format == "STATEMENT",
+            sql_mode,
+            time_zone,
+            mode: Some(Mode::Source),
+            zones,
+        };
         session.set_up().await?;
         Ok(session)
     }
 
     async fn set_up(&mut self) -> Result<()> {
         self.link.query_drop(SET_UP).await.map_err(failure)?;
-        if !self.writable {
-            self.link.query_drop("SET SESSION TRANSACTION READ ONLY").await.map_err(failure)?;
+        let isolation = if self.logs_statements { "REPEATABLE READ" } else { "READ COMMITTED" };
+        let access = if self.writable { "" } else { ", READ ONLY" };
+        self.send(&format!("SET SESSION TRANSACTION ISOLATION LEVEL {isolation}{access}")).await
+    }
+
+    async fn read(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
+        let parameters = parameters(statement)?;
+        self.enter_mode(if statement.passthrough { Mode::Source } else { Mode::Read }).await?;
+        let prepared = self.link.prep(statement.text.as_str()).await.map_err(failure)?;
+        let in_own_zone = statement.passthrough && prepared.columns().iter().any(is_zoned);
+        let offsets = if in_own_zone { self.offsets().await? } else { Arc::default() };
+        let mut rows = self.link.exec_iter(&prepared, parameters).await.map_err(failure)?;
+        sink.expect_columns(rows.columns_ref().len())?;
+        while let Some(row) = rows.next().await.map_err(failure)? {
+            let push = |at, builder: &mut _| match row.columns_ref().get(at).zip(row.as_ref(at)) {
+                Some((column, value)) => values::push(value, column, &offsets, builder),
+                None => Err(lost("the source sent a short row")),
+            };
+            if sink.push_row(push)? {
+                sink.flush().await?;
+            }
         }
-        Ok(())
+        rows.drop_result().await.map_err(failure)
     }
 
     async fn enter_mode(&mut self, wanted: Mode) -> Result<()> {
@@ -158,27 +193,23 @@ impl Connection for Session {
         let obstacle = self.obstacle(&prepared.columns()).await?;
         // If it stayed in the library's cache, so would these columns after the table had changed.
         self.link.close(prepared).await.map_err(failure)?;
-        Ok(Shape { arguments, columns, obstacle })
+        Ok(Shape { obstacle, ..Shape::new(arguments, columns) })
     }
 
     async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
-        let parameters = parameters(statement)?;
-        self.enter_mode(if statement.passthrough { Mode::Source } else { Mode::Read }).await?;
-        let prepared = self.link.prep(statement.text.as_str()).await.map_err(failure)?;
-        let in_own_zone = statement.passthrough && prepared.columns().iter().any(is_zoned);
-        let offsets = if in_own_zone { self.offsets().await? } else { Arc::default() };
-        let mut rows = self.link.exec_iter(&prepared, parameters).await.map_err(failure)?;
-        sink.expect_columns(rows.columns_ref().len())?;
-        while let Some(row) = rows.next().await.map_err(failure)? {
-            let push = |at, builder: &mut _| match row.columns_ref().get(at).zip(row.as_ref(at)) {
-                Some((column, value)) => values::push(value, column, &offsets, builder),
-                None => Err(lost("the source sent a short row")),
-            };
-            if sink.push_row(push)? {
-                sink.flush().await?;
-            }
+        let (mut outcome, mut sizes) = (self.read(statement, sink).await, SORT_BUFFERS.into_iter());
+        // A user's text that may write is never sent twice.
+        while outcome.as_ref().is_err_and(|why| *why.state() == SqlState::OUT_OF_MEMORY)
+            && !(sink.has_rows() || statement.passthrough && self.writable)
+            && let Some(size) = sizes.next()
+        {
+            self.send(&format!("SET sort_buffer_size = GREATEST(@@sort_buffer_size, {size})")).await?;
+            outcome = self.read(statement, sink).await;
         }
-        rows.drop_result().await.map_err(failure)
+        if outcome.is_ok() && sizes.len() < SORT_BUFFERS.len() {
+            self.send("SET sort_buffer_size = DEFAULT").await?;
+        }
+        outcome
     }
 
     async fn execute(&mut self, statement: &RemoteStatement) -> Result<Effect> {
@@ -198,6 +229,15 @@ impl Connection for Session {
         self.link.query_drop(text).await.map_err(failure)
     }
 
+    async fn begin_snapshot(&mut self) -> Result<bool> {
+        self.send("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
+        self.send("START TRANSACTION WITH CONSISTENT SNAPSHOT").await.map(|()| true)
+    }
+
+    async fn close(self: Box<Self>) {
+        let _ = self.link.disconnect().await;
+    }
+
     async fn reset(&mut self) -> Result<()> {
         if !self.link.reset().await.map_err(failure)? {
             return Err(lost("the server cannot reset a session"));
@@ -211,7 +251,7 @@ impl Connection for Session {
     async fn cancel(self: Box<Self>) {
         let Ok(mut other) = Conn::new(self.link.opts().clone()).await else { return };
         // On another server, or after a restart, the same number is someone else's session.
-        let same_server = settings(&mut other).await.is_ok_and(|[.., server]| server == self.server);
+        let same_server = settings(&mut other).await.is_ok_and(|[_, _, server, _]| server == self.server);
         let age = self.opened.elapsed().as_secs();
         if same_server && other.id() > self.link.id() && uptime(&mut other).await.is_none_or(|up| up >= age) {
             // Killing only the query would let SLEEP return as if all were well, and the rest go on.
@@ -264,10 +304,10 @@ async fn uptime(link: &mut Conn) -> Option<u64> {
     row.get_opt::<u64, _>(1)?.ok().map(|seconds| seconds.saturating_add(1))
 }
 
-/// A session's `sql_mode` and `time_zone`, and the server that it is on.
-async fn settings(link: &mut Conn) -> Result<[String; 3]> {
-    let query = "SELECT @@sql_mode, @@time_zone, CONCAT_WS(' ', @@hostname, @@port, @@version)";
+/// A session's `sql_mode` and `time_zone`, the server that it is on, and the format of its binary log.
+async fn settings(link: &mut Conn) -> Result<[String; 4]> {
+    let query = "SELECT @@sql_mode, @@time_zone, CONCAT_WS(' ', @@hostname, @@port, @@version), IF(@@log_bin, @@binlog_format, '-')";
     let row = link.query_first::<Row, _>(query).await.map_err(failure)?;
-    let settings = row.and_then(|row| from_row_opt::<(String, String, String)>(row).ok());
+    let settings = row.and_then(|row| from_row_opt::<(String, String, String, String)>(row).ok());
     settings.map(Into::into).ok_or_else(|| lost("the server hides its settings"))
 }

@@ -2,7 +2,8 @@
 
 mod catalog;
 mod connection;
-pub mod dialect;
+mod dialect;
+mod settings;
 mod values;
 mod zone;
 
@@ -10,89 +11,79 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use mysql_async::{Conn, DriverError, IoError, OptsBuilder, SslOpts};
+use mysql_async::{Conn, DriverError, IoError, SslOpts};
 use rustls::CertificateError;
 
-use super::address::{self, Address, invalid_url};
-use super::driver::{Connection, Source, Wrapper};
-use super::pool::{KEEPALIVE, lost};
-use super::tls::{Mode, Tls};
-use super::ttl_cache::TtlCache;
-use crate::catalog::Login;
+use super::address::{self, Host, first_reachable};
+use super::dialect::Dialect;
+use super::driver::{Connection, Opening, Source, Wrapper};
+use super::pool::lost;
+use super::tls::{Mode, Spelling};
 use crate::error;
 use crate::error::{Error, Result, SqlState};
+use settings::{DEFAULT_PORT, Settings};
 
-pub(super) const WRAPPER: Wrapper = Wrapper { name: "mysql", dialect: &dialect::MySqlDialect, two_levels: false, open };
-
-const SSL_MODES: &[(&str, Mode)] = &[
-    ("DISABLED", Mode::Disable),
-    ("PREFERRED", Mode::Prefer),
-    ("REQUIRED", Mode::Require),
-    ("VERIFY_CA", Mode::VerifyCa),
-    ("VERIFY_IDENTITY", Mode::VerifyFull),
-];
+pub(super) const WRAPPER: Wrapper = Wrapper { name: "mysql", two_levels: false, open };
 
 struct MySql {
-    options: OptsBuilder,
-    address: String,
-    connect_timeout: Option<Duration>,
-    tls: Tls,
+    settings: Settings,
     writable: bool,
     zones: Arc<zone::Known>,
 }
 
-fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Source>> {
-    let Address { host, port, user, password, database, mut parameters } = Address::parse(url, &["mysql", "mariadb"])?;
-    let port = port.unwrap_or(3306);
-    let address = address::display(&host, port, database.as_deref());
-    let user = parameters.take(&["user"]).or(user).ok_or_else(|| invalid_url("it names no user"))?;
-    let (user, password) = address::credentials(login, user, parameters.take(&["password"]).or(password));
-    let options = OptsBuilder::default()
-        .ip_or_hostname(host)
-        .tcp_port(port)
-        .user(Some(user))
-        .pass(password)
-        .db_name(database)
-        .prefer_socket(false)
-        .client_found_rows(true)
-        .tcp_keepalive(Some(KEEPALIVE));
-    let tls = Tls::new(parameters.choose(&["ssl-mode"], SSL_MODES)?, parameters.take(&["ssl-ca"]))?;
-    let connect_timeout = parameters.seconds(&["connect_timeout"])?;
-    parameters.finish()?;
-    Ok(Box::new(MySql { options, address, connect_timeout, tls, writable, zones: Arc::new(TtlCache::default()) }))
+fn open(Opening { url, login, writable, .. }: Opening) -> Result<Box<dyn Source>> {
+    Ok(Box::new(MySql { settings: Settings::parse(url, login)?, writable, zones: Arc::default() }))
 }
 
 #[async_trait]
 impl Source for MySql {
     fn address(&self) -> String {
-        self.address.clone()
+        address::display(&self.settings.hosts, DEFAULT_PORT, self.settings.database.as_deref())
+    }
+
+    fn dialect(&self) -> &'static dyn Dialect {
+        &dialect::MySqlDialect
     }
 
     fn connect_timeout(&self) -> Option<Duration> {
-        self.connect_timeout
+        self.settings.connect_timeout
     }
 
-    async fn connect(&self, _database: Option<&str>) -> Result<Box<dyn Connection>> {
-        Ok(Box::new(connection::Session::open(self.log_in().await?, self.writable, self.zones.clone()).await?))
+    fn passed_over(&self) -> &[String] {
+        &self.settings.passed_over
+    }
+
+    fn tls_spelling(&self) -> Option<Spelling> {
+        Some(Spelling { authority: "ssl-ca=FILE", any_certificate: "ssl-mode=REQUIRED", none: "ssl-mode=DISABLED" })
+    }
+
+    async fn connect(&self, _database: Option<&str>, limit: Duration) -> Result<Box<dyn Connection>> {
+        let link = first_reachable(&self.settings.hosts, limit, |host| self.log_in(host)).await?;
+        Ok(Box::new(connection::Session::open(link, self.writable, self.zones.clone()).await?))
     }
 }
 
 impl MySql {
-    async fn log_in(&self) -> Result<Conn> {
-        let attempt = |ssl: Option<SslOpts>| Conn::new(self.options.clone().ssl_opts(ssl));
-        let ssl = match self.tls.mode {
+    async fn log_in(&self, host: &Host) -> Result<Conn> {
+        let Settings { options, tls, .. } = &self.settings;
+        let options = match host.is_socket() {
+            true => options.clone().socket(Some(&host.name)),
+            false => options.clone().ip_or_hostname(&host.name).tcp_port(host.port.unwrap_or(DEFAULT_PORT)),
+        };
+        let (attempt, mode) = (|ssl: Option<SslOpts>| Conn::new(options.clone().ssl_opts(ssl)), tls.mode(host));
+        let ssl = match mode {
             Mode::Disable => return attempt(None).await.map_err(failure),
             Mode::Prefer | Mode::Require => SslOpts::default().with_danger_accept_invalid_certs(true),
-            Mode::VerifyCa | Mode::VerifyFull => SslOpts::default()
+            _ => SslOpts::default()
                 .with_disable_built_in_roots(true)
-                .with_root_certs(self.tls.roots()?.into_iter().map(|root| root.to_vec().into()).collect()),
+                .with_root_certs(tls.roots()?.into_iter().map(|root| root.to_vec().into()).collect()),
         };
         let why = match attempt(Some(ssl.clone())).await {
             Ok(connection) => return Ok(connection),
             Err(why) => why,
         };
         let no_tls = matches!(why, mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer));
-        match (self.tls.mode, tls_failure(&why)) {
+        match (mode, tls_failure(&why)) {
             (Mode::Prefer, cause) if no_tls || cause.is_some() => attempt(None).await.map_err(failure),
             _ if no_tls => Err(lost("the server does not support TLS")),
             // The library's switch for ignoring the name has no effect, so expect a name that is there.
@@ -156,6 +147,9 @@ fn state(number: u16, own: &str) -> SqlState {
         1265 | 1366 => SqlState::INVALID_TEXT_REPRESENTATION,
         1267 | 1270 | 1271 => SqlState::COLLATION_MISMATCH,
         1317 | 1969 | 3024 => SqlState::QUERY_CANCELED,
+        1038 => SqlState::OUT_OF_MEMORY,
+        1116 => SqlState::PROGRAM_LIMIT_EXCEEDED,
+        1020 => SqlState::T_R_SERIALIZATION_FAILURE,
         1205 => SqlState::LOCK_NOT_AVAILABLE,
         1213 => SqlState::T_R_DEADLOCK_DETECTED,
         1235 | 1295 => SqlState::FEATURE_NOT_SUPPORTED,

@@ -1,16 +1,15 @@
 //! Hints for fixing a connection that cannot be made.
 
 use crate::error::Error;
+use crate::source::tls::Spelling;
 
 /// Words in an error message, and the hint for them. The four drivers report causes only as text, their own or the
 /// system's. The first row that matches is used.
-const ADVICE: [(&[&str], &str); 9] = [
+const ADVICE: [(&[&str], &str); 7] = [
     (
         &["pg_hba.conf", "not allowed to connect"],
         "Let this machine and user in at the source, or change the URL's TLS mode.",
     ),
-    (&["certificate"], "Name the source's authority in the URL, and use a host name that its certificate has."),
-    (&["tls", "ssl", "encryption"], "Turn TLS on at the source, or change the URL's TLS mode."),
     (
         &["unable to open database file", "no such file", "permission denied (os", "not a database"],
         "Give the path of a SQLite file that linkwire's user may read.",
@@ -31,8 +30,21 @@ const ADVICE: [(&[&str], &str); 9] = [
     ),
 ];
 
-pub fn on(cause: &Error) -> &'static str {
+pub fn on(cause: &Error, tls: Option<Spelling>) -> String {
     let words = cause.to_string().to_lowercase();
-    let fitting = ADVICE.iter().find(|(signs, _)| signs.iter().any(|sign| words.contains(sign)));
-    fitting.map_or("Check that the source is up, and that the wrapper is the one for what answers there.", |row| row.1)
+    let says = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
+    let advice = match tls.filter(|_| !says(ADVICE[0].0)) {
+        Some(Spelling { authority, any_certificate, .. }) if says(&["certificate"]) => &format!(
+            "Add {authority} to the URL to trust the source's own authority, and use a host name that its certificate has. \
+             To accept any certificate, add {any_certificate}."
+        ),
+        Some(Spelling { none, .. }) if says(&["tls", "ssl", "encryption"]) => {
+            &format!("Turn TLS on at the source. To send the password and the rows without it, add {none} to the URL.")
+        }
+        _ => match ADVICE.iter().find(|(signs, _)| says(signs)) {
+            Some((_, advice)) => *advice,
+            None => "Check that the source is up, and that the wrapper is the one for what answers there.",
+        },
+    };
+    advice.into()
 }

@@ -1,23 +1,21 @@
 //! A connection that is checked out of the pool, and the ways in which it goes back.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{Idle, METADATA_TIMEOUT, Pinned, Pool, Slot, within};
+use super::{METADATA_TIMEOUT, Pool, Slot, within};
 use crate::error::{Result, SqlState};
 use crate::source::RemoteStatement;
+use crate::source::dialect::Control;
 use crate::source::driver::Connection;
-use crate::source::options::Options;
 
 /// The timeout for cancelling or resetting, during which the connection still counts as in use.
-const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Lease {
     pub(super) pool: Arc<Pool>,
@@ -55,7 +53,19 @@ impl Lease {
     }
 
     pub async fn send(&mut self, text: &str) -> Result<()> {
-        within(self.pool.options.query_timeout.or(Some(METADATA_TIMEOUT)), self.connection().send(text)).await
+        within(self.control_timeout(), self.connection().send(text)).await
+    }
+
+    pub async fn begin_snapshot(&mut self) -> Result<bool> {
+        within(self.control_timeout(), self.connection().begin_snapshot()).await
+    }
+
+    fn control_timeout(&self) -> Option<Duration> {
+        self.pool.options.query_timeout.or(Some(METADATA_TIMEOUT))
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.pool.is_pinned()
     }
 
     /// Fires when the transaction is rolled back, if the connection is in one.
@@ -74,35 +84,25 @@ impl Lease {
         Err(why)
     }
 
-    /// Pins the connection for a transaction, by moving it to a pool of its own.
-    pub fn pin(mut self) -> Arc<Pool> {
-        let (parent, database) = (self.pool.clone(), self.database.take());
-        let (connection, slot) = self.held.take().unzip();
-        let idle = connection.map(|connection| Idle { connection, database: database.clone(), since: Instant::now() });
-        let (aborted, needs_reset, rolled_back) = Default::default();
-        Arc::new(Pool {
-            source: parent.source.clone(),
-            options: Options { max_connections: 1, ..parent.options },
-            permits: Arc::new(Semaphore::new(1)),
-            shares: Mutex::default(),
-            waiting: AtomicUsize::new(0),
-            idle: Mutex::new(idle.into_iter().collect()),
-            pinned: Some(Pinned { parent, database, permit: Mutex::new(slot), aborted, needs_reset, rolled_back }),
-        })
-    }
-
-    /// Gives a pinned connection back to the pool that it came from.
-    pub fn unpin(mut self) {
-        let Some(pinned) = &self.pool.pinned else { return };
+    /// Commits or rolls back a pinned connection's transaction, and gives it back to the pool that it came from.
+    pub async fn end(mut self, step: Control) -> Result<()> {
+        let text = self.pool.source.dialect().control(step);
+        within(self.control_timeout(), self.connection().end_transaction(&text)).await?;
+        let Some(pinned) = &self.pool.pinned else { return Ok(()) };
         let held = self.held.take().map(|(connection, _)| connection).zip(pinned.permit.lock().take());
         let lease = Self { pool: pinned.parent.clone(), database: self.database.take(), held, reused: false };
-        if pinned.needs_reset.load(Ordering::Relaxed) { lease.reset_and_release() } else { lease.release() }
+        if pinned.needs_reset.load(Ordering::Relaxed) {
+            lease.reset_and_release()
+        } else {
+            lease.release()
+        }
+        Ok(())
     }
 
     pub fn release(mut self) {
         let is_pinned = self.pool.is_pinned();
         if let Some((connection, _slot)) = self.held.take().filter(|(it, _)| is_pinned || it.is_reusable()) {
-            self.pool.idle.lock().push(Idle { connection, database: self.database.take(), since: Instant::now() });
+            self.pool.put_back(connection, self.database.take());
         }
     }
 

@@ -4,24 +4,32 @@
 //! holder says that the connection is sound. A lease that is just dropped, as when a client cancels, is in an unknown
 //! state: the source is told to stop, and the connection is closed.
 //!
-//! A transaction *pins* its connection in a pool of one, which cannot open another.
+//! A transaction has its connection in a pool of its own: see `pinned`.
 
 mod advice;
+mod idle;
 mod lease;
+mod pinned;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::future::BoxFuture;
 use humantime::format_duration;
 use parking_lot::Mutex;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
 pub use lease::Lease;
+pub use pinned::SNAPSHOT_START;
+
+use idle::{Idle, IdleConnections};
+use pinned::{Pinned, Router};
 
 use super::driver::{Connection, Source};
 use super::options::Options;
@@ -30,11 +38,10 @@ use crate::error::{Error, Result, SqlState};
 use crate::work::{self, Account};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a connection may be quiet before TCP asks whether the other end is still there.
 pub const KEEPALIVE: Duration = Duration::from_secs(60);
-/// How long an idle connection is kept. Firewalls forget one that is quiet for long, without telling either end.
-const LONGEST_IDLE: Duration = Duration::from_secs(300);
 /// The timeout for a metadata query, unless `query_timeout` is set.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -45,22 +52,9 @@ pub struct Pool {
     /// For each user who is not an admin, the permits that they may hold at once.
     shares: Mutex<HashMap<String, Arc<Semaphore>>>,
     waiting: AtomicUsize,
-    /// The idle connections, least recently used first.
-    idle: Mutex<Vec<Idle>>,
+    idle: Arc<IdleConnections>,
     pinned: Option<Pinned>,
-}
-
-struct Pinned {
-    /// The pool that the connection came from. It serves other databases, and all of them once the transaction is over.
-    parent: Arc<Pool>,
-    database: Option<String>,
-    /// The connection's permit from `parent`, held until the connection goes back.
-    permit: Mutex<Option<Slot>>,
-    /// Whether a statement has failed, which aborts the transaction.
-    aborted: AtomicBool,
-    /// Whether a user's text has run, which may have changed the session.
-    needs_reset: AtomicBool,
-    rolled_back: CancellationToken,
+    router: Option<Router>,
 }
 
 /// The right to one connection.
@@ -70,17 +64,15 @@ struct Slot {
     _share: Option<OwnedSemaphorePermit>,
 }
 
-struct Idle {
-    connection: Box<dyn Connection>,
-    database: Option<String>,
-    since: Instant,
-}
-
 impl Pool {
     pub fn new(source: Box<dyn Source>, options: Options) -> Arc<Self> {
+        Arc::new(Self::empty(source.into(), options))
+    }
+
+    fn empty(source: Arc<dyn Source>, options: Options) -> Self {
         let permits = Arc::new(Semaphore::new(options.max_connections));
         let (shares, waiting, idle) = Default::default();
-        Arc::new(Self { source: source.into(), options, permits, shares, waiting, idle, pinned: None })
+        Self { source, options, permits, shares, waiting, idle, pinned: None, router: None }
     }
 
     pub fn connect_timeout(&self) -> Duration {
@@ -88,7 +80,7 @@ impl Pool {
     }
 
     pub fn idle(&self) -> usize {
-        self.idle.lock().len()
+        self.idle.len()
     }
 
     pub fn in_use(&self) -> usize {
@@ -106,12 +98,12 @@ impl Pool {
     }
 
     pub async fn lease_for(self: &Arc<Self>, account: Option<&Account>, database: Option<&str>) -> Result<Lease> {
-        if let Some(pinned) = &self.pinned {
-            let is_open = pinned.permit.lock().is_some() && !pinned.rolled_back.is_cancelled();
-            return match is_open && self.is_pinned_to(database) {
-                true => self.own_lease().await,
-                false => Box::pin(pinned.parent.lease_for(account, database)).await,
-            };
+        if self.pinned.is_some() || self.router.is_some() {
+            return Box::pin(async {
+                let routed = self.route(account, database).await?;
+                if routed.is_pinned() { routed.own_lease().await } else { routed.lease_for(account, database).await }
+            })
+            .await;
         }
         let database = self.other(database).map(str::to_owned);
         let share = match account.filter(|account| !account.is_admin) {
@@ -119,7 +111,7 @@ impl Pool {
             None => None,
         };
         let slot = Slot { _permit: self.wait_for(self.permits.clone()).await?, _share: share };
-        let (connection, reused) = match self.take_idle(&database) {
+        let (connection, reused) = match self.idle.take(&database, self.permits.available_permits()) {
             Some(connection) => (connection, true),
             None => (self.connect(database.as_deref()).await?, false),
         };
@@ -129,42 +121,6 @@ impl Pool {
     /// The database to ask for, or `None` if it is the one that a connection is in anyway.
     fn other<'a>(&self, database: Option<&'a str>) -> Option<&'a str> {
         database.filter(|name| Some(*name) != self.source.database())
-    }
-
-    pub fn is_pinned(&self) -> bool {
-        self.pinned.is_some()
-    }
-
-    pub fn is_pinned_to(&self, database: Option<&str>) -> bool {
-        self.pinned.as_ref().is_some_and(|pinned| pinned.database.as_deref() == self.other(database))
-    }
-
-    /// Leases the pinned connection. Its current holder is a statement of the same client, so the wait has no timeout.
-    pub async fn own_lease(self: &Arc<Self>) -> Result<Lease> {
-        let gone = || error!(CONNECTION_FAILURE, "the transaction was lost with its connection");
-        let (_waiting, pinned) = (Waiting::new(&self.waiting), self.pinned.as_ref().ok_or_else(gone)?);
-        let slot = Slot { _permit: self.permits.clone().acquire_owned().await.map_err(|_| gone())?, _share: None };
-        if pinned.aborted.load(Ordering::Relaxed) {
-            return Err(error!(
-                IN_FAILED_SQL_TRANSACTION,
-                "a statement has failed, so the transaction can only be rolled back"
-            ));
-        }
-        let Idle { connection, database, .. } = self.idle.lock().pop().ok_or_else(gone)?;
-        Ok(Lease { pool: self.clone(), database, held: Some((connection, slot)), reused: false })
-    }
-
-    pub fn set_aborted(&self, aborted: bool) {
-        self.pinned.iter().for_each(|pinned| pinned.aborted.store(aborted, Ordering::Relaxed));
-    }
-
-    /// Stops what runs on the pinned connection, and returns whether the connection has yet to go back to its pool.
-    pub fn start_rollback(&self) -> bool {
-        self.set_aborted(false);
-        self.pinned.as_ref().is_some_and(|pinned| {
-            pinned.rolled_back.cancel();
-            pinned.permit.lock().is_some()
-        })
     }
 
     /// Runs a short request that changes nothing, and retries it if a pooled connection turns out to be dead.
@@ -190,8 +146,9 @@ impl Pool {
                     return answer;
                 }
                 Err(_) if suspect => {
+                    let lease_pool = lease.pool.clone();
                     drop(lease);
-                    self.idle.lock().clear();
+                    lease_pool.idle.clear();
                     lease = self.lease(database).await?;
                     lease.reused = false;
                 }
@@ -225,32 +182,46 @@ impl Pool {
         })
     }
 
-    /// Takes an idle connection to the database. If there is none, closes others as needed to make room for a new one.
-    fn take_idle(&self, database: &Option<String>) -> Option<Box<dyn Connection>> {
-        let mut idle = self.idle.lock();
-        // The oldest come first.
-        let expired = idle.iter().take_while(|idle| idle.since.elapsed() >= LONGEST_IDLE).count();
-        idle.drain(..expired);
-        while let Some(at) = idle.iter().rposition(|idle| idle.database == *database) {
-            let Idle { connection, .. } = idle.remove(at);
-            if connection.is_reusable() {
-                return Some(connection);
-            }
-        }
-        let surplus = idle.len().saturating_sub(self.permits.available_permits());
-        idle.drain(..surplus);
-        None
+    /// Connects, and tries again with growing pauses while the source says that it cannot take the connection yet.
+    async fn connect(&self, database: Option<&str>) -> Result<Box<dyn Connection>> {
+        let (limit, start) = (self.connect_timeout(), Instant::now());
+        let mut pauses =
+            ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).without_max_times().with_jitter().build();
+        let mut left = limit;
+        let cause = loop {
+            let attempt = timeout(left, self.source.connect(database, left)).await;
+            let cause = match attempt.unwrap_or_else(|_| Err(no_answer(limit))) {
+                Ok(connection) => return Ok(connection),
+                Err(cause) => cause,
+            };
+            let pause = pauses.next().filter(|pause| start.elapsed() + *pause * 2 < limit);
+            let Some(pause) = pause.filter(|_| *cause.state() == SqlState::CANNOT_CONNECT_NOW) else { break cause };
+            tokio::time::sleep(pause).await;
+            left = limit.saturating_sub(start.elapsed());
+        };
+        let message = format!("cannot connect to {}: {cause}", self.source.address());
+        let hint = cause.report().hint.clone().unwrap_or_else(|| advice::on(&cause, self.source.tls_spelling()));
+        Err(Error::new(SqlState::SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION, message).hint(hint))
     }
 
-    async fn connect(&self, database: Option<&str>) -> Result<Box<dyn Connection>> {
-        let limit = self.connect_timeout();
-        let silent = |_| Err(error!(CONNECTION_FAILURE, "no answer within {}", format_duration(limit)));
-        timeout(limit, self.source.connect(database)).await.unwrap_or_else(silent).map_err(|cause| {
-            let message = format!("cannot connect to {}: {cause}", self.source.address());
-            let hint = cause.report().hint.as_deref().unwrap_or_else(|| advice::on(&cause));
-            Error::new(SqlState::SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION, message).hint(hint)
-        })
+    /// Keeps a sound connection for the next statement.
+    fn put_back(&self, connection: Box<dyn Connection>, database: Option<String>) {
+        let idle_timeout = self.options.idle_timeout.unwrap_or_else(|| self.source.idle_timeout());
+        self.idle.put(
+            Idle { connection, database, since: Instant::now() },
+            Some(idle_timeout).filter(|_| !self.is_pinned()),
+        );
     }
+}
+
+/// Sends each request at once, and has TCP ask whether a quiet connection's other end is still there.
+pub fn tune_socket(socket: &TcpStream) -> std::io::Result<()> {
+    socket.set_nodelay(true)?;
+    SockRef::from(socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))
+}
+
+pub fn no_answer(limit: Duration) -> Error {
+    error!(CONNECTION_FAILURE, "no answer within {}", format_duration(Duration::from_millis(limit.as_millis() as u64)))
 }
 
 /// Gives up on `work` after `limit`, if there is one.

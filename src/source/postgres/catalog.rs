@@ -1,33 +1,33 @@
 //! Tables and their columns, from `pg_catalog`.
 
-use tokio_postgres::types::Type;
-
+use super::connection::Session;
+use super::types::{Declared, Types};
+use super::wire::Field;
 use crate::error::Result;
-use crate::source::driver::{Connection, Level, Listed, Search, key_positions, present, row_count};
-use crate::source::fetch::{fetch, fetch_names, fetch_one};
-use crate::source::{RemoteColumn, RemoteTable};
-use crate::types::{Numeric, SqlType};
+use crate::source::driver::{Level, Listed, Search, key_positions, present, row_count};
+use crate::source::fetch::{fetch, fetch_names, fetch_one, fetch_rows};
+use crate::source::{RemoteColumn, RemoteStatement, RemoteTable};
+use crate::types::Value;
 
-/// The schema version of a table: a hash of all that [`describe`] reads.
+/// The schema version of a table: a hash of all that [`describe`] reads. Only a type that is not built in can be an
+/// enum, or a domain or an array of one.
 const SCHEMA_VERSION: &str = "(SELECT hashtextextended(concat(c.oid, '/', c.reltuples, c.relhassubclass,
-    (SELECT indkey FROM pg_index WHERE indrelid = c.oid AND indisprimary),
-    string_agg(concat_ws('/', attname, atttypid, atttypmod, attcollation, attnotnull), ',' ORDER BY attnum)), 0)
+    (SELECT string_agg(concat(contype, conkey, convalidated), ',' ORDER BY k.oid) FROM pg_constraint k
+     WHERE conrelid = c.oid AND contype IN ('p', 'n')),
+    string_agg(concat_ws('/', attname, atttypid, atttypmod, attndims, attcollation, attnotnull,
+      CASE WHEN atttypid >= 16384 THEN (
+        SELECT string_agg(enumlabel, '/' ORDER BY enumsortorder) FROM pg_type t JOIN pg_enum
+          ON enumtypid = ANY (ARRAY[t.oid, typelem, typbasetype]) WHERE t.oid = atttypid) END), ',' ORDER BY attnum)), 0)
   FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0)";
 
-/// Lists a table's columns, following each domain down to its base type. A foreign table's NOT NULL is not enforced.
-const COLUMNS: &str = "WITH RECURSIVE typed AS (
-    SELECT attnum, attname, attnotnull AND relkind <> 'f' AS required, attcollation,
-      format_type(atttypid, atttypmod) AS native, atttypid AS type, atttypmod AS modifier
-    FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
-    WHERE attrelid = format('%I.%I', $1, $2)::regclass AND attnum > 0 AND NOT attisdropped
-  UNION ALL
-    SELECT attnum, attname, required, attcollation, native, typbasetype, greatest(modifier, typtypmod)
-    FROM typed JOIN pg_type t ON t.oid = type AND typtype = 'd')
-  SELECT attname, native, typname, type::bigint, modifier, required,
-    collname || CASE WHEN collisdeterministic THEN '' ELSE ' nondeterministic' END,
-    CASE WHEN attcollation <> 0 THEN nullif(current_setting('server_encoding'), 'UTF8') END
-  FROM typed JOIN pg_type t ON t.oid = type AND typtype <> 'd' LEFT JOIN pg_collation l ON l.oid = attcollation
-  ORDER BY attnum";
+/// Lists a table's columns. NOT NULL does not hold for a foreign table, for the rows that were there before a
+/// constraint that is not valid, or for a table that inherits, which can be without it.
+const COLUMNS: &str = "SELECT attname, format_type(atttypid, atttypmod), atttypid, atttypmod, attndims,
+    attnotnull AND relkind <> 'f' AND (relkind = 'p' OR NOT relhassubclass) AND NOT EXISTS (
+      SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND attnum = ANY (conkey) AND NOT convalidated),
+    collname || CASE WHEN collisdeterministic THEN '' ELSE ' nondeterministic' END
+  FROM pg_attribute JOIN pg_class c ON c.oid = attrelid LEFT JOIN pg_collation l ON l.oid = attcollation
+  WHERE attrelid = format('%I.%I', $1, $2)::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
 /// Lists the columns of a table's primary key. A parent's key does not hold across the tables that inherit from it,
 /// unless they are partitions.
@@ -39,67 +39,66 @@ const KEY: &str = "SELECT attname FROM pg_class c
 
 const ROWS: &str = "SELECT reltuples FROM pg_class WHERE oid = format('%I.%I', $1, $2)::regclass";
 
-pub async fn names(connection: &mut dyn Connection, level: Level) -> Result<Vec<String>> {
+pub async fn names(session: &mut Session, level: Level) -> Result<Vec<String>> {
     let query = match level {
         Level::Database => "SELECT datname FROM pg_database WHERE datallowconn",
         Level::Schema => "SELECT nspname FROM pg_namespace",
     };
-    fetch_names(connection, query).await
+    fetch_names(session, query).await
 }
 
-pub async fn tables(connection: &mut dyn Connection, schema: Option<&str>, search: Search<'_>) -> Result<Vec<Listed>> {
-    let schemas = if schema.is_some() { "ARRAY[$1::name]" } else { "current_schemas(true)" };
+pub async fn tables(session: &mut Session, schema: Option<&str>, search: Search<'_>) -> Result<Vec<Listed>> {
+    let named = schema.map_or_else(|| session.schemas.clone(), |schema| vec![schema.into()]);
+    let markers: Vec<_> = (2..).zip(&named).map(|(number, _): (usize, _)| format!("${number}::name")).collect();
+    let schemas =
+        if named.is_empty() { "current_schemas(true)".into() } else { format!("ARRAY[{}]", markers.join(", ")) };
     let (schema_version, wanted, name) = match search {
-        Search::Exact(name) => (SCHEMA_VERSION, "relname = $2::name", name),
-        Search::AnyCase(name) => (SCHEMA_VERSION, "lower(relname::text COLLATE \"default\") = lower($2)", name),
+        Search::Exact(name) => (SCHEMA_VERSION, "relname = $1::name", name),
+        Search::AnyCase(name) => (SCHEMA_VERSION, "lower(relname::text COLLATE \"default\") = lower($1)", name),
         Search::All => ("''", "true", ""),
     };
-    let query = format!(
-        "SELECT nspname, relname, {schema_version} FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    let text = format!(
+        "SELECT nspname::text, relname::text, {schema_version}::text
+         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
          WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname = ANY ({schemas}) AND {wanted}
          ORDER BY array_position({schemas}, nspname)"
     );
-    Ok(fetch(connection, &query, &[schema.unwrap_or_default(), name]).await?.into_iter().map(Listed::from).collect())
+    let parameters = [name.to_owned()].into_iter().chain(named).map(Value::text).collect();
+    // Each query of a table is preceded by this one, and planning it takes longer than running it.
+    let statement = RemoteStatement { repeated: true, ..RemoteStatement::new(text, parameters) };
+    Ok(fetch_rows(session, statement).await?.into_iter().map(Listed::from).collect())
 }
 
-pub async fn describe(
-    connection: &mut dyn Connection,
-    database: Option<String>,
-    table: &Listed,
-) -> Result<RemoteTable> {
+pub async fn describe(session: &mut Session, table: &Listed) -> Result<RemoteTable> {
     let path = [table.schema.as_str(), table.name.as_str()];
-    let column = |[name, native, base, oid, modifier, required, collation, charset]: [String; 8]| RemoteColumn {
-        name,
-        ty: sql_type(oid.parse().unwrap_or_default(), modifier.parse().unwrap_or(-1)),
-        native: native.to_lowercase(),
-        base,
-        collation: present(collation),
-        charset: present(charset),
-        nullable: required != "t",
+    let rows: Vec<[String; 7]> = fetch(session, COLUMNS, &path).await?;
+    let declared = |[_, _, oid, modifier, dimensions, ..]: &[String; 7]| Declared {
+        oid: oid.parse().unwrap_or(0),
+        modifier: modifier.parse().unwrap_or(-1),
+        dimensions: dimensions.parse().unwrap_or(0),
     };
-    let columns: Vec<_> = fetch(connection, COLUMNS, &path).await?.into_iter().map(column).collect();
-    let primary_key = key_positions(&columns, &fetch(connection, KEY, &path).await?);
-    let [rows] = fetch_one(connection, ROWS, &path).await?;
-    Ok(RemoteTable { database, path: path.map(str::to_owned).into(), columns, primary_key, rows: row_count(&rows) })
+    let types = Types::fetch(session, rows.iter().map(declared)).await?;
+    let column = |row: [String; 7]| {
+        let typed = types.column(declared(&row));
+        let [name, native, .., required, collation] = row;
+        let (native, collation, nullable) = (native.to_lowercase(), present(collation), required != "t");
+        RemoteColumn { name, native, collation, nullable, charset: session.charset(), ..typed }
+    };
+    let columns: Vec<_> = rows.into_iter().map(column).collect();
+    let primary_key = key_positions(&columns, &fetch(session, KEY, &path).await?);
+    let [rows] = fetch_one(session, ROWS, &path).await?;
+    let table = RemoteTable::new(path.map(str::to_owned).into(), columns, primary_key, row_count(&rows));
+    Ok(RemoteTable { database: session.database.clone(), ..table })
 }
 
-pub fn result_column(column: &tokio_postgres::Column) -> RemoteColumn {
-    let (oid, modifier, base) = (column.type_().oid(), column.type_modifier(), column.type_().name());
-    RemoteColumn {
-        name: column.name().into(),
-        ty: sql_type(oid, modifier),
-        native: SqlType::from_postgres(oid, modifier).map_or(base.to_lowercase(), |ty| ty.to_string()),
-        base: base.into(),
-        collation: None,
-        charset: None,
-        nullable: true,
-    }
-}
-
-fn sql_type(oid: u32, modifier: i32) -> SqlType {
-    match SqlType::from_postgres(oid, modifier) {
-        None if oid == Type::MONEY.oid() => SqlType::Numeric(Numeric::declared(19, 2)),
-        None | Some(SqlType::Unknown) => SqlType::Text,
-        Some(ty) => ty,
-    }
+pub async fn result_columns(session: &mut Session, fields: Vec<Field>) -> Result<Vec<RemoteColumn>> {
+    let declared = |field: &Field| Declared { oid: field.oid, modifier: field.modifier, dimensions: 0 };
+    let types = Types::fetch(session, fields.iter().map(declared)).await?;
+    let column = |field: Field| {
+        let typed = types.column(declared(&field));
+        let is_own = typed.base == typed.ty.postgres().name();
+        let native = if is_own { typed.ty.to_string() } else { typed.base.to_lowercase() };
+        RemoteColumn { name: field.name, native, charset: session.charset(), ..typed }
+    };
+    Ok(fields.into_iter().map(column).collect())
 }

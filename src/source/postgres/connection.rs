@@ -1,121 +1,220 @@
-//! A session with PostgreSQL. Its settings are left as the source makes them, except that it is made read-only.
+//! A session with PostgreSQL, which leaves nothing behind that a pooler could hand to another client.
+//!
+//! On a read-only server each statement runs between `BEGIN READ ONLY` and `ROLLBACK`, since a read-only transaction
+//! still lets some functions write, such as `lo_unlink`. After a user's text the session is reset. All of that is sent
+//! with the statement, so it costs no round trip, and a pooler in transaction mode runs it in the same session.
 
-use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::TryStreamExt;
-use tokio_postgres::types::Type;
-use tokio_postgres::{Client, Config, RowStream, SimpleQueryMessage};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use postgres_protocol::message::frontend;
+use tokio::time::timeout;
 
-use super::kept::Kept;
-use super::pump::Pump;
-use super::values::{self, Parameter, Raw, Reading};
-use super::{catalog, copy, failure};
-use crate::error::{Result, SqlState};
+use super::catalog;
+use super::dialect::PostgresDialect;
+use super::login::{Canceller, log_in};
+use super::request::{Prepared, Written};
+use super::settings::{Role, Settings};
+use super::values::{Reading, parameter_type};
+use super::wire::{Field, Reply, Wire, unsendable};
+use crate::bail;
+use crate::error::{Error, Result, SqlState};
+use crate::source::address::Host;
+use crate::source::dialect::Dialect;
 use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, unknown_as_text};
 use crate::source::fetch::{fetch_clock, fetch_one};
 use crate::source::lexer::{Family, Marked, Syntax, verb, writing_verb};
+use crate::source::pool::lost;
 use crate::source::sink::Sink;
 use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
-use crate::types::{Column, SqlType};
+use crate::types::{Reader, SqlType};
 
-const READ_ONLY: &str = "SET default_transaction_read_only = on";
-/// Resets a session. `DISCARD ALL` would also drop the statements by which the client library looks up types.
+/// A stricter default would take predicate locks, by which the application's own transactions can fail.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED, READ ONLY";
+const ROLLBACK: &str = "ROLLBACK";
+/// What a rollback does not undo.
+const UNLOCK: &str = "SELECT pg_catalog.pg_advisory_unlock_all()";
+/// What a commit leaves too. `DISCARD ALL` would also drop the prepared statements.
 const RESET: &str = "SET SESSION AUTHORIZATION DEFAULT; RESET ALL; CLOSE ALL; DISCARD TEMP; DISCARD SEQUENCES; \
     SELECT pg_catalog.pg_advisory_unlock_all()";
+const FACTS: &str = "SELECT pg_backend_pid(), current_setting('transaction_read_only'), pg_is_in_recovery(), \
+    scale('1'::money::numeric)";
+/// How long replies are read before a statement is cancelled, in case it has ended already.
+const LAST_LOOK: Duration = Duration::from_millis(10);
 
 pub struct Session {
-    client: Client,
-    tls: MakeRustlsConnect,
+    wire: Wire,
+    canceller: Canceller,
+    prepared: Prepared,
     /// The session's database, or `None` for the one in the URL.
-    database: Option<String>,
+    pub database: Option<String>,
+    /// The schemas that the URL puts in place of the `search_path`.
+    pub schemas: Vec<String>,
+    pub money_scale: u8,
     writable: bool,
-    backslash_escapes: bool,
-    kept: Kept,
-    pump: Pump,
+    /// Whether a user's text has run since the last reset.
+    needs_reset: bool,
+}
+
+/// What was written around a statement.
+struct Framing {
+    /// Whether the statement is part of a transaction that goes on after it.
+    is_within: bool,
+    /// The commands that are being prepared along with it.
+    commands: Vec<(&'static str, Written)>,
 }
 
 impl Session {
-    pub async fn open(config: &Config, tls: MakeRustlsConnect, database: Option<&str>, writable: bool) -> Result<Self> {
-        let (client, socket) = config.connect(tls.clone()).await.map_err(failure)?;
-        let backslash_escapes = socket.parameter("standard_conforming_strings") == Some("off");
-        let pump = Pump::new(socket);
-        if !writable {
-            client.batch_execute(READ_ONLY).await.map_err(failure)?;
-        }
-        Ok(Self {
-            client,
-            tls,
+    pub async fn open(
+        settings: &Settings,
+        host: &Host,
+        role: Role,
+        database: Option<&str>,
+        writable: bool,
+    ) -> Result<Self> {
+        let (wire, canceller) = log_in(settings, host, database.unwrap_or(&settings.database)).await?;
+        // As writable, the first query sees the session's own default for transactions.
+        let mut session = Self {
+            wire,
+            canceller,
+            prepared: Prepared::new(false),
             database: database.map(str::to_owned),
+            schemas: settings.schemas.clone(),
+            money_scale: 2,
+            writable: true,
+            needs_reset: false,
+        };
+        let [process_id, read_only, in_recovery, money_scale] = fetch_one(&mut session, FACTS, &[]).await?;
+        let fits = match role {
+            Role::Any => true,
+            Role::ReadWrite | Role::ReadOnly => (read_only == "on") == (role == Role::ReadOnly),
+            Role::Primary | Role::Standby => (in_recovery == "t") == (role == Role::Standby),
+        };
+        if !fits {
+            session.wire.close().await;
+            return Err(lost("the server is not of the kind that target_session_attrs asks for"));
+        }
+        // A pooler makes up the process id that it gives for cancelling.
+        let is_direct = !settings.is_pooled && process_id == session.canceller.process_id.to_string();
+        Ok(Self {
+            prepared: Prepared::new(is_direct),
+            money_scale: money_scale.parse().unwrap_or(2),
             writable,
-            backslash_escapes,
-            kept: Kept::default(),
-            pump,
+            ..session
         })
     }
 
-    async fn read(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
-        if statement.bulk && copy::run(&self.client, self.syntax(), statement, sink).await? {
-            return Ok(());
-        }
-        self.begin_for(statement).await?;
-        let mut rows = pin!(self.start(statement).await?);
-        let mut readings = Vec::new();
-        while let Some(row) = rows.try_next().await.map_err(failure)? {
-            if readings.is_empty() {
-                sink.expect_columns(row.len())?;
-                let pairs = row.columns().iter().zip(&statement.columns);
-                readings = pairs.map(|(delivered, wanted)| Reading::new(delivered.type_(), &wanted.ty)).collect();
-            }
-            if sink.push_row(|at, builder| readings[at].push(row.try_get::<_, Raw>(at).map_err(failure)?, builder))? {
-                sink.flush().await?;
-            }
-        }
-        Ok(())
+    pub fn version(&self) -> u32 {
+        let version = self.wire.parameter("server_version");
+        version.split(|c: char| !c.is_ascii_digit()).next().and_then(|major| major.parse().ok()).unwrap_or(0)
     }
 
-    /// A read-only transaction still lets some functions write, such as `lo_unlink`. So a user's text runs in one that
-    /// the reset rolls back.
-    async fn begin_for(&self, statement: &RemoteStatement) -> Result<()> {
-        if statement.passthrough && !self.writable {
-            self.client.batch_execute("BEGIN READ ONLY").await.map_err(failure)?;
-        }
-        Ok(())
+    /// The database's encoding, unless it is UTF-8.
+    pub fn charset(&self) -> Option<String> {
+        Some(self.wire.parameter("server_encoding").to_owned()).filter(|name| name != "UTF8")
     }
 
-    async fn start(&mut self, statement: &RemoteStatement) -> Result<RowStream> {
-        let parameters = statement.parameters.iter().map(Parameter::new).collect::<Result<Vec<_>>>()?;
-        let types: Vec<_> = statement.parameters.iter().map(|value| values::parameter_type(&value.ty)).collect();
-        if statement.repeated {
-            let prepared = self.kept.get(&self.client, statement, &types).await?;
-            return self.client.query_raw(&prepared, &parameters).await.map_err(failure);
+    fn set_search_path(&self) -> Option<String> {
+        let names: Vec<_> = self.schemas.iter().map(|name| PostgresDialect::of(0).quote(name)).collect();
+        (!names.is_empty()).then(|| format!("SET search_path = {}", names.join(", ")))
+    }
+
+    /// Makes ready for a new request, after one whose rows were not all read or that could not be written.
+    async fn start(&mut self) -> Result<()> {
+        if !self.wire.outbound.is_empty() {
+            return Err(lost("an earlier statement could not be sent"));
         }
-        if !statement.passthrough {
-            return self.client.query_typed_raw(&statement.text, parameters.iter().zip(types)).await.map_err(failure);
+        self.wire.drain().await
+    }
+
+    /// Sends a statement with what goes before and after it.
+    async fn send_statement(&mut self, statement: &RemoteStatement) -> Result<(Written, Framing)> {
+        self.start().await?;
+        let mut framing = Framing { is_within: self.wire.is_in_transaction(), commands: Vec::new() };
+        let is_bracketed = !self.writable && !framing.is_within;
+        self.prepared.make_room(&mut self.wire)?;
+        if is_bracketed {
+            framing.commands.push((BEGIN, self.prepared.write_command(&mut self.wire, BEGIN, true)?));
         }
-        let mut prepared = self.client.prepare_typed(&statement.text, &types).await.map_err(failure)?;
-        if let Some(text) = with_odd_columns_cast(&statement.text, prepared.columns(), &statement.columns) {
-            prepared = self.client.prepare_typed(&text, &types).await.map_err(failure)?;
+        if let Some(set) = self.set_search_path().filter(|_| statement.passthrough) {
+            self.prepared.write_command(&mut self.wire, &set, false)?;
         }
-        self.client.query_raw(&prepared, &parameters).await.map_err(failure)
+        let written = self.prepared.write(&mut self.wire, statement)?;
+        if is_bracketed && !statement.passthrough {
+            framing.commands.push((ROLLBACK, self.prepared.write_command(&mut self.wire, ROLLBACK, true)?));
+        }
+        self.wire.sync();
+        self.write_reset(statement, &framing)?;
+        self.wire.send().await.map(|()| (written, framing))
+    }
+
+    fn write_reset(&mut self, statement: &RemoteStatement, framing: &Framing) -> Result<()> {
+        match (statement.passthrough, framing.is_within, self.writable) {
+            (false, ..) => Ok(()),
+            (true, true, _) => {
+                self.needs_reset = true;
+                Ok(())
+            }
+            (true, false, false) => self.wire.query(&format!("{ROLLBACK}; {UNLOCK}")),
+            (true, false, true) => self.wire.query(RESET),
+        }
+    }
+
+    /// Ends a request with its statement's outcome.
+    async fn conclude<T>(&mut self, outcome: Result<T>, framing: Framing) -> Result<T> {
+        if outcome.is_ok() {
+            framing.commands.into_iter().for_each(|(text, written)| self.prepared.keep(written, text, &[], &[]));
+        }
+        if !self.wire.is_broken() {
+            if self.wire.is_busy() && self.wire.outcome().await.is_err() {
+                self.needs_reset = true;
+            }
+            // An error skips the rollback, and a user's text may have begun a transaction.
+            if self.wire.is_in_transaction() && !framing.is_within {
+                self.needs_reset |= self.writable;
+                let _ = self.end_transaction(ROLLBACK).await;
+            }
+        }
+        outcome.map_err(Error::without_place)
+    }
+
+    async fn describe_text(&mut self, text: &str, arguments: &[SqlType]) -> Result<(Vec<u32>, Vec<Field>)> {
+        self.start().await?;
+        let framing = Framing { is_within: self.wire.is_in_transaction(), commands: Vec::new() };
+        if let Some(set) = self.set_search_path() {
+            self.needs_reset |= framing.is_within;
+            for command in (!framing.is_within).then_some(BEGIN).into_iter().chain([set.as_str()]) {
+                self.prepared.write_command(&mut self.wire, command, false)?;
+            }
+        }
+        self.wire.parse("", text, &arguments.iter().map(parameter_type).collect::<Vec<_>>())?;
+        frontend::describe(b'S', "", &mut self.wire.outbound).map_err(unsendable)?;
+        self.wire.sync();
+        self.wire.send().await?;
+        let (mut parameters, mut fields) = (Vec::new(), Vec::new());
+        let outcome = loop {
+            match self.wire.reply().await {
+                Ok(Some(Reply::Parameters(types))) => parameters = types,
+                Ok(Some(Reply::Columns(columns))) => fields = columns,
+                Ok(Some(_)) => {}
+                ended => break ended.map(|_| (parameters, fields)),
+            }
+        };
+        self.conclude(outcome, framing).await
     }
 }
 
-/// Wraps a text so that columns whose binary form linkwire cannot read are cast, mostly to text, which only the source
-/// can do. A `WITH` query can hold any text that returns rows of such types, and a bare select from it keeps their
-/// order.
-fn with_odd_columns_cast(text: &str, delivered: &[tokio_postgres::Column], wanted: &[Column]) -> Option<String> {
-    if wanted.is_empty() || delivered.iter().all(|column| values::is_readable(column.type_())) {
-        return None;
-    }
-    let names: Vec<_> = (0..delivered.len()).map(|at| format!("c{at}")).collect();
-    let reads = delivered.iter().zip(&names).map(|(column, name)| match column.type_() {
-        &Type::MONEY => format!("{name}::numeric"),
-        ty if values::is_readable(ty) => name.clone(),
-        _ => format!("CASE WHEN num_nulls({name}) = 0 THEN format('%s', {name}) END"),
-    });
-    Some(format!("WITH q({}) AS (\n{text}\n) SELECT {} FROM q", names.join(", "), reads.collect::<Vec<_>>().join(", ")))
+/// How to read each wanted column. A repeated statement's tables were not looked at, so its types must be exact.
+fn readings(statement: &RemoteStatement, fields: &[Field], sink: &Sink, money_scale: u8) -> Result<Arc<[Reading]>> {
+    sink.expect_columns(fields.len())?;
+    let reading = |(field, wanted): (&Field, &crate::types::Column)| {
+        if statement.repeated && SqlType::from_postgres(field.oid, field.modifier).as_ref() != Some(&wanted.ty) {
+            bail!(DATATYPE_MISMATCH, "a column no longer has the type that it was described with");
+        }
+        Reading::new(field.oid, &wanted.ty, money_scale)
+    };
+    fields.iter().zip(&statement.columns).map(reading).collect()
 }
 
 #[async_trait]
@@ -123,7 +222,7 @@ impl Connection for Session {
     fn syntax(&self) -> Syntax {
         Syntax {
             quotes: &[(b'\'', b'\''), (b'"', b'"')],
-            backslash_in: if self.backslash_escapes { b"'" } else { b"" },
+            backslash_in: if self.wire.parameter("standard_conforming_strings") == "off" { b"'" } else { b"" },
             nested_comments: true,
             family: Family::Postgres,
             // A procedure can end the read-only transaction and start another.
@@ -132,13 +231,15 @@ impl Connection for Session {
     }
 
     fn is_reusable(&self) -> bool {
-        !self.client.is_closed()
+        let wire = &self.wire;
+        !(wire.is_busy() || wire.is_broken() || wire.is_in_transaction() || self.needs_reset)
+            && wire.outbound.is_empty()
     }
 
     async fn identity(&mut self) -> Result<Identity> {
         let query = "SELECT 'PostgreSQL ' || current_setting('server_version'), current_database(), current_schema()";
         let [product, database, schema] = fetch_one(self, query, &[]).await?;
-        Ok(Identity { product, database, schema })
+        Ok(Identity { product, database, schema: self.schemas.first().cloned().unwrap_or(schema) })
     }
 
     async fn names(&mut self, level: Level) -> Result<Vec<String>> {
@@ -150,77 +251,135 @@ impl Connection for Session {
     }
 
     async fn describe(&mut self, table: &Listed) -> Result<RemoteTable> {
-        let database = self.database.clone();
-        catalog::describe(self, database, table).await
+        catalog::describe(self, table).await
     }
 
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {
         let text = text.fill(|number| format!("${number}"));
-        let types = |arguments: &[SqlType]| arguments.iter().map(values::parameter_type).collect::<Vec<_>>();
-        let prepared = match self.client.prepare_typed(&text, &types(arguments)).await {
-            Err(why) if why.code() == Some(&SqlState::INDETERMINATE_DATATYPE) => {
-                self.client.prepare_typed(&text, &types(&unknown_as_text(arguments))).await
+        let (inferred, fields) = match self.describe_text(&text, arguments).await {
+            Err(why) if *why.state() == SqlState::INDETERMINATE_DATATYPE => {
+                self.describe_text(&text, &unknown_as_text(arguments)).await?
             }
-            outcome => outcome,
+            outcome => outcome?,
         };
-        let prepared = prepared.map_err(failure)?;
-        let argument = |(at, inferred): (usize, &Type)| match arguments.get(at) {
+        let argument = |(at, inferred): (usize, u32)| match arguments.get(at) {
             Some(given) if *given != SqlType::Unknown => given.clone(),
             // An argument for an enum or the like stays untyped, because as text it would not compare.
-            _ => SqlType::from_postgres(inferred.oid(), -1).unwrap_or(SqlType::Unknown),
+            _ => SqlType::from_postgres(inferred, -1).unwrap_or(SqlType::Unknown),
         };
-        let arguments = prepared.params().iter().enumerate().map(argument).collect();
-        Ok(Shape::new(arguments, prepared.columns().iter().map(catalog::result_column).collect()))
+        let arguments = inferred.into_iter().enumerate().map(argument).collect();
+        Ok(Shape::new(arguments, catalog::result_columns(self, fields).await?))
     }
 
     async fn run(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
-        self.pump.handle().during(self.read(statement, sink)).await
+        self.wire.max_message_bytes = sink.max_row_bytes;
+        let (mut written, framing) = self.send_statement(statement).await?;
+        let outcome = loop {
+            match self.wire.reply().await {
+                Ok(Some(Reply::Row(row))) => {
+                    let readings = written.readings.as_deref().ok_or_else(|| lost("a row came undescribed"))?;
+                    let mut fields = Reader(row.get(2..).unwrap_or_default());
+                    if sink.push_sized_row(row.len(), |at, builder| readings[at].push(fields.value()?, builder))? {
+                        sink.flush().await?;
+                    }
+                }
+                Ok(Some(Reply::Columns(fields))) => {
+                    written.readings = Some(readings(statement, &fields, sink, self.money_scale)?);
+                }
+                Ok(Some(_)) => {}
+                // A user's text has deallocated what was prepared, so only a new session will do.
+                Err(why) if *why.state() == SqlState::INVALID_SQL_STATEMENT_NAME && !statement.passthrough => {
+                    return Err(lost(why));
+                }
+                ended => break ended.map(drop),
+            }
+        };
+        if outcome.is_ok() {
+            self.prepared.keep(written, &statement.text, &statement.parameters, &statement.columns);
+        }
+        self.conclude(outcome, framing).await
     }
 
     async fn execute(&mut self, statement: &RemoteStatement) -> Result<Effect> {
-        self.begin_for(statement).await?;
-        let mut effect = Effect::default();
-        // Only a simple query can hold several statements.
-        if statement.parameters.is_empty() {
-            let mut messages = pin!(self.client.simple_query_raw(&statement.text).await.map_err(failure)?);
-            while let Some(message) = messages.try_next().await.map_err(failure)? {
-                match message {
-                    SimpleQueryMessage::CommandComplete(rows) => effect.rows = rows,
-                    _ => effect.had_result = true,
-                }
+        // Only a simple query can hold several statements, or one that no transaction may hold.
+        let framing = if statement.parameters.is_empty() && self.writable {
+            self.start().await?;
+            if let Some(set) = self.set_search_path().filter(|_| statement.passthrough) {
+                self.wire.query(&set)?;
             }
-            return Ok(effect);
-        }
-        let mut rows = pin!(self.start(statement).await?);
-        while rows.try_next().await.map_err(failure)?.is_some() {
-            effect.had_result = true;
-        }
-        Ok(Effect { rows: rows.rows_affected().unwrap_or(0), ..effect })
+            let is_after_set = self.wire.is_busy();
+            let framing = Framing { is_within: self.wire.is_in_transaction(), commands: Vec::new() };
+            self.wire.query(&statement.text)?;
+            self.write_reset(statement, &framing)?;
+            self.wire.send().await?;
+            if is_after_set {
+                self.wire.outcome().await?;
+            }
+            framing
+        } else {
+            self.send_statement(statement).await?.1
+        };
+        let mut effect = Effect::default();
+        let outcome = loop {
+            match self.wire.reply().await {
+                Ok(Some(Reply::Complete(rows))) => effect.rows = rows,
+                Ok(Some(Reply::Row(_) | Reply::Columns(_))) => effect.had_result = true,
+                Ok(Some(_)) => {}
+                ended => break ended.map(|_| effect),
+            }
+        };
+        self.conclude(outcome, framing).await
     }
 
     async fn send(&mut self, text: &str) -> Result<()> {
-        self.client.batch_execute(text).await.map_err(failure)
+        self.start().await?;
+        self.wire.query(text)?;
+        self.wire.send().await?;
+        self.wire.outcome().await.map_err(Error::without_place)
     }
 
-    async fn reset(&mut self) -> Result<()> {
-        // On a writable server, a text may have begun a transaction and left it open.
-        self.send(&format!("ROLLBACK; {RESET}; {}", if self.writable { "" } else { READ_ONLY })).await
+    async fn begin_snapshot(&mut self) -> Result<bool> {
+        let access = if self.writable { "" } else { ", READ ONLY" };
+        self.send(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ{access}")).await.map(|()| true)
     }
 
-    async fn cancel(self: Box<Self>) {
-        let _ = self.client.cancel_token().cancel_query(self.tls.clone()).await;
+    async fn end_transaction(&mut self, text: &str) -> Result<()> {
+        self.start().await?;
+        self.wire.query(text)?;
+        if self.needs_reset {
+            self.wire.query(if self.writable { RESET } else { UNLOCK })?;
+        }
+        self.wire.send().await?;
+        let outcome = self.wire.outcome().await;
+        if self.needs_reset {
+            self.needs_reset = self.wire.outcome().await.is_err();
+        }
+        outcome.map_err(Error::without_place)
+    }
+
+    /// Behind a pooler, a cancel that comes after its statement has ended can stop another client's.
+    async fn cancel(mut self: Box<Self>) {
+        if timeout(LAST_LOOK, self.wire.drain()).await.is_err() || self.wire.is_busy() {
+            let _ = self.canceller.cancel().await;
+        } else {
+            self.wire.close().await;
+        }
+    }
+
+    async fn close(self: Box<Self>) {
+        self.wire.close().await;
     }
 
     async fn estimate(&mut self, statement: &RemoteStatement) -> Result<Option<u64>> {
         let text = format!("EXPLAIN (FORMAT JSON) {}", statement.text);
-        let mut rows = pin!(self.start(&RemoteStatement { text, ..statement.clone() }).await?);
-        let Some(row) = rows.try_next().await.map_err(failure)? else { return Ok(None) };
-        let Raw(json) = row.try_get(0).map_err(failure)?;
-        let plan: serde_json::Value = serde_json::from_slice(json.unwrap_or_default()).unwrap_or_default();
+        let explain = RemoteStatement { text, repeated: false, ..statement.clone() };
+        let plan: Vec<[String; 1]> = crate::source::fetch::fetch_rows(self, explain).await?;
+        let plan: serde_json::Value = serde_json::from_str(&plan.concat().concat()).unwrap_or_default();
         Ok(plan[0]["Plan"]["Plan Rows"].as_f64().map(|rows| rows as u64))
     }
 
+    /// JSON has one form for a time, whatever the session's `DateStyle`.
     async fn clock(&mut self) -> Result<Clock> {
-        fetch_clock(self, "SELECT now() AT TIME ZONE 'UTC', localtimestamp").await
+        fetch_clock(self, "SELECT to_json(now() AT TIME ZONE 'UTC') #>> '{}', to_json(localtimestamp) #>> '{}'").await
     }
 }

@@ -1,112 +1,87 @@
-//! Values to and from PostgreSQL. Results come in binary, which builders read as it is.
+//! Values to and from PostgreSQL. They travel in binary, which no setting changes, unless linkwire holds them as text.
 
 use bytes::BytesMut;
-use tokio_postgres::types::{Format as WireFormat, FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
+use datafusion::arrow::datatypes::i256;
+use datafusion::scalar::ScalarValue;
+use tokio_postgres::types::Type;
 
 use crate::bail;
 use crate::error::Result;
 use crate::source::datum::Datum;
-use crate::types::{Builder, Encoder, Format, SqlType, Value, Zone};
-
-type Outcome<T> = Result<T, Box<dyn std::error::Error + Sync + Send>>;
-
-/// A field's bytes, whatever its type.
-pub struct Raw<'a>(pub Option<&'a [u8]>);
-
-impl<'a> FromSql<'a> for Raw<'a> {
-    fn from_sql(_: &Type, bytes: &'a [u8]) -> Outcome<Self> {
-        Ok(Self(Some(bytes)))
-    }
-
-    fn from_sql_null(_: &Type) -> Outcome<Self> {
-        Ok(Self(None))
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-}
-
-/// Whether linkwire can read a type's binary form.
-pub fn is_readable(ty: &Type) -> bool {
-    is_sent_as_text(ty) || SqlType::from_postgres(ty.oid(), -1).is_some()
-}
-
-fn is_sent_as_text(ty: &Type) -> bool {
-    matches!(*ty, Type::TEXT | Type::VARCHAR | Type::NAME | Type::XML | Type::VOID)
-        || matches!(ty.kind(), Kind::Enum(_))
-}
+use crate::types::{Builder, Encoder, Foreign, Format, SqlType, Value, Zone};
 
 /// How the fields of one result column get into its builder.
 pub enum Reading {
     Binary,
     Text,
+    Range,
+    /// The fields are `money`, with this many decimal places.
+    Money(u8),
     /// The fields are of this other type, and must be converted.
     Converted(SqlType),
-    /// The fields are of an unreadable type with this name, which the statement should have cast.
-    Impossible(String),
 }
 
 impl Reading {
-    pub fn new(delivered: &Type, wanted: &SqlType) -> Self {
-        match SqlType::from_postgres(delivered.oid(), -1) {
-            Some(ty) if ty.postgres() == wanted.postgres() => Self::Binary,
-            _ if is_sent_as_text(delivered) => Self::Text,
-            Some(ty) => Self::Converted(ty),
-            None => Self::Impossible(delivered.name().into()),
+    /// Whether a column that is to be held as this type is asked for in binary.
+    pub fn is_binary(wanted: &SqlType) -> bool {
+        match wanted {
+            SqlType::Array(element) => Self::is_binary(element),
+            SqlType::Foreign(foreign) => matches!(**foreign, Foreign::Range(_)),
+            _ => !wanted.is_text(),
         }
+    }
+
+    pub fn new(oid: u32, wanted: &SqlType, money_scale: u8) -> Result<Self> {
+        let delivered = SqlType::from_postgres(oid, -1).or_else(|| SqlType::catalog_type(oid));
+        Ok(match (delivered, wanted.foreign_element()) {
+            _ if !Self::is_binary(wanted) => Self::Text,
+            (None, Some(range)) if is_of(oid, range) => Self::Range,
+            (Some(ty), None) if ty.postgres() == wanted.postgres() => Self::Binary,
+            (Some(ty), None) => Self::Converted(ty),
+            (None, None) if oid == Type::MONEY.oid() => Self::Money(money_scale),
+            _ => bail!(DATATYPE_MISMATCH, "a column no longer has the type {wanted} that it was described with"),
+        })
     }
 
     #[inline]
-    pub fn push(&self, Raw(field): Raw, builder: &mut Builder) -> Result<()> {
+    pub fn push(&self, field: Option<&[u8]>, builder: &mut Builder) -> Result<()> {
         match (self, field) {
             (Self::Binary, Some(bytes)) => builder.push_binary(bytes),
             (_, None) => Datum::Null.push(builder),
+            (Self::Text, Some(bytes)) if builder.ty().is_text() => builder.push_binary(bytes),
             (Self::Text, Some(bytes)) => Datum::Bytes(bytes).push(builder),
+            (Self::Range, Some(bytes)) => builder.push_binary_range(bytes),
+            (Self::Money(scale), Some(bytes)) => {
+                let units = crate::types::Reader(bytes).array().map(i64::from_be_bytes)?;
+                builder.push_decimal(i256::from(units), *scale)
+            }
             (Self::Converted(ty), Some(bytes)) => Datum::of(&Value::from_binary(ty, bytes)?).push(builder),
-            (Self::Impossible(name), _) => bail!(DATATYPE_MISMATCH, "type {name} cannot be read as {}", builder.ty()),
         }
     }
 }
 
-pub fn parameter_type(ty: &SqlType) -> Type {
-    if *ty == SqlType::Unknown { Type::UNKNOWN } else { ty.postgres() }
+/// Whether an OID is that of a range type, or of an array of it. A domain's array has an OID that is not built in.
+fn is_of(oid: u32, range: &Foreign) -> bool {
+    Type::from_oid(oid).is_none_or(|ty| Some(ty.name().trim_start_matches('_')) == range.builtin_name())
 }
 
-/// A parameter in binary, which no session setting can misread. An untyped one is sent as text.
-#[derive(Debug)]
-pub struct Parameter {
-    bytes: Option<Vec<u8>>,
-    untyped: bool,
+/// A value of a foreign type is sent untyped, and takes the type that its place calls for.
+pub fn parameter_type(ty: &SqlType) -> u32 {
+    let is_untyped = *ty == SqlType::Unknown || ty.foreign_element().is_some();
+    if is_untyped { Type::UNKNOWN.oid() } else { ty.postgres().oid() }
 }
 
-impl Parameter {
-    pub fn new(value: &Value) -> Result<Self> {
-        let array = value.scalar.to_array()?;
-        let encoder = Encoder::new(&array, &value.ty, Format::Binary, Zone::UTC)?;
-        let bytes = (!value.is_null()).then(|| {
+/// Writes a parameter that is not NULL: in binary, or as text if it is untyped.
+pub fn write_parameter(value: &Value, out: &mut BytesMut) -> Result<()> {
+    match value.scalar {
+        ScalarValue::Int32(Some(number)) => out.extend_from_slice(&number.to_be_bytes()),
+        ScalarValue::Int64(Some(number)) if value.ty == SqlType::Int8 => out.extend_from_slice(&number.to_be_bytes()),
+        _ => {
+            let format = if parameter_type(&value.ty) == Type::UNKNOWN.oid() { Format::Text } else { Format::Binary };
             let mut bytes = Vec::new();
-            encoder.write(0, &mut bytes);
-            bytes
-        });
-        Ok(Self { bytes, untyped: value.ty == SqlType::Unknown })
+            Encoder::new(&value.scalar.to_array()?, &value.ty, format, Zone::UTC)?.write(0, &mut bytes);
+            out.extend_from_slice(&bytes);
+        }
     }
-}
-
-impl ToSql for Parameter {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Outcome<IsNull> {
-        let Some(bytes) = &self.bytes else { return Ok(IsNull::Yes) };
-        out.extend_from_slice(bytes);
-        Ok(IsNull::No)
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-
-    fn encode_format(&self, _: &Type) -> WireFormat {
-        if self.untyped { WireFormat::Text } else { WireFormat::Binary }
-    }
-
-    to_sql_checked!();
+    Ok(())
 }

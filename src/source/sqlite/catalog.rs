@@ -1,6 +1,6 @@
 //! Columns and their types. SQLite enforces no type, so a column's declared type is trusted.
 
-use rusqlite::{Connection, OptionalExtension, Statement};
+use rusqlite::{ColumnMetadata, Connection, OptionalExtension, Statement};
 
 use super::dialect::SqliteDialect;
 use super::{failure, infer};
@@ -19,6 +19,13 @@ const LONGEST_VARCHAR: u32 = 10 << 20;
 pub const TABLES: &str = "SELECT 'main', name, ?2 || '/' || schema_version FROM sqlite_schema, pragma_schema_version
   WHERE type IN ('table', 'view') AND (?1 = '' OR name = ?1 COLLATE NOCASE)";
 
+/// Whether a table is STRICT, and whether its primary key has an index.
+const TABLE_KIND: &str =
+    "SELECT coalesce(max(strict), 0), EXISTS (SELECT 1 FROM pragma_index_list(?1) WHERE origin = 'pk')
+  OR coalesce(max(type <> 'table'), 1) FROM pragma_table_list(?1)";
+const INDEXED: &str =
+    "SELECT 1 FROM pragma_index_list(?1) list, pragma_index_info(list.name) info WHERE info.name = ?2";
+
 /// Makes SQLite reread a changed schema. A prepare goes by the schema as last read, and only running a statement
 /// notices a change.
 pub fn refresh(database: &Connection) -> Result<()> {
@@ -27,11 +34,8 @@ pub fn refresh(database: &Connection) -> Result<()> {
 
 pub fn describe(database: &Connection, name: String) -> Result<RemoteTable> {
     // Finding a view's text takes a pass over the whole schema, and finding a table does not.
-    let text = || {
-        database.query_row("SELECT sql FROM sqlite_schema WHERE type = 'view' AND name = ?", [&name], |row| row.get(0))
-    };
     let is_table = database.table_exists(None, name.as_str()).map_err(failure)?;
-    let view: Option<String> = if is_table { None } else { text().optional().map_err(failure)? };
+    let view: Option<String> = if is_table { None } else { view_text(database, &name)? };
     let quoted = SqliteDialect.quote(&name);
     let select = format!("SELECT * FROM {quoted}");
     let mut columns =
@@ -40,16 +44,26 @@ pub fn describe(database: &Connection, name: String) -> Result<RemoteTable> {
     if view.is_none() {
         for column in &mut columns {
             let about = database.column_metadata(None, name.as_str(), column.name.as_str());
-            let (_, collation, required, ..) = about.map_err(failure)?;
-            column.collation = collation.map(|name| name.to_string_lossy().to_uppercase());
+            let (_, _, required, ..) = about.map_err(failure)?;
             column.nullable = !required;
         }
         primary_key = key_positions(&columns, &key(database, &name).map_err(failure)?);
+        let (is_strict, has_key_index): (bool, bool) =
+            database.query_row(TABLE_KIND, [&name], |row| Ok((row.get(0)?, row.get(1)?))).map_err(failure)?;
+        for (position, column) in columns.iter_mut().enumerate() {
+            // A key without an index of its own is the rowid.
+            column.is_loose = !(is_strict && column.base != "any" || primary_key == [position] && !has_key_index);
+        }
         // Two index look-ups, where counting would read the table. A table may have no rowid.
         let span = format!("SELECT (SELECT max(_rowid_) FROM {quoted}) - (SELECT min(_rowid_) FROM {quoted}) + 1");
         rows = database.query_row(&span, [], |row| row.get::<_, i64>(0)).ok().map(i64::unsigned_abs);
     }
-    Ok(RemoteTable { database: None, path: vec![name], columns, primary_key, rows })
+    Ok(RemoteTable::new(vec![name], columns, primary_key, rows))
+}
+
+pub fn view_text(database: &Connection, name: &str) -> Result<Option<String>> {
+    let query = "SELECT sql FROM sqlite_schema WHERE type = 'view' AND name = ? COLLATE NOCASE";
+    database.query_row(query, [name], |row| row.get(0)).optional().map_err(failure)
 }
 
 fn key(database: &Connection, table: &str) -> rusqlite::Result<Vec<[String; 1]>> {
@@ -62,6 +76,7 @@ pub fn result_columns(database: &Connection, prepared: &Statement, text: &str) -
     let names: Vec<_> = prepared.column_names().collect();
     let has_expressions = prepared.columns().any(|column| column.decl_type().is_none());
     let inferred = if has_expressions { infer::types(database, text, &names) } else { Vec::new() };
+    let origins: Vec<_> = prepared.columns_with_metadata().collect();
     let column = |(at, column): (usize, rusqlite::Column)| {
         let native = column.decl_type().unwrap_or_default().to_lowercase();
         let ty = match column.decl_type() {
@@ -69,9 +84,26 @@ pub fn result_columns(database: &Connection, prepared: &Statement, text: &str) -
             None => inferred.get(at).cloned().flatten().unwrap_or(SqlType::Text),
         };
         let base = native.split('(').next().unwrap_or_default().trim().into();
-        RemoteColumn { name: column.name().into(), ty, native, base, collation: None, charset: None, nullable: true }
+        let (collation, is_indexed) = origins.get(at).and_then(|origin| about(database, origin)).unwrap_or_default();
+        RemoteColumn {
+            name: column.name().into(),
+            native,
+            collation,
+            is_loose: true,
+            is_indexed,
+            ..RemoteColumn::new(ty, base)
+        }
     };
     prepared.columns().enumerate().map(column).collect()
+}
+
+/// The collation of the table's column that a result column is, and whether an index has it.
+fn about(database: &Connection, origin: &ColumnMetadata) -> Option<(Option<String>, bool)> {
+    let (table, column) = origin.table_name().zip(origin.origin_name())?;
+    let (_, collation, _, is_key, _) = database.column_metadata(None, table, column).ok()?;
+    let is_indexed =
+        is_key || database.prepare_cached(INDEXED).and_then(|mut query| query.exists([table, column])).ok()?;
+    Some((collation.map(|name| name.to_string_lossy().to_uppercase()), is_indexed))
 }
 
 /// Maps a declared type to linkwire's. An unknown type is text, which can hold any value.

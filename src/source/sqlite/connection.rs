@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::{OpenFlags, params_from_iter};
 
-use super::{catalog, failure, values};
+use super::{catalog, collations, failure, values};
 use crate::error;
 use crate::error::Result;
 use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, unknown_as_text};
@@ -22,6 +24,8 @@ use crate::types::SqlType;
 
 /// How many steps of SQLite's virtual machine pass between checks for cancellation.
 const STEPS_PER_CHECK: i32 = 10_000;
+/// More than the step in which a file system's clock moves.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
 /// The pragmas whose argument says what to inspect. The argument of any other pragma changes a setting.
 const LOOKING_PRAGMAS: &[&str] = &[
     "foreign_key_check",
@@ -39,24 +43,27 @@ const LOOKING_PRAGMAS: &[&str] = &[
 pub struct Session {
     database: Arc<Mutex<rusqlite::Connection>>,
     path: PathBuf,
-    /// Tells the file that was opened from another that has since been moved into its place.
-    inode: u64,
+    /// The file as it was opened. SQLite itself does not notice that another has been moved or copied into its place.
+    edition: Edition,
     cancelled: Arc<AtomicBool>,
 }
 
 impl Session {
     pub fn open(path: PathBuf, writable: bool) -> Result<Self> {
-        let inode = inode(&path).map_err(|why| error!(CONNECTION_FAILURE, "{why}"))?;
+        let edition = Edition::of(&path).map_err(|why| error!(CONNECTION_FAILURE, "{why}"))?;
         let access = if writable { OpenFlags::SQLITE_OPEN_READ_WRITE } else { OpenFlags::SQLITE_OPEN_READ_ONLY };
         let mut database =
             rusqlite::Connection::open_with_flags(&path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX).map_err(failure)?;
         super::dialect::extensions::register(&database).map_err(failure)?;
+        collations::register(&mut database).map_err(failure)?;
         let cancelled = Arc::new(AtomicBool::new(false));
         let flag = cancelled.clone();
-        database.progress_handler(STEPS_PER_CHECK, Some(move || flag.load(Ordering::Relaxed))).map_err(failure)?;
+        database
+            .progress_handler(STEPS_PER_CHECK, Some(move || flag.load(Ordering::Relaxed) || collations::was_asked()))
+            .map_err(failure)?;
         database.authorizer(Some(authorize)).map_err(failure)?;
         catalog::refresh(&database)?;
-        Ok(Self { database: Arc::new(Mutex::new(database)), path, inode, cancelled })
+        Ok(Self { database: Arc::new(Mutex::new(database)), path, edition, cancelled })
     }
 
     async fn with<T: Send + 'static>(
@@ -64,12 +71,27 @@ impl Session {
         work: impl FnOnce(&rusqlite::Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let database = self.database.clone();
-        tokio::task::spawn_blocking(move || work(&database.lock())).await?
+        tokio::task::spawn_blocking(move || collations::guard(|| work(&database.lock()))).await?
     }
 }
 
-fn inode(path: &Path) -> std::io::Result<u64> {
-    Ok(path.metadata()?.ino())
+/// What tells one content of a path from another. Any write to the file changes it.
+#[derive(Debug, PartialEq)]
+struct Edition {
+    inode: u64,
+    bytes: u64,
+    changed: Duration,
+    /// Set while the last change is so recent that the next could have the same time.
+    seen: Option<SystemTime>,
+}
+
+impl Edition {
+    fn of(path: &Path) -> std::io::Result<Self> {
+        let (file, now) = (path.metadata()?, SystemTime::now());
+        let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
+        let is_recent = now.duration_since(UNIX_EPOCH).is_ok_and(|now| now.abs_diff(changed) < CLOCK_TICK);
+        Ok(Self { inode: file.ino(), bytes: file.len(), changed, seen: is_recent.then_some(now) })
+    }
 }
 
 /// Denies the pragmas that set something. They do so as soon as they are prepared, so they must be stopped before that.
@@ -97,7 +119,7 @@ impl Connection for Session {
     }
 
     fn is_reusable(&self) -> bool {
-        inode(&self.path).is_ok_and(|inode| inode == self.inode)
+        Edition::of(&self.path).is_ok_and(|edition| edition == self.edition)
     }
 
     async fn identity(&mut self) -> Result<Identity> {
@@ -114,8 +136,8 @@ impl Connection for Session {
             Search::Exact(name) | Search::AnyCase(name) => name,
             Search::All => "",
         };
-        let inode = self.inode.to_string();
-        Ok(fetch(self, catalog::TABLES, &[name, &inode]).await?.into_iter().map(Listed::from).collect())
+        let edition = format!("{:?}", self.edition);
+        Ok(fetch(self, catalog::TABLES, &[name, &edition]).await?.into_iter().map(Listed::from).collect())
     }
 
     async fn describe(&mut self, table: &Listed) -> Result<RemoteTable> {
@@ -173,6 +195,18 @@ impl Connection for Session {
         self.with(move |database| {
             let mut prepared = database.prepare(&text).map_err(failure)?;
             prepared.raw_query().next().map(drop).map_err(failure)
+        })
+        .await
+    }
+
+    /// Without a write-ahead log, a transaction that has read keeps all writers out.
+    async fn begin_snapshot(&mut self) -> Result<bool> {
+        self.with(|database| {
+            let journal: String = database.query_row("PRAGMA journal_mode", [], |row| row.get(0)).map_err(failure)?;
+            if journal == "wal" {
+                database.execute_batch("BEGIN").map_err(failure)?;
+            }
+            Ok(journal == "wal")
         })
         .await
     }

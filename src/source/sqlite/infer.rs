@@ -15,29 +15,44 @@ use datafusion::sql::sqlparser::dialect::SQLiteDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use rusqlite::Connection;
 
-use super::catalog::sql_type;
+use super::catalog::{sql_type, view_text};
+use super::dialect::SqliteDialect;
+use crate::source::dialect::Dialect;
 use crate::types::SqlType;
 
 /// The depth limit. Deeper expressions, and recursive queries, are left as text.
-const DEEPEST: usize = 64;
+const DEEPEST: usize = 128;
 /// The limit on steps in all. Whatever has no type by then is left as text.
 const MAX_STEPS: usize = 10_000;
 
 /// A type for each of the named result columns of a query or a view's definition, where one can be told.
 pub fn types(database: &Connection, text: &str, names: &[&str]) -> Vec<Option<SqlType>> {
+    types_within(database, text, names, None, (0, &Cell::new(0)))
+}
+
+/// As [`types`], for a view at some depth of a query. With `only`, all but that column are left without a type.
+fn types_within(
+    database: &Connection,
+    text: &str,
+    names: &[&str],
+    only: Option<usize>,
+    (depth, steps): (usize, &Cell<usize>),
+) -> Vec<Option<SqlType>> {
     let query = match Parser::parse_sql(&SQLiteDialect {}, text).ok().and_then(|mut statements| statements.pop()) {
         Some(Statement::Query(query)) => query,
         Some(Statement::CreateView(view)) => view.query,
         _ => return Vec::new(),
     };
-    let steps = Cell::new(0);
     let Some(select) = first_select(&query.body) else { return Vec::new() };
-    let scope = Scope { database, outermost: &query, select, depth: 0, steps: &steps };
+    let scope = Scope { database, outermost: &query, select, depth, steps };
+    let is_wanted = |position: usize| only.is_none_or(|only| only == position);
     // A `*` hides which item gives which column, so then go by name.
     let items: Option<Vec<_>> = select.projection.iter().map(expression).collect();
     match items {
-        Some(items) => items.into_iter().map(|item| scope.type_of(item)).collect(),
-        None => names.iter().map(|name| scope.output(name)).collect(),
+        Some(items) => {
+            items.into_iter().enumerate().map(|(at, item)| is_wanted(at).then(|| scope.type_of(item))?).collect()
+        }
+        None => names.iter().enumerate().map(|(at, name)| is_wanted(at).then(|| scope.output(name))?).collect(),
     }
 }
 
@@ -158,35 +173,61 @@ impl<'a> Scope<'a> {
         let from: Vec<_> = self.select.from.iter().map(ToString::to_string).collect();
         let probe = self.database.prepare(&format!("{with} SELECT {reference} FROM {}", from.join(", "))).ok()?;
         let declared = probe.columns().next()?.decl_type().map(sql_type);
-        declared.or_else(|| self.input(name))
+        let qualifier = if let Expr::CompoundIdentifier(parts) = reference { parts.iter().rev().nth(1) } else { None };
+        declared.or_else(|| self.input(qualifier.map(|part| part.value.as_str()), name))
     }
 
     /// The type of a column of the select's own result.
     fn output(self, name: &str) -> Option<SqlType> {
         let named = self.select.projection.iter().find_map(|item| match item {
             SelectItem::ExprWithAlias { expr, alias } if alias.value.eq_ignore_ascii_case(name) => Some(expr),
-            _ => None,
-        });
-        named.map_or_else(|| self.input(name), |expr| self.type_of(expr))
-    }
-
-    /// The type of a column of a derived table or `WITH` query that the select reads.
-    fn input(self, name: &str) -> Option<SqlType> {
-        let joined = self
-            .select
-            .from
-            .iter()
-            .flat_map(|from| from.joins.iter().map(|join| &join.relation).chain([&from.relation]));
-        let mut queries = joined.filter_map(|relation| match relation {
-            TableFactor::Derived { subquery, .. } => Some(subquery),
-            TableFactor::Table { name: table, .. } => {
-                let table = &table.0.last()?.as_ident()?.value;
-                let mut named = self.outermost.with.iter().flat_map(|with| &with.cte_tables);
-                Some(&named.find(|query| query.alias.name.value.eq_ignore_ascii_case(table))?.query)
+            SelectItem::UnnamedExpr(expr @ Expr::Identifier(last)) if last.value.eq_ignore_ascii_case(name) => {
+                Some(expr)
+            }
+            SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(parts))
+                if parts.last()?.value.eq_ignore_ascii_case(name) =>
+            {
+                Some(expr)
             }
             _ => None,
         });
-        queries.find_map(|query| self.inside(query)?.output(name))
+        named.map_or_else(|| self.input(None, name), |expr| self.type_of(expr))
+    }
+
+    /// The type of a column of a derived table, a `WITH` query or a view that the select reads.
+    fn input(self, qualifier: Option<&str>, name: &str) -> Option<SqlType> {
+        let from = self.select.from.iter();
+        let mut joined = from.flat_map(|from| from.joins.iter().map(|join| &join.relation).chain([&from.relation]));
+        let is_meant = |own: Option<&String>| {
+            qualifier.is_none_or(|wanted| own.is_some_and(|own| own.eq_ignore_ascii_case(wanted)))
+        };
+        joined.find_map(|relation| match relation {
+            TableFactor::Derived { subquery, alias, .. } if is_meant(alias.as_ref().map(|alias| &alias.name.value)) => {
+                self.inside(subquery)?.output(name)
+            }
+            TableFactor::Table { name: table, alias, .. } => {
+                let table = &table.0.last()?.as_ident()?.value;
+                let mut named = self.outermost.with.iter().flat_map(|with| &with.cte_tables);
+                match named.find(|query| query.alias.name.value.eq_ignore_ascii_case(table)) {
+                    _ if !is_meant(Some(alias.as_ref().map_or(table, |alias| &alias.name.value))) => None,
+                    Some(query) => self.inside(&query.query)?.output(name),
+                    None => self.view_column(table, name),
+                }
+            }
+            _ => None,
+        })
+    }
+
+    fn view_column(self, view: &str, name: &str) -> Option<SqlType> {
+        let Self { database, depth, steps, .. } = self.deeper()?;
+        let all = database.prepare(&format!("SELECT * FROM {}", SqliteDialect.quote(view))).ok()?;
+        let names: Vec<_> = all.column_names().collect();
+        let position = names.iter().position(|own| own.eq_ignore_ascii_case(name))?;
+        let declared = all.columns().nth(position)?.decl_type().map(sql_type);
+        declared.or_else(|| {
+            let text = view_text(database, view).ok()??;
+            types_within(database, &text, &names, Some(position), (depth, steps)).into_iter().nth(position)?
+        })
     }
 }
 

@@ -1,39 +1,65 @@
 //! An SQLite file as a source. The library blocks, so each call runs on a blocking thread.
 
 mod catalog;
+mod collations;
 mod connection;
-pub mod dialect;
+mod dialect;
 mod infer;
+mod time;
 mod values;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rusqlite::ErrorCode;
 
-use super::address::invalid_url;
-use super::driver::{Connection, Source, Wrapper};
-use crate::catalog::Login;
+use super::address::{Parameters, invalid_url, pairs};
+use super::dialect::Dialect;
+use super::driver::{Connection, Opening, Reads, Source, Wrapper};
 use crate::error::{Error, Result, SqlState};
 
-pub(super) const WRAPPER: Wrapper =
-    Wrapper { name: "sqlite", dialect: &dialect::SqliteDialect, two_levels: false, open };
+pub(super) const WRAPPER: Wrapper = Wrapper { name: "sqlite", two_levels: false, open };
+
+/// What may stand before the path, longest first.
+const PREFIXES: [&str; 7] =
+    ["sqlite+aiosqlite://", "sqlite+pysqlite://", "jdbc:sqlite:", "sqlite://", "file://", "sqlite:", "file:"];
 
 struct Sqlite {
     path: PathBuf,
     writable: bool,
+    passed_over: Vec<String>,
 }
 
-fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Source>> {
+fn open(Opening { url, login, writable, .. }: Opening) -> Result<Box<dyn Source>> {
     if login.is_some() {
         return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, "an SQLite file has no logins to map users to"));
     }
-    let path = url.strip_prefix("sqlite://").or(url.strip_prefix("file://")).unwrap_or(url);
+    let (path, mut parameters) = path_and_parameters(url)?;
     // The path is shown to users, so another source's URL, which may hold a password, is refused.
     if path.is_empty() || path.contains("://") || path.to_lowercase().contains("password=") {
         return Err(invalid_url("it is not a file path").hint("Give the path of an SQLite database file."));
     }
-    Ok(Box::new(Sqlite { path: std::path::absolute(path)?, writable }))
+    parameters.pass_over(&["version", "cache", "timeout", "busy_timeout", "check_same_thread", "uri", "failIfMissing"]);
+    parameters.pass_over_when(&["mode"], &["rw", "rwc", "ReadWrite", "ReadWriteCreate"]);
+    if !writable {
+        parameters.pass_over_when(&["mode"], &["ro", "ReadOnly"]);
+        parameters.pass_over(&["read only", "foreign keys"]);
+    }
+    Ok(Box::new(Sqlite { path: std::path::absolute(path)?, writable, passed_over: parameters.finish()? }))
+}
+
+/// Reads a bare path, a URL or an ADO.NET string.
+fn path_and_parameters(url: &str) -> Result<(String, Parameters)> {
+    let mut given = Parameters::new(pairs::with_semicolons(url, pairs::QUOTES).unwrap_or_default());
+    if let Some(path) = given.take(&["data source", "filename"]) {
+        return Ok((path, given));
+    }
+    let (path, query) = match PREFIXES.iter().find_map(|prefix| url.strip_prefix(prefix)) {
+        Some(rest) => rest.split_once('?').unwrap_or((rest, "")),
+        None => (url, ""),
+    };
+    Ok((path.into(), Parameters::new(pairs::with_semicolons(&query.replace('&', ";"), &[])?)))
 }
 
 #[async_trait]
@@ -42,13 +68,32 @@ impl Source for Sqlite {
         self.path.display().to_string()
     }
 
-    async fn connect(&self, _database: Option<&str>) -> Result<Box<dyn Connection>> {
+    fn dialect(&self) -> &'static dyn Dialect {
+        &dialect::SqliteDialect
+    }
+
+    fn passed_over(&self) -> &[String] {
+        &self.passed_over
+    }
+
+    fn reads(&self) -> Reads {
+        Reads::Locked
+    }
+
+    /// An open connection keeps an application that closes the file from folding its write-ahead log into it.
+    fn idle_timeout(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    async fn connect(&self, _database: Option<&str>, _limit: Duration) -> Result<Box<dyn Connection>> {
         let (path, writable) = (self.path.clone(), self.writable);
         Ok(Box::new(tokio::task::spawn_blocking(move || connection::Session::open(path, writable)).await??))
     }
 }
 
 fn failure(why: rusqlite::Error) -> Error {
+    let is_outdated =
+        why.sqlite_error().is_some_and(|error| error.extended_code.get() == rusqlite::ffi::SQLITE_BUSY_SNAPSHOT);
     let (code, message) = match why {
         rusqlite::Error::SqliteFailure(error, Some(msg)) | rusqlite::Error::SqlInputError { error, msg, .. } => {
             (Some(error.code), msg)
@@ -62,6 +107,7 @@ fn failure(why: rusqlite::Error) -> Error {
             SqlState::CONNECTION_FAILURE
         }
         Some(ErrorCode::DatabaseCorrupt) => SqlState::DATA_CORRUPTED,
+        _ if is_outdated => SqlState::T_R_SERIALIZATION_FAILURE,
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => SqlState::LOCK_NOT_AVAILABLE,
         Some(ErrorCode::ReadOnly) => SqlState::READ_ONLY_SQL_TRANSACTION,
         Some(ErrorCode::AuthorizationForStatementDenied | ErrorCode::PermissionDenied) => {

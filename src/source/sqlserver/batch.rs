@@ -35,6 +35,35 @@ const OTHER_WRITES: &[&str] = &[
 /// Words that start a statement that can leave something behind in the session.
 const SESSION_WORDS: &[&str] =
     &["BEGIN", "DECLARE", "EXEC", "EXECUTE", "INTO", "OPEN", "SAVE", "SET", "SETUSER", "USE"];
+/// Functions that run a text at another server, where it may write.
+const REMOTE_CALLS: &[&str] = &["OPENDATASOURCE", "OPENQUERY", "OPENROWSET"];
+/// The other words that can start a statement.
+const STARTING_WORDS: &[&str] = &[
+    "(",
+    ";",
+    "BREAK",
+    "BULK",
+    "CLOSE",
+    "CONTINUE",
+    "DEALLOCATE",
+    "DISABLE",
+    "ENABLE",
+    "FETCH",
+    "GOTO",
+    "IF",
+    "PRINT",
+    "RAISERROR",
+    "READTEXT",
+    "RECEIVE",
+    "RETURN",
+    "REVERT",
+    "SELECT",
+    "SEND",
+    "THROW",
+    "WAITFOR",
+    "WHILE",
+    "WITH",
+];
 /// Procedures that run dynamic SQL, which could commit the transaction that is to undo what it writes.
 const DYNAMIC: &[&str] = &[
     "sp_executesql",
@@ -78,9 +107,36 @@ fn first_write<'a>(tokens: &'a [Token<'a>]) -> Option<&'a Token<'a>> {
 /// Whether a batch only selects, and so leaves its session as it was.
 pub fn only_selects(text: &str) -> bool {
     let Ok(tokens) = SYNTAX.tokens(text) else { return false };
-    let lasting = |token: &Token| [TABLE_WRITES, OTHER_WRITES, SESSION_WORDS].iter().any(|words| token.is_any(words));
+    let lasting = |token: &Token| {
+        [TABLE_WRITES, OTHER_WRITES, SESSION_WORDS, REMOTE_CALLS].iter().any(|words| token.is_any(words))
+    };
     // A batch that starts with any other word calls the procedure of that name.
     tokens.first().is_some_and(|first| first.is_any(&["SELECT", "WITH", "("])) && !tokens.iter().any(lasting)
+}
+
+/// Whether a batch starts with a procedure's name, which calls it only if nothing stands before it.
+pub fn starts_with_call(text: &str) -> bool {
+    let is_statement = |token: &Token| {
+        [TABLE_WRITES, OTHER_WRITES, SESSION_WORDS, STARTING_WORDS].iter().any(|words| token.is_any(words))
+    };
+    let is_label = |token: &Token| token.is(":");
+    SYNTAX.tokens(text).is_ok_and(|tokens| {
+        tokens.first().is_some_and(|first| !is_statement(first)) && !tokens.get(1).is_some_and(is_label)
+    })
+}
+
+pub fn calls_procedure(text: &str) -> bool {
+    starts_with_call(text)
+        || SYNTAX.tokens(text).is_ok_and(|tokens| tokens.iter().any(|token| token.is_any(&["EXEC", "EXECUTE"])))
+}
+
+/// Whether a batch defines an object whose text runs to the batch's end, so that nothing can be put after it.
+pub fn takes_whole_batch(text: &str) -> bool {
+    const KINDS: &[&str] = &["DEFAULT", "FUNCTION", "PROC", "PROCEDURE", "RULE", "SCHEMA", "TRIGGER", "VIEW"];
+    let Ok(tokens) = SYNTAX.tokens(text) else { return true };
+    let mut words = tokens.iter().skip_while(|token| token.is(";")).peekable();
+    words.peek().is_some_and(|first| first.is_any(&["CREATE", "ALTER"]))
+        && words.find(|token| !token.is_any(&["CREATE", "OR", "ALTER"])).is_some_and(|kind| kind.is_any(KINDS))
 }
 
 #[cfg(test)]

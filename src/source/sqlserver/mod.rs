@@ -3,31 +3,32 @@
 mod batch;
 mod catalog;
 mod connection;
-pub mod dialect;
+mod dialect;
+mod login;
+mod pin;
 mod settings;
+mod token;
 mod values;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use socket2::{SockRef, TcpKeepalive};
 use tiberius::error::Error as TdsError;
-use tiberius::{Config, EncryptionLevel, SqlBrowser};
-use tokio::net::TcpStream;
-use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
-use super::driver::{Connection, Source, Wrapper};
-use super::pool::{KEEPALIVE, lost};
-use super::tls::Mode;
-use crate::catalog::Login;
+use super::address::first_reachable;
+use super::dialect::Dialect;
+use super::driver::{Connection, Opening, Reads, Source, Wrapper};
+use super::pool::lost;
+use super::tls::Spelling;
 use crate::error;
 use crate::error::{Error, Result, SqlState};
+use connection::Session;
+use dialect::SqlServerDialect;
 use settings::Settings;
 
-pub(super) const WRAPPER: Wrapper =
-    Wrapper { name: "sqlserver", dialect: &dialect::SqlServerDialect, two_levels: true, open };
-
-type Client = tiberius::Client<Compat<TcpStream>>;
+pub(super) const WRAPPER: Wrapper = Wrapper { name: "sqlserver", two_levels: true, open };
 
 /// An error this severe ends the connection.
 const FATAL_CLASS: u8 = 20;
@@ -35,18 +36,28 @@ const FATAL_CLASS: u8 = 20;
 const BABELFISH_ERROR: u32 = 33_557_097;
 
 struct SqlServer {
-    settings: Settings,
+    settings: Arc<Settings>,
     writable: bool,
+    /// Whether the server that answered last is older than SQL Server 2016.
+    is_old: AtomicBool,
 }
 
-fn open(url: &str, login: Option<&Login>, writable: bool) -> Result<Box<dyn Source>> {
-    Ok(Box::new(SqlServer { settings: Settings::parse(url)?.with_login(login), writable }))
+fn open(opening: Opening) -> Result<Box<dyn Source>> {
+    Ok(Box::new(SqlServer {
+        settings: Settings::parse(opening)?.into(),
+        writable: opening.writable,
+        is_old: false.into(),
+    }))
 }
 
 #[async_trait]
 impl Source for SqlServer {
     fn address(&self) -> String {
         self.settings.address()
+    }
+
+    fn dialect(&self) -> &'static dyn Dialect {
+        if self.is_old.load(Ordering::Relaxed) { &SqlServerDialect::BEFORE_2016 } else { &SqlServerDialect::CURRENT }
     }
 
     fn database(&self) -> Option<&str> {
@@ -57,39 +68,43 @@ impl Source for SqlServer {
         self.settings.connect_timeout
     }
 
-    async fn connect(&self, database: Option<&str>) -> Result<Box<dyn Connection>> {
-        let mut config = self.settings.config(database)?;
-        let client = match log_in(config.clone()).await {
-            // Azure's gateway and an availability group's listener send the client on.
-            Err(TdsError::Routing { host, port }) => {
-                config = self.settings.redirected(&host, port).config(database)?;
-                log_in(config.clone()).await
-            }
-            // This is how the library reports a server that has no certificate.
-            Err(TdsError::Protocol(why))
-                if self.settings.tls.mode == Mode::Prefer && why.contains("encryption level") =>
-            {
-                config.encryption(EncryptionLevel::NotSupported);
-                log_in(config.clone()).await
-            }
-            outcome => outcome,
-        };
-        Ok(Box::new(connection::Session::open(client.map_err(failure)?, config, database, self.writable).await?))
+    fn passed_over(&self) -> &[String] {
+        &self.settings.passed_over
     }
-}
 
-async fn log_in(config: Config) -> tiberius::Result<Client> {
-    let socket = TcpStream::connect_named(&config).await?;
-    socket.set_nodelay(true)?;
-    SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-    Client::connect(config, socket.compat_write()).await
+    fn tls_spelling(&self) -> Option<Spelling> {
+        Some(Spelling {
+            authority: "trustServerCertificateCA=FILE",
+            any_certificate: "trustServerCertificate=true",
+            none: "encrypt=disable",
+        })
+    }
+
+    /// A statement can reach databases that have no snapshots, whichever it starts in.
+    fn reads(&self) -> Reads {
+        Reads::Unsteady
+    }
+
+    async fn connect(&self, database: Option<&str>, limit: Duration) -> Result<Box<dyn Connection>> {
+        let open = |host| Session::open(&self.settings, host, database, self.writable);
+        let session = first_reachable(&self.settings.hosts, limit, open).await?;
+        self.is_old.store(session.product.is_before(2016), Ordering::Relaxed);
+        Ok(Box::new(session))
+    }
 }
 
 fn failure(why: TdsError) -> Error {
     match why {
         TdsError::Server(reported) if reported.class() >= FATAL_CLASS => lost(reported.message()),
-        TdsError::Server(reported) => Error::new(state(reported.code(), reported.message()), reported.message())
-            .detail(format!("SQL Server error {}.", reported.code())),
+        TdsError::Server(reported) => {
+            let error = Error::new(state(reported.code(), reported.message()), reported.message());
+            let error = error.detail(format!("SQL Server error {}.", reported.code()));
+            match reported.code() {
+                3952 => error.hint("Allow snapshot isolation in that database, or read it at READ COMMITTED."),
+                41368 => error.hint("Turn on MEMORY_OPTIMIZED_ELEVATE_TO_SNAPSHOT in the database, or give the table the hint SNAPSHOT."),
+                _ => error,
+            }
+        }
         TdsError::Encoding(why) => error!(UNTRANSLATABLE_CHARACTER, "a char or varchar column cannot be read: {why}")
             .hint("Cast the column to nvarchar in the OPENQUERY text."),
         TdsError::Io { message, .. } | TdsError::Tls(message) => lost(message),
@@ -100,7 +115,7 @@ fn failure(why: TdsError) -> Error {
 /// PostgreSQL's SQLSTATE for an SQL Server error number.
 fn state(number: u32, message: &str) -> SqlState {
     match number {
-        596 | 6005 | 40197 | 40613 => SqlState::CONNECTION_FAILURE,
+        596 | 6005 | 40197 | 40501 | 40613 => SqlState::CONNECTION_FAILURE,
         8134 => SqlState::DIVISION_BY_ZERO,
         220 | 232 | 244 | 248 | 8115 => SqlState::NUMERIC_VALUE_OUT_OF_RANGE,
         242 | 517 | 535 => SqlState::DATETIME_FIELD_OVERFLOW,
@@ -123,6 +138,7 @@ fn state(number: u32, message: &str) -> SqlState {
         547 => SqlState::INTEGRITY_CONSTRAINT_VIOLATION,
         271 | 273 | 544 | 8102 => SqlState::GENERATED_ALWAYS,
         3906 => SqlState::READ_ONLY_SQL_TRANSACTION,
+        3960 | 41302 | 41305 | 41325 => SqlState::T_R_SERIALIZATION_FAILURE,
         1205 => SqlState::T_R_DEADLOCK_DETECTED,
         1222 => SqlState::LOCK_NOT_AVAILABLE,
         8003 | 8623 | 8632 => SqlState::PROGRAM_LIMIT_EXCEEDED,

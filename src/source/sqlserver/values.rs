@@ -36,7 +36,13 @@ pub fn push(value: &ColumnData, kind: ColumnType, builder: &mut Builder) -> Resu
         }
         ColumnData::String(text) => text.as_deref().map(|text| Datum::Text(text.into())),
         ColumnData::Xml(xml) => xml.as_deref().map(|xml| Datum::Text(AsRef::<str>::as_ref(xml).into())),
-        ColumnData::Binary(Some(bytes)) if builder.ty().is_text() => Some(Datum::Bytes(bytes).printed()?),
+        ColumnData::Binary(Some(bytes)) if kind == ColumnType::SSVariant && builder.ty().is_text() => {
+            Some(Datum::Bytes(bytes).printed()?)
+        }
+        ColumnData::Binary(Some(_)) if *builder.ty() != SqlType::Bytea => {
+            return Err(error!(DATATYPE_MISMATCH, "the source sent bytes in place of a {}", builder.ty())
+                .hint("If the column is encrypted, cast it to varbinary in the OPENQUERY text."));
+        }
         ColumnData::Binary(bytes) => bytes.as_deref().map(Datum::Bytes),
         ColumnData::Guid(guid) => guid.map(|guid| Datum::Uuid(guid.into_bytes())),
         ColumnData::Date(date) => date.map(|date| Datum::Date(days(date) as i32)),
@@ -88,12 +94,13 @@ fn smalldatetime(moment: SmallDateTime) -> i64 {
     (i64::from(moment.days()) - DAYS_FROM_1900) * DAY + i64::from(moment.seconds_fragments()) * MINUTE
 }
 
-/// A statement with its parameters bound. The library sends a NULL without its type, which not every
+/// A statement between two texts, with its parameters bound. The library sends a NULL without its type, which not every
 /// server takes, so some value of the type is sent and the statement first sets it to NULL.
-pub fn query(statement: &RemoteStatement) -> Result<Query<'_>> {
+pub fn query<'a>(before: &str, statement: &'a RemoteStatement, after: &str) -> Result<Query<'a>> {
     let nulls = (1..).zip(&statement.parameters).filter(|(_, value)| value.is_null());
     let preface: String = nulls.map(|(number, _): (usize, _)| format!("SET @P{number} = NULL; ")).collect();
-    let mut query = Query::new(preface + &statement.text);
+    let call = if !preface.is_empty() && super::batch::starts_with_call(&statement.text) { "EXEC " } else { "" };
+    let mut query = Query::new([before, &preface, call, &statement.text, after].concat());
     for value in &statement.parameters {
         query.bind(bind(value)?);
     }
@@ -149,7 +156,9 @@ pub fn parameter_type(ty: &SqlType) -> Result<(String, ColumnData<'static>)> {
         SqlType::Numeric(numeric) => {
             let fits = numeric.form != NumericForm::Bare && numeric.precision <= MAX_DIGITS;
             let (precision, scale) = if fits { (numeric.precision, numeric.scale) } else { (MAX_DIGITS, 12) };
-            return Ok((format!("numeric({precision},{scale})"), ColumnData::Numeric(decimal((i256::ZERO, 0)))));
+            // The library declares a number by its digits, so the sample has them all.
+            let sample = decimal((i256::from_i128(10_i128.pow(precision.into()) - 1), scale.min(MAX_DIGITS - 1)));
+            return Ok((format!("numeric({precision},{scale})"), ColumnData::Numeric(sample)));
         }
         SqlType::Bool => ("bit", ColumnData::Bit(Some(false))),
         SqlType::Int2 => ("smallint", ColumnData::I16(Some(0))),
@@ -259,7 +268,9 @@ mod tests {
 
     #[test]
     fn clr_types_read_as_bytes_and_text_as_it_was_decoded() {
-        assert_eq!(read(ColumnData::Binary(Some(vec![0x58].into())), SqlType::Bytea), "\\x58");
+        let bytes = |ty| try_read(ColumnData::Binary(Some(vec![0x58].into())), ColumnType::BigVarBin, ty);
+        assert_eq!(bytes(SqlType::Bytea).unwrap().unwrap(), "\\x58");
+        assert_eq!(bytes(SqlType::Text).unwrap_err().state().code(), "42804");
         assert_eq!(read(ColumnData::String(Some("crème 東京\0".into())), SqlType::Text), "crème 東京\u{fffd}");
     }
 

@@ -10,8 +10,14 @@ use crate::types::{Numeric, SqlType, Value};
 
 impl Scope<'_> {
     pub(super) fn builtin(&self, builtin: &Builtin, args: &[Expr]) -> Pushed<Term> {
-        let terms: Vec<Term> = args.iter().map(|arg| self.term(arg)).collect::<Pushed<_>>()?;
-        let result = match builtin.zone {
+        let foreign = builtin.args.iter().find(|ty| ty.foreign().is_some());
+        let term = |(arg, ty): (&Expr, &SqlType)| match foreign {
+            Some(_) if ty.foreign().is_some() => self.foreign_term(arg, ty),
+            Some(foreign) if *ty == SqlType::Unknown => self.foreign_term(arg, foreign),
+            _ => self.term(arg),
+        };
+        let terms: Vec<Term> = args.iter().zip(&builtin.args).map(term).collect::<Pushed<_>>()?;
+        let result = match builtin.zone.filter(|_| foreign.is_none()) {
             Some(zone) => self.in_zone(builtin, zone, args, terms),
             None => self.spell(builtin.name, &builtin.args, &builtin.returns, builtin.can_fail, args, &terms),
         };

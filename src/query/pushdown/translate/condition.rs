@@ -7,7 +7,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use super::{Scope, constant, incomparable, time, too_complex, unsent};
 use crate::functions::Builtin;
 use crate::query::pushdown::{Local, Pushed, unset};
-use crate::source::dialect::{Comparison, Function, Pattern, Purpose, Seek, Sql, Term, text};
+use crate::source::dialect::{Comparison, Function, Pattern, Purpose, Seek, Sql, Stored, Term, text};
 use crate::sql;
 use crate::types::{SqlType, Value};
 
@@ -140,6 +140,11 @@ impl Scope<'_> {
         if let Some(plainer) = time::without_cast(left, *op, right) {
             return Ok(self.condition(&plainer));
         }
+        if comparison.purpose() == Purpose::Equal
+            && let Some(by_key) = self.equal_by_key(left, comparison, std::slice::from_ref(right))
+        {
+            return Ok(by_key);
+        }
         if comparison == Comparison::Equal
             && let Some(rough) = self.equal_in_some_case(left, right)
         {
@@ -179,7 +184,7 @@ impl Scope<'_> {
     }
 
     pub fn compare(&self, left: &Term, comparison: Comparison, right: &Term) -> Condition {
-        let exact = (!left.opaque).then(|| self.dialect.compare(left, comparison, right)).flatten();
+        let exact = (!left.opaque).then(|| self.dialect.compare(left, comparison, &self.beside(right, left))).flatten();
         let seek = match (comparison, right.constant.as_ref().filter(|value| is_seekable(value)), &right.stored) {
             (Comparison::Equal, Some(value), _) => Some(Seek::In(std::slice::from_ref(value))),
             (Comparison::Equal, _, Some(other)) => Some(Seek::Same(other)),
@@ -192,7 +197,9 @@ impl Scope<'_> {
     }
 
     fn seek(&self, term: &Term, seek: Seek) -> Option<Sql> {
-        self.dialect.seek(term.stored.as_ref()?, seek)
+        let is_masked = |stored: &Stored| stored.column.is_masked;
+        let stored = term.stored.as_ref().filter(|stored| !is_masked(stored))?;
+        self.dialect.seek(stored, seek).filter(|_| !matches!(seek, Seek::Same(other) if is_masked(other)))
     }
 
     fn null_test(&self, expr: &Expr, test: &'static str) -> Pushed<Condition> {
@@ -207,8 +214,12 @@ impl Scope<'_> {
         if list.is_empty() || list.len() > self.dialect.limits().list {
             return Err(Local(format!("the source does not take a list of {} values", list.len())));
         }
+        if let Some(by_key) = self.equal_by_key(expr, Comparison::Equal, list) {
+            return Ok(by_key);
+        }
         let term = self.comparand(expr)?;
-        let items: Vec<Term> = list.iter().map(|item| self.operand(item)).collect::<Pushed<_>>()?;
+        let items: Vec<Term> =
+            list.iter().map(|item| Ok(self.beside(&self.operand(item)?, &term))).collect::<Pushed<_>>()?;
         let key =
             |term: &Term| if term.opaque { Err(incomparable(term)) } else { Ok(self.key(term, Purpose::Equal)?.sql) };
         let exact =

@@ -7,6 +7,7 @@ mod call;
 mod condition;
 mod constant;
 mod describe;
+mod foreign;
 mod time;
 
 use std::borrow::Cow;
@@ -17,6 +18,7 @@ use datafusion::logical_expr::{Case, Expr};
 
 pub use condition::{Condition, not_true};
 pub use describe::describe;
+pub use foreign::without_sort_key;
 pub use time::without_cast;
 
 use super::builder::Slots;
@@ -154,6 +156,7 @@ impl<'a> Scope<'a> {
             return Ok(term);
         }
         let safe = !to.is_number() && !term.ty.is_text() || (to.is_float() && term.ty.is_integer());
+        let safe = safe && (term.ty.foreign().is_some() || to.foreign().is_none());
         let fallible = !(safe || (term.ty == SqlType::Float4 && *to == SqlType::Float8));
         let cast = self.call(Function::Cast, &[term], to.clone())?;
         Ok(Term { fallible: fallible || cast.fallible, ..cast })
@@ -195,6 +198,13 @@ impl<'a> Scope<'a> {
             _ if a.is_text() => SqlType::Text,
             _ => a,
         };
+        // A constant among them would be sent as text.
+        let is_alike = |ty: &SqlType| terms.iter().all(|term| term.ty == *ty);
+        if let Some(term) =
+            terms.iter().find(|term| term.ty.foreign().is_some_and(|it| !it.has_unique_text() || !is_alike(&term.ty)))
+        {
+            return Err(incomparable(term));
+        }
         let ty = terms.iter().map(|term| term.ty.clone()).reduce(wider).ok_or_else(too_complex)?;
         self.constant(Value::null(ty.clone())).map(|_| ty)
     }

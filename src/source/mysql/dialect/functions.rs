@@ -1,13 +1,16 @@
 //! PostgreSQL's functions in MySQL's SQL.
 
 use super::decimal;
-use crate::source::dialect::{Field, Function, Sql, Stored, Term, Unit, digits};
+use crate::source::dialect::{Field, Function, Sql, Stored, Term, Unit, checked_product, digits};
 use crate::sql;
 use crate::types::{SqlType, Zone};
 
 pub fn call(function: Function, args: &[Term], returns: &SqlType) -> Option<Sql> {
     Some(match (function, args) {
         (Function::Cast, [value]) => cast(value, returns)?,
+        (Function::Arithmetic("*"), [left, right]) if *returns == SqlType::Float8 => {
+            checked_product(sql!("({} * {})", left, right), [left, right])
+        }
         (Function::Arithmetic(symbol), [left, right]) => {
             checked(sql!("({} {} {})", operand(left, returns)?, symbol, operand(right, returns)?), returns)?
         }

@@ -18,8 +18,8 @@ use crate::types::{Numeric, SqlType, Value, Zone};
 
 pub struct MySqlDialect;
 
-/// How many bytes of a value MySQL is trusted to sort by. It looks at a value's first `max_sort_length` bytes, which is
-/// 1,024 unless it was changed.
+/// How many bytes of a value MySQL is trusted to sort by. It looks at a value's first `max_sort_length` bytes, which
+/// the session makes at least 1,024.
 const SORTED_BYTES: u32 = 1020;
 
 /// The digits that a sum may need beyond those of its terms.
@@ -39,6 +39,8 @@ impl Dialect for MySqlDialect {
             parameters: 65_535,
             list: 100_000,
             case_depth: 100,
+            tables: 61,
+            branches: usize::MAX,
             full_join: false,
             hashes_expressions: false,
             evaluates_in_order: false,
@@ -76,7 +78,7 @@ impl Dialect for MySqlDialect {
     }
 
     /// Casts a decimal argument, because it is bound as a string, which would compare as a float.
-    fn argument(&self, value: &Value) -> Sql {
+    fn argument(&self, value: &Value, _place: &str) -> Sql {
         let bound = Sql::argument(value.clone());
         match value.ty {
             SqlType::Numeric(numeric) if let Some(ty) = decimal(numeric) => sql!("CAST({} AS {})", bound, ty),
@@ -162,6 +164,14 @@ impl Dialect for MySqlDialect {
                 seek.directly(stored, |value| self.constant(value))
             }
             _ if stored.base().ends_with("char") || stored.base().ends_with("text") => seek_text(stored, seek),
+            (_, Seek::Prefix(_)) => None,
+            _ if matches!(stored.base(), "enum" | "set") => seek_text(stored, seek),
+            (_, Seek::Same(other)) if other.base() != stored.base() => None,
+            // MariaDB warns of a text that is no value of the type, and in a write that is an error.
+            _ if let Some(is_value) = text_type(stored.base()) => match seek {
+                Seek::Same(other) => Some(sql!("{} = {}", stored.sql, other.sql)),
+                _ => seek.among(stored, |value| is_value(text(value)?).then(|| sql!("{}", value))),
+            },
             _ => None,
         }
     }
@@ -200,6 +210,16 @@ fn text_bytes(term: &Term) -> Sql {
     match &term.constant {
         Some(value) if !value.is_null() => sql!("CAST({} AS BINARY)", value),
         _ => term.cast("BINARY"),
+    }
+}
+
+/// For MariaDB's own types that are read as text, the test of whether a text is one of their values.
+fn text_type(base: &str) -> Option<fn(&str) -> bool> {
+    match base {
+        "uuid" => Some(|text| text.len() == 36 && uuid::Uuid::try_parse(text).is_ok()),
+        "inet4" => Some(|text| text.parse::<std::net::Ipv4Addr>().is_ok()),
+        "inet6" => Some(|text| text.parse::<std::net::Ipv6Addr>().is_ok()),
+        _ => None,
     }
 }
 

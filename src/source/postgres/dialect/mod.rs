@@ -4,15 +4,30 @@
 //! wherever it matters, and the session, of which nothing is assumed.
 
 mod digest;
+mod foreign;
 
+use super::types::COMPOSITE;
 use crate::source::dialect::digest::Digester;
 use crate::source::dialect::{
-    Dialect, Function, Key, Limits, Page, Pattern, Purpose, Seek, SortKey, Sql, Stored, Term, text,
+    Comparison, Dialect, Field, Function, Key, Limits, Page, Pattern, Purpose, Seek, SortKey, Sql, Stored, Term,
+    compare_keys, text,
 };
 use crate::sql;
-use crate::types::{SqlType, Value, Zone};
+use crate::types::{Foreign, RangeOf, SqlType, Value, Zone};
 
-pub struct PostgresDialect;
+pub struct PostgresDialect {
+    /// The oldest major version that it is for.
+    version: u32,
+}
+
+impl PostgresDialect {
+    pub fn of(version: u32) -> &'static Self {
+        match version {
+            ..14 => &Self { version: 12 },
+            _ => &Self { version: 14 },
+        }
+    }
+}
 
 /// The operators and functions that are sent by name: those that depend on no collation and no setting, for the types
 /// that [`type_name`] knows.
@@ -68,6 +83,8 @@ impl Dialect for PostgresDialect {
             parameters: 32_767,
             list: 200_000,
             case_depth: 100,
+            tables: usize::MAX,
+            branches: usize::MAX,
             full_join: true,
             hashes_expressions: true,
             evaluates_in_order: true,
@@ -76,15 +93,18 @@ impl Dialect for PostgresDialect {
 
     fn literal(&self, value: &Value) -> String {
         let text = value.to_text(Zone::UTC).unwrap_or_default().replace('\\', "\\\\").replace('\'', "''");
-        format!("E'{text}'::{}", type_name(&value.ty).unwrap_or("text"))
+        type_name(&value.ty).map_or(format!("E'{text}'"), |ty| format!("E'{text}'::{ty}"))
     }
 
     fn constant(&self, value: &Value) -> Option<Sql> {
+        if let Some(foreign) = value.ty.foreign() {
+            return Some(foreign::constant(value, foreign));
+        }
         let ty = type_name(&value.ty)?;
         Some(if value.is_null() { sql!("NULL::{}", ty) } else { sql!("{}", value) })
     }
 
-    /// Sends text untyped, since the column may be of a type that linkwire only reads as text.
+    /// Sends text untyped, since the column may be a `name`.
     fn written(&self, value: &Value) -> Sql {
         let ty = if value.ty.is_text() { SqlType::Unknown } else { value.ty.clone() };
         if value.is_null() { sql!("NULL") } else { Sql::argument(Value { ty, scalar: value.scalar.clone() }) }
@@ -92,6 +112,9 @@ impl Dialect for PostgresDialect {
 
     fn value(&self, stored: &Stored) -> Option<Sql> {
         let ty = &stored.column.ty;
+        if let Some(foreign) = ty.foreign() {
+            return foreign::value(stored, foreign);
+        }
         type_name(ty)?;
         if !ty.is_text() {
             return Some(self.fetch(stored));
@@ -107,21 +130,30 @@ impl Dialect for PostgresDialect {
     fn fetch(&self, stored: &Stored) -> Sql {
         match stored.base() {
             "money" => sql!("{}::numeric", stored.sql),
-            // A cast to text is not always the type's output form.
-            _ if is_odd(stored) => sql!("CASE WHEN num_nulls({0}) = 0 THEN format('%s', {0}) END", stored.sql),
+            "oid" => sql!("{}::int8", stored.sql),
+            _ if is_odd(stored) => sql!("{}::text", stored.sql),
             _ => stored.sql.clone(),
         }
     }
 
-    /// For a type that is read as text, the mismatch is the reverse but has the same remedy: a row of NULLs "is NULL",
-    /// and its text is not.
+    /// For a composite, the mismatch is the reverse but has the same remedy: a row of NULLs "is NULL", and its text is
+    /// not.
     fn adds_nulls(&self, stored: &Stored) -> bool {
-        is_odd(stored)
+        stored.base() == COMPOSITE
+    }
+
+    fn may_be_unreadable(&self, stored: &Stored) -> bool {
+        match &stored.column.ty {
+            SqlType::Numeric(_) => stored.base() == "numeric",
+            SqlType::Array(element) => prints_alike(element),
+            ty => ty.foreign() == Some(&Foreign::Range(RangeOf::Numeric)),
+        }
     }
 
     fn key(&self, term: &Term, purpose: Purpose) -> Option<Key> {
         Some(match (&term.ty, purpose) {
             (SqlType::Json | SqlType::Jsonb | SqlType::Interval, _) => return None,
+            (SqlType::Foreign(foreign), _) => return foreign::key(term, foreign, purpose),
             (_, Purpose::Equal | Purpose::Group) => Key::plain(&term.sql),
             (ty, _) if ty.is_text() => Key::plain(&sql!("({} COLLATE \"C\")", term)),
             (SqlType::Bool, Purpose::Extreme) => Key::new(term.cast("int4"), "CAST({0} AS bool)"),
@@ -130,7 +162,30 @@ impl Dialect for PostgresDialect {
         })
     }
 
+    fn compare(&self, left: &Term, comparison: Comparison, right: &Term) -> Option<Sql> {
+        match (&left.stored, right.constant.as_ref().and_then(oid)) {
+            (Some(stored), Some(oid)) if stored.base() == "oid" => {
+                Some(sql!("{} {} {}", stored.sql, comparison.symbol(), oid))
+            }
+            _ => compare_keys(self, left, comparison, right),
+        }
+    }
+
+    fn foreign_among(&self, term: &Term, items: &[Term]) -> Option<Sql> {
+        foreign::among(term, items, term.ty.foreign()?)
+    }
+
     fn seek(&self, stored: &Stored, seek: Seek) -> Option<Sql> {
+        if stored.base() == "oid" {
+            return seek.among(stored, oid);
+        }
+        if let (Some(Foreign::CiText { .. }), Seek::In(values), None) =
+            (stored.column.ty.foreign(), seek, &stored.column.charset)
+        {
+            let item = |value: &Value| Term::constant(self, Value { ty: stored.column.ty.clone(), ..value.clone() });
+            let items: Vec<Term> = values.iter().map(item).collect::<Option<_>>()?;
+            return self.foreign_among(&Term::column(self, stored.clone()), &items);
+        }
         let padded = stored.base() == "bpchar";
         let converted = padded || !has_common_collation(stored) || stored.column.charset.is_some();
         if !stored.column.ty.is_text() || is_odd(stored) || !converted {
@@ -152,7 +207,17 @@ impl Dialect for PostgresDialect {
 
     fn call(&self, function: Function, args: &[Term], returns: &SqlType) -> Option<Sql> {
         match (function, args) {
-            (Function::Named { name, signature }, _) => named(name, signature, args, returns),
+            (Function::Named { name, signature }, _) => match signature.iter().find_map(SqlType::foreign) {
+                Some(foreign) => foreign::call(name, args, foreign),
+                None if self.version < 14 && is_newer(name, args) => None,
+                None => named(name, signature, args, returns),
+            },
+            (Function::Cast, [value]) if let Some(from) = value.ty.foreign() => foreign::cast(value, from, returns),
+            (Function::Print, [value]) => Some(value.cast("text")),
+            // As a float, the field of an infinite time is an error in the cast and not a wrong number.
+            (Function::Extract(field), [time]) if self.version < 14 => {
+                Some(sql!("CAST(floor(pg_catalog.date_part('{}', {})) AS int4)", field_name(field), time))
+            }
             (Function::Cast, [value]) => cast(value, returns),
             (Function::RoughLower, [text]) => Some(sql!("lower({} COLLATE \"C\")", text)),
             (Function::ToLocal(zone) | Function::ToInstant(zone), [time]) => {
@@ -194,12 +259,46 @@ impl Dialect for PostgresDialect {
     }
 }
 
-/// Whether [`Dialect::literal`] can spell a parameter.
-pub fn has_literal(value: &Value) -> bool {
-    !value.is_null() && type_name(&value.ty).is_some()
+/// An integer as an `oid`, if it can be one.
+fn oid(value: &Value) -> Option<Sql> {
+    let number = value.to_text(Zone::UTC).filter(|_| value.ty.is_integer())?;
+    number.parse::<u32>().ok().map(|_| sql!("CAST({} AS oid)", value))
 }
 
-/// Whether a column is of a type that linkwire reads as its text: an enum, `inet`, `citext`.
+/// Whether the session's settings have no part in how a value is printed.
+fn prints_alike(ty: &SqlType) -> bool {
+    use SqlType::{Bytea, Date, Interval, Timestamp, TimestampTz};
+    !matches!(ty, Bytea | Date | Interval | Timestamp | TimestampTz) && !matches!(ty.foreign(), Some(Foreign::Range(_)))
+}
+
+/// Whether a call needs PostgreSQL 13 or 14.
+fn is_newer(name: &str, args: &[Term]) -> bool {
+    let constant = |position: usize| args.get(position)?.constant.as_ref()?.to_text(Zone::UTC);
+    match name {
+        "split_part" => constant(2).is_none_or(|field| field.starts_with('-')),
+        "to_char" => {
+            constant(1).is_some_and(|format| ["FF", "SSSSS"].iter().any(|form| format.to_uppercase().contains(form)))
+        }
+        _ => matches!(name, "extract" | "date_bin"),
+    }
+}
+
+fn field_name(field: Field) -> &'static str {
+    match field {
+        Field::Year => "year",
+        Field::Quarter => "quarter",
+        Field::Month => "month",
+        Field::IsoWeek => "week",
+        Field::Day => "day",
+        Field::DayOfYear => "doy",
+        Field::DayOfWeek => "dow",
+        Field::Hour => "hour",
+        Field::Minute => "minute",
+        Field::WholeSecond => "second",
+    }
+}
+
+/// Whether a column is of a type that linkwire reads as its text: `name` or `"char"`.
 fn is_odd(stored: &Stored) -> bool {
     stored.column.ty == SqlType::Text && stored.base() != "text"
 }
@@ -229,7 +328,7 @@ fn type_name(ty: &SqlType) -> Option<&'static str> {
         SqlType::Uuid => "uuid",
         SqlType::Json => "json",
         SqlType::Jsonb => "jsonb",
-        SqlType::Array(_) | SqlType::Catalog(_) | SqlType::Unknown => return None,
+        SqlType::Array(_) | SqlType::Catalog(_) | SqlType::Foreign(_) | SqlType::Unknown => return None,
     })
 }
 

@@ -8,7 +8,7 @@ use rusqlite::types::{Value as Cell, ValueRef};
 use crate::error::{Error, Result};
 use crate::source::dialect::fits_calendar;
 use crate::source::sqlite::values;
-use crate::types::{Builder, SqlType, Value, Zone, utf8};
+use crate::types::{Builder, Numeric, SqlType, Value, Zone, utf8};
 use crate::{bail, error};
 
 static READABLE: [(&str, SqlType); 10] = [
@@ -32,6 +32,7 @@ pub fn register(connection: &Connection) -> rusqlite::Result<()> {
         })
     };
     add("linkwire_read", 2, read)?;
+    add("linkwire_decimal", 3, decimal)?;
     add("linkwire_whole", 1, whole)?;
     add("linkwire_total", 2, total)
 }
@@ -54,6 +55,8 @@ fn read(context: &Context) -> Result<Cell> {
     let (_, ty) = READABLE.iter().find(|(known, _)| *known == word).ok_or_else(|| unreadable(word))?;
     let value = match (context.get_raw(0), ty) {
         (ValueRef::Null, _) => return Ok(Cell::Null),
+        (ValueRef::Integer(number), SqlType::Int8) => return Ok(Cell::Integer(number)),
+        (ValueRef::Real(number), SqlType::Float8) => return Ok(Cell::Real(number)),
         (ValueRef::Text(bytes), SqlType::Text) => {
             return Ok(Cell::Text(utf8(bytes)?.replace('\0', "\u{fffd}")));
         }
@@ -64,6 +67,7 @@ fn read(context: &Context) -> Result<Cell> {
         }
     };
     Ok(match value.scalar {
+        _ if value.is_null() => Cell::Null,
         ScalarValue::Boolean(Some(flag)) => Cell::Integer(flag.into()),
         ScalarValue::Int64(Some(number)) => Cell::Integer(number),
         ScalarValue::Float64(Some(number)) => Cell::Real(number),
@@ -71,6 +75,22 @@ fn read(context: &Context) -> Result<Cell> {
         ScalarValue::Utf8(Some(text)) => Cell::Text(text),
         _ => Cell::Text(iso(&value).ok_or_else(|| unreadable(word))?),
     })
+}
+
+/// `linkwire_decimal(cell, precision, scale)`: the number that linkwire reads from the cell, as SQLite would store it.
+fn decimal(context: &Context) -> Result<Cell> {
+    let [precision, scale] = [1, 2].map(|position| context.get(position).unwrap_or_default());
+    let (cell, mut builder) =
+        (context.get_raw(0), Builder::new(&SqlType::Numeric(Numeric::declared(precision, scale))));
+    values::push(cell, &mut builder)?;
+    match cell {
+        ValueRef::Integer(number) => Ok(Cell::Integer(number)),
+        ValueRef::Real(number) => Ok(Cell::Real(values::without_noise(number, scale))),
+        _ => values::bind(&Value {
+            ty: builder.ty().clone(),
+            scalar: ScalarValue::try_from_array(&builder.finish(), 0)?,
+        }),
+    }
 }
 
 fn unreadable(word: &str) -> Error {

@@ -5,6 +5,7 @@
 //! are then ISO text in UTC, which sorts as they do.
 
 pub mod extensions;
+mod seek;
 
 use datafusion::scalar::ScalarValue;
 
@@ -13,7 +14,6 @@ use crate::source::dialect::{
     float,
 };
 use crate::sql;
-use crate::types::calendar::DAY;
 use crate::types::{NumericForm, SqlType, Value, Zone};
 
 pub struct SqliteDialect;
@@ -35,6 +35,8 @@ impl Dialect for SqliteDialect {
             parameters: 32_766,
             list: 200_000,
             case_depth: 100,
+            tables: 64,
+            branches: 500,
             full_join: true,
             hashes_expressions: false,
             evaluates_in_order: false,
@@ -75,35 +77,27 @@ impl Dialect for SqliteDialect {
     fn value(&self, stored: &Stored) -> Option<Sql> {
         let ty = &stored.column.ty;
         match ty {
-            // A declared type makes SQLite store numbers as numbers.
-            SqlType::Int8 | SqlType::Float8 if !stored.base().is_empty() => Some(stored.sql.clone()),
+            SqlType::Int8 | SqlType::Float8 if !stored.column.is_loose => Some(stored.sql.clone()),
             SqlType::Numeric(numeric) if numeric.form == NumericForm::Declared => {
-                Some(sql!("CASE typeof({0}) WHEN 'real' THEN round({0}, {1}) ELSE {0} END", stored.sql, numeric.scale))
+                Some(sql!("linkwire_decimal({}, {}, {})", stored.sql, numeric.precision, numeric.scale))
             }
             _ => Some(sql!("linkwire_read({}, '{}')", stored.sql, extensions::type_word(ty)?)),
         }
     }
 
-    fn key(&self, term: &Term, _purpose: Purpose) -> Option<Key> {
-        Some(Key::plain(&term.sql))
+    fn adds_nulls(&self, stored: &Stored) -> bool {
+        stored.column.is_loose && super::values::reads_empty_as_null(&stored.column.ty)
+    }
+
+    fn key(&self, term: &Term, purpose: Purpose) -> Option<Key> {
+        // Once a filter has read each value as a number, the column's index is in their order.
+        let is_ordered = matches!(purpose, Purpose::Sort { .. } | Purpose::Extreme) && !term.nullable;
+        let stored = term.stored.as_ref().filter(|stored| is_ordered && seek::stores_numbers(stored));
+        Some(Key::plain(stored.map_or(&term.sql, |stored| &stored.sql)))
     }
 
     fn seek(&self, stored: &Stored, seek: Seek) -> Option<Sql> {
-        let stores_text = ["char", "clob", "text"].iter().any(|word| stored.base().contains(word));
-        match (&stored.column.ty, seek) {
-            (_, Seek::Same(other)) if stores_text && other.base() == stored.base() => seek.directly(stored, |_| None),
-            (_, Seek::Prefix(prefix)) if stores_text => Some(match stored.column.collation.as_deref() {
-                Some("NOCASE") => {
-                    sql!("{} LIKE {} ESCAPE '!'", stored.sql, Value::text(Pattern::starting(prefix).like("")))
-                }
-                _ => sql!("{} GLOB {}", stored.sql, Value::text(Pattern::starting(prefix).glob())),
-            }),
-            _ if stores_text => seek.among(stored, |value| self.constant(value)),
-            // Any spelling starts with a date that is within a day of the date in UTC.
-            (SqlType::Date, _) => seek.nearly(stored, 2, day),
-            (SqlType::Timestamp | SqlType::TimestampTz, _) => seek.nearly(stored, 2 * DAY, day),
-            _ => None,
-        }
+        seek::seek(stored, seek)
     }
 
     fn like(&self, text: &Term, pattern: &Pattern) -> Option<Sql> {
@@ -154,10 +148,6 @@ impl Dialect for SqliteDialect {
             _ => None,
         }
     }
-}
-
-fn day(value: &Value) -> Option<Sql> {
-    Some(sql!("{}", Value::text(extensions::iso(value)?.get(..10)?)))
 }
 
 fn cast(value: &Term, to: &SqlType) -> Option<Sql> {

@@ -16,16 +16,25 @@ use crate::source::dialect::{Sql, Term};
 use crate::sql;
 use crate::types::{SqlType, utf8};
 
+const MAX_HASHED_BYTES: u32 = 8000;
+/// The most characters of a value that is not text, with its comma.
+const NUMBER_WIDTH: u32 = 51;
+
 /// The encoding in which `HASHBYTES` hashes an `nvarchar`.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Hashed {
     Utf16,
+    /// The same before SQL Server 2016, which hashes no more than [`MAX_HASHED_BYTES`].
+    ShortUtf16,
     /// What Babelfish uses.
     Utf8,
 }
 
 impl Digester for Hashed {
     fn sql(&self, values: &[(Term, SqlType)]) -> Option<Sql> {
+        if *self == Self::ShortUtf16 && widest(values).is_none_or(|width| width > MAX_HASHED_BYTES / 2) {
+            return None;
+        }
         let field = |(term, ty): &(Term, SqlType)| Some(sql!("ISNULL({}, N'') + N','", text(term, ty)?));
         let fields = Sql::join(" + ", values.iter().map(field).collect::<Option<Vec<_>>>()?);
         // Starting from a `max` value keeps the whole from being cut at 4,000 characters.
@@ -44,7 +53,7 @@ impl Digester for Hashed {
                 row.push(b',');
             })?;
         }
-        for row in rows.iter_mut().filter(|_| *self == Self::Utf16) {
+        for row in rows.iter_mut().filter(|_| *self != Self::Utf8) {
             *row = utf8(row)?.encode_utf16().flat_map(u16::to_le_bytes).collect();
         }
         Ok(())
@@ -65,13 +74,36 @@ fn text(term: &Term, ty: &SqlType) -> Option<Sql> {
         SqlType::Float4 | SqlType::Float8 => sql!("CAST(CAST({} AS varbinary(8)) AS bigint)", term.cast("float")),
         SqlType::Bytea => digest(&term.cast("varbinary(max)")),
         SqlType::Date => sql!("DATEDIFF(DAY, CAST('19700101' AS date), {})", term),
-        SqlType::Time => sql!("DATEDIFF_BIG(MICROSECOND, CAST('00:00' AS time(6)), {})", term.cast("time(6)")),
-        SqlType::Timestamp | SqlType::TimestampTz => {
-            sql!("DATEDIFF_BIG(MICROSECOND, CAST('1970-01-01' AS {0}), CAST({1} AS {0}))", type_name(ty)?, term)
-        }
+        SqlType::Time => micros_of_day(&term.sql),
+        SqlType::Timestamp => micros(&term.sql),
+        SqlType::TimestampTz => micros(&sql!("CAST(SWITCHOFFSET({}, '+00:00') AS datetime2(6))", term)),
         _ => term.cast(type_name(ty)?),
     };
     Some(sql!("CAST({} AS nvarchar(50))", number))
+}
+
+/// Microseconds since 1970. `DATEDIFF_BIG` is new in SQL Server 2016.
+fn micros(time: &Sql) -> Sql {
+    let days = sql!("CAST(DATEDIFF(DAY, CAST('19700101' AS date), CAST({} AS date)) AS bigint)", time);
+    sql!("({} * 86400 * 1000000 + {})", days, micros_of_day(time))
+}
+
+fn micros_of_day(time: &Sql) -> Sql {
+    let seconds = sql!("DATEPART(HOUR, {0}) * 3600 + DATEPART(MINUTE, {0}) * 60 + DATEPART(SECOND, {0})", time);
+    sql!("(CAST({} AS bigint) * 1000000 + DATEPART(MICROSECOND, {}))", seconds, time)
+}
+
+/// The most characters that a row's text can have, if each value's length has a limit that `HASHBYTES` takes.
+fn widest(values: &[(Term, SqlType)]) -> Option<u32> {
+    let width = |(term, ty): &(Term, SqlType)| match ty {
+        // Each character may be a quote, which is doubled.
+        _ if is_quoted(ty) => term.width()?.checked_mul(2)?.checked_add(3),
+        SqlType::Bytea => {
+            term.stored.as_ref().filter(|it| it.size().is_some() || it.base() == "timestamp").map(|_| NUMBER_WIDTH)
+        }
+        _ => Some(NUMBER_WIDTH),
+    };
+    values.iter().try_fold(0_u32, |sum, value| sum.checked_add(width(value)?))
 }
 
 fn is_quoted(ty: &SqlType) -> bool {

@@ -2,7 +2,7 @@
 
 use super::text::{is_basic, roomy};
 use super::{MAX_DIGITS, type_name};
-use crate::source::dialect::{Field, Function, Sql, Term, Unit, digits};
+use crate::source::dialect::{Field, Function, Sql, Term, Unit, checked_product, digits};
 use crate::sql;
 use crate::types::{SqlType, Zone};
 
@@ -67,6 +67,7 @@ fn arithmetic(left: &Term, symbol: &'static str, right: &Term, returns: &SqlType
         // The source gives a product one more digit, and past 38 it rounds.
         SqlType::Numeric(numeric) if numeric.precision >= MAX_DIGITS => None,
         SqlType::Numeric(_) | SqlType::Int2 => as_type(result, returns),
+        SqlType::Float8 if symbol == "*" => Some(checked_product(result, [left, right])),
         _ => Some(result),
     }
 }

@@ -1,4 +1,4 @@
-//! The T-SQL that is sent to SQL Server 2016 and later.
+//! The T-SQL that is sent to SQL Server 2012 and later.
 //!
 //! Nothing here depends on the login's language, `DATEFORMAT` or `DATEFIRST`. A condition is not a
 //! value in T-SQL, nor a `bit` a condition, so each is turned into the other where needed.
@@ -17,7 +17,14 @@ use crate::source::dialect::{
 use crate::sql;
 use crate::types::{Numeric, SqlType, Value, Zone};
 
-pub struct SqlServerDialect;
+pub struct SqlServerDialect {
+    digesters: &'static [&'static dyn Digester],
+}
+
+impl SqlServerDialect {
+    pub const CURRENT: Self = Self { digesters: &[&digest::Hashed::Utf16, &digest::Hashed::Utf8] };
+    pub const BEFORE_2016: Self = Self { digesters: &[&digest::Hashed::ShortUtf16] };
+}
 
 const MAX_DIGITS: u8 = 38;
 
@@ -27,6 +34,9 @@ const MAX_SUMMED_DIGITS: u8 = 36;
 
 /// The value of a `datetime`, which counts 1/300 s and reads as the nearest millisecond.
 const MILLISECONDS: &str = "CAST({0} AS datetime2(3))";
+
+/// The year 1753, in microseconds since 1970.
+const FIRST_DATETIME: i64 = -79_257 * 86_400_000_000;
 
 /// Cuts the seventh digit of a second, as reading does. A cast would round it.
 const MICROSECONDS: &str = "DATEADD(NANOSECOND, -(DATEPART(NANOSECOND, {0}) % 1000), {0})";
@@ -47,6 +57,8 @@ impl Dialect for SqlServerDialect {
             parameters: 2_098,
             list: 10_000,
             case_depth: 7,
+            tables: 256,
+            branches: usize::MAX,
             full_join: true,
             hashes_expressions: true,
             evaluates_in_order: false,
@@ -84,6 +96,13 @@ impl Dialect for SqlServerDialect {
             return Some(sql!("CAST(NULL AS {})", ty));
         }
         (fits_calendar(value) && float(value).is_none_or(ordinary)).then(|| sql!("{}", value))
+    }
+
+    /// As a `datetime2`, the milliseconds that a `datetime` was read as are not equal to it.
+    fn argument(&self, value: &Value, place: &str) -> Sql {
+        let is_tick = |micros: i64| micros >= FIRST_DATETIME && [0, 3000, 7000].contains(&micros.rem_euclid(10_000));
+        let fits = matches!(value.scalar, ScalarValue::TimestampMicrosecond(Some(micros), None) if is_tick(micros));
+        sql!(if fits && place == "datetime" { "CAST({} AS datetime)" } else { "{}" }, Sql::argument(value.clone()))
     }
 
     fn control(&self, step: Control) -> String {
@@ -207,7 +226,7 @@ impl Dialect for SqlServerDialect {
     }
 
     fn digesters(&self) -> &'static [&'static dyn Digester] {
-        &[&digest::Hashed::Utf16, &digest::Hashed::Utf8]
+        self.digesters
     }
 
     fn sum(&self, term: &Term) -> Option<Term> {

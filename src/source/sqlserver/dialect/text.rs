@@ -40,7 +40,8 @@ pub fn value(stored: &Stored) -> Sql {
 /// The term with room to grow to `width`, and under the binary collation whatever it was made of.
 pub fn roomy(term: &Term, width: Option<u32>) -> Sql {
     let text = if width.is_some_and(|width| width <= SHORT) { term.sql.clone() } else { term.cast("nvarchar(max)") };
-    if term.stored.is_some() { text } else { sql!("{} COLLATE {}", text, BINARY) }
+    // The term may have a COLLATE inside it, and then cannot be given another. What is joined to it can.
+    if term.stored.is_some() { text } else { sql!("({} + N'' COLLATE {})", text, BINARY) }
 }
 
 pub fn key(term: &Term, purpose: Purpose) -> Option<Key> {
@@ -101,7 +102,10 @@ pub fn like(text: &Term, pattern: &Pattern) -> Option<Sql> {
 
 pub fn seek(stored: &Stored, seek: Seek) -> Option<Sql> {
     match seek {
-        Seek::Same(other) if stored.collates_like(other) => Some(sql!("{} = {}", stored.sql, other.sql)),
+        // `text` and `ntext` cannot be compared.
+        Seek::Same(other) if stored.collates_like(other) && other.base().ends_with("char") => {
+            Some(sql!("{} = {}", stored.sql, other.sql))
+        }
         Seek::Prefix(prefix) => {
             let pattern = Pattern::starting(whole_letters(stored, prefix)?).like("[");
             Some(sql!("{} LIKE {} ESCAPE '!'", stored.sql, like_column(stored, &pattern)?))

@@ -1,0 +1,98 @@
+//! Tests that SQLite's indexes can serve, on columns that may hold anything.
+//!
+//! An index has NULLs first, then numbers, then texts, then bytes. A seek of a number or a time takes in the values
+//! that are stored in another form too, so that each is read or refused. Without an index it has no use, and is left out.
+
+use datafusion::scalar::ScalarValue;
+
+use super::{SqliteDialect, extensions};
+use crate::source::dialect::{Dialect, Pattern, Seek, Sql, Stored, text};
+use crate::sql;
+use crate::types::calendar::DAY;
+use crate::types::{SqlType, Value};
+
+pub fn seek(stored: &Stored, seek: Seek) -> Option<Sql> {
+    let constant = |value: &Value| SqliteDialect.constant(value);
+    match (&stored.column.ty, seek) {
+        (_, Seek::Unset) if SqliteDialect.adds_nulls(stored) => Some(sql!("({0} IS NULL OR {0} = '')", stored.sql)),
+        _ if stores_text(stored) => seek_text(stored, seek),
+        // SQLite makes an index for a join if there is none.
+        (_, Seek::Same(other)) if stores_numbers(stored) && stores_numbers(other) => {
+            (stored.column.is_loose || other.column.is_loose).then(|| sql!("{} = {}", stored.sql, other.sql))
+        }
+        _ if !stored.column.is_loose || !stored.column.is_indexed => None,
+        (_, Seek::AtMost(_)) if stores_numbers(stored) => {
+            Some(or_odd(stored, seek.directly(stored, constant)?, &["{} >= ''"]))
+        }
+        _ if stores_numbers(stored) => seek.directly(stored, constant),
+        // A time as text starts with a date that is within a day of the date in UTC.
+        (ty @ (SqlType::Date | SqlType::Timestamp | SqlType::TimestampTz), _) => {
+            let usual = seek.nearly(stored, if *ty == SqlType::Date { 2 } else { 2 * DAY }, day)?;
+            let odd = match seek {
+                Seek::AtLeast(_) => &["{} < '1900'"][..],
+                Seek::AtMost(_) => &["{} >= '2100'"],
+                _ => &["{} < '1900'", "{} >= '2100'"],
+            };
+            Some(or_odd(stored, usual, odd))
+        }
+        _ => None,
+    }
+}
+
+/// Whether the column's declared type makes SQLite store numbers as numbers.
+pub fn stores_numbers(stored: &Stored) -> bool {
+    matches!(stored.column.ty, SqlType::Int8 | SqlType::Float8) && !stored.base().is_empty()
+}
+
+fn stores_text(stored: &Stored) -> bool {
+    ["char", "clob", "text"].iter().any(|word| stored.base().contains(word))
+}
+
+/// The planner would scan the table unless it is told that the odd values are few.
+fn or_odd(stored: &Stored, usual: Sql, odd: &[&'static str]) -> Sql {
+    let odd = odd.iter().map(|test| sql!("likelihood({}, 0.0001)", sql!(test, stored.sql)));
+    Sql::connect(" OR ", [sql!("likelihood({}, 0.01)", usual)].into_iter().chain(odd).collect())
+}
+
+fn day(value: &Value) -> Option<Sql> {
+    Some(sql!("{}", Value::text(extensions::iso(value)?.get(..10)?)))
+}
+
+fn seek_text(stored: &Stored, seek: Seek) -> Option<Sql> {
+    // Bytes that are not UTF-8 read as their hex form, which no seek finds.
+    let is_plain = |text: &&str| !text.starts_with("\\x") && *text != "\\";
+    match seek {
+        Seek::Prefix(prefix) => {
+            let pattern = Pattern::starting(Some(prefix).filter(is_plain)?);
+            Some(match stored.column.collation.as_deref() {
+                Some("NOCASE") => sql!("{} LIKE {} ESCAPE '!'", stored.sql, Value::text(pattern.like(""))),
+                _ => sql!("{} GLOB {}", stored.sql, Value::text(pattern.glob())),
+            })
+        }
+        Seek::In(values) => {
+            let mut items = Vec::new();
+            for value in values {
+                let bytes = ScalarValue::Binary(Some(text(value).filter(is_plain)?.into()));
+                items.push(sql!("{}", value));
+                items.extend(stored.column.is_loose.then(|| sql!("{}", Value { ty: SqlType::Bytea, scalar: bytes })));
+            }
+            Some(Sql::one_of(&collated(stored), items))
+        }
+        Seek::Same(other) if stores_text(other) && !stored.column.is_loose && !other.column.is_loose => {
+            Some(sql!("{} = {}", collated(stored), collated(other)))
+        }
+        Seek::Same(other) if stores_text(other) => {
+            let template = "{0} IN (CAST({1} AS TEXT), CAST({1} AS BLOB))";
+            let ways = [(stored, other), (other, stored)].into_iter().filter(|(found, _)| found.column.is_indexed);
+            let ways: Vec<Sql> = ways.map(|(found, given)| sql!(template, collated(found), given.sql)).collect();
+            (!ways.is_empty()).then(|| Sql::connect(" AND ", ways))
+        }
+        _ => None,
+    }
+}
+
+/// The column under a collation that is there: its own, unless that may be the application's.
+fn collated(stored: &Stored) -> Sql {
+    let is_builtin = matches!(stored.column.collation.as_deref(), Some("BINARY" | "NOCASE" | "RTRIM"));
+    sql!(if is_builtin { "{}" } else { "{} COLLATE BINARY" }, stored.sql)
+}
