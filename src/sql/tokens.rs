@@ -159,6 +159,23 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&Tok
 
     let replacement = match (previous, token) {
         (Token::Period, Token::Period) => vec![Token::make_word("", Some('"')), Token::Period],
+        // sqlparser lacks these operators of networks and ranges.
+        (shift @ (Token::ShiftLeft | Token::ShiftRight), Token::Eq) => {
+            let joined = Token::CustomBinaryOperator(format!("{shift}="));
+            tokens.pop();
+            vec![joined]
+        }
+        (Token::Minus, Token::Pipe) if *next == Token::Minus => {
+            tokens.pop();
+            vec![Token::CustomBinaryOperator("-|".into())]
+        }
+        (Token::CustomBinaryOperator(start), Token::Minus) if start == "-|" => {
+            tokens.pop();
+            vec![Token::CustomBinaryOperator("-|-".into())]
+        }
+        (_, range @ (Token::AmpersandLeftAngleBracket | Token::AmpersandRightAngleBracket)) => {
+            vec![Token::CustomBinaryOperator(range.to_string())]
+        }
         (Token::SingleQuotedString(start), Token::SingleQuotedString(rest)) if starts_line => {
             let joined = Token::SingleQuotedString(format!("{start}{rest}"));
             tokens.pop();

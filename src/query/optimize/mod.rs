@@ -4,16 +4,18 @@
 //! binder is done, so the rules for those are left out. Then come linkwire's, in [`RULES`], among which pushdown takes
 //! its part of the plan.
 
+mod filters;
 pub mod guard;
 mod inlining;
 pub mod join_keys;
+mod offsets;
 pub mod spilling;
 pub mod stored;
 mod zeros;
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_duplicated_expr::EliminateDuplicatedExpr;
@@ -25,15 +27,14 @@ use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::optimize_unions::OptimizeUnions;
 use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
-use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
-use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerContext, OptimizerRule};
+use datafusion::optimizer::{Optimizer, OptimizerContext};
 
-use super::barrier::Barrier;
 use crate::error::Result;
 use crate::functions::FOLDING;
 use crate::work;
+use filters::PushFilters;
 use spilling::{MAX_HEAP_ROWS, sort_in_full};
 
 static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
@@ -49,33 +50,10 @@ static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
         Arc::new(PropagateEmptyRelation::new()),
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownLimit::new()),
-        Arc::new(PushFilters(PushDownFilter::new())),
+        Arc::new(PushFilters::default()),
         Arc::new(OptimizeProjections::new()),
     ])
 });
-
-/// DataFusion's rule, and then a [`Barrier`]'s own.
-#[derive(Debug)]
-struct PushFilters(PushDownFilter);
-
-impl OptimizerRule for PushFilters {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> datafusion::error::Result<Transformed<LogicalPlan>> {
-        work::check()?;
-        self.0.rewrite(plan, config)?.transform_data(Barrier::push_filter)
-    }
-}
 
 /// When one of linkwire's rules runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,13 +69,15 @@ struct Rule {
     rewrite: fn(LogicalPlan) -> Result<LogicalPlan>,
 }
 
-const RULES: [Rule; 5] = [
+const RULES: [Rule; 6] = [
     // `(big JOIN large) JOIN small` becomes `(small JOIN big) JOIN large`.
     Rule { name: "reorder joins", stage: Stage::BeforePushdown, rewrite: reorder_joins },
     // `Sort: a, fetch 10` over a scan becomes a scan in the order of an index on `a`.
     Rule { name: "use index order", stage: Stage::BeforePushdown, rewrite: stored::use_index_order },
     // `Sort: x` on a float becomes `Sort: x + 0`.
     Rule { name: "tie zeros", stage: Stage::AfterPushdown, rewrite: |plan| Ok(zeros::tie_zeros(plan)?) },
+    // An `OFFSET` moves down to its sort.
+    Rule { name: "keep sorts", stage: Stage::AfterPushdown, rewrite: offsets::keep_sorts },
     // `Sort: a, fetch 2147483647` becomes a limit over a sort that can spill.
     Rule { name: "sort in full", stage: Stage::AfterPushdown, rewrite: |plan| sort_in_full(plan, MAX_HEAP_ROWS) },
     // `a <> 0 AND 1 / a > 9` becomes a `CASE`.

@@ -92,6 +92,9 @@ impl Source for Sqlite {
 }
 
 fn failure(why: rusqlite::Error) -> Error {
+    if let Some(own) = dialect::extensions::take_failure() {
+        return own;
+    }
     let is_outdated =
         why.sqlite_error().is_some_and(|error| error.extended_code.get() == rusqlite::ffi::SQLITE_BUSY_SNAPSHOT);
     let (code, message) = match why {

@@ -1,4 +1,4 @@
-//! First loads: binary `COPY` from PostgreSQL, and several readers at any source.
+//! First loads, by one reader or several.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
@@ -8,9 +8,9 @@ use postgres::error::DbError;
 use super::{BY_STAMP, Bench, SALE};
 use crate::rig::{Fails, Kind, Source, Sql, eventually};
 
-/// Makes a `COPY` wait at some rows for as long as someone else holds advisory lock 1.
+/// Makes a read of rows wait at some rows for as long as someone else holds advisory lock 1.
 const GATE: &str = "CREATE FUNCTION gate(closed bool) RETURNS int LANGUAGE plpgsql AS $$ BEGIN
-    IF closed AND current_query() LIKE 'COPY%' THEN PERFORM pg_advisory_xact_lock_shared(1); END IF; RETURN 0; END $$";
+    IF closed AND current_query() !~* '(min|max)[(]' THEN PERFORM pg_advisory_xact_lock_shared(1); END IF; RETURN 0; END $$";
 
 impl Bench {
     /// Starts to cache a query as `c`.
@@ -36,7 +36,7 @@ impl Bench {
 }
 
 #[test]
-fn copy_gives_what_the_ordinary_path_gives_for_every_type() {
+fn a_load_keeps_every_type_as_a_query_reads_it() {
     let values = [
         "n % 2 = 0",
         "n::int2",
@@ -72,59 +72,28 @@ fn copy_gives_what_the_ordinary_path_gives_for_every_type() {
         (0..).zip(values).map(|(at, value)| format!("CASE WHEN n % 11 > 0 THEN {value} END c{at}")).collect();
     bench.write(&format!(
         "CREATE TYPE mood AS ENUM ('high'); CREATE TYPE pair AS (a int, b int); CREATE DOMAIN price AS numeric(8,2);
-         CREATE TABLE wide AS SELECT n, n::price AS price, {} FROM generate_series(1, 9000) n;
-         CREATE VIEW seen AS SELECT *, left(current_query(), 4) AS verb FROM wide",
+         CREATE TABLE wide AS SELECT n, n::price AS price, {} FROM generate_series(1, 9000) n",
         columns.join(", ")
     ));
-    bench.cache("", "SELECT * FROM src...seen");
-    assert_eq!(bench.db.row("SELECT verb, count(*) FROM c GROUP BY verb"), "COPY|9000");
-    let direct = bench.db.rows("SELECT * FROM src...seen ORDER BY n");
-    let cached = bench.db.rows("SELECT * FROM c ORDER BY n");
-    for (cached, direct) in cached.iter().zip(&direct) {
-        assert_eq!(cached.strip_suffix("COPY").unwrap(), direct.strip_suffix("SELE").unwrap());
-    }
-    bench.db.run(&bench.statement("own", "", "SELECT * FROM OPENQUERY(src, 'SELECT verb FROM seen LIMIT 1')"));
-    assert_ne!(bench.db.row("SELECT verb FROM own"), "COPY");
+    bench.cache("", "SELECT * FROM src...wide");
+    bench.assert_equals_source();
 }
 
 #[test]
-fn values_in_a_copy_stay_values() {
-    let mut bench = Bench::new(Source::postgres(), r#"id int, "$1" text, day date"#);
-    let odd = r"'a'') TO PROGRAM $2 \'' --'";
-    bench.write(&format!(
-        "INSERT INTO {{t}} VALUES (1, {odd}, '2024-02-03'), (2, 'b', '2024-02-03'), (3, {odd}, '2024-03-02');
-         CREATE VIEW seen AS SELECT left(current_query(), 4) AS verb, * FROM {{t}}"
-    ));
-    bench.cache(
-        "",
-        &format!(r#"SELECT id, verb FROM src...seen WHERE "$1" = {odd} AND day = '2024-02-03' AND id > -1"#),
-    );
-    assert_eq!(bench.cached(), ["1|COPY"]);
-    bench.db.run(&bench.statement("nothing", "", "SELECT * FROM {t} WHERE id = 4"));
-    assert_eq!(bench.db.row("SELECT count(*) FROM nothing"), "0");
-}
-
-#[test]
-fn a_column_retyped_just_before_the_copy_is_not_misread() {
+fn a_column_retyped_just_before_the_read_is_not_misread() {
     let mut bench = Bench::new(Source::postgres(), "id int, amount int");
     bench.write("INSERT INTO {t} VALUES (1, 7)");
-    // Locks are granted in turn: to the prepare, to the change, and only then to the COPY.
     let mut holder = bench.source.connect();
     holder.run(&bench.at_source("BEGIN; LOCK TABLE {t}"));
     let load = bench.cache_in_background("", "SELECT * FROM {t}");
     bench.await_blocked("SELECT%amount%", 1);
-    thread::scope(|scope| {
-        let (source, change) = (&bench.source, bench.at_source("ALTER TABLE {t} ALTER amount TYPE float4"));
-        scope.spawn(move || source.run(&change));
-        bench.await_blocked("ALTER%", 1);
-        holder.run("COMMIT");
-    });
+    holder.run(&bench.at_source("ALTER TABLE {t} ALTER amount TYPE float4; COMMIT"));
     load.join().unwrap().unwrap();
     assert_eq!(bench.cached(), ["1|7"]);
 }
 
 #[test]
-fn a_copy_ends_with_its_timeout_its_client_or_its_connection() {
+fn a_load_ends_with_its_timeout_its_client_or_its_connection() {
     let mut bench = Bench::new(Source::postgres(), SALE);
     bench.fill(20_000, "{n}, 0, NULL");
     bench.write(&format!("{GATE}; CREATE VIEW gated AS SELECT id, gate(id = 19000) FROM {{t}}"));
@@ -134,20 +103,20 @@ fn a_copy_ends_with_its_timeout_its_client_or_its_connection() {
     let (mut db, statement) = (bench.linkwire.connect(), bench.statement("c", "", query));
     let cancel = db.cancel_token();
     let load = thread::spawn(move || db.fails(&statement, "57014", ""));
-    bench.await_blocked("COPY%", 1);
+    bench.await_blocked("SELECT%", 1);
     cancel.cancel_query(postgres::NoTls).unwrap();
     load.join().unwrap();
-    bench.await_blocked("COPY%", 0);
+    bench.await_blocked("SELECT%", 0);
 
     let load = bench.cache_in_background("", query);
-    bench.await_blocked("COPY%", 1);
+    bench.await_blocked("SELECT%", 1);
     eventually(|| bench.db.row("SELECT max(row_count) > 0 FROM linkwire.remote_queries WHERE running"), "t");
     bench.relay().cut();
     assert_eq!(load.join().unwrap().unwrap_err().code().code(), "08006");
 
     bench.db.run("ALTER SERVER src OPTIONS (ADD query_timeout '1s')");
     bench.refuses("", query, "57014", "timeout");
-    bench.await_blocked("COPY%", 0);
+    bench.await_blocked("SELECT%", 0);
 }
 
 #[test]
@@ -229,7 +198,7 @@ fn a_failure_in_one_range_fails_the_load_and_stops_the_others() {
     holder.run("SELECT pg_advisory_lock(1)");
     let options = format!("{BY_STAMP}, primary_key = 'id', readers = 2");
     bench.refuses(&options, "SELECT * FROM src...broken", "22012", "division by zero");
-    bench.await_blocked("COPY%", 0);
+    bench.await_blocked("SELECT%", 0);
 
     bench.write("UPDATE {t} SET amount = NULL WHERE id = 3");
     bench.refuses(&options.replace("'id'", "'amount'"), "SELECT * FROM {t}", "23502", "is NULL");

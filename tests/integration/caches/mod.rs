@@ -5,6 +5,7 @@ mod deltas;
 mod durability;
 mod faults;
 mod indexes;
+mod keys;
 mod layout;
 mod options;
 mod schedule;

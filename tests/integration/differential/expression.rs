@@ -43,7 +43,24 @@ fn forms(ty: Ty) -> &'static str {
         Ty::Timestamp => {
             "(<s> + <interval>); (<s> - <interval>); (<d> + <interval>); (<d>)::timestamp; date_trunc('<bucket>', <s>)"
         }
+        Ty::Own(_) => CHOICES,
     }
+}
+
+/// Conditions that only some of PostgreSQL's own types have. `<x>` is of that type.
+fn own_conditions(ty: Ty) -> Option<&'static str> {
+    Some(match ty {
+        Ty::Own("citext") => "(<x> LIKE <pattern>); (<x> = <t>); (<x> ~ '^b'); (length(<x>) = 4)",
+        Ty::Own("inet" | "cidr") => {
+            "(<x> <subnet> <X>); (<x> <subnet> <x>); (masklen(<x>) = 8); (host(<x>) <comparison> '10.0.0.2')"
+        }
+        Ty::Own("daterange") => {
+            "(<x> <overlap> <X>); (<x> <overlap> <x>); (<x> @> <d>); (lower(<x>) <comparison> <d>); isempty(<x>)"
+        }
+        Ty::Own("numrange") => "(<x> <overlap> <X>); (<x> @> <n>); upper_inc(<x>)",
+        Ty::Own("level[]") => "(<x> <holds> <X>); (<x> && <x>); ((<x>)[1] <comparison> 'medium'); ('high' = ANY (<x>))",
+        _ => return None,
+    })
 }
 
 /// Forms whose result has the type `<x>`, whatever that is.
@@ -57,6 +74,9 @@ fn words(hole: &str) -> Option<&'static str> {
     Some(match hole {
         "k" => "0; 1; 2; 3; -1",
         "comparison" => "=; =; <>; <; <=; >; >=",
+        "holds" => "@>; <@",
+        "subnet" => "<<; <<=; >>; >>=; &&",
+        "overlap" => "&&; @>; <@; <<; >>; &<; &>; -|-",
         "date field" => "year; quarter; month; day; dow; isodow; doy; week",
         "time field" => "hour; minute; day",
         "bucket" => "year; quarter; month; week; day; hour; minute; second",
@@ -73,7 +93,7 @@ fn words(hole: &str) -> Option<&'static str> {
 impl Generator {
     pub fn expression(&mut self, ty: Ty, scope: &Scope, depth: usize) -> String {
         if depth == 0 || (ty != Ty::Bool && self.chance(0.4)) || self.chance(0.05) {
-            return self.column(ty, scope).unwrap_or_else(|| self.constant(ty));
+            return self.column(ty, scope).unwrap_or_else(|| self.typed_constant(ty));
         }
         if let Some(subquery) = self.subquery(ty, scope) {
             return subquery;
@@ -81,8 +101,17 @@ impl Generator {
         if self.chance(0.15) {
             return self.fill(CHOICES, ty, scope, depth - 1);
         }
-        let any = self.pick(&TYPES);
-        self.fill(forms(ty), any, scope, depth - 1)
+        let any = if matches!(ty, Ty::Own(_)) { ty } else { self.any_type() };
+        let own = own_conditions(any).filter(|_| ty == Ty::Bool && self.chance(0.4));
+        self.fill(own.unwrap_or(forms(ty)), any, scope, depth - 1)
+    }
+
+    /// linkwire has no name for an enum or for `citext`, so a row gives the value its type.
+    fn typed_constant(&mut self, ty: Ty) -> String {
+        match self.columns.iter().find(|(_, has, _)| *has == ty) {
+            Some((name, Ty::Own(_), _)) => format!("(SELECT {name} FROM owners WHERE id = {})", self.pick(&[2, 3, 4])),
+            _ => self.constant(ty),
+        }
     }
 
     pub fn column(&mut self, ty: Ty, scope: &Scope) -> Option<String> {
@@ -99,6 +128,7 @@ impl Generator {
             Ty::Bool => self.pick(&["true", "false"]).into(),
             Ty::Date => format!("DATE '{}'", self.pick(DATES)),
             Ty::Timestamp => format!("TIMESTAMP '{}'", self.pick(TIMESTAMPS)),
+            Ty::Own(_) => format!("'{}'", self.pick(self.columns.iter().find(|(_, has, _)| *has == ty).unwrap().2)),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Random queries of the kinds that indexes and the short path serve, with holes for their values.
 
 use super::query::Generator;
-use super::tables::{COLUMNS, INTS, NUMERICS, TABLES, Ty, literal};
+use super::tables::{INTS, NUMERICS, TABLES, Ty, literal};
 use crate::rig::Kind;
 
 pub const INDEXES: [&str; 7] = [
@@ -37,7 +37,7 @@ impl Lookup {
             conditions.push(lookup.condition(random, key[fixed], OTHERS));
         }
         if random.chance(0.3) {
-            let column = random.pick(COLUMNS).0;
+            let column = random.pick(random.columns).0;
             conditions.push(lookup.condition(random, column, OTHERS));
         }
         let filter = if conditions.is_empty() { String::new() } else { format!(" WHERE {}", conditions.join(" AND ")) };
@@ -69,7 +69,7 @@ impl Lookup {
     }
 
     fn condition(&mut self, random: &mut Generator, column: &str, forms: &'static str) -> String {
-        let &(_, ty, pool) = COLUMNS.iter().find(|(name, ..)| *name == column).unwrap();
+        let &(_, ty, pool) = random.columns.iter().find(|(name, ..)| *name == column).unwrap();
         let (form, pool) = (random.one_of(forms), if pool.is_empty() { INTS } else { pool });
         self.holes.extend(form.matches('?').map(|_| (ty, pool)));
         form.replace('#', &format!("t.{column}"))

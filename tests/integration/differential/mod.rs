@@ -15,7 +15,7 @@ use postgres::Client;
 use query::Generator;
 use tables::TABLES;
 
-use crate::rig::{Answer, Kind, Linkwire, Raw, Source, Sql};
+use crate::rig::{Answer, Fails, Kind, Linkwire, Raw, Source, Sql};
 
 /// Schemas of caches, and the options of each table there. All but the first have [`INDEXES`].
 const LAYOUTS: [(&str, [&str; 2]); 3] = [
@@ -57,6 +57,10 @@ fn answer(client: &mut Client, sql: &str) -> Answer {
     };
     let mut answer = Answer::of(client, sql);
     if let Answer::Rows { columns, rows, .. } = &mut answer {
+        for column in &mut *columns {
+            let shown = query::SHOWN.iter().find_map(|own| column.strip_suffix(own));
+            *column = shown.map_or(column.clone(), |name| format!("{name}text"));
+        }
         let is_number = |column: &str| [" numeric", " float4", " float8"].iter().any(|ty| column.ends_with(ty));
         for row in rows {
             let values = row.split('|').zip(&*columns);
@@ -100,7 +104,7 @@ fn compare(source: Source) {
     let count = count.div_ceil(2);
     for schema in ["live", "indexed", "spread"] {
         let runs = linkwire.short_runs();
-        compare_lookups(&linkwire, &oracle, schema, first, count);
+        compare_lookups(&linkwire, &oracle, source.kind, schema, first, count);
         let runs = linkwire.short_runs() - runs;
         println!("{:?}, {schema}: {runs} of {} lookups on the short path", source.kind, count * 2 * ROUNDS as u64);
         assert!(runs > 0 || count < 10, "no lookup in {schema} took the short path");
@@ -108,11 +112,11 @@ fn compare(source: Source) {
 }
 
 /// Each lookup is sent as a simple query and as a prepared one.
-fn compare_lookups(linkwire: &Linkwire, oracle: &Source, schema: &str, first: u64, count: u64) {
+fn compare_lookups(linkwire: &Linkwire, oracle: &Source, kind: Kind, schema: &str, first: u64, count: u64) {
     let (mut own, mut postgres) = (linkwire.raw(), oracle.raw());
     own.query(&format!("SET search_path = {schema}")).replies();
     for seed in first..first + count {
-        let mut random = Generator::new(seed);
+        let mut random = Generator::new(kind, seed);
         let lookup = Lookup::new(&mut random);
         let prepared = lookup.with_parameters();
         for _ in 0..ROUNDS {
@@ -149,15 +153,18 @@ fn compare_queries(linkwire: &Linkwire, oracle: &Source, kind: Kind, first: u64,
 
     let (mut compared, mut differing) = (0, 0);
     for seed in first..first + count {
-        let (sql, ordered) = Generator::new(seed).statement();
+        let (sql, ordered) = Generator::new(kind, seed).statement();
         let expected = answer(&mut postgres, &sql);
         // Whether a bad row is reached at all depends on the plan, in PostgreSQL too.
-        if matches!(&expected, Answer::Error { state, .. } if state.starts_with("22")) {
+        // And linkwire reads a text constant as the enum or the like beside it, where PostgreSQL has no operator.
+        if matches!(&expected, Answer::Error { state, .. } if state.starts_with("22") || state == "42883") {
             continue;
         }
         compared += u64::from(matches!(expected, Answer::Rows { .. }));
         let differs = |(way, client): &mut (&str, Client)| {
-            Some(format!("    {way}: {}", answer(client, &sql).difference(&expected, ordered)?))
+            let difference = answer(client, &sql).difference(&expected, ordered)?;
+            let plan = client.try_rows(&format!("EXPLAIN {sql}")).unwrap_or_default();
+            Some(format!("    {way}: {difference}\n        {}", plan.join("\n        ")))
         };
         let found: Vec<String> = ways.iter_mut().filter_map(differs).collect();
         if !found.is_empty() {

@@ -5,17 +5,22 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::expression::TYPES;
-use super::tables::{COLUMNS, TABLES, Ty};
+use super::tables::{Column, TABLES, Ty, columns};
+use crate::rig::Kind;
 
 /// The columns that an expression may use.
 pub type Scope = Vec<(String, Ty)>;
 
 pub struct Generator {
     random: StdRng,
+    pub columns: &'static [Column],
     aliases: usize,
     /// How many more subqueries, derived tables and set operations the statement may have.
     nested: usize,
 }
+
+/// PostgreSQL's own types that a result may have. linkwire sends them as `text`.
+pub const SHOWN: [&str; 4] = ["level", "inet", "timetz", "daterange"];
 
 fn aggregates(ty: Ty) -> &'static str {
     match ty {
@@ -32,6 +37,8 @@ fn aggregates(ty: Ty) -> &'static str {
         Ty::Bool => "bool_and(<b>); bool_or(<b>); (count(*) <comparison> <k>)",
         Ty::Date => "min(<d>); max(<d>)",
         Ty::Timestamp => "min(<s>); max(<s>)",
+        Ty::Own("daterange") => "max((<x>)::text)::daterange",
+        Ty::Own(_) => "min(<x>); max(<x>)",
     }
 }
 
@@ -48,8 +55,8 @@ fn windows(ty: Ty) -> Option<&'static str> {
 }
 
 impl Generator {
-    pub fn new(seed: u64) -> Self {
-        Self { random: StdRng::seed_from_u64(seed), aliases: 0, nested: seed as usize % 4 }
+    pub fn new(kind: Kind, seed: u64) -> Self {
+        Self { random: StdRng::seed_from_u64(seed), columns: columns(kind), aliases: 0, nested: seed as usize % 4 }
     }
 
     pub fn chance(&mut self, probability: f64) -> bool {
@@ -66,8 +73,16 @@ impl Generator {
         nests
     }
 
+    pub fn any_type(&mut self) -> Ty {
+        let own: Vec<Ty> = self.columns.iter().map(|column| column.1).filter(|ty| matches!(ty, Ty::Own(_))).collect();
+        if !own.is_empty() && self.chance(0.4) { self.pick(&own) } else { self.pick(&TYPES) }
+    }
+
+    /// The types of a result. Values that are equal must print alike, or a group could be shown by any of them.
     fn types(&mut self, at_most: usize) -> Vec<Ty> {
-        (0..self.random.random_range(1..=at_most)).map(|_| self.pick(&TYPES)).collect()
+        let count = self.random.random_range(1..=at_most);
+        let is_shown = |ty: &Ty| !matches!(ty, Ty::Own(own) if !SHOWN.contains(own));
+        std::iter::repeat_with(|| self.any_type()).filter(is_shown).take(count).collect()
     }
 
     /// A query, and whether the order of its rows is defined.
@@ -112,7 +127,7 @@ impl Generator {
     }
 
     fn plain(&mut self, types: &[Ty], scope: &Scope) -> Vec<String> {
-        let item = |ty: &Ty| match (windows(*ty), self.pick(&TYPES)) {
+        let item = |ty: &Ty| match (windows(*ty), self.any_type()) {
             (Some(windows), any) if self.chance(0.08) => self.fill(windows, any, scope, 0),
             _ => self.expression(*ty, scope, 2),
         };
@@ -120,7 +135,7 @@ impl Generator {
     }
 
     fn aggregate(&mut self, ty: Ty, scope: &Scope) -> String {
-        let any = self.pick(&TYPES);
+        let any = if matches!(ty, Ty::Own(_)) { ty } else { self.any_type() };
         self.fill(aggregates(ty), any, scope, 1)
     }
 
@@ -172,14 +187,14 @@ impl Generator {
             let columns = types.iter().enumerate().map(|(index, ty)| (format!("{alias}.c{index}"), *ty));
             return (format!("({}) {alias}", self.query(&types, &Scope::new(), ordered)), columns.collect());
         }
-        let columns = COLUMNS.iter().map(|(name, ty, _)| (format!("{alias}.{name}"), *ty));
+        let columns = self.columns.iter().map(|(name, ty, _)| (format!("{alias}.{name}"), *ty));
         (format!("{} {alias}", self.pick(tables)), columns.collect())
     }
 
     /// An equality between two scopes. Every scope has an integer.
     fn link(&mut self, a: &Scope, b: &Scope) -> String {
         let shared = |ty: &Ty| [a, b].iter().all(|scope| scope.iter().any(|(_, has)| has == ty));
-        let ty = self.pick(&TYPES.into_iter().filter(shared).collect::<Vec<_>>());
+        let ty = std::iter::repeat_with(|| self.any_type()).find(shared).unwrap();
         format!("{} = {}", self.column(ty, a).unwrap(), self.column(ty, b).unwrap())
     }
 
@@ -188,7 +203,7 @@ impl Generator {
         if !self.may_nest(if ty == Ty::Bool { 0.2 } else { 0.08 }) {
             return None;
         }
-        let any = self.pick(&TYPES);
+        let any = self.any_type();
         Some(if ty != Ty::Bool {
             let (from, own) = self.relation(&TABLES);
             let filter = if self.chance(0.7) { format!(" WHERE {}", self.link(&own, scope)) } else { String::new() };

@@ -18,7 +18,12 @@ pub enum Ty {
     Bool,
     Date,
     Timestamp,
+    /// A type that only PostgreSQL has, by its name there.
+    Own(&'static str),
 }
+
+/// A column's name, type and values.
+pub type Column = (&'static str, Ty, &'static [&'static str]);
 
 pub const INTS: &[&str] = &["0", "1", "2", "3", "-1", "-7", "7", "10", "100"];
 const BIGS: &[&str] = &["0", "1", "-3", "7", "2147483648", "9007199254740993", "-9007199254740992"];
@@ -38,8 +43,8 @@ pub const TIMESTAMPS: &[&str] = &[
     "2023-12-31 06:30:15.5", "1969-12-31 23:59:59.25", "2021-01-03 00:00:00",
 ];
 
-/// Each column's name, type and values.
-pub const COLUMNS: &[(&str, Ty, &[&str])] = &[
+#[rustfmt::skip]
+const COLUMNS: &[Column] = &[
     ("id", Ty::Int, &[]),
     ("qty", Ty::Int, INTS),
     ("small", Ty::Int, INTS),
@@ -51,9 +56,27 @@ pub const COLUMNS: &[(&str, Ty, &[&str])] = &[
     ("flag", Ty::Bool, &["0", "1"]),
     ("made", Ty::Date, DATES),
     ("stamp", Ty::Timestamp, TIMESTAMPS),
+    ("level", Ty::Own("level"), &["low", "medium", "high", "Top"]),
+    ("handle", Ty::Own("citext"), &["bolt", "Bolt", "BOLT", "bolt ", "Nut", "éclair", "Éclair", "a_b", "Z", ""]),
+    ("address", Ty::Own("inet"), &["10.0.0.2", "10.0.0.10", "9.1.1.1", "10.0.0.0/8", "10.0.0.2/24", "::1", "2001:db8::/32"]),
+    ("net", Ty::Own("cidr"), &["10.0.0.0/8", "10.0.0.0/24", "9.0.0.0/8", "2001:db8::/32"]),
+    ("card", Ty::Own("macaddr"), &["08:00:2b:01:02:03", "08-00-2B-01-02-03", "ff:00:00:00:00:01"]),
+    ("opens", Ty::Own("timetz"), &["09:00+02", "07:00+00", "08:00-05", "23:59:59.5+05:30"]),
+    ("stay", Ty::Own("daterange"), &["empty", "[2024-01-31,2024-03-03)", "[2024-01-31,2024-03-02]", "(,2024-02-29)", "[2023-12-31,)"]),
+    ("band", Ty::Own("numrange"), &["empty", "[1.0,2.5)", "[1,2.50)", "(1,10]", "[-2.5,)", "[9,10)"]),
+    ("object", Ty::Own("oid"), &["9", "10", "4294967295"]),
+    ("levels", Ty::Own("level[]"), &["{}", "{low}", "{low,high}", "{medium}", "{high,NULL}"]),
 ];
 
-/// The types of [`COLUMNS`] at a source.
+const OWN_TYPES: &str = "CREATE EXTENSION citext; CREATE TYPE level AS ENUM ('low', 'medium', 'high', 'Top')";
+
+/// The columns that a source's tables have.
+pub fn columns(kind: Kind) -> &'static [Column] {
+    let is_there = |(_, ty, _): &&Column| kind == Kind::Postgres || !matches!(ty, Ty::Own(_));
+    &COLUMNS[..COLUMNS.iter().take_while(is_there).count()]
+}
+
+/// The types at a source of the columns that every source has.
 fn declarations(kind: Kind) -> &'static str {
     match kind {
         Kind::Postgres => {
@@ -77,11 +100,16 @@ fn declarations(kind: Kind) -> &'static str {
 pub fn create(source: &Source, oracle: &Source) -> Vec<String> {
     // SQLite has one integer type and one text type, so PostgreSQL must have the same.
     let like = if source.kind == Kind::Sqlite { Kind::Sqlite } else { Kind::Postgres };
+    let columns = columns(source.kind);
+    if source.kind == Kind::Postgres {
+        source.run(OWN_TYPES);
+        oracle.run(OWN_TYPES);
+    }
     let create = |(name, rows): (&str, usize)| {
-        oracle.run(&format!("CREATE TABLE {name} ({})", definition(like).replace(" COLLATE NOCASE", "")));
-        oracle.run(&format!("INSERT INTO {name} VALUES {}", values(Kind::Postgres, rows, |_| true)));
-        let remote = source.table(&definition(source.kind));
-        source.run(&format!("INSERT INTO {remote} VALUES {}", values(source.kind, rows, |id| id % 7 != 1)));
+        oracle.run(&format!("CREATE TABLE {name} ({})", definition(like, columns).replace(" COLLATE NOCASE", "")));
+        oracle.run(&format!("INSERT INTO {name} VALUES {}", values(Kind::Postgres, columns, rows, |_| true)));
+        let remote = source.table(&definition(source.kind, columns));
+        source.run(&format!("INSERT INTO {remote} VALUES {}", values(source.kind, columns, rows, |id| id % 7 != 1)));
         source.run(&format!("UPDATE {remote} SET qty = 7, name = 'nut', made = NULL WHERE id % 7 = 0"));
         remote
     };
@@ -91,25 +119,31 @@ pub fn create(source: &Source, oracle: &Source) -> Vec<String> {
 pub fn complete(source: &Source, names: &[String]) {
     for (name, rows) in names.iter().zip(ROWS) {
         source.run(&format!("DELETE FROM {name} WHERE id % 7 = 0"));
-        source.run(&format!("INSERT INTO {name} VALUES {}", values(source.kind, rows, |id| id % 7 < 2)));
+        source.run(&format!(
+            "INSERT INTO {name} VALUES {}",
+            values(source.kind, columns(source.kind), rows, |id| id % 7 < 2)
+        ));
     }
 }
 
-fn definition(kind: Kind) -> String {
-    let columns =
-        COLUMNS.iter().zip(declarations(kind).split('|')).map(|((name, ..), declared)| format!("{name} {declared}"));
-    columns.collect::<Vec<_>>().join(", ")
+fn definition(kind: Kind, columns: &[Column]) -> String {
+    let mut declared = declarations(kind).split('|');
+    let define = |(name, ty, _): &Column| match ty {
+        Ty::Own(own) => format!("{name} {own}"),
+        _ => format!("{name} {}", declared.next().unwrap()),
+    };
+    columns.iter().map(define).collect::<Vec<_>>().join(", ")
 }
 
-fn values(kind: Kind, rows: usize, wanted: fn(usize) -> bool) -> String {
+fn values(kind: Kind, columns: &[Column], rows: usize, wanted: fn(usize) -> bool) -> String {
     let mut random = StdRng::seed_from_u64(rows as u64);
     let mut row = |id: usize| {
-        let value = |(_, ty, pool): &(&str, Ty, &[&str])| match pool.choose(&mut random) {
+        let value = |(_, ty, pool): &Column| match pool.choose(&mut random) {
             None => id.to_string(),
             Some(_) if random.random_bool(0.15) => "NULL".into(),
             Some(value) => literal(kind, *ty, value),
         };
-        format!("({})", COLUMNS.iter().map(value).collect::<Vec<_>>().join(", "))
+        format!("({})", columns.iter().map(value).collect::<Vec<_>>().join(", "))
     };
     let all = (1..=rows).map(|id| (id, row(id)));
     all.filter(|(id, _)| wanted(*id)).map(|(_, row)| row).collect::<Vec<_>>().join(", ")
@@ -120,7 +154,7 @@ pub fn literal(kind: Kind, ty: Ty, value: &str) -> String {
     match (kind, ty) {
         (Kind::Mysql, Ty::Text) => quoted.replace('\\', r"\\"),
         (Kind::SqlServer, Ty::Text) => format!("N{quoted}"),
-        (Kind::Postgres, Ty::Bool) | (_, Ty::Text | Ty::Date | Ty::Timestamp) => quoted,
+        (Kind::Postgres, Ty::Bool) | (_, Ty::Text | Ty::Date | Ty::Timestamp | Ty::Own(_)) => quoted,
         _ => value.into(),
     }
 }

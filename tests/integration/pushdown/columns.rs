@@ -127,14 +127,15 @@ fn postgres_columns() {
     let source = Source::postgres();
     source.run(
         "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
-         CREATE TYPE level AS ENUM ('low', 'high'); CREATE TYPE pair AS (a int, b int)",
+         CREATE TYPE level AS ENUM ('low', 'high'); CREATE EXTENSION citext",
     );
     let columns = [
         ("text COLLATE blind", "'a'; 'A'; 'á'; 'B'; NULL"),
         (r#"varchar(9) COLLATE "sv-x-icu""#, "'a'; 'Z'; 'å'; 'ä'"),
         ("char(4)", r"'a'; 'a '; 'A'; E'a\t'; ''"),
         ("level", "'high'; 'low'; NULL"),
-        ("pair", "ROW(NULL, NULL); ROW(1, 2); NULL"),
+        ("citext", "'a'; 'A'; 'É'; 'B'; NULL"),
+        ("daterange", "'empty'; '[2024-01-01,2024-01-03]'; '(,2024-01-02)'"),
         ("inet", "'10.0.0.1'; '9.0.0.1/8'"),
         ("name", "'a'; 'B'"),
         ("money", "1.5; -2"),

@@ -75,3 +75,40 @@ fn sqlite_searches_an_index_of_any_spelling() {
     source.run(&format!("CREATE INDEX words ON {table} (word); CREATE INDEX times ON {table} (changed)"));
     searches_an_index(&source, &table, &[&ON_TEXT[..], &ON_TIME].concat(), &["SEARCH"]);
 }
+
+#[test]
+fn postgres_searches_the_index_of_one_of_its_own_types() {
+    let source = Source::postgres();
+    source.run("CREATE SCHEMA away; CREATE EXTENSION citext SCHEMA away; CREATE TYPE phase AS ENUM ('new', 'done')");
+    let columns = "phase phase, handle away.citext, address inet, stay int4range, object oid, words tsvector";
+    let values = "(CASE n WHEN 4321 THEN 'new' ELSE 'done' END)::phase, 'W' || n, inet '10.0.0.0' + n, \
+        int4range(n, n + 1), n, ('w' || n)::tsvector";
+    let table = numbers(&source, 5000, columns, values);
+    for index in ["(phase)", "(handle)", "(address)", "USING gist (stay)", "(object)", "USING gin (words)"] {
+        source.run(&format!("CREATE INDEX ON {table} {index}; ANALYZE {table}"));
+    }
+    let conditions = [
+        "phase = 'new'",
+        "phase < 'done'",
+        "handle = 'w4321'",
+        "handle IN ('w4321', 'none')",
+        "address = '10.0.16.225'",
+        "address <<= '10.0.16.225/32'",
+        "stay @> 4321",
+        "object = 4321",
+        "words @@ 'w4321'",
+    ];
+    searches_an_index(&source, &table, &conditions, &["Index Cond"]);
+}
+
+#[test]
+fn mariadb_searches_the_index_of_an_enum_or_a_uuid() {
+    let source = Source::mysql();
+    let token = if source.rows("SELECT VERSION()")[0].contains("MariaDB") { "uuid" } else { "char(36)" };
+    let columns = format!("phase enum('new', 'done'), token {token}, KEY (phase), KEY (token)");
+    let values = "IF(n = 4321, 'new', 'done'), concat('00000000-0000-1000-8000-', lpad(n, 12, '0'))";
+    let table = numbers(&source, 5000, &columns, values);
+    source.run(&format!("ANALYZE TABLE {table}"));
+    let conditions = ["phase = 'new'", "token = '00000000-0000-1000-8000-000000004321'"];
+    searches_an_index(&source, &table, &conditions, &["|ref|", "|range|", "ndex lookup"]);
+}

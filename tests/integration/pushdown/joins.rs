@@ -77,9 +77,11 @@ fn a_source_is_not_left_to_compare_every_pair() {
         analyze(&source, &table);
         let (_linkwire, mut db) = linked(&source);
         db.run(&format!("CREATE VIEW t AS SELECT * FROM src...{table}"));
+        // A SQLite column may hold anything, and no index serves a join on what linkwire reads from it.
+        let unless_sqlite = if source.kind == Kind::Sqlite { 2 } else { 1 };
         for (query, answer, statements) in [
-            ("t a JOIN t b ON a.word = b.word", "3000", 1),
-            ("t a JOIN t b ON a.id = b.n + 1", "2998", 1),
+            ("t a JOIN t b ON a.word = b.word", "3000", unless_sqlite),
+            ("t a JOIN t b ON a.id = b.n + 1", "2998", unless_sqlite),
             ("t a JOIN t b ON a.n - 1 = b.n + 1", "2996", 2),
             ("t WHERE word IN (SELECT word || '0' FROM t)", "300", 1),
             ("t a WHERE NOT EXISTS (SELECT 1 FROM t b WHERE b.word = a.word AND b.n + 0 = a.n)", "1", 1),

@@ -10,7 +10,7 @@ mod traffic;
 
 use postgres::Client;
 
-use crate::rig::{Linkwire, Source, Sql, TableDefinition, link_scripted_sqlserver};
+use crate::rig::{Linkwire, Scripted, Source, Sql, TableDefinition};
 
 /// A linkwire of its own with the source linked as `src`.
 fn linked(source: &Source) -> (Linkwire, Client) {
@@ -24,7 +24,7 @@ fn linked(source: &Source) -> (Linkwire, Client) {
 fn scripted(tables: &'static [TableDefinition]) -> (Linkwire, Client) {
     let linkwire = Linkwire::start();
     let mut db = linkwire.connect();
-    db.run(&link_scripted_sqlserver("src", tables));
+    db.run(&Scripted::start(tables).link("src"));
     (linkwire, db)
 }
 

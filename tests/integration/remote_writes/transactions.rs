@@ -85,7 +85,7 @@ fn a_lost_client_or_source_commits_nothing() {
     eventually(|| source.rows(&format!("SELECT count(*) {open}")), ["0"]);
     it.rows("BEGIN; INSERT INTO {t} VALUES (2)");
     assert_eq!(source.rows(&format!("SELECT pg_terminate_backend(pid, 60000) {open}")), ["t"]);
-    it.db.fails("COMMIT", "08006", "rw");
+    it.db.fails("COMMIT", "08007", "rw");
     it.rows("INSERT INTO {t} VALUES (3)");
     assert_eq!(it.ids(), ["3"]);
 }

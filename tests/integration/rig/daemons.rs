@@ -1,4 +1,4 @@
-//! One PostgreSQL and one MariaDB for the whole run, each started when a test first needs it.
+//! The PostgreSQL, PgBouncer and MariaDB of the whole run, each started when a test first needs it.
 //!
 //! Rust never drops a static, so each server runs under a shell that waits on a pipe from this
 //! process. However the run ends, the pipe closes, and the shell stops the server and removes its
@@ -14,9 +14,43 @@ use std::sync::LazyLock;
 
 use super::{PASSWORD, retry};
 
-pub static POSTGRES: LazyLock<Daemon> = LazyLock::new(|| {
+/// The PostgreSQL whose answers are the right ones.
+pub static POSTGRES: LazyLock<Daemon> = LazyLock::new(|| postgres(""));
+
+/// The PostgreSQL that is linked: the same, unless `LINKWIRE_TEST_POSTGRES_BIN` is the folder of another's programs.
+pub static LINKED_POSTGRES: LazyLock<&Daemon> = LazyLock::new(|| match std::env::var("LINKWIRE_TEST_POSTGRES_BIN") {
+    Ok(folder) => Box::leak(Box::new(postgres(&folder))),
+    Err(_) => &POSTGRES,
+});
+
+static TRANSACTION_POOLER: LazyLock<Daemon> = LazyLock::new(|| pgbouncer("transaction"));
+static SESSION_POOLER: LazyLock<Daemon> = LazyLock::new(|| pgbouncer("session"));
+
+/// A PgBouncer in front of [`LINKED_POSTGRES`].
+pub fn pooler(mode: &str) -> &'static Daemon {
+    match mode {
+        "transaction" => &TRANSACTION_POOLER,
+        "session" => &SESSION_POOLER,
+        _ => panic!("a pooler's mode is transaction or session, and not {mode}"),
+    }
+}
+
+fn pgbouncer(mode: &str) -> Daemon {
+    let settings = format!(
+        "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = $PORT
+unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = {mode}\nmax_client_conn = 500
+default_pool_size = 50\nserver_idle_timeout = 5",
+        LINKED_POSTGRES.port
+    );
+    let script = format!("echo '\"rig\" \"{PASSWORD}\"' > users; echo \"{settings}\" > ini; exec pgbouncer ini");
+    Daemon::start("pgbouncer", "PgBouncer", &script, "KILL")
+}
+
+fn postgres(programs: &str) -> Daemon {
+    let first = if programs.is_empty() { String::new() } else { format!("PATH='{programs}':$PATH") };
     let script = format!(
-        "echo {PASSWORD} > password
+        "{first}
+         echo {PASSWORD} > password
          initdb -D data -U rig -A scram-sha-256 --pwfile password --no-sync -E UTF8 --locale C.UTF-8 &&
          exec postgres -D data -h 127.0.0.1 -p $PORT -k '' -c fsync=off -c timezone=UTC -c max_connections=300 \
              -c ssl=on -c ssl_cert_file=$PWD/cert.pem -c ssl_key_file=$PWD/key.pem"
@@ -25,7 +59,7 @@ pub static POSTGRES: LazyLock<Daemon> = LazyLock::new(|| {
     let url = format!("postgresql://rig:{PASSWORD}@127.0.0.1:{}/postgres", daemon.port);
     retry(|| postgres::Client::connect(&url, postgres::NoTls));
     daemon
-});
+}
 
 pub static MARIADB: LazyLock<Daemon> = LazyLock::new(|| {
     let script = format!(
@@ -39,7 +73,7 @@ pub static MARIADB: LazyLock<Daemon> = LazyLock::new(|| {
     Daemon::start("mariadbd", "MariaDB", &script, "KILL")
 });
 
-/// Neither server runs as root, so root's run them as `nobody`.
+/// No server runs as root, so root's run them as `nobody`.
 const NOBODY: u32 = 65534;
 
 pub struct Daemon {

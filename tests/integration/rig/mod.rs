@@ -32,7 +32,7 @@ pub use raw::Raw;
 pub use relay::Relay;
 pub use replies::{assert_as_postgresql, assert_as_postgresql_with_errors, assert_each_as_postgresql};
 pub use response::{Response, ServerError};
-pub use scripted::{TableDefinition, link_scripted_sqlserver};
+pub use scripted::{Reply, Scripted, TableDefinition};
 pub use source::{Connection, Kind, Source};
 pub use value::{Tolerance, render, row_difference};
 

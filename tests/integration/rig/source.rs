@@ -12,7 +12,7 @@ use tokio::runtime::Runtime;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 use url::Url;
 
-use super::daemons::{MARIADB, POSTGRES};
+use super::daemons::{Daemon, LINKED_POSTGRES, MARIADB, POSTGRES, pooler};
 use super::{PASSWORD, Raw, Relay, Sql, join};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
@@ -35,19 +35,24 @@ pub struct Source {
 }
 
 impl Source {
-    /// A new database that sorts text as English does, unlike linkwire.
+    /// A new database that sorts text as English does, unlike linkwire. Before PostgreSQL 15, ICU cannot be the default.
     pub fn postgres() -> Self {
-        Self::postgres_with("TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'")
+        let has_icu = Self::postgres_server(&LINKED_POSTGRES).version() >= 15;
+        Self::postgres_with(if has_icu { "LOCALE_PROVIDER icu ICU_LOCALE 'en-US'" } else { "" })
+    }
+
+    /// A new database with these options of `CREATE DATABASE`.
+    pub fn postgres_with(options: &str) -> Self {
+        Self::postgres_server(&LINKED_POSTGRES).new_database(&format!("TEMPLATE template0 {options}"))
     }
 
     /// A new PostgreSQL database in `C.UTF-8`, whose answers are the ones that linkwire must give.
     pub fn oracle() -> Self {
-        Self::postgres_with("TEMPLATE template0")
+        Self::postgres_server(&POSTGRES).new_database("TEMPLATE template0")
     }
 
-    fn postgres_with(options: &str) -> Self {
-        let server = format!("postgresql://rig:{PASSWORD}@127.0.0.1:{}", POSTGRES.port);
-        Self::new(Kind::Postgres, format!("{server}/postgres"), "postgres").new_database(&server, options)
+    fn postgres_server(daemon: &Daemon) -> Self {
+        Self::new(Kind::Postgres, format!("postgresql://rig:{PASSWORD}@127.0.0.1:{}/postgres", daemon.port), "postgres")
     }
 
     /// A new database that is blind to case, accents and trailing spaces. It is on the rig's MariaDB,
@@ -55,7 +60,7 @@ impl Source {
     pub fn mysql() -> Self {
         let server = std::env::var("LINKWIRE_TEST_MYSQL_URL")
             .unwrap_or_else(|_| format!("mysql://rig:{PASSWORD}@127.0.0.1:{}", MARIADB.port));
-        Self::new(Kind::Mysql, format!("{server}/mysql"), "mysql").new_database(&server, "COLLATE utf8mb4_general_ci")
+        Self::new(Kind::Mysql, format!("{server}/mysql"), "mysql").new_database("COLLATE utf8mb4_general_ci")
     }
 
     pub fn sqlite() -> Self {
@@ -89,8 +94,8 @@ impl Source {
         Self { kind, url, database: database.into(), tables: Mutex::default(), _folder: None }
     }
 
-    fn new_database(&self, server: &str, options: &str) -> Self {
-        let name = new_name("db");
+    fn new_database(&self, options: &str) -> Self {
+        let (name, (server, _)) = (new_name("db"), self.url.rsplit_once('/').unwrap());
         self.run(&format!("CREATE DATABASE {name} {options}"));
         Self::new(self.kind, format!("{server}/{name}"), &name)
     }
@@ -101,12 +106,28 @@ impl Source {
 
     /// The statement that links this database as `server`.
     pub fn link(&self, server: &str) -> String {
-        self.link_at(server, &self.url)
+        self.link_at(server, &self.linked_url())
+    }
+
+    /// With `LINKWIRE_TEST_POOLER`, linkwire reaches PostgreSQL through PgBouncer in that mode.
+    fn linked_url(&self) -> String {
+        let mode = std::env::var("LINKWIRE_TEST_POOLER").ok().filter(|_| self.kind == Kind::Postgres);
+        mode.map_or(self.url.clone(), |mode| self.pooled_url(&mode))
+    }
+
+    /// The URL of this PostgreSQL database through PgBouncer, in `transaction` or `session` mode.
+    pub fn pooled_url(&self, mode: &str) -> String {
+        self.url.replace(&format!(":{}/", LINKED_POSTGRES.port), &format!(":{}/", pooler(mode).port))
+    }
+
+    /// PostgreSQL's major version.
+    pub fn version(&self) -> u32 {
+        self.rows("SHOW server_version_num")[0].parse::<u32>().unwrap() / 10_000
     }
 
     /// A relay in front of this database, and the statement that links it as `server` through that.
     pub fn link_by_relay(&self, server: &str) -> (Relay, String) {
-        let mut url = Url::parse(&self.url).expect("a SQLite file has no connection to relay");
+        let mut url = Url::parse(&self.linked_url()).expect("a SQLite file has no connection to relay");
         let relay = Relay::to(url.socket_addrs(|| Some(1433)).unwrap()[0]);
         url.set_host(Some("127.0.0.1")).unwrap();
         url.set_port(Some(relay.port)).unwrap();
@@ -120,7 +141,7 @@ impl Source {
 
     /// The self-signed certificate of PostgreSQL or MariaDB, which names `localhost` only.
     pub fn certificate(&self) -> PathBuf {
-        if self.kind == Kind::Postgres { POSTGRES.certificate() } else { MARIADB.certificate() }
+        if self.kind == Kind::Postgres { LINKED_POSTGRES.certificate() } else { MARIADB.certificate() }
     }
 
     /// Creates a table with these column definitions, and returns its new name.
@@ -156,7 +177,7 @@ impl Source {
     }
 
     pub fn raw(&self) -> Raw {
-        Raw::log_in(POSTGRES.port, "rig", &self.database)
+        Raw::log_in(Url::parse(&self.url).unwrap().port().unwrap(), "rig", &self.database)
     }
 
     /// A plain client of a PostgreSQL source.

@@ -6,7 +6,7 @@ use sqllogictest::Connection;
 
 use super::run::{Engine, Run};
 use crate::pushdown::fixture::Fixture;
-use crate::rig::{Kind, Linkwire, Raw, Response, Source, Sql, link_scripted_sqlserver};
+use crate::rig::{Kind, Linkwire, Raw, Response, Scripted, Source, Sql};
 
 pub struct Target {
     connections: HashMap<Connection, Raw>,
@@ -103,7 +103,7 @@ fn link(linkwire: &Linkwire, kind: &str, fixture: Option<Fixture>) -> Option<Sou
         "sqlserver" => Source::expect_sqlserver(),
         "scripted-sqlserver" => {
             let tables = fixture.expect("a scripted SQL Server needs a fixture to describe").tables();
-            db.run(&link_scripted_sqlserver("src", tables));
+            db.run(&Scripted::start(tables).link("src"));
             for (table, _) in tables {
                 db.run(&format!("CREATE VIEW {table} AS SELECT * FROM src...{table}"));
             }

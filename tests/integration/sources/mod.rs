@@ -1,10 +1,16 @@
 //! Linked servers: what is read from each kind of source, and how its connections are kept.
 
 mod connections;
+mod facts;
+mod harm;
 mod names;
 mod openquery;
+mod scripted;
+mod snapshots;
+mod sqlite;
 mod sqlserver;
 mod stand_in;
+mod strings;
 mod tls;
 mod types;
 

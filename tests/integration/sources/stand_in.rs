@@ -20,7 +20,7 @@ impl StandIn {
     fn start(beside: &Linkwire) -> Self {
         let python = std::env::var_os("LINKWIRE_TEST_PYTHON")
             .expect("LINKWIRE_TEST_PYTHON must name a python that has pysqlbridge 2.1.3: run scripts/test");
-        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+        let made = rcgen::generate_simple_self_signed(["localhost", "*.db.test"].map(String::from)).unwrap();
         beside.write("cert.pem", made.cert.pem());
         beside.write("key.pem", made.signing_key.serialize_pem());
         beside.write("people.csv", "id,name\n1,Zoë\n2,東京\n3,\n");
@@ -64,6 +64,10 @@ fn each_form_of_address_logs_in_over_tls_and_reads_a_table() {
             None,
         ),
         (format!("jdbc:sqlserver://localhost:{port};user=rig;password={PASSWORD};encrypt=true;{own}"), None),
+        (url("127.0.0.1", &format!("{own}&hostNameInCertificate=*.db.test")), None),
+        (url("127.0.0.1", "encrypt=true&serverCertificate=cert.pem"), None),
+        (url("localhost", &format!("serverCertificate={stranger}")), Some("certificate")),
+        (url("127.0.0.1", &format!("{own}&hostNameInCertificate=*.other.test")), Some("not valid for name")),
         (url("127.0.0.1", own), Some("not valid for name")),
         (url("localhost", "encrypt=true"), Some("certificate")),
         (url("localhost", &format!("trustServerCertificateCA={stranger}")), Some("certificate")),

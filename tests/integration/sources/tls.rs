@@ -1,7 +1,7 @@
 //! TLS to PostgreSQL and MariaDB, whose certificates name `localhost` only.
 
-use super::{is_mariadb, openquery};
-use crate::rig::{Fails, Kind, Linkwire, Source, Sql};
+use super::{is_mariadb, linked_by, openquery};
+use crate::rig::{Fails, Kind, Linkwire, Scripted, Source, Sql};
 
 enum Outcome {
     Plain,
@@ -60,4 +60,22 @@ fn the_certificate_is_checked_as_the_url_says() {
             db.run("DROP SERVER s");
         }
     }
+}
+
+/// Connecting to 0.0.0.0 reaches the loopback interface, though the name does not say so.
+#[test]
+fn another_machine_must_prove_who_it_is_unless_the_url_asks_for_less() {
+    let (postgres, mysql) = (Source::postgres(), Source::mysql());
+    for (source, less) in [(&postgres, "sslmode=require"), (&mysql, "ssl-mode=REQUIRED")] {
+        let url = source.url.replace("127.0.0.1", "0.0.0.0");
+        let (_linkwire, mut db) = linked_by(&source.link_at("s", &url));
+        db.fails(&openquery("SELECT 1 AS n"), "08001", &format!("add {less}"));
+        db.run(&format!("ALTER SERVER s OPTIONS (SET url '{url}?{less}')"));
+        assert_eq!(db.row(&openquery("SELECT 1 AS n")), "1");
+    }
+    let plain = Scripted::start(&[]);
+    let (_linkwire, mut db) =
+        linked_by(&plain.link("s").replace("127.0.0.1", "0.0.0.0").replace("?encrypt=disable", ""));
+    db.fails("SELECT * FROM s...t", "08001", "add encrypt=disable");
+    assert_eq!(plain.logins_with(""), 0);
 }

@@ -171,7 +171,7 @@ fn from_postgres() {
             ("int[]", "'{1,NULL,3}'", "int[]", "{1,NULL,3}"),
             ("text[]", "ARRAY['a b', '']", "text[]", "{\"a b\",\"\"}"),
             ("mood", "'high'", "text", "high"),
-            ("mood[]", "'{low,high}'", "text", "{low,high}"),
+            ("mood[]", "'{low,high}'", "text[]", "{low,high}"),
             ("pair", "ROW(NULL, NULL)", "text", "(,)"),
             ("inet", "'10.0.0.1'", "text", "10.0.0.1"),
             ("xml", "'<a/>'", "text", "<a/>"),

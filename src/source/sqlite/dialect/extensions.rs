@@ -1,5 +1,7 @@
 //! The functions that linkwire adds to each SQLite connection, for pushed statements to call.
 
+use std::cell::RefCell;
+
 use datafusion::scalar::ScalarValue;
 use rusqlite::Connection;
 use rusqlite::functions::{Context, FunctionFlags};
@@ -24,11 +26,23 @@ static READABLE: [(&str, SqlType); 10] = [
     ("uuid", SqlType::Uuid),
 ];
 
+thread_local! {
+    /// Why a function has failed the statement on this thread. SQLite passes on only the message.
+    static FAILURE: RefCell<Option<Error>> = const { RefCell::new(None) };
+}
+
+pub fn take_failure() -> Option<Error> {
+    FAILURE.take()
+}
+
 pub fn register(connection: &Connection) -> rusqlite::Result<()> {
     let add = |name, arguments, function: fn(&Context) -> Result<Cell>| {
         let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
         connection.create_scalar_function(name, arguments, flags, move |context| {
-            function(context).map_err(|error| rusqlite::Error::UserFunctionError(Box::new(error)))
+            function(context).map_err(|error| {
+                FAILURE.set(Some(error.clone()));
+                rusqlite::Error::UserFunctionError(Box::new(error))
+            })
         })
     };
     add("linkwire_read", 2, read)?;

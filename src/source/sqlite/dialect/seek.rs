@@ -4,9 +4,11 @@
 //! that are stored in another form too, so that each is read or refused. Without an index it has no use, and is left out.
 
 use datafusion::scalar::ScalarValue;
+use rusqlite::types::Value as Cell;
 
 use super::{SqliteDialect, extensions};
 use crate::source::dialect::{Dialect, Pattern, Seek, Sql, Stored, text};
+use crate::source::sqlite::values;
 use crate::sql;
 use crate::types::calendar::DAY;
 use crate::types::{SqlType, Value};
@@ -24,14 +26,17 @@ pub fn seek(stored: &Stored, seek: Seek) -> Option<Sql> {
         (_, Seek::AtMost(_)) if stores_numbers(stored) => {
             Some(or_odd(stored, seek.directly(stored, constant)?, &["{} >= ''"]))
         }
+        // SQLite would put a fraction in the column's place in the exact test, where it cannot be read.
+        (SqlType::Int8, Seek::In(values)) if !values.iter().all(is_whole) => None,
         _ if stores_numbers(stored) => seek.directly(stored, constant),
         // A time as text starts with a date that is within a day of the date in UTC.
         (ty @ (SqlType::Date | SqlType::Timestamp | SqlType::TimestampTz), _) => {
             let usual = seek.nearly(stored, if *ty == SqlType::Date { 2 } else { 2 * DAY }, day)?;
+            // Without its dash, a year would be compared as a number.
             let odd = match seek {
-                Seek::AtLeast(_) => &["{} < '1900'"][..],
-                Seek::AtMost(_) => &["{} >= '2100'"],
-                _ => &["{} < '1900'", "{} >= '2100'"],
+                Seek::AtLeast(_) => &["{} < '1900-'"][..],
+                Seek::AtMost(_) => &["{} >= '2100-'"],
+                _ => &["{} < '1900-'", "{} >= '2100-'"],
             };
             Some(or_odd(stored, usual, odd))
         }
@@ -42,6 +47,10 @@ pub fn seek(stored: &Stored, seek: Seek) -> Option<Sql> {
 /// Whether the column's declared type makes SQLite store numbers as numbers.
 pub fn stores_numbers(stored: &Stored) -> bool {
     matches!(stored.column.ty, SqlType::Int8 | SqlType::Float8) && !stored.base().is_empty()
+}
+
+fn is_whole(value: &Value) -> bool {
+    matches!(values::bind(value), Ok(Cell::Integer(_)))
 }
 
 fn stores_text(stored: &Stored) -> bool {
