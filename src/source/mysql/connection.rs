@@ -16,7 +16,7 @@ use super::{catalog, failure, values};
 use crate::error::{Result, SqlState};
 use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, unknown_as_text};
 use crate::source::fetch::{fetch_clock, fetch_names, fetch_one};
-use crate::source::lexer::{Family, Marked, Syntax, writing_verb};
+use crate::source::lexer::{Family, Marked, Syntax, Token, writing_verb};
 use crate::source::pool::lost;
 use crate::source::sink::Sink;
 use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
@@ -99,7 +99,19 @@ impl Session {
                 sink.flush().await?;
             }
         }
-        rows.drop_result().await.map_err(failure)
+        rows.drop_result().await.map_err(failure)?;
+        if self.may_lose_keys(statement) {
+            self.link.close(prepared).await.map_err(failure)?;
+        }
+        Ok(())
+    }
+
+    /// Once `a = ? OR a = ?` has run with equal values, MariaDB leaves `a` out of that prepared statement's keys for good.
+    fn may_lose_keys(&self, statement: &RemoteStatement) -> bool {
+        let has = |tokens: &[Token], words: &[&str]| tokens.iter().any(|token| token.is_any(words));
+        let is_at_risk =
+            |tokens: Vec<Token>| has(&tokens, &["OR", "IN"]) && has(&tokens, &["ORDER", "GROUP", "DISTINCT"]);
+        statement.parameters.len() > 1 && self.syntax().tokens(&statement.text).map_or(true, is_at_risk)
     }
 
     async fn enter_mode(&mut self, wanted: Mode) -> Result<()> {

@@ -99,3 +99,16 @@ fn a_login_by_another_plugin_works() {
     let (_linkwire, mut db) = linked_by(&source.link_at("s", url.as_str()));
     assert_eq!(db.row(&openquery("SELECT CURRENT_USER() AS name")), format!("{user}@%"));
 }
+
+#[test]
+fn a_statement_that_ran_with_equal_values_keeps_its_order() {
+    let source = Source::mysql();
+    source.run("CREATE TABLE t (a int, b int); INSERT INTO t VALUES (2, 1), (1, 2)");
+    let (_linkwire, mut db) = linked_by(&with_options(&source.link("s"), "max_connections '1'"));
+    let query = db.prepare("SELECT a FROM s...t WHERE a = $1 OR a = $2 ORDER BY a, b").unwrap();
+    for (other, rows) in [(2, &[1, 2][..]), (2, &[1, 2]), (1, &[1]), (1, &[1]), (2, &[1, 2])] {
+        assert!(
+            db.query(&query, &[&1, &other]).unwrap().iter().map(|row| row.get::<_, i32>(0)).eq(rows.iter().copied())
+        );
+    }
+}
