@@ -118,8 +118,7 @@ impl Context {
         };
         let mut args = args.to_vec();
         for (position, arg) in args.iter_mut().enumerate().skip(compared_from) {
-            let takes_element =
-                name.starts_with("array_") && position == 1 || name.starts_with("op a") && position == 1;
+            let takes_element = position == 1 && (name.starts_with("array_") || name.starts_with("op a"));
             let element = SqlType::from(foreign.clone());
             let ty = if takes_element { element } else { SqlType::Array(Box::new(element)) };
             *arg = self.foreign_sort_keys(&self.cast(self.adopted(arg.clone(), &ty)?, &ty, Coercion::Implicit)?);
