@@ -26,7 +26,7 @@ use crate::types::SqlType;
 /// prefix, or hang up on a slow reader. MariaDB has hash joins only when asked, and its subquery cache gives `'A'` the
 /// answer that it found for `'a'`.
 const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615, net_write_timeout = 86400, \
-    max_sort_length = GREATEST(@@max_sort_length, 1024), completion_type = 0 \
+    max_sort_length = CAST(GREATEST(@@max_sort_length, 1024) AS UNSIGNED), completion_type = 0 \
     /*M!100000 , join_cache_level = 6, optimizer_switch = 'subquery_cache=off' */";
 
 /// The sizes of the sort buffer that are tried in turn. MySQL refuses a sort unless some of its widest rows fit.
@@ -215,7 +215,8 @@ impl Connection for Session {
             && !(sink.has_rows() || statement.passthrough && self.writable)
             && let Some(size) = sizes.next()
         {
-            self.send(&format!("SET sort_buffer_size = GREATEST(@@sort_buffer_size, {size})")).await?;
+            self.send(&format!("SET sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, {size}) AS UNSIGNED)"))
+                .await?;
             outcome = self.read(statement, sink).await;
         }
         if outcome.is_ok() && sizes.len() < SORT_BUFFERS.len() {
