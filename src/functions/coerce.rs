@@ -12,7 +12,7 @@ use super::resolve::plain;
 use super::{Coercion, Context, Typed};
 use crate::error;
 use crate::error::{Result, SqlState};
-use crate::types::{Foreign, Numeric, SqlType, Value};
+use crate::types::{Casing, Foreign, Numeric, SqlType, Value};
 
 /// PostgreSQL's `typcategory`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +91,7 @@ fn foreign_coercion(from: &SqlType, to: &SqlType) -> Option<Coercion> {
     use Foreign::{CiText, Cidr, Enum, Inet};
     Some(match (from.foreign(), to.foreign()) {
         (Some(Enum { .. } | CiText { .. }), None) if to.is_text() => Coercion::Implicit,
-        (Some(Cidr), Some(Inet)) | (Some(CiText { ascii_only: false }), Some(CiText { .. })) => Coercion::Implicit,
+        (Some(Cidr), Some(Inet)) | (Some(CiText { casing: Casing::Simple }), Some(CiText { .. })) => Coercion::Implicit,
         (Some(Enum { .. }), Some(Enum { .. })) | (Some(CiText { .. }), Some(CiText { .. })) => Coercion::Assignment,
         (None, Some(_)) if from.is_text() => Coercion::Assignment,
         _ => return None,

@@ -94,6 +94,10 @@ impl Context {
             };
         }
         match (foreign, args) {
+            (Foreign::Enum { .. } | Foreign::CiText { .. }, [left, right]) if name == "||" => {
+                let text = |side: &Typed| self.cast(side.clone(), &SqlType::Text, Coercion::Explicit);
+                self.operator(name, text(left)?, text(right)?).map(Some)
+            }
             (Foreign::CiText { .. }, [text, ..]) if text.ty.foreign().is_some() => self.citext_call(name, args),
             (Foreign::Inet | Foreign::Cidr, _) => self.network_call(name, args),
             (Foreign::Range(subtype), _) => self.range_call(name, args, *subtype),

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::Capacity;
 use crate::error::{Error, Result};
-use crate::types::{CatalogType, Foreign, Numeric, SqlType};
+use crate::types::{Casing, CatalogType, Foreign, Numeric, SqlType};
 use crate::{bail, error};
 
 /// PostgreSQL's limit on `varchar(n)`.
@@ -119,7 +119,7 @@ fn named(name: &str, arguments: &[String]) -> Result<SqlType> {
         "uuid" | "uniqueidentifier" => SqlType::Uuid,
         "json" => SqlType::Json,
         "jsonb" => SqlType::Jsonb,
-        "citext" => Foreign::CiText { ascii_only: false }.into(),
+        "citext" => Foreign::CiText { casing: Casing::Simple }.into(),
         _ if let Some(foreign) = Foreign::named(name).filter(|_| arguments.is_empty()) => foreign.into(),
         _ if let Some(element) = name.strip_prefix('_').filter(|element| !element.starts_with('_')) => {
             SqlType::Array(Box::new(named(element, arguments)?))

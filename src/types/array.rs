@@ -98,7 +98,7 @@ pub fn read(bytes: &[u8], ty: &SqlType, mut element: impl FnMut(Option<&[u8]>) -
 
 fn unsupported_shape() -> Error {
     error!(FEATURE_NOT_SUPPORTED, "only arrays of one dimension that count from 1 are supported")
-        .hint("Cast the array to text.")
+        .hint("Cast the array to text where its table is read, as in FROM (SELECT grid::text FROM t) AS t.")
 }
 
 pub fn write_text(elements: &Encoder, rows: Range<usize>, out: &mut Vec<u8>) {

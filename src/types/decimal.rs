@@ -182,15 +182,16 @@ fn append(digits: i256, more: i64, width: usize) -> Result<i256> {
     }
 }
 
-const HINT: &str = "Round the value, or cast it to double precision or text.";
+const HINT: &str = "Round the value or cast it to double precision or text, where its table is read: FROM (SELECT amount::text FROM t) AS t.";
 
 fn too_long() -> Error {
     error!(NUMERIC_VALUE_OUT_OF_RANGE, "numeric value has more than {MAX_DIGITS} digits").hint(HINT)
 }
 
 fn not_finite() -> Error {
-    error!(NUMERIC_VALUE_OUT_OF_RANGE, "numeric cannot hold NaN or an infinity")
-        .hint("Cast the value to double precision or text.")
+    error!(NUMERIC_VALUE_OUT_OF_RANGE, "numeric cannot hold NaN or an infinity").hint(
+        "Cast the value to double precision or text where its table is read: FROM (SELECT amount::text FROM t) AS t.",
+    )
 }
 
 /// The decimal digits of a value that is being encoded.

@@ -31,7 +31,7 @@ pub use catalog_type::CatalogType;
 pub use datetime::DateOrder;
 pub use duration::parse_duration;
 pub use encode::{Encoder, Format};
-pub use foreign::{EQUALITY_KEY, Foreign, Network, Range, RangeOf};
+pub use foreign::{Casing, EQUALITY_KEY, Foreign, Network, Range, RangeOf};
 pub use number::parse_bool;
 pub use sql_type::{Column, Numeric, NumericForm, SqlType, arrow_schema};
 pub use value::Value;

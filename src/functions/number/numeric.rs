@@ -76,7 +76,14 @@ pub fn quotient_type(args: &[Typed]) -> SqlType {
 }
 
 fn whole_type(args: &[Typed]) -> SqlType {
-    SqlType::Numeric(sized(layouts(args).0.whole_digits() + 1, 0))
+    SqlType::Numeric(rounded_layout(args, 0))
+}
+
+/// A source may hold more digits than the widest layout has, and rounding there makes room for them.
+fn rounded_layout(args: &[Typed], places: u8) -> Numeric {
+    let given = layouts(args).0;
+    let is_open = given.precision == Numeric::MAX_PRECISION;
+    sized(if is_open { Numeric::MAX_PRECISION } else { given.whole_digits() + 1 }, places)
 }
 
 fn widest_whole(_: &[Typed]) -> SqlType {
@@ -89,7 +96,7 @@ fn unknown_scale(args: &[Typed]) -> SqlType {
 
 fn places_type(args: &[Typed]) -> SqlType {
     match args.last().and_then(Typed::literal_int).and_then(|places| u8::try_from(places.max(0)).ok()) {
-        Some(places) => SqlType::Numeric(sized(layouts(args).0.whole_digits() + 1, places)),
+        Some(places) => SqlType::Numeric(rounded_layout(args, places)),
         None => unknown_scale(args),
     }
 }

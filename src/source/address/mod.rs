@@ -21,7 +21,8 @@ use crate::catalog::Login;
 use crate::error;
 use crate::error::{Error, Result};
 
-const HOST: &[&str] = &["host", "server", "data source", "address", "addr", "network address", "server name"];
+const HOST: &[&str] =
+    &["host", "server", "data source", "address", "addr", "network address", "server name", "hostaddr"];
 
 pub struct Address {
     /// There is at least one. They are tried in order.
@@ -99,10 +100,15 @@ fn read_url(scheme: &str, rest: &str, schemes: &[&str]) -> Result<Pairs> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let parts = [("host", hosts), ("user", user), ("password", password), ("database", path.trim_matches('/'))];
     let mut given = Pairs::new();
+    // Prisma names a socket's folder in a parameter, which keeps the URL's port.
+    if let Some((_, port)) = hosts.rsplit_once(':').filter(|_| query.iter().any(|(name, _)| *name == "host")) {
+        given.push(("port".into(), port.into()));
+    }
     for (name, value) in parts.into_iter().chain(query) {
         match name {
             // SQLAlchemy's way to pass a whole ODBC string.
             "odbc_connect" => given.extend(pairs::with_semicolons(&decode(&value.replace('+', " "))?, QUOTES)?),
+            "options" => given.push((name.into(), decode(&value.replace("-c+", "-c ").replace("+-c", " -c"))?)),
             _ => given.push((decode(name)?, decode(value)?)),
         }
     }

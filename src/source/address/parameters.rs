@@ -45,10 +45,11 @@ impl Parameters {
 
     /// As `take`, for a setting that has one of a few values.
     pub fn choose<T: Copy>(&mut self, names: &[&'static str], choices: &[(&str, T)]) -> Result<Option<T>> {
-        let Some(value) = self.take(names) else { return Ok(None) };
+        let written = self.given.iter().rfind(|(given, _)| is_among(given, names)).map(|(given, _)| given.clone());
+        let Some((name, value)) = written.zip(self.take(names)) else { return Ok(None) };
         let chosen = choices.iter().find(|(word, _)| same_word(word, &value)).ok_or_else(|| {
             let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-            invalid_url(&format!("\"{value}\" is not a value of {}", names.first().copied().unwrap_or_default()))
+            invalid_url(&format!("\"{value}\" is not a value of {name}"))
                 .hint(format!("The values are {}.", words.join(", ")))
         })?;
         Ok(Some(chosen.1))
@@ -102,6 +103,8 @@ impl Parameters {
             invalid_url("integrated security is not supported").hint("Give a user and a password.")
         } else if name.to_lowercase().contains("timeout") {
             refusal.hint("Use the server options connect_timeout and query_timeout.")
+        } else if self.known.is_empty() {
+            refusal
         } else {
             refusal.hint(format!("The parameters are {}.", self.known.join(", "))).suggest(name, self.known)
         })

@@ -40,15 +40,21 @@ impl Seek<'_> {
 
     /// The seek for a column that is stored within `slack` of its value: days for a date, else microseconds.
     pub fn nearly(self, stored: &Stored, slack: i64, bind: impl Fn(&Value) -> Option<Sql>) -> Option<Sql> {
-        let from = |value| Some(sql!("{} >= {}", stored.sql, bind(&shifted(value, -slack)?)?));
-        let to = |value| Some(sql!("{} <= {}", stored.sql, bind(&shifted(value, slack)?)?));
+        let (from, to) = self.bounds(slack)?;
+        let tests = [("{} >= {}", from), ("{} <= {}", to)].into_iter().filter_map(|(test, bound)| Some((test, bound?)));
+        let tests = tests.map(|(test, bound)| Some(sql!(test, stored.sql, bind(&bound)?)));
+        Some(Sql::join(" AND ", tests.collect::<Option<Vec<_>>>()?))
+    }
+
+    /// The least and the greatest time that is wanted, each moved outward by `slack`.
+    pub fn bounds(self, slack: i64) -> Option<(Option<Value>, Option<Value>)> {
         match self {
-            Self::AtLeast(value) => from(value),
-            Self::AtMost(value) => to(value),
+            Self::AtLeast(value) => Some((Some(shifted(value, -slack)?), None)),
+            Self::AtMost(value) => Some((None, Some(shifted(value, slack)?))),
             Self::In(values) => {
                 let least = values.iter().reduce(|a, b| if b.scalar < a.scalar { b } else { a })?;
                 let most = values.iter().reduce(|a, b| if b.scalar > a.scalar { b } else { a })?;
-                Some(sql!("{} AND {}", from(least)?, to(most)?))
+                Some((Some(shifted(least, -slack)?), Some(shifted(most, slack)?)))
             }
             _ => None,
         }

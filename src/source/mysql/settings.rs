@@ -74,7 +74,7 @@ fn tls(parameters: &mut Parameters) -> Result<Tls> {
     let verifies = parameters.flag(&["verifyServerCertificate", "ssl_verify_cert"])?;
     let is_off = parameters.flag(&["ssl_disabled"])?.map(|is_off| !is_off);
     let is_required = parameters.flag(&["requireSSL"])?.filter(|is_required| *is_required);
-    let switched = match (is_required.or(parameters.flag(&["useSSL", "ssl"])?).or(is_off), verifies) {
+    let switched = match (is_required.or(parameters.flag(&["useSSL", "ssl", "tls"])?).or(is_off), verifies) {
         _ if names_host => Some(Mode::VerifyFull),
         (Some(false), _) => Some(Mode::Disable),
         (_, Some(true)) => Some(Mode::VerifyCa),

@@ -12,7 +12,7 @@ const ADVICE: [(&[&str], &str); 7] = [
     ),
     (
         &["unable to open database file", "no such file", "permission denied (os", "not a database"],
-        "Give the path of a SQLite file that linkwire's user may read.",
+        "Give the path of a SQLite file or a server's socket that linkwire's user may open.",
     ),
     (&["database \"", "database '"], "Check the database's name in the URL, and that the login may use it."),
     (

@@ -157,7 +157,16 @@ impl Session {
                 Ok(())
             }
             (true, false, false) => self.wire.query(&format!("{ROLLBACK}; {UNLOCK}")),
-            (true, false, true) => self.wire.query(RESET),
+            (true, false, true) => self.write_full_reset(),
+        }
+    }
+
+    /// Behind a pooler, the only prepared statements are those that a text made, and the next client must not get them.
+    fn write_full_reset(&mut self) -> Result<()> {
+        if self.prepared.is_allowed {
+            self.wire.query(RESET)
+        } else {
+            self.wire.query(&format!("{RESET}; DEALLOCATE ALL"))
         }
     }
 
@@ -347,7 +356,7 @@ impl Connection for Session {
         self.start().await?;
         self.wire.query(text)?;
         if self.needs_reset {
-            self.wire.query(if self.writable { RESET } else { UNLOCK })?;
+            if self.writable { self.write_full_reset()? } else { self.wire.query(UNLOCK)? }
         }
         self.wire.send().await?;
         let outcome = self.wire.outcome().await;

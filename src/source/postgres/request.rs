@@ -19,7 +19,7 @@ const MAX_PREPARED: usize = 128;
 /// so they need to be checked only then.
 pub struct Prepared {
     /// False behind a pooler, where a name would stay in a session that goes to other clients.
-    is_allowed: bool,
+    pub is_allowed: bool,
     by_text: HashMap<String, Statement>,
     last_number: u64,
 }

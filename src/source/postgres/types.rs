@@ -9,13 +9,13 @@ use crate::error::Result;
 use crate::source::RemoteColumn;
 use crate::source::driver::present;
 use crate::source::fetch::fetch;
-use crate::types::{Foreign, Numeric, SqlType};
+use crate::types::{Casing, Foreign, Numeric, SqlType};
 
 /// The [`RemoteColumn::base`] of a composite type, which is NULL in SQL also when only its fields are.
 pub const COMPOSITE: &str = "record";
 
 /// Lists some types, and those that they are domains or arrays of. The last column says whether `lower`, by which a
-/// `citext` is compared, changes only ASCII letters.
+/// `citext` is compared, leaves `İ` alone, or makes two characters of it.
 const TYPES: &str = "WITH RECURSIVE reached(type) AS (
     SELECT unnest($1::oid[])
   UNION
@@ -24,9 +24,9 @@ const TYPES: &str = "WITH RECURSIVE reached(type) AS (
     CASE WHEN typinput = 'array_in'::regproc THEN typelem END,
     (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid),
     CASE WHEN typtype = 'b' AND NOT pg_type_is_visible(t.oid) THEN nspname END,
-    lower(letter) = letter
+    CASE length(lower(letter)) WHEN 2 THEN 'full' ELSE (lower(letter) = letter)::text END
   FROM reached JOIN pg_type t ON t.oid = type JOIN pg_namespace n ON n.oid = typnamespace,
-    chr(CASE WHEN getdatabaseencoding() = 'UTF8' THEN 201 ELSE 65 END) letter";
+    chr(CASE WHEN getdatabaseencoding() = 'UTF8' THEN 304 ELSE 65 END) letter";
 
 /// A column's type as the source declares it.
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ impl Types {
         if let Some(ty) = plain(declared) {
             return of(ty, Type::from_oid(declared.oid).as_ref().map_or("", Type::name));
         }
-        let Some([_, name, spelling, kind, base, modifier, dimensions, element, labels, schema, ascii_only]) =
+        let Some([_, name, spelling, kind, base, modifier, dimensions, element, labels, schema, casing]) =
             self.by_oid.get(&declared.oid)
         else {
             return of(Foreign::Opaque { name: "unknown".into() }.into(), "unknown");
@@ -85,7 +85,14 @@ impl Types {
                 }
                 _ => opaque(),
             },
-            ("b", "citext") => Foreign::CiText { ascii_only: ascii_only == "t" }.into(),
+            ("b", "citext") => {
+                let casing = match casing.as_str() {
+                    "true" => Casing::Ascii,
+                    "full" => Casing::Full,
+                    _ => Casing::Simple,
+                };
+                Foreign::CiText { casing }.into()
+            }
             (_, "money") if is_builtin => SqlType::Numeric(Numeric::declared(19, self.money_scale)),
             (_, "oid") if is_builtin => SqlType::Int8,
             (_, "name" | "char" | "void" | "unknown") if is_builtin => SqlType::Text,

@@ -1,19 +1,16 @@
 //! An open SQLite file.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
-use rusqlite::{OpenFlags, params_from_iter};
+use rusqlite::params_from_iter;
 
+use super::file::OpenFile;
 use super::{catalog, collations, failure, values};
-use crate::error;
 use crate::error::Result;
 use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, unknown_as_text};
 use crate::source::fetch::{fetch, fetch_clock};
@@ -24,8 +21,6 @@ use crate::types::SqlType;
 
 /// How many steps of SQLite's virtual machine pass between checks for cancellation.
 const STEPS_PER_CHECK: i32 = 10_000;
-/// More than the step in which a file system's clock moves.
-const CLOCK_TICK: Duration = Duration::from_millis(20);
 /// The pragmas whose argument says what to inspect. The argument of any other pragma changes a setting.
 const LOOKING_PRAGMAS: &[&str] = &[
     "foreign_key_check",
@@ -42,18 +37,13 @@ const LOOKING_PRAGMAS: &[&str] = &[
 
 pub struct Session {
     database: Arc<Mutex<rusqlite::Connection>>,
-    path: PathBuf,
-    /// The file as it was opened. SQLite itself does not notice that another has been moved or copied into its place.
-    edition: Edition,
+    file: OpenFile,
     cancelled: Arc<AtomicBool>,
 }
 
 impl Session {
     pub fn open(path: PathBuf, writable: bool) -> Result<Self> {
-        let edition = Edition::of(&path).map_err(|why| error!(CONNECTION_FAILURE, "{why}"))?;
-        let access = if writable { OpenFlags::SQLITE_OPEN_READ_WRITE } else { OpenFlags::SQLITE_OPEN_READ_ONLY };
-        let mut database =
-            rusqlite::Connection::open_with_flags(&path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX).map_err(failure)?;
+        let (file, mut database) = OpenFile::open(path, writable)?;
         super::dialect::extensions::register(&database).map_err(failure)?;
         collations::register(&mut database).map_err(failure)?;
         let cancelled = Arc::new(AtomicBool::new(false));
@@ -63,7 +53,7 @@ impl Session {
             .map_err(failure)?;
         database.authorizer(Some(authorize)).map_err(failure)?;
         catalog::refresh(&database)?;
-        Ok(Self { database: Arc::new(Mutex::new(database)), path, edition, cancelled })
+        Ok(Self { database: Arc::new(Mutex::new(database)), file, cancelled })
     }
 
     async fn with<T: Send + 'static>(
@@ -71,26 +61,8 @@ impl Session {
         work: impl FnOnce(&rusqlite::Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let database = self.database.clone();
-        tokio::task::spawn_blocking(move || collations::guard(|| work(&database.lock()))).await?
-    }
-}
-
-/// What tells one content of a path from another. Any write to the file changes it.
-#[derive(Debug, PartialEq)]
-struct Edition {
-    inode: u64,
-    bytes: u64,
-    changed: Duration,
-    /// Set while the last change is so recent that the next could have the same time.
-    seen: Option<SystemTime>,
-}
-
-impl Edition {
-    fn of(path: &Path) -> std::io::Result<Self> {
-        let (file, now) = (path.metadata()?, SystemTime::now());
-        let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
-        let is_recent = now.duration_since(UNIX_EPOCH).is_ok_and(|now| now.abs_diff(changed) < CLOCK_TICK);
-        Ok(Self { inode: file.ino(), bytes: file.len(), changed, seen: is_recent.then_some(now) })
+        let outcome = tokio::task::spawn_blocking(move || collations::guard(|| work(&database.lock()))).await?;
+        self.file.check_read().and(outcome)
     }
 }
 
@@ -119,7 +91,7 @@ impl Connection for Session {
     }
 
     fn is_reusable(&self) -> bool {
-        Edition::of(&self.path).is_ok_and(|edition| edition == self.edition)
+        self.file.is_current()
     }
 
     async fn identity(&mut self) -> Result<Identity> {
@@ -136,7 +108,7 @@ impl Connection for Session {
             Search::Exact(name) | Search::AnyCase(name) => name,
             Search::All => "",
         };
-        let edition = format!("{:?}", self.edition);
+        let edition = format!("{:?}", self.file.edition);
         Ok(fetch(self, catalog::TABLES, &[name, &edition]).await?.into_iter().map(Listed::from).collect())
     }
 

@@ -4,6 +4,7 @@ mod catalog;
 mod collations;
 mod connection;
 mod dialect;
+mod file;
 mod infer;
 mod time;
 mod values;
@@ -43,6 +44,7 @@ fn open(Opening { url, login, writable, .. }: Opening) -> Result<Box<dyn Source>
     parameters.pass_over(&["version", "cache", "timeout", "busy_timeout", "check_same_thread", "uri", "failIfMissing"]);
     parameters.pass_over_when(&["mode"], &["rw", "rwc", "ReadWrite", "ReadWriteCreate"]);
     if !writable {
+        parameters.pass_over(&["journal_mode", "synchronous", "txlock", "fk"]);
         parameters.pass_over_when(&["mode"], &["ro", "ReadOnly"]);
         parameters.pass_over(&["read only", "foreign keys"]);
     }
@@ -57,8 +59,11 @@ fn path_and_parameters(url: &str) -> Result<(String, Parameters)> {
     }
     let (path, query) = match PREFIXES.iter().find_map(|prefix| url.strip_prefix(prefix)) {
         Some(rest) => rest.split_once('?').unwrap_or((rest, "")),
-        None => (url, ""),
+        None => url.split_once('?').filter(|(_, query)| query.starts_with('_')).unwrap_or((url, "")),
     };
+    // To SQLAlchemy, the third slash is no part of the path.
+    let is_relative = url.starts_with("sqlite+") || url.starts_with("sqlite:///./");
+    let path = path.strip_prefix('/').filter(|_| is_relative).unwrap_or(path);
     Ok((path.into(), Parameters::new(pairs::with_semicolons(&query.replace('&', ";"), &[])?)))
 }
 

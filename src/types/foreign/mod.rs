@@ -26,23 +26,26 @@ pub const EQUALITY_KEY: &str = "equality key";
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Foreign {
-    Enum {
-        name: String,
-        labels: Vec<String>,
-    },
-    CiText {
-        /// Whether the source's locale knows the case of ASCII letters only.
-        ascii_only: bool,
-    },
+    Enum { name: String, labels: Vec<String> },
+    CiText { casing: Casing },
     Inet,
     Cidr,
     MacAddr,
     MacAddr8,
     TimeTz,
     Range(RangeOf),
-    Opaque {
-        name: String,
-    },
+    Opaque { name: String },
+}
+
+/// How a database's locale makes lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Casing {
+    Ascii,
+    /// One character at a time, as the C library does.
+    Simple,
+    /// As ICU does, which knows a final sigma and keeps the dot of `İ`.
+    Full,
 }
 
 impl Foreign {
@@ -89,7 +92,8 @@ impl Foreign {
     /// The one text that stands for all values that are equal to this one.
     pub fn equality_key<'a>(&self, text: &'a str) -> Result<Cow<'a, str>> {
         Ok(match self {
-            Self::CiText { ascii_only: true } => text.to_ascii_lowercase().into(),
+            Self::CiText { casing: Casing::Ascii } => text.to_ascii_lowercase().into(),
+            Self::CiText { casing: Casing::Full } => text.to_lowercase().into(),
             Self::CiText { .. } => text.chars().filter_map(|c| c.to_lowercase().next()).collect::<String>().into(),
             Self::Range(subtype) => Range::held(text, *subtype)?.without_trailing_zeros().to_text(Zone::UTC).into(),
             Self::Opaque { .. } => return Err(self.incomparable()),

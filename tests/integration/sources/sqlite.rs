@@ -133,3 +133,20 @@ fn a_file_that_is_copied_over_is_read_anew() {
         assert_eq!(db.row("SELECT * FROM s...t"), row);
     }
 }
+
+#[test]
+fn an_index_finds_dates_without_their_zeros_and_numbers_in_bytes() {
+    let (_source, _linkwire, mut db) = filled(
+        "CREATE TABLE t (n integer, seen datetime); CREATE INDEX by_n ON t (n); CREATE INDEX by_seen ON t (seen);
+         INSERT INTO t VALUES (1, '2024-5-6 1:02:03'), (CAST('1' AS blob), '2024-10-06 01:02:03'), (3, '2024-1-15 09:00'),
+         (4, '2024-06-1 00:00')",
+    );
+    check(
+        &mut db,
+        &[
+            ("SELECT n FROM {t} WHERE seen < '2024-06-02' ORDER BY 1", &["1", "3", "4"]),
+            ("SELECT n FROM {t} WHERE seen = '2024-01-15 09:00'", &["3"]),
+            ("SELECT count(*) FROM {t} WHERE n = 1", &["2"]),
+        ],
+    );
+}

@@ -74,7 +74,14 @@ fn mysql_in_the_words_of_each_client() {
 fn sqlite_in_the_words_of_each_client() {
     let source = Source::sqlite();
     source.run("CREATE TABLE t (n int); INSERT INTO t VALUES (7)");
-    for form in ["jdbc:sqlite:{}", "sqlite:///{}", "file:{}?mode=ro", "Data Source={};Version=3;"] {
+    for form in [
+        "jdbc:sqlite:{}",
+        "sqlite:///{}",
+        "sqlite+aiosqlite:///{}",
+        "{}?_busy_timeout=5000",
+        "file:{}?mode=ro",
+        "Data Source={};Version=3;",
+    ] {
         let (_linkwire, mut db) = linked_by(&source.link_at("s", &form.replace("{}", &source.url)));
         assert_eq!(db.row("SELECT n FROM s...t"), "7", "{form}");
     }

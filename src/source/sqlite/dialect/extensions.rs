@@ -84,6 +84,8 @@ fn read(context: &Context) -> Result<Cell> {
         _ if value.is_null() => Cell::Null,
         ScalarValue::Boolean(Some(flag)) => Cell::Integer(flag.into()),
         ScalarValue::Int64(Some(number)) => Cell::Integer(number),
+        // SQLite would make it NULL.
+        ScalarValue::Float64(Some(number)) if number.is_nan() => return Err(unreadable(word)),
         ScalarValue::Float64(Some(number)) => Cell::Real(number),
         ScalarValue::Binary(Some(bytes)) => Cell::Blob(bytes),
         ScalarValue::Utf8(Some(text)) => Cell::Text(text),

@@ -23,23 +23,13 @@ pub fn seek(stored: &Stored, seek: Seek) -> Option<Sql> {
             (stored.column.is_loose || other.column.is_loose).then(|| sql!("{} = {}", stored.sql, other.sql))
         }
         _ if !stored.column.is_loose || !stored.column.is_indexed => None,
-        (_, Seek::AtMost(_)) if stores_numbers(stored) => {
-            Some(or_odd(stored, seek.directly(stored, constant)?, &["{} >= ''"]))
-        }
         // SQLite would put a fraction in the column's place in the exact test, where it cannot be read.
         (SqlType::Int8, Seek::In(values)) if !values.iter().all(is_whole) => None,
-        _ if stores_numbers(stored) => seek.directly(stored, constant),
-        // A time as text starts with a date that is within a day of the date in UTC.
-        (ty @ (SqlType::Date | SqlType::Timestamp | SqlType::TimestampTz), _) => {
-            let usual = seek.nearly(stored, if *ty == SqlType::Date { 2 } else { 2 * DAY }, day)?;
-            // Without its dash, a year would be compared as a number.
-            let odd = match seek {
-                Seek::AtLeast(_) => &["{} < '1900-'"][..],
-                Seek::AtMost(_) => &["{} >= '2100-'"],
-                _ => &["{} < '1900-'", "{} >= '2100-'"],
-            };
-            Some(or_odd(stored, usual, odd))
+        (_, Seek::AtMost(_) | Seek::In(_)) if stores_numbers(stored) => {
+            Some(or_odd(seek.directly(stored, constant)?, vec![sql!("{} >= ''", stored.sql)]))
         }
+        _ if stores_numbers(stored) => seek.directly(stored, constant),
+        (SqlType::Date | SqlType::Timestamp | SqlType::TimestampTz, _) => seek_time(stored, seek),
         _ => None,
     }
 }
@@ -58,13 +48,35 @@ fn stores_text(stored: &Stored) -> bool {
 }
 
 /// The planner would scan the table unless it is told that the odd values are few.
-fn or_odd(stored: &Stored, usual: Sql, odd: &[&'static str]) -> Sql {
-    let odd = odd.iter().map(|test| sql!("likelihood({}, 0.0001)", sql!(test, stored.sql)));
+fn or_odd(usual: Sql, odd: Vec<Sql>) -> Sql {
+    let odd = odd.into_iter().map(|test| sql!("likelihood({}, 0.0001)", test));
     Sql::connect(" OR ", [sql!("likelihood({}, 0.01)", usual)].into_iter().chain(odd).collect())
 }
 
-fn day(value: &Value) -> Option<Sql> {
-    Some(sql!("{}", Value::text(extensions::iso(value)?.get(..10)?)))
+/// A time as text starts with a date that is within a day of the date in UTC. Without its leading zeros, as in
+/// `2024-5-6`, it sorts later in its month or its year.
+fn seek_time(stored: &Stored, seek: Seek) -> Option<Sql> {
+    let slack = if stored.column.ty == SqlType::Date { 2 } else { 2 * DAY };
+    let iso = |bound: Option<Value>| bound.map(|bound| extensions::iso(&bound).ok_or(())).transpose().ok();
+    let (from, to) = seek.bounds(slack)?;
+    let (from, to) = (iso(from)?, iso(to)?);
+    let test = |template, text: &str, end: &str| sql!(template, stored.sql, Value::text(format!("{text}{end}")));
+    let mut usual = Vec::new();
+    let mut odd = Vec::new();
+    if let Some(from) = from {
+        usual.push(test("{} >= {}", from.get(..10)?, ""));
+        // Without its dash, a year would be compared as a number.
+        odd.push(sql!("{} < '1900-'", stored.sql));
+    }
+    if let Some(to) = to {
+        let (month, year) = (to.get(..8)?, to.get(..5)?);
+        usual.push(test("{} < {}", month, ":"));
+        odd.push(sql!("{} >= '2100-'", stored.sql));
+        for (start, end) in [("1-", "1."), ("2", ":")] {
+            odd.push(sql!("{} AND {}", test("{} >= {}", year, start), test("{} < {}", year, end)));
+        }
+    }
+    Some(or_odd(Sql::join(" AND ", usual), odd))
 }
 
 fn seek_text(stored: &Stored, seek: Seek) -> Option<Sql> {
