@@ -27,7 +27,7 @@ pub const NAMES: &[&str] = &[
     "count", "count_big", "sum", "avg", "min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or", "bit_xor",
     "stddev", "stddev_pop", "stddev_samp", "variance", "var_pop", "var_samp", "corr", "covar_pop", "covar_samp",
     "regr_avgx", "regr_avgy", "regr_count", "regr_intercept", "regr_r2", "regr_slope", "regr_sxx", "regr_sxy",
-    "regr_syy", "stdev", "stdevp", "var", "varp",
+    "regr_syy", "stdev", "stdevp", "var", "varp", "checksum_agg",
     "array_agg", "string_agg", "json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg",
 ];
 
@@ -42,13 +42,13 @@ impl Context {
         Folder { cx: self, sliding: false }.aggregate(name, args)
     }
 
-    /// Resolves an aggregate with `DISTINCT` over a foreign type, whose values DataFusion would tell apart and order by
+    /// Resolves an aggregate with `DISTINCT` over a foreign type or collated text, whose values DataFusion would tell apart and order by
     /// their text. It also says whether the fold's parts are still to be `DISTINCT`. If not, they must be sorted.
     pub fn distinct_aggregate(&self, name: &str, value: Typed) -> Result<(Fold, bool)> {
         let folder = Folder { cx: self, sliding: false };
         match name {
             "count" | "count_big" => {
-                Ok((Fold::of(count::count_udaf(), vec![self.equality_key(&value)?], SqlType::Int8), true))
+                Ok((folder.aggregate(name, vec![Typed::new(self.equality_key(&value)?, key_type(&value.ty))])?, true))
             }
             "min" | "max" => Ok((folder.aggregate(name, vec![value])?, false)),
             "array_agg" | "json_agg" | "jsonb_agg" => {
@@ -62,17 +62,6 @@ impl Context {
             _ => Err(no_function(name, &[value])),
         }
     }
-
-    /// An owned copy of the context, for finishing a fold after the borrow of this one has ended.
-    fn detached(&self) -> Self {
-        Self {
-            date_order: self.date_order,
-            tsql: self.tsql,
-            zone: self.zone,
-            now: self.now,
-            parameters: self.parameters.lock().clone().into(),
-        }
-    }
 }
 
 impl Fold {
@@ -82,10 +71,15 @@ impl Fold {
         Self { parts: vec![Part { function: function.into(), args }], finish: Box::new(finish) }
     }
 
+    /// Passes the result through one more step.
+    pub(super) fn then(self, step: impl FnOnce(Typed) -> Result<Typed> + Send + 'static) -> Self {
+        Self { parts: self.parts, finish: Box::new(move |results| step((self.finish)(results)?)) }
+    }
+
     /// Casts the result to its signed type, for a part that is a count which DataFusion holds unsigned.
     pub(super) fn signed(self) -> Self {
         let finish =
-            move |results| (self.finish)(results).map(|Typed { expr, ty }| Typed::new(cast(expr, ty.arrow()), ty));
+            move |results| (self.finish)(results).map(|Typed { expr, ty, .. }| Typed::new(cast(expr, ty.arrow()), ty));
         Self { parts: self.parts, finish: Box::new(finish) }
     }
 }
@@ -99,6 +93,9 @@ pub struct Folder<'a> {
 impl Folder<'_> {
     pub fn aggregate(&self, name: &str, args: Vec<Typed>) -> Result<Fold> {
         let cx = self.cx;
+        if let Some(tsql) = cx.tsql() {
+            return tsql.aggregate(name, args, self.sliding);
+        }
         let args = if name == "array_agg" { args } else { args.into_iter().map(Typed::into_base).collect() };
         let types: Vec<&SqlType> = args.iter().map(|arg| &arg.ty).collect();
         let summable = |ty: &SqlType| ty.is_number() || matches!(ty, SqlType::Interval | SqlType::Time);
@@ -120,7 +117,7 @@ impl Folder<'_> {
             }
             ("bit_and", [ty]) if ty.is_integer() => self.bitwise(Reducer::BitAnd, one()?),
             ("bit_or", [ty]) if ty.is_integer() => self.bitwise(Reducer::BitOr, one()?),
-            ("bit_xor", [ty]) if ty.is_integer() => self.bitwise(Reducer::BitXor, one()?),
+            ("bit_xor" | "checksum_agg", [ty]) if ty.is_integer() => self.bitwise(Reducer::BitXor, one()?),
             ("stddev" | "stddev_pop" | "stddev_samp" | "variance" | "var_pop" | "var_samp", [ty]) if number(ty) => {
                 self.variance(one()?, !name.ends_with("pop"), name.starts_with("stddev"))
             }
@@ -160,7 +157,7 @@ impl Folder<'_> {
             finishers.push((fold.parts.len(), fold.finish));
             parts.extend(fold.parts);
         }
-        let cx = self.cx.detached();
+        let cx = self.cx.clone();
         let finish = move |results: Vec<Expr>| {
             let mut results = results.into_iter();
             let values = finishers.into_iter().map(|(count, finish)| finish(results.by_ref().take(count).collect()));
@@ -312,6 +309,11 @@ impl Folder<'_> {
         };
         self.of_values(finish, value, vec![fraction])
     }
+}
+
+/// A type with the layout of a value's equality key.
+fn key_type(ty: &SqlType) -> SqlType {
+    if matches!(ty, SqlType::Array(_)) { SqlType::Bytea } else { SqlType::Text }
 }
 
 fn collected(value: Typed) -> Fold {

@@ -49,7 +49,7 @@ impl Context {
         };
         let zoned = [&value.ty, to].iter().any(|ty| {
             *element_type(ty) == SqlType::TimestampTz
-                || matches!(ty.foreign_element(), Some(Foreign::TimeTz | Foreign::Range(RangeOf::TimestampTz)))
+                || matches!(ty.foreign_element(), Some(Foreign::TimeTz | Foreign::DateTimeOffset | Foreign::Range(RangeOf::TimestampTz)))
         });
         let implementation = Implementation {
             zoned,
@@ -152,6 +152,9 @@ fn convert(call: Call, cut: bool) -> Result<ArrayRef> {
             limit(Call { args: &[Arg { array: &to_text(call)?, ty: &T::Text, ..from }], ..call }, cut)
         }
         (T::Text | T::Varchar(_) | T::Char(_) | T::Unknown | T::Json | T::Foreign(_), _) => from_text(call),
+        (_, to) if to.is_offset_time() => {
+            from_text(Call { args: &[Arg { array: &to_text(call)?, ty: &T::Text, ..from }], ..call })
+        }
         (from_type, to) if from_type.is_number() && to.is_number() => number::convert(call),
         (T::Bool, T::Int4) => each_row!(call, (value: Bool) -> Int4 = i32::from(value)),
         (T::Int4, T::Bool) => each_row!(call, (value: Int4) -> Bool = value != 0),

@@ -12,7 +12,7 @@ use super::resolve::plain;
 use super::{Coercion, Context, Typed};
 use crate::error;
 use crate::error::{Result, SqlState};
-use crate::types::{Casing, Foreign, Numeric, SqlType, Value};
+use crate::types::{Casing, Declared, Foreign, Numeric, SqlType, Value};
 
 /// PostgreSQL's `typcategory`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,8 +88,10 @@ pub fn coercion(from: &SqlType, to: &SqlType) -> Option<Coercion> {
 /// An enum and a `citext` may be given to any function of text. Text may be stored in a column of any foreign type,
 /// since clients are told that the column is `text`.
 fn foreign_coercion(from: &SqlType, to: &SqlType) -> Option<Coercion> {
-    use Foreign::{CiText, Cidr, Enum, Inet};
+    use Foreign::{CiText, Cidr, DateTimeOffset, Enum, Inet};
     Some(match (from.foreign(), to.foreign()) {
+        (Some(DateTimeOffset), None) if *to == SqlType::TimestampTz => Coercion::Implicit,
+        (None, Some(DateTimeOffset)) if category(from) == Category::DateTime => Coercion::Assignment,
         (Some(Enum { .. } | CiText { .. }), None) if to.is_text() => Coercion::Implicit,
         (Some(Cidr), Some(Inet)) | (Some(CiText { casing: Casing::Simple }), Some(CiText { .. })) => Coercion::Implicit,
         (Some(Enum { .. }), Some(Enum { .. })) | (Some(CiText { .. }), Some(CiText { .. })) => Coercion::Assignment,
@@ -162,13 +164,11 @@ impl Context {
     /// Converts a value. A literal is converted at once and stays a literal. A cast to plain
     /// `numeric` keeps the value's own scale; [`Context::convert`] does not.
     pub fn cast(&self, value: Typed, to: &SqlType, allowed: Coercion) -> Result<Typed> {
-        let mut value = self.settle(value, to);
-        let is_free = self.tsql && super::tsql::implicit::converts(&value.ty, to);
-        if is_free || self.tsql && value.ty == SqlType::Unknown {
-            value = self.before_tsql_cast(value, to)?;
+        if let Some(tsql) = self.tsql() {
+            return tsql.cast(value, &to.clone().into(), allowed);
         }
+        let value = self.settle(value, to);
         match coercion(&value.ty, to) {
-            Some(_) if is_free => {}
             Some(needed) if needed <= allowed => {}
             Some(_) => {
                 let error = error!(DATATYPE_MISMATCH, "expected a value of type {to}, not {}", plain(&value.ty));
@@ -183,6 +183,14 @@ impl Context {
         self.convert_as(value, &to, allowed)
     }
 
+    /// As [`Self::cast`], to a type that has facets.
+    pub fn cast_to(&self, value: Typed, to: &Declared, allowed: Coercion) -> Result<Typed> {
+        match self.tsql() {
+            Some(tsql) => tsql.cast(value, to, allowed),
+            None => Ok(self.cast(value, &to.ty, allowed)?.with(to.facets)),
+        }
+    }
+
     /// Converts a value to exactly this type and layout.
     pub fn convert(&self, value: Typed, to: &SqlType) -> Result<Typed> {
         self.convert_as(self.settle(value, to), to, Coercion::Implicit)
@@ -191,9 +199,8 @@ impl Context {
     /// Brings values to their common type, as `CASE`, `UNION`, `VALUES` and `COALESCE` do.
     /// `construct` names the clause in errors.
     pub fn unify(&self, construct: &str, mut values: Vec<Typed>) -> Result<Vec<Typed>> {
-        let typed = values.iter().filter(|value| self.tsql && !value.ty.is_text() && value.ty != SqlType::Unknown);
-        if let Some(lead) = typed.min_by_key(|value| value.ty != SqlType::Timestamp).cloned() {
-            values = values.into_iter().map(|value| self.beside(value, &lead)).collect::<Result<_>>()?;
+        if let Some(tsql) = self.tsql() {
+            return tsql.unify(construct, values);
         }
         if let Some(foreign) = values.iter().find(|value| value.ty.foreign_element().is_some()).cloned() {
             values = values.into_iter().map(|value| self.adopted(value, &foreign.ty)).collect::<Result<_>>()?;
@@ -213,17 +220,17 @@ impl Context {
 
     /// An unknown literal or parameter as text, where nothing else decides its type.
     pub(super) fn known(&self, value: Typed) -> Result<Typed> {
-        if value.ty == SqlType::Unknown { self.convert(value, &SqlType::Text) } else { Ok(value) }
+        if value.ty == SqlType::Unknown { Ok(self.convert(value.clone(), &SqlType::Text)?.with(value.facets)) } else { Ok(value) }
     }
 
     /// Gives a parameter that has no type yet the one that its place asks for.
-    fn settle(&self, value: Typed, wanted: &SqlType) -> Typed {
+    pub(super) fn settle(&self, value: Typed, wanted: &SqlType) -> Typed {
         let (Expr::Placeholder(placeholder), SqlType::Unknown) = (&value.expr, &value.ty) else { return value };
         let Some(number) = placeholder.id.strip_prefix('$').and_then(|digits| digits.parse::<usize>().ok()) else {
             return value;
         };
         if let Some(entry @ SqlType::Unknown) = self.parameters.lock().get_mut(number.wrapping_sub(1)) {
-            *entry = plain(wanted);
+            *entry = if wanted.is_offset_time() { SqlType::TimestampTz } else { plain(wanted) };
         }
         self.parameter(number)
     }

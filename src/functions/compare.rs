@@ -72,6 +72,9 @@ impl Context {
 
     /// Two operands as expressions of one layout that DataFusion compares as PostgreSQL would.
     pub fn comparable(&self, operator: &str, left: Typed, right: Typed) -> Result<(Expr, Expr)> {
+        if let Some(tsql) = self.tsql() {
+            return tsql.comparable(operator, left, right);
+        }
         let (left, right) = self.aligned_pair(operator, left, right)?;
         Ok((self.key_for(operator, &left)?, self.key_for(operator, &right)?))
     }
@@ -93,6 +96,9 @@ impl Context {
 
     /// The expression to sort by in place of `value`: itself, unless its layout has another order.
     pub fn sort_key(&self, value: &Typed) -> Result<Expr> {
+        if let Some(tsql) = self.tsql() {
+            return tsql.sort_key(value);
+        }
         match element_type(&value.ty) {
             SqlType::Json => {
                 let error = error!(UNDEFINED_FUNCTION, "could not identify an equality operator for type {}", value.ty);
@@ -109,6 +115,9 @@ impl Context {
     /// The expression to group or match by in place of `value`: itself, unless DataFusion would
     /// tell apart values that PostgreSQL holds equal (`1 day` and `24:00`).
     pub fn equality_key(&self, value: &Typed) -> Result<Expr> {
+        if let Some(tsql) = self.tsql() {
+            return tsql.equality_key(value);
+        }
         match value.ty.foreign() {
             Some(foreign) if foreign.has_unique_text() => Ok(value.expr.clone()),
             Some(_) => Ok(self.foreign_equality_key(value).expr),
@@ -118,6 +127,9 @@ impl Context {
 
     /// `value IN (list)`.
     pub fn in_list(&self, value: Typed, list: Vec<Typed>) -> Result<Typed> {
+        if let Some(tsql) = self.tsql() {
+            return tsql.in_list(value, list);
+        }
         let list = list.into_iter().map(|item| self.adopted(item.into_base(), &value.ty));
         let (list, value) = (list.collect::<Result<Vec<_>>>()?, value.into_base());
         let common = common_type([&value].into_iter().chain(&list).map(|item| &item.ty));
@@ -138,6 +150,9 @@ impl Context {
 
     /// `value <symbol> ANY (array)`, or `ALL`. A constant array with `= ANY` becomes an `IN` list.
     pub fn quantified(&self, symbol: &str, value: Typed, array: Typed, all: bool) -> Result<Typed> {
+        if let Some(tsql) = self.tsql() {
+            return tsql.quantified(symbol, value, array, all);
+        }
         let array = self.adopted(array.into_base(), &value.ty)?;
         let value = self.adopted(value.into_base(), &array.ty)?;
         let array = match &array.ty {
@@ -161,7 +176,7 @@ impl Context {
         } else {
             // ALL is true where no test is false.
             let tests = items.into_iter().map(|item| match self.operator(symbol, value.clone(), item)? {
-                Typed { expr, ty: SqlType::Bool } => Ok(if all { !expr } else { expr }),
+                Typed { expr, ty: SqlType::Bool, .. } => Ok(if all { !expr } else { expr }),
                 _ => bail!(WRONG_OBJECT_TYPE, "op ANY/ALL (array) requires operator to yield boolean"),
             });
             any_of(tests.collect::<Result<_>>()?)
@@ -232,7 +247,7 @@ fn comparing(symbol: &str, a: &SqlType, b: &SqlType) -> Result<SqlType> {
     compared_as(a, b).or(labels).ok_or_else(|| Miss::None.operator(Some(a), symbol, b))
 }
 
-fn is_order(symbol: &str) -> bool {
+pub fn is_order(symbol: &str) -> bool {
     matches!(symbol, "<" | "<=" | ">" | ">=")
 }
 
@@ -251,7 +266,7 @@ fn literal_elements(array: &Typed, most: usize) -> Result<Option<Vec<Typed>>> {
 }
 
 /// `OR` of the tests as a balanced tree, so that a long list does not nest deeply.
-fn any_of(mut tests: Vec<Expr>) -> Expr {
+pub fn any_of(mut tests: Vec<Expr>) -> Expr {
     if tests.len() <= 1 {
         return tests.pop().unwrap_or(lit(false));
     }

@@ -37,12 +37,12 @@ pub fn define(table: &mut Table) {
 /// `CASE WHEN test THEN then ELSE otherwise END`, for branches of one type.
 pub fn choice(test: Expr, then: Typed, otherwise: Typed) -> Typed {
     let case = Case::new(None, vec![(Box::new(test), Box::new(then.expr))], Some(Box::new(otherwise.expr)));
-    Typed::new(Expr::Case(case), otherwise.ty)
+    Typed { expr: Expr::Case(case), ..otherwise }
 }
 
 /// Whether a value may appear twice in a `CASE`. A `CASE` is lazy and can go to a source, but it repeats its operand.
 /// That is wrong for `random()`, and would double the size of the plan with each level of nesting.
-fn may_repeat(value: &Typed) -> bool {
+pub fn may_repeat(value: &Typed) -> bool {
     const MAX_NODES: usize = 500;
     let mut nodes = 0;
     let unfit = value.expr.exists(|node| {
@@ -54,20 +54,20 @@ fn may_repeat(value: &Typed) -> bool {
 
 fn coalesce(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
     let mut args = cx.unify("COALESCE", args)?;
-    let ty = like_first(&args);
+    let (ty, facets) = (like_first(&args), args.first().map(|arg| arg.facets).unwrap_or_default());
     args.retain(|arg| !arg.expr.as_literal().is_some_and(|value| value.is_null()));
     if let Some(literal) = args.iter().position(Typed::is_literal) {
         args.truncate(literal + 1);
     }
-    let last = args.pop().unwrap_or_else(|| Typed::null(ty.clone()));
+    let last = args.pop().unwrap_or_else(|| Typed::null(ty.clone()).with(facets));
     if args.is_empty() {
         return Ok(last);
     }
     if !args.iter().all(may_repeat) {
-        return cx.call("coalesce once", [args, vec![last]].concat());
+        return Ok(cx.call("coalesce once", [args, vec![last]].concat())?.with(facets));
     }
     let branches = args.into_iter().map(|arg| (Box::new(arg.expr.clone().is_not_null()), Box::new(arg.expr)));
-    Ok(Typed::new(Expr::Case(Case::new(None, branches.collect(), Some(Box::new(last.expr)))), ty))
+    Ok(Typed::new(Expr::Case(Case::new(None, branches.collect(), Some(Box::new(last.expr)))), ty).with(facets))
 }
 
 /// `nullif`, whose result has the type in which `=` takes the first argument.

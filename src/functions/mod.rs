@@ -2,7 +2,7 @@
 //!
 //! The binder hands in [`Typed`] operands and gets a [`Typed`] result. Overloads are chosen here by
 //! PostgreSQL's rules and every conversion is spelled out, so DataFusion's own coercion never has
-//! anything to decide. A function that is not listed here does not exist.
+//! anything to decide. In T-SQL, each operation first goes through `tsql`. A function that is not listed here does not exist.
 //!
 //! DataFusion's own nodes are used only where they mean what PostgreSQL means: comparisons of
 //! operands with one layout, `CASE`, `IN`, logic, and casts that widen a number. Everything
@@ -37,6 +37,8 @@ mod time;
 mod tsql;
 mod window;
 
+use std::sync::Arc;
+
 use datafusion::logical_expr::{Expr, WindowFunctionDefinition};
 use datafusion::scalar::ScalarValue;
 use parking_lot::Mutex;
@@ -45,21 +47,34 @@ pub use builtin::{Builtin, FOLDING};
 pub use rows::check_batch;
 pub use series::Series;
 pub use text::quote::{identifier as quote_ident, keywords};
-pub use tsql::attempt;
+pub use tsql::{LIKE as TSQL_LIKE, LikePattern, attempt, fill_in};
 
 use crate::error::Result;
-use crate::types::{DateOrder, SqlType, Value, Zone};
+use crate::types::{DateOrder, Declared, Dialect, Facets, SqlType, Value, Zone};
 
 /// An expression whose layout is `ty.arrow()`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Typed {
     pub expr: Expr,
     pub ty: SqlType,
+    pub facets: Facets,
 }
 
 impl Typed {
     pub fn new(expr: Expr, ty: SqlType) -> Self {
-        Self { expr, ty }
+        Self { expr, ty, facets: Facets::NONE }
+    }
+
+    pub fn declared(expr: Expr, Declared { ty, facets }: Declared) -> Self {
+        Self { expr, ty, facets }
+    }
+
+    pub fn with(self, facets: Facets) -> Self {
+        Self { facets, ..self }
+    }
+
+    pub fn declaration(&self) -> Declared {
+        Declared { ty: self.ty.clone(), facets: self.facets }
     }
 
     /// The value, if this is a literal.
@@ -69,7 +84,7 @@ impl Typed {
 
     /// The same value as the ordinary type that it is computed as.
     pub fn into_base(self) -> Self {
-        Self { ty: self.ty.base(), expr: self.expr }
+        Self { ty: self.ty.base(), ..self }
     }
 
     fn literal(value: impl Into<ScalarValue>, ty: SqlType) -> Self {
@@ -113,17 +128,18 @@ impl From<Value> for Typed {
 }
 
 /// What expressions may depend on besides their operands. One is made for each statement.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Context {
     pub zone: Zone,
     pub date_order: DateOrder,
-    /// Whether operands are converted as in T-SQL where PostgreSQL would refuse them.
-    pub tsql: bool,
+    pub dialect: Dialect,
+    /// T-SQL's `DATEFIRST`: the day that starts a week, from 1 for Monday to 7 for Sunday.
+    pub first_weekday: i32,
     /// The start of the transaction, in microseconds since 1970.
     pub now: i64,
     /// The types of `$1`, `$2`... while a statement is described. Casting a parameter that is still
     /// `Unknown` settles its entry.
-    pub parameters: Mutex<Vec<SqlType>>,
+    pub parameters: Arc<Mutex<Vec<SqlType>>>,
 }
 
 /// How freely a value may be converted, as in PostgreSQL's `pg_cast`.
@@ -175,5 +191,5 @@ pub fn kind(name: &str) -> Kind {
 }
 
 pub fn exists(name: &str) -> bool {
-    kind(name) != Kind::Scalar || !table::SCALARS.overloads(name).is_empty()
+    kind(name) != Kind::Scalar || tsql::has_function(name) || !table::SCALARS.overloads(name).is_empty()
 }

@@ -27,8 +27,9 @@ impl Context {
 
     /// Applies a binary operator by its symbol: `+`, `=`, `<>`, `||`, `~~` (LIKE), `~~*`, `!~`, `->>`...
     pub fn operator(&self, symbol: &str, left: Typed, right: Typed) -> Result<Typed> {
-        let (symbol, left, right) =
-            if self.tsql { self.tsql_operands(symbol, left, right)? } else { (symbol, left, right) };
+        if let Some(tsql) = self.tsql() {
+ return tsql.operator(symbol, left, right);
+}
         if let Some(comparison) = Comparison::from_symbol(symbol) {
             return self.compare(comparison, left, right);
         }
@@ -48,6 +49,9 @@ impl Context {
 
     /// Applies a prefix operator by its symbol: `-`, `+`, `~`, `@`, `|/`.
     pub fn prefix(&self, symbol: &str, operand: Typed) -> Result<Typed> {
+        if let Some(tsql) = self.tsql() {
+ return tsql.prefix(symbol, operand);
+}
         let name = if symbol == "-" { "neg" } else { symbol };
         let chosen = choose(SCALARS.overloads(name), &[&operand.ty]);
         let overload = chosen.map_err(|miss| miss.operator(None, symbol, &operand.ty))?;
@@ -64,7 +68,7 @@ impl Context {
         match choose(table.overloads(name), &types.iter().collect::<Vec<_>>()) {
             Ok(overload) => self.apply(overload, args, fold),
             Err(Miss::None)
-                if self.tsql
+                if self.dialect.is_tsql()
                     && let Some(overload) = nearest(table.overloads(name), &types) =>
             {
                 self.apply(overload, args, fold)
@@ -187,7 +191,7 @@ fn choose<'a>(overloads: &'a [Overload], args: &[&SqlType]) -> Result<&'a Overlo
 fn nearest<'a>(overloads: &'a [Overload], args: &[SqlType]) -> Option<&'a Overload> {
     let args: Vec<&SqlType> = args.iter().collect();
     let reaches = |arg: &SqlType, ty: &SqlType| {
-        coercion(arg, ty) == Some(Coercion::Implicit) || super::tsql::implicit::converts(arg, ty)
+        coercion(arg, ty) == Some(Coercion::Implicit) || super::tsql::converts(arg, ty)
     };
     let reached =
         overloads.iter().filter(|overload| overload.takes(args.len()) && overload.count(&args, reaches) == args.len());

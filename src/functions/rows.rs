@@ -232,6 +232,15 @@ impl Output<bool> for Bool {
 
 marker!(Uuid, Param::Is(SqlType::Uuid));
 
+impl Input for Uuid {
+    type Value<'a> = uuid::Uuid;
+
+    fn open<'a>(args: &[Arg<'a>], _: Zone) -> Result<Reader<'a, uuid::Uuid>> {
+        let read = |array: &FixedSizeBinaryArray, index| uuid::Uuid::from_slice(array.value(index)).unwrap_or_default();
+        reader(args, |array| array.as_fixed_size_binary_opt(), read)
+    }
+}
+
 impl Output<uuid::Uuid> for Uuid {
     fn collect(call: Call, rows: Rows<uuid::Uuid>) -> Result<ArrayRef> {
         let values = (0..call.rows).map(rows).collect::<Result<Vec<_>>>()?;

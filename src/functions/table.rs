@@ -42,7 +42,7 @@ pub static SCALARS: LazyLock<Table> = LazyLock::new(|| {
 
 /// The functions that return a set, each as an array of its rows.
 pub static SETS: LazyLock<Table> =
-    LazyLock::new(|| Table::of(&[json::define_sets, series::define, text::regex::define_sets]));
+    LazyLock::new(|| Table::of(&[json::define_sets, series::define, text::regex::define_sets, tsql::define_sets]));
 
 pub type Convert = fn(&Context, Typed) -> Result<Typed>;
 pub type Rewrite = fn(&Context, Vec<Typed>) -> Result<Typed>;

@@ -22,7 +22,11 @@ impl Context {
     /// A window function, or an aggregate with `OVER`.
     pub fn window(&self, name: &str, args: Vec<Typed>) -> Result<Fold> {
         let has_wide_values = args.iter().any(|arg| arg.ty.size() < 0 && !arg.ty.is_number());
+        let facets = args.first().filter(|_| NAMES.contains(&name)).map(|arg| arg.facets);
         let mut fold = self.unmetered_window(name, args)?;
+        if let Some(facets) = facets {
+            fold = fold.then(move |value| Ok(value.with(facets)));
+        }
         for part in &mut fold.parts {
             let picks_a_value =
                 matches!(part.function.name(), "first_value" | "last_value" | "nth_value" | "min" | "max");

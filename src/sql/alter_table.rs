@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{Ddl, IndexDefinition, IndexRole, Name, NewTable, QualifiedName, SessionCommand, Statement, Target, Write};
+use super::{Check, Expressions, Formula, NewForeignKey, Ddl, IndexDefinition, IndexRole, Name, NewTable, QualifiedName, SessionCommand, Statement, Target, Write};
 use crate::bail;
 use crate::error::Result;
 
@@ -17,10 +17,16 @@ pub enum TableChange {
         name: Name,
         if_exists: bool,
     },
+    /// With `validates`, the rows that are there already are held to it.
+    AddCheck { check: Check, validates: bool },
+    AddForeignKey { new: Box<NewForeignKey>, validates: bool },
+    /// Turns one `CHECK` or foreign key on or off, or without a name, all.
+    Enforce { name: Option<Name>, is_enforced: bool, validates: bool },
+    Partition { scheme: Name, column: Name },
     /// `None` takes it away.
     SetDefault {
         column: Name,
-        default: Option<String>,
+        default: Option<Formula>,
         name: Option<String>,
     },
     SetNotNull {
@@ -31,6 +37,8 @@ pub enum TableChange {
     AddColumn {
         column: Box<NewTable>,
         if_not_exists: bool,
+        /// Whether the rows that are there get its default. In T-SQL they get NULL where they can.
+        fills: bool,
     },
     DropColumn {
         name: Name,
@@ -45,8 +53,8 @@ pub enum TableChange {
 /// `ALTER TABLE ... SWITCH`. Partitions are counted from 1.
 #[derive(Clone)]
 pub struct Switch {
-    pub from: (QualifiedName, Option<i64>),
-    pub to: (QualifiedName, Option<i64>),
+    pub from: (QualifiedName, Option<Expressions>),
+    pub to: (QualifiedName, Option<Expressions>),
     pub truncate_target: bool,
 }
 
@@ -55,11 +63,9 @@ impl Reader<'_> {
         if self.take("ALTER TABLE") {
             return self.alter_table().map(Some);
         }
-        if self.take("CREATE CLUSTERED COLUMNSTORE INDEX") {
-            self.name()?;
-            self.expect("ON")?;
-            let message = format!("table \"{}\" is stored by columns already", self.qualified_name()?);
-            return Ok(Some(Statement::Session(SessionCommand::Needless { tag: "CREATE INDEX", message })));
+        let columnstores = ["CREATE CLUSTERED COLUMNSTORE", "CREATE NONCLUSTERED COLUMNSTORE", "CREATE COLUMNSTORE"];
+        if let Some(words) = self.take_any(&columnstores) {
+            return self.columnstore(words == columnstores[0]).map(Some);
         }
         if self.take("DROP INDEX") {
             return self.drop_index().map(|ddl| Some(Statement::Ddl(ddl)));
@@ -70,7 +76,7 @@ impl Reader<'_> {
             return Ok(None);
         }
         self.take_any(&["CREATE UNIQUE", "CREATE"]);
-        self.take_any(&["CLUSTERED", "NONCLUSTERED"]);
+        let is_clustered = self.take_any(&["CLUSTERED", "NONCLUSTERED"]) == Some("CLUSTERED");
         self.expect("INDEX")?;
         // No reader ever waits for an index to be built.
         self.take("CONCURRENTLY");
@@ -79,8 +85,33 @@ impl Reader<'_> {
         self.expect("ON")?;
         let name = self.qualified_name()?;
         let index = IndexDefinition::new(own_name, if unique { IndexRole::Unique } else { IndexRole::Plain });
-        let changes = vec![TableChange::AddIndex { index: self.index_body(index, None)?, if_not_exists }];
+        let changes = vec![TableChange::AddIndex { index: self.index_body(IndexDefinition { is_clustered, ..index }, None)?, if_not_exists }];
         Ok(Some(Statement::Ddl(Ddl::AlterTable { tag: "CREATE INDEX", name, if_exists: false, changes })))
+    }
+
+    /// Every table is stored by columns, so such an index at most puts its table on a partition scheme.
+    fn columnstore(&mut self, is_clustered: bool) -> Result<Statement> {
+        const TAG: &str = "CREATE INDEX";
+        self.expect("INDEX")?;
+        self.name()?;
+        self.expect("ON")?;
+        let name = self.qualified_name()?;
+        if !is_clustered {
+            self.list_in_parentheses(Self::name)?;
+        }
+        if *self.peek_nth(1) == Token::LParen && self.take("WITH") {
+            self.options(Self::option)?;
+        }
+        Ok(match self.filegroup("ON")?.filter(|_| is_clustered) {
+            Some((scheme, column)) => {
+                let changes = vec![TableChange::Partition { scheme, column }];
+                Statement::Ddl(Ddl::AlterTable { tag: TAG, name, if_exists: false, changes })
+            }
+            None => {
+                let message = format!("table \"{name}\" is stored by columns already");
+                Statement::Session(SessionCommand::Needless { tag: TAG, message })
+            }
+        })
     }
 
     fn alter_table(&mut self) -> Result<Statement> {
@@ -99,15 +130,24 @@ impl Reader<'_> {
         if self.take("SWITCH") {
             return self.switch(name);
         }
-        self.take("WITH CHECK");
+        let checking = self.take_any(&["WITH CHECK", "WITH NOCHECK"]);
         // T-SQL says ADD or DROP COLUMN once for a whole list.
         let mut verb = None;
-        let changes = self.list(|reader| reader.table_change(&name, &mut verb))?;
+        let mut changes = self.list(|reader| reader.table_change(&name, &mut verb))?;
+        for change in &mut changes {
+            if let Some(checking) = checking
+                && let TableChange::AddCheck { validates, .. }
+                | TableChange::AddForeignKey { validates, .. }
+                | TableChange::Enforce { validates, .. } = change
+            {
+                *validates = checking == "WITH CHECK";
+            }
+        }
         Ok(Statement::Ddl(Ddl::AlterTable { tag: "ALTER TABLE", name, if_exists, changes }))
     }
 
     fn switch(&mut self, source: QualifiedName) -> Result<Statement> {
-        let partition = |reader: &mut Self| reader.take("PARTITION").then(|| reader.whole_number()).transpose();
+        let partition = |reader: &mut Self| reader.take("PARTITION").then(|| reader.lone(Self::expression)).transpose();
         let from = (source, partition(self)?);
         self.expect("TO")?;
         let (to, mut truncate_target) = ((self.qualified_name()?, partition(self)?), false);
@@ -129,6 +169,10 @@ impl Reader<'_> {
             self.expect_token(&Token::RParen)?;
             return Ok(if verb == "SPLIT RANGE" { TableChange::Split(boundary) } else { TableChange::Merge(boundary) });
         }
+        if let Some(words) = self.take_any(&["CHECK CONSTRAINT", "NOCHECK CONSTRAINT", "VALIDATE CONSTRAINT"]) {
+            let name = if self.take("ALL") { None } else { Some(self.name()?) };
+            return Ok(TableChange::Enforce { name, is_enforced: words != "NOCHECK CONSTRAINT", validates: words == "VALIDATE CONSTRAINT" });
+        }
         if self.take_any(&["ALTER COLUMN", "ALTER"]).is_some() {
             let column = self.name()?;
             return match self.take_any(&["SET DEFAULT", "DROP DEFAULT", "SET NOT NULL", "DROP NOT NULL"]) {
@@ -138,7 +182,7 @@ impl Reader<'_> {
                 Some(words) => Ok(TableChange::SetDefault {
                     name: None,
                     column,
-                    default: (words == "SET DEFAULT").then(|| self.default_value()).transpose()?,
+                    default: (words == "SET DEFAULT").then(|| self.formula(Self::operand)).transpose()?,
                 }),
                 None => {
                     bail!(FEATURE_NOT_SUPPORTED, "ALTER COLUMN is supported only to set or drop DEFAULT and NOT NULL")
@@ -162,7 +206,7 @@ impl Reader<'_> {
         let start = self.mark();
         let name = self.constraint_name()?;
         if self.take("DEFAULT") {
-            let default = Some(self.default_value()?);
+            let default = Some(self.formula(Self::operand)?);
             self.expect("FOR")?;
             return Ok(TableChange::SetDefault { column: self.name()?, default, name });
         }
@@ -170,9 +214,11 @@ impl Reader<'_> {
         let (if_not_exists, mut added) = (self.take("IF NOT EXISTS"), NewTable::named(table.clone(), false));
         self.table_element(&mut added)?;
         if !added.columns.is_empty() {
-            // T-SQL's way to ask that the rows there are get the default, as they always do here.
-            self.take("WITH VALUES");
-            return Ok(TableChange::AddColumn { column: Box::new(added), if_not_exists });
+            let fills = self.take("WITH VALUES") || !self.dialect().is_tsql() || added.shape.rules[0].not_null;
+            return Ok(TableChange::AddColumn { column: Box::new(added), if_not_exists, fills });
+        }
+        if let Some(constraint) = added.changes.pop() {
+            return Ok(constraint);
         }
         let index = added.shape.indexes.pop().ok_or_else(|| self.expected("a column, an index or a constraint"))?;
         Ok(TableChange::AddIndex { index, if_not_exists })

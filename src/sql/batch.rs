@@ -1,9 +1,8 @@
 //! Reads a T-SQL batch into a [`Script`]. Its statements need no `;` between them.
 
-use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::collections::HashMap;
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Ident, SelectItem, SetExpr, visit_expressions};
+use datafusion::sql::sqlparser::ast::{Expr, Ident};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::create_table::NewTable;
@@ -11,14 +10,19 @@ use super::reader::Reader;
 use super::script::{Op, Script, Step};
 use super::tokens::variable;
 use super::{
-    Ddl, Expressions, Name, QualifiedName, Query, Setting, Statement, TransactionControl, TransactionModes, Write,
-    limits,
+    Ddl, Expressions, Mode, Name, QualifiedName, Setting, Statement, TransactionControl, TransactionModes, limits,
+    select_into,
 };
 use crate::bail;
 use crate::error::Result;
+use crate::types::Dialect;
+
+/// The variable that holds what a scalar function returns.
+pub const RESULT: &str = "@@result";
 
 /// The variables that every script has.
-pub const SYSTEM_VARIABLES: [&str; 9] = [
+pub const SYSTEM_VARIABLES: [&str; 14] = [
+"@@cursor_rows","@@datefirst","@@fetch_status","@@language","@@lock_timeout",
     "@@rowcount",
     "@@trancount",
     "@@error",
@@ -33,12 +37,19 @@ pub const SYSTEM_VARIABLES: [&str; 9] = [
 #[derive(Default)]
 pub struct Compiler {
     pub script: Script,
-    /// Variables that the script is given, and table variables.
+    /// The names of the variables that the script is given or has declared.
     pub given: Vec<String>,
     /// For each enclosing `WHILE`: where it starts, and its `BREAK`s.
     loops: Vec<(usize, Vec<usize>)>,
     catch: Option<usize>,
     depth: usize,
+    /// Where each label stands, and each `GOTO` with its label.
+    labels: HashMap<String, usize>,
+    gotos: Vec<(String, usize)>,
+    /// In a function, the jumps that its `RETURN`s have become.
+    pub returns: Option<Vec<usize>>,
+    /// The mode that the last statement sets, which ends the batch.
+    pub mode: Option<Mode>,
 }
 
 impl Compiler {
@@ -47,8 +58,7 @@ impl Compiler {
     }
 
     pub fn knows(&self, name: &str) -> bool {
-        let declared = self.script.variables.iter().map(|(name, _)| name).chain(&self.given);
-        declared.map(String::as_str).chain(SYSTEM_VARIABLES).any(|known| known == name)
+        self.given.iter().map(String::as_str).chain(SYSTEM_VARIABLES).any(|known| known == name)
     }
 
     fn here(&self) -> usize {
@@ -61,8 +71,16 @@ impl Compiler {
         self.here() - 1
     }
 
+    pub fn resolve_labels(&mut self) -> Result<()> {
+        for (label, jump) in std::mem::take(&mut self.gotos) {
+            let Some(target) = self.labels.get(&label) else { bail!(UNDEFINED_OBJECT, "label {label} is not declared") };
+            self.script.steps[jump].op = Op::Jump(*target);
+        }
+        Ok(())
+    }
+
     /// Makes a jump or a branch lead to the next step.
-    fn land(&mut self, from: usize) {
+    pub fn land(&mut self, from: usize) {
         let here = self.here();
         if let Op::Jump(target) | Op::Branch { otherwise: target, .. } = &mut self.script.steps[from].op {
             *target = here;
@@ -79,47 +97,101 @@ impl Reader<'_> {
         result
     }
 
-    /// Up to the end of the batch.
-    pub fn rest_of_batch(&mut self, compiler: &mut Compiler) -> Result<()> {
-        while self.next_in_batch() {
-            self.step(compiler)?;
-        }
-        Ok(())
+    /// Runs `read` on T-SQL, such as a procedure's body, whatever the dialect around it.
+    pub fn as_tsql<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let before = self.grammar.dialect.replace(Dialect::Tsql);
+        let result = self.as_script(read);
+        self.grammar.dialect.set(before);
+        result
+    }
+
+    /// Up to the end of the batch, or to a statement that sets the dialect.
+    pub fn batch(&mut self, compiler: &mut Compiler) -> Result<()> {
+        compiler.script.dialect = Dialect::Tsql;
+        self.as_tsql(|reader| {
+            while compiler.mode.is_none() && reader.next_in_batch() {
+                reader.step(compiler)?;
+            }
+            reader.recovering(|reader| reader.placing_errors(|_| compiler.resolve_labels())).map(drop)
+        })
     }
 
     /// Whether `BEGIN` comes next, and opens a block.
     pub fn at_block(&self) -> bool {
         let ends = ["TRAN", "TRANSACTION", "WORK", "ISOLATION", "READ", "NOT", "DEFERRABLE", "DISTRIBUTED"];
         self.at("BEGIN")
-            && matches!(self.peek_nth(1), Token::Word(_))
-            && !ends.iter().any(|word| self.at(&format!("BEGIN {word}")))
+            && match self.peek_nth(1) {
+                Token::SemiColon => self.has_unmatched_end(),
+                Token::Word(_) => !ends.iter().any(|word| self.at(&format!("BEGIN {word}"))),
+                other => *other == Token::LParen,
+            }
     }
 
     /// One statement, with all that is inside it.
     pub fn step(&mut self, compiler: &mut Compiler) -> Result<()> {
-        compiler.depth += 1;
-        if compiler.depth > limits::MAX_NESTING {
+        if compiler.depth >= limits::MAX_NESTING {
             return Err(limits::too_deep());
         }
-        self.placing_errors(|reader| {
-            let line = reader.line();
-            match reader.take_any(&["IF", "WHILE", "BEGIN TRY"]) {
-                Some("IF") => reader.conditional(compiler, line),
-                Some("WHILE") => reader.repetition(compiler, line),
-                Some(_) => reader.attempt(compiler, line),
-                None if reader.at_block() => reader.block(compiler, line),
-                None if reader.at_call() => reader.call(compiler, line),
-                None => {
-                    let start = reader.mark();
-                    let defines = reader.at("CREATE") || reader.at("ALTER");
-                    reader.plain_step(compiler, line)?;
-                    // A procedure that is being defined has variables of its own.
-                    if defines { Ok(()) } else { reader.check_variables(start, |name| compiler.knows(name)) }
-                }
-            }
-        })?;
+        compiler.depth += 1;
+        self.next_in_batch();
+        let first = compiler.here();
+        let outcome = self.recovering(|reader| reader.placing_errors(|reader| reader.any_step(compiler)));
         compiler.depth -= 1;
-        Ok(())
+        if !matches!(compiler.script.steps[first..], [Step { op: Op::Run(_) | Op::Call(_), .. }]) && outcome.is_ok() {
+            self.note_tsql();
+        }
+        outcome.map(drop)
+    }
+
+    fn any_step(&mut self, compiler: &mut Compiler) -> Result<()> {
+        let line = self.line();
+        match self.take_any(&["IF", "WHILE", "BEGIN TRY", "GOTO"]) {
+            Some("IF") => self.conditional(compiler, line),
+            Some("WHILE") => self.repetition(compiler, line),
+            Some("GOTO") => {
+                let jump = compiler.push(Op::Jump(0), line);
+                self.option_name().map(|label| compiler.gotos.push((label, jump)))
+            }
+            Some(_) => self.attempt(compiler, line),
+            None if *self.peek_nth(1) == Token::Colon => {
+                let (label, here) = (self.option_name()?, compiler.here());
+                if compiler.labels.insert(label.clone(), here).is_some() {
+                    bail!(DUPLICATE_OBJECT, "label {label} is declared twice");
+                }
+                self.expect_token(&Token::Colon)
+            }
+            None if self.at_block() => self.block(compiler, line),
+            None if self.at_call() => self.call(compiler, line),
+            None if let Some((table, names)) = self.insert_of_call() => {
+                compiler.push(Op::Capture, line);
+                self.call(compiler, line)?;
+                compiler.push(Op::InsertCaptured { table, names }, line);
+                Ok(())
+            }
+            None => {
+                let start = self.mark();
+                let defines = self.at("CREATE") || self.at("ALTER");
+                self.plain_step(compiler, line)?;
+                // A procedure that is being defined has variables of its own.
+                if defines { Ok(()) } else { self.check_variables(start, |name| compiler.knows(name)) }
+            }
+        }
+    }
+
+    /// Reads `INSERT [INTO] table [(columns)]`, if `EXEC` follows it.
+    fn insert_of_call(&mut self) -> Option<(QualifiedName, Vec<Name>)> {
+        let start = self.mark();
+        let read = |reader: &mut Self| {
+            reader.take("INTO");
+            let table = reader.qualified_name().ok()?;
+            reader.write_hints(&mut super::Hints::default()).ok()?;
+            Some((table, reader.inserted_columns().ok()?)).filter(|_| reader.at("EXEC") || reader.at("EXECUTE"))
+        };
+        let target = if self.take("INSERT") { read(self) } else { None };
+        if target.is_none() {
+            self.rewind(start);
+        }
+        target
     }
 
     fn until(&mut self, compiler: &mut Compiler, end: &str) -> Result<()> {
@@ -132,6 +204,7 @@ impl Reader<'_> {
     /// `BEGIN ... END`. That of a natively compiled procedure is one transaction.
     fn block(&mut self, compiler: &mut Compiler, line: u64) -> Result<()> {
         self.expect("BEGIN")?;
+        self.note_tsql();
         if !self.take("ATOMIC WITH") {
             return self.until(compiler, "END");
         }
@@ -201,17 +274,30 @@ impl Reader<'_> {
         if names_variable && self.take("DECLARE") {
             return self.list(|reader| reader.declare(compiler, line)).map(drop);
         }
-        if self.at("DECLARE") || self.at("OPEN") || self.at("FETCH") {
-            bail!(FEATURE_NOT_SUPPORTED, "a cursor in a T-SQL script is not supported");
+        if !self.at_postgres_cursor() && let Some(op) = self.script_cursor()? {
+            compiler.push(op, line);
+            return Ok(());
         }
         let op = match self.take_any(&["PRINT", "THROW", "RAISERROR", "RETURN", "WAITFOR DELAY", "BREAK", "CONTINUE"]) {
             None if names_variable && self.take("SET") => {
                 let variable = self.take_variable().unwrap_or_default();
-                let value = self.lone(|reader| reader.assigned(Expr::Identifier(Ident::new(&variable))))?;
-                Op::Assign(vec![(variable, value)])
+                if super::tokens::is_one_of(self.peek_nth(1), "CURSOR") && self.take_token(&Token::Eq) {
+                    Op::Cursor(variable, self.cursor_declaration(true)?)
+                } else {
+                    let value = self.lone(|reader| reader.assigned(Expr::Identifier(Ident::new(&variable))))?;
+                    Op::Assign(vec![(variable, value)])
+                }
             }
             Some("PRINT") => Op::Print(self.lone(Self::expression)?),
             Some("WAITFOR DELAY") => Op::Wait(self.lone(Self::expression)?),
+            Some("RETURN") if compiler.returns.is_some() => {
+                if !self.at_boundary() {
+                    compiler.push(Op::Assign(vec![(RESULT.into(), self.lone(Self::expression)?)]), line);
+                }
+                let here = compiler.here();
+                compiler.returns.get_or_insert_default().push(here);
+                Op::Jump(0)
+            }
             Some("RETURN") => Op::Return((!self.at_boundary()).then(|| self.lone(Self::expression)).transpose()?),
             Some("THROW") if self.at_boundary() && compiler.catch.is_none() => {
                 bail!(SYNTAX_ERROR, "THROW without arguments can only stand in a CATCH block")
@@ -222,8 +308,11 @@ impl Reader<'_> {
                 self.expect_token(&Token::LParen)?;
                 let arguments = self.at_least(3, "a message, a severity and a state")?;
                 self.expect_token(&Token::RParen)?;
-                // Every notice is sent at once.
-                self.take("WITH NOWAIT");
+                // Every notice is sent at once, and every error is in the log.
+                if self.at("WITH NOWAIT") || self.at("WITH LOG") {
+                    self.expect("WITH")?;
+                    self.list(|reader| reader.take_any(&["NOWAIT", "LOG"]).ok_or_else(|| reader.expected("NOWAIT or LOG")))?;
+                }
                 Op::Raise(arguments)
             }
             Some(word) => {
@@ -236,9 +325,10 @@ impl Reader<'_> {
             }
             None if self.at("END") || self.at("ELSE") => return Err(self.expected("a statement")),
             None => match self.statement()? {
-                Statement::Query(query) => return select(compiler, query, line),
-                Statement::CopyTo(_) | Statement::Write(Write::CopyFrom(_)) => {
-                    bail!(FEATURE_NOT_SUPPORTED, "COPY in a T-SQL script is not supported")
+                Statement::Query(query) => select_into::step_of(query)?,
+                statement if compiler.depth == 1 && !self.in_procedure && let Some(mode) = Mode::set_by(&statement) => {
+                    compiler.mode = Some(mode);
+                    Op::Run(statement)
                 }
                 // T-SQL's lasts beyond the transaction.
                 Statement::Setting(Setting::Transaction { modes, .. }) => {
@@ -257,24 +347,34 @@ impl Reader<'_> {
             bail!(DUPLICATE_OBJECT, "variable {variable} is declared twice");
         }
         self.take("AS");
+        self.note_tsql();
         if self.take("TABLE") {
-            let mut table = NewTable::named(QualifiedName { schema: None, name: Name::plain(&variable) }, true);
-            table.is_variable = true;
-            self.table_elements(&mut table)?;
-            compiler.given.push(variable);
-            compiler.push(Op::Run(Statement::Ddl(Ddl::CreateTable(Box::new(table)))), line);
+            return self.table_variable(variable, compiler, line).map(drop);
+        }
+        compiler.given.push(variable.clone());
+        if self.take("CURSOR") {
             return Ok(());
         }
-        compiler.script.variables.push((variable.clone(), self.data_type()?));
+        compiler.script.variables.push((variable.clone(), self.declared_type()?));
         if self.take_token(&Token::Eq) {
             compiler.push(Op::Assign(vec![(variable, self.lone(Self::expression)?)]), line);
         }
         Ok(())
     }
 
+    /// The definition after `@name TABLE`. It returns the table's columns.
+    pub fn table_variable(&mut self, name: String, compiler: &mut Compiler, line: u64) -> Result<Vec<crate::types::Column>> {
+        let mut table = NewTable { is_variable: true, ..NewTable::named(QualifiedName::bare(Name::plain(&name)), true) };
+        compiler.given.push(name);
+        self.table_elements(&mut table)?;
+        let columns = table.columns.clone();
+        compiler.push(Op::Run(Statement::Ddl(Ddl::CreateTable(Box::new(table)))), line);
+        Ok(columns)
+    }
+
     pub fn lone(&mut self, read: impl FnOnce(&mut Self) -> Result<Expr>) -> Result<Expressions> {
         let (tree, _, parameters) = self.spanned(read)?;
-        Ok(Expressions { trees: [tree].into(), parameters })
+        Ok(Expressions { trees: [tree].into(), parameters, dialect: self.dialect() })
     }
 
     fn at_least(&mut self, count: usize, what: &str) -> Result<Expressions> {
@@ -283,35 +383,3 @@ impl Reader<'_> {
     }
 }
 
-/// Adds a query, which may be one that sets variables and returns nothing.
-fn select(compiler: &mut Compiler, mut query: Query, line: u64) -> Result<()> {
-    let SetExpr::Select(select) = &mut *Arc::make_mut(&mut query.tree).body else {
-        compiler.push(Op::Run(Statement::Query(query)), line);
-        return Ok(());
-    };
-    let (variables, values): (Vec<String>, Vec<Expr>) = select.projection.iter().filter_map(assignment).unzip();
-    if variables.is_empty() {
-        compiler.push(Op::Run(Statement::Query(query)), line);
-    } else if variables.len() < select.projection.len() {
-        bail!(SYNTAX_ERROR, "a SELECT that sets a variable cannot also return columns");
-    } else if select.from.is_empty() && select.selection.is_none() {
-        let values =
-            values.into_iter().map(|value| Expressions { trees: [value].into(), parameters: query.parameters });
-        compiler.push(Op::Assign(variables.into_iter().zip(values).collect()), line);
-    } else {
-        let is_set = |part: &Expr| match part {
-            Expr::Identifier(name) if variables.contains(&name.value.to_lowercase()) => ControlFlow::Break(()),
-            _ => ControlFlow::Continue(()),
-        };
-        let cumulative = visit_expressions(&values, is_set).is_break();
-        select.projection = values.into_iter().map(SelectItem::UnnamedExpr).collect();
-        compiler.push(Op::Select { variables, query, cumulative }, line);
-    }
-    Ok(())
-}
-
-fn assignment(item: &SelectItem) -> Option<(String, Expr)> {
-    let SelectItem::UnnamedExpr(Expr::BinaryOp { left, op: BinaryOperator::Eq, right }) = item else { return None };
-    let Expr::Identifier(name) = &**left else { return None };
-    (name.quote_style.is_none() && name.value.starts_with('@')).then(|| (name.value.to_lowercase(), Expr::clone(right)))
-}

@@ -13,18 +13,22 @@ use crate::error::Result;
 /// Statements of PostgreSQL and T-SQL that linkwire knows of, and refuses by name.
 const UNSUPPORTED: &[&str] = &[
     "BULK INSERT",
-    "CHECKPOINT",
     "CLUSTER",
     "COMMENT",
     "DBCC",
     "DENY",
     "DO",
-    "GOTO",
     "LISTEN",
     "NOTIFY",
     "REINDEX",
     "WAITFOR TIME",
 ];
+
+/// What only T-SQL can `SET`. `FMTONLY` and `NO_BROWSETABLE` are not among them, since a probe must have the dialect that
+/// its query will have.
+const TSQL_OPTIONS: &str = "ANSI_NULL_DFLT_ON ANSI_NULLS ANSI_PADDING ANSI_WARNINGS ARITHABORT CONCAT_NULL_YIELDS_NULL \
+    DATEFIRST DATEFORMAT DEADLOCK_PRIORITY IDENTITY_INSERT IMPLICIT_TRANSACTIONS LANGUAGE NOCOUNT NUMERIC_ROUNDABORT \
+    QUOTED_IDENTIFIER ROWCOUNT XACT_ABORT";
 
 const ISOLATION_LEVELS: &[&str] =
     &["READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE", "SNAPSHOT"];
@@ -120,7 +124,7 @@ impl Reader<'_> {
     fn admin_commands(&mut self) -> Result<Option<Statement>> {
         // A table may be called `statistics`.
         let writes = self.at("UPDATE STATISTICS SET") || self.at("UPDATE STATISTICS AS");
-        let verbs = ["ANALYZE", "VACUUM", "CREATE STATISTICS", "UPDATE STATISTICS"];
+        let verbs = ["ANALYZE", "VACUUM", "CREATE STATISTICS", "UPDATE STATISTICS", "CHECKPOINT"];
         let Some(tag) = (!writes).then(|| self.take_any(&verbs)).flatten() else { return Ok(None) };
         while !self.at_boundary() && *self.peek() != super::tokens::GO {
             // In a batch without `;`, this is the next statement, and the batch must be read as T-SQL.
@@ -142,9 +146,7 @@ impl Reader<'_> {
         if self.at("WITH") {
             bail!(FEATURE_NOT_SUPPORTED, "TRUNCATE ... WITH (PARTITIONS) is not supported: SWITCH them out, or DELETE");
         }
-        // No table refers to another.
-        self.take_any(&["CASCADE", "RESTRICT"]);
-        Ok(Write::Truncate { names, restart })
+        Ok(Write::Truncate { names, restart, cascade: self.take_any(&["CASCADE", "RESTRICT"]) == Some("CASCADE") })
     }
 
     fn prepare(&mut self) -> Result<SessionCommand> {
@@ -209,6 +211,9 @@ impl Reader<'_> {
             return Ok(Statement::Setting(Setting::Transaction { modes, session: words != "TRANSACTION" }));
         }
         let local = !self.at("SESSION AUTHORIZATION") && self.take_any(&["SESSION", "LOCAL"]) == Some("LOCAL");
+        if super::tokens::is_one_of(self.peek(), TSQL_OPTIONS) {
+            self.note_tsql();
+        }
         if self.take("IDENTITY_INSERT") {
             let (table, allowed) = (self.qualified_name()?, self.value()?);
             return Ok(Statement::Session(SessionCommand::IdentityInsert(
@@ -230,6 +235,9 @@ impl Reader<'_> {
         // Both are optional, as in `SET TIME ZONE 'UTC'` and `SET FMTONLY ON`.
         let _ = self.take("TO") || self.take_token(&Token::Eq);
         let default = self.take("DEFAULT") || name == "timezone" && self.take("LOCAL");
+        if super::tokens::variable(self.peek()).is_some() {
+            bail!(FEATURE_NOT_SUPPORTED, "SET {name} to a variable is not supported");
+        }
         let values = if default { Vec::new() } else { self.list(Self::value)? };
         Ok(Setting::Set { name, values, local })
     }
@@ -250,6 +258,9 @@ impl Reader<'_> {
 
     fn transaction_control(&mut self) -> Result<Option<TransactionControl>> {
         let verbs = ["BEGIN", "START TRANSACTION", "COMMIT", "END", "ROLLBACK", "ABORT", "SAVEPOINT", "RELEASE"];
+        if self.at("SAVE") || ["BEGIN TRAN", "COMMIT TRAN", "ROLLBACK TRAN"].iter().any(|words| self.at(words)) {
+            self.note_tsql();
+        }
         if self.take_any(&["SAVE TRANSACTION", "SAVE TRAN"]).is_some() {
             return Ok(Some(TransactionControl::Savepoint(self.name()?.spelling())));
         }

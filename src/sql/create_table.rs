@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use datafusion::sql::sqlparser::ast::SetExpr;
+use datafusion::sql::sqlparser::ast::{DataType, Expr, SetExpr, TimezoneInfo};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use serde::{Deserialize, Serialize};
 
 use super::reader::Reader;
 use super::{
-    Ddl, Distribution, IndexDefinition, Name, Partitioning, QualifiedName, Query, Statement, fraction_digits, sql_type,
+    Check, Ddl, Distribution, ForeignKey, Formula, IndexDefinition, Name, Partitioning, QualifiedName, Query, Sequence, Statement, TableChange, data_type, fraction_digits,
 };
 use crate::error::Result;
-use crate::types::{Column, SqlType, parse_bool};
+use crate::types::{Collation, Column, Declared, Dialect, SqlType, Subtype, parse_bool};
 use crate::{bail, error};
 
 #[derive(Clone)]
@@ -30,6 +30,8 @@ pub struct NewTable {
     pub filled: bool,
     /// What the statement asks for that linkwire does otherwise.
     pub notices: Vec<String>,
+    /// Its other constraints and its partition scheme, which are added once it has its columns and indexes.
+    pub changes: Vec<TableChange>,
 }
 
 /// All that defines a memory table but its columns' names and types. The catalog keeps it as JSON.
@@ -44,6 +46,13 @@ pub struct TableShape {
     pub schema_only: bool,
     /// The time zone of a partition's boundary that names none.
     pub zone: String,
+    #[serde(default)]
+    pub checks: Vec<Check>,
+    #[serde(default)]
+    pub foreign_keys: Vec<ForeignKey>,
+    /// A sequence is a table without rows, whose one column is an identity that counts the values given.
+    #[serde(default)]
+    pub sequence: Option<Sequence>,
     #[serde(skip)]
     pub on_commit: OnCommit,
 }
@@ -53,6 +62,11 @@ pub struct ColumnRule {
     pub not_null: bool,
     /// As typed.
     pub default: Option<String>,
+    #[serde(default)]
+    pub default_dialect: Dialect,
+    /// A computed column's expression. Its values are stored.
+    #[serde(default)]
+    pub computed: Option<Formula>,
     /// T-SQL names a default as a constraint.
     #[serde(default)]
     pub default_name: Option<String>,
@@ -90,13 +104,13 @@ pub enum OnCommit {
     Drop,
 }
 
-const COUNTING: Identity = Identity { start: 1, step: 1, always: false, restarts: false };
+pub const COUNTING: Identity = Identity { start: 1, step: 1, always: false, restarts: false };
 
 impl NewTable {
     pub fn named(name: QualifiedName, temporary: bool) -> Self {
         let temporary =
             temporary || name.is_temporary() || name.schema.as_ref().is_some_and(|schema| schema.matches("pg_temp"));
-        let (columns, shape, notices) = Default::default();
+        let (columns, shape, notices, changes) = Default::default();
         Self {
             name,
             if_not_exists: false,
@@ -107,6 +121,7 @@ impl NewTable {
             query: None,
             filled: true,
             notices,
+changes,
         }
     }
 }
@@ -166,7 +181,7 @@ impl Reader<'_> {
         self.expect_token(&Token::LParen)?;
         while table.columns.is_empty() || !self.take_token(&Token::RParen) {
             self.placing_errors(|reader| reader.table_element(table))?;
-            if *self.peek() != Token::RParen && !self.at("CONSTRAINT") {
+            if *self.peek() != Token::RParen && !super::tokens::is_one_of(self.peek(), "CONSTRAINT PRIMARY FOREIGN UNIQUE") {
                 self.expect_token(&Token::Comma)?;
             }
         }
@@ -189,44 +204,63 @@ impl Reader<'_> {
                 return self.column_definition(table);
             }
         }
-        let Some(index) = self.index_clause(None)? else { return self.column_definition(table) };
-        table.shape.indexes.push(index);
-        Ok(())
+        if self.constraint(None, table)? { Ok(()) } else { self.column_definition(table) }
+    }
+
+    /// Reads a constraint or an index, if one comes next.
+    fn constraint(&mut self, column: Option<&Name>, table: &mut NewTable) -> Result<bool> {
+        if let Some(change) = self.row_constraint(column)? {
+            table.changes.push(change);
+            return Ok(true);
+        }
+        Ok(self.index_clause(column)?.map(|index| table.shape.indexes.push(index)).is_some())
     }
 
     fn column_definition(&mut self, table: &mut NewTable) -> Result<()> {
         let (is_like, name) = (self.at("LIKE"), self.name()?);
-        if is_like || self.at("AS") {
-            bail!(FEATURE_NOT_SUPPORTED, "a computed column, or LIKE in CREATE TABLE, is not supported");
+        if is_like {
+            bail!(FEATURE_NOT_SUPPORTED, "LIKE in CREATE TABLE is not supported");
         }
         let mut rule = ColumnRule::default();
-        let ty = match self.take_any(&["SMALLSERIAL", "SERIAL", "BIGSERIAL"]) {
+        let mut declared = match self.take_any(&["SMALLSERIAL", "SERIAL", "BIGSERIAL", "AS"]) {
+            // Its type is its expression's.
+            Some("AS") => {
+                rule.computed = Some(self.formula(Self::operand)?);
+                self.take("PERSISTED");
+                SqlType::Unknown.into()
+            }
             Some(serial) => {
                 rule.identity = Some(COUNTING);
                 [("SMALLSERIAL", SqlType::Int2), ("BIGSERIAL", SqlType::Int8)]
                     .into_iter()
                     .find(|(word, _)| *word == serial)
-                    .map_or(SqlType::Int4, |(_, ty)| ty)
+                    .map_or(SqlType::Int4, |(_, ty)| ty).into()
             }
             None => {
                 let declared = self.with_parser(Parser::parse_data_type)?;
                 (rule.digits, rule.capacity) = (fraction_digits(&declared), super::data_type::capacity(&declared));
-                sql_type(&declared)?
+                if self.dialect().is_tsql() && matches!(declared, DataType::Timestamp(None, TimezoneInfo::None)) {
+                    table.notices.push(format!("column \"{name}\" holds a date and a time, and is no rowversion"));
+                }
+                data_type::declared_type(&declared, self.dialect())?
             }
         };
-        while self.column_clause(&name, &mut rule, table)? {}
-        let is_whole = ty.is_integer() || matches!(ty, SqlType::Numeric(numeric) if numeric.scale == 0);
+        if self.dialect().is_tsql() && (declared.ty.is_text() || declared.facets.is(Subtype::Alias)) {
+            declared.facets.collation = Some(Collation::default());
+        }
+        while self.column_clause(&name, &mut declared, &mut rule, table)? {}
+        let is_whole = declared.ty.is_integer() || matches!(declared.ty, SqlType::Numeric(numeric) if numeric.scale == 0);
         if rule.identity.is_some() && (!is_whole || table.shape.identity().is_some()) {
             bail!(INVALID_TABLE_DEFINITION, "a table can have one identity column, and it must be an integer");
         }
         rule.not_null |= rule.identity.is_some();
-        table.columns.push(Column::new(name.spelling(), ty));
+        table.columns.push(Column::declared(name.spelling(), declared));
         table.shape.rules.push(rule);
         Ok(())
     }
 
     /// Reads one of the clauses after a column's type, if one comes.
-    fn column_clause(&mut self, column: &Name, rule: &mut ColumnRule, table: &mut NewTable) -> Result<bool> {
+    fn column_clause(&mut self, column: &Name, declared: &mut Declared, rule: &mut ColumnRule, table: &mut NewTable) -> Result<bool> {
         let start = self.mark();
         let name = self.constraint_name()?;
         // These say how SQL Server stores or replicates it.
@@ -235,20 +269,22 @@ impl Reader<'_> {
         }
         match self.take_any(&["NOT NULL", "NULL", "DEFAULT", "IDENTITY", "GENERATED", "COLLATE"]) {
             Some("NOT NULL") => rule.not_null = true,
-            Some("DEFAULT") => (rule.default, rule.default_name) = (Some(self.default_value()?), name),
+            Some("DEFAULT") => (rule.default, rule.default_name, rule.default_dialect) = (Some(self.formula(Self::operand)?.text), name, self.dialect()),
+            Some("GENERATED") if super::tokens::is_one_of(self.peek_nth(1), "AS") && *self.peek_nth(2) == Token::LParen => {
+self.expect("ALWAYS AS")?;
+rule.computed = Some(self.formula(Self::operand)?);
+self.take_any(&["STORED", "VIRTUAL"]);
+}
             Some("IDENTITY") => rule.identity = Some(self.tsql_identity()?),
             Some("GENERATED") => rule.identity = Some(self.generated_identity()?),
             Some("COLLATE") => {
                 let collation = self.dotted_names()?.pop().map(|name| name.text).unwrap_or_default();
-                table.notices.push(format!(
-                    "column \"{column}\" is compared exactly, by code point, and not by collation {collation}"
-                ));
+                declared.facets.collation = Some(Collation::named(&collation)?);
             }
             Some(_) => {}
             None => {
                 self.rewind(start);
-                let Some(index) = self.index_clause(Some(column))? else { return Ok(false) };
-                table.shape.indexes.push(index);
+                return self.constraint(Some(column), table);
             }
         }
         Ok(true)
@@ -258,13 +294,9 @@ impl Reader<'_> {
         self.take("CONSTRAINT").then(|| self.name().map(|name| name.spelling())).transpose()
     }
 
-    pub fn default_value(&mut self) -> Result<String> {
-        // Above `IS`, so that in `DEFAULT 0 NOT NULL` the last two words are no test.
-        let operand = |parser: &mut Parser| parser.parse_subexpr(parser_precedence());
-        match self.spanned(|reader| reader.with_parser(operand))? {
-            (_, text, 0) => Ok(text.to_string()),
-            _ => bail!(UNDEFINED_PARAMETER, "a default cannot have parameters such as $1"),
-        }
+    /// An expression without `IS` or what binds less, so that in `DEFAULT 0 NOT NULL` the last two words are no test.
+    pub fn operand(&mut self) -> Result<Expr> {
+        self.with_parser(|parser| parser.parse_subexpr(parser_precedence()))
     }
 
     fn tsql_identity(&mut self) -> Result<Identity> {
@@ -279,7 +311,7 @@ impl Reader<'_> {
     fn generated_identity(&mut self) -> Result<Identity> {
         let mut identity = match self.take_any(&["ALWAYS AS IDENTITY", "BY DEFAULT AS IDENTITY"]) {
             Some(words) => Identity { always: words.starts_with("ALWAYS"), ..COUNTING },
-            None => bail!(FEATURE_NOT_SUPPORTED, "a generated column is not supported"),
+            None => bail!(FEATURE_NOT_SUPPORTED, "this kind of generated column is not supported"),
         };
         if self.take_token(&Token::LParen) {
             while let Some(words) = self.take_any(&["START WITH", "START", "INCREMENT BY", "INCREMENT"]) {
@@ -316,7 +348,7 @@ impl Reader<'_> {
                         .hint("Write WITH (PARTITION (column RANGE RIGHT FOR VALUES (...)))."));
                 }
                 None => match ["ON", "TEXTIMAGE_ON"].into_iter().find(|word| self.at(word)) {
-                    Some(word) => self.filegroup(word)?,
+                    Some(word) => table.changes.extend(self.filegroup(word)?.map(|(scheme, column)| TableChange::Partition { scheme, column })),
                     None => return Ok(()),
                 },
             }

@@ -6,11 +6,58 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::Capacity;
 use crate::error::{Error, Result};
-use crate::types::{Casing, CatalogType, Foreign, Numeric, SqlType};
+use crate::types::{Casing, CatalogType, Declared, Dialect, Facets, Foreign, Numeric, SqlType, Subtype};
 use crate::{bail, error};
 
+/// SQL Server's types that linkwire has nothing for.
+const UNSUPPORTED: [&str; 3] = ["cursor", "rowversion", "sql_variant"];
 /// PostgreSQL's limit on `varchar(n)`.
 const MAX_LENGTH: u64 = 10 * 1024 * 1024;
+
+/// A type where a column, a variable or a parameter is declared. In T-SQL, one that is not known may be a user's.
+pub fn declared_type(name: &DataType, dialect: Dialect) -> Result<Declared> {
+    match (with_facets(name, dialect, 1), name) {
+        (Err(error), DataType::Custom(path, arguments)) if dialect.is_tsql() && arguments.is_empty() => {
+            let parts = super::name_parts(path);
+            if parts.iter().any(|part| UNSUPPORTED.iter().any(|known| part.matches(known))) {
+                return Err(error);
+            }
+            let name = parts.iter().map(super::Name::to_sql).collect::<Vec<_>>().join(".");
+            Ok(Declared::of(Foreign::Opaque { name }.into(), Subtype::Alias))
+        }
+        (declared, _) => declared,
+    }
+}
+
+/// The type of a cast.
+pub fn cast_type(name: &DataType, dialect: Dialect) -> Result<Declared> {
+    with_facets(name, dialect, 30)
+}
+
+/// `length` is that of a text or of bytes for which T-SQL is given none.
+fn with_facets(name: &DataType, dialect: Dialect, length: u32) -> Result<Declared> {
+    let written = name.to_string().to_lowercase().replace(['[', ']', '"'], "");
+    let (word, size) = written.split_once('(').map_or((&written[..], None), |(word, rest)| (word, Some(rest.trim_end_matches(')'))));
+    let word = word.strip_prefix("sys.").unwrap_or(word);
+    if matches!(name, DataType::Array(_)) {
+        return sql_type(name).map(Declared::from);
+    }
+    let number = size.and_then(|size| size.parse().ok());
+    if !dialect.is_tsql() {
+        return Ok(Declared { ty: sql_type(name)?, facets: Facets::of_type(word, number) });
+    }
+    let ty = match (word, size) {
+        ("varchar" | "nvarchar" | "character varying" | "char varying", None) => SqlType::Varchar(Some(length)),
+        ("char" | "nchar" | "character", None) => SqlType::Char(Some(length)),
+        ("sysname", None) => SqlType::Varchar(Some(128)),
+        ("decimal" | "numeric" | "dec", None) => SqlType::Numeric(Numeric::declared(18, 0)),
+        ("datetimeoffset", _) => Foreign::DateTimeOffset.into(),
+        ("geography" | "geometry" | "hierarchyid" | "xml", None) => Foreign::Opaque { name: word.into() }.into(),
+        _ => sql_type(name)?,
+    };
+    let is_bare_bytes = ty == SqlType::Bytea && size.is_none();
+    Ok(Declared { ty, facets: Facets::of_type(word, if is_bare_bytes { Some(length) } else { number }) })
+}
 
 pub fn sql_type(name: &DataType) -> Result<SqlType> {
     use DataType as T;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Access, Name, NewTable, Options, Procedure, QualifiedName, Query, Role, TableChange};
+use super::{Access, Expressions, Name, NewObject, NewTable, Options, Procedure, Property, QualifiedName, Query, Role, TableChange, Verb};
+use crate::types::Dialect;
 
 #[derive(Clone)]
 pub enum Ddl {
@@ -35,7 +36,7 @@ pub enum Ddl {
         options: Options,
     },
     Import(Import),
-    /// `text` is all that follows `CREATE PROCEDURE`.
+    /// `text` is all that follows `CREATE PROCEDURE` or `CREATE FUNCTION`.
     CreateProcedure {
         procedure: Arc<Procedure>,
         text: Arc<str>,
@@ -49,8 +50,17 @@ pub enum Ddl {
         if_not_exists: bool,
         schedule: String,
         text: Arc<str>,
+        dialect: Dialect,
         secret: bool,
     },
+    CreateObject { name: QualifiedName, if_not_exists: bool, object: Box<NewObject> },
+    RestartSequence { name: QualifiedName, first: Option<i64> },
+    /// Adds a boundary, or takes one away.
+    AlterPartitionFunction { name: QualifiedName, splits: bool, boundary: Expressions },
+    /// Adds, changes or drops an extended property of a relation, or without one, of a schema.
+    SetProperty { schema: Name, relation: Option<Name>, verb: Verb, property: Property },
+    /// Drops all that was created under `USE` of these names.
+    DropDatabase(Dropped<Name>),
     DropRelation(Kind, Dropped<QualifiedName>),
     /// `tag` is `ALTER` and the kind of object.
     Rename {
@@ -99,7 +109,13 @@ pub enum Kind {
     Cache,
     Foreign,
     Procedure,
+    Function,
     Job,
+Sequence,
+Synonym,
+Type,
+PartitionFunction,
+PartitionScheme,
 }
 
 /// What gets another name. `ALTER TABLE` names no kind, as it takes any relation that has rows.
@@ -134,6 +150,12 @@ impl Kind {
             Self::Foreign => "foreign table",
             Self::Procedure => "procedure",
             Self::Job => "job",
+Self::Function => "function",
+Self::Sequence => "sequence",
+Self::Synonym => "synonym",
+Self::Type => "type",
+Self::PartitionFunction => "partition function",
+Self::PartitionScheme => "partition scheme",
         }
     }
 }
@@ -149,6 +171,7 @@ impl Ddl {
             Self::CreateCache { .. } => "CREATE CACHED TABLE",
             Self::AlterCache { .. } => "ALTER CACHED TABLE",
             Self::Import(_) => "IMPORT FOREIGN SCHEMA",
+            Self::CreateProcedure { procedure, must_exist, .. } if procedure.returns.is_some() => if *must_exist { "ALTER FUNCTION" } else { "CREATE FUNCTION" },
             Self::CreateProcedure { must_exist: true, .. } => "ALTER PROCEDURE",
             Self::CreateProcedure { .. } => "CREATE PROCEDURE",
             Self::CreateJob { .. } => "CREATE JOB",
@@ -158,6 +181,23 @@ impl Ddl {
             Self::DropRelation(Kind::Foreign, _) => "DROP FOREIGN TABLE",
             Self::DropRelation(Kind::Procedure, _) => "DROP PROCEDURE",
             Self::DropRelation(Kind::Job, _) => "DROP JOB",
+            Self::DropRelation(Kind::Function, _) => "DROP FUNCTION",
+            Self::DropRelation(Kind::Sequence, _) => "DROP SEQUENCE",
+            Self::DropRelation(Kind::Synonym, _) => "DROP SYNONYM",
+            Self::DropRelation(Kind::Type, _) => "DROP TYPE",
+            Self::DropRelation(Kind::PartitionFunction, _) => "DROP PARTITION FUNCTION",
+            Self::DropRelation(Kind::PartitionScheme, _) => "DROP PARTITION SCHEME",
+            Self::CreateObject { object, .. } => match **object {
+                NewObject::Sequence(..) => "CREATE SEQUENCE",
+                NewObject::Synonym(_) => "CREATE SYNONYM",
+                NewObject::Type { .. } => "CREATE TYPE",
+                NewObject::PartitionFunction { .. } => "CREATE PARTITION FUNCTION",
+                NewObject::PartitionScheme { .. } => "CREATE PARTITION SCHEME",
+            },
+            Self::RestartSequence { .. } => "ALTER SEQUENCE",
+            Self::AlterPartitionFunction { .. } => "ALTER PARTITION FUNCTION",
+            Self::SetProperty { .. } => "COMMENT",
+            Self::DropDatabase(_) => "DROP DATABASE",
             Self::CreateSchema { .. } => "CREATE SCHEMA",
             Self::DropSchema(_) => "DROP SCHEMA",
             Self::CreateServer { .. } => "CREATE SERVER",

@@ -12,7 +12,7 @@ impl Reader<'_> {
         if let Some(access) = self.access()? {
             return Ok(Some(Statement::Ddl(Ddl::Access(access))));
         }
-        for read in [Self::table_alteration, Self::create_table, Self::routine_definition, Self::database_statement] {
+        for read in [Self::table_alteration, Self::create_table, Self::routine_definition, Self::database_statement, Self::object_definition] {
             if let Some(statement) = read(self)? {
                 return Ok(Some(statement));
             }
@@ -49,7 +49,7 @@ impl Reader<'_> {
             ("CREATE", Some("SCHEMA")) => {
                 let if_not_exists = self.take("IF NOT EXISTS");
                 let name = self.name()?;
-                let owner = if self.take("AUTHORIZATION") { Some(self.role()?) } else { None };
+                let owner = if self.take("AUTHORIZATION") && !self.take_dbo() { Some(self.role()?) } else { None };
                 Ddl::CreateSchema { name, if_not_exists, owner }
             }
             ("ALTER", Some("SCHEMA")) => match (self.name()?, self.take("RENAME")) {
@@ -60,6 +60,7 @@ impl Reader<'_> {
 
             ("CREATE" | "CREATE OR REPLACE" | "CREATE OR ALTER", Some("VIEW")) => self.create_view(verb != "CREATE")?,
             ("CREATE", Some("CACHED TABLE")) => self.create_cache()?,
+            ("ALTER", Some("VIEW")) if self.redefines_view() => self.create_view(true)?,
             ("ALTER", Some("VIEW")) => self.alter_relation("ALTER VIEW", Kind::View)?,
             ("ALTER", Some("FOREIGN TABLE")) => self.alter_relation("ALTER FOREIGN TABLE", Kind::Foreign)?,
             ("ALTER", Some("CACHED TABLE")) => self.alter_relation("ALTER CACHED TABLE", Kind::Cache)?,
@@ -80,7 +81,7 @@ impl Reader<'_> {
             (_, None) => {
                 let object = self.name()?.text.to_uppercase();
                 return Err(crate::error!(FEATURE_NOT_SUPPORTED, "{verb} {object} is not supported")
-                    .hint("linkwire has servers, schemas, tables, cached tables, indexes, views, procedures, jobs, users and roles."));
+                    .hint("linkwire has servers, schemas, tables, cached tables, indexes, views, procedures, functions, sequences, synonyms, jobs, users and roles."));
             }
         }))
     }
@@ -112,8 +113,23 @@ impl Reader<'_> {
     fn create_view(&mut self, or_replace: bool) -> Result<Ddl> {
         let name = self.qualified_name()?;
         let columns = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::name)? } else { Vec::new() };
+        // A view is always bound to the tables that it reads.
+        self.take("WITH SCHEMABINDING");
         self.expect("AS")?;
         Ok(Ddl::CreateView { name, or_replace, columns, query: self.stored_query()? })
+    }
+
+    /// Whether a name comes next that T-SQL's `ALTER VIEW` would give a new query.
+    fn redefines_view(&mut self) -> bool {
+        let start = self.mark();
+        let has_query = self.qualified_name().is_ok() && (self.at("AS") || self.at("WITH") || *self.peek() == Token::LParen);
+        self.rewind(start);
+        has_query
+    }
+
+    /// Takes `dbo`, which as an owner stands for the admins.
+    fn take_dbo(&mut self) -> bool {
+        matches!(self.peek(), Token::Word(word) if word.value.eq_ignore_ascii_case("dbo")) && self.name().is_ok()
     }
 
     fn create_cache(&mut self) -> Result<Ddl> {
@@ -174,7 +190,7 @@ impl Reader<'_> {
     }
 
     /// `[IF EXISTS] names [CASCADE | RESTRICT]`.
-    fn dropped<T>(&mut self, name: impl FnMut(&mut Self) -> Result<T>) -> Result<Dropped<T>> {
+    pub fn dropped<T>(&mut self, name: impl FnMut(&mut Self) -> Result<T>) -> Result<Dropped<T>> {
         let if_exists = self.take("IF EXISTS");
         let names = self.list(name)?;
         Ok(Dropped { names, if_exists, cascade: self.take_any(&["CASCADE", "RESTRICT"]) == Some("CASCADE") })

@@ -11,8 +11,9 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{Hints, Name, name_parts};
+use super::{Hints, Name, QualifiedName, QueryHints, name_parts};
 use crate::error::Result;
+use crate::types::Dialect;
 use crate::{bail, error};
 
 pub struct Dml {
@@ -24,9 +25,20 @@ pub struct Dml {
     pub hints: Hints,
     pub action: Action,
     pub on_conflict: Option<OnConflict>,
+    /// The list of `RETURNING` or of `OUTPUT`.
     pub returning: Vec<ast::SelectItem>,
+    pub output: Option<Output>,
+    pub dialect: Dialect,
+    pub query_hints: QueryHints,
     /// The highest `$n` in it.
     pub parameters: usize,
+}
+
+/// Where the rows of T-SQL's `OUTPUT` go.
+pub enum Output {
+    Client,
+    /// A table, and the columns that they are for.
+    Into(QualifiedName, Vec<Name>),
 }
 
 /// `None` stands for `DEFAULT`.
@@ -97,6 +109,10 @@ impl Dml {
         self.table.0.len() == 4
     }
 
+    pub fn returns_rows(&self) -> bool {
+        !self.returning.is_empty() && !matches!(self.output, Some(Output::Into(..)))
+    }
+
     /// What the statement calls the table that it writes.
     pub fn known_as(&self) -> Vec<Name> {
         self.alias.as_ref().map_or_else(|| name_parts(&self.table), |alias| vec![Name::from(&alias.name)])
@@ -105,8 +121,8 @@ impl Dml {
 
 impl Reader<'_> {
     pub fn dml(&mut self) -> Result<Option<Arc<Dml>>> {
+        let start = self.mark();
         let (dml, _, parameters) = self.spanned(|reader| {
-            let start = reader.mark();
             let with = if reader.at("WITH") && reader.leads_to_dml() && reader.take("WITH") {
                 Some(reader.with_queries()?)
             } else {
@@ -118,7 +134,7 @@ impl Reader<'_> {
             };
             reader.write(verb, with).map(Some)
         })?;
-        Ok(dml.map(|dml| Arc::new(Dml { parameters, ..dml })))
+        Ok(dml.map(|dml| Arc::new(Dml { parameters, query_hints: self.hints_since(start), ..dml })))
     }
 
     /// Whether the first verb outside parentheses is one that writes.
@@ -164,11 +180,17 @@ impl Reader<'_> {
         let has_alias = self.at("AS") || verb != "INSERT" && !self.at("OUTPUT");
         let mut alias = if has_alias { self.with_parser(Parser::maybe_parse_table_alias)? } else { None };
         self.write_hints(&mut hints)?;
+        let mut output = None;
         let action = match verb {
-            "INSERT" => self.insertion()?,
+            "INSERT" => {
+                let columns = self.inserted_columns()?;
+                output = self.output()?;
+                Action::Insert { columns, rows: self.insertion()? }
+            }
             "MERGE" => self.merge()?,
             _ => {
                 let set = if verb == "UPDATE" { Some(self.assignments()?) } else { None };
+                output = self.output()?;
                 let rows =
                     Selection { top, ..self.selection(&mut table, &mut alias, set.as_deref().unwrap_or_default())? };
                 match set {
@@ -177,10 +199,17 @@ impl Reader<'_> {
                 }
             }
         };
-        self.refuse_output()?;
+        if verb == "MERGE" {
+            output = self.output()?;
+        }
         let on_conflict = (verb == "INSERT" && self.take("ON CONFLICT")).then(|| self.on_conflict()).transpose()?;
-        let returning = if self.take("RETURNING") { self.with_parser(Parser::parse_projection)? } else { Vec::new() };
-        Ok(Dml { with, table, alias, hints, action, on_conflict, returning, parameters: 0 })
+        let (returning, output) = match output {
+            Some((items, output)) => (items, Some(output)),
+            None if self.take("RETURNING") => (self.with_parser(Parser::parse_projection)?, None),
+            None => (Vec::new(), None),
+        };
+        let (dialect, query_hints) = (self.dialect(), QueryHints::default());
+        Ok(Dml { with, table, alias, hints, action, on_conflict, returning, output, dialect, query_hints, parameters: 0 })
     }
 
     fn on_conflict(&mut self) -> Result<OnConflict> {
@@ -197,33 +226,35 @@ impl Reader<'_> {
         Ok(OnConflict { columns, constraint, set, filter })
     }
 
-    fn write_hints(&mut self, hints: &mut Hints) -> Result<()> {
+    pub fn write_hints(&mut self, hints: &mut Hints) -> Result<()> {
         if *self.peek_nth(1) == Token::LParen && self.take("WITH") {
             self.list_in_parentheses(Self::option_name)?.iter().try_for_each(|hint| hints.add(hint))?;
         }
         Ok(())
     }
 
-    fn refuse_output(&self) -> Result<()> {
-        if self.at("OUTPUT") {
-            return Err(error!(FEATURE_NOT_SUPPORTED, "the OUTPUT clause is not supported").hint("Use RETURNING."));
+    fn output(&mut self) -> Result<Option<(Vec<ast::SelectItem>, Output)>> {
+        if !self.take("OUTPUT") {
+            return Ok(None);
         }
-        Ok(())
+        let items = self.as_script(|reader| reader.with_parser(Parser::parse_projection))?;
+        let output = if self.take("INTO") { Output::Into(self.qualified_name()?, self.inserted_columns()?) } else { Output::Client };
+        if self.at("OUTPUT") {
+            bail!(FEATURE_NOT_SUPPORTED, "a second OUTPUT clause is not supported");
+        }
+        Ok(Some((items, output)))
     }
 
-    fn insertion(&mut self) -> Result<Action> {
-        let columns = self.inserted_columns()?;
-        self.refuse_output()?;
-        let rows = match self.take_any(&["DEFAULT VALUES", "VALUES", "EXECUTE", "EXEC", "OVERRIDING"]) {
+    fn insertion(&mut self) -> Result<Insertion> {
+        Ok(match self.take_any(&["DEFAULT VALUES", "VALUES", "OVERRIDING"]) {
             Some("DEFAULT VALUES") => Insertion::Values(vec![Vec::new()]),
             Some("VALUES") => Insertion::Values(self.list(|reader| reader.list_in_parentheses(Self::cell))?),
             Some(word) => bail!(FEATURE_NOT_SUPPORTED, "INSERT ... {word} is not supported"),
             None => Insertion::Query(self.with_parser(Parser::parse_query)?),
-        };
-        Ok(Action::Insert { columns, rows })
+        })
     }
 
-    fn inserted_columns(&mut self) -> Result<Vec<Name>> {
+    pub fn inserted_columns(&mut self) -> Result<Vec<Name>> {
         let is_list = *self.peek() == Token::LParen && matches!(self.peek_nth(2), Token::Comma | Token::RParen);
         if is_list { self.list_in_parentheses(Self::name) } else { Ok(Vec::new()) }
     }
@@ -273,19 +304,14 @@ impl Reader<'_> {
 
     /// The new value of `target` in `= value`, or in T-SQL's `+= value` and its kin.
     pub fn assigned(&mut self, target: Expr) -> Result<Expr> {
-        use ast::BinaryOperator::{Divide, Minus, Modulo, Multiply, Plus};
-        let operators = [
-            (Token::Plus, Plus),
-            (Token::Minus, Minus),
-            (Token::Mul, Multiply),
-            (Token::Div, Divide),
-            (Token::Mod, Modulo),
-        ];
-        let operator = operators.into_iter().find(|(token, _)| self.take_token(token));
+        let operator = super::grammar::assigning_operator(self.peek());
+        if operator.is_some() {
+            self.with_parser(|parser| Ok(parser.next_token()))?;
+        }
         self.expect_token(&Token::Eq)?;
         let value = self.expression()?;
         Ok(match operator {
-            Some((_, op)) => Expr::BinaryOp { left: Box::new(target), op, right: Box::new(value) },
+            Some(op) => Expr::BinaryOp { left: Box::new(target), op, right: Box::new(value) },
             None => value,
         })
     }
@@ -297,10 +323,12 @@ impl Reader<'_> {
         alias: &mut Option<TableAlias>,
         set: &[(Name, Cell)],
     ) -> Result<Selection> {
-        self.refuse_output()?;
         let joins = self.take_any(&["FROM", "USING"]).is_some();
         let mut from =
             if joins { self.list(|reader| reader.with_parser(Parser::parse_table_and_joins))? } else { Vec::new() };
+        if self.at("WHERE CURRENT OF") {
+            bail!(FEATURE_NOT_SUPPORTED, "WHERE CURRENT OF is not supported: name the row by its key");
+        }
         let filter = self.take("WHERE").then(|| self.expression().map(Box::new)).transpose()?;
         let written = name_parts(table);
         let is_named = |expr: &Expr| mentions(expr, &written);
@@ -374,7 +402,8 @@ fn find_written(from: &[TableWithJoins], written: &[Name], is_used: bool) -> Opt
         .flat_map(|item| std::iter::once(&item.relation).chain(item.joins.iter().map(|join| &join.relation)));
     let tables: Vec<_> = factors
         .filter_map(|factor| match factor {
-            TableFactor::Table { name, alias, args: None, .. } => Some((name, alias)),
+            TableFactor::Table { name, alias, args: None, .. } => Some((name.clone(), alias)),
+            TableFactor::Derived { alias: own @ Some(alias), .. } => Some((alias.name.clone().into(), own)),
             _ => None,
         })
         .collect();
@@ -391,7 +420,7 @@ fn find_written(from: &[TableWithJoins], written: &[Name], is_used: bool) -> Opt
         .find(|(_, alias)| has_alias(alias))
         .or_else(|| namesakes().find(|(_, alias)| alias.is_none()))
         .or_else(only_namesake);
-    found.map(|(name, alias)| (ObjectName::clone(name), Option::clone(alias)))
+    found.map(|(name, alias)| (name.clone(), Option::clone(alias)))
 }
 
 fn plain_table(name: ObjectName, alias: Option<TableAlias>) -> TableFactor {

@@ -1,11 +1,11 @@
 //! The expression grammar that sqlparser is given: its PostgreSQL dialect, corrected where the two
-//! would read one text differently, plus T-SQL's `CONVERT`.
+//! would read one text differently, plus T-SQL's forms.
 
 use std::any::TypeId;
 use std::cell::Cell;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator, visit_expressions};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, visit_expressions};
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -28,20 +28,29 @@ pub struct Grammar {
     has_natural_join: bool,
     /// Whether a statement may follow without a `;`, so that its first word is no alias.
     pub in_script: Cell<bool>,
+    pub dialect: Cell<crate::types::Dialect>,
 }
 
 impl Grammar {
-    pub fn for_tokens(tokens: &[TokenWithSpan]) -> Self {
+    pub fn for_tokens(tokens: &[TokenWithSpan], dialect: crate::types::Dialect) -> Self {
         let is_natural = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if is_word(word, "NATURAL"));
         Self {
             in_script: Cell::new(false),
+dialect: Cell::new(dialect),
             steps_left: Cell::new(10_000 + 40 * tokens.len()),
             has_natural_join: tokens.iter().any(is_natural),
         }
     }
 
     fn ends_statement(&self, parser: &Parser) -> bool {
-        self.in_script.get() && matches!(&parser.get_current_token().token, Token::Word(word) if starts_statement(word))
+        let is_label = parser.peek_token_ref().token == Token::Colon;
+        self.in_script.get() && matches!(&parser.get_current_token().token, Token::Word(word) if is_label || starts_statement(word))
+    }
+
+    /// The operator of the `+=` or its like that comes next in T-SQL.
+    fn compound_assignment(&self, parser: &Parser) -> Option<BinaryOperator> {
+        let is_assignment = self.dialect.get().is_tsql() && parser.peek_nth_token_ref(1).token == Token::Eq;
+        assigning_operator(&parser.peek_token_ref().token).filter(|_| is_assignment)
     }
 
     /// It unwinds to `Reader::read` if the statement is to stop, since sqlparser would try another reading after an error.
@@ -62,6 +71,28 @@ impl Grammar {
     }
 }
 
+/// The operator that may stand before the `=` of an assignment.
+pub fn assigning_operator(token: &Token) -> Option<BinaryOperator> {
+    Some(match token {
+        Token::Plus => BinaryOperator::Plus,
+        Token::Minus => BinaryOperator::Minus,
+        Token::Mul => BinaryOperator::Multiply,
+        Token::Div => BinaryOperator::Divide,
+        Token::Mod => BinaryOperator::Modulo,
+        Token::Ampersand => BinaryOperator::BitwiseAnd,
+        Token::Pipe => BinaryOperator::BitwiseOr,
+        Token::Caret => BinaryOperator::PGExp,
+        _ => return None,
+    })
+}
+
+/// Reads the name after `NEXT VALUE FOR`, and gives `nextval('name')`.
+fn next_value(parser: &mut Parser) -> Result<Expr, ParserError> {
+    let parts = super::name_parts(&parser.parse_object_name(false)?);
+    let name = parts.iter().map(super::Name::to_sql).collect::<Vec<_>>().join(".");
+    Parser::new(&POSTGRES).try_with_sql(&format!("nextval('{}')", name.replace('\'', "''")))?.parse_expr()
+}
+
 fn at_isnull(parser: &Parser) -> bool {
     matches!(&parser.peek_token_ref().token, Token::Word(word) if is_word(word, "ISNULL"))
 }
@@ -76,7 +107,11 @@ impl Dialect for Grammar {
         if let Err(spent) = self.step() {
             return Some(Err(spent));
         }
+        if parser.parse_keywords(&[Keyword::NEXT, Keyword::VALUE, Keyword::FOR]) {
+            return Some(next_value(parser));
+        }
         let op = match parser.peek_token_ref().token {
+            Token::Tilde if self.dialect.get().is_tsql() => UnaryOperator::BitwiseNot,
             Token::Minus => UnaryOperator::Minus,
             Token::Plus => UnaryOperator::Plus,
             _ => return None,
@@ -93,6 +128,13 @@ impl Dialect for Grammar {
             parser.advance_token();
             return Some(self.copy(left).map(Expr::IsNull));
         }
+        if let Some(op) = self.compound_assignment(parser) {
+            (0..2).for_each(|_| parser.advance_token());
+            return Some(parser.parse_expr().and_then(|value| {
+                let sum = Expr::BinaryOp { left: self.copy(left)?, op, right: Box::new(value) };
+                Ok(Expr::BinaryOp { left: self.copy(left)?, op: BinaryOperator::Eq, right: Box::new(sum) })
+            }));
+        }
         let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
             Expr::IsDistinctFrom
         } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
@@ -106,6 +148,7 @@ impl Dialect for Grammar {
     fn get_next_precedence(&self, parser: &Parser) -> Parsed<u8> {
         match parser.peek_token_ref().token {
             _ if at_isnull(parser) => Some(Ok(self.prec_value(Precedence::Is))),
+            Token::Caret | Token::Pipe | Token::Ampersand if self.dialect.get().is_tsql() => Some(Ok(self.prec_value(Precedence::PlusMinus))),
             Token::Tilde
             | Token::TildeAsterisk
             | Token::ExclamationMarkTilde
@@ -142,7 +185,8 @@ impl Dialect for Grammar {
     }
 
     fn is_select_item_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
-        explicit || *keyword != Keyword::ON && !self.ends_statement(parser) && self.is_column_alias(keyword, parser)
+        let is_clause = *keyword == Keyword::ON || self.in_script.get() && matches!(keyword, Keyword::VALUES | Keyword::DEFAULT);
+explicit || !is_clause && !self.ends_statement(parser) && self.is_column_alias(keyword, parser)
     }
 
     fn is_table_factor_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
@@ -189,6 +233,10 @@ impl Dialect for Grammar {
     fn supports_group_by_expr(&self) -> bool {
         true
     }
+
+    fn supports_group_by_with_modifier(&self) -> bool {
+ true
+}
 
     fn supports_interval_options(&self) -> bool {
         true

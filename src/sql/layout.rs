@@ -9,6 +9,7 @@ use super::Name;
 use super::reader::Reader;
 use crate::bail;
 use crate::error::Result;
+use crate::types::Collation;
 
 /// Options that tune SQL Server's and PostgreSQL's pages and index builds, and never change a result.
 pub const STORAGE_OPTIONS: [&str; 14] = [
@@ -37,6 +38,17 @@ pub struct IndexDefinition {
     pub keys: Vec<IndexKey>,
     pub hash: bool,
     pub role: IndexRole,
+    /// Whether a NULL in a unique key equals another, as it does in T-SQL.
+    #[serde(default)]
+    pub nulls_equal: bool,
+    /// The conditions, all of which a row must meet for its key to have to be unique.
+    #[serde(default)]
+    pub filters: Vec<IndexFilter>,
+    #[serde(skip)]
+    pub is_clustered: bool,
+    /// The partition scheme and the column that a clustered index puts its table on.
+    #[serde(skip)]
+    pub scheme: Option<(Name, Name)>,
     /// Whether the statement had storage options, which mean nothing here.
     #[serde(skip)]
     pub tuned: bool,
@@ -46,6 +58,19 @@ pub struct IndexDefinition {
 pub struct IndexKey {
     pub column: Name,
     pub descending: bool,
+    /// The collation under which a unique key is unique. It is its column's, as of when the index was created.
+    #[serde(default)]
+    pub collation: Option<Collation>,
+}
+
+/// A column compared with constants.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IndexFilter {
+    pub column: Name,
+    /// The outcomes that pass: whether the column is less than a value, equal to it, or greater.
+    pub passes: [bool; 3],
+    /// In their text forms. Without any, the test is `IS NULL` if being equal passes, and otherwise `IS NOT NULL`.
+    pub values: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +89,9 @@ pub struct Partitioning {
     pub right: bool,
     /// The boundary values, in their text forms.
     pub boundaries: Vec<String>,
+    /// The id of the partition function that it follows, if any.
+    #[serde(default)]
+    pub function: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -77,18 +105,18 @@ pub enum Distribution {
 
 /// Parses `column RANGE [LEFT | RIGHT] FOR VALUES (...)`, given as a string.
 pub fn parse_partitioning(text: &str) -> Result<Partitioning> {
-    Reader::read(text, &[], |reader| reader.partitioning())
+    Reader::read(text, |reader| reader.partitioning())
 }
 
 /// Parses `HASH(column)`, `ROUND_ROBIN` or `REPLICATE`, given as a string.
 pub fn parse_distribution(text: &str) -> Result<Distribution> {
-    Reader::read(text, &[], |reader| reader.distribution())
+    Reader::read(text, |reader| reader.distribution())
 }
 
 impl IndexDefinition {
     pub fn new(name: Option<Name>, role: IndexRole) -> Self {
         let name = name.map(|name| name.spelling()).unwrap_or_default();
-        Self { id: 0, name, keys: Vec::new(), hash: false, role, tuned: false }
+        Self { id: 0, name, keys: Vec::new(), hash: false, role, nulls_equal: false, filters: Vec::new(), is_clustered: false, scheme: None, tuned: false }
     }
 
     pub fn is_constraint(&self) -> bool {
@@ -105,7 +133,7 @@ impl Reader<'_> {
         self.expect_token(&Token::LParen)?;
         let boundaries = if *self.peek() == Token::RParen { Vec::new() } else { self.list(Self::boundary)? };
         self.expect_token(&Token::RParen)?;
-        Ok(Partitioning { column, right, boundaries })
+        Ok(Partitioning { column, right, boundaries, function: None })
     }
 
     /// Reads a partition boundary: a number or a string, which may have a type before it as in `DATE '2024-01-01'`.
@@ -116,7 +144,7 @@ impl Reader<'_> {
         if matches!(self.peek(), Token::Word(_)) && !self.at("TRUE") && !self.at("FALSE") {
             bail!(
                 FEATURE_NOT_SUPPORTED,
-                "a partition's boundary must be a number or a string, and not {}",
+                "a partition's boundary or an index's filter takes a number or a string, and not {}",
                 self.peek()
             );
         }
@@ -146,18 +174,18 @@ impl Reader<'_> {
                 let name = self.name()?;
                 IndexDefinition::new(Some(name), if self.take("UNIQUE") { IndexRole::Unique } else { IndexRole::Plain })
             }
-            None => match self.take_any(&["CHECK", "FOREIGN KEY", "REFERENCES", "EXCLUDE"]) {
-                Some(kind) => bail!(FEATURE_NOT_SUPPORTED, "a {kind} constraint is not supported"),
-                None if name.is_some() => return Err(self.expected("PRIMARY KEY or UNIQUE")),
-                None => return Ok(None),
-            },
+            None if self.at("EXCLUDE USING") => bail!(FEATURE_NOT_SUPPORTED, "an EXCLUDE constraint is not supported"),
+            None if name.is_some() => return Err(self.expected("PRIMARY KEY, UNIQUE, CHECK or FOREIGN KEY")),
+            None => return Ok(None),
         };
         self.index_body(index, column).map(Some)
     }
 
     /// An index's kind, columns and options.
     pub fn index_body(&mut self, mut index: IndexDefinition, column: Option<&Name>) -> Result<IndexDefinition> {
-        self.take_any(&["CLUSTERED", "NONCLUSTERED"]);
+        let clustering = self.take_any(&["CLUSTERED", "NONCLUSTERED"]);
+        index.is_clustered |= clustering.map_or(index.role == IndexRole::PrimaryKey, |it| it == "CLUSTERED");
+        index.nulls_equal = self.dialect().is_tsql();
         index.hash = match self.take("USING").then(|| self.option_name()).transpose()?.as_deref() {
             None => self.take("HASH"),
             Some(method @ ("hash" | "btree")) => method == "hash",
@@ -167,7 +195,7 @@ impl Reader<'_> {
         };
         index.keys = match column {
             Some(column) if *self.peek() != Token::LParen => {
-                vec![IndexKey { column: column.clone(), descending: false }]
+                vec![IndexKey { column: column.clone(), descending: false, collation: None }]
             }
             _ => self.list_in_parentheses(Self::index_key)?,
         };
@@ -179,8 +207,8 @@ impl Reader<'_> {
         if self.take("INCLUDE") {
             self.list_in_parentheses(Self::name)?;
         }
-        if self.at("WHERE") {
-            bail!(FEATURE_NOT_SUPPORTED, "an index with WHERE is not supported");
+        if self.take("WHERE") {
+            index.filters = self.index_filters()?;
         }
         if self.at("WITH") && *self.peek_nth(1) == Token::LParen && self.take("WITH") {
             index.tuned = true;
@@ -191,19 +219,59 @@ impl Reader<'_> {
                 }
             }
         }
-        self.filegroup("ON")?;
+        index.scheme = self.filegroup("ON")?.filter(|_| index.is_clustered);
         Ok(index)
     }
 
-    /// Skips T-SQL's filegroup clause, `ON [PRIMARY]`. All rows are in memory, so there is no filegroup to choose.
-    pub fn filegroup(&mut self, word: &str) -> Result<()> {
-        if !self.at("ON COMMIT") && self.take(word) {
-            let name = self.name()?;
-            if *self.peek() == Token::LParen {
-                bail!(FEATURE_NOT_SUPPORTED, "the partition scheme \"{name}\" is not supported");
+    /// Comparisons of columns with constants, joined by `AND`.
+    fn index_filters(&mut self) -> Result<Vec<IndexFilter>> {
+        let mut filters = Vec::new();
+        while filters.is_empty() || self.take("AND") {
+            if self.take_token(&Token::LParen) {
+                filters.extend(self.index_filters()?);
+                self.expect_token(&Token::RParen)?;
+            } else {
+                filters.push(self.index_filter()?);
             }
         }
-        Ok(())
+        Ok(filters)
+    }
+
+    fn index_filter(&mut self) -> Result<IndexFilter> {
+        const EQUAL: [bool; 3] = [false, true, false];
+        const UNEQUAL: [bool; 3] = [true, false, true];
+        let operators = [
+            (Token::Eq, EQUAL),
+            (Token::Neq, UNEQUAL),
+            (Token::Lt, [true, false, false]),
+            (Token::LtEq, [true, true, false]),
+            (Token::Gt, [false, false, true]),
+            (Token::GtEq, [false, true, true]),
+        ];
+        let constant = |reader: &mut Self| match reader.peek() {
+            Token::LParen => reader.list_in_parentheses(Self::boundary),
+            _ => reader.boundary().map(|value| vec![value]),
+        };
+        let column = self.name()?;
+        let (passes, values) = match self.take_any(&["IS NULL", "IS NOT NULL", "IN"]) {
+            Some("IN") => (EQUAL, constant(self)?),
+            Some(test) => (if test == "IS NULL" { EQUAL } else { UNEQUAL }, Vec::new()),
+            None => match operators.into_iter().find(|(token, _)| self.take_token(token)) {
+                Some((_, passes)) => (passes, constant(self)?),
+                None => bail!(FEATURE_NOT_SUPPORTED, "the WHERE of an index can only compare columns with constants"),
+            },
+        };
+        Ok(IndexFilter { column, passes, values })
+    }
+
+    /// Reads T-SQL's `ON scheme (column)`. It skips `ON [PRIMARY]`, since there is no filegroup to choose.
+    pub fn filegroup(&mut self, word: &str) -> Result<Option<(Name, Name)>> {
+        if self.at("ON COMMIT") || !self.take(word) {
+            return Ok(None);
+        }
+        let name = self.name()?;
+        let columns = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::name)? } else { Vec::new() };
+        Ok(columns.into_iter().next().map(|column| (name, column)))
     }
 
     fn index_key(&mut self) -> Result<IndexKey> {
@@ -215,7 +283,7 @@ impl Reader<'_> {
             Some(nulls) if (nulls == "NULLS FIRST") != descending => {
                 bail!(FEATURE_NOT_SUPPORTED, "an index with {nulls} in this direction is not supported")
             }
-            _ => Ok(IndexKey { column, descending }),
+            _ => Ok(IndexKey { column, descending, collation: None }),
         }
     }
 }

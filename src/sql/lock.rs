@@ -85,6 +85,9 @@ impl Hints {
         match hint.to_lowercase().as_str() {
             // These allow a read less care than it gets anyway, so the answer is still right.
             "snapshot" | "nolock" | "readuncommitted" | "readcommitted" | "rowlock" | "paglock" | "noexpand" => {}
+            // The planner chooses its own indexes.
+            "forcescan" | "forceseek" | "readcommittedlock" => {}
+            index if index.starts_with("index(") || index.starts_with("index = ") => {}
             "holdlock" | "serializable" => self.holds_range = true,
             "repeatableread" => self.rows = self.rows.max(Some(RowLockMode::Share)),
             "updlock" | "xlock" => self.rows = Some(RowLockMode::Update),

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 use serde::{Deserialize, Serialize};
 
 use crate::error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -41,6 +41,20 @@ impl Name {
             Quoting::Plain => self.text.to_ascii_lowercase(),
             Quoting::Brackets | Quoting::Double => self.text.clone(),
         }
+    }
+
+    /// The name as it is written so that it is read the same again.
+    pub fn to_sql(&self) -> String {
+        match self.quoting {
+            Quoting::Plain => self.text.clone(),
+            Quoting::Brackets => format!("[{}]", self.text.replace(']', "]]")),
+            Quoting::Double => format!("\"{}\"", self.text.replace('"', "\"\"")),
+        }
+    }
+
+    /// Whether it is one of the names that stand for linkwire's one database.
+    pub fn is_own_database(&self) -> bool {
+        ["linkwire", "postgres", "master", "tempdb"].iter().any(|own| self.matches(own))
     }
 
     /// Whether this name could mean `candidate`.
@@ -102,6 +116,8 @@ impl fmt::Display for Name {
 /// A view or cached table: `name` or `schema.name`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QualifiedName {
+    /// One that T-SQL's `USE` has named. `None` stands for the one in use.
+    pub database: Option<Name>,
     pub schema: Option<Name>,
     pub name: Name,
 }
@@ -115,23 +131,41 @@ impl QualifiedName {
     pub fn is_temporary(&self) -> bool {
         self.name.quoting != Quoting::Double && self.name.text.starts_with(['#', '@'])
     }
-    /// Makes a name of up to three parts. The first of three must be linkwire's one database.
+
+    pub fn bare(name: Name) -> Self {
+        Self { database: None, schema: None, name }
+    }
+
+    /// The name that means exactly this relation.
+    pub fn exact(schema: &str, name: &str) -> Self {
+        Self { database: None, schema: Some(Name::exact(schema)), name: Name::exact(name) }
+    }
+
+    /// Makes a name of up to three parts.
     pub fn from_parts(mut parts: Vec<Name>) -> Result<Self> {
         let whole = parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>().join(".");
-        let is_ours =
-            |database: &Name| ["linkwire", "postgres", "master", "tempdb"].iter().any(|own| database.matches(own));
-        match (parts.pop(), parts.pop(), parts.as_slice()) {
-            (Some(name), schema, rest) if rest.is_empty() || matches!(rest, [database] if is_ours(database)) => {
-                Ok(Self { schema: schema.filter(|schema| !schema.text.is_empty()), name })
-            }
-            _ => Err(error!(UNDEFINED_TABLE, "\"{whole}\" is not a name in the database \"linkwire\"")
-                .hint("A table on a linked server has four parts: server.database.schema.table.")),
+        match (parts.pop(), parts.pop(), parts.pop()) {
+            (Some(name), schema, database) if parts.is_empty() => Ok(Self {
+                database: database.filter(|database| !database.is_own_database()),
+                schema: schema.filter(|schema| !schema.text.is_empty()),
+                name,
+            }),
+            _ => Err(Self::not_here(whole)),
         }
+    }
+
+    /// The error for a name of another database.
+    pub fn not_here(name: impl fmt::Display) -> Error {
+        error!(UNDEFINED_TABLE, "\"{name}\" is not a name in the database \"linkwire\"")
+            .hint("A table on a linked server has four parts: server.database.schema.table.")
     }
 }
 
 impl fmt::Display for QualifiedName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(database) = &self.database {
+ write!(f, "{database}.{}", if self.schema.is_none() { "." } else { "" })?;
+}
         match &self.schema {
             Some(schema) => write!(f, "{schema}.{}", self.name),
             None => self.name.fmt(f),

@@ -7,10 +7,11 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::batch::Compiler;
 use super::reader::Reader;
-use super::script::{Argument, Call, Op, Parameter, Procedure, RunsAs};
+use super::script::{Argument, Call, Callee, Op, Parameter, Procedure, RunsAs};
 use super::tokens::variable;
-use super::{Ddl, Dropped, Expressions, Kind, QualifiedName, Statement, Target, Write};
+use super::{Ddl, Dropped, Expressions, Kind, Name, QualifiedName, RemoteProcedure, Statement, Target, Write};
 use crate::error::Result;
+use crate::types::Dialect;
 use crate::{bail, error};
 
 impl Reader<'_> {
@@ -27,15 +28,15 @@ impl Reader<'_> {
     pub fn routine_definition(&mut self) -> Result<Option<Statement>> {
         let start = self.mark();
         let verb = self.take_any(&["CREATE OR REPLACE", "CREATE OR ALTER", "CREATE", "ALTER", "DROP"]);
-        let ddl = match (verb, self.take_any(&["PROCEDURE", "PROC", "JOB"])) {
+        let ddl = match (verb, self.take_any(&["PROCEDURE", "PROC", "FUNCTION", "JOB"])) {
             (Some("DROP"), Some(noun)) => {
                 let if_exists = self.take("IF EXISTS");
                 let names = self.list(Self::qualified_name)?;
-                let kind = if noun == "JOB" { Kind::Job } else { Kind::Procedure };
+                let kind = match noun { "JOB" => Kind::Job, "FUNCTION" => Kind::Function, _ => Kind::Procedure };
                 Ddl::DropRelation(kind, Dropped { names, if_exists, cascade: false })
             }
             (Some("ALTER"), Some(noun)) if let Some(name) = self.name_before_owner() => {
-                let tag = if noun == "JOB" { "ALTER JOB" } else { "ALTER PROCEDURE" };
+                let tag = match noun { "JOB" => "ALTER JOB", "FUNCTION" => "ALTER FUNCTION", _ => "ALTER PROCEDURE" };
                 Ddl::Access(self.new_owner(tag, Target::Relations(vec![name]))?)
             }
             (Some("ALTER"), Some("JOB")) => {
@@ -45,10 +46,11 @@ impl Reader<'_> {
                 )
             }
             (Some(verb), Some("JOB")) => self.job(verb != "CREATE")?,
-            (Some(verb), Some(_)) => {
+            (Some(verb), Some(noun)) => {
+let read = if noun == "FUNCTION" { Self::function } else { Self::procedure };
                 let line = self.line();
                 let (procedure, text, parameters) =
-                    self.spanned(Self::procedure).map_err(|error| self.with_line(error, line))?;
+                    self.spanned(|reader| reader.as_tsql(read)).map_err(|error| self.with_line(error, line))?;
                 if parameters > 0 {
                     bail!(
                         UNDEFINED_PARAMETER,
@@ -79,13 +81,17 @@ impl Reader<'_> {
             bail!(FEATURE_NOT_SUPPORTED, "a job cannot define a job or replace a definition");
         }
         let mut compiler = Compiler::default();
-        match self.spanned(|reader| reader.as_script(|reader| reader.step(&mut compiler)))? {
+        let seen_before = self.has_seen_tsql;
+        let body = self.spanned(|reader| reader.as_script(|reader| reader.step(&mut compiler)))?;
+        self.has_seen_tsql = seen_before;
+        match body {
             ((), text, 0) => Ok(Ddl::CreateJob {
                 name,
                 or_replace,
                 if_not_exists,
                 schedule,
                 text,
+                dialect: self.dialect(),
                 secret: compiler.script.holds_secret(),
             }),
             _ => bail!(UNDEFINED_PARAMETER, "a job cannot have parameters such as $1"),
@@ -103,8 +109,7 @@ impl Reader<'_> {
         if enclosed {
             self.expect_token(&Token::RParen)?;
         }
-        let runs_as = if self.take("WITH") { self.list(Self::procedure_option)? } else { Vec::new() };
-        let runs_as = runs_as.into_iter().flatten().next().unwrap_or(RunsAs::Chained);
+        let runs_as = self.routine_options()?;
         if self.at("LANGUAGE") || self.at("AS") && matches!(self.peek_nth(1), Token::DollarQuotedString(_)) {
             bail!(FEATURE_NOT_SUPPORTED, "a procedure's body must be T-SQL, without quotes or LANGUAGE");
         }
@@ -112,13 +117,19 @@ impl Reader<'_> {
         let mut compiler =
             Compiler::with_variables(parameters.iter().map(|parameter| parameter.name.clone()).collect());
         self.in_procedure = true;
+        compiler.script.dialect = Dialect::Tsql;
         let body = self.as_script(|reader| {
             let is_block = reader.at_block() && !reader.at("BEGIN TRY");
             reader.step(&mut compiler)?;
-            if is_block && reader.at_end() { Ok(()) } else { reader.rest_of_batch(&mut compiler) }
+            if is_block && reader.at_end() { compiler.resolve_labels() } else { reader.batch(&mut compiler) }
         });
         self.in_procedure = false;
-        body.map(|()| Procedure { name, parameters, body: Arc::new(compiler.script), runs_as })
+        body.map(|()| Procedure { name, parameters, body: Arc::new(compiler.script), runs_as, returns: None })
+    }
+
+    pub fn routine_options(&mut self) -> Result<RunsAs> {
+        let options = if self.take("WITH") { self.list(Self::procedure_option)? } else { Vec::new() };
+        Ok(options.into_iter().flatten().next().unwrap_or(RunsAs::Chained))
     }
 
     /// `@name type [= default] [OUTPUT]`, any number of them.
@@ -129,8 +140,11 @@ impl Reader<'_> {
                 bail!(DUPLICATE_OBJECT, "parameter {name} is declared twice");
             }
             self.take("AS");
-            let ty = self.data_type()?;
+            let ty = self.declared_type()?;
             let default = self.take_token(&Token::Eq).then(|| self.lone(Self::expression)).transpose()?;
+            if self.at("READONLY") {
+                bail!(FEATURE_NOT_SUPPORTED, "a table-valued parameter is not supported");
+            }
             parameters.push(Parameter { name, ty, default, output: self.take_any(&["OUTPUT", "OUT"]).is_some() });
             if !self.take_token(&Token::Comma) {
                 break;
@@ -141,7 +155,7 @@ impl Reader<'_> {
 
     fn procedure_option(&mut self) -> Result<Option<RunsAs>> {
         // Statements are planned at each run, with their tables as they are then.
-        if self.take_any(&["RECOMPILE", "NATIVE_COMPILATION", "SCHEMABINDING"]).is_some() {
+        if self.take_any(&["RECOMPILE", "NATIVE_COMPILATION", "SCHEMABINDING", "CALLED ON NULL INPUT"]).is_some() {
             return Ok(None);
         }
         let names_user = self.take_any(&["EXECUTE AS", "EXEC AS"]).is_some();
@@ -164,14 +178,13 @@ impl Reader<'_> {
         let verb = self.take_any(&["EXECUTE", "EXEC", "CALL"]);
         if self.take_token(&Token::LParen) {
             let start = self.mark();
-            let values = self.expressions()?;
+            let values = Expressions { dialect: Dialect::Tsql, ..self.expressions()? };
             self.check_variables(start, |name| compiler.knows(name))?;
             self.expect_token(&Token::RParen)?;
             let op = match values.trees.len() {
-                _ if self.take("AT") => Op::Run(Statement::Write(Write::ExecuteAt { server: self.name()?, values })),
+                _ if self.take("AT") => Op::Run(Statement::Write(Write::ExecuteAt { server: self.name()?, values, procedure: None })),
                 1 => {
-                    let arguments = vec![Argument { name: None, is_default: false, output: None }];
-                    Op::Call(Call { procedure: None, arguments, values, status: None })
+                    Op::Call(Call { callee: Callee::Text, arguments: vec![Argument::default()], values, status: None })
                 }
                 _ => return Err(self.expected("AT and a linked server")),
             };
@@ -179,13 +192,13 @@ impl Reader<'_> {
             return Ok(());
         }
         let start = self.mark();
-        let status = self.take_variable();
+        let status = if *self.peek_nth(1) == Token::Eq { self.take_variable() } else { None };
+        self.take_token(&Token::Eq);
+        let callee = match self.take_variable() {
+            Some(variable) => Callee::Variable(variable),
+            None => Callee::Named(super::name_parts(&self.object_name()?)),
+        };
         self.check_variables(start, |name| compiler.knows(name))?;
-        if status.is_some() && !self.take_token(&Token::Eq) {
-            return Err(error!(FEATURE_NOT_SUPPORTED, "a procedure's name in a variable is not supported")
-                .hint("To run text, write EXEC (@text)."));
-        }
-        let procedure = Some(super::name_parts(&self.object_name()?));
         let enclosed = verb == Some("CALL") && self.take_token(&Token::LParen);
         let (given, _, parameters) = self.spanned(|reader| {
             match reader.at_boundary() || reader.at("WITH") || *reader.peek() == Token::RParen {
@@ -202,10 +215,12 @@ impl Reader<'_> {
                 .hint("Leave it out: a procedure's columns are found without it, also through dynamic SQL."));
         }
         let (arguments, trees): (Vec<_>, Vec<_>) = given.into_iter().unzip();
-        compiler.push(
-            Op::Call(Call { procedure, arguments, values: Expressions { trees: trees.into(), parameters }, status }),
-            line,
-        );
+        let values = Expressions { trees: trees.into(), parameters, dialect: self.dialect() };
+        let op = match callee {
+            Callee::Named(path) if path.len() == 4 => Op::Run(remote_call(path, arguments, values, status.is_some())?),
+            callee => Op::Call(Call { callee, arguments, values, status }),
+        };
+        compiler.push(op, line);
         Ok(())
     }
 
@@ -233,4 +248,16 @@ impl Reader<'_> {
         }
         Ok((Argument { name, is_default, output: passed.filter(|_| is_output) }, value))
     }
+}
+
+/// The call of a procedure at a linked server.
+fn remote_call(mut path: Vec<Name>, arguments: Vec<Argument>, values: Expressions, has_status: bool) -> Result<Statement> {
+    if has_status || arguments.iter().any(|argument| argument.output.is_some() || argument.is_default) {
+        return Err(error!(FEATURE_NOT_SUPPORTED, "a procedure at a linked server takes no OUTPUT, DEFAULT or return code")
+            .hint("Use EXEC ('...') AT server, with a text that selects the values."));
+    }
+    let (server, no_text) = (path.remove(0), Expr::value(ast::Value::SingleQuotedString(String::new())));
+    let procedure = RemoteProcedure { path, parameters: arguments.into_iter().map(|argument| argument.name).collect() };
+    let values = Expressions { trees: std::iter::once(no_text).chain(values.trees.iter().cloned()).collect(), ..values };
+    Ok(Statement::Write(Write::ExecuteAt { server, values, procedure: Some(Arc::new(procedure)) }))
 }

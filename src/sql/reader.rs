@@ -7,10 +7,10 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::grammar::Grammar;
-use super::tokens::{GO, Text, is_word, starts_statement, tokenize, variable};
-use super::{Expressions, Name, QualifiedName, Query, limits, sql_type};
+use super::tokens::{GO, Rules, Text, is_one_of, is_word, starts_statement, tokenize, variable};
+use super::{Expressions, Name, QualifiedName, Query, QueryHints, data_type, limits, sql_type};
 use crate::error::{Error, Result};
-use crate::types::SqlType;
+use crate::types::{Declared, Dialect, SqlType};
 use crate::work;
 use crate::{bail, error};
 
@@ -21,6 +21,13 @@ pub struct Reader<'a> {
     parser: Parser<'a>,
     pub grammar: &'a Grammar,
     pub in_procedure: bool,
+    /// Whether a statement that only T-SQL has was read, outside any procedure.
+    pub has_seen_tsql: bool,
+    /// If it is set, a statement that cannot be read is noted here and passed over.
+    pub problems: Option<Vec<Error>>,
+    hints: Vec<(Location, QueryHints)>,
+    /// The position of the last `END`.
+    last_end: Option<usize>,
     text: Text<'a>,
     /// The last place whose byte offset was worked out.
     known: (usize, Location),
@@ -31,17 +38,34 @@ pub struct Mark(usize, (usize, Location));
 
 impl Reader<'_> {
     /// Runs `read` on the tokens of `text`, all of which it must use.
-    pub fn read<T>(text: &str, variables: &[String], read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
+    pub fn read<T>(text: &str, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
+        Self::read_by(Rules::Postgres, text, read)
+    }
+
+    pub fn read_in<T>(dialect: Dialect, text: &str, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
+        Self::read_by(if dialect.is_tsql() { Rules::Tsql } else { Rules::Postgres }, text, read)
+    }
+
+    pub fn read_loosely<T>(text: &str, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
+        Self::read_by(Rules::Loose, text, read)
+    }
+
+    fn read_by<T>(rules: Rules, text: &str, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
         let text = Text(text.trim_start_matches('\u{feff}'));
-        let tokens = tokenize(&text, variables)?;
+        let (tokens, hints) = tokenize(&text, rules)?;
+        let last_end = tokens.iter().rposition(|token| is_one_of(&token.token, "END"));
         limits::check(&tokens)?;
-        let grammar = Grammar::for_tokens(&tokens);
+        let grammar = Grammar::for_tokens(&tokens, if rules == Rules::Tsql { Dialect::Tsql } else { Dialect::Postgres });
         // A level of nesting takes sqlparser up to three calls.
         let parser = Parser::new(&grammar).with_recursion_limit(limits::MAX_NESTING * 3);
         let mut reader = Reader {
             parser: parser.with_tokens_with_locations(tokens),
             grammar: &grammar,
             in_procedure: false,
+has_seen_tsql: false,
+problems: None,
+hints,
+last_end,
             text,
             known: (0, Location::new(1, 1)),
         };
@@ -51,8 +75,87 @@ impl Reader<'_> {
 
     /// Skips empty statements, and says whether another follows.
     pub fn next_statement(&mut self) -> bool {
-        while self.take_token(&Token::SemiColon) || self.take_token(&GO) {}
+        while !self.next_in_batch() && self.take_token(&GO) {
+            self.has_seen_tsql = true;
+            if matches!(self.peek(), Token::Number(..)) {
+                self.parser.advance_token();
+            }
+        }
         !self.at_end()
+    }
+
+    /// The n of a `GO n` that comes next, and otherwise 1.
+    pub fn repetitions(&mut self) -> Result<usize> {
+        match (self.next_in_batch(), self.peek_nth(1)) {
+            (false, Token::Number(digits, _)) => {
+                digits.parse().ok().filter(|times| *times > 0).ok_or_else(|| self.expected("a whole number after GO"))
+            }
+            _ => Ok(1),
+        }
+    }
+
+    pub fn skip_rest(&mut self) {
+        while *self.peek() != Token::EOF {
+            self.parser.advance_token();
+        }
+    }
+
+    /// The byte offset of the end of what [`Self::spanned`] last read.
+    pub fn offset(&self) -> usize {
+        self.known.0
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.grammar.dialect.get()
+    }
+
+    /// Notes that the statement is one that only T-SQL has.
+    pub fn note_tsql(&mut self) {
+        self.has_seen_tsql |= !self.in_procedure;
+    }
+
+    /// Whether an `END` comes later that closes nothing which opens before it.
+    pub fn has_unmatched_end(&self) -> bool {
+        let rest = self.last_end.map_or(0, |last| (last + 1).saturating_sub(self.parser.index()));
+        let pairs = self.tokens_ahead().zip(self.tokens_ahead().skip(1)).take(rest).take_while(|(token, _)| **token != GO);
+        let mut depth = 0;
+        pairs.into_iter().any(|(token, next)| {
+            let opens_block = is_one_of(token, "BEGIN") && *next != Token::SemiColon && !is_one_of(next, "TRAN TRANSACTION");
+            depth += i32::from(opens_block || is_one_of(token, "CASE")) - i32::from(is_one_of(token, "END"));
+            depth < 0
+        })
+    }
+
+    /// Runs `read`. If problems are being collected and it fails, this goes on to the next statement and gives `None`.
+    pub fn recovering<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        let (start, first_line) = (self.mark(), self.line());
+        let error = match read(self) {
+            Err(error) if self.problems.is_some() => error,
+            outcome => return outcome.map(Some),
+        };
+        let (failed_at, mut depth) = (self.parser.index(), 0);
+        self.problems.get_or_insert_default().push(error);
+        self.rewind(start);
+        let is_routine = self.at("CREATE TRIGGER") || self.at("CREATE FUNCTION") || self.at("CREATE PROCEDURE");
+        while *self.peek() != GO && *self.peek() != Token::EOF {
+            let token = self.parser.next_token().token;
+            depth += i32::from(token == Token::LParen || is_one_of(&token, "CASE"));
+            depth -= i32::from(depth > 0 && (token == Token::RParen || is_one_of(&token, "END")));
+            let is_clause = self.at("SET") && variable(self.peek_nth(1)).is_none() && *self.peek_nth(2) == Token::Eq;
+            let is_past = self.parser.index() >= failed_at && (self.line() > first_line || self.at_end()) && depth == 0;
+            if is_past && !is_routine && !is_clause && (self.at_end() || matches!(self.peek(), Token::Word(word) if starts_statement(word))) {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// The hints of what has been read since a mark, which include those right after it.
+    pub fn hints_since(&self, Mark(first, _): Mark) -> QueryHints {
+        let (from, next) = (self.parser.token_at(first).span.start, self.parser.peek_token_ref());
+        let later = self.hints[self.hints.partition_point(|(place, _)| *place < from)..].iter();
+        let own = later.take_while(|(place, _)| next.token == Token::EOF || *place < next.span.start);
+        own.fold(QueryHints::default(), |all, (_, hints)| all.and(*hints))
     }
 
     /// As `next_statement`, but it stops at the end of the batch.
@@ -65,7 +168,7 @@ impl Reader<'_> {
     /// As `at_end`, but in a script the next statement's first word is an end too.
     pub fn at_boundary(&self) -> bool {
         self.at_end()
-            || self.grammar.in_script.get() && matches!(self.peek(), Token::Word(word) if starts_statement(word))
+            || self.grammar.in_script.get() && matches!(self.peek(), Token::Word(word) if starts_statement(word) || *self.peek_nth(1) == Token::Colon)
     }
 
     /// Marks the current position, for `rewind`.
@@ -111,9 +214,6 @@ impl Reader<'_> {
         matches!(self.peek(), Token::SemiColon | Token::EOF)
     }
 
-    pub fn end_of_statement(&self) -> Result<()> {
-        if self.at_end() { Ok(()) } else { Err(self.expected("the end of the statement")) }
-    }
 
     pub fn peek(&self) -> &Token {
         self.peek_nth(0)
@@ -205,6 +305,11 @@ impl Reader<'_> {
         sql_type(&self.with_parser(Parser::parse_data_type)?)
     }
 
+    /// A type where a column, a variable or a parameter is declared.
+    pub fn declared_type(&mut self) -> Result<Declared> {
+        data_type::declared_type(&self.with_parser(Parser::parse_data_type)?, self.dialect())
+    }
+
     pub fn string(&mut self) -> Result<String> {
         let text = match self.peek() {
             Token::SingleQuotedString(text)
@@ -234,14 +339,15 @@ impl Reader<'_> {
     }
 
     pub fn query(&mut self) -> Result<Query> {
+        let start = self.mark();
         let (tree, text, parameters) = self.spanned(|reader| reader.with_parser(Parser::parse_query))?;
-        Ok(Query { tree: Arc::new(*tree), text, parameters })
+        Ok(Query { tree: Arc::new(*tree), text, parameters, dialect: self.dialect(), hints: self.hints_since(start) })
     }
 
     /// Reads a comma-separated list of expressions.
     pub fn expressions(&mut self) -> Result<Expressions> {
         let (trees, _, parameters) = self.spanned(|reader| reader.list(Self::expression))?;
-        Ok(Expressions { trees: trees.into(), parameters })
+        Ok(Expressions { trees: trees.into(), parameters, dialect: self.dialect() })
     }
 
     /// What `read` returns, the text that it read, and the highest `$n` in that.
@@ -293,10 +399,6 @@ impl Reader<'_> {
             }
             other if other.to_string().ends_with(['\'', '$']) => {
                 error!(SYNTAX_ERROR, "syntax error at or near a string")
-            }
-            Token::Word(word) if word.value.contains('\u{a0}') => {
-                error!(SYNTAX_ERROR, "syntax error at or near \"{word}\"")
-                    .hint("It holds a no-break space (U+00A0). Replace that with a plain space.")
             }
             other => error!(SYNTAX_ERROR, "syntax error at or near \"{other}\""),
         };

@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::sql::sqlparser::ast;
 
-use super::script::{Call, Op, Step};
+use super::script::{Argument, Call, Callee, Op, Step};
 use super::{
-    Access, CopyFrom, CopyTo, CursorCommand, Ddl, Declaration, Dml, LockMode, Name, OnLocked, QualifiedName, Script,
+    Access, CopyFrom, CopyTo, CursorCommand, Ddl, Declaration, Dml, LockMode, Name, OnLocked, QualifiedName, QueryHints, Script,
     Switch, without_strings,
 };
-use crate::types::SqlType;
+use crate::types::{Column, Dialect, SqlType};
 
 /// Options in the order given. Keys are in lower case and none is repeated. No value means the
 /// option is to be taken away, which only `ALTER` can say.
@@ -57,6 +58,8 @@ pub enum Write {
     Truncate {
         names: Vec<QualifiedName>,
         restart: Option<bool>,
+        /// Whether the tables that refer to these are emptied too.
+        cascade: bool,
     },
     Switch(Box<Switch>),
     Lock {
@@ -64,11 +67,30 @@ pub enum Write {
         mode: LockMode,
         on_locked: OnLocked,
     },
-    /// `EXEC ('text', arguments) AT server`.
+    /// `EXEC ('text', arguments) AT server`, or the call of a procedure by its four-part name.
     ExecuteAt {
         server: Name,
         values: Expressions,
+        procedure: Option<Arc<RemoteProcedure>>,
     },
+    /// What `INSERT ... EXEC` does with one result.
+    Rows(Arc<CapturedRows>),
+}
+
+pub struct RemoteProcedure {
+    /// Its database, schema and name. A part may be empty.
+    pub path: Vec<Name>,
+    /// For each value but the first, which is an empty text, the parameter that it is for if that is named.
+    pub parameters: Vec<Option<String>>,
+}
+
+/// Rows that are to be inserted.
+pub struct CapturedRows {
+    pub table: QualifiedName,
+    /// None stand for all.
+    pub names: Vec<Name>,
+    pub columns: Arc<[Column]>,
+    pub batches: Vec<RecordBatch>,
 }
 
 /// A load of a cached table.
@@ -166,26 +188,18 @@ impl Statement {
         }
     }
 
-    /// Whether it makes its message T-SQL, whose statements do not form one transaction. A lone `EXEC` does not.
-    pub fn is_tsql_only(&self) -> bool {
-        match self {
-            Self::Batch { script, .. } => !matches!(script.steps[..], [Step { op: Op::Call(_), .. }]),
-            Self::Setting(Setting::Set { name, .. }) => ["nocount", "xact_abort"].contains(&name.as_str()),
-            Self::Setting(Setting::SetEach { .. }) => true,
-            _ => false,
-        }
+    /// Whether it is a batch of T-SQL, whose statements do not form one transaction. A lone `EXEC` is not.
+    pub fn is_tsql(&self) -> bool {
+        matches!(self, Self::Batch { script, .. } if script.dialect.is_tsql())
     }
 
-    /// `EXEC procedure`.
-    pub fn call(procedure: Name) -> Self {
-        let call = Call {
-            procedure: Some(vec![procedure]),
-            arguments: Vec::new(),
-            values: Expressions::default(),
-            status: None,
-        };
+    /// `EXEC procedure arguments`.
+    pub fn call(procedure: Vec<Name>, values: Expressions) -> Self {
+        let arguments = values.trees.iter().map(|_| Argument::default()).collect();
+        let parameters = values.parameters;
+        let call = Call { callee: Callee::Named(procedure), arguments, values, status: None };
         let steps = vec![Step { op: Op::Call(call), line: 1, handler: None, catch: None }];
-        Self::Batch { script: Arc::new(Script { steps, variables: Vec::new() }), parameters: 0 }
+        Self::Batch { script: Arc::new(Script { steps, ..Script::default() }), parameters }
     }
 
     /// Whether a string in it may be, or become part of, a statement with a password.
@@ -233,12 +247,17 @@ pub struct Expressions {
     pub trees: Arc<[ast::Expr]>,
     /// The highest `$n` in them.
     pub parameters: usize,
+    pub dialect: Dialect,
 }
 
 impl Expressions {
-    /// `$1`.
-    pub fn first_parameter() -> Self {
-        Self { trees: [ast::Expr::value(ast::Value::Placeholder("$1".into()))].into(), parameters: 1 }
+    /// One expression of T-SQL.
+    pub fn of(tree: ast::Expr, parameters: usize) -> Self {
+        Self { trees: [tree].into(), parameters, dialect: Dialect::Tsql }
+    }
+
+    pub fn variable(name: &str) -> Self {
+        Self::of(ast::Expr::Identifier(ast::Ident::new(name)), 0)
     }
 }
 
@@ -249,6 +268,8 @@ pub struct Query {
     pub text: Arc<str>,
     /// The highest `$n` in it.
     pub parameters: usize,
+    pub dialect: Dialect,
+    pub hints: QueryHints,
 }
 
 #[derive(Clone, Debug, Default)]

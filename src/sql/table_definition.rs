@@ -15,7 +15,7 @@ pub struct TableDefinition {
 }
 
 pub fn parse_tables(script: &str) -> Result<Vec<TableDefinition>> {
-    Reader::read(script, &[], |reader| {
+    Reader::read(script, |reader| {
         let mut tables = Vec::new();
         while reader.next_statement() {
             tables.push(reader.table_definition()?);

@@ -11,18 +11,29 @@ use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
 
+use super::{QueryHints, hints, tsql_tokens};
 use crate::error::Result;
 use crate::{error, work};
 
 /// The end of a batch. No text gives this token.
 pub const GO: Token = Token::Char(';');
 
+/// Which lexical rules a text is read by.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Rules {
+    #[default]
+    Postgres,
+    /// PostgreSQL's, except that a no-break space is a space.
+    Loose,
+    Tsql,
+}
+
 /// The most bytes of a statement that are read for showing it.
 const MAX_SHOWN: usize = 8_192;
 
-/// The tokens of `text` without its spaces and comments. `variables` are those in scope without being declared in it.
-pub fn tokenize(text: &Text, variables: &[String]) -> Result<Vec<TokenWithSpan>> {
-    let lexis = Lexis::default();
+/// The tokens of `text` without its spaces, comments and hints, and those hints with their places.
+pub fn tokenize(text: &Text, rules: Rules) -> Result<(Vec<TokenWithSpan>, Vec<(Location, QueryHints)>)> {
+    let (lexis, is_tsql) = (Lexis { rules, ..Lexis::default() }, rules == Rules::Tsql);
     let mut raw = Vec::new();
     // sqlparser takes `._` only after a word, so a period poses as a word until all is read.
     let period = Token::make_word("", Some('.'));
@@ -45,44 +56,32 @@ pub fn tokenize(text: &Text, variables: &[String]) -> Result<Vec<TokenWithSpan>>
 
     raw.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     raw.iter_mut().filter(|token| token.token == period).for_each(|token| token.token = Token::Period);
-    if raw.iter().any(|token| matches!(token.token, Token::AtSign | Token::AtAt | Token::ArrowAt | Token::Sharp)) {
-        raw = join_sigils(raw, variables);
-    }
-    drop_query_hints(&mut raw);
     work::require(size_of_val(&raw[..]))?;
-    let mut tokens = Vec::with_capacity(raw.len());
-    let mut rest = raw.into_iter().peekable();
-    while let Some(token) = rest.next() {
-        push(&mut tokens, token, rest.peek());
+    if is_tsql {
+        raw = tsql_tokens::rewrite(&raw);
     }
-    Ok(tokens)
+    if raw.iter().any(|token| matches!(token.token, Token::AtSign | Token::AtAt | Token::Sharp)) {
+        raw = join_sigils(raw, is_tsql);
+    }
+    unwrap_call(&mut raw);
+    let hints = hints::take_out(&mut raw)?;
+    let mut tokens = Vec::with_capacity(raw.len());
+    let mut rest = raw.into_iter();
+    while let Some(token) = rest.next() {
+        push(&mut tokens, token, rest.as_slice(), is_tsql);
+    }
+    Ok((tokens, hints))
 }
 
-/// Removes each `OPTION (RECOMPILE, MAXDOP 1)`. Such hints steer SQL Server's planner, and change no answer.
-fn drop_query_hints(tokens: &mut Vec<TokenWithSpan>) {
-    const HINTS: &str =
-        "FAST FORCE HASH KEEP KEEPFIXED LABEL LOOP MAXDOP MAXRECURSION MERGE OPTIMIZE QUERYTRACEON RECOMPILE USE";
-    let is = |token: &TokenWithSpan, words: &str| matches!(&token.token, Token::Word(word) if words.split(' ').any(|known| is_word(word, known)));
-    let opens = |four: &[TokenWithSpan]| {
-        is(&four[1], "OPTION")
-            && four[2].token == Token::LParen
-            && is(&four[3], HINTS)
-            && !wants_operand(&four[0].token)
-    };
-    let (mut hints, mut at) = (Vec::new(), 0);
-    while let Some(start) = tokens[at..].windows(4).position(opens).map(|found| at + found + 1) {
-        let mut depth = 0;
-        let closes = |token: &TokenWithSpan| {
-            depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
-            depth == 0
-        };
-        // A hint that is never closed is left for the parser to refuse.
-        let Some(length) = tokens[start + 1..].iter().position(closes) else { break };
-        at = start + 1 + length;
-        hints.push(start..=at);
+/// Makes `CALL p($1, $2)` of ODBC's `{call p(?, ?)}`.
+fn unwrap_call(tokens: &mut Vec<TokenWithSpan>) {
+    let end = tokens.iter().rposition(|token| token.token != Token::SemiColon).unwrap_or(0);
+    if end > 1 && tokens[0].token == Token::LBrace && is_one_of(&tokens[1].token, "CALL") && tokens[end].token == Token::RBrace {
+        tokens.remove(end);
+        tokens.remove(0);
+        let markers = tokens.iter_mut().filter(|token| token.token == Token::Question);
+        markers.zip(1..).for_each(|(marker, number)| marker.token = Token::Placeholder(format!("${number}")));
     }
-    let (mut hints, mut places) = (hints.into_iter().flatten().peekable(), 0..);
-    tokens.retain(|_| places.next().is_none_or(|place| hints.next_if_eq(&place).is_none()));
 }
 
 /// A statement for a log: its strings, which may hold passwords, are left out, as are its comments.
@@ -101,8 +100,7 @@ pub fn without_strings(text: &str) -> String {
 }
 
 /// Joins `@`, `@@` and `#` to the word that they touch, except where PostgreSQL would see an operator between two operands.
-fn join_sigils(raw: Vec<TokenWithSpan>, variables: &[String]) -> Vec<TokenWithSpan> {
-    let mut known: Vec<String> = variables.to_vec();
+fn join_sigils(raw: Vec<TokenWithSpan>, is_tsql: bool) -> Vec<TokenWithSpan> {
     let mut joined: Vec<TokenWithSpan> = Vec::with_capacity(raw.len());
     for token in raw {
         let follows_operand = joined.iter().rev().nth(1).is_some_and(|before| match &before.token {
@@ -118,16 +116,9 @@ fn join_sigils(raw: Vec<TokenWithSpan>, variables: &[String]) -> Vec<TokenWithSp
         };
         let name = |prefix: &str| Token::make_word(&format!("{prefix}{word}"), None);
         match sigil.token {
-            Token::AtSign => {
-                known.push(format!("@{word}"));
-                (sigil.token, sigil.span.end) = (name("@"), token.span.end);
-            }
+            Token::AtSign => (sigil.token, sigil.span.end) = (name("@"), token.span.end),
             Token::AtAt => (sigil.token, sigil.span.end) = (name("@@"), token.span.end),
-            Token::Sharp if !follows_operand => (sigil.token, sigil.span.end) = (name("#"), token.span.end),
-            Token::ArrowAt if known.iter().any(|variable| variable[1..].eq_ignore_ascii_case(word)) => {
-                sigil.token = Token::Lt;
-                joined.push(TokenWithSpan { token: name("@"), span: token.span });
-            }
+            Token::Sharp if is_tsql || !follows_operand => (sigil.token, sigil.span.end) = (name("#"), token.span.end),
             _ => joined.push(token),
         }
     }
@@ -136,8 +127,8 @@ fn join_sigils(raw: Vec<TokenWithSpan>, variables: &[String]) -> Vec<TokenWithSp
 
 /// Whether T-SQL, which needs no `;`, takes a word for the start of the next statement or the end of a block.
 pub fn starts_statement(word: &Word) -> bool {
-    const WORDS: &str = "ALTER BEGIN BREAK CALL CLOSE COMMIT CONTINUE CREATE DBCC DEALLOCATE DECLARE DELETE DROP ELSE END \
-        EXEC EXECUTE GOTO GRANT IF INSERT MERGE OPEN PRINT RAISERROR REFRESH RETURN REVOKE ROLLBACK SAVE SELECT SET THROW \
+    const WORDS: &str = "ALTER BEGIN BREAK BULK CALL CHECKPOINT CLOSE COMMIT CONTINUE CREATE DBCC DEALLOCATE DECLARE \
+        DELETE DENY DROP ELSE END EXEC EXECUTE FETCH GOTO GRANT IF INSERT MERGE OPEN PRINT RAISERROR REFRESH RETURN REVOKE ROLLBACK SAVE SELECT SET THROW \
         TRUNCATE UPDATE USE WAITFOR WHILE";
     WORDS.split(' ').any(|known| is_word(word, known))
 }
@@ -149,11 +140,14 @@ pub fn variable(token: &Token) -> Option<String> {
 }
 
 /// Appends `token` in the form that the parser should see.
-fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&TokenWithSpan>) {
+fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, rest: &[TokenWithSpan], is_tsql: bool) {
     let TokenWithSpan { token, span } = token;
     let starts_line = tokens.last().is_none_or(|last| last.span.end.line < span.start.line);
-    let alone = starts_line && next.is_none_or(|next| next.span.start.line > span.end.line);
-    let next = next.map_or(&Token::EOF, |next| &next.token);
+    let on_its_line = |next: &&TokenWithSpan| next.span.start.line == span.end.line;
+    let alone = starts_line && rest.first().filter(on_its_line).is_none_or(|next| {
+        matches!(next.token, Token::Number(..)) && rest.get(1).filter(on_its_line).is_none()
+    });
+    let next = rest.first().map_or(&Token::EOF, |next| &next.token);
     let keyword = |word| Token::make_keyword(word);
     let previous = tokens.last().map_or(&Token::SemiColon, |last| &last.token);
 
@@ -176,18 +170,24 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&Tok
         (_, range @ (Token::AmpersandLeftAngleBracket | Token::AmpersandRightAngleBracket)) => {
             vec![Token::CustomBinaryOperator(range.to_string())]
         }
-        (Token::SingleQuotedString(start), Token::SingleQuotedString(rest)) if starts_line => {
+        // T-SQL's `$action` and `$PARTITION`.
+        (_, Token::Placeholder(name)) if name.starts_with('$') && name[1..].starts_with(char::is_alphabetic) => {
+            vec![Token::make_word(&name, None)]
+        }
+        (Token::SingleQuotedString(start), Token::SingleQuotedString(rest)) if starts_line && !is_tsql => {
             let joined = Token::SingleQuotedString(format!("{start}{rest}"));
             tokens.pop();
             vec![joined]
         }
-        (Token::Word(_), Token::Word(word)) if is_bracketed_number(&word) && !wants_operand(previous) => {
+        (Token::Word(_), Token::Word(word)) if !is_tsql && is_bracketed_number(&word) && !wants_operand(previous) => {
             vec![Token::LBracket, Token::Number(word.value, false), Token::RBracket]
         }
         (_, Token::Word(word)) if is_word(&word, "GO") && alone && can_end(tokens) => {
-            vec![Token::SemiColon, GO, Token::SemiColon]
+            if rest.first().is_some_and(|next| on_its_line(&next)) { vec![Token::SemiColon, GO] } else { vec![Token::SemiColon, GO, Token::SemiColon] }
         }
-        (_, Token::Word(word)) if word.keyword == Keyword::TABLE && starts_query(tokens) => {
+        // The n of `GO n`.
+        (go, count @ Token::Number(..)) if *go == GO => vec![count, Token::SemiColon],
+        (_, Token::Word(word)) if word.keyword == Keyword::TABLE && !is_tsql && starts_query(tokens) => {
             vec![keyword("SELECT"), Token::Mul, keyword("FROM")]
         }
         // sqlparser wants the characters of `trim(LEADING FROM text)` spelt out.
@@ -212,6 +212,11 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, next: Option<&Tok
 
 pub fn is_word(word: &Word, wanted: &str) -> bool {
     word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted)
+}
+
+/// Whether a token is one of these words, which are given with spaces between them.
+pub fn is_one_of(token: &Token, words: &str) -> bool {
+    matches!(token, Token::Word(word) if words.split_whitespace().any(|known| is_word(word, known)))
 }
 
 /// How many words stand between `FOR` and `last` in `FOR NO KEY UPDATE` or `FOR KEY SHARE`.
@@ -251,7 +256,7 @@ fn can_end(tokens: &[TokenWithSpan]) -> bool {
 }
 
 /// Whether a name or a value must come next.
-fn wants_operand(token: &Token) -> bool {
+pub fn wants_operand(token: &Token) -> bool {
     use Keyword::*;
     match token {
         Token::Word(word) => matches!(
@@ -300,7 +305,7 @@ fn starts_query(before: &[TokenWithSpan]) -> bool {
     match statement.next().unwrap_or(&Token::SemiColon) {
         // Inside a query, `AS table` gives a column that name.
         Token::Word(word) if matches!(word.keyword, AS | FOR) => {
-            !statement.any(|token| matches!(token, Token::Word(word) if word.keyword == SELECT))
+            !statement.any(|token| matches!(token, Token::Word(word) if word.keyword == SELECT) || variable(token).is_some())
         }
         Token::Word(word) => matches!(word.keyword, UNION | EXCEPT | INTERSECT | ALL | EXPLAIN | ANALYZE),
         other => matches!(other, Token::SemiColon | Token::LParen),
@@ -320,9 +325,10 @@ fn is_only_a_name(word: &Word, next: &Token) -> bool {
     }
 }
 
-/// PostgreSQL's lexical rules, and a memory of whether `[` would open a subscript.
+/// The lexical rules, and a memory of whether `[` would open a subscript.
 #[derive(Debug, Default)]
 struct Lexis {
+    rules: Rules,
     touches_operand: Cell<bool>,
     follows_array: Cell<bool>,
 }
@@ -347,15 +353,15 @@ impl Dialect for Lexis {
     }
 
     fn is_delimited_identifier_start(&self, c: char) -> bool {
-        c == '"' || c == '[' && !self.touches_operand.get() && !self.follows_array.get()
+        c == '"' || c == '[' && (self.rules == Rules::Tsql || !self.touches_operand.get()) && !self.follows_array.get()
     }
 
     fn is_identifier_start(&self, c: char) -> bool {
-        PostgreSqlDialect {}.is_identifier_start(c)
+        PostgreSqlDialect {}.is_identifier_start(c) && (self.rules == Rules::Postgres || !c.is_whitespace())
     }
 
     fn is_identifier_part(&self, c: char) -> bool {
-        PostgreSqlDialect {}.is_identifier_part(c)
+        PostgreSqlDialect {}.is_identifier_part(c) && (self.rules == Rules::Postgres || !c.is_whitespace())
     }
 
     fn supports_unicode_string_literal(&self) -> bool {

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{Visit, Visitor};
 
 use super::dml::{Action, Cell, Insertion, MergeAction, Selection};
-use super::script::{Call, Op};
+use super::script::{Call, CursorOp, Op};
 use super::{Dml, Expressions, Name, Statement, Write};
 
 impl Op {
@@ -20,10 +20,13 @@ impl Op {
             | Self::Raise(values)
             | Self::Wait(values) => each(values),
             Self::Throw(values) | Self::Return(values) => values.iter().try_for_each(each),
-            Self::Select { query, .. } => query.tree.visit(visitor),
+            Self::Select { query, for_each_row, .. } => {
+for_each_row.iter().try_for_each(|(_, value)| each(value))?;
+query.tree.visit(visitor) }
             Self::Run(Statement::Write(Write::Dml(dml))) => dml.visit(visitor),
             Self::Run(statement) => statement.query().into_iter().try_for_each(|query| query.tree.visit(visitor)),
-            Self::Jump(_) => ControlFlow::Continue(()),
+            Self::Cursor(_, CursorOp::Declare { query, .. }) => query.tree.visit(visitor),
+            Self::Jump(_) | Self::Cursor(..) | Self::Capture | Self::InsertCaptured { .. } => ControlFlow::Continue(()),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::calendar::{self, DAYS_TO_2000, MICROS_TO_2000};
 use super::decimal::Unscaled;
 use super::number::{write_float, write_int};
 use super::zone::shift;
-use super::{CatalogType, Foreign, NumericForm, Range, RangeOf, SqlType, Zone, array, interval, octets};
+use super::{CatalogType, Foreign, NumericForm, OffsetTime, Range, RangeOf, SqlType, Zone, array, interval, octets};
 use crate::error;
 use crate::error::Result;
 
@@ -90,6 +90,10 @@ fn writer<'a>(array: &'a ArrayRef, ty: &SqlType, format: Format, zone: Zone) -> 
                 out.extend(range.map_or_else(|_| text.into(), |range| range.to_text(zone)).bytes());
             })
         }
+        (_, Format::Binary) if ty.is_offset_time() => strings(array, |text, out| {
+            let instant = OffsetTime::held(text).map_or(0, OffsetTime::instant);
+            out.extend(instant.saturating_sub(super::calendar::MICROS_TO_2000).to_be_bytes());
+        }),
         (SqlType::Foreign(_), _) => strings(array, |text, out| out.extend(text.as_bytes())),
         (SqlType::Bytea, _) => {
             let (values, write) = (array.as_binary_opt::<i32>()?, bytes_writer(format, octets::write_bytea));

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, Schema, Schema
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::{Kind, Type};
 
-use super::{CatalogType, Foreign};
+use super::{CatalogType, Declared, Facets, Foreign};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -165,6 +165,7 @@ impl SqlType {
             Self::Float4 => (Type::FLOAT4, Type::FLOAT4_ARRAY),
             Self::Float8 => (Type::FLOAT8, Type::FLOAT8_ARRAY),
             Self::Numeric(_) => (Type::NUMERIC, Type::NUMERIC_ARRAY),
+            Self::Foreign(_) if self.is_offset_time() => Self::TimestampTz.postgres_pair(),
             Self::Text | Self::Foreign(_) | Self::Unknown => (Type::TEXT, Type::TEXT_ARRAY),
             Self::Varchar(_) => (Type::VARCHAR, Type::VARCHAR_ARRAY),
             Self::Char(_) => (Type::BPCHAR, Type::BPCHAR_ARRAY),
@@ -221,6 +222,7 @@ impl SqlType {
     /// The type without a length or scale. A parameter takes none from the column that gave it its type.
     pub fn unlimited(&self) -> Self {
         match self {
+            _ if self.is_offset_time() => Self::TimestampTz,
             _ if self.foreign_element().is_some() => self.clone(),
             Self::Numeric(_) | Self::Varchar(_) | Self::Char(_) | Self::Array(_) => {
                 Self::from_postgres(self.postgres().oid(), -1).unwrap_or_else(|| self.clone())
@@ -315,15 +317,25 @@ impl fmt::Display for SqlType {
 pub struct Column {
     pub name: String,
     pub ty: SqlType,
+    #[serde(default, skip_serializing_if = "Facets::is_none")]
+    pub facets: Facets,
     /// For a result column that is a table's own, the table's OID and the column's number in it.
-    /// Drivers look up nullability by these. Two columns are equal whatever their origins.
+    /// Drivers look up nullability by these. Two columns are equal whatever their facets and origins.
     #[serde(skip)]
     pub origin: Option<(u32, i16)>,
 }
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: SqlType) -> Self {
-        Self { name: name.into(), ty, origin: None }
+        Self::declared(name, ty.into())
+    }
+
+    pub fn declared(name: impl Into<String>, Declared { ty, facets }: Declared) -> Self {
+        Self { name: name.into(), ty, facets, origin: None }
+    }
+
+    pub fn declaration(&self) -> Declared {
+        Declared { ty: self.ty.clone(), facets: self.facets }
     }
 }
 

@@ -1,6 +1,4 @@
-//! T-SQL's date functions, and the styles of `CONVERT`.
-//!
-//! Weeks start on Sunday, as under SQL Server's default `DATEFIRST`.
+//! T-SQL's date functions and the styles of `CONVERT`, on PostgreSQL's types.
 
 use crate::error::Result;
 use crate::functions::builtin::exactly;
@@ -33,7 +31,7 @@ pub fn define(table: &mut Table) {
         let [text] = exactly(args)?;
         let read =
             |text| cx.cast(cx.cast(text, &SqlType::Text, Coercion::Explicit)?, &SqlType::Timestamp, Coercion::Explicit);
-        let is_date = Typed::new(super::attempt(text, &SqlType::Timestamp, read)?.expr.is_not_null(), SqlType::Bool);
+        let is_date = Typed::new(super::attempt(text, &SqlType::Timestamp.into(), read)?.expr.is_not_null(), SqlType::Bool);
         cx.cast(is_date, &Int4, Coercion::Explicit)
     });
     table.generic("year", 1, |cx, args| exactly(args).and_then(|[at]| Dates(cx).part("year", at)));
@@ -48,7 +46,6 @@ pub fn define(table: &mut Table) {
     });
     table.generic("datediff", 3, |cx, args| Dates(cx).difference(args, &Int4));
     table.generic("datediff_big", 3, |cx, args| Dates(cx).difference(args, &SqlType::Int8));
-    table.generic("convert_style", 3, convert_style);
 }
 
 const PARTS: &[&[&str]] = &[
@@ -65,9 +62,11 @@ const PARTS: &[&[&str]] = &[
     &["second", "ss", "s"],
     &["millisecond", "ms"],
     &["microsecond", "mcs"],
+    &["nanosecond", "ns"],
+    &["tzoffset", "tz"],
 ];
 
-fn part_name(part: &Typed) -> Result<&'static str> {
+pub fn part_name(part: &Typed) -> Result<&'static str> {
     let name = part.literal_text().unwrap_or_default().to_lowercase();
     let known = PARTS.iter().find(|names| names.contains(&name.as_str())).map(|names| names[0]);
     known.ok_or_else(|| {
@@ -96,6 +95,14 @@ impl Dates<'_> {
         self.0.convert(self.0.call("extract", vec![Typed::text(unit), at.clone()])?, &SqlType::Int4)
     }
 
+    /// How many days have passed since the week began.
+    fn day_of_week(&self, at: &Typed) -> Result<Typed> {
+        match self.0.first_weekday {
+            7 => self.field("dow", at),
+            first => self.with(self.with(self.field("dow", at)?, "+", 7 - first)?, "%", 7),
+        }
+    }
+
     /// Converts a date to the timestamp of its midnight, and leaves other types as they are.
     fn with_time(&self, at: Typed) -> Result<Typed> {
         if at.ty == SqlType::Date { self.0.convert(at, &SqlType::Timestamp) } else { Ok(at) }
@@ -107,9 +114,11 @@ impl Dates<'_> {
         match part {
             "dayofyear" => self.field("doy", &at),
             "iso_week" => self.field("week", &at),
-            "weekday" => self.with(self.field("dow", &at)?, "+", 1),
+            "weekday" => self.with(self.day_of_week(&at)?, "+", 1),
+            "nanosecond" => self.with(self.with(micros()?, "%", 1_000_000)?, "*", 1000),
+            "tzoffset" => self.0.as_tsql().offset_minutes(at),
             "week" => self.with(
-                self.with(self.0.operator("-", self.field("doy", &at)?, self.field("dow", &at)?)?, "+", 12)?,
+                self.with(self.0.operator("-", self.field("doy", &at)?, self.day_of_week(&at)?)?, "+", 12)?,
                 "/",
                 7,
             ),
@@ -123,6 +132,7 @@ impl Dates<'_> {
 
     fn name(&self, part: &str, at: Typed) -> Result<Typed> {
         let template = match part {
+            "tzoffset" => return self.0.call("offset text", vec![self.part(part, at)?]),
             "month" => "FMMonth",
             "weekday" => "FMDay",
             _ => return self.0.convert(self.part(part, at)?, &SqlType::Text),
@@ -145,7 +155,7 @@ impl Dates<'_> {
             "day" | "dayofyear" | "weekday" => "1 day".to_owned(),
             "quarter" => "3 months".to_owned(),
             "year" | "month" | "week" => format!("1 {part}"),
-            _ if at.ty == SqlType::Date || part == "iso_week" => {
+            _ if at.ty == SqlType::Date || matches!(part, "iso_week" | "nanosecond" | "tzoffset") => {
                 bail!(INVALID_PARAMETER_VALUE, "dateadd does not take the part {part} for type {}", at.ty)
             }
             _ => format!("1 {part}"),
@@ -159,7 +169,7 @@ impl Dates<'_> {
         let at = self.moment(at)?;
         let (unit, from) = match part {
             "weekday" => bail!(INVALID_PARAMETER_VALUE, "datetrunc does not take the part {part}"),
-            "week" => ("day", self.add("day", self.with(self.field("dow", &at)?, "*", -1)?, at.clone())?),
+            "week" => ("day", self.add("day", self.with(self.day_of_week(&at)?, "*", -1)?, at.clone())?),
             "iso_week" => ("week", at.clone()),
             "dayofyear" => ("day", at.clone()),
             _ => (part, at.clone()),
@@ -238,11 +248,9 @@ fn date_style(style: i64) -> Result<String> {
     Ok(if style > 100 { template.replace("YY", "YYYY") } else { template.into() })
 }
 
-fn convert_style(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
-    let [value, style, Typed { ty: to, .. }] = exactly(args)?;
-    let Some(style) = style.literal_int() else {
-        bail!(FEATURE_NOT_SUPPORTED, "the style of CONVERT must be an integer constant")
-    };
+/// `CONVERT` with a style, in PostgreSQL's dialect.
+pub fn convert_style(cx: &Context, value: Typed, style: i64, to: &SqlType) -> Result<Typed> {
+    let to = to.clone();
     // Without a zone, 127 has nothing to add.
     let style =
         if style == 127 && value.ty != SqlType::TimestampTz && to != SqlType::TimestampTz { 126 } else { style };

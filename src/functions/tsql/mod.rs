@@ -1,26 +1,52 @@
-//! T-SQL's functions. Most are written as PostgreSQL's, so that they push down.
+//! T-SQL's operators, conversions and functions.
 //!
-//! Those whose names PostgreSQL does not use exist everywhere. The few that mean something else in PostgreSQL have
-//! T-SQL's meaning only in scripts and procedures, as do the conversions of [`implicit`].
+//! In T-SQL, a [`Context`] hands each operation to [`Tsql`], which settles the operands' types by SQL Server's rules.
+//! It then uses PostgreSQL's operation where that gives the same result, so that it pushes down, and a kernel of its
+//! own elsewhere. Functions whose names PostgreSQL does not use exist in both dialects.
 
+mod aggregate;
+mod arithmetic;
+mod bytes;
+mod calls;
+mod collate;
+mod convert;
 mod dates;
 mod format;
-pub mod implicit;
+mod json;
+mod kind;
+mod like;
+mod numbers;
+mod read_time;
+mod styles;
 mod text;
+mod times;
+mod zones;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::cast;
 
-use super::builtin::{Builtin, exactly};
+pub use calls::has_function;
+pub use json::define_sets;
+pub use kind::converts;
+pub use like::{LIKE, LikePattern};
+pub use text::fill_in;
+
+use super::builtin::{Builtin, Implementation, Kernel, exactly};
 use super::conditional::choice;
 use super::table::Table;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
-use crate::types::SqlType;
+use crate::types::{Declared, Dialect, SqlType};
 
 pub fn define(table: &mut Table) {
+    bytes::define(table);
+    collate::define(table);
     dates::define(table);
     format::define(table);
+    json::define(table);
+    like::define(table);
     text::define(table);
+    times::define(table);
     table.alias("newid", "gen_random_uuid");
     table.alias("rand", "random");
     table.alias("atn2", "atan2");
@@ -30,13 +56,31 @@ pub fn define(table: &mut Table) {
     table.rewrite("square", &[SqlType::Float8], |cx, args| cx.call("power", [args, vec![Typed::int(2)]].concat()));
 }
 
+/// T-SQL's rules, on top of a context that has PostgreSQL's.
+#[derive(Clone)]
+pub struct Tsql {
+    pg: Context,
+}
+
 impl Context {
+    pub(super) fn tsql(&self) -> Option<Tsql> {
+        self.dialect.is_tsql().then(|| self.as_tsql())
+    }
+
+    fn as_tsql(&self) -> Tsql {
+        Tsql { pg: self.in_dialect(Dialect::Postgres) }
+    }
+
+    fn in_dialect(&self, dialect: Dialect) -> Self {
+        Self { dialect, ..self.clone() }
+    }
+
     /// A call as a user wrote it. Unlike [`Context::call`], it knows the names that T-SQL shares with PostgreSQL.
     pub fn written_call(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
-        let ln = |value: &Typed| self.call("ln", vec![self.cast(value.clone(), &SqlType::Float8, Coercion::Implicit)?]);
+        if let Some(tsql) = self.tsql() {
+            return tsql.call(name, args);
+        }
         match (name, &args[..]) {
-            ("log", [value]) if self.tsql => ln(value),
-            ("log", [value, base]) if self.tsql => self.operator("/", ln(value)?, ln(base)?),
             ("round", [value, digits, cuts]) if let Some(cuts) = cuts.literal_int() => {
                 self.call(if cuts == 0 { "round" } else { "trunc" }, vec![value.clone(), digits.clone()])
             }
@@ -44,26 +88,70 @@ impl Context {
             ("format", [value, pattern]) if !value.ty.base().is_text() && value.ty != SqlType::Unknown => {
                 format::call(self, value.clone(), pattern.clone())
             }
+            _ if has_function(name) => self.as_tsql().call(name, args),
             _ => self.call(name, args),
         }
+    }
+
+    /// `CONVERT` with a style.
+    pub fn convert_with_style(&self, value: Typed, to: &Declared, style: &Typed) -> Result<Typed> {
+        let Some(style) = style.literal_int().and_then(|style| i32::try_from(style).ok()) else {
+            crate::bail!(FEATURE_NOT_SUPPORTED, "the style of CONVERT must be an integer constant")
+        };
+        match self.tsql() {
+            Some(tsql) => tsql.convert(value, to, Coercion::Explicit, Some(style)),
+            None => dates::convert_style(self, value, style.into(), &to.ty),
+        }
+    }
+
+    /// Makes a number a `bit`, which is what one must mean when it is stored in a boolean column.
+    pub fn number_as_bit(&self, number: Typed) -> Result<Typed> {
+        self.operator("<>", number, Typed::int(0))
+    }
+}
+
+impl Tsql {
+    /// A context that has T-SQL's rules.
+    fn cx(&self) -> Context {
+        self.pg.in_dialect(Dialect::Tsql)
+    }
+
+    /// A call of a kernel that may fail. It is worked out now if it can be, and an error waits for a row that needs it.
+    fn kernel(&self, name: &'static str, args: Vec<Typed>, returns: &Declared, kernel: Kernel) -> Typed {
+        let mut builtin = Builtin::new(name, &args, returns.ty.clone(), self.pg.zone, Implementation::new(kernel));
+        builtin.date_order = self.pg.date_order;
+        builtin.fold(&args, false).ok().flatten().unwrap_or_else(|| builtin.call(args)).with(returns.facets)
+    }
+
+    /// Converts a value by PostgreSQL's rules, but with an error that waits for a row that needs it. A variable is a
+    /// literal here, and `CASE WHEN ISNUMERIC(@text) = 1 THEN ...` must be able to guard it.
+    fn lazily(&self, value: Typed, to: &Declared, allowed: Coercion) -> Result<Typed> {
+        let convert = |value: Typed| self.pg.convert_as(value, &to.ty, allowed);
+        let converted = match convert(value.clone()) {
+            Err(error) if error.is_bad_value() && value.is_literal() => {
+                convert(Typed::new(cast(value.expr, value.ty.arrow()), value.ty))
+            }
+            converted => converted,
+        };
+        Ok(converted?.with(to.facets))
     }
 }
 
 /// `TRY_CAST`: what `convert` makes of a value, or NULL where that would fail on the value.
-pub fn attempt(value: Typed, to: &SqlType, convert: impl FnOnce(Typed) -> Result<Typed>) -> Result<Typed> {
+pub fn attempt(value: Typed, to: &Declared, convert: impl FnOnce(Typed) -> Result<Typed>) -> Result<Typed> {
     let operand = value.expr.clone();
-    let Typed { expr, ty } = match convert(value) {
-        Err(error) if error.is_bad_value() => return Ok(Typed::null(to.clone())),
+    let converted = match convert(value) {
+        Err(error) if error.is_bad_value() => return Ok(Typed::null(to.ty.clone()).with(to.facets)),
         converted => converted?,
     };
-    let forgiving = expr.transform_down(|node| {
+    let forgiving = converted.expr.clone().transform_down(|node| {
         Ok(match Builtin::forgiving(&node) {
             _ if node == operand => Transformed::new(node, false, TreeNodeRecursion::Jump),
             Some(call) => Transformed::yes(call),
             None => Transformed::no(node),
         })
     });
-    Ok(Typed::new(forgiving?.data, ty))
+    Ok(Typed { expr: forgiving?.data, ..converted })
 }
 
 fn iif(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
@@ -73,6 +161,7 @@ fn iif(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
 }
 
 fn choose(cx: &Context, mut args: Vec<Typed>) -> Result<Typed> {
-    let values = cx.call("array", args.split_off(1))?;
-    cx.call("array_subscript", [vec![values], args].concat())
+    let values = cx.unify("CHOOSE", args.split_off(1))?;
+    let facets = values.first().map(|value| value.facets).unwrap_or_default();
+    Ok(cx.call("array_subscript", [vec![cx.call("array", values)?], args].concat())?.with(facets))
 }

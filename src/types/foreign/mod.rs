@@ -16,7 +16,7 @@ pub use network::Network;
 pub use range::{Range, RangeOf};
 
 use super::calendar::{self, SECOND};
-use super::{DateOrder, SqlType, Zone, datetime};
+use super::{DateOrder, OffsetTime, SqlType, Zone, datetime};
 use crate::error;
 use crate::error::{Error, Result};
 
@@ -33,6 +33,8 @@ pub enum Foreign {
     MacAddr,
     MacAddr8,
     TimeTz,
+    /// See [`OffsetTime`]. Unlike the others, it is sent to clients as a `timestamptz`.
+    DateTimeOffset,
     Range(RangeOf),
     Opaque { name: String },
 }
@@ -63,13 +65,13 @@ impl Foreign {
             Self::MacAddr8 => "macaddr8",
             Self::TimeTz => "timetz",
             Self::Range(subtype) => subtype.name(),
-            Self::Enum { .. } | Self::CiText { .. } | Self::Opaque { .. } => return None,
+            Self::Enum { .. } | Self::CiText { .. } | Self::DateTimeOffset | Self::Opaque { .. } => return None,
         })
     }
 
     /// Whether two values are equal exactly when their texts are.
     pub fn has_unique_text(&self) -> bool {
-        !matches!(self, Self::CiText { .. } | Self::Range(RangeOf::Numeric) | Self::Opaque { .. })
+        !matches!(self, Self::CiText { .. } | Self::DateTimeOffset | Self::Range(RangeOf::Numeric) | Self::Opaque { .. })
     }
 
     /// Reads PostgreSQL's input form, and gives the text that is held.
@@ -85,6 +87,7 @@ impl Foreign {
                 calendar::write_offset(east, &mut out);
                 String::from_utf8_lossy(&out).into_owned().into()
             }
+            Self::DateTimeOffset => OffsetTime::parse(text, zone, order)?.to_text().into(),
             Self::Range(subtype) => Range::parse(text, *subtype, zone, order)?.to_text(Zone::UTC).into(),
         })
     }
@@ -96,6 +99,7 @@ impl Foreign {
             Self::CiText { casing: Casing::Full } => text.to_lowercase().into(),
             Self::CiText { .. } => text.chars().filter_map(|c| c.to_lowercase().next()).collect::<String>().into(),
             Self::Range(subtype) => Range::held(text, *subtype)?.without_trailing_zeros().to_text(Zone::UTC).into(),
+            Self::DateTimeOffset => OffsetTime::in_zone(OffsetTime::held(text)?.instant(), Zone::UTC).to_text().into(),
             Self::Opaque { .. } => return Err(self.incomparable()),
             _ => text.into(),
         })
@@ -111,6 +115,7 @@ impl Foreign {
                 [utc, west].map(|number| (number ^ i64::MIN).to_be_bytes()).concat()
             }
             Self::Range(subtype) => Range::held(text, *subtype)?.sort_key(),
+            Self::DateTimeOffset => (OffsetTime::held(text)?.instant() ^ i64::MIN).to_be_bytes().into(),
             _ => self.equality_key(text)?.as_bytes().into(),
         })
     }
@@ -133,6 +138,7 @@ impl fmt::Display for Foreign {
             Self::Enum { name, .. } | Self::Opaque { name } => name,
             Self::CiText { .. } => "citext",
             Self::TimeTz => "time with time zone",
+            Self::DateTimeOffset => "datetimeoffset",
             _ => self.builtin_name().unwrap_or_default(),
         })
     }
@@ -145,6 +151,10 @@ impl From<Foreign> for SqlType {
 }
 
 impl SqlType {
+    pub fn is_offset_time(&self) -> bool {
+ self.foreign() == Some(&Foreign::DateTimeOffset)
+}
+
     pub fn foreign(&self) -> Option<&Foreign> {
         if let Self::Foreign(foreign) = self { Some(foreign) } else { None }
     }

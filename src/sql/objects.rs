@@ -1,0 +1,176 @@
+//! Sequences, synonyms, alias types, and partition functions and schemes.
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+use serde::{Deserialize, Serialize};
+
+use super::reader::Reader;
+use super::{Ddl, Expressions, Kind, Name, QualifiedName, SessionCommand, Statement};
+use crate::bail;
+use crate::error::Result;
+use crate::types::{Declared, SqlType, Subtype};
+
+#[derive(Clone)]
+pub enum NewObject {
+    Sequence(Declared, Sequence),
+    Synonym(Vec<Name>),
+    Type { base: Declared, not_null: bool },
+    PartitionFunction { ty: Declared, right: bool, boundaries: Expressions },
+    PartitionScheme { function: Name },
+}
+
+/// The catalog stores this, so its names are part of the data folder's format.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sequence {
+    /// Where it began, and where `RESTART` goes back to.
+    pub start: i64,
+    /// Where it last began.
+    pub first: i64,
+    pub step: i64,
+    pub least: i64,
+    pub greatest: i64,
+    pub cycles: bool,
+}
+
+/// An extended property, which is a comment with a name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Property {
+    /// `None` for the object itself.
+    pub part: Option<Part>,
+    pub name: String,
+    pub value: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    Column(String),
+    /// An index, a constraint or a parameter.
+    Other(String),
+}
+
+impl Sequence {
+    /// The value that comes after so many others, unless they have run out.
+    pub fn value(self, count: i64) -> Option<i64> {
+        let [first, step, least, greatest] = [self.first, self.step, self.least, self.greatest].map(i128::from);
+        let (end, again) = if step > 0 { (greatest, least) } else { (least, greatest) };
+        let value = match i128::from(count) - (end - first) / step - 1 {
+            ..0 => first + i128::from(count) * step,
+            past if self.cycles => again + past % ((end - again) / step + 1) * step,
+            _ => return None,
+        };
+        value.try_into().ok()
+    }
+}
+
+impl Reader<'_> {
+    pub fn object_definition(&mut self) -> Result<Option<Statement>> {
+        let start = self.mark();
+        let verb = self.take_any(&["CREATE", "ALTER", "DROP"]);
+        let kinds = [Kind::Sequence, Kind::Synonym, Kind::Type, Kind::PartitionFunction, Kind::PartitionScheme];
+        let ddl = match (verb, kinds.into_iter().find(|kind| self.take(kind.noun()))) {
+            (Some("DROP"), Some(kind)) => Ddl::DropRelation(kind, self.dropped(Self::qualified_name)?),
+            (Some("CREATE"), Some(kind)) => {
+                let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.qualified_name()?);
+                Ddl::CreateObject { name, if_not_exists, object: Box::new(self.new_object(kind)?) }
+            }
+            (Some(_), Some(Kind::Sequence)) => {
+                let name = self.qualified_name()?;
+                if !self.take("RESTART") {
+                    bail!(FEATURE_NOT_SUPPORTED, "ALTER SEQUENCE is not supported, except with RESTART");
+                }
+                let has_value = self.take("WITH") || !self.at_boundary();
+                Ddl::RestartSequence { name, first: has_value.then(|| self.whole_number()).transpose()? }
+            }
+            (Some(_), Some(Kind::PartitionFunction)) => {
+                let name = self.qualified_name()?;
+                self.expect_token(&Token::LParen)?;
+                self.expect_token(&Token::RParen)?;
+                let splits = self.take("SPLIT RANGE");
+                if !splits {
+                    self.expect("MERGE RANGE")?;
+                }
+                Ddl::AlterPartitionFunction { name, splits, boundary: self.lone(Self::expression)? }
+            }
+            (Some(_), Some(Kind::PartitionScheme)) => {
+                self.name()?;
+                self.expect("NEXT USED")?;
+                (!self.at_boundary()).then(|| self.name()).transpose()?;
+                let message = "linkwire needs no filegroup, so nothing is changed".into();
+                return Ok(Some(Statement::Session(SessionCommand::Needless { tag: "ALTER PARTITION SCHEME", message })));
+            }
+            _ => {
+                self.rewind(start);
+                return Ok(None);
+            }
+        };
+        Ok(Some(Statement::Ddl(ddl)))
+    }
+
+    fn new_object(&mut self, kind: Kind) -> Result<NewObject> {
+        Ok(match kind {
+            Kind::Sequence => self.sequence()?,
+            Kind::Synonym => NewObject::Synonym(self.expect("FOR").and_then(|()| self.dotted_names())?),
+            Kind::Type if self.take("FROM") => NewObject::Type {
+                base: self.as_tsql(Self::declared_type)?,
+                not_null: self.take_any(&["NOT NULL", "NULL"]) == Some("NOT NULL"),
+            },
+            Kind::Type => bail!(FEATURE_NOT_SUPPORTED, "CREATE TYPE is not supported, except with FROM and a type"),
+            Kind::PartitionFunction => {
+                self.expect_token(&Token::LParen)?;
+                let ty = self.declared_type()?;
+                self.expect_token(&Token::RParen)?;
+                self.expect("AS RANGE")?;
+                let right = self.take_any(&["LEFT", "RIGHT"]) == Some("RIGHT");
+                self.expect("FOR VALUES")?;
+                self.expect_token(&Token::LParen)?;
+                let boundaries = if *self.peek() == Token::RParen { Expressions::default() } else { self.expressions()? };
+                self.expect_token(&Token::RParen)?;
+                NewObject::PartitionFunction { ty, right, boundaries }
+            }
+            _ => {
+                self.expect("AS PARTITION")?;
+                let function = self.name()?;
+                self.take("ALL");
+                self.expect("TO")?;
+                self.list_in_parentheses(Self::value)?;
+                NewObject::PartitionScheme { function }
+            }
+        })
+    }
+
+    fn sequence(&mut self) -> Result<NewObject> {
+        let (mut ty, mut cycles) = (Declared::from(SqlType::Int8), false);
+        let [mut start, mut step, mut least, mut greatest] = [None; 4];
+        let clauses = [
+            "AS", "START WITH", "START", "INCREMENT BY", "INCREMENT", "MINVALUE", "MAXVALUE", "CYCLE", "CACHE", "NO MINVALUE",
+            "NO MAXVALUE", "NO CYCLE", "NO CACHE",
+        ];
+        while let Some(clause) = self.take_any(&clauses) {
+            match clause {
+                "AS" => ty = self.declared_type()?,
+                "START WITH" | "START" => start = Some(self.whole_number()?),
+                "INCREMENT BY" | "INCREMENT" => step = Some(self.whole_number()?),
+                "MINVALUE" => least = Some(self.whole_number()?),
+                "MAXVALUE" => greatest = Some(self.whole_number()?),
+                "CYCLE" => cycles = true,
+                // How many values a crash may skip is not a matter of choice.
+                "CACHE" if matches!(self.peek(), Token::Number(..)) => drop(self.whole_number()?),
+                _ => {}
+            }
+        }
+        let (lowest, highest) = match &ty.ty {
+            _ if ty.facets.is(Subtype::TinyInt) => (0, 255),
+            whole if whole.is_integer() => (i64::MIN >> (64 - 8 * whole.size()), i64::MAX >> (64 - 8 * whole.size())),
+            other => bail!(INVALID_PARAMETER_VALUE, "a sequence cannot be of type {other}"),
+        };
+        let (step, is_postgres) = (step.unwrap_or(1), !self.dialect().is_tsql());
+        // PostgreSQL's stay on one side of zero, and T-SQL's take all of their type.
+        let least = least.unwrap_or(if is_postgres && step > 0 { 1 } else { lowest });
+        let greatest = greatest.unwrap_or(if is_postgres && step < 0 { -1 } else { highest });
+        let start = start.unwrap_or(if step > 0 { least } else { greatest });
+        if step == 0 || ![lowest, least, start, greatest, highest].is_sorted() {
+            bail!(INVALID_PARAMETER_VALUE, "a sequence needs a step that is not 0, and a start within its bounds and its type");
+        }
+        Ok(NewObject::Sequence(ty, Sequence { start, first: start, step, least, greatest, cycles }))
+    }
+}

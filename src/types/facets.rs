@@ -1,0 +1,105 @@
+//! What T-SQL knows of a value beyond its [`SqlType`].
+//!
+//! A `money` is held, stored and sent as a `numeric(19,4)`, and a `datetime` as a `timestamp`. Their facets travel
+//! beside the type, from a declaration or a source through every expression, and only T-SQL's rules look at them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Collation, SqlType};
+
+/// The catalog stores these, so their names are part of the data folder's format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Facets {
+    pub subtype: Option<Subtype>,
+    /// `None` stands for the default.
+    pub collation: Option<Collation>,
+    /// Whether the collation is that of a `COLLATE` in an expression, which beats a column's.
+    #[serde(skip)]
+    pub is_explicit: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subtype {
+    TinyInt,
+    Money,
+    SmallMoney,
+    DateTime,
+    SmallDateTime,
+    /// The digits of a second in a `datetime2`, a `time` or a `datetimeoffset`, from 0 to 7.
+    Digits(u8),
+    /// A source's `datetimeoffset`, of which only the instant arrives.
+    LostOffset,
+    /// `nchar` or `nvarchar`.
+    Unicode,
+    Binary(u32),
+    VarBinary(u32),
+    /// A user's type, which has yet to be looked up. Its name is that of the opaque type beside it.
+    Alias,
+}
+
+/// A type as a declaration or a cast names it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Declared {
+    pub ty: SqlType,
+    pub facets: Facets,
+}
+
+impl Facets {
+    pub const NONE: Self = Self { subtype: None, collation: None, is_explicit: false };
+
+    pub const fn of(subtype: Subtype) -> Self {
+        Self { subtype: Some(subtype), ..Self::NONE }
+    }
+
+    pub fn is_none(&self) -> bool {
+        *self == Self::NONE
+    }
+
+    pub fn is(self, subtype: Subtype) -> bool {
+        self.subtype == Some(subtype)
+    }
+
+    /// The facets of the SQL Server type that has this name and this number in its parentheses.
+    pub fn of_type(name: &str, size: Option<u32>) -> Self {
+        Self::of(match (name, size) {
+            ("tinyint", _) => Subtype::TinyInt,
+            ("money", _) => Subtype::Money,
+            ("smallmoney", _) => Subtype::SmallMoney,
+            ("datetime", _) => Subtype::DateTime,
+            ("smalldatetime", _) => Subtype::SmallDateTime,
+            ("datetime2" | "time" | "datetimeoffset", _) => Subtype::Digits(size.unwrap_or(7).min(7) as u8),
+            ("nchar" | "nvarchar" | "ntext" | "sysname", _) => Subtype::Unicode,
+            ("binary", Some(size)) => Subtype::Binary(size),
+            ("varbinary", Some(size)) => Subtype::VarBinary(size),
+            _ => return Self::NONE,
+        })
+    }
+}
+
+impl Declared {
+    pub const fn of(ty: SqlType, subtype: Subtype) -> Self {
+        Self { ty, facets: Facets::of(subtype) }
+    }
+}
+
+impl From<SqlType> for Declared {
+    fn from(ty: SqlType) -> Self {
+        Self { ty, facets: Facets::NONE }
+    }
+}
+
+/// Whose rules give a statement its meaning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dialect {
+    #[default]
+    Postgres,
+    Tsql,
+}
+
+impl Dialect {
+    pub fn is_tsql(self) -> bool {
+        self == Self::Tsql
+    }
+}
