@@ -266,5 +266,8 @@ fn distribution(text: &str) -> Result<Distribution, String> {
 }
 
 fn hook(text: &str) -> Result<String, String> {
-    sql::parse(text).map(|_| text.to_string()).map_err(|error| format!("It must be SQL: {error}."))
+    sql::parse(text, sql::Mode::Auto)
+        .or_else(|error| sql::parse(text, sql::Mode::Tsql).map_err(|_| error))
+        .map(|_| text.to_string())
+        .map_err(|error| format!("It must be SQL: {error}."))
 }

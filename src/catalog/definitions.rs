@@ -13,6 +13,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{Change, Grant, Login, Object, Relation, RelationId};
 use crate::error;
 use crate::error::{Error, Result};
+use crate::sql::{ForeignKey, Property};
 use crate::sql::{Name, QualifiedName};
 
 /// Where a connection's temporary tables are, in the definitions as it sees them.
@@ -91,7 +92,7 @@ impl Definitions {
             .suggest(&name.text, self.schemas.keys())
     }
 
-    /// Finds a relation in the named schema, or along the search path.
+    /// Finds a relation in the named schema, or along the search path. `database` is the one in use.
     ///
     /// `routine` is the procedure, job or hook whose statement names it. These run with their owner's rights, so a
     /// relation that another user created or renamed later must not take the place of the one that the routine was
@@ -99,6 +100,7 @@ impl Definitions {
     pub fn find(
         &self,
         routine: Option<&Relation>,
+        database: Option<&str>,
         name: &QualifiedName,
         search_path: &[String],
     ) -> Result<Option<&Arc<Relation>>> {
@@ -109,7 +111,10 @@ impl Definitions {
         };
         let mut untrusted = None;
         for schema in self.schemas_for(name, search_path)? {
-            let candidates = || self.namesakes(schema, &name.name.text);
+            let candidates = || {
+                self.namesakes(schema, &name.name.text)
+                    .filter(|relation| relation.is_in(name.database.as_ref(), database))
+            };
             if let Some(found) = name.name.find_local(candidates().filter(is_trusted), |relation| &relation.name)? {
                 return Ok(Some(found));
             }
@@ -124,7 +129,16 @@ impl Definitions {
     pub fn missing_relation(&self, name: &QualifiedName, search_path: &[String]) -> Error {
         let missing = error!(UNDEFINED_TABLE, "relation \"{name}\" does not exist");
         let mut everywhere = self.schemas.keys().flat_map(|schema| self.namesakes(schema, &name.name.text));
-        if let Some(other) = everywhere.find(|relation| name.name.matches(&relation.name)) {
+        let namesake = everywhere.find(|relation| name.name.matches(&relation.name));
+        if let Some(other) = namesake
+            && let Some(database) = &other.database
+        {
+            return missing.hint(format!("Did you mean \"{database}.{}.{}\"?", other.schema, other.name));
+        }
+        if name.database.is_some() {
+            return QualifiedName::not_here(name);
+        }
+        if let Some(other) = namesake {
             return missing.hint(format!("Did you mean \"{}.{}\"?", other.schema, other.name));
         }
         let schemas = self.schemas_for(name, search_path).unwrap_or_default();
@@ -156,10 +170,17 @@ impl Definitions {
         from_first.take_while(move |(own, ..)| own == schema).filter_map(|(.., id)| self.relations.get(id))
     }
 
-    /// The views and cached tables whose own queries name a relation.
+    /// The views and cached tables whose own queries name a relation, and the tables that refer to it.
     pub fn readers_of(&self, id: RelationId) -> impl Iterator<Item = &Arc<Relation>> {
         let [first, last] = ALL_IDS.map(|reader| (id, reader));
         self.readers.range(first..=last).filter_map(|(_, reader)| self.relations.get(reader))
+    }
+
+    /// The enforced foreign keys that refer to a table, each with the table that has it.
+    pub fn referrers(&self, id: RelationId) -> impl Iterator<Item = (&Arc<Relation>, &ForeignKey)> {
+        let tables = self.readers_of(id).chain(self.relations.get(&id));
+        let keys = tables.flat_map(|table| table.foreign_keys().iter().map(move |key| (table, key)));
+        keys.filter(move |(_, key)| key.table == id.0 && key.is_enforced)
     }
 
     /// The schemas that exist, of those that `name` may be in.
@@ -209,8 +230,10 @@ impl PartialEq for ServerDefinition {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Schema {
+    pub properties: Vec<Property>,
+
     /// `None` for the admins together.
     pub owner: Option<String>,
 }

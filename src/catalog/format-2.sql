@@ -13,6 +13,11 @@ ALTER TABLE relations ADD COLUMN named_at INTEGER NOT NULL DEFAULT 0;
 UPDATE relations SET named_at = id;
 ALTER TABLE relations ADD COLUMN unreviewed INTEGER NOT NULL DEFAULT 0;
 
+ALTER TABLE relations ADD COLUMN dialect TEXT NOT NULL DEFAULT '"postgres"';
+UPDATE relations SET dialect = '"tsql"' WHERE kind ->> 'kind' = 'procedure';
+ALTER TABLE relations ADD COLUMN database TEXT;
+ALTER TABLE relations ADD COLUMN properties TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE schemas ADD COLUMN properties TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE users ADD COLUMN connection_limit INTEGER;
 ALTER TABLE users ADD COLUMN settings TEXT NOT NULL DEFAULT '{}';
 

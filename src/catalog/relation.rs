@@ -1,4 +1,4 @@
-//! Relations: tables, cached tables, views, procedures and jobs.
+//! Relations: tables, cached tables, views, routines, jobs, and the other objects that have a name in a schema.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Bindings, TEMPORARY_SCHEMA};
 use crate::error::{Error, Result};
+use crate::sql::{Check, ForeignKey, Name, Property};
 use crate::sql::{IndexDefinition, Kind, TableShape};
+use crate::types::Dialect;
 use crate::types::{Column, DateOrder};
 use crate::{bail, error};
 
@@ -33,6 +35,11 @@ pub struct Relation {
     pub kind: RelationKind,
     /// Whether `REASSIGN OWNED` has given another user's SQL an admin's rights, which it may not use until it is adopted.
     pub unreviewed: bool,
+    /// That of its query.
+    pub dialect: Dialect,
+    /// The name that `USE` had given when it was created.
+    pub database: Option<String>,
+    pub properties: Vec<Property>,
 }
 
 impl Relation {
@@ -52,6 +59,18 @@ impl Relation {
             bindings,
             kind,
             unreviewed: false,
+            dialect: Dialect::Postgres,
+            database: None,
+            properties: Vec::new(),
+        }
+    }
+
+    /// Whether a name with this database part means it, while `in_use` is the database that `USE` has named.
+    /// A relation that was created under no `USE` is in whichever is in use.
+    pub fn is_in(&self, named: Option<&Name>, in_use: Option<&str>) -> bool {
+        match (named, self.database.as_deref()) {
+            (Some(named), own) => own.or(in_use).is_some_and(|own| named.matches(own)),
+            (None, own) => own.zip(in_use).is_none_or(|(own, in_use)| Name::plain(in_use).matches(own)),
         }
     }
 
@@ -91,7 +110,13 @@ impl Relation {
             RelationKind::View { .. } => Kind::View,
             RelationKind::Cache { .. } => Kind::Cache,
             RelationKind::Foreign { .. } => Kind::Foreign,
+            RelationKind::Table(TableShape { sequence: Some(_), .. }) => Kind::Sequence,
             RelationKind::Table(_) => Kind::Table,
+            RelationKind::Function => Kind::Function,
+            RelationKind::Synonym { .. } => Kind::Synonym,
+            RelationKind::Type { .. } => Kind::Type,
+            RelationKind::PartitionFunction { .. } => Kind::PartitionFunction,
+            RelationKind::PartitionScheme => Kind::PartitionScheme,
             RelationKind::Procedure => Kind::Procedure,
             RelationKind::Job { .. } => Kind::Job,
         }
@@ -146,7 +171,31 @@ impl Relation {
     }
 
     pub fn has_rows(&self) -> bool {
-        !matches!(self.kind, RelationKind::Procedure | RelationKind::Job { .. })
+        matches!(self.bare_kind(), Kind::Table | Kind::View | Kind::Cache | Kind::Foreign)
+    }
+
+    /// The names of its indexes and constraints.
+    pub fn part_names(&self) -> impl Iterator<Item = &String> {
+        let constraints =
+            self.checks().iter().map(|check| &check.name).chain(self.foreign_keys().iter().map(|key| &key.name));
+        self.indexes().iter().map(|index| &index.name).chain(constraints)
+    }
+
+    pub fn checks(&self) -> &[Check] {
+        self.shape().map(|shape| &shape.checks[..]).unwrap_or_default()
+    }
+
+    pub fn foreign_keys(&self) -> &[ForeignKey] {
+        self.shape().map(|shape| &shape.foreign_keys[..]).unwrap_or_default()
+    }
+
+    /// Makes a memory table's `reads` those that its foreign keys and its partitioning refer to.
+    pub fn note_references(&mut self) {
+        if let Some(shape) = self.shape() {
+            let function = shape.partitioning.iter().filter_map(|by| by.function);
+            let ids = shape.foreign_keys.iter().map(|key| key.table).chain(function).map(RelationId);
+            self.reads.relations = ids.filter(|id| *id != self.id).collect();
+        }
     }
 
     pub fn is_temporary(&self) -> bool {
@@ -173,13 +222,35 @@ pub enum RelationKind {
         date_order: DateOrder,
     },
     /// An imported table, whose query reads all of it. Both lists hold positions in its columns.
-    Foreign { primary_key: Vec<usize>, not_null: Vec<usize> },
+    Foreign {
+        primary_key: Vec<usize>,
+        not_null: Vec<usize>,
+    },
     /// A memory table, which has no query.
     Table(TableShape),
     /// Its query is all that follows `CREATE PROCEDURE`.
     Procedure,
     /// Its query is its statement. A cron line is read in `zone`.
-    Job { schedule: String, zone: String },
+    Job {
+        schedule: String,
+        zone: String,
+    },
+    /// Its query is all that follows `CREATE FUNCTION`.
+    Function,
+    Synonym {
+        target: Vec<Name>,
+    },
+    /// An alias of the type of its one column.
+    Type {
+        not_null: bool,
+    },
+    /// The boundaries are values of its one column's type, in their text forms.
+    PartitionFunction {
+        right: bool,
+        boundaries: Vec<String>,
+    },
+    /// It reads its partition function.
+    PartitionScheme,
 }
 
 /// What a query names itself, leaving out what it reaches through views.

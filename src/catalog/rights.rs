@@ -85,6 +85,8 @@ impl Definitions {
             Object::Schema(_) => &[Usage, Create],
             Object::Server(_) => &[Usage],
             Object::Relation(id) => match self.relations.get(id).map(|relation| &relation.kind) {
+                Some(RelationKind::Table(shape)) if shape.sequence.is_some() => &[Usage, Update],
+                Some(RelationKind::Function) => &[Select, Execute],
                 Some(RelationKind::Table(_)) => &[Select, Insert, Update, Delete, Truncate],
                 Some(RelationKind::Procedure) => &[Execute],
                 _ => &[Select],

@@ -58,7 +58,12 @@ pub fn read(database: &Connection) -> Result<Definitions> {
     type Decode = fn(&Row) -> rusqlite::Result<Change>;
     let tables: [(&str, Decode); 6] = [
         ("servers", |row| Ok(Change::Server(row.get("name")?, Some(server(row)?)))),
-        ("schemas", |row| Ok(Change::Schema(row.get("name")?, Some(Schema { owner: row.get("owner")? })))),
+        ("schemas", |row| {
+            Ok(Change::Schema(
+                row.get("name")?,
+                Some(Schema { owner: row.get("owner")?, properties: json(row, "properties")? }),
+            ))
+        }),
         ("relations", |row| relation(row).map(|it| Change::Relation(it.id, Some(Arc::new(it))))),
         ("users", |row| Ok(Change::User(row.get("name")?, Some(user(row)?)))),
         ("grants", |row| Ok(Change::Grants(json(row, "object")?, Some(json(row, "grants")?)))),
@@ -97,6 +102,9 @@ fn relation(row: &Row) -> rusqlite::Result<Relation> {
         bindings: json(row, "bindings")?,
         kind: json(row, "kind")?,
         unreviewed: row.get("unreviewed")?,
+        dialect: json(row, "dialect")?,
+        database: row.get("database")?,
+        properties: json(row, "properties")?,
     })
 }
 
@@ -141,9 +149,8 @@ pub fn write(database: &Connection, change: &Change) -> rusqlite::Result<usize> 
         Change::User(name, None) => database.execute("DELETE FROM users WHERE name = ?", [name]),
         Change::Relation(_, Some(relation)) => write_relation(database, relation),
         Change::Relation(id, None) => database.execute("DELETE FROM relations WHERE id = ?", [id.0]),
-        Change::Schema(name, Some(schema)) => {
-            database.execute("REPLACE INTO schemas VALUES (?, ?)", params![name, schema.owner])
-        }
+        Change::Schema(name, Some(schema)) => database
+            .execute("REPLACE INTO schemas VALUES (?, ?, ?)", params![name, schema.owner, Json(&schema.properties)]),
         Change::Schema(name, None) => database.execute("DELETE FROM schemas WHERE name = ?", [name]),
         Change::Grants(object, Some(grants)) => {
             database.execute("REPLACE INTO grants VALUES (?, ?)", params![Json(object), Json(grants)])
@@ -160,10 +167,10 @@ pub fn write(database: &Connection, change: &Change) -> rusqlite::Result<usize> 
 }
 
 fn write_relation(database: &Connection, relation: &Relation) -> rusqlite::Result<usize> {
-    let Relation { id, schema, name, named_at, owner, query, search_path, columns, reads, bindings, kind, unreviewed } =
+    let Relation { id, schema, name, named_at, owner, query, search_path, columns, reads, bindings, kind, .. } =
         relation;
     database.execute(
-        "REPLACE INTO relations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "REPLACE INTO relations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
             id.0,
             schema,
@@ -176,7 +183,10 @@ fn write_relation(database: &Connection, relation: &Relation) -> rusqlite::Resul
             Json(kind),
             Json(bindings),
             named_at.0,
-            unreviewed
+            relation.unreviewed,
+            Json(relation.dialect),
+            relation.database,
+            Json(&relation.properties)
         ],
     )
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use crate::error;
 use crate::error::{Error, Result, SqlState};
 use crate::session::Session;
+use crate::sql::Mode;
 use crate::sql::{self, Piece, Statement};
 
 /// Reads UTF-8, or UTF-16 if a byte order mark says so.
@@ -29,8 +30,8 @@ pub fn line_after(before: impl Iterator<Item = char>) -> usize {
 }
 
 /// The statements of a file. An error names the file and the line.
-pub fn pieces(name: &str, text: &str) -> Result<Vec<Piece>> {
-    sql::pieces(text).map_err(|error| match error.report().position {
+pub fn pieces(name: &str, text: &str, mode: Mode) -> Result<Vec<Piece>> {
+    sql::pieces(text, mode).map_err(|error| match error.report().position {
         Some(at) => error.about(format_args!("{name}, line {}", line_after(text.chars().take(at.saturating_sub(1))))),
         None => error.about(name),
     })
@@ -47,7 +48,13 @@ impl Script {
     }
 
     pub fn parse(name: String, text: &str) -> Result<Self> {
-        Ok(Self { statements: pieces(&name, text)?.into_iter().map(|piece| piece.statement).collect(), name })
+        Ok(Self {
+            statements: pieces(&name, text, Mode::Auto)?
+                .into_iter()
+                .flat_map(|piece| std::iter::repeat_n(piece.statement, piece.times))
+                .collect(),
+            name,
+        })
     }
 
     /// Stops at the first statement that fails.

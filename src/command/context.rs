@@ -68,6 +68,8 @@ pub struct InScript {
 pub struct Counters {
     pub rows: AtomicUsize,
     pub identity: Mutex<Option<i64>>,
+    /// `SCOPE_IDENTITY()`, which no other procedure changes.
+    pub scope_identity: Mutex<Option<i64>>,
 }
 
 impl Counters {
@@ -174,6 +176,8 @@ impl Context {
             search_path: self.search_path(&state.definitions)?,
             zone: self.settings.zone,
             date_order: self.settings.date_order,
+            first_weekday: self.settings.first_weekday,
+            database: self.settings.database.as_deref().map(String::from),
             now: self.now,
             pushdown: self.settings.pushdown,
             use_cache: self.settings.use_cache,

@@ -49,7 +49,10 @@ impl Context {
         };
         let zoned = [&value.ty, to].iter().any(|ty| {
             *element_type(ty) == SqlType::TimestampTz
-                || matches!(ty.foreign_element(), Some(Foreign::TimeTz | Foreign::DateTimeOffset | Foreign::Range(RangeOf::TimestampTz)))
+                || matches!(
+                    ty.foreign_element(),
+                    Some(Foreign::TimeTz | Foreign::DateTimeOffset | Foreign::Range(RangeOf::TimestampTz))
+                )
         });
         let implementation = Implementation {
             zoned,

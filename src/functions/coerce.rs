@@ -220,7 +220,11 @@ impl Context {
 
     /// An unknown literal or parameter as text, where nothing else decides its type.
     pub(super) fn known(&self, value: Typed) -> Result<Typed> {
-        if value.ty == SqlType::Unknown { Ok(self.convert(value.clone(), &SqlType::Text)?.with(value.facets)) } else { Ok(value) }
+        if value.ty == SqlType::Unknown {
+            Ok(self.convert(value.clone(), &SqlType::Text)?.with(value.facets))
+        } else {
+            Ok(value)
+        }
     }
 
     /// Gives a parameter that has no type yet the one that its place asks for.

@@ -28,8 +28,8 @@ impl Context {
     /// Applies a binary operator by its symbol: `+`, `=`, `<>`, `||`, `~~` (LIKE), `~~*`, `!~`, `->>`...
     pub fn operator(&self, symbol: &str, left: Typed, right: Typed) -> Result<Typed> {
         if let Some(tsql) = self.tsql() {
- return tsql.operator(symbol, left, right);
-}
+            return tsql.operator(symbol, left, right);
+        }
         if let Some(comparison) = Comparison::from_symbol(symbol) {
             return self.compare(comparison, left, right);
         }
@@ -50,8 +50,8 @@ impl Context {
     /// Applies a prefix operator by its symbol: `-`, `+`, `~`, `@`, `|/`.
     pub fn prefix(&self, symbol: &str, operand: Typed) -> Result<Typed> {
         if let Some(tsql) = self.tsql() {
- return tsql.prefix(symbol, operand);
-}
+            return tsql.prefix(symbol, operand);
+        }
         let name = if symbol == "-" { "neg" } else { symbol };
         let chosen = choose(SCALARS.overloads(name), &[&operand.ty]);
         let overload = chosen.map_err(|miss| miss.operator(None, symbol, &operand.ty))?;
@@ -190,9 +190,8 @@ fn choose<'a>(overloads: &'a [Overload], args: &[&SqlType]) -> Result<&'a Overlo
 /// The overload that T-SQL's conversions reach with the fewest of them.
 fn nearest<'a>(overloads: &'a [Overload], args: &[SqlType]) -> Option<&'a Overload> {
     let args: Vec<&SqlType> = args.iter().collect();
-    let reaches = |arg: &SqlType, ty: &SqlType| {
-        coercion(arg, ty) == Some(Coercion::Implicit) || super::tsql::converts(arg, ty)
-    };
+    let reaches =
+        |arg: &SqlType, ty: &SqlType| coercion(arg, ty) == Some(Coercion::Implicit) || super::tsql::converts(arg, ty);
     let reached =
         overloads.iter().filter(|overload| overload.takes(args.len()) && overload.count(&args, reaches) == args.len());
     reached.rev().max_by_key(|overload| overload.preferred_matches(&args))

@@ -4,15 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::bail;
+use crate::catalog::RelationKind;
 use crate::catalog::{Definitions, Relation, TEMPORARY_SCHEMA};
 use crate::error::Result;
 use crate::source::{Server, Snapshots};
+use crate::sql::Name;
 use crate::sql::QualifiedName;
 use crate::txn::State;
 use crate::types::{DateOrder, SqlType, Value, Zone, now};
+use crate::types::{Declared, Facets, Foreign, Subtype};
 
 /// By their names in lower case, with the `@`.
-pub type Variables = HashMap<String, Value>;
+pub type Variables = HashMap<String, (Value, Facets)>;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -21,6 +24,10 @@ pub struct Caller {
     pub search_path: Vec<String>,
     pub zone: Zone,
     pub date_order: DateOrder,
+    /// T-SQL's `DATEFIRST`.
+    pub first_weekday: i32,
+    /// The name that T-SQL's `USE` has given.
+    pub database: Option<String>,
     /// The start of the transaction, in microseconds since 1970.
     pub now: i64,
     pub pushdown: bool,
@@ -31,7 +38,7 @@ pub struct Caller {
     pub backend: Arc<dyn Backend>,
     /// The procedure, job or cached table whose statement or hook this is.
     pub routine: Option<Arc<Relation>>,
-    /// In a T-SQL script, whose conversions are then T-SQL's.
+    /// Those of the T-SQL script that it is a step of.
     pub variables: Option<Arc<Variables>>,
     /// Who logged in. `user` differs from this within a procedure.
     pub login: String,
@@ -99,6 +106,8 @@ impl Caller {
             search_path,
             zone: Zone::UTC,
             date_order: DateOrder::default(),
+            first_weekday: 7,
+            database: None,
             now: now(),
             pushdown: true,
             use_cache: true,
@@ -119,7 +128,41 @@ impl Caller {
 
     /// Finds the relation that a name means to this caller.
     pub fn find(&self, name: &QualifiedName) -> Result<Option<&Arc<Relation>>> {
-        self.definitions().find(self.routine.as_deref(), name, &self.lookup_path())
+        self.definitions().find(self.routine.as_deref(), self.database.as_deref(), name, &self.lookup_path())
+    }
+
+    /// The name that a synonym stands for, and any other name as it is.
+    pub fn through_synonym(&self, name: Vec<Name>) -> Result<Vec<Name>> {
+        let Ok(local) = QualifiedName::from_parts(name.clone()) else { return Ok(name) };
+        Ok(match self.find(&local)?.map(|relation| &relation.kind) {
+            Some(RelationKind::Synonym { target }) => target.clone(),
+            _ => name,
+        })
+    }
+
+    /// A declared type, or what it stands for if it is a user's, and whether that makes a column NOT NULL.
+    pub fn resolve_type(&self, declared: &Declared) -> Result<(Declared, bool)> {
+        let Some(Foreign::Opaque { name }) = declared.ty.foreign().filter(|_| declared.facets.is(Subtype::Alias))
+        else {
+            return Ok((declared.clone(), false));
+        };
+        match self.find(&crate::sql::parse_qualified_name(name)?)?.map(|alias| (&alias.kind, &alias.columns[..])) {
+            Some((RelationKind::Type { not_null }, [base])) => {
+                let collation = declared.facets.collation.filter(|_| base.ty.is_text());
+                Ok((Declared { ty: base.ty.clone(), facets: Facets { collation, ..base.facets } }, *not_null))
+            }
+            _ => bail!(UNDEFINED_OBJECT, "type \"{name}\" does not exist"),
+        }
+    }
+
+    /// A relation that the caller would create under this name, without its query and columns.
+    pub fn new_relation(&self, name: &QualifiedName, kind: RelationKind) -> Result<Relation> {
+        let definitions = self.definitions();
+        let database = name.database.as_ref().map(|named| named.text.clone()).or(self.database.clone());
+        Ok(Relation {
+            database,
+            ..Relation::new(definitions.new_id(), definitions.place(name, &self.search_path)?, &self.user, kind)
+        })
     }
 
     /// As [`Self::find`], but a missing one is an error.

@@ -20,6 +20,7 @@ mod plan_cache;
 pub mod pushdown;
 mod subquery;
 mod system_view;
+mod waiting;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -36,13 +37,17 @@ use crate::catalog::{Bindings, Reads, Relation};
 use crate::error::{Error, Result};
 use crate::functions::Typed;
 use crate::query::pushdown::{History, Write};
+use crate::sql::{CapturedRows, Formula, QueryHints};
 use crate::sql::{CopyFrom, Dml, Expressions, Query};
 use crate::txn::Database;
+use crate::txn::RowRules;
 use crate::types::{Batches, Column, SqlType, Value};
+use crate::types::{Declared, Dialect};
 use crate::work::{Account, Resources};
 pub use barrier::Barrier;
 pub use bind::validate;
 use bind::{Binder, Bound, Parameters};
+pub use bind::{FunctionCalls, RunFunction};
 pub use caller::{Backend, Caller, CursorEntry, PreparedEntry, Variables};
 pub use clients::{Client, Clients, ConnectionSlot, Socket as ClientSocket};
 use exec::{Run, Settings, retry};
@@ -50,6 +55,7 @@ pub use locks::Locks;
 use metadata::Metadata;
 pub use pg_catalog::relation_oid;
 pub use plan_cache::{Entry, GenericPlan, PlanCache, PlanKey, Prepared, Quick, Sought};
+use std::sync::OnceLock;
 pub use system_view::{Field, SystemView, Viewer, instant};
 
 pub struct Engine {
@@ -60,6 +66,8 @@ pub struct Engine {
     system_views: RwLock<BTreeMap<&'static str, Arc<SystemView>>>,
     runtime: RuntimeEnv,
     pub resources: Arc<Resources>,
+    /// Set at the start, since running a function's body takes a session.
+    pub run_function: OnceLock<RunFunction>,
 }
 
 /// A bound query. Making one reads metadata, and runs nothing.
@@ -89,13 +97,15 @@ pub struct Plan {
 
 /// What a statement does with its plan's rows. Each holds the id of a row that goes, or NULL; whether a
 /// row comes; and the table's columns, which are those of the row that comes, or else of the one that goes.
+/// Any further columns are for `returning`.
 pub struct Writing {
     pub table: Arc<Relation>,
     /// Whether it gives values to an identity column that wants none.
     pub overrides_identity: bool,
-    /// The columns of each key that it is no error to bring twice. The first row counts.
-    pub skipped_repeats: Vec<Vec<usize>>,
-    /// Over the table's columns.
+    /// The positions of the unique indexes whose keys it is no error to bring twice. The first row counts.
+    pub skipped_repeats: Vec<usize>,
+    pub rules: Arc<RowRules>,
+    /// Over the table's columns and the further ones.
     pub returning: Vec<Arc<dyn PhysicalExpr>>,
     /// For `COPY` and padding.
     pub copied: Option<Copied>,
@@ -138,7 +148,7 @@ impl Plan {
     /// A result column, for building on top of `logical`.
     pub fn output(&self, position: usize) -> Typed {
         let column = self.logical.schema().qualified_field(position).into();
-        Typed::new(Expr::Column(column), self.columns[position].ty.clone())
+        Typed::declared(Expr::Column(column), self.columns[position].declaration())
     }
 }
 
@@ -151,7 +161,12 @@ pub enum Subject<'a> {
     /// The query of a view or cached table that exists.
     Stored(&'a Arc<Relation>),
     /// One row of values, each converted as if it were assigned to the type at its place, unless that is `Unknown`.
-    Values(&'a Expressions, &'a [SqlType]),
+    Values(&'a Expressions, &'a [Declared]),
+    /// As `Values`, for a value that is known, by T-SQL's rules for variables.
+    Conversion(&'a Typed, &'a Declared),
+    /// An expression over a table's columns, to learn its type.
+    Formula(&'a Arc<Relation>, &'a Formula),
+    Rows(&'a CapturedRows),
     Dml(&'a Dml),
     Copy(&'a CopyFrom),
     /// Whole rows of a table, which need not exist yet, from this many of its first columns and the others' defaults.
@@ -164,7 +179,32 @@ impl Subject<'_> {
             Self::Query(query) | Self::Definition(query) => query.parameters,
             Self::Values(values, _) => values.parameters,
             Self::Dml(dml) => dml.parameters,
-            Self::Stored(_) | Self::Copy(_) | Self::Padding(..) => 0,
+            Self::Stored(_)
+            | Self::Copy(_)
+            | Self::Padding(..)
+            | Self::Conversion(..)
+            | Self::Formula(..)
+            | Self::Rows(_) => 0,
+        }
+    }
+
+    fn dialect(self) -> Dialect {
+        match self {
+            Self::Query(query) | Self::Definition(query) => query.dialect,
+            Self::Values(values, _) => values.dialect,
+            Self::Dml(dml) => dml.dialect,
+            Self::Stored(relation) => relation.dialect,
+            Self::Formula(_, formula) => formula.dialect,
+            Self::Conversion(..) | Self::Rows(_) => Dialect::Tsql,
+            Self::Copy(_) | Self::Padding(..) => Dialect::Postgres,
+        }
+    }
+
+    fn hints(self) -> QueryHints {
+        match self {
+            Self::Query(query) => query.hints,
+            Self::Dml(dml) => dml.query_hints,
+            _ => QueryHints::default(),
         }
     }
 }
@@ -191,6 +231,7 @@ impl Engine {
             history: Arc::default(),
             system_views: RwLock::default(),
             runtime: RuntimeEnvBuilder::new().build()?,
+            run_function: OnceLock::new(),
             resources,
         });
         let history = Arc::clone(&engine.history);

@@ -185,8 +185,8 @@ pub fn views(instance: &Arc<Instance>) -> [SystemView; 2] {
             if let RelationKind::Job { schedule, .. } = &it.job.kind { Some(schedule.as_str()) } else { None }.into()
         }),
         ("statement", Text, |it| {
-            let is_open =
-                sql::parse(&it.job.query).is_ok_and(|statements| !statements.iter().any(Statement::holds_secret));
+            let is_open = sql::parse(&it.job.query, sql::Mode::of_stored(it.job.dialect))
+                .is_ok_and(|statements| !statements.iter().any(Statement::holds_secret));
             is_open.then_some(it.job.query.as_str()).into()
         }),
         ("owner", Text, |it| it.job.owner.as_str().into()),

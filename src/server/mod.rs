@@ -25,6 +25,7 @@ use crate::cache::{self, Caches, RunSql};
 use crate::catalog::{ServerDefinition, User};
 use crate::error::Result;
 use crate::query::Engine;
+use crate::query::RunFunction;
 use crate::storage::{Budget, Disk};
 use crate::txn::{Database, Profiles};
 use crate::work::{self, Resources};
@@ -100,7 +101,8 @@ impl Instance {
     }
 
     /// Starts the loads, the jobs and the other background work.
-    pub fn start(self: &Arc<Self>, run_sql: RunSql) {
+    pub fn start(self: &Arc<Self>, run_sql: RunSql, run_function: RunFunction) {
+        let _ = self.engine.run_function.set(run_function);
         let engine = self.engine.clone();
         self.spawn(async move {
             loop {

@@ -9,8 +9,12 @@ use crate::cache::RunSql;
 use crate::catalog::Relation;
 use crate::command::{Outcome, Severity};
 use crate::error::{Error, Result};
+use crate::query::{FunctionCalls, RunFunction};
 use crate::server::Instance;
+use crate::sql::Mode;
 use crate::sql::{self, Setting, Statement};
+use crate::tsql::Interpreter;
+use crate::types::DateOrder;
 use crate::types::Zone;
 use crate::{bail, error, work};
 
@@ -23,13 +27,45 @@ pub fn runner(instance: &Arc<Instance>) -> RunSql {
     })
 }
 
+/// What runs the bodies of users' functions. Any error ends a function, and the statement that called it.
+pub fn function_runner(instance: &Arc<Instance>) -> RunFunction {
+    let instance = Arc::downgrade(instance);
+    Arc::new(move |FunctionCalls { caller, function, definition, arguments }| {
+        let instance = instance.upgrade().ok_or_else(|| error!(ADMIN_SHUTDOWN, "the server is shutting down"));
+        Box::pin(async move {
+            let mut session = Session::background(instance?, &caller.login)?;
+            session.txn.freeze(&caller.state);
+            let order = if caller.date_order == DateOrder::Dmy { "DMY" } else { "MDY" };
+            let (zone, first_weekday) = (caller.zone.to_string(), caller.first_weekday.to_string());
+            for (name, value) in
+                [("timezone", &*zone), ("datestyle", order), ("datefirst", &first_weekday), ("xact_abort", "on")]
+            {
+                session.set(name, value, Scope::Session)?;
+            }
+            let level =
+                caller.backend.system_variable("@@nestlevel").and_then(|level| i32::try_from(level.scalar).ok());
+            let mut results = Vec::new();
+            for values in arguments {
+                results.push(
+                    Interpreter::new(&mut session)
+                        .function(&function, &definition, values, level.unwrap_or(0) as usize)
+                        .await?,
+                );
+            }
+            Ok(results)
+        })
+    })
+}
+
 async fn run_as_owner(instance: Arc<Instance>, relation: Arc<Relation>, sql: &str, zone: Zone) -> Result<()> {
     let mut session = Session::background(instance.clone(), instance.database.definitions().owner_now(&relation))?;
     let path = Setting::Set { name: "search_path".into(), values: relation.search_path.clone(), local: false };
     session.assign(&path, Scope::Session)?;
     session.set("timezone", &zone.to_string(), Scope::Session)?;
+    session.set("linkwire.database", relation.database.as_deref().unwrap_or_default(), Scope::Session)?;
+    let statements = sql::parse(sql, Mode::of_stored(relation.dialect))?;
     session.routine = Some(relation);
-    for statement in sql::parse(sql)? {
+    for statement in statements {
         session.run(statement).await?;
     }
     session.finish()

@@ -66,10 +66,10 @@ impl Session {
     async fn columns_before_run(&mut self, statement: &Statement, values: &[Value]) -> Result<Option<Columns>> {
         match statement {
             Statement::Batch { script, .. } => Interpreter::new(self).first_result(script, values).await,
-            Statement::Write(Write::ExecuteAt { server, values: arguments }) => {
-                dml::remote::columns_at(&self.txn, &self.context(), server, arguments, values).await
+            Statement::Write(Write::ExecuteAt(call)) => {
+                dml::remote::columns_at(&self.txn, &self.context(), call, values).await
             }
-            Statement::Write(Write::Dml(dml)) if !dml.returning.is_empty() => {
+            Statement::Write(Write::Dml(dml)) if dml.returns_rows() => {
                 let types: Vec<_> = values.iter().map(|value| value.ty.clone()).collect();
                 Ok(dml::describe(&self.txn, &self.context(), dml, &types).await?.1)
             }
@@ -122,6 +122,7 @@ impl Session {
     pub async fn execute(&mut self, bound: Bound) -> Result<Started> {
         let Position { is_followed, in_tsql } = bound.position;
         let is_script = matches!(bound.statement, Statement::Batch { .. });
+        let in_tsql = in_tsql || bound.statement.is_tsql();
         if is_script && in_tsql {
             self.end_implicit_transaction().await?;
         }
@@ -239,6 +240,7 @@ impl Session {
                 self.txn.drop_all_temporary();
                 self.identity_insert = None;
                 self.scripts.handles.clear();
+                self.scripts.cursors.clear();
                 let named: Named = std::mem::take(&mut *self.named.lock());
                 drop(named);
                 "DISCARD ALL"

@@ -10,6 +10,7 @@ use crate::command::settings::Values;
 use crate::command::{Context, Outcome};
 use crate::error::{Error, Result};
 use crate::sql::Statement;
+use crate::tsql::Aftermath;
 use crate::tsql::{Execution, Host, Interpreter, ResultSet, Scripts};
 use crate::txn::Transaction;
 use crate::types::Value;
@@ -17,12 +18,22 @@ use crate::types::Value;
 impl Session {
     /// Runs a script up to its next result set, or to its end.
     pub async fn resume(&mut self, execution: &mut Execution) -> Result<Option<ResultSet>> {
-        Interpreter::new(self).resume(execution).await
+        let mut outcome = Interpreter::new(self).resume(execution).await;
+        let has_ended = !matches!(outcome, Ok(Some(_)));
+        if execution.is_tsql
+            && has_ended
+            && let Some(cause) = self.doomed_by()
+        {
+            execution.aftermath = Aftermath::RollBack;
+            outcome = outcome.and(Err(cause.about("the batch ended in a transaction that cannot be committed")));
+        }
+        self.aftermath = (execution.is_tsql && outcome.is_err()).then_some(execution.aftermath);
+        outcome
     }
 
     /// Whether a script has work left that would be lost if it were never resumed.
     pub fn must_resume(&self, execution: &Execution) -> bool {
-        !execution.is_spent(self.transaction_depth())
+        !execution.is_spent(self.transaction_depth()) || self.doomed_by().is_some()
     }
 }
 
@@ -60,6 +71,10 @@ impl Host for Session {
         Session::transaction_depth(self)
     }
 
+    fn doom(&mut self, cause: &Error) {
+        self.forbid_commit(cause);
+    }
+
     fn begin_step(&mut self) -> Result<()> {
         self.enter(None)
     }
@@ -77,6 +92,9 @@ impl Host for Session {
     }
 
     async fn run_step(&mut self, statement: Statement, parameters: &[Value]) -> Result<Outcome> {
+        if let Some(cause) = self.doomed_by().filter(|_| statement.would_be_lost()) {
+            bail!(IN_FAILED_SQL_TRANSACTION, "the transaction can only be rolled back, since {cause}");
+        }
         let bound = self.bind_long(statement, parameters).await?;
         match self.start(bound).await? {
             Started::Statement(outcome) => Ok(outcome),

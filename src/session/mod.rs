@@ -16,7 +16,7 @@ mod transaction;
 
 use std::sync::{Arc, Weak};
 
-pub use background::runner;
+pub use background::{function_runner, runner};
 pub use cursor::MAX_CURSORS;
 pub use dispatch::{Bound, Position, Started};
 pub use lane::Lane;
@@ -33,6 +33,7 @@ use crate::command::{Context, Notices, Notify, user_gone};
 use crate::error::Result;
 use crate::server::Instance;
 use crate::sql::AutoParameterizer;
+use crate::tsql::Aftermath;
 use crate::tsql::Scripts;
 use crate::txn::{Committing, State, Transaction};
 
@@ -51,6 +52,8 @@ pub struct Session {
     block: Option<Block>,
     /// Whether the client's statement, unless it is in a block, is all of its transaction.
     stands_alone: bool,
+    /// What the error of a T-SQL batch, which is yet to be reported, does to the transaction.
+    aftermath: Option<Aftermath>,
     scripts: Scripts,
     identity_insert: Option<RelationId>,
     named: Arc<Mutex<Named>>,
@@ -81,6 +84,7 @@ impl Session {
             txn: instance.database.transaction(process_id),
             block: None,
             stands_alone: true,
+            aftermath: None,
             scripts: Scripts::default(),
             identity_insert: None,
             named: Arc::default(),

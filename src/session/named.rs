@@ -11,6 +11,7 @@ use crate::command::settings::Values;
 use crate::error::Result;
 use crate::query::{Backend, CursorEntry, Prepared, PreparedEntry};
 use crate::tsql::SystemVariables;
+use crate::types::SqlType;
 use crate::types::Value;
 use crate::work::Meter;
 
@@ -58,7 +59,12 @@ impl Backend for Link {
     }
 
     fn system_variable(&self, name: &str) -> Option<Value> {
-        self.system.get(name)
+        let int = |number: i32| Some(Value { ty: SqlType::Int4, scalar: number.into() });
+        match name {
+            "@@datefirst" => int(self.values.first_weekday),
+            "@@lock_timeout" => int(self.values.lock_timeout.map_or(-1, |timeout| timeout.as_millis() as i32)),
+            _ => self.system.get(name),
+        }
     }
 
     fn prepared(&self) -> Vec<PreparedEntry> {

@@ -6,8 +6,10 @@ use super::{Bound, Session};
 use crate::command::{Columns, dml};
 use crate::error::Result;
 use crate::query::{Prepared, Shape, Subject};
+use crate::sql::script::{Op, Step};
 use crate::sql::{self, Expressions, Statement, Write};
 use crate::tsql::{Interpreter, stand_in};
+use crate::types::Declared;
 use crate::types::{SqlType, Value};
 use crate::work::{self, Meter};
 use crate::{bail, error};
@@ -48,7 +50,7 @@ impl Session {
     /// Also says whether the result holds for as long as the definitions do.
     async fn describe(&mut self, text: &str, declared: Vec<SqlType>) -> Result<(Arc<Prepared>, bool)> {
         self.lane.offload().await;
-        let mut statements = sql::parse(text)?;
+        let mut statements = sql::parse(text, self.settings().mode)?;
         if statements.len() > 1 {
             bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");
         }
@@ -92,6 +94,14 @@ impl Session {
         let cx = self.context();
         let engine = &cx.instance.engine;
         let (parameters, columns) = match call.as_ref().unwrap_or(statement) {
+            Statement::Batch { script, .. }
+                if let [Step { op: Op::Run(only @ (Statement::Query(_) | Statement::Write(Write::Dml(_)))), .. }] =
+                    &script.steps[..]
+                    && script.variables.is_empty() =>
+            {
+                let (parameters, columns, _) = Box::pin(self.shape(only, declared)).await?;
+                (parameters, columns)
+            }
             Statement::Batch { script, parameters } => {
                 let mut interpreter = Interpreter::new(self);
                 let types = interpreter.parameter_types(script, *parameters, declared)?;
@@ -99,17 +109,18 @@ impl Session {
                 (types, interpreter.first_result(script, &stand_ins).await?)
             }
             Statement::Write(Write::Dml(dml)) => dml::describe(&self.txn, &cx, dml, declared).await?,
-            Statement::Write(Write::ExecuteAt { server, values }) => {
-                let subject = Subject::Values(values, &[SqlType::Text]);
+            Statement::Write(Write::ExecuteAt(call)) => {
+                let subject = Subject::Values(&call.values, &[SqlType::Text.into()]);
                 let types = engine.describe(subject, &cx.caller(&self.txn)?, declared).await?.parameters;
                 let stand_ins: Vec<_> = types.iter().map(stand_in).collect();
                 // A text that is itself a parameter is described at Bind.
-                let columns = dml::remote::columns_at(&self.txn, &cx, server, values, &stand_ins).await;
+                let columns = dml::remote::columns_at(&self.txn, &cx, call, &stand_ins).await;
                 (types, if stand_ins.is_empty() { columns? } else { columns.unwrap_or_default() })
             }
             Statement::Execute { name, arguments } => {
                 let target = self.target(name, arguments)?;
-                let subject = Subject::Values(arguments, &target.parameters);
+                let types: Vec<Declared> = target.parameters.iter().cloned().map(Declared::from).collect();
+                let subject = Subject::Values(arguments, &types);
                 (engine.describe(subject, &cx.caller(&self.txn)?, declared).await?.parameters, target.columns.clone())
             }
             other if let Some(query) = other.query() => {
@@ -145,7 +156,7 @@ impl Session {
         let (target, engine) = (self.target(name, arguments)?, self.instance.engine.clone());
         // A cast to a bare `numeric` would print 1.50 as 1.5.
         let loosened = |ty: &SqlType| if *ty == SqlType::NUMERIC { SqlType::Unknown } else { ty.clone() };
-        let types: Vec<_> = target.parameters.iter().map(loosened).collect();
+        let types: Vec<_> = target.parameters.iter().map(loosened).map(Declared::from).collect();
         let plan = engine.plan(Subject::Values(arguments, &types), &self.context().caller(&self.txn)?, values).await?;
         if plan.reads != Default::default() {
             bail!(FEATURE_NOT_SUPPORTED, "cannot use subquery in EXECUTE parameter");
@@ -167,7 +178,10 @@ impl Session {
         match statement {
             Statement::Execute { name, arguments } if arguments.trees.is_empty() && self.prepared(name).is_err() => {
                 let name = sql::Name { text: name.clone(), quoting: sql::Quoting::Brackets };
-                Interpreter::new(self).procedure(std::slice::from_ref(&name)).is_ok().then(|| Statement::call(name))
+                Interpreter::new(self)
+                    .procedure(std::slice::from_ref(&name))
+                    .is_ok()
+                    .then(|| Statement::call(vec![name], Expressions::default()))
             }
             _ => None,
         }

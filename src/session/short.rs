@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::query::{Caller, Entry, GenericPlan, Quick, Sought};
 use crate::sql::{self, Parameterized, Query, Statement};
 use crate::txn::State;
+use crate::types::Dialect;
 use crate::types::{SqlType, Value};
 
 /// The few rows that an index led to, and the values that it was asked for.
@@ -35,7 +36,12 @@ impl Session {
             && !self.txn.has_own_definitions();
         // The short path neither notes the tables that it reads nor waits for one.
         let reads_freely = !self.txn.is_serializable() && !self.instance.database.locks.readers_may_wait();
-        if !(settings.short_path && !settings.fmtonly && is_ordinary && reads_freely) {
+        if !(settings.short_path
+            && !settings.fmtonly
+            && settings.mode != sql::Mode::Tsql
+            && is_ordinary
+            && reads_freely)
+        {
             return None;
         }
         self.instance.engine.plans.entry(&state.definitions, settings.plan_key(self.login_id), text, types)
@@ -45,7 +51,7 @@ impl Session {
     pub async fn bind_text(&mut self, text: &str) -> Result<Option<Bound>> {
         let Some(Parameterized { text, values }) = self.parameterizer.parameterize(text) else { return Ok(None) };
         self.enter_query()?;
-        Ok(self.bind_short(&text, values, || sql::parse_query(&text).ok()).await)
+        Ok(self.bind_short(&text, values, || sql::parse_query(&text, Dialect::Postgres).ok()).await)
     }
 
     /// As [`Self::find`], for a simple query.

@@ -8,6 +8,7 @@ use super::Session;
 use super::settings::{Scope, Snapshot};
 use crate::error::{Error, Result};
 use crate::sql::{Setting, Statement, TransactionControl, TransactionModes};
+use crate::tsql::Aftermath;
 use crate::txn::Savepoint;
 use crate::types::now;
 use crate::work::{self, Meter};
@@ -37,10 +38,12 @@ pub struct Block {
     nested: usize,
     /// Whether a procedure began the block, of which the client then knows nothing.
     is_hidden: bool,
+    /// Whether a T-SQL batch began the block.
+    is_tsql: bool,
     /// Where a procedure began the block, if that was within a message that is all or nothing. The procedure's
     /// `COMMIT` and `ROLLBACK` then reach only this far.
     inner_start: Option<Box<Mark>>,
-    /// A deadlock or a conflict that a script has caught, after which the block can only be rolled back.
+    /// An error that a script has caught, after which the block can only be rolled back.
     conflict: Option<Error>,
     /// Counts the names and settings that its savepoints keep.
     held: Option<Meter>,
@@ -130,6 +133,10 @@ impl Session {
         }
     }
 
+    pub(super) fn doomed_by(&self) -> Option<Error> {
+        self.block.as_ref()?.conflict.clone()
+    }
+
     /// What `now()` returns. T-SQL's clock does not stand still in a transaction.
     pub(super) fn clock(&self) -> i64 {
         self.block.as_ref().filter(|_| self.scripts.routine.is_none()).map_or_else(now, |block| block.started_at)
@@ -151,9 +158,15 @@ impl Session {
     /// To be called after any error. A block goes back to its last savepoint at once, so that its locks hold up nobody.
     pub fn fail(&mut self) {
         self.named.lock().deferred_sets.clear();
+        let aftermath = self.aftermath.take();
         let Some(block) = self.block.as_mut().filter(|block| block.status != Status::Idle && !block.is_hidden) else {
             return self.roll_back();
         };
+        match aftermath {
+            Some(Aftermath::Keep) => return self.txn.release_snapshot(),
+            Some(Aftermath::RollBack) if block.is_tsql => return self.roll_back(),
+            _ => {}
+        }
         block.status = Status::Failed;
         match block.savepoints.last() {
             Some((_, mark)) => {
@@ -176,6 +189,7 @@ impl Session {
             savepoints: Vec::new(),
             nested: 0,
             is_hidden: false,
+            is_tsql: false,
             inner_start: None,
             conflict: None,
             held: None,
@@ -211,7 +225,14 @@ impl Session {
                 self.end_block(false).await
             }
             TransactionControl::RollbackTo(name) | TransactionControl::RollbackNamed(name) => {
+                let in_script = self.scripts.routine.is_some();
                 let block = self.explicit_block("ROLLBACK TO SAVEPOINT")?;
+                if let Some(cause) = block.conflict.as_ref().filter(|_| in_script) {
+                    bail!(
+                        IN_FAILED_SQL_TRANSACTION,
+                        "the transaction can only be rolled back as a whole, since {cause}"
+                    );
+                }
                 let position = block.position_of(&name)?;
                 block.savepoints.truncate(position + 1);
                 let mark = block.savepoints[position].1.clone();
@@ -232,7 +253,7 @@ impl Session {
                 block.is_hidden = true;
                 block.inner_start = inner_start;
             }
-            (Status::Idle, _) => {}
+            (Status::Idle, in_script) => self.block().is_tsql = in_script.is_some(),
             (_, Some(_)) => self.block().nested += 1,
             (_, None) => {
                 self.context().warn(error!(ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress"))

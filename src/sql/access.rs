@@ -168,16 +168,8 @@ impl Access {
 const GIVEN: [&str; 5] = ["INHERIT", "NOCREATEDB", "NOCREATEROLE", "NOREPLICATION", "NOBYPASSRLS"];
 const UNSUPPORTED_ATTRIBUTES: [&str; 9] =
     ["NOINHERIT", "CREATEDB", "CREATEROLE", "REPLICATION", "BYPASSRLS", "VALID UNTIL", "ROLE", "ADMIN", "RENAME"];
-const UNSUPPORTED_TARGETS: [&str; 8] = [
-    "DATABASE",
-    "SEQUENCE",
-    "FUNCTION",
-    "FOREIGN DATA WRAPPER",
-    "ALL SEQUENCES",
-    "ALL FUNCTIONS",
-    "ALL PROCEDURES",
-    "ALL ROUTINES",
-];
+const UNSUPPORTED_TARGETS: [&str; 6] =
+    ["DATABASE", "FOREIGN DATA WRAPPER", "ALL SEQUENCES", "ALL FUNCTIONS", "ALL PROCEDURES", "ALL ROUTINES"];
 
 impl Reader<'_> {
     pub fn access(&mut self) -> Result<Option<Access>> {
@@ -339,7 +331,16 @@ impl Reader<'_> {
             return Err(error!(FEATURE_NOT_SUPPORTED, "privileges ON {kind} are not supported")
                 .hint("Tables, views, schemas and foreign servers have privileges. Every user may connect."));
         }
-        let kind = self.take_any(&["ALL TABLES IN SCHEMA", "SCHEMA", "FOREIGN SERVER", "TABLE", "OBJECT", "PROCEDURE"]);
+        let kind = self.take_any(&[
+            "ALL TABLES IN SCHEMA",
+            "SCHEMA",
+            "FOREIGN SERVER",
+            "TABLE",
+            "OBJECT",
+            "PROCEDURE",
+            "FUNCTION",
+            "SEQUENCE",
+        ]);
         self.take_token(&Token::DoubleColon);
         Ok(match kind {
             Some("ALL TABLES IN SCHEMA") => Target::AllTablesIn(self.list(Self::name)?),

@@ -3,7 +3,10 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use super::{Check, Expressions, Formula, NewForeignKey, Ddl, IndexDefinition, IndexRole, Name, NewTable, QualifiedName, SessionCommand, Statement, Target, Write};
+use super::{
+    Check, Ddl, Expressions, Formula, IndexDefinition, IndexRole, Name, NewForeignKey, NewTable, QualifiedName,
+    SessionCommand, Statement, Target, Write,
+};
 use crate::bail;
 use crate::error::Result;
 
@@ -18,11 +21,24 @@ pub enum TableChange {
         if_exists: bool,
     },
     /// With `validates`, the rows that are there already are held to it.
-    AddCheck { check: Check, validates: bool },
-    AddForeignKey { new: Box<NewForeignKey>, validates: bool },
+    AddCheck {
+        check: Check,
+        validates: bool,
+    },
+    AddForeignKey {
+        new: Box<NewForeignKey>,
+        validates: bool,
+    },
     /// Turns one `CHECK` or foreign key on or off, or without a name, all.
-    Enforce { name: Option<Name>, is_enforced: bool, validates: bool },
-    Partition { scheme: Name, column: Name },
+    Enforce {
+        name: Option<Name>,
+        is_enforced: bool,
+        validates: bool,
+    },
+    Partition {
+        scheme: Name,
+        column: Name,
+    },
     /// `None` takes it away.
     SetDefault {
         column: Name,
@@ -85,7 +101,10 @@ impl Reader<'_> {
         self.expect("ON")?;
         let name = self.qualified_name()?;
         let index = IndexDefinition::new(own_name, if unique { IndexRole::Unique } else { IndexRole::Plain });
-        let changes = vec![TableChange::AddIndex { index: self.index_body(IndexDefinition { is_clustered, ..index }, None)?, if_not_exists }];
+        let changes = vec![TableChange::AddIndex {
+            index: self.index_body(IndexDefinition { is_clustered, ..index }, None)?,
+            if_not_exists,
+        }];
         Ok(Some(Statement::Ddl(Ddl::AlterTable { tag: "CREATE INDEX", name, if_exists: false, changes })))
     }
 
@@ -171,7 +190,11 @@ impl Reader<'_> {
         }
         if let Some(words) = self.take_any(&["CHECK CONSTRAINT", "NOCHECK CONSTRAINT", "VALIDATE CONSTRAINT"]) {
             let name = if self.take("ALL") { None } else { Some(self.name()?) };
-            return Ok(TableChange::Enforce { name, is_enforced: words != "NOCHECK CONSTRAINT", validates: words == "VALIDATE CONSTRAINT" });
+            return Ok(TableChange::Enforce {
+                name,
+                is_enforced: words != "NOCHECK CONSTRAINT",
+                validates: words == "VALIDATE CONSTRAINT",
+            });
         }
         if self.take_any(&["ALTER COLUMN", "ALTER"]).is_some() {
             let column = self.name()?;

@@ -22,7 +22,11 @@ pub const RESULT: &str = "@@result";
 
 /// The variables that every script has.
 pub const SYSTEM_VARIABLES: [&str; 14] = [
-"@@cursor_rows","@@datefirst","@@fetch_status","@@language","@@lock_timeout",
+    "@@cursor_rows",
+    "@@datefirst",
+    "@@fetch_status",
+    "@@language",
+    "@@lock_timeout",
     "@@rowcount",
     "@@trancount",
     "@@error",
@@ -73,7 +77,9 @@ impl Compiler {
 
     pub fn resolve_labels(&mut self) -> Result<()> {
         for (label, jump) in std::mem::take(&mut self.gotos) {
-            let Some(target) = self.labels.get(&label) else { bail!(UNDEFINED_OBJECT, "label {label} is not declared") };
+            let Some(target) = self.labels.get(&label) else {
+                bail!(UNDEFINED_OBJECT, "label {label} is not declared")
+            };
             self.script.steps[jump].op = Op::Jump(*target);
         }
         Ok(())
@@ -274,7 +280,9 @@ impl Reader<'_> {
         if names_variable && self.take("DECLARE") {
             return self.list(|reader| reader.declare(compiler, line)).map(drop);
         }
-        if !self.at_postgres_cursor() && let Some(op) = self.script_cursor()? {
+        if !self.at_postgres_cursor()
+            && let Some(op) = self.script_cursor()?
+        {
             compiler.push(op, line);
             return Ok(());
         }
@@ -282,7 +290,7 @@ impl Reader<'_> {
             None if names_variable && self.take("SET") => {
                 let variable = self.take_variable().unwrap_or_default();
                 if super::tokens::is_one_of(self.peek_nth(1), "CURSOR") && self.take_token(&Token::Eq) {
-                    Op::Cursor(variable, self.cursor_declaration(true)?)
+                    Op::Cursor(variable, self.script_cursor_declaration(true)?)
                 } else {
                     let value = self.lone(|reader| reader.assigned(Expr::Identifier(Ident::new(&variable))))?;
                     Op::Assign(vec![(variable, value)])
@@ -311,7 +319,9 @@ impl Reader<'_> {
                 // Every notice is sent at once, and every error is in the log.
                 if self.at("WITH NOWAIT") || self.at("WITH LOG") {
                     self.expect("WITH")?;
-                    self.list(|reader| reader.take_any(&["NOWAIT", "LOG"]).ok_or_else(|| reader.expected("NOWAIT or LOG")))?;
+                    self.list(|reader| {
+                        reader.take_any(&["NOWAIT", "LOG"]).ok_or_else(|| reader.expected("NOWAIT or LOG"))
+                    })?;
                 }
                 Op::Raise(arguments)
             }
@@ -326,7 +336,11 @@ impl Reader<'_> {
             None if self.at("END") || self.at("ELSE") => return Err(self.expected("a statement")),
             None => match self.statement()? {
                 Statement::Query(query) => select_into::step_of(query)?,
-                statement if compiler.depth == 1 && !self.in_procedure && let Some(mode) = Mode::set_by(&statement) => {
+                statement
+                    if compiler.depth == 1
+                        && !self.in_procedure
+                        && let Some(mode) = Mode::set_by(&statement) =>
+                {
                     compiler.mode = Some(mode);
                     Op::Run(statement)
                 }
@@ -363,8 +377,14 @@ impl Reader<'_> {
     }
 
     /// The definition after `@name TABLE`. It returns the table's columns.
-    pub fn table_variable(&mut self, name: String, compiler: &mut Compiler, line: u64) -> Result<Vec<crate::types::Column>> {
-        let mut table = NewTable { is_variable: true, ..NewTable::named(QualifiedName::bare(Name::plain(&name)), true) };
+    pub fn table_variable(
+        &mut self,
+        name: String,
+        compiler: &mut Compiler,
+        line: u64,
+    ) -> Result<Vec<crate::types::Column>> {
+        let mut table =
+            NewTable { is_variable: true, ..NewTable::named(QualifiedName::bare(Name::plain(&name)), true) };
         compiler.given.push(name);
         self.table_elements(&mut table)?;
         let columns = table.columns.clone();
@@ -382,4 +402,3 @@ impl Reader<'_> {
         if expressions.trees.len() < count { Err(self.expected(what)) } else { Ok(expressions) }
     }
 }
-

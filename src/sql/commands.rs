@@ -11,18 +11,8 @@ use crate::bail;
 use crate::error::Result;
 
 /// Statements of PostgreSQL and T-SQL that linkwire knows of, and refuses by name.
-const UNSUPPORTED: &[&str] = &[
-    "BULK INSERT",
-    "CLUSTER",
-    "COMMENT",
-    "DBCC",
-    "DENY",
-    "DO",
-    "LISTEN",
-    "NOTIFY",
-    "REINDEX",
-    "WAITFOR TIME",
-];
+const UNSUPPORTED: &[&str] =
+    &["BULK INSERT", "CLUSTER", "COMMENT", "DBCC", "DENY", "DO", "LISTEN", "NOTIFY", "REINDEX", "WAITFOR TIME"];
 
 /// What only T-SQL can `SET`. `FMTONLY` and `NO_BROWSETABLE` are not among them, since a probe must have the dialect that
 /// its query will have.

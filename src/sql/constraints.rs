@@ -38,6 +38,12 @@ pub struct ForeignKey {
     pub is_enforced: bool,
 }
 
+impl ForeignKey {
+    pub fn has_action(&self) -> bool {
+        [self.on_delete, self.on_update] != [OnChange::Refuse; 2]
+    }
+}
+
 /// A foreign key as a statement gives it.
 #[derive(Clone)]
 pub struct NewForeignKey {
@@ -114,7 +120,8 @@ impl Reader<'_> {
     /// Whether new rows are held to a constraint, and whether those that are there already are.
     fn enforcement(&mut self) -> Result<(bool, bool)> {
         let (mut is_enforced, mut validates) = (true, true);
-        let words = ["NOT ENFORCED", "ENFORCED", "NOT VALID", "NOT FOR REPLICATION", "NOT DEFERRABLE", "INITIALLY IMMEDIATE"];
+        let words =
+            ["NOT ENFORCED", "ENFORCED", "NOT VALID", "NOT FOR REPLICATION", "NOT DEFERRABLE", "INITIALLY IMMEDIATE"];
         while let Some(word) = self.take_any(&words) {
             is_enforced &= word != "NOT ENFORCED";
             validates &= word != "NOT VALID";

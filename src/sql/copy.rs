@@ -80,7 +80,8 @@ impl Reader<'_> {
             if self.take("FROM") {
                 return self.copy_from(QualifiedName::of(&name)?, columns);
             }
-            parse_query(&format!("SELECT {list} FROM {table}")).map_err(|error| error.without_position())?
+            parse_query(&format!("SELECT {list} FROM {table}"), self.dialect())
+                .map_err(|error| error.without_position())?
         };
         self.expect("TO")?;
         if self.at("PROGRAM") {

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::reader::Reader;
 use super::{
-    Check, Ddl, Distribution, ForeignKey, Formula, IndexDefinition, Name, Partitioning, QualifiedName, Query, Sequence, Statement, TableChange, data_type, fraction_digits,
+    Check, Ddl, Distribution, ForeignKey, Formula, IndexDefinition, Name, Partitioning, QualifiedName, Query, Sequence,
+    Statement, TableChange, data_type, fraction_digits,
 };
 use crate::error::Result;
 use crate::types::{Collation, Column, Declared, Dialect, SqlType, Subtype, parse_bool};
@@ -60,6 +61,9 @@ pub struct TableShape {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ColumnRule {
     pub not_null: bool,
+    /// Whether its definition says `NULL`, which beats an alias type's `NOT NULL`.
+    #[serde(skip)]
+    pub is_nullable: bool,
     /// As typed.
     pub default: Option<String>,
     #[serde(default)]
@@ -121,7 +125,7 @@ impl NewTable {
             query: None,
             filled: true,
             notices,
-changes,
+            changes,
         }
     }
 }
@@ -181,7 +185,9 @@ impl Reader<'_> {
         self.expect_token(&Token::LParen)?;
         while table.columns.is_empty() || !self.take_token(&Token::RParen) {
             self.placing_errors(|reader| reader.table_element(table))?;
-            if *self.peek() != Token::RParen && !super::tokens::is_one_of(self.peek(), "CONSTRAINT PRIMARY FOREIGN UNIQUE") {
+            if *self.peek() != Token::RParen
+                && !super::tokens::is_one_of(self.peek(), "CONSTRAINT PRIMARY FOREIGN UNIQUE")
+            {
                 self.expect_token(&Token::Comma)?;
             }
         }
@@ -234,7 +240,8 @@ impl Reader<'_> {
                 [("SMALLSERIAL", SqlType::Int2), ("BIGSERIAL", SqlType::Int8)]
                     .into_iter()
                     .find(|(word, _)| *word == serial)
-                    .map_or(SqlType::Int4, |(_, ty)| ty).into()
+                    .map_or(SqlType::Int4, |(_, ty)| ty)
+                    .into()
             }
             None => {
                 let declared = self.with_parser(Parser::parse_data_type)?;
@@ -249,7 +256,8 @@ impl Reader<'_> {
             declared.facets.collation = Some(Collation::default());
         }
         while self.column_clause(&name, &mut declared, &mut rule, table)? {}
-        let is_whole = declared.ty.is_integer() || matches!(declared.ty, SqlType::Numeric(numeric) if numeric.scale == 0);
+        let is_whole =
+            declared.ty.is_integer() || matches!(declared.ty, SqlType::Numeric(numeric) if numeric.scale == 0);
         if rule.identity.is_some() && (!is_whole || table.shape.identity().is_some()) {
             bail!(INVALID_TABLE_DEFINITION, "a table can have one identity column, and it must be an integer");
         }
@@ -260,7 +268,13 @@ impl Reader<'_> {
     }
 
     /// Reads one of the clauses after a column's type, if one comes.
-    fn column_clause(&mut self, column: &Name, declared: &mut Declared, rule: &mut ColumnRule, table: &mut NewTable) -> Result<bool> {
+    fn column_clause(
+        &mut self,
+        column: &Name,
+        declared: &mut Declared,
+        rule: &mut ColumnRule,
+        table: &mut NewTable,
+    ) -> Result<bool> {
         let start = self.mark();
         let name = self.constraint_name()?;
         // These say how SQL Server stores or replicates it.
@@ -269,19 +283,24 @@ impl Reader<'_> {
         }
         match self.take_any(&["NOT NULL", "NULL", "DEFAULT", "IDENTITY", "GENERATED", "COLLATE"]) {
             Some("NOT NULL") => rule.not_null = true,
-            Some("DEFAULT") => (rule.default, rule.default_name, rule.default_dialect) = (Some(self.formula(Self::operand)?.text), name, self.dialect()),
-            Some("GENERATED") if super::tokens::is_one_of(self.peek_nth(1), "AS") && *self.peek_nth(2) == Token::LParen => {
-self.expect("ALWAYS AS")?;
-rule.computed = Some(self.formula(Self::operand)?);
-self.take_any(&["STORED", "VIRTUAL"]);
-}
+            Some("DEFAULT") => {
+                (rule.default, rule.default_name, rule.default_dialect) =
+                    (Some(self.formula(Self::operand)?.text), name, self.dialect())
+            }
+            Some("GENERATED")
+                if super::tokens::is_one_of(self.peek_nth(1), "AS") && *self.peek_nth(2) == Token::LParen =>
+            {
+                self.expect("ALWAYS AS")?;
+                rule.computed = Some(self.formula(Self::operand)?);
+                self.take_any(&["STORED", "VIRTUAL"]);
+            }
             Some("IDENTITY") => rule.identity = Some(self.tsql_identity()?),
             Some("GENERATED") => rule.identity = Some(self.generated_identity()?),
             Some("COLLATE") => {
                 let collation = self.dotted_names()?.pop().map(|name| name.text).unwrap_or_default();
                 declared.facets.collation = Some(Collation::named(&collation)?);
             }
-            Some(_) => {}
+            Some(_) => rule.is_nullable = true,
             None => {
                 self.rewind(start);
                 return self.constraint(Some(column), table);
@@ -348,7 +367,9 @@ self.take_any(&["STORED", "VIRTUAL"]);
                         .hint("Write WITH (PARTITION (column RANGE RIGHT FOR VALUES (...)))."));
                 }
                 None => match ["ON", "TEXTIMAGE_ON"].into_iter().find(|word| self.at(word)) {
-                    Some(word) => table.changes.extend(self.filegroup(word)?.map(|(scheme, column)| TableChange::Partition { scheme, column })),
+                    Some(word) => table.changes.extend(
+                        self.filegroup(word)?.map(|(scheme, column)| TableChange::Partition { scheme, column }),
+                    ),
                     None => return Ok(()),
                 },
             }

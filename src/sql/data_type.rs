@@ -37,7 +37,8 @@ pub fn cast_type(name: &DataType, dialect: Dialect) -> Result<Declared> {
 /// `length` is that of a text or of bytes for which T-SQL is given none.
 fn with_facets(name: &DataType, dialect: Dialect, length: u32) -> Result<Declared> {
     let written = name.to_string().to_lowercase().replace(['[', ']', '"'], "");
-    let (word, size) = written.split_once('(').map_or((&written[..], None), |(word, rest)| (word, Some(rest.trim_end_matches(')'))));
+    let (word, size) =
+        written.split_once('(').map_or((&written[..], None), |(word, rest)| (word, Some(rest.trim_end_matches(')'))));
     let word = word.strip_prefix("sys.").unwrap_or(word);
     if matches!(name, DataType::Array(_)) {
         return sql_type(name).map(Declared::from);

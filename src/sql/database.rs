@@ -8,7 +8,10 @@ use crate::bail;
 use crate::error::Result;
 
 const SETTINGS: [&str; 8] = [
-"auto_create_statistics","auto_shrink","auto_update_statistics","recovery",
+    "auto_create_statistics",
+    "auto_shrink",
+    "auto_update_statistics",
+    "recovery",
     "compatibility_level",
     "memory_optimized_elevate_to_snapshot",
     "allow_snapshot_isolation",
@@ -21,7 +24,11 @@ impl Reader<'_> {
             self.note_tsql();
             let name = self.name()?;
             let values = vec![if name.is_own_database() { String::new() } else { name.text }];
-            return Ok(Some(Statement::Setting(Setting::Set { name: "linkwire.database".into(), values, local: false })));
+            return Ok(Some(Statement::Setting(Setting::Set {
+                name: "linkwire.database".into(),
+                values,
+                local: false,
+            })));
         }
         if self.take("DROP DATABASE") {
             return Ok(Some(Statement::Ddl(Ddl::DropDatabase(self.dropped(Self::name)?))));
@@ -35,7 +42,9 @@ impl Reader<'_> {
         }
         self.name()?;
         let subject = match self.take_any(&["SET", "ADD FILEGROUP", "ADD FILE"]) {
-            Some("SET") if let Some(state) = self.take_any(&["ONLINE", "OFFLINE", "SINGLE_USER", "MULTI_USER"]) => format!("state {state}"),
+            Some("SET") if let Some(state) = self.take_any(&["ONLINE", "OFFLINE", "SINGLE_USER", "MULTI_USER"]) => {
+                format!("state {state}")
+            }
             Some("SET") => match self.option()?.0 {
                 name if SETTINGS.contains(&name.as_str()) => name.to_uppercase(),
                 name => bail!(FEATURE_NOT_SUPPORTED, "ALTER DATABASE ... SET {} is not supported", name.to_uppercase()),

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Access, Expressions, Name, NewObject, NewTable, Options, Procedure, Property, QualifiedName, Query, Role, TableChange, Verb};
+use super::{
+    Access, Expressions, Name, NewObject, NewTable, Options, Procedure, Property, QualifiedName, Query, Role,
+    TableChange, Verb,
+};
 use crate::types::Dialect;
 
 #[derive(Clone)]
@@ -53,12 +56,28 @@ pub enum Ddl {
         dialect: Dialect,
         secret: bool,
     },
-    CreateObject { name: QualifiedName, if_not_exists: bool, object: Box<NewObject> },
-    RestartSequence { name: QualifiedName, first: Option<i64> },
+    CreateObject {
+        name: QualifiedName,
+        if_not_exists: bool,
+        object: Box<NewObject>,
+    },
+    RestartSequence {
+        name: QualifiedName,
+        first: Option<i64>,
+    },
     /// Adds a boundary, or takes one away.
-    AlterPartitionFunction { name: QualifiedName, splits: bool, boundary: Expressions },
+    AlterPartitionFunction {
+        name: QualifiedName,
+        splits: bool,
+        boundary: Expressions,
+    },
     /// Adds, changes or drops an extended property of a relation, or without one, of a schema.
-    SetProperty { schema: Name, relation: Option<Name>, verb: Verb, property: Property },
+    SetProperty {
+        schema: Name,
+        relation: Option<Name>,
+        verb: Verb,
+        property: Property,
+    },
     /// Drops all that was created under `USE` of these names.
     DropDatabase(Dropped<Name>),
     DropRelation(Kind, Dropped<QualifiedName>),
@@ -111,11 +130,11 @@ pub enum Kind {
     Procedure,
     Function,
     Job,
-Sequence,
-Synonym,
-Type,
-PartitionFunction,
-PartitionScheme,
+    Sequence,
+    Synonym,
+    Type,
+    PartitionFunction,
+    PartitionScheme,
 }
 
 /// What gets another name. `ALTER TABLE` names no kind, as it takes any relation that has rows.
@@ -150,12 +169,12 @@ impl Kind {
             Self::Foreign => "foreign table",
             Self::Procedure => "procedure",
             Self::Job => "job",
-Self::Function => "function",
-Self::Sequence => "sequence",
-Self::Synonym => "synonym",
-Self::Type => "type",
-Self::PartitionFunction => "partition function",
-Self::PartitionScheme => "partition scheme",
+            Self::Function => "function",
+            Self::Sequence => "sequence",
+            Self::Synonym => "synonym",
+            Self::Type => "type",
+            Self::PartitionFunction => "partition function",
+            Self::PartitionScheme => "partition scheme",
         }
     }
 }
@@ -171,7 +190,13 @@ impl Ddl {
             Self::CreateCache { .. } => "CREATE CACHED TABLE",
             Self::AlterCache { .. } => "ALTER CACHED TABLE",
             Self::Import(_) => "IMPORT FOREIGN SCHEMA",
-            Self::CreateProcedure { procedure, must_exist, .. } if procedure.returns.is_some() => if *must_exist { "ALTER FUNCTION" } else { "CREATE FUNCTION" },
+            Self::CreateProcedure { procedure, must_exist, .. } if procedure.returns.is_some() => {
+                if *must_exist {
+                    "ALTER FUNCTION"
+                } else {
+                    "CREATE FUNCTION"
+                }
+            }
             Self::CreateProcedure { must_exist: true, .. } => "ALTER PROCEDURE",
             Self::CreateProcedure { .. } => "CREATE PROCEDURE",
             Self::CreateJob { .. } => "CREATE JOB",

@@ -12,7 +12,13 @@ impl Reader<'_> {
         if let Some(access) = self.access()? {
             return Ok(Some(Statement::Ddl(Ddl::Access(access))));
         }
-        for read in [Self::table_alteration, Self::create_table, Self::routine_definition, Self::database_statement, Self::object_definition] {
+        for read in [
+            Self::table_alteration,
+            Self::create_table,
+            Self::routine_definition,
+            Self::database_statement,
+            Self::object_definition,
+        ] {
             if let Some(statement) = read(self)? {
                 return Ok(Some(statement));
             }
@@ -122,7 +128,8 @@ impl Reader<'_> {
     /// Whether a name comes next that T-SQL's `ALTER VIEW` would give a new query.
     fn redefines_view(&mut self) -> bool {
         let start = self.mark();
-        let has_query = self.qualified_name().is_ok() && (self.at("AS") || self.at("WITH") || *self.peek() == Token::LParen);
+        let has_query =
+            self.qualified_name().is_ok() && (self.at("AS") || self.at("WITH") || *self.peek() == Token::LParen);
         self.rewind(start);
         has_query
     }

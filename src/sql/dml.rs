@@ -104,9 +104,12 @@ pub enum MergeAction {
 }
 
 impl Dml {
-    /// Whether it writes to a four-part name.
-    pub fn is_remote(&self) -> bool {
-        self.table.0.len() == 4
+    /// Whether the table that it writes is the alias of a subquery in its FROM.
+    pub fn writes_subquery(&self) -> bool {
+        let (Action::Update { rows, .. } | Action::Delete(rows)) = &self.action else { return false };
+        factors(&rows.from).any(
+            |factor| matches!(factor, TableFactor::Derived { alias, .. } if alias.is_some() && *alias == self.alias),
+        )
     }
 
     pub fn returns_rows(&self) -> bool {
@@ -209,7 +212,19 @@ impl Reader<'_> {
             None => (Vec::new(), None),
         };
         let (dialect, query_hints) = (self.dialect(), QueryHints::default());
-        Ok(Dml { with, table, alias, hints, action, on_conflict, returning, output, dialect, query_hints, parameters: 0 })
+        Ok(Dml {
+            with,
+            table,
+            alias,
+            hints,
+            action,
+            on_conflict,
+            returning,
+            output,
+            dialect,
+            query_hints,
+            parameters: 0,
+        })
     }
 
     fn on_conflict(&mut self) -> Result<OnConflict> {
@@ -238,7 +253,11 @@ impl Reader<'_> {
             return Ok(None);
         }
         let items = self.as_script(|reader| reader.with_parser(Parser::parse_projection))?;
-        let output = if self.take("INTO") { Output::Into(self.qualified_name()?, self.inserted_columns()?) } else { Output::Client };
+        let output = if self.take("INTO") {
+            Output::Into(self.qualified_name()?, self.inserted_columns()?)
+        } else {
+            Output::Client
+        };
         if self.at("OUTPUT") {
             bail!(FEATURE_NOT_SUPPORTED, "a second OUTPUT clause is not supported");
         }
@@ -397,10 +416,7 @@ fn mentions(expr: &Expr, table: &[Name]) -> bool {
 /// The table in FROM that has this alias, or else the one that has this name. If the statement
 /// uses the name for itself, a table of that name under an alias is another one, as in PostgreSQL.
 fn find_written(from: &[TableWithJoins], written: &[Name], is_used: bool) -> Option<(ObjectName, Option<TableAlias>)> {
-    let factors = from
-        .iter()
-        .flat_map(|item| std::iter::once(&item.relation).chain(item.joins.iter().map(|join| &join.relation)));
-    let tables: Vec<_> = factors
+    let tables: Vec<_> = factors(from)
         .filter_map(|factor| match factor {
             TableFactor::Table { name, alias, args: None, .. } => Some((name.clone(), alias)),
             TableFactor::Derived { alias: own @ Some(alias), .. } => Some((alias.name.clone().into(), own)),
@@ -421,6 +437,10 @@ fn find_written(from: &[TableWithJoins], written: &[Name], is_used: bool) -> Opt
         .or_else(|| namesakes().find(|(_, alias)| alias.is_none()))
         .or_else(only_namesake);
     found.map(|(name, alias)| (name.clone(), Option::clone(alias)))
+}
+
+fn factors(from: &[TableWithJoins]) -> impl Iterator<Item = &TableFactor> {
+    from.iter().flat_map(|item| std::iter::once(&item.relation).chain(item.joins.iter().map(|join| &join.relation)))
 }
 
 fn plain_table(name: ObjectName, alias: Option<TableAlias>) -> TableFactor {

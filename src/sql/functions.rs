@@ -19,9 +19,13 @@ impl Reader<'_> {
         self.expect_token(&Token::LParen)?;
         let parameters = self.parameters()?;
         if !self.take_token(&Token::RParen) || !self.take("RETURNS") {
-            bail!(FEATURE_NOT_SUPPORTED, "a function must be written in T-SQL, as in CREATE FUNCTION f (@n int) RETURNS int");
+            bail!(
+                FEATURE_NOT_SUPPORTED,
+                "a function must be written in T-SQL, as in CREATE FUNCTION f (@n int) RETURNS int"
+            );
         }
-        let mut compiler = Compiler::with_variables(parameters.iter().map(|parameter| parameter.name.clone()).collect());
+        let mut compiler =
+            Compiler::with_variables(parameters.iter().map(|parameter| parameter.name.clone()).collect());
         compiler.script.dialect = Dialect::Tsql;
         let (line, was_in_procedure) = (self.line(), std::mem::replace(&mut self.in_procedure, true));
         let returns = self.as_script(|reader| match reader.take_variable() {
@@ -43,10 +47,13 @@ impl Reader<'_> {
                 let ty = reader.declared_type()?;
                 compiler.script.variables.push((RESULT.into(), ty.clone()));
                 reader.function_body(&mut compiler, &format!("SELECT {RESULT}"))?;
-                Ok(Returns::Value(ty, match &compiler.script.steps[..] {
-                    [Step { op: Op::Assign(only), .. }, _, _] if only[0].0 == RESULT => Some(only[0].1.clone()),
-                    _ => None,
-                }))
+                Ok(Returns::Value(
+                    ty,
+                    match &compiler.script.steps[..] {
+                        [Step { op: Op::Assign(only), .. }, _, _] if only[0].0 == RESULT => Some(only[0].1.clone()),
+                        _ => None,
+                    },
+                ))
             }
         });
         self.in_procedure = was_in_procedure;
@@ -76,7 +83,9 @@ impl Reader<'_> {
         compiler.resolve_labels()?;
         if let Some(Step { line, .. }) = compiler.script.steps.iter().find(|step| !has_no_effect(&step.op)) {
             return Err(error!(INVALID_FUNCTION_DEFINITION, "the statement on line {line} cannot stand in a function")
-                .detail("A function returns no result sets, calls no procedures, and changes only its table variables."));
+                .detail(
+                    "A function returns no result sets, calls no procedures, and changes only its table variables.",
+                ));
         }
         compiler.returns.take().into_iter().flatten().for_each(|jump| compiler.land(jump));
         compiler.push(Op::Run(Statement::Query(parse_query(result, Dialect::Tsql)?)), self.line());

@@ -36,7 +36,7 @@ impl Grammar {
         let is_natural = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if is_word(word, "NATURAL"));
         Self {
             in_script: Cell::new(false),
-dialect: Cell::new(dialect),
+            dialect: Cell::new(dialect),
             steps_left: Cell::new(10_000 + 40 * tokens.len()),
             has_natural_join: tokens.iter().any(is_natural),
         }
@@ -44,7 +44,8 @@ dialect: Cell::new(dialect),
 
     fn ends_statement(&self, parser: &Parser) -> bool {
         let is_label = parser.peek_token_ref().token == Token::Colon;
-        self.in_script.get() && matches!(&parser.get_current_token().token, Token::Word(word) if is_label || starts_statement(word))
+        self.in_script.get()
+            && matches!(&parser.get_current_token().token, Token::Word(word) if is_label || starts_statement(word))
     }
 
     /// The operator of the `+=` or its like that comes next in T-SQL.
@@ -148,7 +149,9 @@ impl Dialect for Grammar {
     fn get_next_precedence(&self, parser: &Parser) -> Parsed<u8> {
         match parser.peek_token_ref().token {
             _ if at_isnull(parser) => Some(Ok(self.prec_value(Precedence::Is))),
-            Token::Caret | Token::Pipe | Token::Ampersand if self.dialect.get().is_tsql() => Some(Ok(self.prec_value(Precedence::PlusMinus))),
+            Token::Caret | Token::Pipe | Token::Ampersand if self.dialect.get().is_tsql() => {
+                Some(Ok(self.prec_value(Precedence::PlusMinus)))
+            }
             Token::Tilde
             | Token::TildeAsterisk
             | Token::ExclamationMarkTilde
@@ -185,8 +188,9 @@ impl Dialect for Grammar {
     }
 
     fn is_select_item_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
-        let is_clause = *keyword == Keyword::ON || self.in_script.get() && matches!(keyword, Keyword::VALUES | Keyword::DEFAULT);
-explicit || !is_clause && !self.ends_statement(parser) && self.is_column_alias(keyword, parser)
+        let is_clause =
+            *keyword == Keyword::ON || self.in_script.get() && matches!(keyword, Keyword::VALUES | Keyword::DEFAULT);
+        explicit || !is_clause && !self.ends_statement(parser) && self.is_column_alias(keyword, parser)
     }
 
     fn is_table_factor_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
@@ -235,8 +239,8 @@ explicit || !is_clause && !self.ends_statement(parser) && self.is_column_alias(k
     }
 
     fn supports_group_by_with_modifier(&self) -> bool {
- true
-}
+        true
+    }
 
     fn supports_interval_options(&self) -> bool {
         true

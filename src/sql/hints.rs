@@ -64,7 +64,9 @@ fn read(hint: &[TokenWithSpan]) -> Result<QueryHints> {
         }
         return Ok(QueryHints { bypasses_caches: true, max_recursion: None });
     }
-    let Some(pair) = hint.windows(2).find(|pair| is_one_of(&pair[0].token, "MAXRECURSION")) else { return Ok(QueryHints::default()) };
+    let Some(pair) = hint.windows(2).find(|pair| is_one_of(&pair[0].token, "MAXRECURSION")) else {
+        return Ok(QueryHints::default());
+    };
     match pair[1].to_string().parse() {
         Ok(rounds @ ..=32_767) => Ok(QueryHints { bypasses_caches: false, max_recursion: Some(rounds) }),
         _ => bail!(INVALID_PARAMETER_VALUE, "MAXRECURSION takes a number from 0 to 32767"),

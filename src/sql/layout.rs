@@ -116,7 +116,18 @@ pub fn parse_distribution(text: &str) -> Result<Distribution> {
 impl IndexDefinition {
     pub fn new(name: Option<Name>, role: IndexRole) -> Self {
         let name = name.map(|name| name.spelling()).unwrap_or_default();
-        Self { id: 0, name, keys: Vec::new(), hash: false, role, nulls_equal: false, filters: Vec::new(), is_clustered: false, scheme: None, tuned: false }
+        Self {
+            id: 0,
+            name,
+            keys: Vec::new(),
+            hash: false,
+            role,
+            nulls_equal: false,
+            filters: Vec::new(),
+            is_clustered: false,
+            scheme: None,
+            tuned: false,
+        }
     }
 
     pub fn is_constraint(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Script;
 use super::batch::Compiler;
 use super::reader::Reader;
 use super::script::{Op, Step};
@@ -62,6 +63,19 @@ pub struct Piece {
     pub times: usize,
 }
 
+impl Piece {
+    /// Its steps, of which a statement is the only one.
+    pub fn as_script(&self) -> Arc<Script> {
+        match &self.statement {
+            Statement::Batch { script, .. } => script.clone(),
+            statement => {
+                let steps = vec![Step { op: Op::Run(statement.clone()), line: self.line, handler: None, catch: None }];
+                Arc::new(Script { steps, dialect: self.dialect, ..Script::default() })
+            }
+        }
+    }
+}
+
 /// What has been read up to the end of a text, or up to a statement that changes the mode.
 #[derive(Default)]
 struct Section {
@@ -73,8 +87,10 @@ struct Section {
 }
 
 /// The statements of a message, each as often as it is to run.
-pub fn parse(text: &str, mode: Mode) -> Result<Vec<(Statement, usize)>> {
-    Ok(pieces(text, mode)?.into_iter().map(|piece| (piece.statement, piece.times)).collect())
+pub fn parse(text: &str, mode: Mode) -> Result<Vec<Statement>> {
+    let pieces = pieces(text, mode)?;
+    crate::work::require(pieces.iter().map(|piece| piece.times).sum::<usize>() * size_of::<Statement>())?;
+    Ok(pieces.into_iter().flat_map(|piece| std::iter::repeat_n(piece.statement, piece.times)).collect())
 }
 
 /// In PostgreSQL's dialect each statement is a piece, and in T-SQL each batch.
@@ -137,12 +153,16 @@ fn decide(text: &str, mode: Mode) -> Result<Section> {
     let tsql = read(text, Dialect::Tsql, |reader| reader.batches(mode));
     let refusal = match (plain, tsql) {
         (Ok(_), tsql) => return tsql,
-        (Err(_), Ok(section)) if section.is_tsql_only && mode == Mode::Auto || defines_only_routines(&section) => return Ok(section),
+        (Err(_), Ok(section)) if section.is_tsql_only && mode == Mode::Auto || defines_only_routines(&section) => {
+            return Ok(section);
+        }
         (Err(refusal), Ok(section)) if section.is_tsql_only => {
             return Err(refusal.hint("The text is T-SQL, and linkwire.dialect is postgres."));
         }
         // The reading that came further is the likelier one.
-        (Err(refusal), Err(error)) => return Err(if error.report().position >= refusal.report().position { error } else { refusal }),
+        (Err(refusal), Err(error)) => {
+            return Err(if error.report().position >= refusal.report().position { error } else { refusal });
+        }
         (Err(refusal), Ok(_)) => refusal,
     };
     // Semicolons decide nothing, so PostgreSQL's statements may do without them too.
@@ -156,8 +176,12 @@ fn decide(text: &str, mode: Mode) -> Result<Section> {
 
 /// A procedure's body is T-SQL whatever its message is.
 fn defines_only_routines(section: &Section) -> bool {
-    let defines = |step: &Step| matches!(step.op, Op::Run(Statement::Ddl(Ddl::CreateProcedure { .. } | Ddl::CreateJob { .. })));
-    section.pieces.iter().all(|piece| matches!(&piece.statement, Statement::Batch { script, .. } if script.steps.iter().all(defines)))
+    let defines =
+        |step: &Step| matches!(step.op, Op::Run(Statement::Ddl(Ddl::CreateProcedure { .. } | Ddl::CreateJob { .. })));
+    section
+        .pieces
+        .iter()
+        .all(|piece| matches!(&piece.statement, Statement::Batch { script, .. } if script.steps.iter().all(defines)))
 }
 
 impl Reader<'_> {
@@ -167,11 +191,21 @@ impl Reader<'_> {
             let line = self.line();
             let read = self.recovering(|reader| {
                 let (statement, text, _) = reader.spanned(|reader| reader.placing_errors(Reader::statement))?;
-                if reader.at_boundary() { Ok((statement, text)) } else { Err(reader.expected("the end of the statement")) }
+                if reader.at_boundary() {
+                    Ok((statement, text))
+                } else {
+                    Err(reader.expected("the end of the statement"))
+                }
             });
             if let Some((statement, text)) = read? {
                 section.switch = Mode::set_by(&statement).filter(|new| *new != mode).map(|new| (new, self.offset()));
-                section.pieces.push(Piece { statement, text, line, dialect: Dialect::Postgres, times: self.repetitions()? });
+                section.pieces.push(Piece {
+                    statement,
+                    text,
+                    line,
+                    dialect: Dialect::Postgres,
+                    times: self.repetitions()?,
+                });
             }
         }
         section.is_tsql_only = self.has_seen_tsql;

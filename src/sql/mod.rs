@@ -17,6 +17,7 @@ mod database;
 mod ddl;
 mod definitions;
 pub mod dml;
+mod functions;
 mod grammar;
 mod hints;
 mod layout;
@@ -27,39 +28,41 @@ mod name;
 mod objects;
 mod parameterize;
 mod procedures;
-mod functions;
-mod script_cursors;
-mod select_into;
-mod tsql_tokens;
 mod reader;
 pub mod script;
+mod script_cursors;
+mod select_into;
 mod statement;
 mod table_definition;
 mod tokens;
+mod tsql_tokens;
 mod visit;
 
 pub use access::{Access, Attributes, Privilege, Role, Target, Verb};
 pub use alter_table::{Switch, TableChange};
 pub use constraints::{Check, ForeignKey, Formula, NewForeignKey, OnChange};
-pub use hints::QueryHints;
-pub use message::{Mode, Piece, parse, pieces, problems};
-pub use objects::{NewObject, Part, Property, Sequence};
 pub use copy::{CopyFrom, CopyTo, Export, FileKind, Forced};
 pub use create_table::{COUNTING, Capacity, ColumnRule, Identity, NewTable, OnCommit, TableShape};
 pub use cursors::{CursorCommand, Declaration, Direction};
 pub use data_type::{cast_type, fraction_digits, sql_type};
 pub use ddl::{Ddl, Dropped, Import, Kind, Renamed};
 pub use dml::Dml;
+pub use hints::QueryHints;
 pub use layout::{
-    Distribution, IndexDefinition, IndexFilter, IndexKey, IndexRole, Partitioning, parse_distribution, parse_partitioning,
+    Distribution, IndexDefinition, IndexFilter, IndexKey, IndexRole, Partitioning, parse_distribution,
+    parse_partitioning,
 };
 pub use lock::{Hints, LockMode, OnLocked, RowLockMode};
+pub use message::{Mode, Piece, parse, pieces, problems};
 pub use name::{Name, QualifiedName, Quoting, name_parts};
+pub use objects::{NewObject, Part, Property, Sequence};
 pub use parameterize::{AutoParameterizer, Parameterized};
-pub use select_into::TAKE_A_DATE_PART;
+pub use procedures::remote_call;
 pub use script::{Procedure, Script};
+pub use select_into::TAKE_A_DATE_PART;
 pub use statement::{
-    CapturedRows, RemoteProcedure, Expressions, Load, Options, Query, SessionCommand, Setting, Statement, TransactionControl, TransactionModes, Write,
+    CapturedRows, Expressions, Load, Options, Query, RemoteCall, RemoteProcedure, SessionCommand, Setting, Statement,
+    TransactionControl, TransactionModes, Write,
 };
 pub use table_definition::{TableDefinition, parse_tables};
 pub use tokens::without_strings;

@@ -164,8 +164,8 @@ impl QualifiedName {
 impl fmt::Display for QualifiedName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(database) = &self.database {
- write!(f, "{database}.{}", if self.schema.is_none() { "." } else { "" })?;
-}
+            write!(f, "{database}.{}", if self.schema.is_none() { "." } else { "" })?;
+        }
         match &self.schema {
             Some(schema) => write!(f, "{schema}.{}", self.name),
             None => self.name.fmt(f),

@@ -96,7 +96,10 @@ impl Reader<'_> {
                 self.expect("NEXT USED")?;
                 (!self.at_boundary()).then(|| self.name()).transpose()?;
                 let message = "linkwire needs no filegroup, so nothing is changed".into();
-                return Ok(Some(Statement::Session(SessionCommand::Needless { tag: "ALTER PARTITION SCHEME", message })));
+                return Ok(Some(Statement::Session(SessionCommand::Needless {
+                    tag: "ALTER PARTITION SCHEME",
+                    message,
+                })));
             }
             _ => {
                 self.rewind(start);
@@ -123,7 +126,8 @@ impl Reader<'_> {
                 let right = self.take_any(&["LEFT", "RIGHT"]) == Some("RIGHT");
                 self.expect("FOR VALUES")?;
                 self.expect_token(&Token::LParen)?;
-                let boundaries = if *self.peek() == Token::RParen { Expressions::default() } else { self.expressions()? };
+                let boundaries =
+                    if *self.peek() == Token::RParen { Expressions::default() } else { self.expressions()? };
                 self.expect_token(&Token::RParen)?;
                 NewObject::PartitionFunction { ty, right, boundaries }
             }
@@ -142,8 +146,19 @@ impl Reader<'_> {
         let (mut ty, mut cycles) = (Declared::from(SqlType::Int8), false);
         let [mut start, mut step, mut least, mut greatest] = [None; 4];
         let clauses = [
-            "AS", "START WITH", "START", "INCREMENT BY", "INCREMENT", "MINVALUE", "MAXVALUE", "CYCLE", "CACHE", "NO MINVALUE",
-            "NO MAXVALUE", "NO CYCLE", "NO CACHE",
+            "AS",
+            "START WITH",
+            "START",
+            "INCREMENT BY",
+            "INCREMENT",
+            "MINVALUE",
+            "MAXVALUE",
+            "CYCLE",
+            "CACHE",
+            "NO MINVALUE",
+            "NO MAXVALUE",
+            "NO CYCLE",
+            "NO CACHE",
         ];
         while let Some(clause) = self.take_any(&clauses) {
             match clause {
@@ -169,7 +184,10 @@ impl Reader<'_> {
         let greatest = greatest.unwrap_or(if is_postgres && step < 0 { -1 } else { highest });
         let start = start.unwrap_or(if step > 0 { least } else { greatest });
         if step == 0 || ![lowest, least, start, greatest, highest].is_sorted() {
-            bail!(INVALID_PARAMETER_VALUE, "a sequence needs a step that is not 0, and a start within its bounds and its type");
+            bail!(
+                INVALID_PARAMETER_VALUE,
+                "a sequence needs a step that is not 0, and a start within its bounds and its type"
+            );
         }
         Ok(NewObject::Sequence(ty, Sequence { start, first: start, step, least, greatest, cycles }))
     }

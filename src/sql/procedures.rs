@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::{self, Expr};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::RemoteCall;
 use super::batch::Compiler;
 use super::reader::Reader;
 use super::script::{Argument, Call, Callee, Op, Parameter, Procedure, RunsAs};
@@ -32,11 +33,19 @@ impl Reader<'_> {
             (Some("DROP"), Some(noun)) => {
                 let if_exists = self.take("IF EXISTS");
                 let names = self.list(Self::qualified_name)?;
-                let kind = match noun { "JOB" => Kind::Job, "FUNCTION" => Kind::Function, _ => Kind::Procedure };
+                let kind = match noun {
+                    "JOB" => Kind::Job,
+                    "FUNCTION" => Kind::Function,
+                    _ => Kind::Procedure,
+                };
                 Ddl::DropRelation(kind, Dropped { names, if_exists, cascade: false })
             }
             (Some("ALTER"), Some(noun)) if let Some(name) = self.name_before_owner() => {
-                let tag = match noun { "JOB" => "ALTER JOB", "FUNCTION" => "ALTER FUNCTION", _ => "ALTER PROCEDURE" };
+                let tag = match noun {
+                    "JOB" => "ALTER JOB",
+                    "FUNCTION" => "ALTER FUNCTION",
+                    _ => "ALTER PROCEDURE",
+                };
                 Ddl::Access(self.new_owner(tag, Target::Relations(vec![name]))?)
             }
             (Some("ALTER"), Some("JOB")) => {
@@ -47,7 +56,7 @@ impl Reader<'_> {
             }
             (Some(verb), Some("JOB")) => self.job(verb != "CREATE")?,
             (Some(verb), Some(noun)) => {
-let read = if noun == "FUNCTION" { Self::function } else { Self::procedure };
+                let read = if noun == "FUNCTION" { Self::function } else { Self::procedure };
                 let line = self.line();
                 let (procedure, text, parameters) =
                     self.spanned(|reader| reader.as_tsql(read)).map_err(|error| self.with_line(error, line))?;
@@ -118,6 +127,7 @@ let read = if noun == "FUNCTION" { Self::function } else { Self::procedure };
             Compiler::with_variables(parameters.iter().map(|parameter| parameter.name.clone()).collect());
         self.in_procedure = true;
         compiler.script.dialect = Dialect::Tsql;
+        compiler.script.lines_before = self.line().saturating_sub(1);
         let body = self.as_script(|reader| {
             let is_block = reader.at_block() && !reader.at("BEGIN TRY");
             reader.step(&mut compiler)?;
@@ -182,7 +192,11 @@ let read = if noun == "FUNCTION" { Self::function } else { Self::procedure };
             self.check_variables(start, |name| compiler.knows(name))?;
             self.expect_token(&Token::RParen)?;
             let op = match values.trees.len() {
-                _ if self.take("AT") => Op::Run(Statement::Write(Write::ExecuteAt { server: self.name()?, values, procedure: None })),
+                _ if self.take("AT") => Op::Run(Statement::Write(Write::ExecuteAt(RemoteCall {
+                    server: self.name()?,
+                    values,
+                    procedure: None,
+                }))),
                 1 => {
                     Op::Call(Call { callee: Callee::Text, arguments: vec![Argument::default()], values, status: None })
                 }
@@ -217,7 +231,7 @@ let read = if noun == "FUNCTION" { Self::function } else { Self::procedure };
         let (arguments, trees): (Vec<_>, Vec<_>) = given.into_iter().unzip();
         let values = Expressions { trees: trees.into(), parameters, dialect: self.dialect() };
         let op = match callee {
-            Callee::Named(path) if path.len() == 4 => Op::Run(remote_call(path, arguments, values, status.is_some())?),
+            Callee::Named(path) if path.len() == 4 => Op::Run(remote_call(path, &arguments, values, status.is_some())?),
             callee => Op::Call(Call { callee, arguments, values, status }),
         };
         compiler.push(op, line);
@@ -251,13 +265,23 @@ let read = if noun == "FUNCTION" { Self::function } else { Self::procedure };
 }
 
 /// The call of a procedure at a linked server.
-fn remote_call(mut path: Vec<Name>, arguments: Vec<Argument>, values: Expressions, has_status: bool) -> Result<Statement> {
+pub fn remote_call(
+    mut path: Vec<Name>,
+    arguments: &[Argument],
+    values: Expressions,
+    has_status: bool,
+) -> Result<Statement> {
     if has_status || arguments.iter().any(|argument| argument.output.is_some() || argument.is_default) {
-        return Err(error!(FEATURE_NOT_SUPPORTED, "a procedure at a linked server takes no OUTPUT, DEFAULT or return code")
-            .hint("Use EXEC ('...') AT server, with a text that selects the values."));
+        return Err(error!(
+            FEATURE_NOT_SUPPORTED,
+            "a procedure at a linked server takes no OUTPUT, DEFAULT or return code"
+        )
+        .hint("Use EXEC ('...') AT server, with a text that selects the values."));
     }
     let (server, no_text) = (path.remove(0), Expr::value(ast::Value::SingleQuotedString(String::new())));
-    let procedure = RemoteProcedure { path, parameters: arguments.into_iter().map(|argument| argument.name).collect() };
-    let values = Expressions { trees: std::iter::once(no_text).chain(values.trees.iter().cloned()).collect(), ..values };
-    Ok(Statement::Write(Write::ExecuteAt { server, values, procedure: Some(Arc::new(procedure)) }))
+    let procedure =
+        RemoteProcedure { path, parameters: arguments.iter().map(|argument| argument.name.clone()).collect() };
+    let values =
+        Expressions { trees: std::iter::once(no_text).chain(values.trees.iter().cloned()).collect(), ..values };
+    Ok(Statement::Write(Write::ExecuteAt(RemoteCall { server, values, procedure: Some(Arc::new(procedure)) })))
 }

@@ -55,17 +55,18 @@ impl Reader<'_> {
         let (tokens, hints) = tokenize(&text, rules)?;
         let last_end = tokens.iter().rposition(|token| is_one_of(&token.token, "END"));
         limits::check(&tokens)?;
-        let grammar = Grammar::for_tokens(&tokens, if rules == Rules::Tsql { Dialect::Tsql } else { Dialect::Postgres });
+        let grammar =
+            Grammar::for_tokens(&tokens, if rules == Rules::Tsql { Dialect::Tsql } else { Dialect::Postgres });
         // A level of nesting takes sqlparser up to three calls.
         let parser = Parser::new(&grammar).with_recursion_limit(limits::MAX_NESTING * 3);
         let mut reader = Reader {
             parser: parser.with_tokens_with_locations(tokens),
             grammar: &grammar,
             in_procedure: false,
-has_seen_tsql: false,
-problems: None,
-hints,
-last_end,
+            has_seen_tsql: false,
+            problems: None,
+            hints,
+            last_end,
             text,
             known: (0, Location::new(1, 1)),
         };
@@ -87,9 +88,11 @@ last_end,
     /// The n of a `GO n` that comes next, and otherwise 1.
     pub fn repetitions(&mut self) -> Result<usize> {
         match (self.next_in_batch(), self.peek_nth(1)) {
-            (false, Token::Number(digits, _)) => {
-                digits.parse().ok().filter(|times| *times > 0).ok_or_else(|| self.expected("a whole number after GO"))
-            }
+            (false, Token::Number(digits, _)) => digits
+                .parse()
+                .ok()
+                .filter(|times| (1..=1_000_000).contains(times))
+                .ok_or_else(|| self.expected("a number up to 1000000 after GO")),
             _ => Ok(1),
         }
     }
@@ -117,10 +120,12 @@ last_end,
     /// Whether an `END` comes later that closes nothing which opens before it.
     pub fn has_unmatched_end(&self) -> bool {
         let rest = self.last_end.map_or(0, |last| (last + 1).saturating_sub(self.parser.index()));
-        let pairs = self.tokens_ahead().zip(self.tokens_ahead().skip(1)).take(rest).take_while(|(token, _)| **token != GO);
+        let pairs =
+            self.tokens_ahead().zip(self.tokens_ahead().skip(1)).take(rest).take_while(|(token, _)| **token != GO);
         let mut depth = 0;
         pairs.into_iter().any(|(token, next)| {
-            let opens_block = is_one_of(token, "BEGIN") && *next != Token::SemiColon && !is_one_of(next, "TRAN TRANSACTION");
+            let opens_block =
+                is_one_of(token, "BEGIN") && *next != Token::SemiColon && !is_one_of(next, "TRAN TRANSACTION");
             depth += i32::from(opens_block || is_one_of(token, "CASE")) - i32::from(is_one_of(token, "END"));
             depth < 0
         })
@@ -143,7 +148,11 @@ last_end,
             depth -= i32::from(depth > 0 && (token == Token::RParen || is_one_of(&token, "END")));
             let is_clause = self.at("SET") && variable(self.peek_nth(1)).is_none() && *self.peek_nth(2) == Token::Eq;
             let is_past = self.parser.index() >= failed_at && (self.line() > first_line || self.at_end()) && depth == 0;
-            if is_past && !is_routine && !is_clause && (self.at_end() || matches!(self.peek(), Token::Word(word) if starts_statement(word))) {
+            if is_past
+                && !is_routine
+                && !is_clause
+                && (self.at_end() || matches!(self.peek(), Token::Word(word) if starts_statement(word)))
+            {
                 break;
             }
         }
@@ -168,7 +177,8 @@ last_end,
     /// As `at_end`, but in a script the next statement's first word is an end too.
     pub fn at_boundary(&self) -> bool {
         self.at_end()
-            || self.grammar.in_script.get() && matches!(self.peek(), Token::Word(word) if starts_statement(word) || *self.peek_nth(1) == Token::Colon)
+            || self.grammar.in_script.get()
+                && matches!(self.peek(), Token::Word(word) if starts_statement(word) || *self.peek_nth(1) == Token::Colon)
     }
 
     /// Marks the current position, for `rewind`.
@@ -213,7 +223,6 @@ last_end,
     pub fn at_end(&self) -> bool {
         matches!(self.peek(), Token::SemiColon | Token::EOF)
     }
-
 
     pub fn peek(&self) -> &Token {
         self.peek_nth(0)

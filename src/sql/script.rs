@@ -14,6 +14,8 @@ pub struct Script {
     pub variables: Vec<(String, Declared)>,
     /// PostgreSQL's only for a lone `EXEC` or `CALL`.
     pub dialect: Dialect,
+    /// The lines of its text before its first statement, if it is the body of a procedure.
+    pub lines_before: u64,
 }
 
 pub struct Step {
@@ -63,10 +65,18 @@ pub enum Op {
 
 pub enum CursorOp {
     /// A `LOCAL` one, or a variable's, ends with its batch or procedure.
-    Declare { query: Query, is_local: bool, scrolls: bool },
+    Declare {
+        query: Query,
+        is_local: bool,
+        scrolls: bool,
+    },
     Open,
     /// Moves by `count` rows, from the present row, or if it `is_absolute`, from the start or with a negative count from the end.
-    Fetch { count: Expressions, is_absolute: bool, into: Vec<String> },
+    Fetch {
+        count: Expressions,
+        is_absolute: bool,
+        into: Vec<String>,
+    },
     Close,
     Deallocate,
 }

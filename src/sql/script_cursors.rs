@@ -25,7 +25,7 @@ impl Reader<'_> {
                 let into = if self.take("INTO") { self.list(variable)? } else { Vec::new() };
                 CursorOp::Fetch { count, is_absolute, into }
             }
-            ("DECLARE", _) => self.cursor_declaration(false)?,
+            ("DECLARE", _) => self.script_cursor_declaration(false)?,
             ("OPEN", _) => CursorOp::Open,
             ("CLOSE", _) => CursorOp::Close,
             _ => CursorOp::Deallocate,
@@ -34,8 +34,19 @@ impl Reader<'_> {
     }
 
     /// All that follows a cursor's name, or the `=` after its variable.
-    pub fn cursor_declaration(&mut self, mut is_local: bool) -> Result<CursorOp> {
-        let options = ["CURSOR", "INSENSITIVE", "LOCAL", "GLOBAL", "FORWARD_ONLY", "SCROLL", "STATIC", "FAST_FORWARD", "READ_ONLY", "TYPE_WARNING"];
+    pub fn script_cursor_declaration(&mut self, mut is_local: bool) -> Result<CursorOp> {
+        let options = [
+            "CURSOR",
+            "INSENSITIVE",
+            "LOCAL",
+            "GLOBAL",
+            "FORWARD_ONLY",
+            "SCROLL",
+            "STATIC",
+            "FAST_FORWARD",
+            "READ_ONLY",
+            "TYPE_WARNING",
+        ];
         let (mut scrolls, mut is_forward) = (false, false);
         while let Some(option) = self.take_any(&options) {
             is_local |= option == "LOCAL";
@@ -43,7 +54,10 @@ impl Reader<'_> {
             is_forward |= option == "FORWARD_ONLY";
         }
         if let Some(option) = self.take_any(&["DYNAMIC", "KEYSET", "SCROLL_LOCKS", "OPTIMISTIC"]) {
-            bail!(FEATURE_NOT_SUPPORTED, "a {option} cursor is not supported: a cursor has the rows of when it was opened");
+            bail!(
+                FEATURE_NOT_SUPPORTED,
+                "a {option} cursor is not supported: a cursor has the rows of when it was opened"
+            );
         }
         self.expect("FOR")?;
         Ok(CursorOp::Declare { query: self.query()?, is_local, scrolls: scrolls && !is_forward })
@@ -64,6 +78,8 @@ impl Reader<'_> {
 
     /// Whether a cursor's statement comes next in the form that only PostgreSQL has, as drivers send it.
     pub fn at_postgres_cursor(&self) -> bool {
-        self.at("FETCH FORWARD") || self.at("FETCH ALL") || self.at("FETCH") && matches!(self.peek_nth(1), Token::Number(..))
+        self.at("FETCH FORWARD")
+            || self.at("FETCH ALL")
+            || self.at("FETCH") && matches!(self.peek_nth(1), Token::Number(..))
     }
 }

@@ -22,7 +22,9 @@ pub const TAKE_A_DATE_PART: [&str; 6] = ["dateadd", "datediff", "datediff_big", 
 
 /// The step for a query, which may be one that sets variables and returns nothing.
 pub fn step_of(mut query: Query) -> Result<Op> {
-    let SetExpr::Select(select) = &mut *Arc::make_mut(&mut query.tree).body else { return Ok(Op::Run(Statement::Query(query))) };
+    let SetExpr::Select(select) = &mut *Arc::make_mut(&mut query.tree).body else {
+        return Ok(Op::Run(Statement::Query(query)));
+    };
     let (variables, mut values): (Vec<String>, Vec<Expr>) = select.projection.iter().filter_map(assignment).unzip();
     let assignments = |variables: Vec<String>, values: Vec<Expr>| {
         variables.into_iter().zip(values.into_iter().map(|value| Expressions::of(value, query.parameters))).collect()
@@ -92,7 +94,8 @@ impl VisitorMut for Splitter<'_> {
             self.columns.push(std::mem::replace(part, column));
         } else if let Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = part
             && name_parts(name).iter().any(|name| TAKE_A_DATE_PART.iter().any(|known| name.matches(known)))
-            && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(first @ Expr::Identifier(_)))) = list.args.first_mut()
+            && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(first @ Expr::Identifier(_)))) =
+                list.args.first_mut()
         {
             *first = Expr::value(ast::Value::SingleQuotedString(first.to_string()));
         }

@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::ast;
 
 use super::script::{Argument, Call, Callee, Op, Step};
 use super::{
-    Access, CopyFrom, CopyTo, CursorCommand, Ddl, Declaration, Dml, LockMode, Name, OnLocked, QualifiedName, QueryHints, Script,
-    Switch, without_strings,
+    Access, CopyFrom, CopyTo, CursorCommand, Ddl, Declaration, Dml, LockMode, Name, OnLocked, QualifiedName,
+    QueryHints, Script, Switch, without_strings,
 };
 use crate::types::{Column, Dialect, SqlType};
 
@@ -68,13 +68,17 @@ pub enum Write {
         on_locked: OnLocked,
     },
     /// `EXEC ('text', arguments) AT server`, or the call of a procedure by its four-part name.
-    ExecuteAt {
-        server: Name,
-        values: Expressions,
-        procedure: Option<Arc<RemoteProcedure>>,
-    },
+    ExecuteAt(RemoteCall),
     /// What `INSERT ... EXEC` does with one result.
     Rows(Arc<CapturedRows>),
+}
+
+#[derive(Clone)]
+pub struct RemoteCall {
+    pub server: Name,
+    /// The text, and then its arguments.
+    pub values: Expressions,
+    pub procedure: Option<Arc<RemoteProcedure>>,
 }
 
 pub struct RemoteProcedure {
@@ -193,6 +197,27 @@ impl Statement {
         matches!(self, Self::Batch { script, .. } if script.dialect.is_tsql())
     }
 
+    /// Whether a transaction that can only be rolled back must refuse it. A table variable is no part of one.
+    pub fn would_be_lost(&self) -> bool {
+        let is_variable = |name: &Name| name.text.starts_with('@');
+        match self {
+            Self::Write(Write::Dml(dml)) => !super::name_parts(&dml.table).iter().any(is_variable),
+            Self::Ddl(Ddl::CreateTable(table)) => !table.is_variable,
+            Self::Write(_) | Self::Ddl(_) | Self::Load(_) => true,
+            other => matches!(other, Self::Transaction(TransactionControl::Savepoint(_))),
+        }
+    }
+
+    /// Whether it sets `linkwire.dialect`, which in a batch only the last statement can.
+    pub fn sets_mode(&self) -> bool {
+        match self {
+            Self::Batch { script, .. } => {
+                matches!(script.steps.last(), Some(Step { op: Op::Run(last), .. }) if last.sets_mode())
+            }
+            other => super::Mode::set_by(other).is_some(),
+        }
+    }
+
     /// `EXEC procedure arguments`.
     pub fn call(procedure: Vec<Name>, values: Expressions) -> Self {
         let arguments = values.trees.iter().map(|_| Argument::default()).collect();
@@ -207,7 +232,7 @@ impl Statement {
         matches!(
             self,
             Self::Batch { .. }
-                | Self::Write(Write::ExecuteAt { .. })
+                | Self::Write(Write::ExecuteAt(_))
                 | Self::Ddl(
                     Ddl::CreateProcedure { .. }
                         | Ddl::CreateJob { .. }

@@ -76,7 +76,11 @@ pub fn tokenize(text: &Text, rules: Rules) -> Result<(Vec<TokenWithSpan>, Vec<(L
 /// Makes `CALL p($1, $2)` of ODBC's `{call p(?, ?)}`.
 fn unwrap_call(tokens: &mut Vec<TokenWithSpan>) {
     let end = tokens.iter().rposition(|token| token.token != Token::SemiColon).unwrap_or(0);
-    if end > 1 && tokens[0].token == Token::LBrace && is_one_of(&tokens[1].token, "CALL") && tokens[end].token == Token::RBrace {
+    if end > 1
+        && tokens[0].token == Token::LBrace
+        && is_one_of(&tokens[1].token, "CALL")
+        && tokens[end].token == Token::RBrace
+    {
         tokens.remove(end);
         tokens.remove(0);
         let markers = tokens.iter_mut().filter(|token| token.token == Token::Question);
@@ -144,9 +148,11 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, rest: &[TokenWith
     let TokenWithSpan { token, span } = token;
     let starts_line = tokens.last().is_none_or(|last| last.span.end.line < span.start.line);
     let on_its_line = |next: &&TokenWithSpan| next.span.start.line == span.end.line;
-    let alone = starts_line && rest.first().filter(on_its_line).is_none_or(|next| {
-        matches!(next.token, Token::Number(..)) && rest.get(1).filter(on_its_line).is_none()
-    });
+    let alone = starts_line
+        && rest
+            .first()
+            .filter(on_its_line)
+            .is_none_or(|next| matches!(next.token, Token::Number(..)) && rest.get(1).filter(on_its_line).is_none());
     let next = rest.first().map_or(&Token::EOF, |next| &next.token);
     let keyword = |word| Token::make_keyword(word);
     let previous = tokens.last().map_or(&Token::SemiColon, |last| &last.token);
@@ -183,7 +189,11 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, rest: &[TokenWith
             vec![Token::LBracket, Token::Number(word.value, false), Token::RBracket]
         }
         (_, Token::Word(word)) if is_word(&word, "GO") && alone && can_end(tokens) => {
-            if rest.first().is_some_and(|next| on_its_line(&next)) { vec![Token::SemiColon, GO] } else { vec![Token::SemiColon, GO, Token::SemiColon] }
+            if rest.first().is_some_and(|next| on_its_line(&next)) {
+                vec![Token::SemiColon, GO]
+            } else {
+                vec![Token::SemiColon, GO, Token::SemiColon]
+            }
         }
         // The n of `GO n`.
         (go, count @ Token::Number(..)) if *go == GO => vec![count, Token::SemiColon],
@@ -304,9 +314,8 @@ fn starts_query(before: &[TokenWithSpan]) -> bool {
     let mut statement = before.iter().rev().map(|token| &token.token).take_while(|token| **token != Token::SemiColon);
     match statement.next().unwrap_or(&Token::SemiColon) {
         // Inside a query, `AS table` gives a column that name.
-        Token::Word(word) if matches!(word.keyword, AS | FOR) => {
-            !statement.any(|token| matches!(token, Token::Word(word) if word.keyword == SELECT) || variable(token).is_some())
-        }
+        Token::Word(word) if matches!(word.keyword, AS | FOR) => !statement
+            .any(|token| matches!(token, Token::Word(word) if word.keyword == SELECT) || variable(token).is_some()),
         Token::Word(word) => matches!(word.keyword, UNION | EXCEPT | INTERSECT | ALL | EXPLAIN | ANALYZE),
         other => matches!(other, Token::SemiColon | Token::LParen),
     }

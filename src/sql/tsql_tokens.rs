@@ -19,11 +19,15 @@ pub fn rewrite(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
                 (vec![Token::Word(Word { quote_style: Some('['), ..word.clone() })], 1)
             }
             // PostgreSQL's `int[]` and `a[1]`.
-            (Token::Word(word), _) if word.quote_style == Some('[') && word.value.is_empty() => (vec![Token::LBracket, Token::RBracket], 1),
+            (Token::Word(word), _) if word.quote_style == Some('[') && word.value.is_empty() => {
+                (vec![Token::LBracket, Token::RBracket], 1)
+            }
             (Token::Word(word), _)
                 if word.quote_style == Some('[')
                     && word.value.parse::<u32>().is_ok()
-                    && before.is_some_and(|it| it.span.end == span.start && matches!(it.token, Token::Word(_) | Token::RParen)) =>
+                    && before.is_some_and(|it| {
+                        it.span.end == span.start && matches!(it.token, Token::Word(_) | Token::RParen)
+                    }) =>
             {
                 (vec![Token::LBracket, Token::Number(word.value.clone(), false), Token::RBracket], 1)
             }
@@ -41,13 +45,22 @@ pub fn rewrite(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
                 (vec![operator, Token::make_word(&format!("@{word}"), None)], 2)
             }
             // Every cursor is read-only.
-            (_, next) if is_one_of(token, "FOR") && is_one_of(next, "READ") && is_one_of(ahead(2), "ONLY") => (Vec::new(), 3),
+            (_, next) if is_one_of(token, "FOR") && is_one_of(next, "READ") && is_one_of(ahead(2), "ONLY") => {
+                (Vec::new(), 3)
+            }
             // The way to join is the planner's to choose.
-            (_, next) if is_one_of(token, "HASH LOOP MERGE REMOTE") && is_one_of(next, "JOIN") && follows("INNER LEFT RIGHT FULL OUTER") => {
+            (_, next)
+                if is_one_of(token, "HASH LOOP MERGE REMOTE")
+                    && is_one_of(next, "JOIN")
+                    && follows("INNER LEFT RIGHT FULL OUTER") =>
+            {
                 (Vec::new(), 1)
             }
             // A cursor's `FETCH`, which sqlparser would take for the end of the query before it.
-            (Token::Word(word), next) if word.keyword == Keyword::FETCH && (!is_one_of(next, "FIRST NEXT") || is_one_of(ahead(2), "FROM")) => {
+            (Token::Word(word), next)
+                if word.keyword == Keyword::FETCH
+                    && (!is_one_of(next, "FIRST NEXT") || is_one_of(ahead(2), "FROM")) =>
+            {
                 (vec![Token::Word(Word { keyword: Keyword::NoKeyword, ..word.clone() })], 1)
             }
             _ => (vec![token.clone()], 1),

@@ -15,14 +15,15 @@ impl Op {
             Self::Assign(assignments) => assignments.iter().try_for_each(|(_, value)| each(value)),
             Self::Branch { condition: values, .. }
             | Self::Call(Call { values, .. })
-            | Self::Run(Statement::Write(Write::ExecuteAt { values, .. }))
+            | Self::Run(Statement::Write(Write::ExecuteAt(super::RemoteCall { values, .. })))
             | Self::Print(values)
             | Self::Raise(values)
             | Self::Wait(values) => each(values),
             Self::Throw(values) | Self::Return(values) => values.iter().try_for_each(each),
             Self::Select { query, for_each_row, .. } => {
-for_each_row.iter().try_for_each(|(_, value)| each(value))?;
-query.tree.visit(visitor) }
+                for_each_row.iter().try_for_each(|(_, value)| each(value))?;
+                query.tree.visit(visitor)
+            }
             Self::Run(Statement::Write(Write::Dml(dml))) => dml.visit(visitor),
             Self::Run(statement) => statement.query().into_iter().try_for_each(|query| query.tree.visit(visitor)),
             Self::Cursor(_, CursorOp::Declare { query, .. }) => query.tree.visit(visitor),

@@ -6,9 +6,11 @@
 use std::hash::{BuildHasher, Hasher};
 use std::sync::LazyLock;
 
+use crate::types::Collation;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, downcast_primitive_array};
 use datafusion::arrow::datatypes::{DataType, ToByteSlice};
 use foldhash::quality::RandomState;
+use std::borrow::Cow;
 
 /// Hashes are never saved, so each process can have its own seed.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
@@ -36,6 +38,39 @@ impl Row<'_> {
             .iter()
             .zip(other.columns)
             .all(|(left, right)| same(left.as_ref(), self.at, right.as_ref(), other.at))
+    }
+}
+
+impl<'a> Row<'a> {
+    /// The form of a column's text that it shares with all that are equal under a collation.
+    fn folded(self, column: usize, collation: Option<Collation>) -> Option<Cow<'a, str>> {
+        let texts = self.columns[column].as_string_opt::<i32>().filter(|texts| texts.is_valid(self.at))?;
+        Some(collation?.key(texts.value(self.at)))
+    }
+
+    /// As [`Self::hash`], where each column may have a collation. An empty list stands for none.
+    pub fn hash_under(self, collations: &[Option<Collation>]) -> u64 {
+        if collations.is_empty() {
+            return self.hash();
+        }
+        collations.iter().enumerate().fold(0, |hash, (column, collation)| match self.folded(column, *collation) {
+            Some(text) => mix(hash, text.as_bytes()),
+            None => mix(hash, bytes(self.columns[column].as_ref(), self.at).unwrap_or_default()),
+        })
+    }
+
+    /// As [`Self::same_as`], under the collations that [`Self::hash_under`] takes.
+    pub fn equals_under(self, other: Row, collations: &[Option<Collation>]) -> bool {
+        self.columns.iter().zip(other.columns).enumerate().all(|(column, (left, right))| {
+            let collation = collations.get(column).copied().flatten();
+            same(left.as_ref(), self.at, right.as_ref(), other.at)
+                || self.folded(column, collation).is_some_and(|own| Some(own) == other.folded(column, collation))
+        })
+    }
+
+    /// Whether it has no NULL in it.
+    pub fn is_whole(self) -> bool {
+        self.columns.iter().all(|column| column.is_valid(self.at))
     }
 }
 

@@ -14,7 +14,7 @@ use datafusion::scalar::ScalarValue;
 use super::budget::{Budget, Overdraft};
 use super::cells::Row;
 use super::physical_layout::{Distribution, IndexLayout, PhysicalLayout, STREAMS};
-use super::secondary::{Secondary, is_whole};
+use super::secondary::Secondary;
 use super::segment::Writer;
 use super::snapshot::{Part, RowId, Snapshot};
 use super::zone_map::{ZoneMap, count_distinct, hashes};
@@ -153,8 +153,9 @@ impl IndexedSnapshot {
         for (number, index) in self.physical_layout.indexes.iter().enumerate().filter(|(_, index)| index.unique) {
             for (part, indexed) in few.parts.iter().zip(&few.segment_indexes) {
                 for address in part.segment.addresses() - &*part.deleted {
-                    let key = indexed.indexes[number].key(address);
-                    if is_whole(key) && many.find_by(number, key).next().is_some() {
+                    if let Some(key) = indexed.indexes[number].unique_key(address)
+                        && many.find_equal(number, key).next().is_some()
+                    {
                         return Err(self.duplicate(index, key)?);
                     }
                 }
@@ -168,9 +169,10 @@ impl IndexedSnapshot {
         let mut places = Vec::new();
         for (number, _) in self.physical_layout.indexes.iter().enumerate().filter(|(_, index)| index.unique) {
             for (part, indexed) in other.parts.iter().zip(&other.segment_indexes) {
-                let keys =
-                    (part.segment.addresses() - &*part.deleted).into_iter().map(|at| indexed.indexes[number].key(at));
-                places.extend(keys.filter(|key| is_whole(*key)).flat_map(|key| self.find_by(number, key)));
+                let keys = (part.segment.addresses() - &*part.deleted)
+                    .into_iter()
+                    .filter_map(|at| indexed.indexes[number].unique_key(at));
+                places.extend(keys.flat_map(|key| self.find_equal(number, key)));
             }
         }
         let schema = Arc::new(self.layout.schema.project(&[column])?);
@@ -181,8 +183,9 @@ impl IndexedSnapshot {
         let (built, Part { segment, deleted }) = (&self.segment_indexes[part].indexes[index], &self.parts[part]);
         for address in segment.addresses() - &**deleted {
             work::check_interrupt()?;
-            let key = built.key(address);
-            if is_whole(key) && self.find_by(index, key).any(|place| place != RowId { part, address }) {
+            if let Some(key) = built.unique_key(address)
+                && self.find_equal(index, key).any(|place| place != RowId { part, address })
+            {
                 return Err(self.duplicate(&self.physical_layout.indexes[index], key)?);
             }
         }
@@ -194,17 +197,36 @@ impl IndexedSnapshot {
         for (column, array) in index.columns().map(|column| &self.layout.columns[column]).zip(key.columns) {
             names.push(column.name.as_str());
             let value = Value { ty: column.ty.clone(), scalar: ScalarValue::try_from_array(array, key.at)? };
-            values.extend(value.to_text(Zone::UTC));
+            values.push(value.to_text(Zone::UTC).unwrap_or("null".into()));
         }
         Ok(error!(UNIQUE_VIOLATION, "duplicate key value violates unique constraint \"{}\"", index.name)
             .detail(format!("Key ({})=({}) already exists.", names.join(", "), values.join(", "))))
     }
 
-    /// The live rows with this key of a hash or unique index.
+    /// The live rows with exactly this key of a hash or unique index.
     pub(super) fn find_by<'a>(&'a self, index: usize, key: Row<'a>) -> impl Iterator<Item = RowId> {
-        let hash = key.hash();
+        self.probe(index, key, move |built, address| built.key(address).same_as(key))
+    }
+
+    /// The live rows that a row with this key of a unique index would clash with.
+    pub(super) fn find_equal<'a>(&'a self, index: usize, key: Row<'a>) -> impl Iterator<Item = RowId> {
+        let collations = &self.physical_layout.indexes[index].collations;
+        self.probe(index, key, move |built, address| {
+            built.unique_key(address).is_some_and(|own| own.equals_under(key, collations))
+        })
+    }
+
+    fn probe<'a>(
+        &'a self,
+        index: usize,
+        key: Row,
+        fits: impl Fn(&Secondary, u32) -> bool + Copy + 'a,
+    ) -> impl Iterator<Item = RowId> + 'a {
+        let hash = key.hash_under(&self.physical_layout.indexes[index].collations);
         self.parts.iter().zip(&self.segment_indexes).enumerate().flat_map(move |(number, (part, indexed))| {
-            let live = indexed.indexes[index].find(key, hash).filter(|address| !part.deleted.contains(*address));
+            let built = &*indexed.indexes[index];
+            let live =
+                built.candidates(hash).filter(move |address| !part.deleted.contains(*address) && fits(built, *address));
             live.map(move |address| RowId { part: number, address })
         })
     }

@@ -10,7 +10,9 @@ use super::order::compare;
 use crate::error::Result;
 use crate::sql::{self, IndexDefinition, IndexRole, Name, Partitioning};
 use crate::types::{Builder, Column, SqlType, Zone};
+use crate::types::{Collation, Value};
 use crate::{bail, error};
+use datafusion::arrow::array::{AsArray, RecordBatch};
 
 /// Each partition has segments of its own, and a key lookup tries every segment.
 const MAX_PARTITIONS: usize = 1_000;
@@ -33,6 +35,21 @@ pub struct IndexLayout {
     pub keys: Vec<SortKey>,
     pub ordered: bool,
     pub unique: bool,
+    /// Those under which a unique key is unique, one for each column. It is empty if no column has one.
+    pub collations: Vec<Option<Collation>>,
+    /// Whether a key with a NULL in it must be unique too.
+    pub nulls_equal: bool,
+    /// A row's key must be unique only if the row passes all of these.
+    filters: Vec<RowFilter>,
+}
+
+/// An [`sql::IndexFilter`] with its values in its column's layout.
+#[derive(Clone, Debug, PartialEq)]
+struct RowFilter {
+    column: usize,
+    collation: Option<Collation>,
+    passes: [bool; 3],
+    values: Vec<ArrayRef>,
 }
 
 /// A column of an index or of a sort order. NULL sorts as the greatest value.
@@ -72,7 +89,7 @@ impl PhysicalLayout {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a table can have at most {MAX_INDEXES} indexes");
         }
         Ok(Self {
-            indexes: indexes.iter().map(|index| IndexLayout::new(index, columns)).collect::<Result<_>>()?,
+            indexes: indexes.iter().map(|index| IndexLayout::new(index, columns, zone)).collect::<Result<_>>()?,
             partitions: partitioning.map(|given| Partitions::new(given, columns, zone)).transpose()?,
             distribution: match distribution {
                 sql::Distribution::RoundRobin => Distribution::RoundRobin,
@@ -88,7 +105,7 @@ impl PhysicalLayout {
 }
 
 impl IndexLayout {
-    fn new(index: &IndexDefinition, columns: &[Column]) -> Result<Self> {
+    fn new(index: &IndexDefinition, columns: &[Column], zone: Zone) -> Result<Self> {
         if index.keys.len() > MAX_KEY_COLUMNS {
             bail!(TOO_MANY_COLUMNS, "an index can have at most {MAX_KEY_COLUMNS} columns");
         }
@@ -103,11 +120,55 @@ impl IndexLayout {
             }
         };
         let keys = index.keys.iter().map(key).collect::<Result<_>>()?;
-        Ok(Self { name: index.name.clone(), keys, ordered: !index.hash, unique })
+        let mut collations: Vec<_> = index.keys.iter().map(|key| key.collation).collect();
+        if collations.iter().all(Option::is_none) {
+            collations.clear();
+        }
+        let filters = index.filters.iter().map(|filter| RowFilter::new(filter, columns, index.nulls_equal, zone));
+        let (filters, nulls_equal) = (filters.collect::<Result<_>>()?, unique && index.nulls_equal);
+        Ok(Self { name: index.name.clone(), keys, ordered: !index.hash, unique, collations, nulls_equal, filters })
+    }
+
+    /// Whether a row's key must differ from that of every other row of which this holds.
+    pub fn constrains(&self, rows: &RecordBatch, at: usize) -> bool {
+        self.unique
+            && (self.nulls_equal || self.columns().all(|column| rows.column(column).is_valid(at)))
+            && self.filters.iter().all(|filter| filter.admits(rows.column(filter.column), at))
     }
 
     pub fn columns(&self) -> impl Iterator<Item = usize> {
         self.keys.iter().map(|key| key.column)
+    }
+}
+
+impl RowFilter {
+    fn new(filter: &sql::IndexFilter, columns: &[Column], is_tsql: bool, zone: Zone) -> Result<Self> {
+        let column = find_column("the index's filter", &filter.column, columns)?;
+        if !filter.values.is_empty() {
+            plain_column("the index's filter", &filter.column, columns)?;
+        }
+        let Column { ty, facets, .. } = &columns[column];
+        let value = |text: &String| Ok(Value::from_text(ty, text, zone)?.scalar.cast_to(&ty.arrow())?.to_array()?);
+        let collation = (is_tsql && ty.is_text()).then(|| facets.collation.unwrap_or_default());
+        Ok(Self {
+            column,
+            collation,
+            passes: filter.passes,
+            values: filter.values.iter().map(value).collect::<Result<_>>()?,
+        })
+    }
+
+    fn admits(&self, values: &ArrayRef, at: usize) -> bool {
+        if self.values.is_empty() {
+            return values.is_null(at) == self.passes[1];
+        }
+        let order = |wanted: &ArrayRef| match (self.collation, values.as_string_opt::<i32>()) {
+            (Some(by), Some(texts)) => {
+                by.sort_key(texts.value(at)).cmp(&by.sort_key(wanted.as_string::<i32>().value(0)))
+            }
+            _ => compare(values, at, wanted, 0),
+        };
+        values.is_valid(at) && self.values.iter().any(|wanted| self.passes[(order(wanted) as i8 + 1) as usize])
     }
 }
 

@@ -13,6 +13,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
+use super::collated::CollatedTest;
 use super::condition::{Comparison, Test};
 use super::indexed_snapshot::IndexedSnapshot;
 use super::scan::{Access, Scan};
@@ -85,8 +86,8 @@ impl TableProvider for Rows {
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
         let support = |filter: &&Expr| match Comparison::of(filter) {
-            Some(_) => TableProviderFilterPushDown::Inexact,
-            None => TableProviderFilterPushDown::Unsupported,
+            None if CollatedTest::of(filter, &self.table.layout).is_none() => TableProviderFilterPushDown::Unsupported,
+            _ => TableProviderFilterPushDown::Inexact,
         };
         Ok(filters.iter().map(support).collect())
     }
@@ -104,7 +105,10 @@ impl TableProvider for Rows {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let columns = projection.cloned().unwrap_or_else(|| (0..self.table.layout.columns.len()).collect());
         let tests = self.tests(filters);
-        let found = self.found.clone().or_else(|| self.table.seek(&tests));
+        let collated = filters.iter().filter_map(|filter| CollatedTest::of(filter, &self.table.layout));
+        let sought =
+            || self.table.seek(&tests).into_iter().chain(collated.filter_map(|test| self.table.seek_collated(&test)));
+        let found = self.found.clone().or_else(|| sought().min_by_key(|found| found.rows));
         let access = found.map_or_else(|| self.chunks(&tests), Access::Index);
         Ok(DataSourceExec::from_data_source(Scan::new(self.table.clone(), columns, access)?))
     }

@@ -14,6 +14,7 @@ use super::physical_layout::IndexLayout;
 use super::segment::{CHUNK_ROWS, Segment};
 use crate::error::Result;
 use crate::work;
+use roaring::RoaringBitmap;
 
 /// Rows are sorted in runs of this many, each of which takes a small part of a second.
 const RUN_ROWS: usize = 1 << 17;
@@ -22,8 +23,11 @@ const RUN_ROWS: usize = 1 << 17;
 pub struct Secondary {
     /// The key's columns, for each chunk.
     keys: Vec<Vec<ArrayRef>>,
-    /// The hash table, which omits rows that have a NULL in their key. An ordered index has one only if it is unique.
+    /// The hash table, under the index's collations. It omits a key with a NULL in it that need not be unique.
+    /// An ordered index has one only if it is unique.
     hashed: Option<Index>,
+    /// The rows whose keys need not be unique.
+    exempt: RoaringBitmap,
     pub sorted: Vec<u32>,
     charge: Charge,
 }
@@ -33,14 +37,23 @@ impl Secondary {
         let key_of = |chunk: &super::segment::Chunk| index.columns().map(|at| chunk.rows.column(at).clone()).collect();
         let keys: Vec<Vec<ArrayRef>> = segment.chunks.iter().map(key_of).collect();
         let addresses: Vec<u32> = segment.addresses().iter().collect();
+        let is_constrained = |address: u32| {
+            let (rows, at) = segment.locate(address);
+            index.constrains(rows, at)
+        };
+        let exempt: RoaringBitmap =
+            addresses.iter().copied().filter(|address| index.unique && !is_constrained(*address)).collect();
         let mut hashed = None;
         if index.unique || !index.ordered {
-            let keyed: Vec<u32> =
-                addresses.iter().copied().filter(|address| is_whole(key_at(&keys, *address))).collect();
+            let keyed: Vec<u32> = addresses
+                .iter()
+                .copied()
+                .filter(|address| key_at(&keys, *address).is_whole() || index.unique && !exempt.contains(*address))
+                .collect();
             let mut hashes = Vec::with_capacity(keyed.len());
             for some in keyed.chunks(CHUNK_ROWS) {
                 work::check_interrupt()?;
-                hashes.extend(some.iter().map(|address| key_at(&keys, *address).hash()));
+                hashes.extend(some.iter().map(|address| key_at(&keys, *address).hash_under(&index.collations)));
             }
             hashed = Some(Index::new(&hashes, keyed.into_iter()));
         }
@@ -50,7 +63,7 @@ impl Secondary {
         }
         let charge =
             budget.charge(hashed.as_ref().map_or(0, Index::bytes) + size_of_val(sorted.as_slice()), overdraft)?;
-        Ok(Self { keys, hashed, sorted, charge })
+        Ok(Self { keys, hashed, exempt, sorted, charge })
     }
 
     pub fn bytes(&self) -> usize {
@@ -61,10 +74,14 @@ impl Secondary {
         key_at(&self.keys, address)
     }
 
-    /// The addresses of the rows with this key, including deleted rows. `hash` is the key's hash.
-    pub fn find<'a>(&'a self, key: Row<'a>, hash: u64) -> impl Iterator<Item = u32> {
-        let candidates = self.hashed.iter().flat_map(move |hashed| hashed.candidates(hash));
-        candidates.filter(move |address| self.key(*address).same_as(key))
+    /// The addresses of the rows whose keys may have this hash, including deleted rows.
+    pub fn candidates(&self, hash: u64) -> impl Iterator<Item = u32> {
+        self.hashed.iter().flat_map(move |hashed| hashed.candidates(hash))
+    }
+
+    /// A row's key, if that must be unique.
+    pub fn unique_key(&self, address: u32) -> Option<Row<'_>> {
+        (!self.exempt.contains(address)).then(|| self.key(address))
     }
 }
 
@@ -96,11 +113,6 @@ fn sort(keys: &[Vec<ArrayRef>], index: &IndexLayout) -> Result<Vec<u32>> {
         })?;
     }
     Ok(rows)
-}
-
-/// Whether a key has no NULL in it, and so can equal another.
-pub fn is_whole(key: Row) -> bool {
-    key.columns.iter().all(|column| column.is_valid(key.at))
 }
 
 fn key_at(keys: &[Vec<ArrayRef>], address: u32) -> Row<'_> {

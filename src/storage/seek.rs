@@ -62,7 +62,7 @@ impl IndexedSnapshot {
             let ids = (0..columns[0].len()).filter_map(|at| self.find(Row { columns: &columns, at }));
             return Some(self.at_ids(None, answered, ids.collect()));
         }
-        let most = FEW_ROWS.max(self.rows() / PICKING_COST);
+        let most = self.most_rows_to_pick();
         let through = |(number, index): (usize, &IndexLayout)| {
             let whole_key = keys(&index.columns().collect::<Vec<_>>(), tests);
             match whole_key.filter(|_| index.unique || !index.ordered) {
@@ -124,7 +124,12 @@ impl IndexedSnapshot {
         (!wanted.is_empty() && !self.seek(tests).is_some_and(is_beaten)).then_some(best)
     }
 
-    fn at_ids(self: &Arc<Self>, index: Option<usize>, answered: Vec<usize>, mut ids: Vec<RowId>) -> Found {
+    /// Past this many rows, a scan is faster than an index.
+    pub(super) fn most_rows_to_pick(&self) -> usize {
+        FEW_ROWS.max(self.rows() / PICKING_COST)
+    }
+
+    pub(super) fn at_ids(self: &Arc<Self>, index: Option<usize>, answered: Vec<usize>, mut ids: Vec<RowId>) -> Found {
         ids.sort_unstable_by(|a, b| b.cmp(a));
         ids.dedup();
         Found { table: self.clone(), index, answered, rows: ids.len(), way: Way::RowIds(ids) }

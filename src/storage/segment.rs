@@ -83,6 +83,10 @@ pub struct Segment {
 }
 
 impl Segment {
+    pub fn has_nulls(&self, column: usize) -> bool {
+        self.chunks.iter().any(|chunk| chunk.rows.column(column).null_count() > 0)
+    }
+
     /// Indexes the chunks. It also returns the rows whose key a later row of theirs has.
     pub(super) fn new(
         name: String,

@@ -19,6 +19,8 @@ const REGISTERS: usize = 1 << 10;
 pub struct ZoneMap {
     extents: OnceLock<Option<Extents>>,
     sketch: OnceLock<Vec<u8>>,
+    /// See [`super::collated`].
+    pub(super) folded: OnceLock<super::index::Index>,
 }
 
 /// The least and greatest value of each chunk, or NULL where it has only NULLs.

@@ -4,13 +4,19 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
+use super::steps::Held;
 use super::{Execution, Frame, Interpreter, ResultSet, stand_in, system};
 use crate::catalog::Relation;
+use crate::command::read;
 use crate::error::Result;
+use crate::sql::Script;
+use crate::sql::script::Callee;
 use crate::sql::script::{Call, Parameter, RunsAs};
 use crate::sql::{self, Kind, Name, Privilege, Procedure, QualifiedName};
+use crate::types::Facets;
 use crate::types::{SqlType, Value};
 use crate::{bail, error, work};
+use datafusion::arrow::array::RecordBatch;
 
 /// As in SQL Server.
 const MAX_DEPTH: usize = 32;
@@ -20,7 +26,7 @@ const MAX_DEPTH: usize = 32;
 pub struct Passed {
     pub name: Option<String>,
     /// `None` for `DEFAULT`.
-    pub value: Option<Value>,
+    pub value: Option<Held>,
     pub output: Option<String>,
 }
 
@@ -51,11 +57,23 @@ pub fn places<'a>(
     Ok(places)
 }
 
+impl Frame {
+    fn of_routine(routine: &Arc<Relation>, body: Arc<Script>, user: &str, dynamic_user: &str) -> Self {
+        Self {
+            procedure: Some(routine.clone()),
+            written_in: Some(routine.clone()),
+            dynamic_user: dynamic_user.into(),
+            search_path: Some(routine.search_path.clone()),
+            ..Self::new(body, user)
+        }
+    }
+}
+
 impl Interpreter<'_> {
     /// Finds a procedure, and fails unless the user may run it.
     pub fn procedure(&self, name: &[Name]) -> Result<(Arc<Relation>, Procedure)> {
-        let name = QualifiedName::from_parts(name.to_vec())?;
         let caller = self.host.context().shared_caller(self.host.txn())?;
+        let name = QualifiedName::from_parts(caller.through_synonym(name.to_vec())?)?;
         let definitions = caller.definitions();
         let Some(found) = caller.find(&name)? else {
             let own = definitions.relations.values().filter(|other| !other.has_rows()).map(|other| other.name.as_str());
@@ -67,19 +85,60 @@ impl Interpreter<'_> {
         Ok((found.clone(), sql::parse_procedure(&found.query)?))
     }
 
+    /// The name of the procedure that is called, or `None` for a text.
+    fn callee(&self, execution: &mut Execution, callee: &Callee) -> Result<Option<Vec<Name>>> {
+        let name = match callee {
+            Callee::Text => return Ok(None),
+            Callee::Named(name) => name.clone(),
+            Callee::Variable(variable) => {
+                let text =
+                    execution.top()?.variables.get(variable).and_then(|(value, _)| value.to_text(self.settings().zone));
+                sql::parse_dotted_name(&text.unwrap_or_default())
+                    .map_err(|_| error!(UNDEFINED_FUNCTION, "{variable} holds no procedure's name"))?
+            }
+        };
+        self.host.context().shared_caller(self.host.txn())?.through_synonym(name).map(Some)
+    }
+
+    /// Runs a function's body, and returns the rows of its one result. `depth` is the level of its caller.
+    pub async fn function(
+        &mut self,
+        function: &Arc<Relation>,
+        definition: &Procedure,
+        arguments: Vec<Value>,
+        depth: usize,
+    ) -> Result<Vec<RecordBatch>> {
+        let mut execution = Execution::of(Frame::new(Arc::default(), &function.owner), Vec::new(), depth);
+        let facets = definition.parameters.iter().map(|parameter| parameter.ty.facets);
+        let passed =
+            arguments.into_iter().zip(facets).map(|value| Passed { name: None, value: Some(value), output: None });
+        let frame = Frame::of_routine(function, definition.body.clone(), &function.owner, &function.owner);
+        let frame = self.with_arguments(&execution, frame, &definition.parameters, passed.collect()).await?;
+        execution.frames = vec![frame];
+        execution.depth += 1;
+        let Some((batches, _)) = self.resume(&mut execution).await? else { return Ok(Vec::new()) };
+        read::collect(&self.host.context(), batches, "a function").await
+    }
+
     pub(super) async fn call(&mut self, execution: &mut Execution, call: &Call) -> Result<Option<ResultSet>> {
-        let values = self.evaluate(execution, &call.values, &[]).await?;
+        let name = self.callee(execution, &call.callee)?;
+        if let Some(path) = name.clone().filter(|path| path.len() == 4) {
+            let statement = sql::remote_call(path, &call.arguments, call.values.clone(), call.status.is_some())?;
+            return self.run_statement(execution, &statement).await;
+        }
+        let values = self.evaluate_as(execution, &call.values, &[]).await?;
         let passed = call.arguments.iter().enumerate().map(|(position, argument)| Passed {
             name: argument.name.clone(),
-            value: (!argument.is_default)
-                .then(|| values.as_ref().map_or_else(|| stand_in(&SqlType::Unknown), |row| row[position].clone())),
+            value: (!argument.is_default).then(|| {
+                values.as_ref().map_or_else(|| (stand_in(&SqlType::Unknown), Facets::NONE), |row| row[position].clone())
+            }),
             output: argument.output.clone(),
         });
         let passed: Vec<Passed> = passed.collect();
         if let Some(status) = &call.status {
-            self.assign(execution, status, Value::int(0)).await?;
+            self.assign(execution, status, (Value::int(0), Facets::NONE)).await?;
         }
-        let Some(name) = &call.procedure else { return self.execute_sql(execution, passed).await };
+        let Some(name) = &name else { return self.execute_sql(execution, passed).await };
         if let Some(procedure) = system::find(name) {
             return self.system_call(execution, procedure, passed).await;
         }
@@ -93,14 +152,7 @@ impl Interpreter<'_> {
             RunsAs::Owner => (&relation.owner, &relation.owner),
             RunsAs::Caller => (&outer.dynamic_user, &outer.dynamic_user),
         };
-        let frame = Frame {
-            procedure: Some(relation.clone()),
-            written_in: Some(relation.clone()),
-            dynamic_user: dynamic_user.clone(),
-            search_path: Some(relation.search_path.clone()),
-            status: call.status.clone(),
-            ..Frame::new(body, user)
-        };
+        let frame = Frame { status: call.status.clone(), ..Frame::of_routine(&relation, body, user, dynamic_user) };
         let mut frame = self.with_arguments(execution, frame, &parameters, passed).await?;
         frame.hold(parsed.cast_signed());
         // The caller's choice to read sources must not be made with the owner's rights.
@@ -131,7 +183,11 @@ impl Interpreter<'_> {
             ..Frame::new(Arc::new(script), &outer.dynamic_user)
         };
         frame.hold(work::held().saturating_sub(before).cast_signed());
-        let made_up = |parameter: &Parameter| Passed { name: None, value: Some(stand_in(&parameter.ty)), output: None };
+        let made_up = |parameter: &Parameter| Passed {
+            name: None,
+            value: Some((stand_in(&parameter.ty.ty), parameter.ty.facets)),
+            output: None,
+        };
         let passed = passed.unwrap_or_else(|| parameters.iter().map(made_up).collect());
         self.with_arguments(execution, frame, &parameters, passed).await
     }
@@ -158,26 +214,31 @@ impl Interpreter<'_> {
             frame.outputs.extend(argument.output.map(|variable| (names[place].to_owned(), variable)));
             values[place] = argument.value;
         }
+        let mut settings = self.settings().clone();
+        // A routine is in the database that it was created in, whichever its caller uses.
+        if let Some(routine) =
+            frame.procedure.as_ref().filter(|routine| routine.database.as_deref() != settings.database.as_deref())
+        {
+            Arc::make_mut(&mut settings).set("linkwire.database", routine.database.as_deref().unwrap_or_default())?;
+        }
+        let mut caller = self.host.context().shared_caller(self.host.txn())?;
+        caller.database = settings.database.as_deref().map(String::from);
+        caller.search_path = frame.search_path.clone().unwrap_or(caller.search_path);
         for (Parameter { name, ty, default, .. }, value) in parameters.iter().zip(values) {
+            let ty = caller.resolve_type(ty)?.0;
             let value = match (value, default) {
-                (Some(value), _) => value,
-                (None, Some(default)) => self
-                    .evaluate(execution, default, &[])
-                    .await?
-                    .into_iter()
-                    .flatten()
-                    .next()
-                    .unwrap_or_else(|| stand_in(ty)),
+                (Some(value), _) => Some(value),
+                (None, Some(default)) => self.evaluate_as(execution, default, &[]).await?.and_then(|mut row| row.pop()),
                 (None, None) => bail!(UNDEFINED_PARAMETER, "{callee} needs a value for {name}"),
             };
-            let value = match self.convert(value, ty).await {
-                Err(_) if self.settings().fmtonly => stand_in(ty),
+            let value = match self.convert(value.unwrap_or_else(|| (stand_in(&ty.ty), ty.facets)), &ty).await {
+                Err(_) if self.settings().fmtonly => stand_in(&ty.ty),
                 converted => converted.map_err(|error| error.about(name))?,
             };
+            frame.declare(name, ty);
             frame.set(name, value);
-            frame.types.insert(name.clone(), ty.clone());
         }
-        Ok(Frame { settings: Some(self.settings().clone()), transactions: self.host.transaction_depth(), ..frame })
+        Ok(Frame { settings: Some(settings), transactions: self.host.transaction_depth(), ..frame })
     }
 
     /// Makes a frame the innermost. Under `FMTONLY`, it returns the columns of the frame's first result instead.
@@ -190,13 +251,18 @@ impl Interpreter<'_> {
             Some(probe) => probe.prepare(&mut frame),
             None => {}
         }
+        frame.outer_identity = self.counters().scope_identity.lock().take();
         execution.frames.push(frame);
         Ok(None)
     }
 
     /// Ends the innermost frame.
     pub(super) async fn leave(&mut self, execution: &mut Execution, code: Option<Value>) -> Result<()> {
-        let Some(frame) = execution.frames.pop().filter(|_| !execution.frames.is_empty()) else { return Ok(()) };
+        let Some(frame) =
+            self.unwind(execution, execution.frames.len().saturating_sub(1)).filter(|_| !execution.frames.is_empty())
+        else {
+            return Ok(());
+        };
         self.act_for(execution)?;
         if self.host.transaction_depth() > frame.transactions {
             bail!(
@@ -209,7 +275,8 @@ impl Interpreter<'_> {
             .outputs
             .iter()
             .filter_map(|(parameter, variable)| Some((variable, frame.variables.get(parameter)?.clone())));
-        for (variable, value) in outputs.chain(frame.status.as_ref().zip(code)).collect::<Vec<_>>() {
+        let code = (code.unwrap_or(Value::int(frame.failure_code.into())), Facets::NONE);
+        for (variable, value) in outputs.chain(frame.status.as_ref().zip(Some(code))).collect::<Vec<_>>() {
             self.assign(execution, variable, value).await?;
         }
         Ok(())

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use super::Execution;
+use super::{Frame, Interpreter};
 use crate::error;
 use crate::error::{Error, Result};
+use crate::sql::script::{Op, Step};
+use crate::sql::{Ddl, Statement};
 
 /// SQL Server's numbers for the errors that scripts test for. Any other has [`OWN`].
-const NUMBERS: [(&str, i32); 16] = [
+const NUMBERS: [(&str, i32); 20] = [
     ("22001", 8152),
     ("22003", 8115),
     ("22007", 241),
@@ -15,7 +18,11 @@ const NUMBERS: [(&str, i32); 16] = [
     ("22012", 8134),
     ("22P02", 245),
     ("23502", 515),
+    ("23503", 547),
     ("23505", 2627),
+    ("23514", 547),
+    ("428C9", 544),
+    ("42P07", 2714),
     ("40001", 41302),
     ("40P01", 1205),
     ("42501", 229),
@@ -25,8 +32,37 @@ const NUMBERS: [(&str, i32); 16] = [
     ("42P01", 208),
     ("55P03", 1222),
 ];
+/// The SQLSTATEs and classes of the errors that end only their statement, unless `XACT_ABORT` is on.
+const OF_STATEMENTS: [&str; 18] = [
+    "21000", "22001", "22003", "22008", "22011", "22012", "2200H", "2201E", "23", "24", "2BP01", "34000", "3B001",
+    "42501", "428C9", "42P03", "42P07", "55P03",
+];
+/// Those that SQL Server finds when it compiles a batch.
+const OF_COMPILING: [&str; 3] = ["0A000", "3F000", "42"];
+
+/// How much an error ends that no `CATCH` takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Nothing, whatever `XACT_ABORT` says. That is `RAISERROR`'s.
+    Nothing,
+    Statement,
+    /// Its procedure or dynamic SQL, after which the caller goes on.
+    Scope,
+    Batch,
+    Transaction,
+}
+
+/// What becomes of a transaction that is open when a script ends in an error.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Aftermath {
+    Keep,
+    RollBack,
+}
+
 /// The number of an error that a script raises without one.
 pub const OWN: i32 = 50_000;
+/// `RAISERROR` up to this severity only informs.
+pub const INFORMATION: i32 = 10;
 const USUAL_SEVERITY: i32 = 16;
 
 #[derive(Clone)]
@@ -38,68 +74,123 @@ pub struct Raised {
     /// 0 until it is known.
     pub line: u64,
     pub procedure: Option<String>,
+    pub reach: Reach,
 }
 
 impl From<Error> for Box<Raised> {
     fn from(error: Error) -> Self {
         let number =
             NUMBERS.iter().find(|(state, _)| *state == error.state().code()).map_or(OWN, |(_, number)| *number);
-        Box::new(Raised { error, number, severity: USUAL_SEVERITY, state: 1, line: 0, procedure: None })
+        let is_among = |states: &[&str]| states.iter().any(|state| error.state().code().starts_with(state));
+        let reach = match () {
+            _ if is_among(&OF_STATEMENTS) => Reach::Statement,
+            _ if is_among(&OF_COMPILING) => Reach::Scope,
+            _ => Reach::Transaction,
+        };
+        Box::new(Raised { error, number, severity: USUAL_SEVERITY, state: 1, line: 0, procedure: None, reach })
     }
 }
 
 impl Raised {
-    pub fn thrown(number: i32, message: &str, severity: Option<i32>, state: i32) -> Box<Self> {
+    pub fn thrown(number: i32, message: &str, severity: Option<i32>, state: i32, reach: Reach) -> Box<Self> {
         let severity = severity.unwrap_or(USUAL_SEVERITY);
         let error =
             error!(RAISE_EXCEPTION, "{message}").detail(format!("Error {number}, severity {severity}, state {state}."));
-        Box::new(Self { error, number, severity, state, line: 0, procedure: None })
+        Box::new(Self { error, number, severity, state, line: 0, procedure: None, reach })
+    }
+}
+
+impl Interpreter<'_> {
+    /// Goes on after an error: at the innermost `CATCH` that is in force, or past as much as the error ends.
+    pub(super) fn recover(&mut self, execution: &mut Execution, mut raised: Raised) -> Result<()> {
+        let (trail, aborts) = (execution.trail(), self.settings().xact_abort);
+        let frame = execution.top()?;
+        if raised.line == 0 {
+            (raised.line, raised.procedure) =
+                (frame.line().saturating_sub(frame.script.lines_before), frame.name().map(String::from));
+        }
+        let reach = match (raised.reach, frame.step().map(|step| &step.op)) {
+            (Reach::Nothing, _) => Reach::Nothing,
+            _ if aborts => Reach::Transaction,
+            // Neither way would be right.
+            (Reach::Statement, Some(Op::Branch { .. })) => Reach::Batch,
+            // These find their objects only when they run.
+            (
+                Reach::Scope,
+                Some(Op::Call(_) | Op::Run(Statement::Ddl(Ddl::DropRelation(..) | Ddl::DropIndex { .. }))),
+            ) => Reach::Statement,
+            (reach, _) => reach,
+        };
+        self.counters().set_rows(0);
+        let handler = |(depth, frame): (usize, &Frame)| Some((depth, frame.step()?.handler?));
+        if let Some((depth, handler)) =
+            execution.frames.iter().enumerate().rev().find_map(handler).filter(|_| execution.probe.is_none())
+        {
+            if aborts || reach == Reach::Transaction {
+                self.host.doom(&raised.error);
+            }
+            self.unwind(execution, depth + 1);
+            let frame = execution.top()?;
+            (frame.next, frame.captured) = (handler, None);
+            frame.caught.insert(handler, Arc::new(raised));
+            return Ok(());
+        }
+        // A position would be one in some other text than the client's.
+        let error = raised.error.without_position().within(trail);
+        match reach {
+            _ if execution.probe.is_some() => {}
+            Reach::Scope if execution.frames.len() > 1 => {
+                self.unwind(execution, execution.frames.len() - 1);
+                return self.defer(execution, error, raised.severity);
+            }
+            Reach::Nothing | Reach::Statement => return self.defer(execution, error, raised.severity),
+            Reach::Scope | Reach::Batch => execution.aftermath = Aftermath::Keep,
+            Reach::Transaction => execution.aftermath = Aftermath::RollBack,
+        }
+        self.unwind(execution, 0);
+        let Some(first) = execution.deferred.take() else { return Err(error) };
+        self.host.context().warn(error);
+        Err(first)
+    }
+
+    /// Keeps the first error for the script's end, and sends any later one as a warning.
+    fn defer(&self, execution: &mut Execution, error: Error, severity: i32) -> Result<()> {
+        match execution.deferred {
+            None => execution.deferred = Some(error),
+            Some(_) => self.host.context().warn(error),
+        }
+        execution.top()?.failure_code = INFORMATION - severity;
+        Ok(())
+    }
+
+    /// Ends the frames past the first `kept`, and returns the outermost of those.
+    pub(super) fn unwind(&self, execution: &mut Execution, kept: usize) -> Option<Frame> {
+        let ended = execution.frames.split_off(kept);
+        if let Some(inner) = ended.iter().find(|frame| frame.settings.is_some()) {
+            *self.counters().scope_identity.lock() = inner.outer_identity;
+        }
+        ended.into_iter().next()
+    }
+}
+
+impl Frame {
+    fn step(&self) -> Option<&Step> {
+        self.script.steps.get(self.current)
+    }
+
+    fn line(&self) -> u64 {
+        self.step().or(self.script.steps.last()).map_or(1, |step| step.line)
     }
 }
 
 impl Execution {
-    /// Goes on at the innermost `CATCH` that is in force, or fails with the way that the error came.
-    pub(super) fn catch(&mut self, mut raised: Raised) -> Result<()> {
-        let mut trail = Vec::new();
-        while let [outer @ .., frame] = self.frames.as_mut_slice() {
-            let step = frame.script.steps.get(frame.current);
-            let line = step.or(frame.script.steps.last()).map_or(1, |step| step.line);
-            if raised.line == 0 {
-                (raised.line, raised.procedure) = (line, frame.name().map(String::from));
-            }
-            if let Some(handler) = step.and_then(|step| step.handler).filter(|_| self.probe.is_none()) {
-                frame.caught.insert(handler, Arc::new(raised));
-                frame.next = handler;
-                return Ok(());
-            }
-            trail.push(match (frame.name(), &frame.settings) {
-                (Some(procedure), _) => format!("procedure {procedure}, line {line}"),
-                (None, Some(_)) if self.depth > 0 || !outer.is_empty() => format!("dynamic SQL, line {line}"),
-                (None, _) => format!("batch, line {line}"),
-            });
-            self.frames.pop();
-        }
-        // A position would be one in some other text than the client's.
-        Err(raised.error.without_position().within(trail.join("\n")))
-    }
-}
-
-/// Puts values in place of the `%s`, `%d` and their like in a message of `RAISERROR`.
-pub fn fill_in(format: &str, mut values: impl Iterator<Item = Option<String>>) -> String {
-    let (mut message, mut rest) = (String::new(), format);
-    while let Some((before, after)) = rest.split_once('%') {
-        message.push_str(before);
-        let kind = after.trim_start_matches(|c: char| c.is_ascii_digit() || "-+#.lhI".contains(c));
-        rest = match (kind.strip_prefix(['s', 'd', 'i', 'u']), after.strip_prefix('%')) {
-            (Some(rest), _) => {
-                message.push_str(values.next().flatten().as_deref().unwrap_or("(null)"));
-                rest
-            }
-            (None, doubled) => {
-                message.push('%');
-                doubled.unwrap_or(after)
-            }
+    /// The procedures and lines that led to the current step, innermost first.
+    fn trail(&self) -> String {
+        let place = |(depth, frame): (usize, &Frame)| match (frame.name(), &frame.settings) {
+            (Some(procedure), _) => format!("procedure {procedure}, line {}", frame.line()),
+            (None, Some(_)) if self.depth + depth > 0 => format!("dynamic SQL, line {}", frame.line()),
+            (None, _) => format!("batch, line {}", frame.line()),
         };
+        self.frames.iter().enumerate().rev().map(place).collect::<Vec<_>>().join("\n")
     }
-    message + rest
 }

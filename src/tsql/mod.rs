@@ -6,6 +6,8 @@
 //! Where the script is all of its transaction, each commits on its own, as in SQL Server.
 
 mod call;
+mod cursors;
+mod definitions;
 mod description;
 mod errors;
 mod linked;
@@ -20,20 +22,26 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use errors::Aftermath;
 use errors::Raised;
 pub use probe::stand_in;
+pub use validate::refusals;
 pub use variables::SystemVariables;
 
 use crate::catalog::{Relation, RelationId};
+use crate::command::Completion;
 use crate::command::settings::Values;
 use crate::command::{Columns, Context, Counters, InScript, Outcome};
 use crate::error::{Error, Result};
 use crate::query::Variables;
+use crate::sql::Ddl;
 use crate::sql::script::Op;
 use crate::sql::{Script, Statement};
 use crate::txn::Transaction;
+use crate::types::Declared;
 use crate::types::{Batches, SqlType, Value};
 use crate::work::{self, Meter};
+use datafusion::arrow::array::RecordBatch;
 
 /// The connection that a script runs in.
 #[async_trait]
@@ -57,6 +65,9 @@ pub trait Host: Send + Sync {
     /// `@@TRANCOUNT`.
     fn transaction_depth(&self) -> usize;
 
+    /// Makes an open transaction one that can only be rolled back, because of this error.
+    fn doom(&mut self, cause: &Error);
+
     fn begin_step(&mut self) -> Result<()>;
 
     /// Commits or rolls back a step that is a transaction of its own.
@@ -76,6 +87,10 @@ pub struct Scripts {
     /// What `sp_prepare` was given, by handle: the declarations of its parameters, and its text, with their meter.
     pub handles: HashMap<i32, (String, String, Option<Meter>)>,
     last_handle: i32,
+    /// The cursors that are not `LOCAL`.
+    pub cursors: cursors::Cursors,
+    fetch_status: i32,
+    cursor_rows: usize,
 }
 
 /// Runs scripts in a host, and gives that its earlier rights back when it is dropped, which a cancel does too.
@@ -98,6 +113,14 @@ pub struct Execution {
     /// How many procedures enclose the first frame.
     depth: usize,
     probe: Option<probe::Probe>,
+    /// The first error that it went on after.
+    deferred: Option<Error>,
+    /// What the error that it ended with does to an open transaction.
+    pub aftermath: Aftermath,
+    /// Whether the client's text is T-SQL, and not a lone `EXEC`.
+    pub is_tsql: bool,
+    /// How its statement ended, if it has only one.
+    pub completion: Option<Completion>,
 }
 
 #[derive(Clone)]
@@ -107,7 +130,14 @@ struct Frame {
     current: usize,
     next: usize,
     variables: Arc<Variables>,
-    types: HashMap<String, SqlType>,
+    types: HashMap<String, Declared>,
+    cursors: cursors::Cursors,
+    /// The results that its `INSERT ... EXEC` has been given so far.
+    captured: Option<Vec<(Columns, Vec<RecordBatch>)>>,
+    /// The return code that its errors have earned it.
+    failure_code: i32,
+    /// Its caller's `SCOPE_IDENTITY()`.
+    outer_identity: Option<i64>,
     /// What each `CATCH` has caught, by where it starts.
     caught: HashMap<usize, Arc<Raised>>,
     procedure: Option<Arc<Relation>>,
@@ -146,11 +176,15 @@ pub struct Routine {
 pub type ResultSet = (Batches, Columns);
 
 impl Frame {
+    /// Its variables are declared when it starts to run.
     fn new(script: Arc<Script>, user: &str) -> Self {
-        let types: HashMap<_, _> = script.variables.iter().cloned().collect();
         Self {
-            variables: Arc::new(types.iter().map(|(name, ty)| (name.clone(), Value::null(ty.clone()))).collect()),
-            types,
+            variables: Arc::default(),
+            types: HashMap::new(),
+            cursors: HashMap::new(),
+            captured: None,
+            failure_code: 0,
+            outer_identity: None,
             script,
             current: 0,
             next: 0,
@@ -174,6 +208,15 @@ impl Frame {
         self.procedure.as_ref().map(|procedure| procedure.name.as_str())
     }
 
+    /// Whether its current step is one that `@@ERROR` counts as a statement.
+    fn is_at_statement(&self) -> bool {
+        match self.script.steps.get(self.current).map(|step| &step.op) {
+            None | Some(Op::Jump(_) | Op::Capture) => false,
+            Some(Op::Run(Statement::Ddl(Ddl::CreateTable(table)))) => !table.is_variable,
+            Some(_) => true,
+        }
+    }
+
     /// Whether none of the steps that are left can do anything.
     fn is_spent(&self) -> bool {
         let mut next = self.next;
@@ -186,10 +229,17 @@ impl Frame {
         }
     }
 
+    fn declare(&mut self, variable: &str, ty: Declared) {
+        let null = Value::null(ty.ty.clone());
+        self.types.insert(variable.into(), ty);
+        self.set(variable, null);
+    }
+
     fn set(&mut self, variable: &str, value: Value) {
         let added = value.scalar.size().cast_signed();
-        let old = Arc::make_mut(&mut self.variables).insert(variable.into(), value);
-        self.hold(added - old.map_or(0, |old| old.scalar.size()).cast_signed());
+        let facets = self.types.get(variable).map(|ty| ty.facets).unwrap_or_default();
+        let old = Arc::make_mut(&mut self.variables).insert(variable.into(), (value, facets));
+        self.hold(added - old.map_or(0, |(old, _)| old.scalar.size()).cast_signed());
     }
 
     /// Takes memory over from the step that allocated it, or with a negative size, lets go of some.
@@ -206,13 +256,29 @@ impl Frame {
 impl Execution {
     /// A client's batch, of which nothing has run yet.
     pub fn new(script: Arc<Script>, login: &str, parameters: Vec<Value>) -> Self {
-        Self { frames: vec![Frame::new(script, login)], parameters, depth: 0, probe: None }
+        Self::of(Frame::new(script, login), parameters, 0)
+    }
+
+    fn of(frame: Frame, parameters: Vec<Value>, depth: usize) -> Self {
+        let is_tsql = frame.script.dialect.is_tsql();
+        Self {
+            frames: vec![frame],
+            parameters,
+            depth,
+            probe: None,
+            deferred: None,
+            aftermath: Aftermath::RollBack,
+            is_tsql,
+            completion: None,
+        }
     }
 
     /// Whether nothing is lost if it is never resumed, given the host's `@@TRANCOUNT`.
     pub fn is_spent(&self, transaction_depth: usize) -> bool {
         let is_balanced = |frame: &Frame| frame.transactions >= transaction_depth;
-        self.frames.iter().all(Frame::is_spent) && self.frames.iter().skip(1).all(is_balanced)
+        self.deferred.is_none()
+            && self.frames.iter().all(Frame::is_spent)
+            && self.frames.iter().skip(1).all(is_balanced)
     }
 
     fn top(&mut self) -> Result<&mut Frame> {
@@ -251,22 +317,31 @@ impl<'a> Interpreter<'a> {
             work::check_interrupt()?;
             self.act_for(execution)?;
             self.host.begin_step()?;
+            let is_statement = execution.top()?.is_at_statement();
             let mut outcome = self.step(execution).await;
+            if let Ok(rows) = &mut outcome
+                && let Err(error) = self.capture(execution, rows).await
+            {
+                outcome = Err(error.into());
+            }
             if execution.probe.is_none()
                 && let Err(error) = self.host.end_step(outcome.as_ref().err().map(|raised| &raised.error)).await
             {
                 outcome = outcome.and(Err(error.into()));
             }
-            self.host.scripts_mut().error = outcome.as_ref().err().map_or(0, |raised| raised.number);
+            if is_statement || outcome.is_err() {
+                self.host.scripts_mut().error = outcome.as_ref().err().map_or(0, |raised| raised.number);
+            }
             match outcome {
                 Ok(Some(rows)) => return Ok(Some(rows)),
                 Ok(None) => {}
-                Err(raised) => execution.catch(*raised)?,
+                Err(raised) => self.recover(execution, *raised)?,
             }
             // A loop of constants never waits, and could not be cancelled otherwise.
             work::yield_now().await;
         }
-        Ok(None)
+        execution.aftermath = Aftermath::Keep;
+        execution.deferred.take().map_or(Ok(None), Err)
     }
 
     /// Takes on the variables, rights and settings of the innermost frame.

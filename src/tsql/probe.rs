@@ -16,7 +16,9 @@ use crate::command::settings::Values;
 use crate::command::{Columns, Severity};
 use crate::error::{Result, SqlState};
 use crate::sql::script::Op;
+use crate::sql::script::{Call, Callee};
 use crate::sql::{Ddl, Expressions, Kind, Script, Statement, Write};
+use crate::types::Subtype;
 use crate::types::{SqlType, Value, Zone};
 
 pub struct Probe {
@@ -33,17 +35,20 @@ impl Probe {
         self.guessing && condition.trees.iter().any(|tree| visit_expressions(tree, is_variable).is_break())
     }
 
+    /// Takes a frame that has only its parameters yet.
     pub(super) fn prepare(&self, frame: &mut Frame) {
-        let is_parameter = |name: &String| frame.script.variables.iter().all(|(declared, _)| declared != name);
-        let unset: Vec<_> = frame
-            .variables
-            .iter()
-            .filter(|(name, value)| self.guessing && value.is_null() && is_parameter(name))
-            .collect();
-        for (name, value) in
-            unset.into_iter().map(|(name, value)| (name.clone(), stand_in(&value.ty))).collect::<Vec<_>>()
-        {
-            frame.set(&name, value);
+        let unset = frame.variables.iter().filter(|(_, (value, _))| self.guessing && value.is_null());
+        frame.make_up(&unset.map(|(name, _)| name.clone()).collect::<Vec<_>>());
+    }
+}
+
+impl Frame {
+    /// Gives these variables stand-ins.
+    pub(super) fn make_up<'a>(&mut self, variables: impl IntoIterator<Item = &'a String>) {
+        for name in variables {
+            if let Some(value) = self.types.get(name).map(|ty| stand_in(&ty.ty)) {
+                self.set(name, value);
+            }
         }
     }
 }
@@ -70,8 +75,8 @@ impl Interpreter<'_> {
         let mut types = declared.to_vec();
         types.resize(count.max(types.len()), SqlType::Unknown);
         for step in &script.steps {
-            let Op::Call(call) = &step.op else { continue };
-            let own = call.procedure.as_ref().filter(|name| system::find(name).is_none());
+            let Op::Call(call @ Call { callee: Callee::Named(name), .. }) = &step.op else { continue };
+            let own = Some(name).filter(|name| system::find(name).is_none());
             let Some((relation, procedure)) = own.and_then(|name| self.procedure(name).ok()) else { continue };
             let names: Vec<&str> = procedure.parameters.iter().map(|parameter| parameter.name.as_str()).collect();
             let places =
@@ -82,7 +87,9 @@ impl Interpreter<'_> {
                     && let Some(ty @ SqlType::Unknown) =
                         marker[1..].parse::<usize>().ok().and_then(|number| types.get_mut(number - 1))
                 {
-                    *ty = procedure.parameters[place].ty.unlimited();
+                    *ty = Some(&procedure.parameters[place].ty)
+                        .filter(|ty| !ty.facets.is(Subtype::Alias))
+                        .map_or(SqlType::Text, |it| it.ty.unlimited());
                 }
             }
         }
@@ -107,15 +114,15 @@ impl Interpreter<'_> {
         for guessing in [false, true] {
             let (probe, mut frame) = (Probe { guessing, skipped_definition: false }, frame.clone());
             probe.prepare(&mut frame);
-            let mut execution =
-                Execution { frames: vec![frame], parameters: parameters.to_vec(), depth, probe: Some(probe) };
+            let mut execution = Execution { probe: Some(probe), ..Execution::of(frame, parameters.to_vec(), depth) };
             let before = self.host.txn_mut().savepoint();
             let scripts = self.host.scripts_mut();
-            let counted = (std::mem::take(&mut scripts.counters), std::mem::take(&mut scripts.error));
+            let counted =
+                (std::mem::take(&mut scripts.counters), std::mem::take(&mut scripts.error), scripts.fetch_status);
             let outcome = Box::pin(self.resume(&mut execution)).await;
             self.host.txn_mut().restore(before);
             let scripts = self.host.scripts_mut();
-            (scripts.counters, scripts.error) = counted;
+            (scripts.counters, scripts.error, scripts.fetch_status) = counted;
             let is_unknowable = |state: &SqlState| {
                 let is_missing = [SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_FUNCTION, SqlState::UNDEFINED_OBJECT]
                     .contains(state);
@@ -136,9 +143,9 @@ pub fn is_probed(execution: &mut Execution, statement: &Statement) -> bool {
     match statement {
         Statement::Query(_)
         | Statement::Show(_)
-        | Statement::Write(Write::ExecuteAt { .. })
+        | Statement::Write(Write::ExecuteAt(_))
         | Statement::Ddl(Ddl::DropRelation(Kind::Table, _)) => true,
-        Statement::Write(Write::Dml(dml)) => !dml.returning.is_empty(),
+        Statement::Write(Write::Dml(dml)) => dml.returns_rows(),
         Statement::Ddl(Ddl::CreateTable(table)) if table.temporary => true,
         _ => {
             if let Some(probe) = &mut execution.probe {

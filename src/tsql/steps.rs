@@ -8,28 +8,37 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::scalar::ScalarValue;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::errors::{OWN, Raised, fill_in};
+use super::errors::{INFORMATION, OWN, Raised, Reach};
 use super::probe::is_probed;
 use super::{Execution, Interpreter, ResultSet, stand_in};
 use crate::command::settings::Values;
 use crate::command::{Outcome, read};
 use crate::error::Result;
+use crate::functions::{Typed, fill_in};
 use crate::query::Subject;
 use crate::sql::script::Op;
+use crate::sql::{CapturedRows, Write};
 use crate::sql::{Expressions, Query, Setting, Statement};
+use crate::sql::{Name, QualifiedName};
+use crate::types::Facets;
+use crate::types::{Column, Declared};
 use crate::types::{SqlType, Value};
 use crate::{bail, error, work};
 
 /// The most that one variable may hold.
 const MAX_VALUE_BYTES: usize = 64 << 20;
-/// `RAISERROR` up to this severity only informs.
-const INFORMATION: i32 = 10;
+
+/// A value as a variable holds it.
+pub type Held = (Value, Facets);
 
 pub type Stepped = Result<Option<ResultSet>, Box<Raised>>;
 
 impl Interpreter<'_> {
     pub(super) async fn step(&mut self, execution: &mut Execution) -> Stepped {
         let (script, at) = execution.top().map(|frame| (frame.script.clone(), frame.current))?;
+        if at == 0 {
+            self.declare_variables(execution)?;
+        }
         let Some(step) = script.steps.get(at) else { return Ok(self.leave(execution, None).await.map(|()| None)?) };
         // Where only columns are wanted, nothing loops, waits or speaks.
         let is_dry = self.settings().fmtonly;
@@ -37,17 +46,18 @@ impl Interpreter<'_> {
             Op::Run(statement) => return Ok(self.run_statement(execution, statement).await?),
             Op::Call(call) => return Ok(Box::pin(self.call(execution, call)).await?),
             Op::Assign(assignments) => {
-                for (variable, value) in assignments {
-                    let ty = execution.top()?.types.get(variable).cloned().unwrap_or(SqlType::Unknown);
-                    let value =
-                        self.evaluate(execution, value, std::slice::from_ref(&ty)).await?.and_then(|mut row| row.pop());
-                    self.assign(execution, variable, value.unwrap_or_else(|| stand_in(&ty))).await?;
-                }
+                self.assign_all(execution, assignments).await?;
                 self.counters().set_rows(1);
             }
-            Op::Select { variables, query, cumulative } => {
-                self.select_into(execution, variables, query, *cumulative).await?
+            Op::Select { variables, query, for_each_row } => {
+                Box::pin(self.select_into(execution, variables, query, for_each_row)).await?
             }
+            Op::Cursor(name, op) => return Ok(Box::pin(self.cursor_step(execution, name, op)).await?),
+            Op::Capture if execution.frames.iter().any(|frame| frame.captured.is_some()) => {
+                return Err(error!(FEATURE_NOT_SUPPORTED, "INSERT ... EXEC cannot be nested").into());
+            }
+            Op::Capture => execution.top()?.captured = Some(Vec::new()),
+            Op::InsertCaptured { table, names } => Box::pin(self.insert_captured(execution, table, names)).await?,
             Op::Branch { condition, otherwise } => {
                 let is_guess = execution.probe.as_ref().is_some_and(|probe| probe.doubts(condition));
                 let truth = self.evaluate(execution, condition, &[SqlType::Bool]).await?.filter(|_| !is_guess);
@@ -62,7 +72,7 @@ impl Interpreter<'_> {
                 let code = self.evaluate(execution, &code.clone().unwrap_or_default(), &[SqlType::Int4]).await?;
                 self.leave(execution, code.and_then(|mut row| row.pop())).await?;
             }
-            Op::Throw(_) if is_dry => execution.frames.clear(),
+            Op::Throw(_) if is_dry => _ = self.unwind(execution, 0),
             Op::Print(_) | Op::Wait(_) | Op::Raise(_) if is_dry => {}
             Op::Print(text) => {
                 let text = self.texts(execution, text, &[SqlType::Text]).await?.pop().flatten();
@@ -78,7 +88,7 @@ impl Interpreter<'_> {
             Op::Throw(None) => {
                 let caught =
                     execution.caught().ok_or_else(|| error!(SYNTAX_ERROR, "THROW has nothing to throw again"))?;
-                return Err(Box::new(Raised::clone(&caught)));
+                return Err(Box::new(Raised { reach: Reach::Batch, ..Raised::clone(&caught) }));
             }
             Op::Throw(Some(arguments)) => {
                 let texts = self.texts(execution, arguments, &[SqlType::Int4, SqlType::Text, SqlType::Int4]).await?;
@@ -88,11 +98,12 @@ impl Interpreter<'_> {
                     message,
                     None,
                     number(&texts[2]).unwrap_or(1),
+                    Reach::Batch,
                 ));
             }
             Op::Raise(arguments) => {
                 let texts = self.texts(execution, arguments, &[SqlType::Text, SqlType::Int4, SqlType::Int4]).await?;
-                let message = fill_in(texts[0].as_deref().unwrap_or_default(), texts[3..].iter().cloned());
+                let message = fill_in(texts[0].as_deref().unwrap_or_default(), texts[3..].iter().cloned())?;
                 match number(&texts[1]).unwrap_or(0) {
                     0..=INFORMATION => self.notice(message),
                     severity => {
@@ -101,6 +112,7 @@ impl Interpreter<'_> {
                             &message,
                             (severity > 0).then_some(severity),
                             number(&texts[2]).unwrap_or(1),
+                            Reach::Nothing,
                         ));
                     }
                 }
@@ -109,7 +121,71 @@ impl Interpreter<'_> {
         Ok(None)
     }
 
-    async fn run_statement(&mut self, execution: &mut Execution, statement: &Statement) -> Result<Option<ResultSet>> {
+    /// Gives a frame that starts the variables which its script declares.
+    pub(super) fn declare_variables(&mut self, execution: &mut Execution) -> Result<()> {
+        let script = execution.top()?.script.clone();
+        if script
+            .variables
+            .first()
+            .is_none_or(|(name, _)| execution.frames.last().is_some_and(|frame| frame.types.contains_key(name)))
+        {
+            return Ok(());
+        }
+        let caller = self.host.context().shared_caller(self.host.txn())?;
+        for (name, ty) in &script.variables {
+            execution.top()?.declare(name, caller.resolve_type(ty)?.0);
+        }
+        self.act_for(execution)
+    }
+
+    async fn assign_all(&mut self, execution: &mut Execution, assignments: &[(String, Expressions)]) -> Result<()> {
+        for (variable, value) in assignments {
+            let ty = execution.top()?.types.get(variable).cloned().unwrap_or(SqlType::Unknown.into());
+            let value =
+                self.evaluate_as(execution, value, std::slice::from_ref(&ty)).await?.and_then(|mut row| row.pop());
+            self.assign(execution, variable, value.unwrap_or_else(|| (stand_in(&ty.ty), ty.facets))).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes a result away if an `INSERT ... EXEC` is waiting for it.
+    pub(super) async fn capture(&mut self, execution: &mut Execution, result: &mut Option<ResultSet>) -> Result<()> {
+        if let Some(captured) = execution.frames.iter_mut().find_map(|frame| frame.captured.as_mut())
+            && let Some((batches, columns)) = result.take()
+        {
+            captured.push((columns, read::collect(&self.host.context(), batches, "INSERT ... EXEC").await?));
+        }
+        Ok(())
+    }
+
+    async fn insert_captured(
+        &mut self,
+        execution: &mut Execution,
+        table: &QualifiedName,
+        names: &[Name],
+    ) -> Result<()> {
+        let results = execution.top()?.captured.take().filter(|_| !self.settings().fmtonly).unwrap_or_default();
+        let (start, mut count) = (self.host.txn_mut().savepoint(), 0);
+        for (columns, batches) in results {
+            count += batches.iter().map(RecordBatch::num_rows).sum::<usize>();
+            let rows = CapturedRows { table: table.clone(), names: names.into(), columns, batches };
+            if let Err(error) = self.host.run_step(Statement::Write(Write::Rows(Arc::new(rows))), &[]).await {
+                self.host.txn_mut().restore(start);
+                return Err(error);
+            }
+        }
+        self.counters().set_rows(count);
+        Ok(())
+    }
+
+    pub(super) async fn run_statement(
+        &mut self,
+        execution: &mut Execution,
+        statement: &Statement,
+    ) -> Result<Option<ResultSet>> {
+        if matches!(statement, Statement::Setting(_) | Statement::Transaction(_)) {
+            self.counters().set_rows(0);
+        }
         if let (Some(values), Statement::Setting(setting)) = (&execution.top()?.settings, statement) {
             let changed = self.changed_settings(values, setting)?;
             // A probe stays one, whatever the procedure says.
@@ -138,7 +214,12 @@ impl Interpreter<'_> {
                 let count = move |batch: &RecordBatch| _ = counters.rows.fetch_add(batch.num_rows(), Ordering::Relaxed);
                 Ok(Some((stream::iter(first.map(Ok)).chain(batches).inspect_ok(count).boxed(), columns)))
             }
-            Outcome::Done(_) => Ok(None),
+            Outcome::Done(completion) => {
+                if execution.frames.len() == 1 && execution.top()?.script.steps.len() == 1 {
+                    execution.completion = Some(completion);
+                }
+                Ok(None)
+            }
             Outcome::CopyIn(_) | Outcome::CopyOut(..) => {
                 bail!(FEATURE_NOT_SUPPORTED, "COPY is not supported in a T-SQL script")
             }
@@ -162,11 +243,29 @@ impl Interpreter<'_> {
         values: &Expressions,
         types: &[SqlType],
     ) -> Result<Option<Vec<Value>>> {
+        let types: Vec<Declared> = types.iter().cloned().map(Declared::from).collect();
+        Ok(self
+            .evaluate_as(execution, values, &types)
+            .await?
+            .map(|row| row.into_iter().map(|(value, _)| value).collect()))
+    }
+
+    /// As [`Self::evaluate`], with facets.
+    pub(super) async fn evaluate_as(
+        &mut self,
+        execution: &Execution,
+        values: &Expressions,
+        types: &[Declared],
+    ) -> Result<Option<Vec<Held>>> {
         let cx = self.host.context();
         let subject = Subject::Values(values, types);
         match read::locked_plan(self.host.txn_mut(), &cx, subject, execution.parameters(), None).await {
             plan if cx.settings.fmtonly && !plan.as_ref().is_ok_and(|plan| plan.is_constant()) => Ok(None),
-            plan => cx.instance.engine.row(&plan?).await.map(Some),
+            plan => {
+                let plan = plan?;
+                let facets = plan.columns.iter().map(|column| column.facets);
+                Ok(Some(cx.instance.engine.row(&plan).await?.into_iter().zip(facets).collect()))
+            }
         }
     }
 
@@ -181,21 +280,20 @@ impl Interpreter<'_> {
     }
 
     /// A value as one of another type, by T-SQL's rules.
-    pub(super) async fn convert(&self, value: Value, ty: &SqlType) -> Result<Value> {
-        if value.ty == *ty {
+    pub(super) async fn convert(&self, (value, facets): Held, ty: &Declared) -> Result<Value> {
+        if value.ty == ty.ty && facets.subtype == ty.facets.subtype {
             return Ok(value);
         }
         let cx = self.host.context();
         let engine = &cx.instance.engine;
-        let first = Expressions::first_parameter();
         let plan = engine
-            .plan(Subject::Values(&first, std::slice::from_ref(ty)), &cx.caller(self.host.txn())?, &[value])
+            .plan(Subject::Conversion(&Typed::from(value).with(facets), ty), &cx.caller(self.host.txn())?, &[])
             .await?;
         engine.row(&plan).await?.pop().ok_or_else(|| error!(INTERNAL_ERROR, "a conversion gave no value"))
     }
 
     /// Sets a variable of the innermost frame.
-    pub(super) async fn assign(&mut self, execution: &mut Execution, variable: &str, value: Value) -> Result<()> {
+    pub(super) async fn assign(&mut self, execution: &mut Execution, variable: &str, value: Held) -> Result<()> {
         let ty = execution.top()?.types.get(variable).cloned();
         let ty = ty.ok_or_else(|| error!(UNDEFINED_OBJECT, "variable {variable} cannot be set"))?;
         let value = self.convert(value, &ty).await.map_err(|error| error.about(variable))?;
@@ -217,36 +315,50 @@ impl Interpreter<'_> {
         execution: &mut Execution,
         variables: &[String],
         query: &Query,
-        cumulative: bool,
+        for_each_row: &[(String, Expressions)],
     ) -> Result<()> {
         if self.settings().fmtonly {
-            let frame = execution.top()?;
-            let stand_ins: Vec<_> =
-                variables.iter().filter_map(|name| Some((name, stand_in(frame.types.get(name)?)))).collect();
-            stand_ins.into_iter().for_each(|(name, value)| frame.set(name, value));
+            execution.top()?.make_up(variables.iter().chain(for_each_row.iter().map(|(name, _)| name)));
             return Ok(());
         }
         let cx = self.host.context();
         let plan = read::locked_plan(self.host.txn_mut(), &cx, query.into(), execution.parameters(), None).await?;
         let mut batches = read::rows(&cx, &plan).await?;
         drop(cx);
-        let mut count = 0;
-        let mut last = None;
+        let (mut count, mut last) = (0, None);
+        if !for_each_row.is_empty() {
+            for (name, column) in variables.iter().zip(&plan.columns) {
+                execution.top()?.declare(name, column.declaration());
+            }
+        }
         while let Some(batch) = batches.try_next().await? {
             count += batch.num_rows();
+            for row in (0..batch.num_rows()).filter(|_| !for_each_row.is_empty()) {
+                work::check()?;
+                self.assign_row(execution, variables, &plan.columns, &batch, row).await?;
+                self.assign_all(execution, for_each_row).await?;
+            }
             last = Some(batch).filter(|batch| batch.num_rows() > 0).or(last);
         }
-        if cumulative && count > 1 {
-            return Err(error!(FEATURE_NOT_SUPPORTED, "a SELECT that adds to a variable row by row is not supported")
-                .hint("Use an aggregate, such as SUM or STRING_AGG."));
-        }
-        for ((variable, column), values) in
-            variables.iter().zip(plan.columns).zip(last.iter().flat_map(|batch| batch.columns()))
-        {
-            let scalar = ScalarValue::try_from_array(values, values.len() - 1)?;
-            self.assign(execution, variable, Value { ty: column.ty, scalar }).await?;
+        if let Some(batch) = last {
+            self.assign_row(execution, variables, &plan.columns, &batch, batch.num_rows() - 1).await?;
         }
         self.counters().set_rows(count);
+        Ok(())
+    }
+
+    pub(super) async fn assign_row(
+        &mut self,
+        execution: &mut Execution,
+        variables: &[String],
+        columns: &[Column],
+        rows: &RecordBatch,
+        row: usize,
+    ) -> Result<()> {
+        for ((variable, column), values) in variables.iter().zip(columns).zip(rows.columns()) {
+            let value = Value { ty: column.ty.clone(), scalar: ScalarValue::try_from_array(values, row)? };
+            self.assign(execution, variable, (value, column.facets)).await?;
+        }
         Ok(())
     }
 }

@@ -3,10 +3,12 @@
 use futures::{StreamExt, stream};
 
 use super::call::Passed;
+use super::definitions;
 use super::{Execution, Interpreter, ResultSet, description, linked};
 use crate::command::results;
 use crate::error::Result;
 use crate::sql::Name;
+use crate::types::Facets;
 use crate::types::{Column, Value};
 use crate::work::{self, Meter};
 use crate::{bail, error};
@@ -33,7 +35,7 @@ const PROCEDURES: &[SystemProcedure] = &[
 ];
 
 pub fn names<'a>() -> impl Iterator<Item = &'a str> {
-    PROCEDURES.iter().chain(linked::PROCEDURES).map(|procedure| procedure.name)
+    PROCEDURES.iter().chain(linked::PROCEDURES).chain(definitions::PROCEDURES).map(|procedure| procedure.name)
 }
 
 /// They are in every schema and database, as in `master.sys.sp_executesql`.
@@ -41,6 +43,7 @@ pub fn find(name: &[Name]) -> Option<&'static SystemProcedure> {
     PROCEDURES
         .iter()
         .chain(linked::PROCEDURES)
+        .chain(definitions::PROCEDURES)
         .find(|procedure| name.last().is_some_and(|name| name.matches(procedure.name)))
 }
 
@@ -76,7 +79,7 @@ impl Arguments {
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
-        self.get(name)?.value.as_ref()?.to_text(crate::types::Zone::UTC)
+        self.get(name)?.value.as_ref()?.0.to_text(crate::types::Zone::UTC)
     }
 
     pub fn required(&self, name: &str) -> Result<String> {
@@ -103,6 +106,9 @@ impl Interpreter<'_> {
         let arguments = Arguments::new(procedure, passed)?;
         if linked::PROCEDURES.iter().any(|linked| linked.name == procedure.name) {
             return Box::pin(self.linked_call(&arguments)).await;
+        }
+        if definitions::PROCEDURES.iter().any(|own| own.name == procedure.name) {
+            return Box::pin(self.definition_call(&arguments)).await.map(|()| None);
         }
         let mut declarations = arguments.text("@params").unwrap_or_default();
         let text = match procedure.name {
@@ -135,7 +141,7 @@ impl Interpreter<'_> {
         if procedure.name.starts_with("sp_prep") && execution.probe.is_none() {
             let handle = self.keep_handle(declarations, text)?;
             if let Some(variable) = arguments.get("@handle").and_then(|handle| handle.output.clone()) {
-                self.assign(execution, &variable, Value::int(handle.into())).await?;
+                self.assign(execution, &variable, (Value::int(handle.into()), Facets::NONE)).await?;
             }
         }
         if !only_prepares {

@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::scalar::ScalarValue;
 use roaring::RoaringTreemap;
 
+use super::RowRules;
 use super::{Database, MemoryTable, rules};
 use crate::catalog::Relation;
 use crate::error;
@@ -16,6 +17,7 @@ use crate::error::Result;
 use crate::sql::Identity;
 use crate::storage::{IndexedSnapshot, Repeats, Snapshot, SnapshotBuilder};
 use crate::work;
+use datafusion::arrow::compute::not;
 
 pub struct Edit {
     database: Arc<Database>,
@@ -29,8 +31,9 @@ pub struct Edit {
     pub only_once: bool,
     /// Whether what it inserts depends on the table's rows, so that meeting another's new key is cause to run it again.
     pub reads_table: bool,
-    /// The columns of each key that it is no error to bring twice, and the values that have come.
-    repeats: Vec<(Vec<usize>, HashSet<Vec<ScalarValue>>)>,
+    /// The position of each unique index whose key it is no error to bring twice, and the values that have come.
+    repeats: Vec<(usize, HashSet<Vec<ScalarValue>>)>,
+    pub rules: Arc<RowRules>,
     /// The rows inserted, updated and deleted.
     pub count: usize,
     /// The last value that the identity column was given.
@@ -48,23 +51,32 @@ impl Edit {
             only_once: false,
             reads_table: false,
             repeats: Vec::new(),
+            rules: Arc::default(),
             count: 0,
             identity: None,
         }
     }
 
-    /// From now on, a row that repeats one of these keys of an earlier one is left out.
-    pub fn skip_repeats(&mut self, keys: &[Vec<usize>]) {
-        self.repeats = keys.iter().map(|key| (key.clone(), HashSet::new())).collect();
+    /// From now on, a row that repeats an earlier one's key in one of these indexes is left out.
+    pub fn skip_repeats(&mut self, indexes: &[usize]) {
+        self.repeats = indexes.iter().map(|index| (*index, HashSet::new())).collect();
     }
 
     fn is_repeat(&mut self, columns: &[ArrayRef], row: usize) -> Result<bool> {
         let mut keys = Vec::new();
-        for (key, seen) in &mut self.repeats {
-            let values = key.iter().map(|at| ScalarValue::try_from_array(&columns[*at], row));
+        for (number, seen) in &mut self.repeats {
+            let index = &self.before.rows.physical_layout.indexes[*number];
+            let values = index.columns().enumerate().map(|(place, at)| {
+                match (columns[at].as_string_opt::<i32>(), index.collations.get(place)) {
+                    (Some(texts), Some(Some(collation))) if texts.is_valid(row) => {
+                        Ok(collation.key(texts.value(row)).as_ref().into())
+                    }
+                    _ => ScalarValue::try_from_array(&columns[at], row),
+                }
+            });
             match values.collect::<Result<Vec<_>, _>>()? {
                 values if seen.contains(&values) => return Ok(true),
-                values if values.iter().any(ScalarValue::is_null) => {}
+                values if !index.nulls_equal && values.iter().any(ScalarValue::is_null) => {}
                 values => keys.push((seen, values)),
             }
         }
@@ -76,14 +88,16 @@ impl Edit {
 
     /// Fails if the table's column at this position cannot hold one of these values.
     pub fn check_values(&self, position: usize, values: &ArrayRef) -> Result<()> {
-        if rules::of(&self.table)[position].identity.is_some() {
+        let rule = &rules::of(&self.table)[position];
+        if rule.identity.is_some() || rule.computed.is_some() {
             return Ok(());
         }
         rules::check_values(&self.table, position, values)
     }
 
-    /// Takes a batch as [`crate::query::Writing`] describes it, and returns the table's columns of the rows that counted.
-    pub fn absorb(&mut self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    /// Takes a batch as [`crate::query::Writing`] describes it, and returns the rows that counted, without
+    /// the first two columns. The table's columns are as they are stored.
+    pub fn absorb(&mut self, batch: &RecordBatch) -> Result<Vec<Vec<ArrayRef>>> {
         work::check()?;
         let is_first = |id: Option<i64>| Some(id.is_none_or(|id| self.touched.insert(id.cast_unsigned())));
         let mut firsts: BooleanArray = batch.column(0).as_primitive::<Int64Type>().iter().map(is_first).collect();
@@ -101,10 +115,15 @@ impl Edit {
             self.builder.delete_unseen_of(&batch.project(&[0])?);
         }
         let written = filter_record_batch(&batch, batch.column(1).as_boolean())?;
-        if written.num_rows() == 0 {
-            return Ok(batch.columns()[2..].to_vec());
+        let mut counted = Vec::new();
+        if written.num_rows() < batch.num_rows() {
+            counted.push(filter_record_batch(&batch, &not(batch.column(1).as_boolean())?)?.columns()[2..].to_vec());
         }
-        self.insert(written.column(0).as_primitive(), written.columns()[2..].to_vec())
+        if written.num_rows() > 0 {
+            let (own, further) = written.columns()[2..].split_at(self.table.columns.len());
+            counted.push([&self.insert(written.column(0).as_primitive(), own.to_vec())?, further].concat());
+        }
+        Ok(counted)
     }
 
     /// Takes the table's columns, with NULL for an identity that is to be given, and returns them as stored.
@@ -117,8 +136,10 @@ impl Edit {
                     .number(values, identity)
                     .map_err(|error| error.about(format_args!("column \"{}\"", table.columns[position].name)))?;
             }
-            rules::check_values(&table, position, values)?;
         }
+        self.rules.compute(&table, &mut columns)?;
+        columns.iter().enumerate().try_for_each(|(position, values)| rules::check_values(&table, position, values))?;
+        self.rules.check(&table, &columns)?;
         let mut new_ids = self.database.new_row_ids(ids.null_count());
         columns.push(Arc::new(ids.iter().map(|id| id.or_else(|| new_ids.next())).collect::<Int64Array>()));
         self.builder.upsert(&columns)?;

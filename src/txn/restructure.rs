@@ -21,6 +21,7 @@ pub struct Rewrite<'a> {
     pub kept: &'a [usize],
     /// From those to what [`Edit::absorb`] takes.
     pub padded: &'a dyn Fn(&RecordBatch) -> Result<RecordBatch>,
+    pub rules: Arc<super::RowRules>,
 }
 
 impl Transaction {
@@ -44,7 +45,7 @@ impl Transaction {
     pub fn restructured(&self, old: &Relation, new: &Arc<Relation>, rewrite: Option<Rewrite>) -> Result<MemoryTable> {
         let MemoryTable { rows, identity, .. } = self.whole_table(old)?;
         let budget = &self.database.budget_of(new);
-        let Some(Rewrite { kept, padded }) = rewrite else {
+        let Some(Rewrite { kept, padded, rules }) = rewrite else {
             rules::check_parts(new, old, &rows.parts)?;
             let rows = IndexedSnapshot::new(Snapshot::clone(&rows), &physical_layout_of(new)?, &[&rows], budget)?;
             return Ok(MemoryTable::new(rows, identity));
@@ -52,6 +53,7 @@ impl Transaction {
         let keeps_identity = kept.iter().any(|position| rules::of(old)[*position].identity.is_some());
         let empty = MemoryTable::empty(new, if keeps_identity { identity } else { Arc::default() }, budget)?;
         let mut edit = Edit::new(self.database.clone(), new.clone(), empty.clone());
+        edit.rules = rules;
         for batch in rows.parts.iter().flat_map(Part::live_rows) {
             edit.absorb(&padded(&batch?.project(kept)?)?)?;
         }

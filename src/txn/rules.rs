@@ -1,4 +1,4 @@
-//! What a table demands of each value, beyond its column's type.
+//! What a table demands of each value and each row, beyond its columns' types.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::Int16Type;
@@ -8,6 +8,10 @@ use crate::catalog::Relation;
 use crate::error::Result;
 use crate::sql::{Capacity, ColumnRule};
 use crate::storage::Part;
+use crate::types::arrow_schema;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::physical_expr::PhysicalExpr;
+use std::sync::Arc;
 
 pub fn of(table: &Relation) -> &[ColumnRule] {
     table.shape().map(|shape| &shape.rules[..]).unwrap_or_default()
@@ -44,4 +48,37 @@ pub fn check_parts<'a>(table: &Relation, earlier: &Relation, parts: impl IntoIte
         }
     }
     Ok(())
+}
+
+/// A table's expressions over its own columns, bound for one statement.
+#[derive(Default)]
+pub struct RowRules {
+    /// Each with the position of its column.
+    pub computed: Vec<(usize, Arc<dyn PhysicalExpr>)>,
+    /// The enforced ones, each with its name.
+    pub checks: Vec<(String, Arc<dyn PhysicalExpr>)>,
+}
+
+impl RowRules {
+    /// Fills in the computed columns of new rows.
+    pub(super) fn compute(&self, table: &Relation, columns: &mut [ArrayRef]) -> Result<()> {
+        if !self.computed.is_empty() {
+            let rows = RecordBatch::try_new(arrow_schema(&table.columns), columns.to_vec())?;
+            for (position, formula) in &self.computed {
+                columns[*position] = formula.evaluate(&rows)?.into_array(rows.num_rows())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a row makes a `CHECK` false. `columns` start with the table's.
+    pub fn check(&self, table: &Relation, columns: &[ArrayRef]) -> Result<()> {
+        for (name, condition) in &self.checks {
+            let rows = RecordBatch::try_new(arrow_schema(&table.columns), columns[..table.columns.len()].to_vec())?;
+            if condition.evaluate(&rows)?.into_array(rows.num_rows())?.as_boolean().false_count() > 0 {
+                bail!(CHECK_VIOLATION, "a row of relation \"{}\" violates check constraint \"{name}\"", table.name);
+            }
+        }
+        Ok(())
+    }
 }

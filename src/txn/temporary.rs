@@ -91,7 +91,10 @@ impl Transaction {
             self.work.temporary.live().map(|held| (fold_case(&held.relation.name), held)).collect();
         let state = Arc::make_mut(&mut view);
         let definitions = Arc::make_mut(&mut state.definitions);
-        definitions.apply(&Change::Schema(TEMPORARY_SCHEMA.into(), Some(Schema { owner: Some(user.into()) })));
+        definitions.apply(&Change::Schema(
+            TEMPORARY_SCHEMA.into(),
+            Some(Schema { owner: Some(user.into()), ..Schema::default() }),
+        ));
         for TemporaryTable { relation, table, .. } in by_name.into_values() {
             let owned = Relation { owner: user.into(), ..Relation::clone(relation) };
             definitions.apply(&Change::Relation(relation.id, Some(Arc::new(owned))));

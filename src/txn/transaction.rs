@@ -11,6 +11,7 @@ use super::locks::Locker;
 use super::state::{NewServers, StoredTable};
 use super::temporary::TemporaryTables;
 use super::{CachedTable, Committing, Database, MemoryTable, PendingLoad, State};
+use crate::catalog::TEMPORARY_SCHEMA;
 use crate::catalog::{Change, RelationId};
 use crate::error::{Error, Result};
 use crate::source;
@@ -45,6 +46,8 @@ pub struct Transaction {
     /// The longest wait for a lock, where zero is none and `None` is any.
     pub lock_timeout: Option<Duration>,
     pub committing: Committing,
+    /// See [`Self::freeze`].
+    pub(super) frozen: Option<Arc<State>>,
 }
 
 /// All that a rollback takes back. The collections are persistent, so a copy costs a few reference counts.
@@ -119,6 +122,7 @@ impl Database {
             snapshots: None,
             lock_timeout: None,
             committing: Committing::default(),
+            frozen: None,
         }
     }
 }
@@ -126,7 +130,20 @@ impl Database {
 impl Transaction {
     /// The database as the current statement sees it, without temporary tables.
     pub fn view(&self) -> Arc<State> {
-        self.work.states.as_ref().map_or_else(|| self.database.state(), |states| states.view.clone())
+        self.work.states.as_ref().map_or_else(|| self.latest(), |states| states.view.clone())
+    }
+
+    /// From now on it reads only this state, as a function's body does that of the statement which calls it. It takes
+    /// no locks, and must write only its own temporary tables.
+    pub fn freeze(&mut self, state: &State) {
+        let mut state = state.clone();
+        let temporary = state.definitions.relations_in(TEMPORARY_SCHEMA).map(|table| Change::Relation(table.id, None));
+        state.apply(&temporary.collect::<Vec<_>>(), &NewServers::default());
+        self.frozen = Some(Arc::new(state));
+    }
+
+    fn latest(&self) -> Arc<State> {
+        self.frozen.clone().unwrap_or_else(|| self.database.state())
     }
 
     /// The view, if it is kept for the next statement.
@@ -136,7 +153,7 @@ impl Transaction {
 
     /// The committed state that the view was made from.
     pub(super) fn base(&self) -> Arc<State> {
-        self.work.states.as_ref().map_or_else(|| self.database.state(), |states| states.base.clone())
+        self.work.states.as_ref().map_or_else(|| self.latest(), |states| states.base.clone())
     }
 
     pub(super) fn view_mut(&mut self) -> &mut State {
@@ -149,7 +166,7 @@ impl Transaction {
 
     /// Takes the snapshot for a statement. Definitions are always the latest, and so are rows unless they are pinned.
     pub fn refresh(&mut self) -> Result<()> {
-        let mut base = self.database.state();
+        let mut base = self.latest();
         if let Some(States { base: old, .. }) = &self.work.states {
             if Arc::ptr_eq(old, &base) || self.is_pinned() && Arc::ptr_eq(&old.definitions, &base.definitions) {
                 return Ok(());

@@ -6,6 +6,7 @@ use std::time::Duration;
 use roaring::RoaringTreemap;
 use tokio::task::block_in_place;
 
+use super::Changed;
 use super::committer::Commit;
 use super::locks::{Acquired, Key};
 use super::state::{StoredTable, newer_than_snapshot, serialization_failure};
@@ -32,7 +33,9 @@ impl Transaction {
     /// what was committed before it got the lock.
     pub async fn lock_table(&mut self, id: RelationId, mode: LockMode, on_locked: OnLocked) -> Result<()> {
         let base = self.base();
-        let Some(definition) = base.definitions.relations.get(&id) else { return Ok(()) };
+        let Some(definition) = base.definitions.relations.get(&id).filter(|_| self.frozen.is_none()) else {
+            return Ok(());
+        };
         let acquired = self.locker.lock(Key::Relation(id), mode, self.timeout(on_locked)).await?;
         let latest = self.database.state();
         if acquired == Acquired::AlreadyHeld || Arc::ptr_eq(&base, &latest) {
@@ -59,7 +62,7 @@ impl Transaction {
             if self.is_serializable() {
                 self.reads.insert(*id);
             }
-            if self.database.locks.readers_may_wait() {
+            if self.database.locks.readers_may_wait() && self.frozen.is_none() {
                 let mark = self.locker.mark();
                 let acquired = self.locker.lock(Key::Readers(*id), LockMode::AccessShare, self.lock_timeout).await?;
                 self.locker.release_to(mark);
@@ -109,7 +112,7 @@ impl Transaction {
     }
 
     /// Locks the rows and keys that an edit has changed, and makes it part of the transaction.
-    pub async fn finish_edit(&mut self, mut edit: Edit) -> Result<()> {
+    pub async fn finish_edit(&mut self, mut edit: Edit) -> Result<Changed> {
         let table = edit.table.clone();
         let before = edit.before.clone();
         let reads_table = edit.reads_table;
@@ -130,9 +133,15 @@ impl Transaction {
             }
             finished => finished?,
         };
+        let changed = Changed {
+            table: table.clone(),
+            before: before.rows.clone(),
+            removed: removed.clone(),
+            fresh: fresh.parts.clone(),
+        };
         if table.is_temporary() {
             self.put_temporary(&table, before.with_rows(rows));
-            return Ok(());
+            return Ok(changed);
         }
 
         self.lock_rows(&table, RowLockMode::Update, &removed, OnLocked::Wait).await?;
@@ -155,7 +164,7 @@ impl Transaction {
         }
         self.put_table(table.id, written);
         self.work.wrote_rows = true;
-        Ok(())
+        Ok(changed)
     }
 
     /// Fails if one of the `fresh` rows has a unique key of a row that was committed after the statement's snapshot.
@@ -184,17 +193,7 @@ impl Transaction {
 
     /// Makes the identity values that a table has given out safe to show before the commit: no crash will give them again.
     pub async fn reserve_identities(&mut self, table: &Relation) -> Result<()> {
-        let own = self.table(table)?;
-        let latest = self.database.state();
-        let is_committed = latest.memory(table.id).is_some_and(|it| Arc::ptr_eq(&it.identity, &own.identity));
-        let Some(count) = (is_committed && table.is_logged()).then(|| own.identity.reserve()).flatten() else {
-            return Ok(());
-        };
-        let mut staging = self.database.disk.stage();
-        staging.append(table.id, &own.rows.layout, &RoaringTreemap::new(), &[], count)?;
-        self.database.submit(Commit::new(staging.finish()?)).await?;
-        own.identity.confirm(count);
-        Ok(())
+        self.database.reserve_identities(table, &self.table(table)?).await
     }
 
     /// Takes the right to load a cached table, and returns the table as the transaction must continue it.
@@ -231,7 +230,10 @@ impl Transaction {
     /// The committed table that the snapshot has, or `None` if no other transaction can be writing to the table.
     /// It fails if that table has since been replaced.
     pub(super) fn shared_base(&self, table: &Relation) -> Result<Option<MemoryTable>> {
-        if table.is_temporary() || self.work.tables.get(&table.id).is_some_and(|written| written.base.is_none()) {
+        if table.is_temporary()
+            || self.frozen.is_some()
+            || self.work.tables.get(&table.id).is_some_and(|written| written.base.is_none())
+        {
             return Ok(None);
         }
         let seen = self.base().memory_table(table)?.clone();

@@ -136,7 +136,8 @@ impl Collation {
 
     pub fn compare_characters(self, left: char, right: char) -> Ordering {
         let (left, right) = (self.fold(left), self.fold(right));
-        let by_root = |root: &CollatorBorrowed| root.compare(left.encode_utf8(&mut [0; 4]), right.encode_utf8(&mut [0; 4]));
+        let by_root =
+            |root: &CollatorBorrowed| root.compare(left.encode_utf8(&mut [0; 4]), right.encode_utf8(&mut [0; 4]));
         ROOT.as_ref().filter(|_| !self.is_by_code_point()).map_or(Ordering::Equal, by_root).then(left.cmp(&right))
     }
 }

@@ -8,11 +8,14 @@ use tokio::task::block_in_place;
 use super::caches;
 use super::relations::find_owned;
 use super::table_changes::apply_all;
+use crate::catalog::RelationKind;
 use crate::catalog::{Editor, Relation, RelationId, Usage};
 use crate::command::Context;
+use crate::command::dml::constraints;
 use crate::command::dml::{arrays, batch_of};
 use crate::error::Result;
 use crate::query::{Caller, Subject};
+use crate::sql::ForeignKey;
 use crate::sql::{LockMode, Name, OnLocked, QualifiedName, TableChange};
 use crate::txn::{Rewrite, Transaction};
 use crate::{bail, error};
@@ -26,7 +29,7 @@ pub async fn alter(
 ) -> Result<()> {
     let Some(old) = find_owned(cx, &cx.caller(txn)?, name, "relation", if_exists)? else { return Ok(()) };
     let mut new = Relation::clone(&old);
-    let changes = apply_all(txn, cx, &mut new, changes.to_vec())?;
+    let changes = apply_all(txn, cx, &mut new, changes.to_vec()).await?;
     if changes.is_empty() {
         return Ok(());
     }
@@ -41,35 +44,67 @@ pub async fn alter(
     let dropped = old.columns.iter().map(|column| &column.name).filter(|name| is_dropped(name));
     txn.lock_table(old.id, LockMode::AccessExclusive, OnLocked::Wait).await?;
     txn.define(|editor| dropped.into_iter().try_for_each(|column| forget_column(editor, &old, column))).await?;
-    restructure(txn, cx, &old, new, &kept).await
+    let unfilled = changes.iter().filter_map(|change| match change {
+        TableChange::AddColumn { column, fills: false, .. } => Some(column.columns[0].name.as_str()),
+        _ => None,
+    });
+    lock_referred(txn, &new, old.foreign_keys()).await?;
+    let new = restructure(txn, cx, &old, new, &kept, &unfilled.collect::<Vec<_>>()).await?;
+    let asks_for = |change: &TableChange, name: &str| match change {
+        TableChange::AddCheck { check, validates } => *validates && check.name == name,
+        TableChange::AddForeignKey { new, validates } => *validates && new.key.name == name,
+        TableChange::Enforce { name: meant, validates, .. } => {
+            *validates && meant.as_ref().is_none_or(|meant| meant.matches(name))
+        }
+        _ => false,
+    };
+    constraints::validate(txn, cx, &new, |name| changes.iter().any(|change| asks_for(change, name))).await
+}
+
+/// Waits for the writers of the tables that a table's new foreign keys refer to, who know nothing of those.
+pub async fn lock_referred(txn: &mut Transaction, table: &Relation, known: &[ForeignKey]) -> Result<()> {
+    for key in table.foreign_keys().iter().filter(|key| key.is_enforced && !known.contains(key)) {
+        txn.lock_table(RelationId(key.table), LockMode::ShareRowExclusive, OnLocked::Wait).await?;
+    }
+    Ok(())
 }
 
 /// Gives a memory table another definition. `kept` are the positions of the old columns that come first in it.
+/// The rows that it has get NULL, and not the default, in the new columns that are `unfilled`.
 pub async fn restructure(
     txn: &mut Transaction,
     cx: &Context,
     old: &Relation,
     new: Relation,
     kept: &[usize],
-) -> Result<()> {
+    unfilled: &[&str],
+) -> Result<Arc<Relation>> {
     let caller = cx.caller(txn)?;
     let engine = &cx.instance.engine;
     let new = Arc::new(new);
     // With no column given, every default is bound, and a wrong one is refused now.
     engine.plan(Subject::Padding(&new, 0), &caller, &[]).await?;
-    let writing = engine.plan(Subject::Padding(&new, kept.len()), &caller, &[]).await?.writing;
-    let padding = writing.and_then(|writing| writing.copied.clone()).unwrap_or_default().1;
+    let mut filled = Relation::clone(&new);
+    if let RelationKind::Table(shape) = &mut filled.kind {
+        shape.checks.clear();
+        let rules =
+            filled.columns.iter().zip(&mut shape.rules).filter(|(column, _)| unfilled.contains(&column.name.as_str()));
+        rules.for_each(|(_, rule)| rule.default = None);
+    }
+    let writing = engine.plan(Subject::Padding(&Arc::new(filled), kept.len()), &caller, &[]).await?.writing;
+    let (padding, rules) =
+        writing.and_then(|writing| Some((writing.copied.clone()?.1, writing.rules.clone()))).unwrap_or_default();
     txn.lock_table(old.id, LockMode::AccessExclusive, OnLocked::Wait).await?;
     let rows = block_in_place(|| {
         let padded = |rows: &RecordBatch| batch_of(arrays(&padding, rows)?);
         let is_rewritten = kept.len() != old.columns.len() || old.columns != new.columns;
-        txn.restructured(old, &new, is_rewritten.then_some(Rewrite { kept, padded: &padded }))
+        txn.restructured(old, &new, is_rewritten.then_some(Rewrite { kept, padded: &padded, rules }))
     })?;
     if !new.is_temporary() {
         txn.define(|editor| Ok(editor.put_relation(Relation::clone(&new)))).await?;
     }
     txn.replace(&new, rows);
-    Ok(())
+    Ok(new)
 }
 
 /// Refuses to drop a column that a view or cached table uses, and takes it out of the bindings of the others.
@@ -100,6 +135,16 @@ pub fn rebind_column(editor: &mut Editor, table: RelationId, old: &str, new: &st
 
 pub async fn drop_indexes(txn: &mut Transaction, cx: &Context, names: &[QualifiedName], if_exists: bool) -> Result<()> {
     for index in names {
+        // T-SQL's older form is `table.index`.
+        let table =
+            index.schema.clone().map(|name| QualifiedName { database: None, schema: index.database.clone(), name });
+        if let Some(table) = table
+            && (table.schema.is_some() || txn.view().definitions.schema(&table.name)?.is_none())
+            && cx.caller(txn)?.find(&table)?.is_some()
+        {
+            alter(txn, cx, &table, false, &[TableChange::DropIndex { name: index.name.clone(), if_exists }]).await?;
+            continue;
+        }
         if let Some(table) = table_of_index(cx, &cx.caller(txn)?, index, if_exists)? {
             alter(txn, cx, &table, false, &[TableChange::DropIndex { name: index.name.clone(), if_exists }]).await?;
         }
@@ -111,7 +156,7 @@ pub async fn drop_indexes(txn: &mut Transaction, cx: &Context, names: &[Qualifie
 pub fn table_of_index(
     cx: &Context,
     caller: &Caller,
-    QualifiedName { schema, name }: &QualifiedName,
+    QualifiedName { schema, name, .. }: &QualifiedName,
     if_exists: bool,
 ) -> Result<Option<QualifiedName>> {
     let definitions = caller.definitions();
@@ -121,13 +166,13 @@ pub fn table_of_index(
     };
     schemas.sort();
     schemas.dedup();
-    let has_it = |table: &&Arc<Relation>| table.indexes().iter().any(|index| name.matches(&index.name));
+    let has_it = |table: &&Arc<Relation>| {
+        table.is_in(None, caller.database.as_deref()) && table.part_names().any(|own| name.matches(own))
+    };
     let mut tables = schemas.iter().flat_map(|schema| definitions.relations_in(schema)).filter(has_it);
     match (tables.next(), tables.next()) {
         (None, _) => cx.skip_if(if_exists, error!(UNDEFINED_OBJECT, "index \"{name}\" does not exist")).map(|()| None),
-        (Some(table), None) => {
-            Ok(Some(QualifiedName { schema: Some(Name::exact(&table.schema)), name: Name::exact(&table.name) }))
-        }
+        (Some(table), None) => Ok(Some(QualifiedName::exact(&table.schema, &table.name))),
         (Some(first), Some(second)) => {
             Err(error!(AMBIGUOUS_ALIAS, "both {} and {} have an index \"{name}\"", first.label(), second.label()).hint(
                 "Name its table: DROP INDEX name ON table, or ALTER TABLE table RENAME CONSTRAINT name TO other.",

@@ -21,7 +21,7 @@ pub async fn create(
     query: &Query,
 ) -> Result<()> {
     let caller = Caller { use_cache: true, ..cx.shared_caller(txn)? };
-    let definitions = caller.definitions();
+
     if let Some(old) = occupant(&caller, name)? {
         return cx.skip_if(if_not_exists, already_exists(&old));
     }
@@ -32,7 +32,7 @@ pub async fn create(
         indexes: Vec::new(),
         date_order: caller.date_order,
     };
-    let blank = Relation::new(definitions.new_id(), definitions.place(name, &caller.search_path)?, &cx.user, kind);
+    let blank = Relation { dialect: query.dialect, ..caller.new_relation(name, kind)? };
     cx.instance.caches.check(Arc::new(blank.clone()))?;
     // As the caller, who may name only what they may read.
     let plan = cx.instance.engine.plan(Subject::Definition(query), &caller, &[]).await?;

@@ -113,7 +113,13 @@ fn foreign_table(server: &Server, path: &TablePath, table: &RemoteTable, schema:
     let kind = RelationKind::Foreign { primary_key: primary_key.unwrap_or_default(), not_null };
     Relation {
         query: format!("SELECT * FROM {}", parts.join(".")),
-        columns: columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect(),
+        columns: columns
+            .iter()
+            .map(|column| Column {
+                facets: server.dialect().facets(column),
+                ..Column::new(&column.name, column.ty.clone())
+            })
+            .collect(),
         reads: Reads { servers: [server.name().to_owned()].into(), ..Reads::default() },
         ..Relation::new(RelationId(0), (schema.into(), path.table.text.clone()), owner, kind)
     }

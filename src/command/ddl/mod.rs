@@ -5,7 +5,11 @@
 
 mod alter_table;
 mod caches;
+mod columns;
+mod constraints;
 mod import;
+mod objects;
+mod properties;
 mod relations;
 mod rename;
 mod routines;
@@ -65,9 +69,20 @@ pub async fn run(txn: &mut Transaction, cx: &Context, ddl: &Ddl, values: &[Value
                 .await
         }
         Ddl::CreateJob { name, if_not_exists: true, .. } if relations::skips_existing(cx, &caller, name)? => Ok(()),
-        Ddl::CreateJob { name, or_replace, schedule, text, .. } => {
-            txn.define(|editor| routines::create_job(editor, &caller, name, *or_replace, schedule, text)).await
+        Ddl::CreateJob { name, or_replace, schedule, text, dialect, .. } => {
+            txn.define(|editor| routines::create_job(editor, &caller, name, *or_replace, schedule, text, *dialect))
+                .await
         }
+        Ddl::CreateObject { name, if_not_exists: true, .. } if relations::skips_existing(cx, &caller, name)? => Ok(()),
+        Ddl::CreateObject { name, object, .. } => objects::create(txn, cx, name, object).await,
+        Ddl::RestartSequence { name, first } => objects::restart_sequence(txn, cx, name, *first).await,
+        Ddl::AlterPartitionFunction { name, splits, boundary } => {
+            objects::alter_partition_function(txn, cx, name, *splits, boundary).await
+        }
+        Ddl::SetProperty { schema, relation, verb, property } => {
+            txn.define(|editor| properties::set(editor, &caller, schema, relation.as_ref(), *verb, property)).await
+        }
+        Ddl::DropDatabase(dropped) => txn.define(|editor| relations::drop_databases(editor, cx, dropped)).await,
         Ddl::CreateSchema { name, if_not_exists, owner } => {
             txn.define(|editor| schemas::create(editor, cx, name, *if_not_exists, owner.as_ref())).await
         }

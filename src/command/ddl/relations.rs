@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::catalog::RelationKind;
 use crate::catalog::{Definitions, Editor, Object, Relation, RelationId};
 use crate::command::Context;
 use crate::error::{Error, Result};
@@ -43,8 +44,23 @@ pub fn occupant(caller: &Caller, name: &QualifiedName) -> Result<Option<Arc<Rela
     let (schema, spelling) = definitions.place(name, &caller.search_path)?;
     definitions.rights(&caller.user).require(Privilege::Create, &Object::Schema(schema.clone()))?;
     let found = name.name.find_local(definitions.namesakes(&schema, &spelling), |relation| &relation.name)?;
-    if found.is_none() {
-        refuse_twin(definitions, &schema, &spelling, &caller.user)?;
+    match found {
+        None => refuse_twin(definitions, &schema, &spelling, &caller.user)?,
+        Some(other)
+            if let Some(database) = other
+                .database
+                .as_ref()
+                .filter(|_| !other.is_in(name.database.as_ref(), caller.database.as_deref())) =>
+        {
+            return Err(error!(
+                DUPLICATE_TABLE,
+                "{} already exists, as part of database \"{database}\"",
+                other.label()
+            )
+            .detail("All the databases that USE names share linkwire's schemas.")
+            .hint("Give one of the two another name or schema."));
+        }
+        Some(_) => {}
     }
     Ok(found.cloned())
 }
@@ -77,21 +93,62 @@ pub async fn drop(
     Dropped { names, if_exists, cascade }: &Dropped<QualifiedName>,
 ) -> Result<()> {
     let caller = if kind == Kind::Table { cx.caller(txn) } else { cx.shared_caller(txn) }?;
-    let mut shared = Vec::new();
+    let (mut shared, mut temporary) = (Vec::new(), Vec::new());
     for name in names {
         let Some(relation) = find_owned(cx, &caller, name, kind.noun(), *if_exists)? else { continue };
         relation.expect_kind(kind)?;
-        if relation.is_temporary() { txn.drop_temporary(relation.id) } else { shared.push(relation) }
+        if relation.is_temporary() { temporary.push(relation) } else { shared.push(relation) }
+    }
+    for table in &temporary {
+        let mut referrers = caller.definitions().readers_of(table.id);
+        if let Some(child) = referrers.find(|child| !cascade && !temporary.contains(child)) {
+            bail!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot drop {}, since {} refers to it", table.label(), child.label());
+        }
+        txn.drop_temporary(table.id);
     }
     txn.define(|editor| {
         // Those named together may depend on each other.
         shared.iter().for_each(|relation| editor.remove_relation(relation.id));
-        shared.iter().try_for_each(|dropped| {
-            let readers = editor.readers_of(dropped.id).cloned().collect();
-            drop_dependents(editor, cx, &dropped.label(), *cascade, readers)
-        })
+        shared.iter().try_for_each(|dropped| drop_readers(editor, cx, dropped, *cascade))
     })
     .await
+}
+
+/// Deals with what depends on a relation that has been removed. A table only loses its reference to it.
+fn drop_readers(editor: &mut Editor, cx: &Context, dropped: &Relation, cascade: bool) -> Result<()> {
+    let is_table = |reader: &Arc<Relation>| cascade && reader.shape().is_some();
+    let (tables, others): (Vec<_>, Vec<_>) = editor.readers_of(dropped.id).cloned().partition(is_table);
+    for table in tables {
+        editor.rights(&cx.user).require_owner(&Object::Relation(table.id))?;
+        let mut table = Relation::clone(&table);
+        if let RelationKind::Table(shape) = &mut table.kind {
+            shape.foreign_keys.retain(|key| key.table != dropped.id.0);
+            shape.partitioning.iter_mut().for_each(|by| by.function = by.function.filter(|id| *id != dropped.id.0));
+        }
+        cx.notice(format_args!("drop cascades to a constraint of {}", table.label()));
+        table.note_references();
+        editor.put_relation(table);
+    }
+    drop_dependents(editor, cx, &dropped.label(), cascade, others)
+}
+
+/// Removes all that was created under `USE` of these names.
+pub fn drop_databases(
+    editor: &mut Editor,
+    cx: &Context,
+    Dropped { names, if_exists, .. }: &Dropped<Name>,
+) -> Result<()> {
+    for name in names {
+        let is_inside = |relation: &&Arc<Relation>| relation.database.as_ref().is_some_and(|own| name.matches(own));
+        let inside: Vec<_> = editor.relations.values().filter(is_inside).cloned().collect();
+        if inside.is_empty() {
+            cx.skip_if(*if_exists, error!(UNDEFINED_DATABASE, "database \"{name}\" does not exist"))?;
+        }
+        inside.iter().try_for_each(|relation| editor.rights(&cx.user).require_owner(&Object::Relation(relation.id)))?;
+        inside.iter().for_each(|relation| editor.remove_relation(relation.id));
+        inside.iter().try_for_each(|dropped| drop_readers(editor, cx, dropped, false))?;
+    }
+    Ok(())
 }
 
 /// Removes the relations that depend on `subject` and all that read them, if `cascade` allows it.
@@ -112,20 +169,20 @@ pub fn drop_dependents(
     let rights = editor.rights(&cx.user);
     let owned = dependents.keys().try_for_each(|id| rights.require_owner(&Object::Relation(*id)));
     owned.map_err(|refusal| refusal.about(format_args!("cannot drop {subject} with all that depends on it")))?;
-    for (id, relation) in dependents {
-        editor.remove_relation(id);
+    for (id, relation) in &dependents {
+        editor.remove_relation(*id);
         cx.notice(format_args!("drop cascades to {}", relation.label()));
     }
-    Ok(())
+    dependents.values().try_for_each(|dropped| drop_readers(editor, cx, dropped, cascade))
 }
 
-/// These relations, and all that read them however indirectly.
+/// These relations, and all whose queries read them however indirectly.
 pub fn with_readers(definitions: &Definitions, mut next: Vec<Arc<Relation>>) -> BTreeMap<RelationId, Arc<Relation>> {
     let mut found = BTreeMap::new();
     while let Some(relation) = next.pop() {
         let id = relation.id;
         if found.insert(id, relation).is_none() {
-            next.extend(definitions.readers_of(id).cloned());
+            next.extend(definitions.readers_of(id).filter(|reader| reader.shape().is_none()).cloned());
         }
     }
     found

@@ -8,6 +8,7 @@ use super::schemas;
 use crate::catalog::{Object, Relation, RelationKind};
 use crate::command::Context;
 use crate::error::Result;
+use crate::sql;
 use crate::sql::{Distribution, Kind, Name, Privilege, QualifiedName, Renamed};
 use crate::storage::find_column;
 use crate::txn::Transaction;
@@ -50,7 +51,7 @@ pub async fn run(txn: &mut Transaction, cx: &Context, object: &Renamed, if_exist
                 return Err(already_exists(taken));
             }
             refuse_twin(definitions, &old.schema, &new.name, &old.owner)?;
-            if !old.is_temporary() && (QualifiedName { schema: None, name: to.clone() }).is_temporary() {
+            if !old.is_temporary() && QualifiedName::bare(to.clone()).is_temporary() {
                 bail!(INVALID_NAME, "\"{to}\" is a name for a temporary table");
             }
         }
@@ -67,7 +68,7 @@ pub async fn run(txn: &mut Transaction, cx: &Context, object: &Renamed, if_exist
         }
     }
     if new.shape().is_some() && (new.is_temporary() || !matches!(part, Part::Whole)) {
-        return restructure(txn, cx, &old, new, &Vec::from_iter(0..old.columns.len())).await;
+        return restructure(txn, cx, &old, new, &Vec::from_iter(0..old.columns.len()), &[]).await.map(drop);
     }
     if new.cache_options().is_some() && matches!(part, Part::Index(_)) {
         return super::caches::redefine(txn, cx, &old, new).await;
@@ -85,6 +86,13 @@ enum Part<'a> {
 
 fn rename_index(table: &mut Relation, name: &Name, to: &Name) -> Result<()> {
     let label = table.label();
+    let free = super::constraints::name_for(table, &to.spelling(), "");
+    if let RelationKind::Table(shape) = &mut table.kind
+        && let Some((own, _)) = super::constraints::switches(shape).find(|(own, _)| name.matches(own))
+    {
+        *own = free?;
+        return Ok(());
+    }
     let Some(indexes) = table.indexes_mut() else { bail!(WRONG_OBJECT_TYPE, "{label} cannot have indexes") };
     let found = name.find_local(indexes.iter().enumerate(), |(_, index)| &index.name)?;
     let position = found.ok_or_else(|| error!(UNDEFINED_OBJECT, "{label} has no index \"{name}\""))?.0;
@@ -102,10 +110,25 @@ fn rename_column(relation: &mut Relation, position: usize, to: &Name) -> Result<
         bail!(DUPLICATE_COLUMN, "column \"{to}\" of {} already exists", relation.label());
     }
     relation.columns[position].name = to.spelling();
+    let is_its = |part: &&mut sql::Part| **part == sql::Part::Column(before[position].name.clone());
+    relation
+        .properties
+        .iter_mut()
+        .flat_map(|property| &mut property.part)
+        .filter(is_its)
+        .for_each(|part| *part = sql::Part::Column(to.spelling()));
     match &mut relation.kind {
         RelationKind::View { .. } => {}
         RelationKind::Table(shape) => {
-            let keys = shape.indexes.iter_mut().flat_map(|index| &mut index.keys).map(|key| &mut key.column);
+            let referring = shape.foreign_keys.iter_mut().flat_map(|key| &mut key.columns);
+            referring.filter(|name| **name == before[position].name).for_each(|name| *name = to.spelling());
+            let keys = shape.indexes.iter_mut().flat_map(|index| {
+                index
+                    .keys
+                    .iter_mut()
+                    .map(|key| &mut key.column)
+                    .chain(index.filters.iter_mut().map(|it| &mut it.column))
+            });
             let partitioning = shape.partitioning.iter_mut().map(|by| &mut by.column);
             let distribution = if let Distribution::Hash(by) = &mut shape.distribution { Some(by) } else { None };
             for name in keys.chain(partitioning).chain(distribution) {

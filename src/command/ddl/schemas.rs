@@ -18,7 +18,7 @@ pub fn create(editor: &mut Editor, cx: &Context, name: &Name, if_not_exists: boo
         role => Some(role?),
     };
     refuse_twin(editor, name, owner.as_deref())?;
-    editor.put_schema(&name.spelling(), Schema { owner });
+    editor.put_schema(&name.spelling(), Schema { owner, ..Schema::default() });
     Ok(())
 }
 
@@ -55,7 +55,7 @@ pub fn rename(editor: &mut Editor, cx: &Context, name: &Name, to: &Name) -> Resu
     }
     let object = Object::Schema(old.into());
     refuse_twin(editor, to, before.owner(&object))?;
-    editor.put_schema(&new, Schema { owner: before.owner(&object).map(String::from) });
+    editor.put_schema(&new, before.schemas[old].clone());
     editor.set_grants(Object::Schema(new.clone()), before.grants_on(&object).cloned().collect());
     editor.remove_schema(old);
     for relation in before.relations.values() {

@@ -1,12 +1,15 @@
 //! What each clause of `ALTER TABLE` does to a table's definition.
 
 use super::relations::name_columns;
+use super::{columns, constraints, objects};
 use crate::catalog::{Relation, RelationKind};
 use crate::command::Context;
 use crate::error::{Result, SqlState};
+use crate::sql::Part;
 use crate::sql::{Distribution, IndexDefinition, IndexRole, Name, TableChange};
 use crate::storage::find_column;
 use crate::txn::Transaction;
+use crate::types::Collation;
 use crate::types::{Value, Zone};
 use crate::{bail, error};
 
@@ -14,16 +17,38 @@ use crate::{bail, error};
 pub const MAX_COLUMNS: usize = 1_600;
 
 /// Makes changes to a copy of a table, and returns those that are not to be skipped, with their names settled.
-pub fn apply_all(
+pub async fn apply_all(
     txn: &mut Transaction,
     cx: &Context,
     trial: &mut Relation,
     changes: Vec<TableChange>,
 ) -> Result<Vec<TableChange>> {
     let (mut settled, mut changes) = (Vec::new(), std::collections::VecDeque::from(changes));
+    let caller = cx.caller(txn)?;
     while let Some(mut change) = changes.pop_front() {
         let lenient = match &mut change {
+            TableChange::AddCheck { check, .. } => {
+                check.name = constraints::name_for(trial, &check.name, "check")?;
+                false
+            }
+            TableChange::AddForeignKey { new, .. } => {
+                let Some(key) = constraints::foreign_key(cx, &caller, trial, new)? else { continue };
+                new.key = key;
+                false
+            }
+            TableChange::Partition { scheme, column } => {
+                let by = objects::partitioning(
+                    &caller,
+                    scheme,
+                    &trial.columns[find_column(&trial.label(), column, &trial.columns)?],
+                )?;
+                if let RelationKind::Table(shape) = &mut trial.kind {
+                    shape.partitioning = Some(by);
+                }
+                false
+            }
             TableChange::AddIndex { index, if_not_exists } => {
+                changes.extend(index.scheme.take().map(|(scheme, column)| TableChange::Partition { scheme, column }));
                 settle_index(txn, cx, index, trial).map(|()| *if_not_exists)?
             }
             TableChange::DropIndex { if_exists, .. } => *if_exists,
@@ -48,11 +73,15 @@ pub fn apply_all(
         }
         if let TableChange::AddColumn { column, .. } = &change {
             column.notices.iter().for_each(|notice| cx.notice(notice));
+            columns::settle(cx, &caller, trial, trial.columns.len() - 1).await?;
             let indexes = column.shape.indexes.iter().cloned();
             changes.extend(indexes.map(|index| TableChange::AddIndex { index, if_not_exists: false }));
+            changes.extend(column.changes.iter().cloned());
         }
         settled.push(change);
     }
+    trial.note_references();
+    constraints::check_referred_keys(caller.definitions(), trial)?;
     Ok(settled)
 }
 
@@ -65,9 +94,17 @@ fn settle_index(txn: &mut Transaction, cx: &Context, index: &mut IndexDefinition
     for key in &mut index.keys {
         let column = &table.columns[find_column(&table.label(), &key.column, &table.columns)?];
         key.column = Name::exact(&column.name);
+        // An index that T-SQL makes follows the default collation where its column has none.
+        let collation = column.facets.collation.or(index.nulls_equal.then(Collation::default));
+        key.collation = collation.filter(|it| {
+            *it != Collation::Exact && column.ty.is_text() && index.role != IndexRole::Plain && table.shape().is_some()
+        });
         if column.ty.is_float() {
             cx.notice(format!("no query is answered through column \"{}\" of an index, as it is a float", column.name));
         }
+    }
+    for filter in &mut index.filters {
+        filter.column = Name::exact(&table.columns[find_column(&table.label(), &filter.column, &table.columns)?].name);
     }
     if index.name.is_empty() {
         let columns: Vec<&str> = index.keys.iter().map(|key| key.column.text.as_str()).collect();
@@ -89,7 +126,7 @@ fn settle_index(txn: &mut Transaction, cx: &Context, index: &mut IndexDefinition
 fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
     let label = table.label();
     let shape = match (&mut table.kind, change) {
-        (RelationKind::Table(shape), _) => shape,
+        (RelationKind::Table(shape), _) if shape.sequence.is_none() => shape,
         (_, TableChange::AddIndex { .. } | TableChange::DropIndex { .. }) => return change_indexes(table, change),
         _ => {
             return Err(error!(WRONG_OBJECT_TYPE, "{label} cannot be altered in this way")
@@ -97,6 +134,15 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
         }
     };
     match change {
+        TableChange::AddCheck { check, .. } => shape.checks.push(check.clone()),
+        TableChange::AddForeignKey { new, .. } => shape.foreign_keys.push(new.key.clone()),
+        TableChange::Enforce { name, is_enforced, .. } => {
+            let meant =
+                constraints::switches(shape).filter(|(own, _)| name.as_ref().is_none_or(|name| name.matches(own)));
+            if let (0, Some(name)) = (meant.map(|(_, switch)| *switch = *is_enforced).count(), name) {
+                bail!(UNDEFINED_OBJECT, "{label} has no CHECK or foreign key \"{name}\"");
+            }
+        }
         TableChange::AddColumn { column: added, .. } => {
             if table.columns.len() >= MAX_COLUMNS {
                 bail!(TOO_MANY_COLUMNS, "a table has at most {MAX_COLUMNS} columns");
@@ -118,13 +164,23 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
                     "column \"{name}\" is the only one of {label}, or partitions or distributes it"
                 );
             }
-            shape.indexes.retain(|index| !index.keys.iter().any(|key| is_it(&key.column)));
+            let columns_of = |index: &IndexDefinition| {
+                Vec::from_iter(
+                    index.keys.iter().map(|key| &key.column).chain(index.filters.iter().map(|it| &it.column)).cloned(),
+                )
+            };
+            shape.indexes.retain(|index| !columns_of(index).iter().any(is_it));
+            shape.foreign_keys.retain(|key| !key.columns.contains(&table.columns[position].name));
+            table
+                .properties
+                .retain(|property| property.part != Some(Part::Column(table.columns[position].name.clone())));
             shape.rules.remove(position);
             table.columns.remove(position);
         }
         TableChange::SetDefault { column, default, name } => {
             let rule = &mut shape.rules[find_column(&label, column, &table.columns)?];
-            (rule.default, rule.default_name) = (default.clone(), name.clone());
+            (rule.default, rule.default_name) = (default.as_ref().map(|formula| formula.text.clone()), name.clone());
+            rule.default_dialect = default.as_ref().map(|formula| formula.dialect).unwrap_or_default();
         }
         TableChange::SetNotNull { column, not_null } => {
             let position = find_column(&label, column, &table.columns)?;
@@ -137,6 +193,11 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
             shape.rules[position].not_null = *not_null;
         }
         TableChange::DropIndex { name, .. } => {
+            if constraints::switches(shape).any(|(own, _)| name.matches(own)) {
+                shape.checks.retain(|check| !name.matches(&check.name));
+                shape.foreign_keys.retain(|key| !name.matches(&key.name));
+                return Ok(());
+            }
             let mut rules = shape.rules.iter_mut();
             if let Some(rule) = rules.find(|rule| rule.default_name.as_ref().is_some_and(|known| name.matches(known))) {
                 (rule.default, rule.default_name) = (None, None);
@@ -145,6 +206,9 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
         }
         TableChange::Split(boundary) | TableChange::Merge(boundary) => {
             let Some(by) = &mut shape.partitioning else { bail!(WRONG_OBJECT_TYPE, "{label} is not partitioned") };
+            if by.function.is_some() {
+                bail!(WRONG_OBJECT_TYPE, "{label} follows a partition function: use ALTER PARTITION FUNCTION");
+            }
             let (ty, zone) =
                 (&table.columns[find_column(&label, &by.column, &table.columns)?].ty, Zone::parse(&shape.zone)?);
             let value = Value::from_text(ty, boundary, zone)?;

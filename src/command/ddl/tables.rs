@@ -5,6 +5,8 @@ use std::sync::Arc;
 use datafusion::arrow::compute::cast;
 use futures::TryStreamExt;
 
+use super::alter_table::lock_referred;
+use super::columns;
 use super::relations::{already_exists, name_columns, occupant};
 use super::table_changes::{MAX_COLUMNS, apply_all};
 use crate::bail;
@@ -34,18 +36,22 @@ pub async fn create(txn: &mut Transaction, cx: &Context, new: &NewTable, values:
         Some(query) => Some(read::plan(txn, cx, query.into(), values).await?),
         None => None,
     };
-    let table = Arc::new(define(txn, cx, &caller, new, plan.as_ref())?);
+    let table = Arc::new(define(txn, cx, &caller, new, plan.as_ref()).await?);
     // Binds the defaults as an insert would, so that a wrong one is refused now.
     cx.instance.engine.plan(Subject::Padding(&table, 0), &caller, &[]).await?;
     if new.temporary {
         txn.create_temporary(table.clone(), lifetime)?;
     } else {
+        lock_referred(txn, &table, &[]).await?;
         txn.define(|editor| Ok(editor.put_relation(Relation::clone(&table)))).await?;
         txn.create_table(&table)?;
     }
     new.notices.iter().for_each(|notice| cx.notice(notice));
     let Some(plan) = plan.filter(|_| new.filled) else {
-        cx.counters.set_rows(0);
+        // To `@@ROWCOUNT`, a declaration is no statement.
+        if !new.is_variable {
+            cx.counters.set_rows(0);
+        }
         return Ok(Outcome::done(TAG));
     };
     let mut edit = txn.edit(&table)?;
@@ -84,7 +90,7 @@ fn temporary_occupant(
     Ok(taken.map(|(old, _)| old.clone()))
 }
 
-fn define(
+async fn define(
     txn: &mut Transaction,
     cx: &Context,
     caller: &Caller,
@@ -93,24 +99,31 @@ fn define(
 ) -> Result<Relation> {
     let names: Vec<Name> = new.columns.iter().map(|column| Name::exact(&column.name)).collect();
     let mut columns = name_columns(plan.map_or(&new.columns, |plan| &plan.columns).clone(), &names)?;
-    for column in &mut columns {
-        // The precision of a sum or a literal is just enough for it, and would refuse most later rows.
-        if let SqlType::Numeric(Numeric { precision, scale, form: NumericForm::Computed }) = column.ty {
-            column.ty = SqlType::Numeric(Numeric::declared(precision.max(38), scale));
+    if let Some(query) = &new.query {
+        for column in &mut columns {
+            columns::widen(column);
+            let is_collated = query.dialect.is_tsql() && column.ty.is_text();
+            column.facets.collation = is_collated.then(|| column.facets.collation.unwrap_or_default());
         }
     }
     if !(1..=MAX_COLUMNS).contains(&columns.len()) {
         bail!(TOO_MANY_COLUMNS, "a table has from 1 to {MAX_COLUMNS} columns");
     }
-    let (id, place) = match new.temporary {
-        true => (txn.new_temporary_id(), (TEMPORARY_SCHEMA.into(), new.name.name.spelling())),
-        false => (caller.definitions().new_id(), caller.definitions().place(&new.name, &caller.search_path)?),
-    };
     let mut shape = TableShape { indexes: Vec::new(), zone: caller.zone.to_string(), ..new.shape.clone() };
     shape.rules.resize(columns.len(), ColumnRule::default());
-    let mut table = Relation { columns, ..Relation::new(id, place, &cx.user, RelationKind::Table(shape)) };
+    let blank = match new.temporary {
+        true => Relation::new(
+            txn.new_temporary_id(),
+            (TEMPORARY_SCHEMA.into(), new.name.name.spelling()),
+            &cx.user,
+            RelationKind::Table(shape),
+        ),
+        false => caller.new_relation(&new.name, RelationKind::Table(shape))?,
+    };
+    let mut table = Relation { columns, ..blank };
+    columns::settle(cx, caller, &mut table, 0).await?;
     let indexes =
         new.shape.indexes.iter().map(|index| TableChange::AddIndex { index: index.clone(), if_not_exists: false });
-    apply_all(txn, cx, &mut table, indexes.collect())?;
+    apply_all(txn, cx, &mut table, indexes.chain(new.changes.iter().cloned()).collect()).await?;
     Ok(table)
 }

@@ -30,13 +30,14 @@ pub async fn create(
     let blank = match &old {
         Some(old) if or_replace => {
             definitions.rights(&cx.user).require_owner(&Object::Relation(old.id))?;
-            Relation::new(old.id, (old.schema.clone(), old.name.clone()), &old.owner, kind)
+            Relation { kind, unreviewed: false, ..Relation::clone(old) }
         }
         Some(old) => return Err(already_exists(old)),
-        None => Relation::new(definitions.new_id(), definitions.place(name, &caller.search_path)?, &cx.user, kind),
+        None => caller.new_relation(name, kind)?,
     };
     let view = Relation {
         query: query.text.to_string(),
+        dialect: query.dialect,
         search_path: caller.search_path.clone(),
         columns: name_columns(plan.columns, column_names)?,
         reads: plan.reads,

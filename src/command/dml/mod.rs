@@ -1,5 +1,6 @@
 //! The statements that change or lock rows.
 
+pub mod constraints;
 pub mod remote;
 mod whole_table;
 
@@ -14,6 +15,8 @@ use crate::catalog::{Object, Relation};
 use crate::error::{Error, Result};
 use crate::query::{Caller, Plan, Subject, Writing};
 use crate::sql::dml::Action;
+use crate::sql::dml::Output;
+use crate::sql::{CapturedRows, Kind, name_parts};
 use crate::sql::{Dml, QualifiedName, Write};
 use crate::txn::{Edit, Transaction};
 use crate::types::{SqlType, Value, arrow_schema};
@@ -29,12 +32,13 @@ pub(super) async fn run(txn: &mut Transaction, cx: &Context, write: &Write, valu
                 None => Outcome::Done(Tag::of(dml).after(0)),
             })
         }
-        Write::Dml(dml) if dml.is_remote() => remote::write(txn, cx, dml, values).await,
+        Write::Dml(dml) if is_remote(txn, cx, dml)? => remote::write(txn, cx, dml, values).await,
         Write::Dml(dml) => write_rows(txn, cx, dml, values).await,
+        Write::Rows(rows) => Ok(Outcome::Done(Tag::Insert.after(insert_captured(txn, cx, rows).await?))),
         Write::CopyFrom(copy) => copy::start_copy_from(txn, cx, copy).await,
-        Write::ExecuteAt { server, values: arguments } => remote::execute_at(txn, cx, server, arguments, values).await,
-        Write::Truncate { names, restart } => {
-            whole_table::truncate(txn, cx, names, *restart).await.map(done("TRUNCATE TABLE"))
+        Write::ExecuteAt(call) => remote::execute_at(txn, cx, call, values).await,
+        Write::Truncate { names, restart, cascade } => {
+            whole_table::truncate(txn, cx, names, *restart, *cascade).await.map(done("TRUNCATE TABLE"))
         }
         Write::Switch(switch) => whole_table::switch(txn, cx, switch).await.map(done("ALTER TABLE")),
         Write::Lock { names, mode, on_locked } => {
@@ -51,7 +55,21 @@ pub async fn describe(
     declared: &[SqlType],
 ) -> Result<(Vec<SqlType>, Option<Columns>)> {
     let shape = cx.instance.engine.describe(Subject::Dml(dml), &cx.caller(txn)?, declared).await?;
-    Ok((shape.parameters, (!dml.returning.is_empty()).then(|| shape.columns.into())))
+    Ok((shape.parameters, dml.returns_rows().then(|| shape.columns.into())))
+}
+
+fn is_remote(txn: &Transaction, cx: &Context, dml: &Dml) -> Result<bool> {
+    Ok(cx.caller(txn)?.through_synonym(name_parts(&dml.table))?.len() == 4)
+}
+
+/// Returns the number of rows.
+async fn insert_captured(txn: &mut Transaction, cx: &Context, rows: &CapturedRows) -> Result<usize> {
+    let (plan, _, mut edit) = start_edit(txn, cx, Subject::Rows(rows), &[], "INSERT").await?;
+    let mut batches = read::rows(cx, &plan).await?;
+    while let Some(batch) = batches.try_next().await? {
+        edit.absorb(&batch)?;
+    }
+    finish_edit(txn, cx, edit, false).await
 }
 
 async fn write_rows(txn: &mut Transaction, cx: &Context, dml: &Dml, values: &[Value]) -> Result<Outcome> {
@@ -63,21 +81,31 @@ async fn write_rows(txn: &mut Transaction, cx: &Context, dml: &Dml, values: &[Va
     let mut returned = Vec::new();
     let mut bytes = 0;
     while let Some(batch) = batches.try_next().await? {
-        let rows = edit.absorb(&batch)?;
-        if !writing.returning.is_empty() {
-            let rows = RecordBatch::try_new(arrow_schema(&writing.table.columns), rows)?;
+        for rows in edit.absorb(&batch)?.into_iter().filter(|_| !writing.returning.is_empty()) {
+            let rows = batch_of(rows)?;
             let batch = RecordBatch::try_new(arrow_schema(&plan.columns), arrays(&writing.returning, &rows)?)?;
             bytes += batch.get_array_memory_size();
             if bytes > cx.instance.engine.resources.limits.query_memory {
                 bail!(OUT_OF_MEMORY, "the rows of RETURNING need more memory than a query may have");
             }
-            returned.push(Ok(batch));
+            returned.push(batch);
         }
     }
-    let has_returning = !dml.returning.is_empty();
-    let count = finish_edit(txn, cx, edit, has_returning).await?;
-    Ok(match has_returning {
-        true => Outcome::Rows(stream::iter(returned).boxed(), plan.columns.into(), tag),
+    let count = finish_edit(txn, cx, edit, dml.returns_rows()).await?;
+    if let Some(Output::Into(table, names)) = &dml.output {
+        let rows = CapturedRows {
+            table: table.clone(),
+            names: names.clone(),
+            columns: plan.columns.into(),
+            batches: returned,
+        };
+        return insert_captured(txn, cx, &rows).await.map(|_| {
+            cx.counters.set_rows(count);
+            Outcome::Done(tag.after(count))
+        });
+    }
+    Ok(match dml.returns_rows() {
+        true => Outcome::Rows(stream::iter(returned).map(Ok).boxed(), plan.columns.into(), tag),
         false => Outcome::Done(tag.after(count)),
     })
 }
@@ -108,6 +136,7 @@ pub(super) async fn start_edit(
     let plan = read::lock(txn, cx, plan).await?;
     let mut edit = txn.edit(table)?;
     edit.reads_table = reads_table;
+    edit.rules = writing.rules.clone();
     Ok((plan, writing, edit))
 }
 
@@ -116,13 +145,15 @@ pub(super) async fn finish_edit(txn: &mut Transaction, cx: &Context, edit: Edit,
     let (table, count, identity) = (edit.table.clone(), edit.count, edit.identity);
     if count > 0 {
         remote::check_nothing_written(txn, &table)?;
-        txn.finish_edit(edit).await?;
+        let changed = txn.finish_edit(edit).await?;
+        constraints::enforce(txn, cx, changed).await?;
     }
     if identity.is_some() {
         if is_returned || !cx.is_alone {
             txn.reserve_identities(&table).await?;
         }
         *cx.counters.identity.lock() = identity;
+        *cx.counters.scope_identity.lock() = identity;
     }
     cx.counters.set_rows(count);
     Ok(count)
@@ -135,7 +166,7 @@ fn check_writable(cx: &Context, table: &Relation, tag: &str) -> Result<()> {
 /// Finds a relation, and fails unless it is a memory table.
 pub fn memory_table(caller: &Caller, name: &QualifiedName) -> Result<Arc<Relation>> {
     let table = caller.get(name)?;
-    if table.shape().is_none() {
+    if table.bare_kind() != Kind::Table {
         bail!(WRONG_OBJECT_TYPE, "\"{name}\" is a {}, not a table", table.noun());
     }
     Ok(table.clone())

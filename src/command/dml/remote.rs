@@ -12,6 +12,7 @@ use crate::command::{Columns, Context, Outcome, Tag, read};
 use crate::error::{Error, Result};
 use crate::query::{Plan, Subject, pushdown};
 use crate::source::{self, RemoteStatement, Server};
+use crate::sql::RemoteCall;
 use crate::sql::{Dml, Expressions, Name};
 use crate::txn::Transaction;
 use crate::types::{SqlType, Value};
@@ -39,10 +40,22 @@ pub(super) async fn write(txn: &mut Transaction, cx: &Context, dml: &Dml, values
 }
 
 /// What `EXEC ... AT` sends, found without running it. `plan` gives the text and its arguments.
-async fn statement_at(txn: &Transaction, cx: &Context, server: &Arc<Server>, plan: &Plan) -> Result<RemoteStatement> {
+async fn statement_at(
+    txn: &Transaction,
+    cx: &Context,
+    server: &Arc<Server>,
+    call: &RemoteCall,
+    plan: &Plan,
+) -> Result<RemoteStatement> {
     let mut arguments = cx.instance.engine.row(plan).await?;
-    let Some(text) = arguments.remove(0).to_text(cx.settings.zone) else {
-        bail!(NULL_VALUE_NOT_ALLOWED, "the text of EXEC ... AT is NULL");
+    let text = match (arguments.remove(0).to_text(cx.settings.zone), &call.procedure) {
+        (_, Some(procedure)) => {
+            server.dialect().call_procedure(&procedure.path, &procedure.parameters).ok_or_else(|| {
+                error!(FEATURE_NOT_SUPPORTED, "{} cannot be given these named arguments", place_of(server))
+            })?
+        }
+        (Some(text), None) => text,
+        (None, None) => bail!(NULL_VALUE_NOT_ALLOWED, "the text of EXEC ... AT is NULL"),
     };
     // The source reads a string as whatever its place calls for.
     arguments.iter_mut().filter(|value| value.ty.is_text()).for_each(|value| value.ty = SqlType::Unknown);
@@ -58,36 +71,38 @@ async fn statement_at(txn: &Transaction, cx: &Context, server: &Arc<Server>, pla
 pub async fn columns_at(
     txn: &Transaction,
     cx: &Context,
-    server: &Name,
-    arguments: &Expressions,
+    call: &RemoteCall,
     values: &[Value],
 ) -> Result<Option<Columns>> {
-    let server = cx.usable_server(txn, server)?;
-    let plan = cx.instance.engine.plan(Subject::Values(arguments, &[SqlType::Text]), &cx.caller(txn)?, values).await?;
+    let server = cx.usable_server(txn, &call.server)?;
+    let plan = cx
+        .instance
+        .engine
+        .plan(Subject::Values(&call.values, &[SqlType::Text.into()]), &cx.caller(txn)?, values)
+        .await?;
     if plan.reads != Default::default() {
         return Ok(None);
     }
-    Ok(columns_of(&statement_at(txn, cx, &server, &plan).await?))
+    Ok(columns_of(&statement_at(txn, cx, &server, call, &plan).await?))
 }
 
 pub(super) async fn execute_at(
     txn: &mut Transaction,
     cx: &Context,
-    server: &Name,
-    arguments: &Expressions,
+    call: &RemoteCall,
     values: &[Value],
 ) -> Result<Outcome> {
     if cx.settings.fmtonly {
-        let columns = columns_at(txn, cx, server, arguments, values).await?;
+        let columns = columns_at(txn, cx, call, values).await?;
         return Ok(columns.map_or(Outcome::done("EXEC"), |it| Outcome::Rows(stream::empty().boxed(), it, Tag::Select)));
     }
-    let mut server = cx.usable_server(txn, server)?;
+    let mut server = cx.usable_server(txn, &call.server)?;
     // On its own, the text may be one that no transaction can hold.
     if let Some(snapshots) = txn.snapshots.as_ref().filter(|_| !cx.is_alone) {
         server = snapshots.of(&server);
     }
-    let plan = read::plan(txn, cx, Subject::Values(arguments, &[SqlType::Text]), values).await?;
-    let statement = statement_at(txn, cx, &server, &plan).await?;
+    let plan = read::plan(txn, cx, Subject::Values(&call.values, &[SqlType::Text.into()]), values).await?;
+    let statement = statement_at(txn, cx, &server, call, &plan).await?;
     if server.is_writable() {
         cx.check_not_read_only("EXEC ... AT")?;
         if !cx.is_alone {

@@ -42,7 +42,7 @@ pub static KNOWN: &[Known] = &[
     setting("ansi_warnings", "on", always_on),
     setting("arithabort", "on", always_on),
     setting("concat_null_yields_null", "on", always_on),
-    setting("datefirst", "7", |_, value| one_of(value, &["7"])),
+    setting("datefirst", "7", first_weekday),
     // Whatever it says, the transaction whose wait closes the circle always fails.
     setting("deadlock_priority", "normal", |_, value| one_of(value, &["low", "normal", "high"])),
     setting("language", "us_english", |_, value| one_of(value, &["us_english", "english"])),
@@ -51,8 +51,7 @@ pub static KNOWN: &[Known] = &[
     // No result ever has the hidden key columns that this asks for or does without.
     setting("no_browsetable", "off", |_, value| switch(&mut false, value)),
     setting("numeric_roundabort", "off", always_off),
-    // An error that is not caught always ends its batch and its transaction.
-    setting("xact_abort", "on", |_, value| switch(&mut false, value)),
+    setting("xact_abort", "off", |values, value| switch(&mut values.xact_abort, value)),
     reported(setting("application_name", "", |_, name| Ok(name[..name.floor_char_boundary(63)].into()))),
     setting("bytea_output", "hex", |_, value| one_of(value, &["hex"])),
     reported(setting("client_encoding", "UTF8", |_, value| encoding(value))),
@@ -73,6 +72,11 @@ pub static KNOWN: &[Known] = &[
     setting("jit", "off", always_off),
     fixed("lc_collate", "C.UTF-8"),
     fixed("lc_ctype", "C.UTF-8"),
+    setting("linkwire.database", "", |values, name| {
+        values.database = (!name.is_empty()).then(|| name.into());
+        Ok(name.into())
+    }),
+    setting("linkwire.dialect", "auto", dialect),
     setting("linkwire.pushdown", "on", |values, value| switch(&mut values.pushdown, value)),
     setting("linkwire.short_path", "on", |values, value| switch(&mut values.short_path, value)),
     setting("linkwire.use_cache", "on", |values, value| switch(&mut values.use_cache, value)),
@@ -149,6 +153,19 @@ fn date_style(values: &mut Values, value: &str) -> Result<String> {
         }
     }
     Ok(if values.date_order == DateOrder::Dmy { "ISO, DMY" } else { "ISO, MDY" }.into())
+}
+
+fn first_weekday(values: &mut Values, value: &str) -> Result<String> {
+    let day = one_of(value, &["1", "2", "3", "4", "5", "6", "7"])?;
+    values.first_weekday = day.parse().unwrap_or(7);
+    Ok(day)
+}
+
+fn dialect(values: &mut Values, value: &str) -> Result<String> {
+    let unknown =
+        || error!(INVALID_PARAMETER_VALUE, "\"{value}\" is no dialect").hint("Available values: auto, postgres, tsql.");
+    values.mode = sql::Mode::named(value).ok_or_else(unknown)?;
+    Ok(values.mode.name().into())
 }
 
 fn least_severity(values: &mut Values, value: &str) -> Result<String> {

@@ -13,6 +13,7 @@ use super::Severity;
 use crate::catalog::Definitions;
 use crate::error::{Error, Result};
 use crate::query::PlanKey;
+use crate::sql::Mode;
 use crate::sql::{Name, Setting, TransactionModes};
 use crate::txn::Isolation;
 use crate::types::{DateOrder, Zone};
@@ -40,6 +41,11 @@ pub struct Values {
     pub pushdown: bool,
     pub use_cache: bool,
     pub short_path: bool,
+    pub mode: Mode,
+    pub first_weekday: i32,
+    pub xact_abort: bool,
+    /// The name that `USE` has given.
+    pub database: Option<Arc<str>>,
 }
 
 impl Values {
@@ -61,6 +67,10 @@ impl Values {
             pushdown: true,
             use_cache: true,
             short_path: true,
+            mode: Mode::Auto,
+            first_weekday: 7,
+            xact_abort: false,
+            database: None,
         }
     }
 
@@ -122,8 +132,18 @@ impl Values {
     }
 
     pub fn plan_key(&self, user_id: u32) -> PlanKey {
-        let Self { zone, date_order, pushdown, use_cache, .. } = *self;
-        PlanKey { user_id, zone, date_order, pushdown, use_cache, search_path: self.search_path.clone() }
+        let Self { zone, date_order, pushdown, use_cache, first_weekday, mode, .. } = *self;
+        PlanKey {
+            user_id,
+            mode,
+            first_weekday,
+            database: self.database.clone(),
+            zone,
+            date_order,
+            pushdown,
+            use_cache,
+            search_path: self.search_path.clone(),
+        }
     }
 
     /// The path's schemas in their own spellings.

@@ -17,7 +17,9 @@ impl Tsql {
         };
         match (name, &args[..]) {
             ("count", _) => Ok(folder.aggregate(name, args)?.then(as_type(INT))),
-            ("sum" | "avg", [value]) if value.kind() == Kind::Bit => bail!(UNDEFINED_FUNCTION, "{name} does not take a bit"),
+            ("sum" | "avg", [value]) if value.kind() == Kind::Bit => {
+                bail!(UNDEFINED_FUNCTION, "{name} does not take a bit")
+            }
             ("sum" | "avg", [value]) if value.kind().is_number() => {
                 let value = self.promoted(value.clone())?;
                 let result = match (value.kind(), value.digits()) {

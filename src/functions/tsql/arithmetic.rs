@@ -54,9 +54,9 @@ impl Tsql {
                 let day = crate::types::Value::from_text(&SqlType::Interval, "1 day", self.pg.zone)?;
                 self.pg.operator(symbol, left, self.pg.operator("*", day.into(), right)?)
             }
-            ("+" | "-" | "*" | "/" | "%", _) if lead.is_time() => Err(Miss::None
-                .operator(Some(&left.ty), symbol, &right.ty)
-                .hint("Use DATEADD or DATEDIFF.")),
+            ("+" | "-" | "*" | "/" | "%", _) if lead.is_time() => {
+                Err(Miss::None.operator(Some(&left.ty), symbol, &right.ty).hint("Use DATEADD or DATEDIFF."))
+            }
             ("+" | "-" | "*" | "/" | "%", _) if lead.is_number() => self.arithmetic(symbol, left, right),
             ("&" | "|" | "^", _) if lead.is_number() => self.bitwise(symbol, left, right),
             _ => self.pg.operator(symbol, left, right),
@@ -68,11 +68,15 @@ impl Tsql {
         match (symbol, operand.kind()) {
             ("+", _) => Ok(operand),
             ("~", Kind::Bit) => Ok(Typed::new(!operand.expr, SqlType::Bool)),
-            ("~", Kind::TinyInt) => self.lazily(self.pg.operator("-", Typed::int(255), operand)?, &own, Coercion::Explicit),
+            ("~", Kind::TinyInt) => {
+                self.lazily(self.pg.operator("-", Typed::int(255), operand)?, &own, Coercion::Explicit)
+            }
             ("-", Kind::SmallMoney | Kind::Money | Kind::Decimal) if operand.digits().is_some() => {
                 self.lazily(self.pg.prefix(symbol, operand)?, &own, Coercion::Explicit)
             }
-            (_, Kind::Text) if operand.is_open() => self.pg.prefix(symbol, self.cast(operand, &INT, Coercion::Implicit)?),
+            (_, Kind::Text) if operand.is_open() => {
+                self.pg.prefix(symbol, self.cast(operand, &INT, Coercion::Implicit)?)
+            }
             _ => self.pg.prefix(symbol, operand),
         }
     }
@@ -87,7 +91,9 @@ impl Tsql {
     /// Makes text, bytes, a `bit` or a bare NULL a number like the one beside it.
     fn number_beside(&self, value: Typed, other: &Typed) -> Result<Typed> {
         match value.kind() {
-            Kind::Text | Kind::Binary if other.kind() > Kind::Bit => self.cast(value, &other.declaration(), Coercion::Implicit),
+            Kind::Text | Kind::Binary if other.kind() > Kind::Bit => {
+                self.cast(value, &other.declaration(), Coercion::Implicit)
+            }
             Kind::Text | Kind::Binary => self.cast(value, &INT, Coercion::Implicit),
             Kind::Bit if other.kind() != Kind::Decimal => self.cast(value, &INT, Coercion::Implicit),
             Kind::Bit => self.cast(value, &decimal(1, 0), Coercion::Implicit),
@@ -124,7 +130,9 @@ impl Tsql {
     fn bitwise(&self, symbol: &str, left: Typed, right: Typed) -> Result<Typed> {
         let [left, right] = exactly(self.unify(symbol, vec![left, right])?)?;
         let own = left.declaration();
-        let as_integer = |value: Typed| if value.kind() == Kind::Bit { self.cast(value, &INT, Coercion::Implicit) } else { Ok(value) };
+        let as_integer = |value: Typed| {
+            if value.kind() == Kind::Bit { self.cast(value, &INT, Coercion::Implicit) } else { Ok(value) }
+        };
         let bits = self.pg.operator(if symbol == "^" { "#" } else { symbol }, as_integer(left)?, as_integer(right)?)?;
         self.cast(bits, &own, Coercion::Implicit)
     }
@@ -162,7 +170,9 @@ impl Tsql {
         let (number, places) = (self.promoted(number)?, self.cast(places, &INT, Coercion::Implicit)?);
         let (own, name) = (number.declaration(), if cuts { "trunc" } else { "round" });
         match number.kind() {
-            Kind::Float => Ok(self.kernel("round float", vec![number, places, Typed::int(cuts.into())], &own, round_float)),
+            Kind::Float => {
+                Ok(self.kernel("round float", vec![number, places, Typed::int(cuts.into())], &own, round_float))
+            }
             Kind::Decimal if number.digits().is_none() => self.pg.call(name, vec![number, places]),
             _ => {
                 let exact = self.pg.cast(number, &SqlType::NUMERIC, Coercion::Explicit)?;

@@ -40,9 +40,12 @@ impl Tsql {
             (Kind::Binary, _) => value,
             (Kind::Text, 0) => self.bytes_of_text(value)?,
             (Kind::Text, style @ (1 | 2)) => self.kernel("read hex", vec![value, Typed::int(style)], &plain, read_hex),
-            (Kind::Uuid, _) => self.kernel("bytes of uuid", vec![value], &plain, |call| {
-                each_row!(call, (id: Uuid) -> Bytea = id.to_bytes_le())
-            }),
+            (Kind::Uuid, _) => self.kernel(
+                "bytes of uuid",
+                vec![value],
+                &plain,
+                |call| each_row!(call, (id: Uuid) -> Bytea = id.to_bytes_le()),
+            ),
             (_, 0) => {
                 let size = Typed::int(size_of_type(&value).unwrap_or(8));
                 let number = self.cast(value, &SqlType::Int8.into(), Coercion::Explicit)?;
@@ -52,7 +55,9 @@ impl Tsql {
             }
             (_, style) => bail!(FEATURE_NOT_SUPPORTED, "CONVERT to bytes does not take the style {style}"),
         };
-        let Some(Subtype::Binary(length) | Subtype::VarBinary(length)) = to.facets.subtype else { return Ok(bytes.with(to.facets)) };
+        let Some(Subtype::Binary(length) | Subtype::VarBinary(length)) = to.facets.subtype else {
+            return Ok(bytes.with(to.facets));
+        };
         let flags = [to.facets.is(Subtype::Binary(length)), from.is_number(), allowed == Coercion::Explicit];
         let options = flags.map(|flag| Typed::literal(flag, SqlType::Bool));
         Ok(self.kernel("fit bytes", [vec![bytes, Typed::int(length.cast_signed())], options.into()].concat(), to, fit))
@@ -82,7 +87,9 @@ impl Tsql {
         let bytes = match (value.kind(), size_of_type(&value)) {
             (Kind::Text, _) => self.bytes_of_text(value)?,
             (Kind::Binary, _) => value,
-            (_, Some(size)) => return Ok(self.null_if(Typed::new(value.expr.is_null(), SqlType::Bool), Typed::int(size))),
+            (_, Some(size)) => {
+                return Ok(self.null_if(Typed::new(value.expr.is_null(), SqlType::Bool), Typed::int(size)));
+            }
             _ => bail!(FEATURE_NOT_SUPPORTED, "DATALENGTH of type {} is not supported", value.ty),
         };
         self.pg.call("length", vec![bytes])
@@ -98,10 +105,13 @@ impl Tsql {
 
     /// `CHECKSUM`, or without `follows_collation`, `BINARY_CHECKSUM`.
     pub(super) fn checksum(&self, args: Vec<Typed>, follows_collation: bool) -> Result<Typed> {
-        let of_text = |text| self.pg.call("crc", vec![self.pg.call("encoded", vec![text, Typed::literal(true, SqlType::Bool)])?]);
+        let of_text =
+            |text| self.pg.call("crc", vec![self.pg.call("encoded", vec![text, Typed::literal(true, SqlType::Bool)])?]);
         let sum = |value: Typed| match value.kind() {
             Kind::Bit | Kind::TinyInt | Kind::SmallInt | Kind::Int => self.cast(value, &INT, Coercion::Implicit),
-            Kind::Text if follows_collation => of_text(self.keyed(COLLATION_KEY, value.clone(), Self::collation_of(&[&value])?)?),
+            Kind::Text if follows_collation => {
+                of_text(self.keyed(COLLATION_KEY, value.clone(), Self::collation_of(&[&value])?)?)
+            }
             Kind::Text => self.pg.call("rolled characters", vec![self.pg.call("rtrim", vec![self.as_text(value)?])?]),
             Kind::Binary => self.pg.call("crc", vec![value]),
             _ => of_text(self.pg.cast(value, &SqlType::Text, Coercion::Explicit)?),
@@ -120,7 +130,10 @@ fn size_of_type(value: &Typed) -> Option<i32> {
         Kind::Int | Kind::SmallMoney | Kind::Real | Kind::SmallDateTime => 4,
         Kind::BigInt | Kind::Money | Kind::Float | Kind::DateTime => 8,
         Kind::Uuid => 16,
-        Kind::Decimal => 5 + 4 * [9, 19, 28].into_iter().filter(|most| value.digits().is_none_or(|it| it.precision > *most)).count() as i32,
+        Kind::Decimal => {
+            5 + 4 * [9, 19, 28].into_iter().filter(|most| value.digits().is_none_or(|it| it.precision > *most)).count()
+                as i32
+        }
         Kind::Time => time,
         Kind::DateTime2 => time + 3,
         Kind::Instant | Kind::Offset => time + 5,

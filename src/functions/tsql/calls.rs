@@ -17,7 +17,8 @@ const OWN: &str = "binary_checksum checksum datalength datetime2fromparts dateti
     json_modify json_path_exists json_query json_value newsequentialid smalldatetimefromparts string_escape switchoffset \
     timefromparts todatetimeoffset";
 /// The functions whose text is Unicode, whatever their arguments are.
-const UNICODE: &str = "datename format formatmessage json_modify json_query json_value nchar parsename quotename string_escape";
+const UNICODE: &str =
+    "datename format formatmessage json_modify json_query json_value nchar parsename quotename string_escape";
 const OF_FLOATS: &str = "acos asin atan atn2 cos cot exp log10 sin sqrt square tan";
 
 fn is_among(name: &str, names: &str) -> bool {
@@ -43,7 +44,11 @@ impl Tsql {
         }
         // Text takes after the text that it was made of.
         let facets = Self::text_facets(&args.iter().collect::<Vec<_>>())?;
-        Ok(result.with(if is_among(name, UNICODE) { Facets { subtype: Some(Subtype::Unicode), ..facets } } else { facets }))
+        Ok(result.with(if is_among(name, UNICODE) {
+            Facets { subtype: Some(Subtype::Unicode), ..facets }
+        } else {
+            facets
+        }))
     }
 
     fn int(&self, value: &Typed) -> Result<Typed> {
@@ -76,12 +81,16 @@ impl Tsql {
     }
 
     fn text_call(&self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
-        let collation = || Ok::<_, crate::error::Error>(Typed::int(Self::collation_of(&args.iter().collect::<Vec<_>>())?.number()));
+        let collation =
+            || Ok::<_, crate::error::Error>(Typed::int(Self::collation_of(&args.iter().collect::<Vec<_>>())?.number()));
         // Bytes stay bytes in the functions that cut.
-        let cuttable = |value: &Typed| if value.kind() == Kind::Binary { Ok(value.clone()) } else { self.as_text(value.clone()) };
+        let cuttable =
+            |value: &Typed| if value.kind() == Kind::Binary { Ok(value.clone()) } else { self.as_text(value.clone()) };
         let (function, args) = match (name, args) {
             ("len", [bytes]) if bytes.kind() == Kind::Binary => ("length", args.into()),
-            ("left" | "right", [text, count]) => (name, vec![self.as_text(text.clone())?, self.unless_negative(count.clone())?]),
+            ("left" | "right", [text, count]) => {
+                (name, vec![self.as_text(text.clone())?, self.unless_negative(count.clone())?])
+            }
             ("substring", [text, from, count]) if from.kind() != Kind::Text || from.is_open() => {
                 ("substr", vec![cuttable(text)?, self.int(from)?, self.int(count)?])
             }
@@ -90,7 +99,9 @@ impl Tsql {
                 let from = from.first().map_or(Ok(Typed::int(1)), |from| self.int(from))?;
                 ("collated charindex", [self.texts(&args[..2])?, vec![from, collation()?]].concat())
             }
-            ("patindex", [pattern, text]) => ("collated patindex", [self.texts(args)?, Self::like_options(text, pattern)?.into()].concat()),
+            ("patindex", [pattern, text]) => {
+                ("collated patindex", [self.texts(args)?, Self::like_options(text, pattern)?.into()].concat())
+            }
             ("ascii", [_]) => ("code page byte", self.texts(args)?),
             ("char", [code]) => ("code page character", vec![self.int(code)?]),
             ("nchar", [code]) => ("unicode character", vec![self.int(code)?]),
@@ -100,23 +111,32 @@ impl Tsql {
                 (name, [vec![separator], self.texts(rest)?].concat())
             }
             ("len" | "concat" | "isnumeric" | "formatmessage" | "upper" | "lower" | "reverse", _)
-                if args.iter().all(|arg| arg.kind() != Kind::Other) => (name, self.texts(args)?),
+                if args.iter().all(|arg| arg.kind() != Kind::Other) =>
+            {
+                (name, self.texts(args)?)
+            }
             ("isjson", [_]) => ("is json", self.texts(args)?),
             ("json_value", [_, _]) => ("json scalar", self.texts(args)?),
             ("json_query", [_]) => ("json fragment", [self.texts(args)?, vec![Typed::text("$")]].concat()),
             ("json_query", [_, _]) => ("json fragment", self.texts(args)?),
             ("json_path_exists", [_, _]) => ("json has path", self.texts(args)?),
             ("json_modify", [_, _, value]) => {
-                let is_json = Builtin::of(&value.expr).is_some_and(|(call, _)| matches!(call.name, "json fragment" | "json modified"));
+                let is_json = Builtin::of(&value.expr)
+                    .is_some_and(|(call, _)| matches!(call.name, "json fragment" | "json modified"));
                 let is_text = Typed::literal(!value.kind().is_number() && !is_json, SqlType::Bool);
                 let value = self.pg.cast(self.padded(value.clone())?, &SqlType::Text, Coercion::Explicit)?;
                 ("json modified", [self.texts(&args[..2])?, vec![value, is_text]].concat())
             }
-            ("string_escape", [_, kind]) if kind.literal_text().is_some_and(|kind| kind.eq_ignore_ascii_case("json")) => {
+            ("string_escape", [_, kind])
+                if kind.literal_text().is_some_and(|kind| kind.eq_ignore_ascii_case("json")) =>
+            {
                 ("json escaped", self.texts(&args[..1])?)
             }
             ("format", [value, pattern, culture @ ..]) if value.kind() != Kind::Text && culture.len() < 2 => {
-                if !culture.iter().all(|name| name.literal_text().is_some_and(|name| name.eq_ignore_ascii_case("en-US"))) {
+                if !culture
+                    .iter()
+                    .all(|name| name.literal_text().is_some_and(|name| name.eq_ignore_ascii_case("en-US")))
+                {
                     bail!(FEATURE_NOT_SUPPORTED, "FORMAT is supported only in the culture en-US");
                 }
                 let value = if value.kind().is_time() { self.clock_reading(value.clone())? } else { value.clone() };
@@ -143,7 +163,9 @@ impl Tsql {
             ("getdate" | "current_timestamp", []) => self.fitted(self.pg.call("getdate", Vec::new())?, &DATETIME),
             ("getutcdate", []) => self.fitted(self.pg.call(name, Vec::new())?, &DATETIME),
             ("sysdatetime" | "sysutcdatetime", []) => self.pg.call(name, Vec::new())?.with(DATETIME2.facets),
-            ("sysdatetimeoffset", []) => self.cast(self.pg.call(name, Vec::new())?, &offset_time, Coercion::Explicit)?,
+            ("sysdatetimeoffset", []) => {
+                self.cast(self.pg.call(name, Vec::new())?, &offset_time, Coercion::Explicit)?
+            }
             ("year" | "month" | "day", [at]) => self.pg.call(name, vec![local(at)?])?,
             ("eomonth", [at, months @ ..]) => self.pg.call(name, [vec![local(at)?], ints(months)?].concat())?,
             ("datepart" | "datename", [part, at]) if part_name(part)? == "tzoffset" => {
@@ -156,15 +178,25 @@ impl Tsql {
                 self.pg.call(name, vec![part.clone(), from?, to?])?
             }
             ("dateadd", [part, count, at]) => {
-                let at = if at.kind() <= Kind::Float { self.cast(at.clone(), &DATETIME, Coercion::Implicit)? } else { at.clone() };
+                let at = if at.kind() <= Kind::Float {
+                    self.cast(at.clone(), &DATETIME, Coercion::Implicit)?
+                } else {
+                    at.clone()
+                };
                 self.moved(at, |at| self.pg.call(name, vec![part.clone(), self.int(count)?, at]))?
             }
             ("datetrunc", [part, at]) => {
-                let at = if at.kind() == Kind::Text { self.cast(at.clone(), &DATETIME2, Coercion::Implicit)? } else { at.clone() };
+                let at = if at.kind() == Kind::Text {
+                    self.cast(at.clone(), &DATETIME2, Coercion::Implicit)?
+                } else {
+                    at.clone()
+                };
                 self.moved(at, |at| self.pg.call(name, vec![part.clone(), at]))?
             }
             ("isdate", [value]) => {
-                let read = super::attempt(value.clone(), &DATETIME, |value| self.cast(self.as_text(value)?, &DATETIME, Coercion::Explicit))?;
+                let read = super::attempt(value.clone(), &DATETIME, |value| {
+                    self.cast(self.as_text(value)?, &DATETIME, Coercion::Explicit)
+                })?;
                 let is_blank = self.compare("=", self.as_text(value.clone())?, Typed::text(""))?;
                 self.int(&Typed::new(read.expr.is_not_null().and(!is_blank.expr), SqlType::Bool))?
             }
@@ -174,13 +206,20 @@ impl Tsql {
                 let at = self.pg.call("make_timestamp", [ints(args)?, vec![Typed::int(0)]].concat())?;
                 self.fitted(at, &Declared::of(SqlType::Timestamp, Subtype::SmallDateTime))
             }
-            ("datetime2fromparts", [_, _, _, _, _, _, fraction, digits]) => self.of_parts(ints(&args[..6])?, fraction, digits)?,
+            ("datetime2fromparts", [_, _, _, _, _, _, fraction, digits]) => {
+                self.of_parts(ints(&args[..6])?, fraction, digits)?
+            }
             ("timefromparts", [_, _, _, fraction, digits]) => {
-                let at = self.of_parts([[1900, 1, 1].map(Typed::int).into(), ints(&args[..3])?].concat(), fraction, digits)?;
+                let at =
+                    self.of_parts([[1900, 1, 1].map(Typed::int).into(), ints(&args[..3])?].concat(), fraction, digits)?;
                 self.lazily(at.clone(), &Declared { ty: SqlType::Time, facets: at.facets }, Coercion::Explicit)?
             }
             ("datetimeoffsetfromparts", [_, _, _, _, _, _, fraction, hours, minutes, digits]) => {
-                let offset = self.pg.operator("+", self.pg.operator("*", self.int(hours)?, Typed::int(60))?, self.int(minutes)?)?;
+                let offset = self.pg.operator(
+                    "+",
+                    self.pg.operator("*", self.int(hours)?, Typed::int(60))?,
+                    self.int(minutes)?,
+                )?;
                 self.to_offset_time(self.of_parts(ints(&args[..6])?, fraction, digits)?, offset)?
             }
             ("todatetimeoffset", [at, offset]) => self.to_offset_time(at.clone(), offset.clone())?,
@@ -207,10 +246,14 @@ impl Tsql {
 
     /// A `datetime2` of a year, a month, a day, an hour, a minute and a second, and a fraction of so many digits.
     fn of_parts(&self, parts: Vec<Typed>, fraction: &Typed, digits: &Typed) -> Result<Typed> {
-        let Some(digits @ 0..=7) = digits.literal_int() else { bail!(INVALID_PARAMETER_VALUE, "a precision is a constant from 0 to 7") };
+        let Some(digits @ 0..=7) = digits.literal_int() else {
+            bail!(INVALID_PARAMETER_VALUE, "a precision is a constant from 0 to 7")
+        };
         let (symbol, factor) = if digits == 7 { ("/", 10) } else { ("*", 10_i32.pow(6 - digits as u32)) };
         let micros = self.pg.operator(symbol, self.int(fraction)?, Typed::int(factor))?;
-        let at = self.pg.call("dateadd", vec![Typed::text("microsecond"), micros, self.pg.call("make_timestamp", parts)?])?;
+        let at = self
+            .pg
+            .call("dateadd", vec![Typed::text("microsecond"), micros, self.pg.call("make_timestamp", parts)?])?;
         Ok(at.with(Facets::of(Subtype::Digits(digits as u8))))
     }
 
@@ -220,7 +263,8 @@ impl Tsql {
             ("isnull", [value, other]) if !value.is_open() => {
                 let value = self.pg.known(value.clone())?.into_base();
                 let other = self.cast(other.clone(), &value.declaration(), Coercion::Explicit)?;
-                let facets = if value.kind() == Kind::Text && value.facets.is_none() { other.facets } else { value.facets };
+                let facets =
+                    if value.kind() == Kind::Text && value.facets.is_none() { other.facets } else { value.facets };
                 Typed { ty: value.ty.clone(), facets, ..self.pg.call("coalesce", vec![value, other])? }
             }
             ("nullif", [value, other]) if crate::functions::conditional::may_repeat(value) => {

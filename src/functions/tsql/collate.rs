@@ -50,7 +50,8 @@ impl Tsql {
     pub(super) fn text_facets(values: &[&Typed]) -> Result<Facets> {
         let texts = || values.iter().filter(|value| value.kind() == Kind::Text).map(|value| value.facets);
         let is_explicit = texts().any(|facets| facets.is_explicit);
-        let mut stated = texts().filter(|facets| facets.is_explicit == is_explicit).filter_map(|facets| facets.collation);
+        let mut stated =
+            texts().filter(|facets| facets.is_explicit == is_explicit).filter_map(|facets| facets.collation);
         let collation = stated.next();
         if let Some((first, second)) = collation.zip(stated.find(|other| Some(*other) != collation)) {
             return Err(error!(COLLATION_MISMATCH, "the collations {} and {} conflict", first.name(), second.name())
@@ -89,7 +90,9 @@ impl Tsql {
     }
 
     pub(super) fn compare(&self, symbol: &str, left: Typed, right: Typed) -> Result<Typed> {
-        let Some(comparison) = Comparison::from_symbol(symbol) else { bail!(INTERNAL_ERROR, "{symbol} compares nothing") };
+        let Some(comparison) = Comparison::from_symbol(symbol) else {
+            bail!(INTERNAL_ERROR, "{symbol} compares nothing")
+        };
         let (left, right) = self.alike(left, right)?;
         if !matches!(left.kind(), Kind::Text | Kind::Uuid) || left.kind() != right.kind() {
             return self.pg.compare(comparison, left, right);
@@ -103,7 +106,8 @@ impl Tsql {
         match (left.kind(), right.kind()) {
             (Kind::Text, Kind::Text) => {
                 let facets = Self::text_facets(&[&left, &right])?;
-                let key = |value: Typed| if is_order(symbol) { self.sort_key(&value) } else { self.equality_key(&value) };
+                let key =
+                    |value: Typed| if is_order(symbol) { self.sort_key(&value) } else { self.equality_key(&value) };
                 Ok((key(left.with(facets))?, key(right.with(facets))?))
             }
             (Kind::Uuid, Kind::Uuid) if is_order(symbol) => Ok((self.sort_key(&left)?, self.sort_key(&right)?)),

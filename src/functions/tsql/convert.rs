@@ -33,7 +33,10 @@ impl Tsql {
         let (from, target) = (value.kind(), Kind::of(&to.ty, to.facets));
         if from == Kind::Other || target == Kind::Other || matches!(to.ty, SqlType::Catalog(_)) {
             let is_free = from == Kind::Text || target == Kind::Text;
-            return Ok(self.pg.cast(value, &to.ty, if is_free { Coercion::Explicit } else { allowed })?.with(to.facets));
+            return Ok(self
+                .pg
+                .cast(value, &to.ty, if is_free { Coercion::Explicit } else { allowed })?
+                .with(to.facets));
         }
         let value = value.into_base();
         if !value.is_open() && !Self::can_convert(from, target) {
@@ -49,12 +52,18 @@ impl Tsql {
             Kind::Binary => self.to_bytes(value, to, allowed, style),
             _ if from == target && value.declaration() == *to => Ok(value),
             Kind::Uuid if from == Kind::Binary => Ok(self.kernel("uuid of bytes", vec![value], to, bytes::uuid_of)),
-            Kind::Uuid if from == Kind::Text => Ok(self.kernel("read uuid", vec![value], to, |call| {
-                each_row!(call, (text: Text) -> Uuid = read_uuid(text)?)
-            })),
-            Kind::Bit if from == Kind::Text => Ok(self.kernel("read bit", vec![value], to, |call| {
-                each_row!(call, (text: Text) -> Bool = numbers::read_bit(text)?)
-            })),
+            Kind::Uuid if from == Kind::Text => Ok(self.kernel(
+                "read uuid",
+                vec![value],
+                to,
+                |call| each_row!(call, (text: Text) -> Uuid = read_uuid(text)?),
+            )),
+            Kind::Bit if from == Kind::Text => Ok(self.kernel(
+                "read bit",
+                vec![value],
+                to,
+                |call| each_row!(call, (text: Text) -> Bool = numbers::read_bit(text)?),
+            )),
             Kind::Bit if from != Kind::Bit => {
                 let number = if from.is_number() { value } else { self.cast(value, &INT, Coercion::Explicit)? };
                 self.pg.operator("<>", number, Typed::int(0))
@@ -97,12 +106,18 @@ impl Tsql {
     pub(super) fn within_range(&self, number: Typed) -> Typed {
         let own = number.declaration();
         match number.kind() {
-            Kind::TinyInt => self.kernel("within tinyint", vec![number], &own, |call| {
-                each_row!(call, (number: Int2) -> Int2 = numbers::within_tinyint(number)?)
-            }),
-            Kind::SmallMoney | Kind::Money => self.kernel("within money", vec![number], &own, |call| {
-                each_row!(call, (amount: Num) -> Num = numbers::within_money(amount, call.returns)?)
-            }),
+            Kind::TinyInt => self.kernel(
+                "within tinyint",
+                vec![number],
+                &own,
+                |call| each_row!(call, (number: Int2) -> Int2 = numbers::within_tinyint(number)?),
+            ),
+            Kind::SmallMoney | Kind::Money => self.kernel(
+                "within money",
+                vec![number],
+                &own,
+                |call| each_row!(call, (amount: Num) -> Num = numbers::within_money(amount, call.returns)?),
+            ),
             _ => number,
         }
     }
@@ -145,7 +160,9 @@ impl Tsql {
         match value.kind() {
             Kind::Bit => self.pg.convert(self.cast(value, &INT, Coercion::Explicit)?, &plain.ty),
             Kind::Uuid => self.pg.call("upper", vec![self.pg.convert(value, &plain.ty)?]),
-            Kind::SmallMoney | Kind::Money => Ok(self.kernel("write money", vec![value, style], &plain, numbers::write_money)),
+            Kind::SmallMoney | Kind::Money => {
+                Ok(self.kernel("write money", vec![value, style], &plain, numbers::write_money))
+            }
             Kind::Real | Kind::Float => {
                 let float = self.lazily(value, &FLOAT, Coercion::Explicit)?;
                 Ok(self.kernel("write float", vec![float, style], &plain, numbers::write_float))
@@ -182,7 +199,7 @@ fn fits(value: &Typed, width: Option<u32>) -> bool {
 /// SQL Server reads the first 36 characters, or those in braces, and ignores the rest.
 fn read_uuid(text: &str) -> Result<uuid::Uuid> {
     let digits = text.strip_prefix('{').unwrap_or(text).get(..36);
-    digits
-        .and_then(|digits| uuid::Uuid::try_parse(digits).ok())
-        .ok_or_else(|| error!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type uniqueidentifier: \"{text}\""))
+    digits.and_then(|digits| uuid::Uuid::try_parse(digits).ok()).ok_or_else(|| {
+        error!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type uniqueidentifier: \"{text}\"")
+    })
 }

@@ -31,7 +31,8 @@ pub fn define(table: &mut Table) {
         let [text] = exactly(args)?;
         let read =
             |text| cx.cast(cx.cast(text, &SqlType::Text, Coercion::Explicit)?, &SqlType::Timestamp, Coercion::Explicit);
-        let is_date = Typed::new(super::attempt(text, &SqlType::Timestamp.into(), read)?.expr.is_not_null(), SqlType::Bool);
+        let is_date =
+            Typed::new(super::attempt(text, &SqlType::Timestamp.into(), read)?.expr.is_not_null(), SqlType::Bool);
         cx.cast(is_date, &Int4, Coercion::Explicit)
     });
     table.generic("year", 1, |cx, args| exactly(args).and_then(|[at]| Dates(cx).part("year", at)));

@@ -63,7 +63,8 @@ fn is_container(value: &str) -> bool {
 }
 
 fn text_of(value: &str) -> Option<String> {
-    let unquoted = || serde_json::from_str::<String>(value).map_or_else(|_| value.into(), |text| text.replace('\0', "\u{fffd}"));
+    let unquoted =
+        || serde_json::from_str::<String>(value).map_or_else(|_| value.into(), |text| text.replace('\0', "\u{fffd}"));
     (value != "null").then(unquoted)
 }
 
@@ -162,7 +163,9 @@ impl Path {
 
     fn scalar(&self, value: &str) -> Result<Option<String>> {
         let found = self.walk(value).filter(|found| !is_container(found)).map(text_of);
-        Ok(self.lacking(found.filter(|text| text.as_ref().is_none_or(|it| it.chars().count() <= MAX_SCALAR)))?.flatten())
+        Ok(self
+            .lacking(found.filter(|text| text.as_ref().is_none_or(|it| it.chars().count() <= MAX_SCALAR)))?
+            .flatten())
     }
 
     fn fragment<'a>(&self, value: &'a str) -> Result<Option<&'a str>> {
@@ -180,7 +183,8 @@ impl Path {
             let start = part.as_ptr().addr() - json.as_ptr().addr();
             start..start + part.len()
         };
-        let spliced = |range: std::ops::Range<usize>, new: &str| [&json[..range.start], new, &json[range.end..]].concat();
+        let spliced =
+            |range: std::ops::Range<usize>, new: &str| [&json[..range.start], new, &json[range.end..]].concat();
         let added_to = |container: &str, new: &str| {
             let (end, comma) = (span(container).end - 1, if entries(container).is_empty() { "" } else { "," });
             spliced(end..end, &format!("{comma}{new}"))

@@ -116,7 +116,9 @@ impl Typed {
     /// Its precision and scale as a `decimal`, if it has such. A literal integer has just its own digits.
     pub(super) fn digits(&self) -> Option<Numeric> {
         let layout = match (self.kind(), self.literal_int()) {
-            (Kind::Int, Some(number)) => Numeric::declared(number.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1, 0),
+            (Kind::Int, Some(number)) => {
+                Numeric::declared(number.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1, 0)
+            }
             (Kind::Bit, _) => Numeric::declared(1, 0),
             (Kind::TinyInt, _) => Numeric::declared(3, 0),
             _ => decimal::layout_of(&self.ty.base())?,
@@ -147,9 +149,13 @@ impl Tsql {
             None => return self.pg.unify(construct, values),
         };
         let convert = |value: Typed| {
-            let has_conversion = value.is_open() || Self::can_convert(value.kind(), Kind::of(&common.ty, common.facets));
+            let has_conversion =
+                value.is_open() || Self::can_convert(value.kind(), Kind::of(&common.ty, common.facets));
             if !has_conversion {
-                return Err(error!(DATATYPE_MISMATCH, "{construct} types {} and {} cannot be matched", common.ty, value.ty));
+                return Err(error!(
+                    DATATYPE_MISMATCH,
+                    "{construct} types {} and {} cannot be matched", common.ty, value.ty
+                ));
             }
             Ok(self.cast(value, &common, Coercion::Implicit)?.with(common.facets))
         };
@@ -197,7 +203,8 @@ pub fn width(value: &Typed) -> Option<u32> {
 }
 
 fn text_holding(values: &[&Typed]) -> SqlType {
-    let widest = values.iter().map(|value| width(value)).collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().max());
+    let widest =
+        values.iter().map(|value| width(value)).collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().max());
     match widest {
         Some(_) if values.iter().all(|value| matches!(value.ty, SqlType::Char(_))) => SqlType::Char(widest),
         Some(_) => SqlType::Varchar(widest),

@@ -76,7 +76,9 @@ impl LikePattern {
         type Kept = (String, String, i32, Rc<LikePattern>);
         thread_local!(static LAST: RefCell<Option<Kept>> = const { RefCell::new(None) });
         LAST.with_borrow_mut(|last| match last {
-            Some((text, own, number, kept)) if (&**text, &**own, *number) == (pattern, escape, collation) => Ok(kept.clone()),
+            Some((text, own, number, kept)) if (&**text, &**own, *number) == (pattern, escape, collation) => {
+                Ok(kept.clone())
+            }
             _ => {
                 let parsed = Rc::new(Self::parse(pattern, escape, Collation::numbered(collation))?);
                 Ok(last.insert((pattern.into(), escape.into(), collation, parsed)).3.clone())
@@ -126,7 +128,9 @@ impl LikePattern {
 
     /// Each part as the one character that it takes, or as `None`, and whether it takes any number.
     pub fn outline(&self) -> impl Iterator<Item = (Option<char>, bool)> {
-        self.parts.iter().map(|part| (if let Part::Character(c) = part { Some(*c) } else { None }, matches!(part, Part::Any)))
+        self.parts
+            .iter()
+            .map(|part| (if let Part::Character(c) = part { Some(*c) } else { None }, matches!(part, Part::Any)))
     }
 
     fn takes(&self, part: &Part, c: char) -> bool {

@@ -47,6 +47,9 @@ pub fn define(table: &mut Table) {
     like::define(table);
     text::define(table);
     times::define(table);
+    functions! { table;
+        try "next round"(round: Int4, limit: Int4) -> Int4 = next_round(round, limit)?;
+    }
     table.alias("newid", "gen_random_uuid");
     table.alias("rand", "random");
     table.alias("atn2", "atan2");
@@ -152,6 +155,14 @@ pub fn attempt(value: Typed, to: &Declared, convert: impl FnOnce(Typed) -> Resul
         })
     });
     Ok(Typed { expr: forgiving?.data, ..converted })
+}
+
+fn next_round(round: i32, limit: i32) -> Result<i32> {
+    if round >= limit {
+        return Err(crate::error!(STATEMENT_TOO_COMPLEX, "the maximum recursion {limit} has been exhausted")
+            .hint("Add OPTION (MAXRECURSION 0) for no limit."));
+    }
+    Ok(round + 1)
 }
 
 fn iif(cx: &Context, args: Vec<Typed>) -> Result<Typed> {

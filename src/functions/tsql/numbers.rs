@@ -91,7 +91,9 @@ fn read_float(text: &str) -> Result<f64> {
     let number = text.trim_matches(' ').replace(['d', 'D'], "e");
     match number.parse::<f64>() {
         _ if number.is_empty() => Ok(0.0),
-        _ if !number.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte)) => Err(invalid(text, "float")),
+        _ if !number.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte)) => {
+            Err(invalid(text, "float"))
+        }
         Ok(number) if number.is_finite() => Ok(number),
         Ok(_) => bail!(NUMERIC_VALUE_OUT_OF_RANGE, "\"{text}\" is out of range for type float"),
         Err(_) => Err(invalid(text, "float")),

@@ -100,11 +100,13 @@ impl Reading {
         let fraction = part("fraction").unwrap_or_default();
         // After a colon, the digits count thousandths.
         let counts = part("mark") == Some(":") && fraction.len() <= 3;
-        let nanoseconds: i64 = if counts { format!("0{fraction}000000") } else { format!("{fraction:0<9}") }.parse().ok()?;
+        let nanoseconds: i64 =
+            if counts { format!("0{fraction}000000") } else { format!("{fraction:0<9}") }.parse().ok()?;
         let east = match part("zone").and_then(|zone| zone[1..].split_once(':')) {
             Some(_) if self.is_datetime => return None,
             Some((hours, minutes)) => {
-                let minutes = hours.trim().parse::<i32>().ok()? * 60 + minutes.parse::<i32>().ok().filter(|it| *it < 60)?;
+                let minutes =
+                    hours.trim().parse::<i32>().ok()? * 60 + minutes.parse::<i32>().ok().filter(|it| *it < 60)?;
                 Some(minutes).filter(|it| *it <= 14 * 60)? * if part("zone")?.starts_with('-') { -60 } else { 60 }
             }
             None => 0,

@@ -61,7 +61,9 @@ impl Tsql {
         let pattern = match kind {
             Kind::Date if !date.is_empty() => date,
             Kind::Time if !time.is_empty() => time.replace("%l", "%-I"),
-            Kind::Date | Kind::Time => bail!(INVALID_DATETIME_FORMAT, "the style {style} is not one for type {}", value.ty),
+            Kind::Date | Kind::Time => {
+                bail!(INVALID_DATETIME_FORMAT, "the style {style} is not one for type {}", value.ty)
+            }
             _ => format!("{date}{between}{time}"),
         };
         let pattern = pattern.replace(OLD_FRACTION, if kind.is_datetime() { OLD_FRACTION } else { FRACTION });

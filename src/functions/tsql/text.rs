@@ -154,7 +154,9 @@ pub fn fill_in(format: &str, mut values: impl Iterator<Item = Option<String>>) -
             (None, _) => "(null)".into(),
             (Some(text), 's') => text.chars().take(precision.unwrap_or(usize::MAX)).collect(),
             (Some(text), _) => {
-                let Ok(number) = text.parse::<i64>() else { bail!(INVALID_PARAMETER_VALUE, "%{kind} takes an integer") };
+                let Ok(number) = text.parse::<i64>() else {
+                    bail!(INVALID_PARAMETER_VALUE, "%{kind} takes an integer")
+                };
                 let digits = precision.or(width.filter(|_| flags.contains('0'))).unwrap_or(0);
                 match kind {
                     'x' => format!("{number:0digits$x}"),

@@ -88,9 +88,12 @@ impl Tsql {
     pub(super) fn fitted(&self, at: Typed, to: &Declared) -> Typed {
         match step_of(to) {
             step if step.literal_int() >= Some(6) => at.with(to.facets),
-            step => self.kernel("fit time", vec![at, step], to, |call| {
-                each_row!(call, (at: Timestamp, step: Int4) -> Timestamp = fit(at, 0, step)?)
-            }),
+            step => self.kernel(
+                "fit time",
+                vec![at, step],
+                to,
+                |call| each_row!(call, (at: Timestamp, step: Int4) -> Timestamp = fit(at, 0, step)?),
+            ),
         }
     }
 
@@ -99,12 +102,18 @@ impl Tsql {
         let timestamp = Declared::from(SqlType::Timestamp);
         refuse_lost_offset(&value)?;
         match value.kind() {
-            Kind::Time => Ok(self.kernel("time in 1900", vec![value], &timestamp, |call| {
-                each_row!(call, (time: Time) -> Timestamp = DAY_ZERO + time)
-            })),
-            Kind::Offset => Ok(self.kernel("clock reading", vec![value], &timestamp, |call| {
-                each_row!(call, (text: Text) -> Timestamp = OffsetTime::held(text)?.local)
-            })),
+            Kind::Time => Ok(self.kernel(
+                "time in 1900",
+                vec![value],
+                &timestamp,
+                |call| each_row!(call, (time: Time) -> Timestamp = DAY_ZERO + time),
+            )),
+            Kind::Offset => Ok(self.kernel(
+                "clock reading",
+                vec![value],
+                &timestamp,
+                |call| each_row!(call, (text: Text) -> Timestamp = OffsetTime::held(text)?.local),
+            )),
             _ => self.lazily(value, &timestamp, Coercion::Explicit),
         }
     }
@@ -113,17 +122,23 @@ impl Tsql {
         refuse_lost_offset(&value)?;
         match value.kind() {
             Kind::Instant => self.pg.call("zone offset", vec![value]),
-            Kind::Offset => Ok(self.kernel("own offset", vec![value], &INT, |call| {
-                each_row!(call, (text: Text) -> Int4 = OffsetTime::held(text)?.east / 60)
-            })),
+            Kind::Offset => Ok(self.kernel(
+                "own offset",
+                vec![value],
+                &INT,
+                |call| each_row!(call, (text: Text) -> Int4 = OffsetTime::held(text)?.east / 60),
+            )),
             _ => Ok(self.null_if(Typed::new(value.expr.is_null(), SqlType::Bool), Typed::int(0))),
         }
     }
 
     pub(super) fn with_offset(&self, local: Typed, minutes: Typed, to: &Declared) -> Typed {
-        self.kernel("with offset", vec![local, minutes], to, |call| {
-            each_row!(call, (local: Timestamp, minutes: Int4) -> Text = offset_time(local, minutes)?.to_text())
-        })
+        self.kernel(
+            "with offset",
+            vec![local, minutes],
+            to,
+            |call| each_row!(call, (local: Timestamp, minutes: Int4) -> Text = offset_time(local, minutes)?.to_text()),
+        )
     }
 
     /// An offset that is given as minutes, or as text such as `-05:00`.
@@ -151,13 +166,18 @@ impl Tsql {
     }
 
     fn instant(&self, at: Typed) -> Result<Typed> {
-        let at = if at.kind() < Kind::Instant { self.cast(at.clone(), &offset_type(&at), Coercion::Implicit)? } else { at };
+        let at =
+            if at.kind() < Kind::Instant { self.cast(at.clone(), &offset_type(&at), Coercion::Implicit)? } else { at };
         self.lazily(at, &SqlType::TimestampTz.into(), Coercion::Explicit)
     }
 
     /// The reading of a clock in UTC.
     pub(super) fn in_utc(&self, at: Typed) -> Result<Typed> {
-        if at.kind() < Kind::Instant { Ok(at) } else { self.pg.call("timezone", vec![Typed::text("UTC"), self.instant(at)?]) }
+        if at.kind() < Kind::Instant {
+            Ok(at)
+        } else {
+            self.pg.call("timezone", vec![Typed::text("UTC"), self.instant(at)?])
+        }
     }
 
     /// `SWITCHOFFSET`: the same instant, with this offset.
@@ -186,9 +206,12 @@ impl Tsql {
     }
 
     pub(super) fn days_since_1900(&self, at: Typed) -> Typed {
-        self.kernel("days since 1900", vec![at], &FLOAT, |call| {
-            each_row!(call, (at: Timestamp) -> Float8 = at.saturating_sub(DAY_ZERO) as f64 / DAY as f64)
-        })
+        self.kernel(
+            "days since 1900",
+            vec![at],
+            &FLOAT,
+            |call| each_row!(call, (at: Timestamp) -> Float8 = at.saturating_sub(DAY_ZERO) as f64 / DAY as f64),
+        )
     }
 
     /// `+` or `-` with a `datetime`, where each side counts as its time since 1900.
@@ -229,7 +252,9 @@ fn offset_time(local: i64, minutes: i32) -> Result<OffsetTime> {
 fn read_offset(text: &str) -> Result<i32> {
     let reading = Reading { order: Order::Ymd, year_digits: None, is_datetime: false };
     let parsed = reading.read(&format!("00:00 {text}")).ok().filter(|_| text.starts_with(['+', '-']));
-    parsed.map(|parsed| parsed.east / 60).ok_or_else(|| error!(INVALID_TIME_ZONE_DISPLACEMENT_VALUE, "\"{text}\" is no offset"))
+    parsed
+        .map(|parsed| parsed.east / 60)
+        .ok_or_else(|| error!(INVALID_TIME_ZONE_DISPLACEMENT_VALUE, "\"{text}\" is no offset"))
 }
 
 /// Rounds a time, with `nanoseconds` more, to a step. A seventh digit of a second is dropped and never rounded, so that
@@ -246,7 +271,12 @@ fn fit(at: i64, nanoseconds: i64, step: i32) -> Result<i64> {
         digits => {
             let unit = 10_i64.pow(9 - digits.cast_unsigned());
             // At the end of time there is nothing to round up to.
-            (Some(nearest(time, unit) * unit / 1000).filter(|time| day < LAST_DAY || *time < DAY).unwrap_or(DAY - unit / 1000), FIRST_DAY..=LAST_DAY)
+            (
+                Some(nearest(time, unit) * unit / 1000)
+                    .filter(|time| day < LAST_DAY || *time < DAY)
+                    .unwrap_or(DAY - unit / 1000),
+                FIRST_DAY..=LAST_DAY,
+            )
         }
     };
     if !days.contains(&(day + time / DAY)) {

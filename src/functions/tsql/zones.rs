@@ -52,5 +52,6 @@ pub fn named(name: &str) -> Result<Zone> {
     let known = ZONES.iter().find(|(own, _)| *own == short && short != lower).map(|(_, iana)| *iana);
     // Windows has `UTC-11` too, where PostgreSQL would read the sign the other way.
     let iana = known.or((name.contains('/') || lower == "utc").then_some(name));
-    iana.map(Zone::parse).unwrap_or_else(|| Err(error!(INVALID_PARAMETER_VALUE, "time zone \"{name}\" is not recognized")))
+    iana.map(Zone::parse)
+        .unwrap_or_else(|| Err(error!(INVALID_PARAMETER_VALUE, "time zone \"{name}\" is not recognized")))
 }

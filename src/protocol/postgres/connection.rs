@@ -179,13 +179,13 @@ impl Connection {
             return self.run_portal(&mut Portal::simple(bound), None).await;
         }
         self.link.lane.offload().await;
-        let statements = sql::parse(text)?;
+        let statements = sql::parse(text, self.session.settings().mode)?;
         let _parsed = Meter::current();
         self.show_active(Statement::shown(&statements, text).as_deref());
         if statements.is_empty() {
             self.replies().send(EmptyQueryResponse::new());
         }
-        let in_tsql = statements.iter().any(Statement::is_tsql_only);
+        let in_tsql = statements.iter().any(Statement::is_tsql);
         let mut statements = statements.into_iter();
         while let Some(statement) = statements.next() {
             self.start_clock();

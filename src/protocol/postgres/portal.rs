@@ -116,7 +116,10 @@ impl Portal {
                 Started::Script(mut script) => {
                     let Some((batches, columns)) = link.run_cancellably(Box::pin(session.resume(&mut script))).await?
                     else {
-                        return Ok(complete(&mut link.socket.replies, Tag::Other("EXEC").after(0))?);
+                        return Ok(complete(
+                            &mut link.socket.replies,
+                            script.completion.unwrap_or(Tag::Other("EXEC").after(0)),
+                        )?);
                     };
                     self.expect(columns, link)?;
                     Cursor { batches, rest: None, tag: Tag::Select, script: Some(script) }

@@ -18,11 +18,9 @@ use crate::functions::{self, Kind, Typed};
 use crate::query::optimize::guard::can_fail;
 use crate::query::pg_catalog::SCHEMAS;
 use crate::query::{nodes, subquery};
+use crate::sql::TAKE_A_DATE_PART;
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
-
-/// T-SQL functions whose first argument is a bare word such as `day`.
-const TAKE_A_DATE_PART: [&str; 6] = ["dateadd", "datediff", "datediff_big", "datepart", "datename", "datetrunc"];
 
 /// A call, apart from its `OVER`.
 pub struct Call<'q> {
@@ -95,6 +93,9 @@ pub fn only_where(filter: &Option<Box<Expr>>, args: Vec<Expr>) -> Result<Vec<Exp
 
 impl Binder<'_> {
     pub(super) fn call(&mut self, function: &ast::Function) -> Result<Typed> {
+        if let Some(user_function) = self.user_function(&function.name)? {
+            return self.scalar_function(&user_function, function);
+        }
         let call = Call::read(function)?;
         let name = call.name.as_str();
         if let FunctionArguments::Subquery(query) = &function.args {
@@ -117,7 +118,16 @@ impl Binder<'_> {
             }
             Kind::SetReturning => self.set_call(&call),
             Kind::Scalar if name == EXPAND_ARRAY => self.set_call(&call),
-            Kind::Scalar if name == "grouping" => self.grouping_call(&call),
+            Kind::Scalar if name == "grouping" || name == "grouping_id" => self.grouping_call(&call),
+            Kind::Scalar if name == "nextval" => self.next_value(&call.args),
+            Kind::Scalar if matches!(name, "checksum" | "binary_checksum") && call.args.is_empty() => {
+                let columns = self.level()?.scope.columns.clone();
+                columns.iter().for_each(|field| self.record_use(field, crate::catalog::Usage::Named));
+                self.scalar_call(
+                    name,
+                    columns.iter().filter(|field| !field.label.is_added_later).map(|field| field.typed()).collect(),
+                )
+            }
             Kind::Scalar => {
                 let args = match call.args.split_first() {
                     Some((ast::Expr::Identifier(part), rest)) if TAKE_A_DATE_PART.contains(&name) => {
@@ -140,7 +150,7 @@ impl Binder<'_> {
         }
         // A function takes a `regclass` as its name, unless it only chooses among its arguments.
         if matches!(name, "coalesce" | "nullif" | "greatest" | "least" | "pg_typeof") {
-            return self.cx.call(name, args);
+            return self.cx.written_call(name, args);
         }
         self.cx.written_call(name, args.into_iter().map(|arg| self.by_name(arg)).collect::<Result<_>>()?)
     }
@@ -185,7 +195,7 @@ impl Binder<'_> {
         let mut order: Vec<SortExpr> = order.collect::<Result<_>>()?;
 
         let (fold, distinct) = match &args[..] {
-            [value] if call.distinct && value.ty.foreign_element().is_some() => {
+            [value] if call.distinct && (value.ty.foreign_element().is_some() || self.cx.is_collated(value)) => {
                 if order.is_empty() {
                     order.push(self.cx.sort_key(value)?.sort(true, false));
                 }
@@ -235,6 +245,6 @@ impl Binder<'_> {
         let args = self.in_clause(inner, |binder| binder.exprs(call.args.iter().copied()))?;
         let array = self.set_of(&call.name, args)?;
         let (names, level) = self.noting()?;
-        Ok(Typed::new(note(names, &mut level.sets, &call.name, array.expr), element(&array.ty)))
+        Ok(Typed::new(note(names, &mut level.sets, &call.name, array.expr), element(&array.ty)).with(array.facets))
     }
 }

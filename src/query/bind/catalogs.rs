@@ -6,16 +6,21 @@ use datafusion::datasource::provider_as_source;
 use datafusion::sql::sqlparser::ast::{Ident, TableAlias};
 
 use super::from::Joined;
+use super::scope::Field;
 use super::scope::Label;
 use super::table::{labelled, named};
 use super::{Binder, Place, Rows, unsupported};
+use crate::catalog::DEFAULT_SCHEMA;
 use crate::error::Result;
 use crate::functions::{Coercion, Typed, quote_ident};
 use crate::query::nodes;
+use crate::query::pg_catalog::SCHEMAS;
 use crate::query::pg_catalog::{self, Function, Objects, Scan, SystemTable};
 use crate::sql::Query;
+use crate::types::Dialect;
 use crate::types::{CatalogType, SqlType, Value};
 use crate::{bail, error};
+use datafusion::logical_expr::{lit, when};
 
 /// The function with which JDBC and `information_schema` number the columns of a key.
 pub const EXPAND_ARRAY: &str = "_pg_expandarray";
@@ -43,6 +48,7 @@ impl Binder<'_> {
                 self.scan(table.name(), source, labelled(&table.definition.columns))?
             }
         };
+        let rows = if self.is_tsql() && table.schema == SCHEMAS[1] { self.with_tsql_names(rows)? } else { rows };
         let mut joined = named(rows, vec!["linkwire".into(), table.schema.clone(), table.name().into()], &[], alias)?;
         // psql looks comments up by it.
         if let (Some(oid), [only]) = (table.oid, &mut joined.scope.tables[..]) {
@@ -55,7 +61,7 @@ impl Binder<'_> {
     }
 
     fn catalog_view(&mut self, table: &SystemTable, query: &Query, arguments: Vec<Typed>) -> Result<Rows> {
-        let inside = Place { arguments: Some(arguments), ..Place::new(Vec::new()) };
+        let inside = Place { arguments: Some(arguments), ..Place::new(Vec::new(), Dialect::Postgres) };
         let Rows { plan, fields } = self.in_place(inside, |binder| binder.query(&query.tree))?;
         let mut values = Vec::new();
         for (position, column) in table.definition.columns.iter().enumerate() {
@@ -66,6 +72,27 @@ impl Binder<'_> {
             values.push((Label::any_case(&column.name), value));
         }
         self.project(plan, values)
+    }
+
+    /// Gives the default schema and the database the names that they have in T-SQL.
+    fn with_tsql_names(&self, Rows { plan, fields }: Rows) -> Result<Rows> {
+        let renamed = |field: &Field| {
+            let words = || field.label.text.split('_');
+            let (old, new) = match () {
+                _ if field.ty != SqlType::NAME => return Ok(field.typed()),
+                _ if words().any(|word| word == "schema") => (DEFAULT_SCHEMA, "dbo"),
+                _ if words().any(|word| word == "catalog") => {
+                    ("linkwire", self.caller.database.as_deref().unwrap_or("linkwire"))
+                }
+                _ => return Ok(field.typed()),
+            };
+            let value = field.typed();
+            Ok(Typed { expr: when(value.expr.clone().eq(lit(old)), lit(new)).otherwise(value.expr)?, ..value })
+        };
+        self.project(
+            plan,
+            fields.iter().map(|field| Ok((field.label.clone(), renamed(field)?))).collect::<Result<_>>()?,
+        )
     }
 
     /// Calls `name` if it is a catalog function.

@@ -17,11 +17,16 @@ use super::scope::{Field, Label, best};
 use super::set_operation::{as_fields, keeps_all, value_of};
 use super::{Binder, Rows};
 use crate::error::Result;
+use crate::functions::{Coercion, Typed};
 use crate::query::nodes;
 use crate::query::subquery::{self, Kind, Subplan};
 use crate::sql::Name;
+use crate::types::Declared;
 use crate::types::{NumericForm, SqlType};
 use crate::{bail, error};
+
+/// How many rounds a recursive query may take in T-SQL, unless a hint says otherwise.
+const MAX_RECURSION: u16 = 100;
 
 pub struct Cte {
     label: Label,
@@ -38,7 +43,13 @@ enum Body {
         shared: OnceCell<(Expr, Vec<Field>)>,
     },
     /// The query as its own recursive term sees it: the rows of the last round.
-    LastRound { name: String, fields: Vec<Field>, uses: Cell<usize> },
+    LastRound {
+        name: String,
+        fields: Vec<Field>,
+        uses: Cell<usize>,
+        /// If the rounds are counted, the last field has the count, and this is its column in the recursive term.
+        counter: Option<OnceCell<String>>,
+    },
 }
 
 impl Binder<'_> {
@@ -56,6 +67,10 @@ impl Binder<'_> {
         Ok(())
     }
 
+    pub(super) fn is_cte(&self, name: &Name) -> bool {
+        !best(name, &self.place.ctes, |cte| &cte.label).is_empty()
+    }
+
     /// The rows of the `WITH` query of this name, if there is one.
     pub(super) fn cte(&mut self, name: &Name) -> Result<Option<(Label, Rows)>> {
         let Some((index, cte)) = best(name, self.place.ctes.iter().cloned().enumerate(), |(_, cte)| &cte.label).pop()
@@ -63,10 +78,16 @@ impl Binder<'_> {
             return Ok(None);
         };
         let rows = match &cte.body {
-            Body::LastRound { name, fields, uses } => {
+            Body::LastRound { name, fields, uses, counter } => {
                 uses.set(uses.get() + 1);
                 let source = provider_as_source(Arc::new(CteWorkTable::new(name, layout(fields))));
-                self.scan(name, source, fields.iter().map(|field| (field.label.clone(), field.ty.clone())))?
+                let mut rows =
+                    self.scan(name, source, fields.iter().map(|field| (field.label.clone(), field.declaration())))?;
+                if let Some((counter, field)) = counter.as_ref().and_then(|counter| Some((counter, rows.fields.pop()?)))
+                {
+                    self.carried.columns.push(counter.get_or_init(|| field.column).clone());
+                }
+                rows
             }
             Body::Query { shared, .. } if let Some((call, fields)) = shared.get() => {
                 self.spread(call.clone(), fields)?
@@ -79,7 +100,8 @@ impl Binder<'_> {
 
                 let once = definition.materialized == Some(CteAsMaterialized::Materialized)
                     || subquery::is_volatile(&rows.plan);
-                if once && outer.is_empty() && !rows.fields.is_empty() {
+                if once && self.carried.columns_in(&rows.plan).is_empty() && outer.is_empty() && !rows.fields.is_empty()
+                {
                     let call = Subplan::call(&self.names, Kind::Rows, rows.plan, Vec::new(), Vec::new());
                     shared.get_or_init(|| (call.clone(), rows.fields.clone()));
                     self.spread(call, &rows.fields)?
@@ -93,7 +115,7 @@ impl Binder<'_> {
 
     /// The rows that a `Rows` or `Passthrough` call yields, under new names.
     pub(super) fn spread(&self, call: Expr, inner: &[Field]) -> Result<Rows> {
-        let fields: Vec<_> = inner.iter().map(|field| self.field(field.label.clone(), field.ty.clone())).collect();
+        let fields: Vec<_> = inner.iter().map(|field| self.field(field.label.clone(), field.declaration())).collect();
         let columns: Vec<_> =
             inner.iter().zip(&fields).map(|(old, new)| (old.column.clone(), new.column.clone())).collect();
         Ok(Rows { plan: subquery::spread(&self.names, nodes::one_row(), call, &columns, false)?, fields })
@@ -115,7 +137,8 @@ impl Binder<'_> {
         let SetExpr::SetOperation { op: SetOperator::Union, set_quantifier, left, right } = query.body.as_ref() else {
             return Ok(None);
         };
-        if !recursive || !is_bare {
+        // T-SQL has no word for it, and a query that names itself is recursive.
+        if !(recursive || self.is_tsql()) || !is_bare {
             return Ok(None);
         }
         let (outer_ctes, all) = (self.place.ctes.len(), keeps_all(set_quantifier)?);
@@ -123,12 +146,24 @@ impl Binder<'_> {
             self.declare_ctes(with)?;
         }
         let first = self.body(left, Ending::default())?;
-        let mut fields: Vec<_> =
-            first.fields.iter().map(|field| self.field(field.label.clone(), steady(&field.ty))).collect();
+        let mut fields: Vec<_> = first
+            .fields
+            .iter()
+            .map(|field| self.field(field.label.clone(), self.steady(field.declaration())))
+            .collect();
         super::from::rename_columns(&mut fields, &cte.alias)?;
 
         let name = self.names.fresh(&cte.alias.name.value);
-        let body = Body::LastRound { name: name.clone(), fields: fields.clone(), uses: Cell::new(0) };
+        let limit = Some(self.place.hints.max_recursion.unwrap_or(MAX_RECURSION))
+            .filter(|limit| !recursive && all && *limit > 0);
+        let counted =
+            [&fields[..], limit.map(|_| self.field(Label::exact("round"), SqlType::Int4)).as_slice()].concat();
+        let body = Body::LastRound {
+            name: name.clone(),
+            fields: counted.clone(),
+            uses: Cell::new(0),
+            counter: limit.map(|_| OnceCell::new()),
+        };
         let last_round = Rc::new(Cte { label: Label::of(&cte.alias.name), body });
         self.place.ctes.push(last_round.clone());
         let next = self.body(right, Ending::default())?;
@@ -143,8 +178,33 @@ impl Binder<'_> {
                 last_round.label.text
             ),
         }
-        let (first, next) = (self.round(first, &fields)?, self.round(next, &fields)?);
-        Ok(Some(Rows { plan: LogicalPlan::RecursiveQuery(RecursiveQuery::try_new(name, first, next, !all)?), fields }))
+        let (mut first, mut next) = (first, next);
+        if let (Some(limit), Body::LastRound { counter: Some(counter), .. }) = (limit, &last_round.body) {
+            let Some(counter) =
+                counter.get().filter(|column| next.plan.schema().has_column_with_unqualified_name(column))
+            else {
+                bail!(INVALID_RECURSION, "the recursive part of \"{}\" cannot group its rows", last_round.label.text);
+            };
+            let count = vec![Typed::new(nodes::column(counter), SqlType::Int4), self.cx.number(&limit.to_string())?];
+            self.add_column(&mut first, self.cx.number("0")?)?;
+            self.add_column(&mut next, self.cx.call("next round", count)?)?;
+            self.carried.columns.retain(|column| column != counter);
+        }
+        let (first, next) = (self.round(first, &counted)?, self.round(next, &counted)?);
+        let plan = LogicalPlan::RecursiveQuery(RecursiveQuery::try_new(name, first, next, !all)?);
+        Ok(Some(Rows { plan: self.keep_only(plan, &fields)?, fields }))
+    }
+
+    fn add_column(&self, rows: &mut Rows, value: Typed) -> Result<()> {
+        let field = self.field(Label::exact("round"), value.ty);
+        rows.plan = nodes::extend(rows.plan.clone(), vec![value.expr.alias(&field.column)])?;
+        rows.fields.push(field);
+        Ok(())
+    }
+
+    /// The type of a recursive query's column, given that of its first term. T-SQL's exact numbers keep their scale.
+    fn steady(&self, Declared { ty, facets }: Declared) -> Declared {
+        Declared { ty: if self.is_tsql() && ty.is_number() { ty } else { steady(&ty) }, facets }
     }
 
     /// Converts a term of a recursive query to the types that its first term set.
@@ -163,7 +223,11 @@ impl Binder<'_> {
                 )
                 .hint("Cast the output of the non-recursive term to the correct type."));
             }
-            values.push(self.cx.convert(value_of(own), &field.ty)?);
+            values.push(if self.is_tsql() {
+                self.cx.convert(self.cx.cast_to(value_of(own), &field.declaration(), Coercion::Implicit)?, &field.ty)?
+            } else {
+                self.cx.convert(value_of(own), &field.ty)?
+            });
         }
         as_fields(term.plan, values, fields).map(Arc::new)
     }

@@ -11,26 +11,23 @@ use super::locking::collect_locked;
 use super::query::layout;
 use super::scope::{Clause, Field, Label, Scope, Table};
 use super::table::labelled;
+use super::target::Target;
 use super::{Binder, Rows, unsupported};
 use crate::catalog::{Relation, RelationKind};
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
 use crate::query::locks::RowLock;
 use crate::query::{Writing, nodes, subquery};
+use crate::sql::CapturedRows;
 use crate::sql::dml::{Action, Cell, Insertion, Selection};
 use crate::sql::{self, ColumnRule, CopyFrom, Dml, Hints, Name, OnLocked, Privilege, QualifiedName, RowLockMode};
 use crate::storage::{ROW_ID, find_column};
+use crate::types::arrow_schema;
 use crate::types::copy::CopyKind;
 use crate::types::{Column, SqlType, Value};
 use crate::{bail, error};
-
-/// The table that is written.
-pub(super) struct Target {
-    pub table: Arc<Relation>,
-    rules: Vec<ColumnRule>,
-    overrides_identity: bool,
-    pub skipped_repeats: Vec<Vec<usize>>,
-}
+use datafusion::arrow::array::RecordBatch;
+use datafusion::datasource::{MemTable, provider_as_source};
 
 /// What happens to one row: the id of the row that goes, whether one comes, and the table's columns.
 pub(super) type Outcome = Vec<Expr>;
@@ -46,35 +43,6 @@ pub(super) fn row_id(table: &Table) -> Result<Expr> {
         .ok_or_else(|| error!(WRONG_OBJECT_TYPE, "\"{}\" is not a table that can be written", table.label.text))
 }
 
-impl Target {
-    fn new(table: Arc<Relation>) -> Self {
-        let rules = table.shape().map(|shape| shape.rules.clone()).unwrap_or_default();
-        Self { table, rules, overrides_identity: false, skipped_repeats: Vec::new() }
-    }
-
-    fn writing(self) -> Writing {
-        let Self { table, overrides_identity, skipped_repeats, .. } = self;
-        Writing { table, overrides_identity, skipped_repeats, returning: Vec::new(), copied: None }
-    }
-    /// The positions of the columns that some values are for. Without names, T-SQL leaves an identity out.
-    pub fn positions(&self, names: &[Name], count: usize) -> Result<Vec<usize>> {
-        let (columns, mut positions) = (&self.table.columns, Vec::new());
-        for name in names {
-            let position = find_column(&self.table.label(), name, columns)?;
-            if positions.contains(&position) {
-                bail!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once");
-            }
-            positions.push(position);
-        }
-        if names.is_empty() {
-            let is_left_out =
-                |at: &usize| count < columns.len() && self.rules[*at].identity.is_some_and(|identity| identity.always);
-            positions = (0..columns.len()).filter(|at| !is_left_out(at)).take(count).collect();
-        }
-        one_for_each(positions, count)
-    }
-}
-
 /// The positions of some columns, if there is one for each of `count` values.
 pub(super) fn one_for_each(positions: Vec<usize>, count: usize) -> Result<Vec<usize>> {
     match positions.len().cmp(&count) {
@@ -85,35 +53,66 @@ pub(super) fn one_for_each(positions: Vec<usize>, count: usize) -> Result<Vec<us
 }
 
 impl Binder<'_> {
-    /// Also returns the columns of `RETURNING`.
+    /// Also returns the columns of `RETURNING` or `OUTPUT`.
     pub(super) fn dml(&mut self, dml: &Dml) -> Result<(Rows, Writing, Vec<Column>)> {
         if let Some(with) = &dml.with {
             self.declare_ctes(with)?;
         }
-        let mut target = self.target(&QualifiedName::of(&dml.table)?)?;
-        self.lock_target(&target.table, dml.hints);
-        let (plan, outcome) = match &dml.action {
-            Action::Insert { columns, rows } => match (self.insert(&mut target, columns, rows)?, &dml.on_conflict) {
-                (inserted, Some(clause)) => self.on_conflict(&mut target, dml, clause, inserted)?,
-                (inserted, None) => inserted,
-            },
-            Action::Update { set, rows } => self.update(&mut target, dml, Some(set), rows)?,
-            Action::Delete(rows) => self.update(&mut target, dml, None, rows)?,
-            Action::Merge { source, on, clauses } => self.merge_into(&mut target, dml, source, on, clauses)?,
+        let (target, plan, mut outcome) = match &dml.action {
+            Action::Insert { columns, rows } => {
+                let mut target = self.inserted_table(dml)?;
+                let (plan, outcome) = match (self.insert(&mut target, columns, rows)?, &dml.on_conflict) {
+                    (inserted, Some(clause)) => self.on_conflict(&mut target, dml, clause, inserted)?,
+                    (inserted, None) => inserted,
+                };
+                (target, plan, outcome)
+            }
+            Action::Update { set, rows } => self.update(dml, Some(set), rows)?,
+            Action::Delete(rows) => self.update(dml, None, rows)?,
+            Action::Merge { source, on, clauses } => self.merge_into(dml, source, on, clauses)?,
         };
+        self.lock_target(&target.table, dml.hints);
+        let (returning, columns) = self.returning(&target, dml, &mut outcome)?.into_iter().unzip();
+        Ok((self.written_rows(plan, outcome)?, Writing { returning, ..self.writing(target)? }, columns))
+    }
+
+    fn written_rows(&self, plan: LogicalPlan, outcome: Outcome) -> Result<Rows> {
         let (plan, outcome) = subquery::hoist(&self.names, plan, outcome)?;
         let named = outcome.into_iter().map(|expr| expr.alias(self.names.fresh("written")));
-        let rows = Rows { plan: nodes::project(plan, named.collect())?, fields: Vec::new() };
-        let (returning, columns) = self.returning(&target, dml)?.into_iter().unzip();
-        Ok((rows, Writing { returning, ..target.writing() }, columns))
+        Ok(Rows { plan: nodes::project(plan, named.collect())?, fields: Vec::new() })
+    }
+
+    fn writing(&mut self, Target { table, overrides_identity, skipped_repeats, .. }: Target) -> Result<Writing> {
+        let rules = Arc::new(self.row_rules(&table)?);
+        Ok(Writing { table, overrides_identity, skipped_repeats, rules, returning: Vec::new(), copied: None })
+    }
+
+    /// Inserts the rows of a procedure or of `OUTPUT`.
+    pub(super) fn captured(&mut self, captured: &CapturedRows) -> Result<(Rows, Writing)> {
+        let mut target = self.target(&captured.table)?;
+        self.check(Privilege::Insert, &target.table)?;
+        self.lock_target(&target.table, Hints::default());
+        let numbered =
+            captured.columns.iter().enumerate().map(|(at, column)| Column::new(at.to_string(), column.ty.clone()));
+        let schema = arrow_schema(&numbered.collect::<Vec<_>>());
+        let batches =
+            captured.batches.iter().map(|batch| RecordBatch::try_new(schema.clone(), batch.columns().to_vec()));
+        let source = MemTable::try_new(schema.clone(), vec![batches.collect::<Result<_, _>>()?])?;
+        let Rows { plan, fields } =
+            self.scan("captured", provider_as_source(Arc::new(source)), labelled(&captured.columns))?;
+        let positions = target.inserted(&captured.names, fields.len(), self.cx.dialect)?;
+        let row = self.new_row(&mut target, &positions, fields.iter().map(|field| Some(field.typed())).collect())?;
+        Ok((self.written_rows(plan, outcome(None, true, row))?, self.writing(target)?))
     }
 
     pub(super) fn copy(&mut self, copy: &CopyFrom) -> Result<Writing> {
         let target = self.target(&copy.table)?;
         self.check(Privilege::Insert, &target.table)?;
         self.lock_target(&target.table, Hints::default());
-        let count = if copy.columns.is_empty() { target.rules.len() } else { copy.columns.len() };
-        let positions = target.positions(&copy.columns, count)?;
+        let positions = match &copy.columns[..] {
+            [] => (0..target.rules.len()).filter(|at| target.rules[*at].computed.is_none()).collect(),
+            names => target.positions(names)?,
+        };
         let sent = |at: &usize| match &target.table.columns[*at] {
             column if copy.format.kind == CopyKind::Binary => Column::new(&column.name, column.ty.unlimited()),
             column => Column::new(&column.name, SqlType::Text),
@@ -123,7 +122,8 @@ impl Binder<'_> {
     }
 
     pub(super) fn padding(&mut self, table: &Arc<Relation>, given: usize) -> Result<Writing> {
-        self.filling(Target::new(table.clone()), &Vec::from_iter(0..given), table.columns[..given].to_vec())
+        let target = Target { keeps_values: true, ..Target::new(table.clone()) };
+        self.filling(target, &Vec::from_iter(0..given), table.columns[..given].to_vec())
     }
 
     /// Makes whole rows from `columns`, which are for the table's at these positions.
@@ -139,17 +139,7 @@ impl Binder<'_> {
         let schema = DFSchema::try_from(layout(&fields))?;
         let compiled =
             outcome(None, true, row).iter().map(|expr| nodes::compile(expr, &schema)).collect::<Result<_>>()?;
-        Ok(Writing { copied: Some((columns, compiled)), ..target.writing() })
-    }
-
-    fn target(&mut self, name: &QualifiedName) -> Result<Target> {
-        let table = self.caller.get(name)?.clone();
-        match &table.kind {
-            RelationKind::Table(_) => Ok(Target::new(table)),
-            RelationKind::Cache { .. } => Err(error!(WRONG_OBJECT_TYPE, "cannot write to {}", table.label())
-                .hint("It follows its source. Write there, or to a table made by CREATE TABLE.")),
-            _ => bail!(WRONG_OBJECT_TYPE, "cannot write to {}", table.label()),
-        }
+        Ok(Writing { copied: Some((columns, compiled)), ..self.writing(target)? })
     }
 
     fn insert(&mut self, target: &mut Target, names: &[Name], rows: &Insertion) -> Result<(LogicalPlan, Outcome)> {
@@ -158,10 +148,8 @@ impl Binder<'_> {
             Insertion::Values(lists) => lists,
             Insertion::Query(query) => {
                 let Rows { plan, fields } = self.untyped_query(query)?;
-                let value = |field: &Field| {
-                    Some(field.untyped.clone().map_or(field.typed(), |literal| Typed::new(literal, SqlType::Unknown)))
-                };
-                let positions = target.positions(names, fields.len())?;
+                let value = |field: &Field| Some(super::set_operation::value_of(field));
+                let positions = target.inserted(names, fields.len(), self.cx.dialect)?;
                 return Ok((
                     plan,
                     outcome(None, true, self.new_row(target, &positions, fields.iter().map(value).collect())?),
@@ -169,7 +157,7 @@ impl Binder<'_> {
             }
         };
         let width = lists.first().map_or(0, Vec::len);
-        let (positions, mut values) = (target.positions(names, width)?, Vec::new());
+        let (positions, mut values) = (target.inserted(names, width, self.cx.dialect)?, Vec::new());
         for list in lists {
             if list.len() != width {
                 bail!(SYNTAX_ERROR, "VALUES lists must all be the same length");
@@ -188,19 +176,19 @@ impl Binder<'_> {
     /// Without `set`, it deletes.
     fn update(
         &mut self,
-        target: &mut Target,
         dml: &Dml,
         set: Option<&[(Name, Cell)]>,
         rows: &Selection,
-    ) -> Result<(LogicalPlan, Outcome)> {
-        self.check(if set.is_some() { Privilege::Update } else { Privilege::Delete }, &target.table)?;
-        let from = self.tables(&rows.from)?;
+    ) -> Result<(Target, LogicalPlan, Outcome)> {
+        let privilege = if set.is_some() { Privilege::Update } else { Privilege::Delete };
+        let (mut target, from, old) = self.changed_table(dml, Some(privilege), |binder| binder.tables(&rows.from))?;
+        target.scope = from.scope.clone();
         let mut locks = std::mem::take(&mut self.uncollected);
-        let old = written_table(&from.scope, dml)?;
+
         let bind = |binder: &mut Self| {
             let filter = rows.filter.as_ref().map(|filter| binder.condition(filter, "WHERE")).transpose()?;
             let row = match set {
-                Some(set) => binder.changed_row(target, &old, set)?,
+                Some(set) => binder.changed_row(&mut target, &old, set)?,
                 None => old_row(&old, !dml.returning.is_empty()),
             };
             Ok((filter, row))
@@ -220,7 +208,7 @@ impl Binder<'_> {
         }
         let top = rows.top.as_ref().map(|count| self.row_count(count, "LIMIT")).transpose()?.flatten();
         let plan = collect_locked(nodes::limit(plan, None, top), locks);
-        Ok((plan, outcome(Some(row_id(&old)?), set.is_some(), row)))
+        Ok((target, plan, outcome(Some(row_id(&old)?), set.is_some(), row)))
     }
 
     pub(super) fn cells(&mut self, cells: &[Cell]) -> Result<Vec<Option<Typed>>> {
@@ -241,7 +229,7 @@ impl Binder<'_> {
 
     pub(super) fn changed_row(&mut self, target: &mut Target, old: &Table, set: &[(Name, Cell)]) -> Result<Vec<Expr>> {
         let (names, mut row) = (set.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>(), old_row(old, true));
-        for (position, (name, cell)) in target.positions(&names, names.len())?.into_iter().zip(set) {
+        for (position, (name, cell)) in target.positions(&names)?.into_iter().zip(set) {
             if cell.is_some() && target.rules[position].identity.is_some_and(|identity| identity.always) {
                 bail!(GENERATED_ALWAYS, "identity column \"{name}\" cannot be updated");
             }
@@ -251,73 +239,36 @@ impl Binder<'_> {
         Ok(row)
     }
 
-    /// A value as its column holds it, or the column's default. An identity's default is NULL until it is stored.
+    /// A value as its column holds it, or the column's default. An identity's default and a computed column are NULL
+    /// until they are stored.
     fn stored(&mut self, target: &mut Target, position: usize, value: Option<Typed>) -> Result<Expr> {
         let (column, rule) = (&target.table.columns[position], &target.rules[position]);
+        if value.is_some() && rule.computed.is_some() && !target.keeps_values {
+            bail!(GENERATED_ALWAYS, "column \"{}\" is computed, and cannot be given a value", column.name);
+        }
         target.overrides_identity |= value.is_some() && rule.identity.is_some_and(|identity| identity.always);
-        let is_own_identity = value.is_some() && rule.identity.is_some();
-        let mut value = match (value, &rule.default) {
-            (Some(value), _) => value,
-            (None, Some(default)) => self.default_value(default)?,
-            (None, None) => return Ok(Typed::from(Value::null(column.ty.clone())).expr),
-        };
+        match (value, &rule.default) {
+            (Some(value), _) if target.keeps_values => Ok(value.expr),
+            (Some(value), _) if rule.identity.is_some() => {
+                Ok(never_null(self.as_stored(value, column, rule)?, &target.table, position))
+            }
+            (Some(value), _) => self.as_stored(value, column, rule),
+            (None, Some(text)) => self.default_value(&target.table, position, text),
+            (None, None) => Ok(Typed::from(Value::null(column.ty.clone())).expr),
+        }
+    }
+
+    pub(super) fn as_stored(&self, mut value: Typed, column: &Column, rule: &ColumnRule) -> Result<Expr> {
         // Nothing else could be meant by a number for a `bit`.
         if column.ty == SqlType::Bool && value.ty.is_integer() {
-            value = self.cx.before_tsql_cast(value, &column.ty)?;
+            value = self.cx.number_as_bit(value)?;
         }
         let about = |error: crate::error::Error| error.about(format_args!("column \"{}\"", column.name));
-        value = self.cx.cast(value, &column.ty, Coercion::Assignment).map_err(about)?;
-        if let Some(digits) = rule.digits {
+        value = self.cx.cast_to(value, &column.declaration(), Coercion::Assignment).map_err(about)?;
+        if let Some(digits) = rule.digits.filter(|_| !column.ty.is_offset_time()) {
             value = self.cx.call("round_fraction", vec![value, self.cx.number(&digits.to_string())?])?;
         }
-        let value = self.cx.convert(value, &column.ty).map_err(about)?.expr;
-        Ok(if is_own_identity { never_null(value, &target.table, position) } else { value })
-    }
-
-    /// It is bound with the rights of whoever writes a row, so it must read nothing.
-    fn default_value(&mut self, text: &str) -> Result<Typed> {
-        let (expr, tables) = (sql::parse_expression(text)?, self.tables);
-        let inside = super::Place::new(Vec::new());
-        let value = self.in_place(inside, |binder| binder.lone_expr(&expr, "DEFAULT"))?;
-        let is_foreign =
-            |part: &Expr| matches!(part, Expr::ScalarFunction(_)) && crate::functions::Builtin::of(part).is_none();
-        if self.tables != tables || nodes::contains(&value.expr, is_foreign) {
-            return Err(unsupported("a subquery or a catalog function in a default"));
-        }
-        Ok(value)
-    }
-
-    fn returning(
-        &mut self,
-        target: &Target,
-        dml: &Dml,
-    ) -> Result<Vec<(Arc<dyn datafusion::physical_expr::PhysicalExpr>, Column)>> {
-        if !dml.returning.is_empty() {
-            self.check(Privilege::Select, &target.table)?;
-        }
-        let fields: Vec<Field> = labelled(&target.table.columns).map(|(label, ty)| self.field(label, ty)).collect();
-        let (schema, label) = (DFSchema::try_from(layout(&fields))?, Label::any_case(&target.table.name));
-        let scope =
-            super::from::Joined::of_rows(Rows { plan: nodes::one_row(), fields }, label, dml.alias.as_ref())?.scope;
-        let items = |binder: &mut Self| {
-            dml.returning.iter().map(|item: &ast::SelectItem| binder.select_item(item)).collect::<Result<Vec<_>>>()
-        };
-        let compile = |binder: &Self, (label, value): (Label, Typed)| {
-            let Typed { expr, ty } = binder.known(value)?;
-            if nodes::contains(&expr, |part| subquery::Subplan::of(part).is_some())
-                || matches!(dml.action, Action::Merge { .. })
-            {
-                return Err(unsupported("RETURNING with a subquery, or after MERGE,"));
-            }
-            // A parameter has no value while the statement is only described, and nothing is run then.
-            let has_placeholder = nodes::contains(&expr, |part| matches!(part, Expr::Placeholder(_)));
-            Ok((
-                nodes::compile(&if has_placeholder { lit(ScalarValue::Null) } else { expr }, &schema)?,
-                Column::new(label.text, ty),
-            ))
-        };
-        let values = self.in_scope(scope, Clause::plain("RETURNING"), items)?.0;
-        values.into_iter().flatten().map(|value| compile(self, value)).collect()
+        Ok(self.cx.convert(value, &column.ty).map_err(about)?.expr)
     }
 }
 

@@ -12,29 +12,16 @@ use super::{Binder, unsupported};
 use crate::error::{Error, Result};
 use crate::functions::{Coercion, Typed, attempt};
 use crate::query::nodes;
+use crate::sql::cast_type;
 use crate::sql::{fraction_digits, sql_type};
+use crate::types::{Collation, Declared, Facets};
 use crate::types::{SqlType, Value};
 use crate::{bail, error, work};
 
 /// The most operators, calls and values in one expression.
 const MAX_PARTS: usize = 200_000;
-/// The names of the one collation that there is.
-const COLLATIONS: [&str; 7] = ["C", "POSIX", "default", "ucs_basic", "C.UTF-8", "C.utf8", "database_default"];
-
-/// Checks a `COLLATE` name, and returns a warning if the collation will not be applied. SQL Server's collations are
-/// accepted, since its scripts need them to join across servers.
-pub fn check_collation(collation: &ast::ObjectName) -> Result<Option<Error>> {
-    const EXACT: &str = "Text is compared by code point, as under the collation \"C\".";
-    let parts = name_parts(collation);
-    let has_flag = |flags: [&str; 2]| {
-        let mut words = parts.iter().flat_map(|name| name.text.split('_').skip(1));
-        words.any(|word| flags.iter().any(|flag| flag.eq_ignore_ascii_case(word)))
-    };
-    match parts.last() {
-        Some(name) if COLLATIONS.iter().any(|known| name.matches(known)) || has_flag(["BIN", "BIN2"]) => Ok(None),
-        _ if has_flag(["CI", "CS"]) => Ok(Some(error!(WARNING, "collation {collation} is not applied").detail(EXACT))),
-        _ => Err(error!(UNDEFINED_OBJECT, "collation {collation} does not exist").hint(EXACT)),
-    }
+pub fn collation_named(name: &ast::ObjectName) -> Result<Collation> {
+    Collation::named(&name_parts(name).pop().map(|name| name.text).unwrap_or_default())
 }
 
 /// The symbol that `functions` knows an operator by.
@@ -73,7 +60,11 @@ impl Binder<'_> {
 
     /// Casts a value to text if its type is still undecided.
     pub(super) fn known(&self, value: Typed) -> Result<Typed> {
-        if value.ty == SqlType::Unknown { self.cx.cast(value, &SqlType::Text, Coercion::Implicit) } else { Ok(value) }
+        if value.ty == SqlType::Unknown {
+            self.cx.cast_to(value.clone(), &Declared { ty: SqlType::Text, facets: value.facets }, Coercion::Implicit)
+        } else {
+            Ok(value)
+        }
     }
 
     pub(super) fn exprs<'e>(&mut self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Typed>> {
@@ -82,7 +73,7 @@ impl Binder<'_> {
 
     fn call_with<'e>(&mut self, name: &str, args: impl IntoIterator<Item = Option<&'e ast::Expr>>) -> Result<Typed> {
         let args = self.exprs(args.into_iter().flatten())?;
-        self.cx.call(name, args)
+        if self.is_tsql() { self.cx.written_call(name, args) } else { self.cx.call(name, args) }
     }
 
     fn value(&mut self, expr: &ast::Expr) -> Result<Typed> {
@@ -92,11 +83,15 @@ impl Binder<'_> {
                 Some(value) => Ok(value),
                 // Where there is no such variable, this is PostgreSQL's `@`, the absolute value.
                 None if name.quote_style.is_none()
+                    && !self.is_tsql()
                     && let Some(column) = name.value.strip_prefix('@') =>
                 {
                     let undeclared = |_| error!(UNDEFINED_OBJECT, "variable {name} is not declared");
                     let operand = self.column(&[ast::Ident::new(column)]).map_err(undeclared)?;
                     self.cx.prefix("@", operand)
+                }
+                None if name.quote_style.is_none() && name.value.starts_with('@') => {
+                    bail!(UNDEFINED_OBJECT, "variable {name} is not declared")
                 }
                 None => self.column(std::slice::from_ref(name)),
             },
@@ -129,14 +124,27 @@ impl Binder<'_> {
             E::Convert { is_try, expr, data_type: Some(data_type), charset: None, styles, .. } => {
                 self.convert(expr, data_type, styles, *is_try)
             }
-            E::Collate { expr, collation } => {
-                self.warnings.extend(check_collation(collation)?);
-                self.expr(expr)
-            }
+            E::Collate { expr, collation } => self.collated(expr, collation),
             E::Array(array) => self.call_with("array", array.elem.iter().map(Some)),
             E::CompoundFieldAccess { root, access_chain } => self.subscripted(root, access_chain),
             _ => self.keyword_call(expr),
         }
+    }
+
+    /// PostgreSQL's dialect accepts SQL Server's collations and does not apply them, since queries that were written for
+    /// it need them to join across servers.
+    fn collated(&mut self, expr: &ast::Expr, name: &ast::ObjectName) -> Result<Typed> {
+        let (value, collation) = (self.expr(expr)?, collation_named(name)?);
+        if self.is_tsql() {
+            let facets = Facets { collation: Some(collation), is_explicit: true, ..value.facets };
+            return Ok(value.with(facets));
+        }
+        if !collation.is_by_code_point() && !name_parts(name).iter().any(|part| part.matches("database_default")) {
+            let detail =
+                "In PostgreSQL's dialect, text is compared by code point. SET linkwire.dialect = tsql applies it.";
+            self.warnings.push(error!(WARNING, "collation {name} is not applied").detail(detail));
+        }
+        Ok(value)
     }
 
     /// Binds the functions whose arguments are separated by keywords, as in `substring(s FROM 2)`.
@@ -174,7 +182,7 @@ impl Binder<'_> {
         if let (UnaryOperator::Minus, ast::Expr::Value(value)) = (operator, operand)
             && let ast::Value::Number(digits, _) = &value.value
         {
-            return self.cx.number(&format!("-{digits}"));
+            return self.cx.number_literal(&format!("-{digits}"));
         }
         let operand = self.expr(operand)?;
         self.cx.prefix(&operator.to_string(), operand)
@@ -192,7 +200,7 @@ impl Binder<'_> {
         let otherwise = results.remove(0);
         let arms = conditions.into_iter().zip(results).map(|(test, result)| (Box::new(test), Box::new(result.expr)));
         let case = Case::new(subject.map(Box::new), arms.collect(), Some(Box::new(otherwise.expr)));
-        Ok(Typed::new(Expr::Case(case), otherwise.ty))
+        Ok(Typed::new(Expr::Case(case), otherwise.ty).with(otherwise.facets))
     }
 
     /// The arms of `CASE operand WHEN value`, as comparisons that a source can be sent. An operand such as `random()`
@@ -211,7 +219,11 @@ impl Binder<'_> {
     }
 
     pub(super) fn cast(&self, value: Typed, to: &ast::DataType) -> Result<Typed> {
-        let value = self.explicit_cast(value, &sql_type(to)?)?;
+        let declared = cast_type(to, self.cx.dialect)?;
+        if self.is_tsql() && !matches!(declared.ty, SqlType::Catalog(_)) {
+            return self.cx.cast_to(self.by_name(value)?, &declared, Coercion::Explicit);
+        }
+        let value = self.explicit_cast(value, &declared.ty)?.with(declared.facets);
         match fraction_digits(to) {
             Some(digits) => self.cx.call("round_fraction", vec![value, self.cx.number(&digits.to_string())?]),
             None => Ok(value),
@@ -223,11 +235,9 @@ impl Binder<'_> {
         if styles.len() > 1 {
             bail!(SYNTAX_ERROR, "CONVERT takes a type, a value and at most one style");
         }
-        let (value, style, ty) = (self.expr(value)?, self.exprs(styles)?.pop(), sql_type(to)?);
+        let (value, style, ty) = (self.expr(value)?, self.exprs(styles)?.pop(), cast_type(to, self.cx.dialect)?);
         let convert = |value| match style {
-            Some(style) => {
-                self.cast(self.cx.call("convert_style", vec![value, style, Value::null(ty.clone()).into()])?, to)
-            }
+            Some(style) => self.cast(self.cx.convert_with_style(value, &ty, &style)?, to),
             None => self.cast(value, to),
         };
         if tries { attempt(value, &ty, convert) } else { convert(value) }

@@ -122,6 +122,8 @@ impl Binder<'_> {
         match factor {
             TableFactor::Table { args: None, .. }
             | TableFactor::Derived { lateral: false, .. }
+            | TableFactor::Pivot { .. }
+            | TableFactor::Unpivot { .. }
             | TableFactor::NestedJoin { .. } => Ok(Item { rows: self.factor(factor)?, lateral: Vec::new() }),
             _ => self.lateral_item(factor, left),
         }
@@ -144,6 +146,15 @@ impl Binder<'_> {
     }
 
     fn factor(&mut self, factor: &TableFactor) -> Result<Joined> {
+        let first = self.carried.bases.len();
+        let joined = self.any_factor(factor)?;
+        if let [only] = &joined.scope.tables[..] {
+            self.carried.bases[first..].iter_mut().for_each(|base| base.item.clone_from(&only.label.text));
+        }
+        Ok(joined)
+    }
+
+    fn any_factor(&mut self, factor: &TableFactor) -> Result<Joined> {
         self.count_table()?;
         match factor {
             TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
@@ -175,7 +186,29 @@ impl Binder<'_> {
                     Some(alias),
                 )
             }
-            TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => Err(unsupported("PIVOT or UNPIVOT")),
+            TableFactor::Pivot {
+                table,
+                aggregate_functions,
+                value_column,
+                value_source: ast::PivotValueSource::List(values),
+                default_on_null: None,
+                alias,
+            } => {
+                let input = self.nested(|binder| binder.factor(table))?;
+                Joined::of_rows(
+                    self.pivot(input, aggregate_functions, value_column, values)?,
+                    Label::exact("pivot"),
+                    alias.as_ref(),
+                )
+            }
+            TableFactor::Unpivot { table, value, name, columns, null_inclusion: None, alias } => {
+                let input = self.nested(|binder| binder.factor(table))?;
+                Joined::of_rows(self.unpivot(input, value, name, columns)?, Label::exact("unpivot"), alias.as_ref())
+            }
+            TableFactor::OpenJsonTable { json_expr, json_path, columns, alias } => {
+                let rows = self.open_json(json_expr, json_path.as_ref().map(|path| &path.value), columns)?;
+                Joined::of_rows(rows, Label::exact("openjson"), alias.as_ref())
+            }
             other => Err(unsupported(format_args!("\"{other}\" in FROM"))),
         }
     }
@@ -256,7 +289,7 @@ impl Binder<'_> {
                 JoinType::Full => self.cx.call("coalesce", both)?,
                 _ => both.swap_remove(usize::from(kind == JoinType::Right)),
             };
-            let mut field = self.field(left.label, value.ty);
+            let mut field = self.field(left.label, value.declaration());
             match value.expr {
                 Expr::Column(same) => field.column = same.name,
                 expr => added.push(expr.alias(&field.column)),

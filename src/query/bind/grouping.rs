@@ -10,7 +10,6 @@ use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, cast, lit, when};
 use datafusion::sql::sqlparser::ast::{self, GroupByExpr};
 
-use super::query::keep_only;
 use super::scope::{Clause, Level, find};
 use super::select::Slots;
 use super::{Binder, Rows, unsupported};
@@ -43,8 +42,12 @@ impl Default for Groups {
 
 impl Binder<'_> {
     pub(super) fn group_by(&mut self, clause: &GroupByExpr, slots: &Slots) -> Result<Option<Groups>> {
-        let items = match clause {
-            GroupByExpr::Expressions(items, modifiers) if modifiers.is_empty() => items,
+        let GroupByExpr::Expressions(items, modifiers) = clause else { return Err(unsupported(clause)) };
+        let each_alone = || items.iter().map(|item| vec![item.clone()]).collect();
+        let items = match modifiers[..] {
+            [] => items,
+            [ast::GroupByWithModifier::Rollup] => &vec![ast::Expr::Rollup(each_alone())],
+            [ast::GroupByWithModifier::Cube] => &vec![ast::Expr::Cube(each_alone())],
             _ => return Err(unsupported(clause)),
         };
         let mut groups = Groups::default();
@@ -112,7 +115,10 @@ impl Binder<'_> {
         level: &Level,
         above: Vec<&mut Expr>,
     ) -> Result<LogicalPlan> {
-        groups.add_dependent_columns(level, &above);
+        // Under a collation, two rows may have equal keys.
+        if !groups.keys.iter().any(|key| self.cx.is_collated(key)) {
+            groups.add_dependent_columns(level, &above);
+        }
         let ungrouped: HashSet<_> = input.schema().columns().into_iter().collect();
         let (input, aggregates) = in_order_of_input(&self.names, input, &level.aggregates)?;
         let (plan, values) = self.aggregate(input, &groups, aggregates)?;
@@ -186,19 +192,27 @@ impl Binder<'_> {
         if fields.is_empty() {
             return Ok(Rows { plan: nodes::limit(plan, None, Some(lit(1_i64))), fields });
         }
-        let groups = Groups { keys: fields.iter().map(|field| field.typed()).collect(), ..Groups::default() };
+        let groups = Groups::by(fields.iter().map(|field| field.typed()).collect());
         let (plan, values) = self.aggregate(plan, &groups, Vec::new())?;
         if values.iter().zip(&groups.keys).all(|(value, key)| *value == key.expr) {
-            return Ok(Rows { plan: keep_only(plan, &fields)?, fields });
+            return Ok(Rows { plan: self.keep_only(plan, &fields)?, fields });
         }
         self.project(
             plan,
-            fields.into_iter().zip(values).map(|(field, value)| (field.label, Typed::new(value, field.ty))).collect(),
+            fields
+                .into_iter()
+                .zip(values)
+                .map(|(field, value)| (field.label, Typed::new(value, field.ty).with(field.facets)))
+                .collect(),
         )
     }
 }
 
 impl Groups {
+    pub fn by(keys: Vec<Typed>) -> Self {
+        Self { sets: vec![(0..keys.len()).collect()], keys }
+    }
+
     /// Grouping by a table's primary key lets a query use the table's other columns.
     fn add_dependent_columns(&mut self, level: &Level, above: &[&mut Expr]) {
         let [set] = &mut self.sets[..] else { return };

@@ -13,6 +13,7 @@ use crate::error;
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
 use crate::query::nodes;
+use crate::types::{Facets, Subtype};
 use crate::types::{SqlType, Value};
 
 fn untyped(text: impl Into<String>) -> Typed {
@@ -25,15 +26,16 @@ impl Binder<'_> {
         Ok(match value {
             V::Null => Value::null(SqlType::Unknown).into(),
             V::Boolean(truth) => Value { ty: SqlType::Bool, scalar: (*truth).into() }.into(),
-            V::Number(digits, false) => self.cx.number(digits)?,
-            V::SingleQuotedString(text)
-            | V::NationalStringLiteral(text)
-            | V::EscapedStringLiteral(text)
-            | V::UnicodeStringLiteral(text) => untyped(text),
+            V::Number(digits, false) => self.cx.number_literal(digits)?,
+            V::NationalStringLiteral(text) => untyped(text).with(Facets::of(Subtype::Unicode)),
+            V::SingleQuotedString(text) | V::EscapedStringLiteral(text) | V::UnicodeStringLiteral(text) => {
+                untyped(text)
+            }
             V::DollarQuotedString(quoted) => untyped(&quoted.value),
             // T-SQL's `0x00ff`.
             V::HexStringLiteral(digits) => {
-                self.cx.cast(untyped(format!("\\x{digits}")), &SqlType::Bytea, Coercion::Explicit)?
+                let padding = if self.is_tsql() && digits.len() % 2 == 1 { "0" } else { "" };
+                Value::from_text(&SqlType::Bytea, &format!("\\x{padding}{digits}"), self.cx.zone)?.into()
             }
             V::Placeholder(marker) => self.parameter(marker)?,
             other => return Err(unsupported(format_args!("the literal {other}"))),

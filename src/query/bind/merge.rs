@@ -4,9 +4,10 @@ use datafusion::logical_expr::{Case, Expr, JoinType, LogicalPlan, lit};
 use datafusion::sql::sqlparser::ast;
 
 use super::Binder;
-use super::dml::{Outcome, Target, old_row, outcome, row_id, written_table};
+use super::dml::{Outcome, old_row, outcome, row_id, written_table};
 use super::locking::collect_locked;
 use super::scope::{Clause, Table};
+use super::target::Target;
 use crate::error::Result;
 use crate::query::{nodes, subquery};
 use crate::sql::dml::{Match, MergeAction, MergeClause};
@@ -15,17 +16,18 @@ use crate::sql::{Dml, Hints, Privilege};
 impl Binder<'_> {
     pub(super) fn merge_into(
         &mut self,
-        target: &mut Target,
         dml: &Dml,
         source: &ast::TableWithJoins,
         on: &ast::Expr,
         clauses: &[MergeClause],
-    ) -> Result<(LogicalPlan, Outcome)> {
-        let own = self.table(&dml.table, Hints::default(), dml.alias.as_ref())?;
+    ) -> Result<(Target, LogicalPlan, Outcome)> {
+        let (mut target, own, old) =
+            self.changed_table(dml, None, |binder| binder.table(&dml.table, Hints::default(), dml.alias.as_ref()))?;
         let mut source = self.tables(std::slice::from_ref(source))?;
         let locks = std::mem::take(&mut self.uncollected);
         source.plan = collect_locked(source.plan, locks);
-        let (old, both) = (written_table(&own.scope, dml)?, own.scope.clone().beside(source.scope.clone())?);
+        let both = own.scope.clone().beside(source.scope.clone())?;
+        target.scope = source.scope.clone();
         let on = self.in_scope(both.clone(), Clause::plain("MERGE ON"), |binder| binder.condition(on, "MERGE ON"))?.0;
         let has = |when| clauses.iter().any(|clause| clause.when == when);
         let kind = match (has(Match::TargetOnly), has(Match::SourceOnly)) {
@@ -48,7 +50,7 @@ impl Binder<'_> {
             let bind = |binder: &mut Self| {
                 let condition =
                     clause.condition.as_ref().map(|condition| binder.condition(condition, "WHEN")).transpose()?;
-                Ok((condition, binder.merge_outcome(target, &old, &clause.then)?))
+                Ok((condition, binder.merge_outcome(&mut target, &old, &clause.then)?))
             };
             let ((condition, result), _) = self.in_scope(scope.clone(), Clause::plain("MERGE"), bind)?;
             tests.push((
@@ -72,7 +74,7 @@ impl Binder<'_> {
                 Expr::Case(Case::new(None, outcomes.iter().map(arm).collect(), Some(Box::new(otherwise))))
             }
         };
-        Ok((plan, last.into_iter().enumerate().map(pick).collect()))
+        Ok((target, plan, last.into_iter().enumerate().map(pick).collect()))
     }
 
     fn merge_outcome(&mut self, target: &mut Target, old: &Table, action: &MergeAction) -> Result<Option<Outcome>> {
@@ -83,7 +85,8 @@ impl Binder<'_> {
                 (Privilege::Update, outcome(Some(row_id(old)?), true, self.changed_row(target, old, set)?))
             }
             MergeAction::Insert { columns, values } => {
-                let (positions, values) = (target.positions(columns, values.len())?, self.cells(values)?);
+                let (positions, values) =
+                    (target.inserted(columns, values.len(), self.cx.dialect)?, self.cells(values)?);
                 (Privilege::Insert, outcome(None, true, self.new_row(target, &positions, values)?))
             }
         };

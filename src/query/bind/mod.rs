@@ -1,33 +1,41 @@
-//! The binder: a query's syntax tree to a logical plan, by PostgreSQL's rules.
+//! The binder: a query's syntax tree to a logical plan, by the rules of its dialect.
 //!
 //! It resolves names, gives every expression a PostgreSQL type through `functions`, and spells out
 //! each conversion. A statement is bound twice: once with placeholders, to infer the types of its
 //! parameters, and at each execution with their values as literals, which sources can then be sent.
 
 mod call;
+mod carried;
 mod catalogs;
 mod conflict;
 mod cte;
 mod dml;
 mod expr;
+mod formulas;
 mod from;
 mod grouping;
 mod literal;
 mod locking;
 mod merge;
 mod naming;
+mod open_json;
+mod pivot;
 mod predicate;
 mod query;
 mod remote_dml;
+mod returning;
 mod rights;
 mod scope;
 mod select;
+mod sequences;
 mod session_functions;
 mod set_operation;
 mod stored;
 mod subqueries;
 mod table;
 mod table_function;
+mod target;
+mod user_functions;
 mod validate;
 mod values;
 mod window;
@@ -41,6 +49,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
 
+pub use user_functions::{FunctionCalls, RunFunction};
 pub use validate::validate;
 
 use super::metadata::Metadata;
@@ -51,7 +60,9 @@ use super::{Caller, Engine, Locks, Plan, Subject, Writing};
 use crate::catalog::{Definitions, Reads, Relation};
 use crate::error::{Error, Result};
 use crate::functions::{Context, Typed};
+use crate::sql::{QueryHints, name_parts};
 use crate::types::{CatalogType, Column, SqlType, Value};
+use crate::types::{Declared, Dialect, Facets};
 use crate::{bail, error, work};
 use cte::Cte;
 use locking::{Locking, Uncollected};
@@ -107,6 +118,7 @@ pub struct Binder<'a> {
     locks: Locks,
     locking: Vec<Locking>,
     uncollected: Vec<Uncollected>,
+    carried: carried::Carried,
     /// The depth of a query whose select list does not matter, as in `EXISTS`.
     unread_at: Option<usize>,
     /// The id of a linked server, each time that one is used.
@@ -132,16 +144,32 @@ struct Place {
     loader: Option<Rc<Caller>>,
     /// What `$1`... mean in the body of a catalog function.
     arguments: Option<Vec<Typed>>,
+    /// The parameters of the user's function whose body this is, and how many subqueries enclose its call.
+    parameters: Option<(HashMap<String, Typed>, usize)>,
+    dialect: Dialect,
+    hints: QueryHints,
 }
 
 impl Place {
-    fn new(search_path: Vec<String>) -> Self {
+    fn new(search_path: Vec<String>, dialect: Dialect) -> Self {
         let (levels, ctes, views) = Default::default();
-        Self { levels, ctes, search_path, views, stored: None, depth: 0, loader: None, arguments: None }
+        Self {
+            levels,
+            ctes,
+            search_path,
+            views,
+            stored: None,
+            depth: 0,
+            loader: None,
+            arguments: None,
+            parameters: None,
+            dialect,
+            hints: QueryHints::default(),
+        }
     }
 
     fn of_stored(relation: &Arc<Relation>) -> Self {
-        Self { stored: Some(relation.clone()), ..Self::new(relation.search_path.clone()) }
+        Self { stored: Some(relation.clone()), ..Self::new(relation.search_path.clone(), relation.dialect) }
     }
 }
 
@@ -167,12 +195,13 @@ impl<'a> Binder<'a> {
             cx: Context {
                 zone: caller.zone,
                 date_order: caller.date_order,
-                tsql: caller.variables.is_some(),
+                dialect: subject.dialect(),
+                first_weekday: caller.first_weekday,
                 now: caller.now,
-                parameters: Mutex::new(types),
+                parameters: Arc::new(Mutex::new(types)),
             },
             names: Names::default(),
-            place: Place::new(caller.lookup_path()),
+            place: Place { hints: subject.hints(), ..Place::new(caller.lookup_path(), subject.dialect()) },
             objects: OnceCell::new(),
             origins: RefCell::default(),
             frames: Vec::new(),
@@ -181,6 +210,7 @@ impl<'a> Binder<'a> {
             locks: Locks::default(),
             locking: Vec::new(),
             uncollected: Vec::new(),
+            carried: Default::default(),
             unread_at: None,
             servers: Vec::new(),
             warnings: Vec::new(),
@@ -190,7 +220,14 @@ impl<'a> Binder<'a> {
         let (mut writing, mut returned) = (None::<Writing>, None);
         let mut remote_write = None;
         let rows = match subject {
-            Subject::Dml(dml) if dml.is_remote() => {
+            Subject::Rows(captured) => {
+                let (rows, written) = binder.captured(captured)?;
+                (writing, returned) = (Some(written), Some(Vec::new()));
+                rows
+            }
+            Subject::Conversion(value, to) => binder.converted(value.clone(), to)?,
+            Subject::Formula(table, formula) => binder.formula_type(table, formula)?,
+            Subject::Dml(dml) if caller.through_synonym(name_parts(&dml.table))?.len() == 4 => {
                 let (rows, write) = binder.remote_dml(dml)?;
                 (remote_write, returned) = (Some(Arc::new(write)), Some(Vec::new()));
                 rows
@@ -212,14 +249,18 @@ impl<'a> Binder<'a> {
             Subject::Query(query) | Subject::Definition(query) => binder.query(&query.tree)?,
             Subject::Stored(relation) => {
                 relation.check_reviewed()?;
-                binder.place = Place::of_stored(relation);
-                binder.query(&crate::sql::parse_query(&relation.query)?.tree)?
+                let query = crate::sql::parse_query(&relation.query, relation.dialect)?;
+                binder.place = Place { hints: query.hints, ..Place::of_stored(relation) };
+                binder.query(&query.tree)?
             }
             Subject::Values(values, types) => binder.one_row(&values.trees, types)?,
         };
         let Rows { plan: logical, fields } = binder.for_client(rows)?;
-        let column =
-            |field: Field| Column { origin: binder.origin(&field.typed()), ..Column::new(field.label.text, field.ty) };
+        let column = |field: Field| {
+            // A `COLLATE` beats others only within its own query.
+            let facets = Facets { is_explicit: false, ..field.facets };
+            Column { origin: binder.origin(&field.typed()), facets, ..Column::new(field.label.text, field.ty) }
+        };
         let columns = returned.unwrap_or_else(|| fields.into_iter().map(column).collect());
         let plan = Plan {
             logical,
@@ -235,7 +276,7 @@ impl<'a> Binder<'a> {
             writing: writing.map(Arc::new),
             remote_write,
         };
-        Ok(Bound { plan, parameters: binder.cx.parameters.into_inner() })
+        Ok(Bound { plan, parameters: std::mem::take(&mut binder.cx.parameters.lock()) })
     }
 
     /// A client is sent the name that a `regclass` stands for, and a record, as text.
@@ -263,10 +304,11 @@ impl<'a> Binder<'a> {
 
     /// Binds the query of a view, which sees nothing of the one that uses it.
     fn in_place<T>(&mut self, inside: Place, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.cx.dialect = inside.dialect;
         let outside = std::mem::replace(&mut self.place, inside);
-        let tsql = std::mem::replace(&mut self.cx.tsql, false);
         let result = bind(self);
-        (self.place, self.cx.tsql) = (outside, tsql);
+        self.cx.dialect = outside.dialect;
+        self.place = outside;
         result
     }
 
@@ -292,8 +334,13 @@ impl<'a> Binder<'a> {
     }
 
     /// A new column.
-    fn field(&self, label: Label, ty: SqlType) -> Field {
-        Field { column: self.names.fresh(&label.text), label, ty, untyped: None }
+    fn field(&self, label: Label, ty: impl Into<Declared>) -> Field {
+        let Declared { ty, facets } = ty.into();
+        Field { column: self.names.fresh(&label.text), label, ty, facets, untyped: None }
+    }
+
+    fn is_tsql(&self) -> bool {
+        self.cx.dialect.is_tsql()
     }
 
     /// The rows of `input` as these values.
@@ -302,14 +349,16 @@ impl<'a> Binder<'a> {
         let (mut fields, mut exprs) = (Vec::new(), Vec::new());
         for (label, value) in values {
             let untyped = (value.ty == SqlType::Unknown).then(|| value.expr.clone());
-            let field = Field { untyped, ..self.field(label, value.ty.clone()) };
+            let field = Field { untyped, ..self.field(label, value.declaration()) };
             if let Some(origin) = self.origin(&value) {
                 self.note_origin(&field, origin);
             }
             self.record_copy(&value, &field);
+            self.carried.note_copy(&value, &field);
             exprs.push(value.expr.alias(&field.column));
             fields.push(field);
         }
+        exprs.extend(self.carried.columns_in(&input));
         Ok(Rows { plan: nodes::project(input, exprs)?, fields })
     }
 }

@@ -183,8 +183,8 @@ impl Binder<'_> {
     ) -> Result<Expr> {
         let (text, mut pattern) = (self.expr(text)?, self.expr(pattern)?);
         let escape = escape.as_ref().map(|escape| self.literal(&escape.value)).transpose()?;
-        if self.cx.tsql && symbol.contains("~~") {
-            return Ok(self.cx.tsql_like(symbol, text, pattern, escape)?.expr);
+        if self.is_tsql() && symbol.ends_with("~~") {
+            return Ok(negate_if(symbol.starts_with('!'), self.cx.tsql_like(text, pattern, escape)?.expr));
         }
         if let Some(function) = translate {
             pattern = self.cx.call(function, std::iter::once(pattern).chain(escape).collect())?;

@@ -13,6 +13,10 @@ use crate::functions::{Coercion, Typed};
 use crate::query::nodes;
 use crate::types::{Column, SqlType, arrow_schema};
 use crate::{bail, error};
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::logical_expr::cast;
+use datafusion::logical_expr::expr::WindowFunction;
 
 /// What follows a query's body.
 #[derive(Default)]
@@ -21,6 +25,8 @@ pub struct Ending<'q> {
     skip: Option<Expr>,
     fetch: Option<Expr>,
     with_ties: bool,
+    /// Whether `fetch` is a float that says how many of each hundred rows to keep.
+    is_percent: bool,
 }
 
 impl Binder<'_> {
@@ -78,7 +84,7 @@ impl Binder<'_> {
             ending.order_by.iter().map(key).collect()
         })?;
         let plan = self.end(rows.plan, order, ending)?;
-        Ok(Rows { plan: keep_only(plan, &rows.fields)?, fields: rows.fields })
+        Ok(Rows { plan: self.keep_only(plan, &rows.fields)?, fields: rows.fields })
     }
 
     fn ending<'q>(&mut self, query: &'q ast::Query) -> Result<Ending<'q>> {
@@ -106,13 +112,43 @@ impl Binder<'_> {
     }
 
     pub(super) fn top(&mut self, top: &ast::Top, ending: &mut Ending) -> Result<()> {
-        refuse(&[(top.percent, "TOP ... PERCENT")])?;
+        ending.is_percent = top.percent;
         let count = match &top.quantity {
+            Some(TopQuantity::Constant(count)) if top.percent => {
+                Some(self.percentage(&ast::Expr::value(ast::Value::Number(count.to_string(), false)))?)
+            }
+            Some(TopQuantity::Expr(count)) if top.percent => Some(self.percentage(count)?),
             Some(TopQuantity::Constant(count)) => Some(lit(i64::try_from(*count).unwrap_or(i64::MAX))),
             Some(TopQuantity::Expr(count)) => self.row_count(count, "LIMIT")?,
             None => None,
         };
         ending.limit_to(count, top.with_ties)
+    }
+
+    fn percentage(&mut self, expr: &ast::Expr) -> Result<Expr> {
+        let share = self.lone_expr(expr, "TOP")?;
+        let share = self.cx.cast(share, &SqlType::Float8, Coercion::Assignment)?;
+        match self.constant(&share)?.map(|value| value.scalar) {
+            Some(ScalarValue::Float64(Some(0.0..=100.0))) | None => Ok(share.expr),
+            Some(_) => bail!(INVALID_ROW_COUNT_IN_LIMIT_CLAUSE, "TOP ... PERCENT must be from 0 to 100"),
+        }
+    }
+
+    /// The first rows that make up at least a percentage of all.
+    fn first_percent(
+        &self,
+        plan: LogicalPlan,
+        order: Vec<SortExpr>,
+        share: Expr,
+        with_ties: bool,
+    ) -> Result<LogicalPlan> {
+        let (function, total) = (if with_ties { rank_udwf() } else { row_number_udwf() }, self.names.fresh("count"));
+        let plan =
+            nodes::windows(plan, vec![(total.clone(), WindowFunction::new(count_udaf(), vec![lit(1_i64)]).into())])?;
+        let (plan, number) = nodes::number_rows(&self.names, plan, function, Vec::new(), order.clone())?;
+        let float = |number: Expr| cast(number, SqlType::Float8.arrow());
+        let is_needed = float((number - lit(1_i64)) * lit(100_i64)).lt(share * float(nodes::column(&total)));
+        Ok(nodes::sort(nodes::filter(plan, vec![is_needed])?, order))
     }
 
     /// The number in a `LIMIT` or `OFFSET`. NULL is the same as none.
@@ -126,6 +162,9 @@ impl Binder<'_> {
             Some(ScalarValue::Int64(Some(..0))) => {
                 bail!(INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE, "OFFSET must not be negative")
             }
+            Some(ScalarValue::Int64(None)) if self.is_tsql() => {
+                bail!(INVALID_ROW_COUNT_IN_LIMIT_CLAUSE, "a number of rows must not be NULL")
+            }
             Some(number) => (!number.is_null()).then(|| lit(number)),
             None => Some(count.expr),
         })
@@ -133,6 +172,9 @@ impl Binder<'_> {
 
     /// Sorts and limits a plan, which may gain a column.
     pub(super) fn end(&self, plan: LogicalPlan, order: Vec<SortExpr>, ending: Ending) -> Result<LogicalPlan> {
+        if let Some(share) = ending.fetch.clone().filter(|_| ending.is_percent) {
+            return Ok(nodes::limit(self.first_percent(plan, order, share, ending.with_ties)?, ending.skip, None));
+        }
         let Ending { skip, fetch: Some(fetch), with_ties: true, .. } = ending else {
             return Ok(nodes::limit(nodes::sort(plan, order), ending.skip, ending.fetch));
         };
@@ -145,10 +187,21 @@ impl Binder<'_> {
         Ok(nodes::limit(nodes::sort(plan, order), skip, None))
     }
 
-    /// NULL sorts as if it were the greatest value, unless the key says otherwise.
+    /// NULL sorts as if it were the greatest value, or in T-SQL the least, unless the key says otherwise.
     pub(super) fn sort_by(&self, value: Typed, key: &OrderByExpr) -> Result<SortExpr> {
         let ascending = key.options.asc.unwrap_or(true);
-        Ok(self.cx.sort_key(&self.known(value)?)?.sort(ascending, key.options.nulls_first.unwrap_or(!ascending)))
+        Ok(self
+            .cx
+            .sort_key(&self.known(value)?)?
+            .sort(ascending, key.options.nulls_first.unwrap_or(ascending == self.is_tsql())))
+    }
+
+    /// Drops the columns that only a sort or a join needed.
+    pub(super) fn keep_only(&self, plan: LogicalPlan, fields: &[Field]) -> Result<LogicalPlan> {
+        let mut wanted: Vec<_> = fields.iter().map(|field| nodes::column(&field.column)).collect();
+        let carried = self.carried.columns_in(&plan).into_iter().filter(|column| !wanted.contains(column));
+        wanted.extend(carried.collect::<Vec<_>>());
+        if nodes::columns(&plan) == wanted { Ok(plan) } else { nodes::project(plan, wanted) }
     }
 
     fn values(&mut self, list: &ast::Values) -> Result<Rows> {
@@ -165,7 +218,7 @@ impl Binder<'_> {
         let (mut fields, mut values) = (Vec::new(), vec![Vec::new(); list.rows.len()]);
         for (number, column) in (1..).zip(by_column) {
             let column = self.cx.unify("VALUES", column)?;
-            fields.push(self.field(Label::exact(format!("column{number}")), column[0].ty.clone()));
+            fields.push(self.field(Label::exact(format!("column{number}")), column[0].declaration()));
             values.iter_mut().zip(column).for_each(|(row, value)| row.push(value.expr));
         }
         let schema = DFSchema::try_from(layout(&fields))?.into();
@@ -186,12 +239,6 @@ impl Ending<'_> {
 /// The Arrow schema of a plan with these fields.
 pub fn layout(fields: &[Field]) -> datafusion::arrow::datatypes::SchemaRef {
     arrow_schema(&fields.iter().map(|field| Column::new(&field.column, field.ty.clone())).collect::<Vec<_>>())
-}
-
-/// Drops the columns that only a sort or a join needed.
-pub fn keep_only(plan: LogicalPlan, fields: &[Field]) -> Result<LogicalPlan> {
-    let wanted: Vec<_> = fields.iter().map(|field| nodes::column(&field.column)).collect();
-    if nodes::columns(&plan) == wanted { Ok(plan) } else { nodes::project(plan, wanted) }
 }
 
 /// Which of `count` result columns a key such as `ORDER BY 2` means, if it is a number.

@@ -18,18 +18,19 @@ use crate::source::{Listing, RemoteColumn};
 use crate::sql::dml::{Action, Cell, Insertion, Selection};
 use crate::sql::{Dml, Hints, Name};
 use crate::types::SqlType;
+use crate::types::{Declared, Dialect, Subtype};
 use crate::{bail, error};
 
 impl Binder<'_> {
     pub(super) fn remote_dml(&mut self, dml: &Dml) -> Result<(Rows, Write)> {
-        let parts = name_parts(&dml.table);
+        let parts = self.caller.through_synonym(name_parts(&dml.table))?;
         let (server, path) = four_parts(&parts).ok_or_else(|| error!(INTERNAL_ERROR, "the table is not remote"))?;
         let server = self.server(server)?;
         if !server.is_writable() {
             return Err(error!(READ_ONLY_SQL_TRANSACTION, "linked server \"{}\" is read-only", server.name())
                 .hint("Set the server's option writable to 'true' to allow writes."));
         }
-        refuse(&[(!dml.returning.is_empty(), "RETURNING from a linked server")])?;
+        refuse(&[(!dml.returning.is_empty(), "RETURNING or OUTPUT from a linked server")])?;
         // A write locks the rows that it changes anyway.
         if dml.hints != (Hints { rows: dml.hints.rows, ..Hints::default() }) {
             return Err(super::locking::cannot_lock(format_args!("linked server \"{}\"", server.name())));
@@ -75,14 +76,13 @@ impl Binder<'_> {
             Insertion::Values(lists) => lists,
             Insertion::Query(query) => {
                 let Rows { plan, fields } = self.untyped_query(query)?;
-                write.assigned = positions(write, names, fields.len())?;
-                let value =
-                    |field: &Field| field.untyped.clone().map_or(field.typed(), |it| Typed::new(it, SqlType::Unknown));
+                write.assigned = positions(write, names, fields.len(), self.cx.dialect)?;
+                let value = |field: &Field| super::set_operation::value_of(field);
                 return Ok((plan, self.for_columns(write, fields.iter().map(value))?));
             }
         };
         let first = lists.first().map_or(&[][..], Vec::as_slice);
-        let given = positions(write, names, first.len())?.into_iter().zip(first);
+        let given = positions(write, names, first.len(), self.cx.dialect)?.into_iter().zip(first);
         write.assigned = given.filter_map(|(position, cell)| cell.as_ref().map(|_| position)).collect();
         refuse(&[(write.assigned.is_empty(), "a row of defaults alone on a linked server")])?;
         let mut values = Vec::new();
@@ -113,7 +113,7 @@ impl Binder<'_> {
         rows: &Selection,
     ) -> Result<(LogicalPlan, Vec<Expr>)> {
         let names: Vec<Name> = set.iter().map(|(name, _)| name.clone()).collect();
-        write.assigned = positions(write, &names, names.len())?;
+        write.assigned = positions(write, &names, names.len(), Dialect::Postgres)?;
         write.verb = if set.is_empty() { Verb::Delete } else { Verb::Update };
         let mut from = self.tables(&rows.from)?;
         let locks = std::mem::take(&mut self.uncollected);
@@ -149,19 +149,29 @@ impl Binder<'_> {
     /// Values as the columns that they are for hold them, so that no source cuts or rounds one in its own way.
     fn for_columns(&self, write: &Write, values: impl IntoIterator<Item = Typed>) -> Result<Vec<Expr>> {
         let converted = |(position, mut value): (&usize, Typed)| {
-            let RemoteColumn { name, ty, .. } = &write.table.columns[*position];
+            let column @ RemoteColumn { name, ty, .. } = &write.table.columns[*position];
+            if value.ty.is_offset_time() && write.server.dialect().facets(column).is(Subtype::LostOffset) {
+                return Err(unsupported("writing a datetimeoffset with its offset to a linked server")
+                    .hint("Use EXEC ('...') AT the server."));
+            }
+            let to = Declared { ty: ty.clone(), facets: write.server.dialect().facets(column) };
             let about = |error: Error| error.about(format_args!("column \"{name}\""));
             if *ty == SqlType::Bool && value.ty.is_integer() {
-                value = self.cx.before_tsql_cast(value, ty)?;
+                value = self.cx.number_as_bit(value)?;
             }
-            Ok(self.cx.convert(self.cx.cast(value, ty, Coercion::Assignment).map_err(about)?, ty).map_err(about)?.expr)
+            Ok(self
+                .cx
+                .convert(self.cx.cast_to(value, &to, Coercion::Assignment).map_err(about)?, ty)
+                .map_err(about)?
+                .expr)
         };
         write.assigned.iter().zip(values).map(converted).collect()
     }
 }
 
-/// The positions of the columns that `count` values are for. Without names, they are the first that the source itself would take.
-fn positions(write: &Write, names: &[Name], count: usize) -> Result<Vec<usize>> {
+/// The positions of the columns that `count` values are for. Without names, they are those that the source
+/// itself would take, of which PostgreSQL's dialect needs only the first.
+fn positions(write: &Write, names: &[Name], count: usize, dialect: Dialect) -> Result<Vec<usize>> {
     let (columns, mut positions) = (&write.table.columns, Vec::new());
     for name in names {
         let (position, _) = name.find(columns.iter().enumerate(), |(_, column)| &column.name)?.ok_or_else(|| {
@@ -174,7 +184,13 @@ fn positions(write: &Write, names: &[Name], count: usize) -> Result<Vec<usize>> 
         positions.push(position);
     }
     if names.is_empty() {
-        positions.extend((0..columns.len()).filter(|at| columns[*at].listing == Listing::Always).take(count));
+        positions.extend(
+            (0..columns.len()).filter(|at| columns[*at].listing == Listing::Always).take(if dialect.is_tsql() {
+                usize::MAX
+            } else {
+                count
+            }),
+        );
     }
     super::dml::one_for_each(positions, count)
 }

@@ -4,6 +4,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{self, Ident, NamedWindowDefinition};
 
 use super::{Binder, unsupported};
+use crate::catalog::RelationId;
 use crate::catalog::Usage;
 use crate::error::{Error, Result};
 use crate::functions::Typed;
@@ -12,6 +13,7 @@ use crate::query::subquery::{Outer, outer_reference};
 use crate::sql::{Name, Quoting};
 use crate::storage::ROW_ID;
 use crate::types::SqlType;
+use crate::types::{Declared, Facets};
 use crate::{bail, error};
 
 /// What a column or table is called.
@@ -78,13 +80,18 @@ pub struct Field {
     /// Its name in the plan.
     pub column: String,
     pub ty: SqlType,
+    pub facets: Facets,
     /// The literal or parameter behind it, while its type is `Unknown`.
     pub untyped: Option<Expr>,
 }
 
 impl Field {
     pub fn typed(&self) -> Typed {
-        Typed::new(nodes::column(&self.column), self.ty.clone())
+        Typed::declared(nodes::column(&self.column), self.declaration())
+    }
+
+    pub fn declaration(&self) -> Declared {
+        Declared { ty: self.ty.clone(), facets: self.facets }
     }
 }
 
@@ -190,6 +197,8 @@ pub struct Level {
     pub windows: Vec<(String, Expr)>,
     /// Each set-returning call, as an array.
     pub sets: Vec<(String, Expr)>,
+    /// The sequences whose next values it takes.
+    pub sequences: Vec<RelationId>,
     /// How many subqueries enclose it.
     frame: usize,
 }
@@ -210,9 +219,12 @@ impl Binder<'_> {
             groupings: Vec::new(),
             windows: Vec::new(),
             sets: Vec::new(),
+            sequences: Vec::new(),
             frame: self.frames.len(),
         });
+        let was_carrying = std::mem::take(&mut self.carried.is_on);
         let result = bind(self)?;
+        self.carried.is_on = was_carrying;
         Ok((result, self.place.levels.pop().ok_or_else(no_level)?))
     }
 
@@ -295,14 +307,24 @@ impl Binder<'_> {
     pub(super) fn column(&mut self, parts: &[Ident]) -> Result<Typed> {
         let (field, frame) = self.locate(parts)?;
         self.record_use(&field, Usage::Named);
-        let mut value = field.typed();
+        let value = self.passed_in(&field.column, field.typed(), frame);
+        // PostgreSQL has no type that keeps an offset.
+        if value.ty.is_offset_time() && !self.is_tsql() {
+            self.cx.convert(value, &SqlType::TimestampTz)
+        } else {
+            Ok(value)
+        }
+    }
+
+    /// A value that belongs outside the subqueries from number `frame` on, as it is known inside them under `name`.
+    pub(super) fn passed_in(&mut self, name: &str, mut value: Typed, frame: usize) -> Typed {
         for outer in &mut self.frames[frame..] {
-            let passed = std::mem::replace(&mut value.expr, outer_reference(&field.column, field.ty.arrow()));
-            if !outer.iter().any(|(name, _)| *name == field.column) {
-                outer.push((field.column.clone(), passed));
+            let passed = std::mem::replace(&mut value.expr, outer_reference(name, value.ty.arrow()));
+            if !outer.iter().any(|(known, _)| known == name) {
+                outer.push((name.into(), passed));
             }
         }
-        Ok(value)
+        value
     }
 }
 

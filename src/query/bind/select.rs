@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::grouping::Groups;
 use super::locking::collect_locked;
-use super::query::{Ending, keep_only, position};
+use super::query::{Ending, position};
 use super::scope::{Clause, Label, Level, best};
 use super::{Binder, MAX_COLUMNS, Rows, refuse, unsupported};
 use crate::catalog::Usage;
@@ -102,7 +102,7 @@ impl Binder<'_> {
         }
         rows.fields.truncate(clauses.slots.shown);
         let plan = collect_locked(self.end(rows.plan, order, ending)?, locks);
-        Ok(Rows { plan: keep_only(plan, &rows.fields)?, fields: rows.fields })
+        Ok(Rows { plan: self.keep_only(plan, &rows.fields)?, fields: rows.fields })
     }
 
     fn clauses<'q>(&mut self, select: &ast::Select, order_by: &'q [OrderByExpr]) -> Result<Clauses<'q>> {
@@ -137,13 +137,13 @@ impl Binder<'_> {
         let fields = match item {
             // T-SQL has no truth values to select, and reads `name = value` as an alias.
             SelectItem::UnnamedExpr(ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Eq, right })
-                if self.cx.tsql
+                if self.is_tsql()
                     && let ast::Expr::Identifier(alias) = &**left =>
             {
                 return Ok(vec![(Label::of(alias), self.expr(right)?)]);
             }
             SelectItem::UnnamedExpr(ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Eq, right })
-                if self.cx.tsql
+                if self.is_tsql()
                     && let ast::Expr::Value(ast::ValueWithSpan {
                         value: ast::Value::SingleQuotedString(alias),
                         ..

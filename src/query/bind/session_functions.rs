@@ -7,22 +7,32 @@ use super::{Binder, Parameters, unsupported};
 use crate::bail;
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
+use crate::types::Collation;
 use crate::types::{SqlType, Value};
 
 /// The names of all of them.
 pub const NAMES: &str = "app_name current_catalog current_database current_role current_schema current_setting \
     current_user db_name error_line error_message error_number error_procedure error_severity error_state lastval \
-    original_login pg_advisory_unlock_all pg_backend_pid scope_identity session_user suser_name suser_sname \
+    original_login pg_advisory_unlock_all pg_backend_pid scope_identity serverproperty session_user suser_name suser_sname \
     user user_name version xact_state";
 
 impl Binder<'_> {
     /// The functions that SQL writes without parentheses, and that sqlparser takes for columns.
-    pub(super) fn keyword_value(&self, word: &Ident) -> Result<Option<Typed>> {
+    pub(super) fn keyword_value(&mut self, word: &Ident) -> Result<Option<Typed>> {
         let name = word.value.to_lowercase();
         if word.quote_style.is_none() && name.starts_with('@') {
-            return Ok(self.variable(&name).map(Typed::from));
+            if let Some((parameters, frame)) = &self.place.parameters
+                && let Some(value) = parameters.get(&name).cloned()
+            {
+                let frame = if value.constant().is_some() { self.frames.len() } else { *frame };
+                return Ok(Some(self.passed_in(&format!("{name} {}", self.place.views.len()), value, frame)));
+            }
+            let own =
+                self.caller.variables.as_ref().filter(|_| self.place.views.is_empty()).and_then(|all| all.get(&name));
+            let own = own.map(|(value, facets)| Typed::from(value.clone()).with(*facets));
+            return Ok(own.or_else(|| self.variable(&name).map(Typed::from)));
         }
-        if word.quote_style.is_none() && self.cx.tsql && name == "system_user" {
+        if word.quote_style.is_none() && self.is_tsql() && name == "system_user" {
             return Ok(self.session_function("session_user", &[])?.map(Typed::from));
         }
         if word.quote_style.is_some() || !matches!(name.as_str(), "current_schema" | "current_role") {
@@ -31,13 +41,9 @@ impl Binder<'_> {
         Ok(self.session_function(&name, &[])?.map(Typed::from))
     }
 
+    /// A system variable. A stored query must mean the same to every connection, and so has none.
     fn variable(&self, name: &str) -> Option<Value> {
-        let caller = Some(self.caller).filter(|_| self.place.views.is_empty())?;
-        caller
-            .variables
-            .as_ref()
-            .and_then(|all| all.get(name).cloned())
-            .or_else(|| caller.backend.system_variable(name))
+        self.caller.backend.system_variable(name).filter(|_| self.place.stored.is_none())
     }
 
     pub(super) fn session_function(&self, name: &str, args: &[Typed]) -> Result<Option<Value>> {
@@ -52,12 +58,25 @@ impl Binder<'_> {
             ("error_number" | "error_severity" | "error_state" | "error_line" | "xact_state", []) => {
                 self.variable(&format!("@@{name}")).unwrap_or(Value::null(SqlType::Int4))
             }
-            ("scope_identity" | "lastval", []) => self.variable("@@identity").unwrap_or(Value::null(SqlType::Int8)),
+            ("scope_identity" | "lastval", []) => self
+                .variable(if name == "lastval" { "@@identity" } else { "@@scope_identity" })
+                .unwrap_or(Value::null(SqlType::Int8)),
             ("session_user" | "suser_name" | "suser_sname" | "original_login", []) => {
                 as_name(Value::text(&caller.login))
             }
             ("current_user" | "current_role" | "user" | "user_name", []) => as_name(Value::text(&caller.user)),
-            ("current_database" | "current_catalog" | "db_name", []) => as_name(Value::text("linkwire")),
+            ("current_database" | "current_catalog", []) => as_name(Value::text("linkwire")),
+            ("db_name", []) => as_name(Value::text(caller.database.as_deref().unwrap_or("linkwire"))),
+            ("serverproperty", [property]) => {
+                match self.known_argument(name, property, SqlType::Text)?.to_string().to_lowercase().as_str() {
+                    "servername" | "machinename" => Value::text("linkwire"),
+                    "collation" => Value::text(Collation::default().name()),
+                    // Every table is held in memory, and text is not searched by words.
+                    "isxtpsupported" => Value::number("1")?,
+                    "isfulltextinstalled" => Value::number("0")?,
+                    other => return Err(unsupported(format_args!("the server property \"{other}\""))),
+                }
+            }
             ("app_name", []) => text(caller.backend.setting("application_name")),
             ("current_schema", []) => as_name(text(
                 caller.search_path.iter().find(|name| self.definitions.schemas.contains_key(*name)).cloned(),

@@ -8,7 +8,7 @@ use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Union, lit};
 use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 
-use super::query::{Ending, keep_only};
+use super::query::Ending;
 use super::scope::{Field, Label};
 use super::{Binder, Rows, unsupported};
 use crate::bail;
@@ -115,7 +115,7 @@ impl Binder<'_> {
         let last_first = vec![mark.clone().sort(false, false)];
         let (plan, number) = nodes::number_rows(&self.names, plan, row_number_udwf(), keys, last_first)?;
         let plan = nodes::filter(plan, vec![number.eq(lit(1_i64)), (mark % lit(2_i64)).eq(lit(0_i64))])?;
-        Ok(Rows { plan: keep_only(plan, &fields)?, fields })
+        Ok(Rows { plan: self.keep_only(plan, &fields)?, fields })
     }
 
     /// The `INTERSECT` or `EXCEPT` of two branches.
@@ -133,14 +133,14 @@ impl Binder<'_> {
         let kind = if op == SetOperator::Intersect { JoinType::LeftSemi } else { JoinType::LeftAnti };
         let keys = left_keys.into_iter().zip(right_keys).collect();
         let plan = nodes::keyed_join(left_plan, right_plan, kind, keys, None, Nulls::Equal)?;
-        Ok(Rows { plan: keep_only(plan, &left.fields)?, fields: left.fields })
+        Ok(Rows { plan: self.keep_only(plan, &left.fields)?, fields: left.fields })
     }
 
     pub(super) fn union(&self, branches: Vec<Rows>, all: bool) -> Result<Rows> {
         let converted = self.common_types("UNION", &branches)?;
         let named = branches[0].fields.iter().zip(&converted[0].1);
         let fields: Vec<Field> =
-            named.map(|(field, value)| self.field(field.label.clone(), value.ty.clone())).collect();
+            named.map(|(field, value)| self.field(field.label.clone(), value.declaration())).collect();
         let inputs = converted.into_iter().map(|(plan, values)| as_fields(plan, values, &fields).map(Arc::new));
         let rows = Rows { plan: LogicalPlan::Union(Union::try_new(inputs.collect::<Result<_>>()?)?), fields };
         if all { Ok(rows) } else { self.distinct(rows) }
@@ -179,7 +179,7 @@ impl Binder<'_> {
 
 /// A column, or the literal behind it if its type is yet to be decided.
 pub fn value_of(field: &Field) -> Typed {
-    field.untyped.clone().map_or_else(|| field.typed(), |literal| Typed::new(literal, field.ty.clone()))
+    field.untyped.clone().map_or_else(|| field.typed(), |literal| Typed::declared(literal, field.declaration()))
 }
 
 /// The rows of `plan` as `values`, under the names of `fields`.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::scope::{Field, Label};
 use super::{Binder, Rows};
+use crate::catalog::RelationKind;
 use crate::catalog::{Bindings, BoundColumn, BoundRelation, BoundRemote, Relation, Usage};
 use crate::error::Result;
 use crate::functions::Typed;
@@ -53,11 +54,31 @@ impl Binder<'_> {
     pub(super) fn find_relation(&self, name: &QualifiedName) -> Result<Option<(Arc<Relation>, Option<BoundRelation>)>> {
         let path = &self.place.search_path;
         let Some(stored) = &self.place.stored else {
-            let found = self.definitions.find(self.caller.routine.as_deref(), name, path)?;
+            // Within a function or a table's definition, it is their owner's name.
+            let routine = self.place.views.last().or(self.caller.routine.as_ref());
+            let database = self.place.views.last().map_or(&self.caller.database, |own| &own.database);
+            let found = self.definitions.find(routine.map(|it| &**it), database.as_deref(), name, path)?;
             return Ok(found.map(|relation| (relation.clone(), None)));
         };
         let bound = stored.bindings.find(name, path)?;
         Ok(bound.and_then(|bound| Some((self.definitions.relations.get(&bound.id)?.clone(), Some(bound.clone())))))
+    }
+
+    /// The name that a synonym stands for here, and any other name as it is.
+    pub(super) fn through_synonym(&mut self, name: Vec<Name>) -> Result<Vec<Name>> {
+        let Ok(local) = QualifiedName::from_parts(name.clone()) else { return Ok(name) };
+        let Some((relation, _)) = self.find_relation(&local)? else { return Ok(name) };
+        let RelationKind::Synonym { target } = &relation.kind else { return Ok(name) };
+        self.note_read(&relation);
+        Ok(target.clone())
+    }
+
+    /// Notes that the statement names a relation which has no columns to record.
+    pub(super) fn note_read(&mut self, relation: &Relation) {
+        if self.place.views.is_empty() {
+            self.reads.relations.insert(relation.id);
+        }
+        self.record_relation(relation, &[]);
     }
 
     /// What a stored query knows of a remote table or an `OPENQUERY`.

@@ -23,7 +23,7 @@ impl Binder<'_> {
     /// Its value, and the name of its column.
     pub(super) fn scalar_subquery(&mut self, query: &ast::Query) -> Result<(Typed, Label)> {
         let (call, field) = self.single_column(Kind::Value, query)?;
-        Ok((Typed::new(call, field.ty), field.label))
+        Ok((Typed::declared(call, field.declaration()), field.label))
     }
 
     pub(super) fn array_subquery(&mut self, query: &ast::Query) -> Result<Typed> {
@@ -31,7 +31,7 @@ impl Binder<'_> {
         if let SqlType::Array(_) = field.ty {
             return Err(super::unsupported("an array of more than one dimension"));
         }
-        Ok(Typed::new(call, SqlType::Array(Box::new(field.ty))))
+        Ok(Typed::new(call, SqlType::Array(Box::new(field.ty))).with(field.facets))
     }
 
     pub(super) fn exists(&mut self, query: &ast::Query) -> Result<Expr> {

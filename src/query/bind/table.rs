@@ -7,8 +7,10 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlanBuilder, TableSource};
 use datafusion::sql::sqlparser::ast::{self, ObjectName, TableAlias};
 
+use super::carried::Base;
 use super::from::Joined;
 use super::locking::cannot_lock;
+use super::scope::Field;
 use super::scope::{Label, Table};
 use super::stored::as_written;
 use super::{Binder, Place, Rows};
@@ -26,6 +28,7 @@ use crate::sql::{self, Hints, IndexRole, Name, QualifiedName};
 use crate::storage::{self, Version};
 use crate::txn::{OnStale, Reading};
 use crate::types::{Column, SqlType, Zone};
+use crate::types::{Declared, Facets};
 use crate::{bail, error};
 
 /// The hints in T-SQL's older form, `orders (NOLOCK)`, if that is what a function's arguments are.
@@ -33,8 +36,8 @@ pub fn bare_hints(arguments: &[&ast::Expr]) -> Option<Hints> {
     Hints::of(arguments.iter().copied()).ok().filter(|_| !arguments.is_empty())
 }
 
-pub fn labelled(columns: &[Column]) -> impl Iterator<Item = (Label, SqlType)> {
-    columns.iter().map(|column| (Label::any_case(&column.name), column.ty.clone()))
+pub fn labelled(columns: &[Column]) -> impl Iterator<Item = (Label, Declared)> {
+    columns.iter().map(|column| (Label::any_case(&column.name), column.declaration()))
 }
 
 pub fn four_parts(parts: &[Name]) -> Option<(&Name, TablePath)> {
@@ -58,7 +61,31 @@ impl Binder<'_> {
     pub(super) fn table(&mut self, name: &ObjectName, hints: Hints, alias: Option<&TableAlias>) -> Result<Joined> {
         let parts = name_parts(name);
         let label = alias.map(|alias| Name::from(&alias.name)).or_else(|| parts.last().cloned());
-        self.locking_item(label.as_ref(), hints, |binder| binder.named_table(parts, hints, alias))
+        let (hints, alias) = match alias.filter(|alias| !alias.columns.is_empty()) {
+            Some(alias) if let Some(more) = self.hints_after(alias)? => {
+                (hints.and(more), Some(&TableAlias { columns: Vec::new(), ..alias.clone() }))
+            }
+            _ => (hints, alias),
+        };
+        let first = self.carried.bases.len();
+        let joined = self.locking_item(label.as_ref(), hints, |binder| binder.named_table(parts, hints, alias))?;
+        self.carried.bases[first..]
+            .iter_mut()
+            .for_each(|base| base.item.clone_from(&joined.scope.tables[0].label.text));
+        Ok(joined)
+    }
+
+    /// The hints in `orders o (NOLOCK)`, which looks like a list of column names. T-SQL has no such list for a table, and
+    /// PostgreSQL's dialect takes for hints only words that no column is likely to be called.
+    fn hints_after(&self, alias: &TableAlias) -> Result<Option<Hints>> {
+        let words: Vec<_> = alias.columns.iter().map(|column| ast::Expr::Identifier(column.name.clone())).collect();
+        let is_ordinary = |column: &ast::TableAliasColumnDef| {
+            ["snapshot", "serializable", "nowait"].iter().any(|word| column.name.value.eq_ignore_ascii_case(word))
+        };
+        match Hints::of(&words) {
+            hints if self.is_tsql() => hints.map(Some),
+            hints => Ok(hints.ok().filter(|_| !alias.columns.iter().all(is_ordinary))),
+        }
     }
 
     /// `hints` are the table's own, without what a locking clause asks for.
@@ -73,6 +100,19 @@ impl Binder<'_> {
                 return Err(cannot_lock("a WITH query"));
             }
             return Joined::of_rows(rows, label, alias);
+        }
+        let target = self.through_synonym(parts.clone())?;
+        if target != parts {
+            let mut joined = match four_parts(&target) {
+                Some((server, path)) => self.remote_table(as_written(&target), server, path, alias)?,
+                None => self.relation(&QualifiedName::from_parts(target)?, None, alias)?,
+            };
+            if let (None, Some((name, path))) = (alias, parts.split_last()) {
+                let table = &mut joined.scope.tables[0];
+                (table.label, table.path) =
+                    (Label::any_case(&name.text), path.iter().map(|part| part.text.clone()).collect());
+            }
+            return Ok(joined);
         }
         let name = QualifiedName::from_parts(parts)?;
         if let Some(table) = SystemTable::find(name.schema.as_ref(), &name.name, &self.place.search_path)?
@@ -91,20 +131,31 @@ impl Binder<'_> {
         &self,
         name: &str,
         source: Arc<dyn TableSource>,
-        columns: impl Iterator<Item = (Label, SqlType)>,
+        columns: impl Iterator<Item = (Label, Declared)>,
     ) -> Result<Rows> {
         let scan = LogicalPlanBuilder::scan(TableReference::bare(self.names.fresh(name)), source, None)?.build()?;
-        let values =
-            columns.zip(nodes::columns(&scan)).map(|((label, ty), column)| (label, Typed::new(column, ty))).collect();
+        let values = columns
+            .zip(nodes::columns(&scan))
+            .map(|((label, ty), column)| (label, Typed::declared(column, ty)))
+            .collect();
         self.project(scan, values)
     }
 
-    pub(super) fn remote_scan(&self, name: &str, relation: RemoteRelation) -> Result<Rows> {
+    pub(super) fn remote_scan(&mut self, name: &str, relation: RemoteRelation) -> Result<Rows> {
+        self.carry(None);
         if !self.hints().are_plain() {
             return Err(cannot_lock(format_args!("linked server \"{}\"", relation.server.name())));
         }
-        let columns: Vec<_> =
-            relation.columns().iter().map(|column| (Label::any_case(&column.name), column.ty.clone())).collect();
+        let columns: Vec<_> = relation
+            .columns()
+            .iter()
+            .map(|column| {
+                (
+                    Label::any_case(&column.name),
+                    Declared { ty: column.ty.clone(), facets: relation.server.dialect().facets(column) },
+                )
+            })
+            .collect();
         self.scan(name, relation.into_source(), columns.into_iter())
     }
 
@@ -173,14 +224,14 @@ impl Binder<'_> {
     ) -> Result<Joined> {
         let missing = || self.definitions.missing_relation(name, &self.place.search_path);
         let (relation, bound) = self.find_relation(name)?.ok_or_else(missing)?;
+        if !relation.has_rows() {
+            bail!(WRONG_OBJECT_TYPE, "{} has no rows", relation.label());
+        }
         self.check_select(&relation)?;
         if self.place.views.is_empty() {
             self.reads.relations.insert(relation.id);
         }
         let (mut rows, mut key) = match &relation.kind {
-            RelationKind::Procedure | RelationKind::Job { .. } => {
-                bail!(WRONG_OBJECT_TYPE, "{} has no rows", relation.label())
-            }
             RelationKind::View { .. } | RelationKind::Foreign { .. } | RelationKind::Table(_) if batch.is_some() => {
                 bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a cached table")
             }
@@ -190,6 +241,7 @@ impl Binder<'_> {
                 (self.expand(&relation, &own_names(&relation))?, primary_key.clone())
             }
             RelationKind::Cache { zone, .. } => self.cached(&relation, batch, Zone::parse(zone)?)?,
+            _ => bail!(INTERNAL_ERROR, "{} has rows of no known kind", relation.label()),
         };
         let row_id = relation.shape().and_then(|_| rows.fields.pop());
         for (field, number) in rows.fields.iter().zip(1..) {
@@ -215,17 +267,30 @@ impl Binder<'_> {
         let key = primary
             .map(|key| storage::find_column("the primary key", &key.column, &table.columns))
             .collect::<Result<_>>()?;
-        let Rows { plan, fields } =
-            self.scan(&table.name, provider_as_source(Arc::new(stored)), labelled(&rows.layout.columns))?;
+        let Rows { plan, fields } = self.scan(
+            &table.name,
+            provider_as_source(Arc::new(stored)),
+            labelled(&table.columns).chain(labelled(&rows.layout.columns[table.columns.len()..])),
+        )?;
         let plan = self.lock_scan(table, plan, fields[table.columns.len()].typed().expr)?;
+        self.carry(Some((table.clone(), fields.clone())));
         Ok((Rows { plan, fields }, key))
+    }
+
+    /// Notes a table that a write through a view may be meant for, or with `None`, one that cannot be written.
+    fn carry(&mut self, table: Option<(Arc<Relation>, Vec<Field>)>) {
+        if self.carried.is_on {
+            self.carried.columns.extend(table.iter().flat_map(|(_, fields)| fields).map(|field| field.column.clone()));
+            self.carried.bases.push(Base { item: String::new(), table });
+        }
     }
 
     fn cached(&mut self, table: &Arc<Relation>, batch: Option<i64>, zone: Zone) -> Result<(Rows, Vec<usize>)> {
         if !self.hints().are_plain() {
             return Err(cannot_lock(table.label()));
         }
-        if !self.caller.use_cache && batch.is_none() {
+        self.carry(None);
+        if (!self.caller.use_cache || self.place.hints.bypasses_caches) && batch.is_none() {
             self.check_source_of(table)?;
         } else {
             let Reading { version, stale } = self.caller.state.read_cache(table, batch)?;
@@ -268,9 +333,15 @@ impl Binder<'_> {
             bail!(INVALID_OBJECT_DEFINITION, "infinite recursion detected in the definition of \"{name}\"");
         }
         relation.check_reviewed()?;
-        let query = sql::parse_query(&relation.query)?;
+        let query = sql::parse_query(&relation.query, relation.dialect)?;
         let views = [&self.place.views[..], std::slice::from_ref(relation)].concat();
-        let inside = Place { views, depth: self.depth, loader: self.loader_of(relation), ..Place::of_stored(relation) };
+        let inside = Place {
+            views,
+            depth: self.depth,
+            loader: self.loader_of(relation),
+            hints: self.place.hints.and(query.hints),
+            ..Place::of_stored(relation)
+        };
         let own_order = std::mem::replace(&mut self.cx.date_order, relation.date_order());
         let Rows { plan, mut fields } = self.in_place(inside, |binder| binder.query(&query.tree))?;
         self.cx.date_order = own_order;
@@ -284,7 +355,9 @@ impl Binder<'_> {
                 )
                 .hint(format!("Create or import \"{name}\" again.")));
             };
-            values.push((Label::any_case(&column.name), fields.remove(at).typed()));
+            let value = fields.remove(at).typed();
+            let facets = Facets { is_explicit: false, ..value.facets };
+            values.push((Label::any_case(&column.name), value.with(facets)));
         }
         let rows = self.project(plan, values)?;
         if self.definitions.rights(self.acting_user()).acts_as(&relation.owner) {

@@ -6,7 +6,6 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, ObjectName, TableAlias}
 
 use super::call::{function_name, plain_arguments};
 use super::from::Joined;
-use super::query::keep_only;
 use super::scope::Label;
 use super::table::{bare_hints, name_parts};
 use super::{Binder, Parameters, Rows, refuse};
@@ -45,6 +44,14 @@ impl Binder<'_> {
         }
         if let Some(hints) = bare_hints(&args) {
             return self.table(name, hints, alias);
+        }
+        if let Some(function) = self.user_function(name)? {
+            refuse(&[(ordinality, "a user's function WITH ORDINALITY")])?;
+            return Joined::of_rows(
+                self.table_valued_function(&function, &args)?,
+                Label::any_case(&function.name),
+                alias,
+            );
         }
         let function = function_name(name)?;
         if let Some(table) = SystemTable::find(None, &Name::exact(&function), &SCHEMAS.map(String::from))?
@@ -106,7 +113,7 @@ impl Binder<'_> {
     }
 
     /// Text that decides a result's columns, and so must be known before the statement runs.
-    fn constant_text(&mut self, expr: &ast::Expr, what: &str) -> Result<String> {
+    pub(super) fn constant_text(&mut self, expr: &ast::Expr, what: &str) -> Result<String> {
         let value = self.lone_expr(expr, "FROM")?;
         let value = self.cx.cast(value, &SqlType::Text, Coercion::Implicit)?;
         match self.constant(&value)?.map(|value| value.scalar) {
@@ -134,7 +141,7 @@ impl Binder<'_> {
         let is_set = functions::kind(name) == functions::Kind::SetReturning;
         let label = match alias {
             _ if name.starts_with("json") && is_set && name.contains("_array_") => Label::exact("value"),
-            _ if name == "string_split" => Label::any_case("value"),
+            _ if name == "string_split" || name == "generate_series" && self.is_tsql() => Label::any_case("value"),
             Some(alias) if arrays.len() == 1 => Label::of(&alias.name),
             _ => Label::exact(name),
         };
@@ -146,7 +153,7 @@ impl Binder<'_> {
         let mut rows = self.settle(self.project(nodes::one_row(), values)?)?;
         if is_set {
             let columns = rows.fields.iter().map(|field| Column::new_unqualified(&field.column)).collect();
-            rows.plan = keep_only(nodes::unnest(rows.plan, columns, false)?, &rows.fields)?;
+            rows.plan = self.keep_only(nodes::unnest(rows.plan, columns, false)?, &rows.fields)?;
             rows.fields.iter_mut().for_each(|field| field.ty = element(&field.ty));
         }
         let mut joined = Joined::of_rows(rows, Label::exact(name), alias)?;

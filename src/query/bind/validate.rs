@@ -7,23 +7,31 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, TableFactor, Visitor};
 
 use super::call::function_name;
-use super::expr::check_collation;
+use super::expr::collation_named;
 use super::table::{bare_hints, name_parts};
 use super::{refuse, session_functions, unsupported};
+use crate::error;
 use crate::error::{Error, Result};
+use crate::query::pg_catalog::SCHEMAS;
 use crate::query::pg_catalog::{Function, SystemTable};
 use crate::sql::script::Op;
-use crate::sql::{Hints, Name, sql_type};
+use crate::sql::{Hints, Name, cast_type};
+use crate::types::Dialect;
 use crate::{bail, functions};
 
 /// The calls that the binder reads itself.
-const FORMS: [&str; 8] = ["all", "any", "array", "grouping", "row", "openquery", "as_of", "_pg_expandarray"];
+const FORMS: [&str; 10] =
+    ["grouping_id", "nextval", "all", "any", "array", "grouping", "row", "openquery", "as_of", "_pg_expandarray"];
 
-pub fn validate(step: &Op) -> Result<()> {
-    step.visit(&mut Validator).break_value().map_or(Ok(()), Err)
+/// SQL Server's functions in FROM that linkwire lacks, and the schema that its others are in.
+const FOREIGN_SETS: [&str; 7] =
+    ["changetable", "containstable", "freetexttable", "opendatasource", "openrowset", "openxml", "sys"];
+
+pub fn validate(step: &Op, dialect: Dialect) -> Result<()> {
+    step.visit(&mut Validator(dialect)).break_value().map_or(Ok(()), Err)
 }
 
-struct Validator;
+struct Validator(Dialect);
 
 fn verdict(outcome: Result<()>) -> ControlFlow<Error> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
@@ -38,13 +46,15 @@ impl Visitor for Validator {
 
     fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Error> {
         verdict(match table {
-            TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => Err(unsupported("PIVOT or UNPIVOT")),
-            TableFactor::Table { name, args: Some(call), .. } => {
-                let is_hint = super::call::plain_arguments(&call.args).is_ok_and(|args| bare_hints(&args).is_some());
-                if is_hint { Ok(()) } else { check_function(name) }
+            TableFactor::Table { sample: Some(_), .. } => Err(unsupported("TABLESAMPLE")),
+            // Any other may be a user's.
+            TableFactor::Table { name, args: Some(_), .. }
+                if name_parts(name).iter().any(|part| FOREIGN_SETS.iter().any(|set| part.matches(set))) =>
+            {
+                Err(error!(UNDEFINED_FUNCTION, "function {name} does not exist"))
             }
             TableFactor::Table { with_hints, .. } => Hints::of(with_hints).map(drop),
-            TableFactor::OpenJsonTable { .. } => Err(unsupported("OPENJSON")),
+
             _ => Ok(()),
         })
     }
@@ -53,25 +63,28 @@ impl Visitor for Validator {
         verdict(match expr {
             Expr::Function(call) => check_function(&call.name),
             Expr::Cast { data_type, .. } | Expr::Convert { data_type: Some(data_type), .. } => {
-                sql_type(data_type).map(drop)
+                cast_type(data_type, self.0).map(drop)
             }
-            Expr::Collate { collation, .. } => check_collation(collation).map(drop),
+            Expr::Collate { collation, .. } => collation_named(collation).map(drop),
             _ => Ok(()),
         })
     }
 }
 
 fn check_function(written: &ObjectName) -> Result<()> {
-    if name_parts(written).last().is_some_and(|name| FORMS.iter().any(|form| name.matches(form))) {
-        return Ok(());
-    }
-    let name = function_name(written)?;
-    let is_known = functions::exists(&name)
-        || session_functions::NAMES.split_whitespace().any(|known| known == name)
-        || Function::named(&name).is_some()
-        || SystemTable::find(None, &Name::exact(&name), &[])?.is_some();
-    if !is_known {
-        bail!(UNDEFINED_FUNCTION, "function {name} does not exist");
+    let parts = name_parts(written);
+    let is_users =
+        matches!(&parts[..], [.., schema, _] if !SCHEMAS.iter().chain(&["sys"]).any(|own| schema.matches(own)));
+    if !is_users && !is_built_in(&function_name(written)?) {
+        bail!(UNDEFINED_FUNCTION, "function {} does not exist", function_name(written)?);
     }
     Ok(())
+}
+
+pub fn is_built_in(name: &str) -> bool {
+    functions::exists(name)
+        || FORMS.contains(&name)
+        || session_functions::NAMES.split_whitespace().any(|known| known == name)
+        || Function::named(name).is_some()
+        || SystemTable::find(None, &Name::exact(name), &[]).is_ok_and(|table| table.is_some())
 }

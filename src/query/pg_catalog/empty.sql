@@ -24,10 +24,6 @@ CREATE TABLE pg_depend (
     refobjid oid NOT NULL, refobjsubid int4 NOT NULL, deptype "char" NOT NULL
 ) WITH (oid = 2608);
 
-CREATE TABLE pg_description (
-    objoid oid NOT NULL, classoid oid NOT NULL, objsubid int4 NOT NULL, description text NOT NULL
-) WITH (oid = 2609);
-
 CREATE TABLE pg_enum (
     oid oid NOT NULL, enumtypid oid NOT NULL, enumsortorder float4 NOT NULL, enumlabel name NOT NULL
 ) WITH (oid = 3501);

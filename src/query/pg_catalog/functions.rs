@@ -31,7 +31,7 @@ const CLASS: SqlType = Catalog(RegClass);
 const ROLE: SqlType = Catalog(RegRole);
 const OID: SqlType = SqlType::OID;
 
-/// For comments, defaults, triggers and the other things that linkwire has none of.
+/// For triggers, rules and the other things that linkwire has none of.
 const NOTHING: Body = |_, _| Ok(Cell::Null);
 const NO: Body = |_, _| Ok(false.into());
 
@@ -77,15 +77,15 @@ impl Function {
             | "pg_opclass_is_visible"
             | "pg_opfamily_is_visible" => function(&[OID], 0, Bool, |_, _| Ok(true.into())),
             "pg_get_indexdef" => function(&[OID, Int4, Bool], 2, Text, index_definition),
-            "pg_get_constraintdef" => function(&[OID, Bool], 1, Text, constraint_definition),
+            "pg_get_constraintdef" => function(&[OID, Bool], 1, Text, super::constraints::definition),
             "pg_get_viewdef" => function(&[CLASS, Text], 1, Text, view_definition),
             // PostgreSQL's bits for UPDATE, INSERT and DELETE.
             "pg_relation_is_updatable" => function(&[CLASS, Bool], 0, Int4, |objects, args| {
                 Ok(objects.class(args.oid(0)).map(|class| if class.rules().is_empty() { 0_i32 } else { 28 }).into())
             }),
             "pg_get_expr" => function(&[Text, OID, Bool], 1, Text, |_, args| Ok(args.text(0).to_owned().into())),
-            "obj_description" | "shobj_description" => function(&[OID, Text], 1, Text, NOTHING),
-            "col_description" => function(&[OID, Int4], 0, Text, NOTHING),
+            "obj_description" | "shobj_description" => function(&[OID, Text], 1, Text, sys::description),
+            "col_description" => function(&[OID, Int4], 0, Text, sys::description),
             "pg_get_serial_sequence" => function(&[Text, Text], 0, Text, NOTHING),
             "pg_get_partkeydef"
             | "pg_get_triggerdef"
@@ -130,6 +130,9 @@ impl Function {
             "object_id" => function(&[Text, Text], 1, Int8, sys::object_id),
             "object_name" => function(&[Int8], 0, Text, sys::object_name),
             "object_schema_name" => function(&[Int8], 0, Text, sys::object_schema_name),
+            "objectproperty" => function(&[Int8, Text], 0, Int4, sys::object_property),
+            "type_id" => function(&[Text], 0, Int8, sys::type_id),
+            "db_id" => function(&[Text], 1, Int8, sys::db_id),
             "schema_id" => function(&[Text], 0, Int8, sys::schema_id),
             "schema_name" => function(&[Int8], 0, Text, sys::schema_name),
             "col_length" => function(&[Text, Text], 0, Int4, sys::col_length),
@@ -211,15 +214,6 @@ fn format_type(_: &Objects, args: &Args) -> Result<Cell<'static>> {
 
 fn key_columns(index: &IndexDefinition) -> Vec<String> {
     index.keys.iter().map(|key| quote_ident(&key.column.text)).collect()
-}
-
-fn constraint_definition(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
-    let index = objects.class(args.oid(0) - 1).and_then(|class| class.index.as_ref());
-    let describe = |(_, index): &(i64, IndexDefinition)| {
-        let kind = if index.role == IndexRole::PrimaryKey { "PRIMARY KEY" } else { "UNIQUE" };
-        format!("{kind} ({})", key_columns(index).join(", "))
-    };
-    Ok(index.filter(|(_, index)| index.is_constraint()).map(describe).into())
 }
 
 /// The whole statement, or given a number, that column.

@@ -87,7 +87,8 @@ CREATE TABLE information_schema.table_constraints (
 ) AS
 SELECT current_database() AS constraint_catalog, nspname AS constraint_schema, conname AS constraint_name,
     current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
-    CASE contype WHEN 'p' THEN 'PRIMARY KEY' ELSE 'UNIQUE' END AS constraint_type,
+    CASE contype WHEN 'p' THEN 'PRIMARY KEY' WHEN 'u' THEN 'UNIQUE' WHEN 'c' THEN 'CHECK' ELSE 'FOREIGN KEY' END
+        AS constraint_type,
     'NO' AS is_deferrable, 'NO' AS initially_deferred, 'YES' AS enforced
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_constraint ON conrelid = c.oid
 WHERE has_table_privilege(c.oid, 'SELECT');

@@ -6,6 +6,7 @@
 
 mod access;
 mod activity;
+mod constraints;
 mod functions;
 mod lookup;
 mod names;
@@ -72,6 +73,12 @@ impl SystemTable {
             Some(schema) => schema.matches(own),
             None => own == SCHEMAS[0] || search_path.iter().any(|on_path| on_path == own),
         };
-        Ok(Self::all()?.iter().find(|table| name.matches(table.name()) && is_searched(&table.schema)))
+        // SQL Server's old tables, such as `sysobjects`, are in every schema.
+        let is_everywhere = |table: &Self| {
+            table.schema == "sys" && table.name().starts_with("sys") && schema.is_none_or(|it| it.matches("dbo"))
+        };
+        Ok(Self::all()?
+            .iter()
+            .find(|table| name.matches(table.name()) && (is_searched(&table.schema) || is_everywhere(table))))
     }
 }

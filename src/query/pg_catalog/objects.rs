@@ -92,7 +92,6 @@ impl Class {
         let owner = Owner::Relation(relation.clone());
         let mut class = Self::new(relation_oid(relation.id), &relation.schema, &relation.name, "v", owner);
         match &relation.kind {
-            RelationKind::View { .. } | RelationKind::Procedure | RelationKind::Job { .. } => {}
             RelationKind::Table(shape) => {
                 class.kind = "r";
                 class.size = state.rows(relation.id).map(|rows| (rows.rows(), rows.bytes()));
@@ -118,13 +117,16 @@ impl Class {
                     class.not_null = (0..relation.columns.len()).filter(never_null).collect();
                 }
             }
+            _ => {}
         }
         class
     }
 
     /// The indexes of a table, of which the primary key's comes first.
     fn indexes(&self, table: &Relation) -> Vec<Self> {
-        let key = |at: &usize| Some(IndexKey { column: Name::exact(&table.columns.get(*at)?.name), descending: false });
+        let key = |at: &usize| {
+            Some(IndexKey { column: Name::exact(&table.columns.get(*at)?.name), descending: false, collation: None })
+        };
         let primary = IndexDefinition {
             id: table.id.0,
             keys: self.key.iter().filter_map(key).collect(),

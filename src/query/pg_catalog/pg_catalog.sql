@@ -199,3 +199,7 @@ CREATE TABLE pg_get_keywords (word text, catcode "char", catdesc text) WITH (arg
 CREATE TABLE pg_options_to_table (option_name text, option_value text) WITH (arguments = 1) AS
 SELECT split_part(pair, '=', 1) AS option_name, substr(pair, strpos(pair, '=') + 1) AS option_value
 FROM unnest($1::text[]) AS pair;
+
+CREATE TABLE pg_description (
+    objoid oid NOT NULL, classoid oid NOT NULL, objsubid int4 NOT NULL, description text NOT NULL
+) WITH (oid = 2609);

@@ -46,7 +46,7 @@ pub fn fill(objects: &Objects, fill: &mut Fill) -> Result<()> {
         provolatile: if it.parameters.is_some() { "v" } else { "i" },
         proparallel: if it.parameters.is_some() { "u" } else { "s" },
         pronargs: it.parameters.iter().flatten().count(),
-        proargtypes: Cell::list(it.parameters.iter().flatten().map(|parameter| types::oid(&parameter.ty))),
+        proargtypes: Cell::list(it.parameters.iter().flatten().map(|parameter| types::oid(&parameter.ty.ty))),
         proargnames: it.parameters.as_ref().map(|all| Cell::list(all.iter().map(|parameter| &parameter.name))),
         prosrc: if it.parameters.is_some() { "" } else { it.name },
     });
@@ -54,7 +54,8 @@ pub fn fill(objects: &Objects, fill: &mut Fill) -> Result<()> {
 }
 
 pub fn arguments(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
-    let spelt = |Parameter { name, ty, output, .. }| format!("{} {name} {ty}", if output { "INOUT" } else { "IN" });
+    let spelt =
+        |Parameter { name, ty, output, .. }| format!("{} {name} {}", if output { "INOUT" } else { "IN" }, ty.ty);
     let all = objects.relation(args.oid(0)).and_then(parameters);
     Ok(all.map(|all| all.into_iter().map(spelt).collect::<Vec<_>>().join(", ")).into())
 }

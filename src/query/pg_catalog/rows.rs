@@ -16,7 +16,7 @@ macro_rules! rows {
         $fill.rows = items.len();
         $(
             #[allow(unused_variables)]
-            $fill.column(stringify!($column), &mut items.iter().map(|$item| Cell::from($value)))?;
+            $fill.column(stringify!($column).trim_start_matches("r#"), &mut items.iter().map(|$item| Cell::from($value)))?;
         )*
     }};
 }
@@ -29,7 +29,11 @@ const HASH: i64 = 405;
 
 pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
     match table {
-        "pg_class" | "pg_attribute" | "pg_attrdef" | "pg_index" | "pg_constraint" => relations(table, objects, fill),
+        "pg_class" | "pg_attribute" | "pg_attrdef" | "pg_index" => relations(table, objects, fill),
+        "pg_constraint" => super::constraints::fill(objects, fill),
+        "all_objects" | "databases" | "extended_properties" | "pg_description" => {
+            super::sys::fill(table, objects, fill)
+        }
         "pg_type" => data_types(objects, fill),
         "pg_proc" => routines::fill(objects, fill),
         "pg_foreign_server" | "pg_foreign_data_wrapper" | "pg_foreign_table" => foreign(table, objects, fill),
@@ -102,7 +106,7 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
                 adbin: *default,
             })
         }
-        "pg_index" => rows!(fill, objects.indexes(), |(index, table, definition)| {
+        _ => rows!(fill, objects.indexes(), |(index, table, definition)| {
             indexrelid: index.oid,
             indrelid: *table,
             indnatts: index.key.len(),
@@ -118,21 +122,6 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             indclass: for_each_key(index, 0),
             // The bits for DESC and NULLS FIRST.
             indoption: Cell::list(definition.keys.iter().map(|key| 3 * u8::from(key.descending))),
-        }),
-        _ => rows!(fill, objects.indexes().filter(|(.., index)| index.is_constraint()), |(index, table, definition)| {
-            oid: index.oid + 1,
-            conname: &index.name,
-            connamespace: named_oid("schema", &index.schema),
-            contype: if definition.role == IndexRole::PrimaryKey { "p" } else { "u" },
-            convalidated: true,
-            conrelid: *table,
-            conindid: index.oid,
-            confupdtype: " ",
-            confdeltype: " ",
-            confmatchtype: " ",
-            conislocal: true,
-            connoinherit: true,
-            conkey: key_numbers(index),
         }),
     }
     Ok(())

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::GenericPlan;
 use crate::catalog::Definitions;
+use crate::sql::Mode;
 use crate::sql::{Name, Statement};
 use crate::types::{Column, DateOrder, SqlType, Zone, now};
 
@@ -40,6 +41,9 @@ pub struct PlanKey {
     pub user_id: u32,
     pub zone: Zone,
     pub date_order: DateOrder,
+    pub mode: Mode,
+    pub first_weekday: i32,
+    pub database: Option<Arc<str>>,
     pub pushdown: bool,
     pub use_cache: bool,
     pub search_path: Arc<Vec<Name>>,

@@ -161,6 +161,8 @@ fn fold(scope: &Scope, aggregate: &Expr, groups: Groups) -> Pushed<Fold> {
         ("sum", false) => Ok(Fold::Sum(operand()?)),
         ("min" | "bool_and", _) => extreme("MIN"),
         ("max" | "bool_or", _) => extreme("MAX"),
+        // Any value of the group will do.
+        ("first_value", false) if groups == Groups::Split && params.order_by.is_empty() => extreme("MIN"),
         (name, _) => Err(unknown(name)),
     }
 }

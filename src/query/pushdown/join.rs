@@ -152,6 +152,12 @@ impl Sides {
             Ok(sql)
         };
         for (first, second) in &self.keys {
+            if join.null_equality == NullEquality::NullEqualsNothing
+                && let Some(same) = self.first.scope().same_under_collation(first, &self.second.scope(), second)
+            {
+                exact.push(add(Condition { exact: same, superset: None })?);
+                continue;
+            }
             let (first, second) = (self.first.scope().operand(first)?, self.second.scope().operand(second)?);
             if join.null_equality == NullEquality::NullEqualsNull && first.nullable && second.nullable {
                 return Err(Local::because("the source would compare every pair of rows to match NULLs"));
@@ -215,6 +221,9 @@ impl Sides {
         let side_by_side =
             matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full);
         for (own, other) in &self.keys {
+            if first.scope().same_under_collation(own, &second.scope(), other).is_some_and(|same| same.is_ok()) {
+                return Ok(false);
+            }
             let (left, right) = (first.scope().operand(own)?, second.scope().operand(other)?);
             let seeks = first.scope().compare(&left, Comparison::Equal, &right).superset.is_some();
             // The seek of a loose text needs an index that is there already, and only an inner join can turn round.

@@ -252,7 +252,9 @@ fn lookup_key(query: &QueryBuilder, join: &Join, side: usize) -> Option<(QueryBu
         let (own, other) = if side == 0 { (left, right) } else { (right, left) };
         let key = query.resolve(own).ok().filter(|key| !other.is_volatile() && query.require_leakproof(key).is_ok())?;
         let scope = query.scope();
-        scope.key(&scope.operand(&key).ok()?, Purpose::Equal).ok().map(|_| (key, other.clone()))
+        let is_exact = scope.same_under_collation(&key, &scope, &key).is_some_and(|same| same.is_ok())
+            || scope.operand(&key).is_ok_and(|term| scope.key(&term, Purpose::Equal).is_ok());
+        is_exact.then(|| (key, other.clone()))
     };
     // A part of the primary key is likeliest to have an index, and then any plain column.
     let rank = |(key, _): &(Expr, Expr)| match (slot_of(key), &query.size.unique) {

@@ -23,7 +23,10 @@ pub use pattern::{Pattern, Token};
 pub use seek::Seek;
 pub use term::{Stored, Term, checked_product, digits, fits_calendar, float, text};
 
+use super::RemoteColumn;
 use crate::sql;
+use crate::sql::Name;
+use crate::types::{Collation, Facets};
 use crate::types::{SqlType, Value};
 
 pub trait Dialect: Send + Sync {
@@ -101,6 +104,29 @@ pub trait Dialect: Send + Sync {
 
     fn like(&self, text: &Term, pattern: &Pattern) -> Option<Sql>;
 
+    /// What T-SQL knows of a column beyond its type.
+    fn facets(&self, _column: &RemoteColumn) -> Facets {
+        Facets::NONE
+    }
+
+    /// A test of a stored column by the source's own `=` or `LIKE`, if that follows this collation of T-SQL's.
+    fn collated(&self, _stored: &Stored, _collation: Collation, _test: Collated) -> Option<Sql> {
+        None
+    }
+
+    /// Whether the source finds the ASCII letters equal to their capitals in a column's [`Seek::Prefix`].
+    fn is_case_blind(&self, _stored: &Stored) -> bool {
+        false
+    }
+
+    /// The text that calls a procedure, with a `?` for each argument. `path` is its database, its schema and its name,
+    /// of which the first two may be empty. An argument may have the name of its parameter, with its `@`.
+    fn call_procedure(&self, path: &[Name], arguments: &[Option<String>]) -> Option<String> {
+        let parts = path.iter().filter(|part| !part.text.is_empty()).map(|part| self.quote(&part.spelling()));
+        let call = format!("CALL {}({})", parts.collect::<Vec<_>>().join("."), vec!["?"; arguments.len()].join(", "));
+        arguments.iter().all(Option::is_none).then_some(call)
+    }
+
     /// A condition as a boolean value.
     fn condition_value(&self, condition: &Sql) -> Sql {
         sql!("({})", condition)
@@ -142,6 +168,19 @@ pub trait Dialect: Send + Sync {
         let offset = (page.skip > 0).then(|| sql!(" OFFSET {}", Value::int(page.skip)));
         sql!("SELECT {}{}{}{}", body, order, limit, offset)
     }
+}
+
+/// A comparison of text under a collation.
+#[derive(Clone, Copy)]
+pub enum Collated<'a> {
+    In(&'a [&'a str]),
+    Same(&'a Stored),
+    /// T-SQL's `LIKE`. With `is_lenient`, trailing spaces may be left over.
+    Like {
+        pattern: &'a str,
+        escape: &'a str,
+        is_lenient: bool,
+    },
 }
 
 /// A transaction control statement. Savepoints go by number.

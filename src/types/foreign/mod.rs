@@ -26,8 +26,13 @@ pub const EQUALITY_KEY: &str = "equality key";
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Foreign {
-    Enum { name: String, labels: Vec<String> },
-    CiText { casing: Casing },
+    Enum {
+        name: String,
+        labels: Vec<String>,
+    },
+    CiText {
+        casing: Casing,
+    },
     Inet,
     Cidr,
     MacAddr,
@@ -36,7 +41,9 @@ pub enum Foreign {
     /// See [`OffsetTime`]. Unlike the others, it is sent to clients as a `timestamptz`.
     DateTimeOffset,
     Range(RangeOf),
-    Opaque { name: String },
+    Opaque {
+        name: String,
+    },
 }
 
 /// How a database's locale makes lower case.
@@ -71,7 +78,10 @@ impl Foreign {
 
     /// Whether two values are equal exactly when their texts are.
     pub fn has_unique_text(&self) -> bool {
-        !matches!(self, Self::CiText { .. } | Self::DateTimeOffset | Self::Range(RangeOf::Numeric) | Self::Opaque { .. })
+        !matches!(
+            self,
+            Self::CiText { .. } | Self::DateTimeOffset | Self::Range(RangeOf::Numeric) | Self::Opaque { .. }
+        )
     }
 
     /// Reads PostgreSQL's input form, and gives the text that is held.
@@ -152,8 +162,8 @@ impl From<Foreign> for SqlType {
 
 impl SqlType {
     pub fn is_offset_time(&self) -> bool {
- self.foreign() == Some(&Foreign::DateTimeOffset)
-}
+        self.foreign() == Some(&Foreign::DateTimeOffset)
+    }
 
     pub fn foreign(&self) -> Option<&Foreign> {
         if let Self::Foreign(foreign) = self { Some(foreign) } else { None }

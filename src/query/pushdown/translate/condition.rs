@@ -39,7 +39,7 @@ impl Condition {
     }
 
     /// The most selective SQL that the source can apply for this condition.
-    fn tightest(self) -> Option<Sql> {
+    pub(super) fn tightest(self) -> Option<Sql> {
         let parts: Vec<Sql> = self.superset.into_iter().chain(self.exact.ok()).collect();
         (!parts.is_empty()).then(|| Sql::connect(" AND ", parts))
     }
@@ -92,6 +92,7 @@ impl Scope<'_> {
                 superset: self.seek(&self.comparand(value)?, Seek::Unset),
                 ..self.null_test(value, "IS NULL")?
             },
+            _ if let Some(like) = self.like_under_collation(expr) => like,
             _ => match Builtin::of(expr) {
                 Some((builtin, [text, pattern])) if matches!(builtin.name, "~~" | "~~*") => {
                     self.like(text, pattern, builtin.name == "~~*")?
@@ -145,6 +146,11 @@ impl Scope<'_> {
         {
             return Ok(by_key);
         }
+        if comparison.purpose() == Purpose::Equal
+            && let Some(equal) = self.equal_under_collation(left, std::slice::from_ref(right))
+        {
+            return Ok(equal.negated_if(comparison == Comparison::NotEqual));
+        }
         if comparison == Comparison::Equal
             && let Some(rough) = self.equal_in_some_case(left, right)
         {
@@ -196,14 +202,14 @@ impl Scope<'_> {
         Condition { exact: exact.ok_or_else(|| incomparable(left)), superset }
     }
 
-    fn seek(&self, term: &Term, seek: Seek) -> Option<Sql> {
+    pub(super) fn seek(&self, term: &Term, seek: Seek) -> Option<Sql> {
         let is_masked = |stored: &Stored| stored.column.is_masked;
         let stored = term.stored.as_ref().filter(|stored| !is_masked(stored))?;
         self.dialect.seek(stored, seek).filter(|_| !matches!(seek, Seek::Same(other) if is_masked(other)))
     }
 
     fn null_test(&self, expr: &Expr, test: &'static str) -> Pushed<Condition> {
-        let term = self.comparand(expr)?;
+        let term = self.comparand(super::collated::keyed(expr).map_or(expr, |(text, _)| text))?;
         if term.opaque && term.stored.as_ref().is_some_and(|stored| self.dialect.adds_nulls(stored)) {
             return Err(incomparable(&term));
         }
@@ -214,7 +220,9 @@ impl Scope<'_> {
         if list.is_empty() || list.len() > self.dialect.limits().list {
             return Err(Local(format!("the source does not take a list of {} values", list.len())));
         }
-        if let Some(by_key) = self.equal_by_key(expr, Comparison::Equal, list) {
+        if let Some(by_key) =
+            self.equal_by_key(expr, Comparison::Equal, list).or_else(|| self.equal_under_collation(expr, list))
+        {
             return Ok(by_key);
         }
         let term = self.comparand(expr)?;
@@ -235,7 +243,7 @@ impl Scope<'_> {
         Ok(if is_case_blind { self.matches_roughly(text, &pattern) } else { self.matches(&text, &pattern) })
     }
 
-    fn matches(&self, text: &Term, pattern: &Pattern) -> Condition {
+    pub(super) fn matches(&self, text: &Term, pattern: &Pattern) -> Condition {
         if pattern.0.len() > MAX_PATTERN {
             return Condition::local(too_complex());
         }

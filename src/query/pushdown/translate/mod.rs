@@ -4,6 +4,7 @@
 //! spelling in the dialect, stays local.
 
 mod call;
+mod collated;
 mod condition;
 mod constant;
 mod describe;

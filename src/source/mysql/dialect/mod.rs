@@ -176,6 +176,19 @@ impl Dialect for MySqlDialect {
         }
     }
 
+    fn is_case_blind(&self, stored: &Stored) -> bool {
+        const ENDINGS: [&str; 7] = [
+            "_general_ci",
+            "_unicode_ci",
+            "_unicode_520_ci",
+            "4_0900_ai_ci",
+            "4_0900_as_ci",
+            "4_uca1400_ai_ci",
+            "latin1_swedish_ci",
+        ];
+        stored.column.collation.as_ref().is_some_and(|name| ENDINGS.iter().any(|ending| name.ends_with(ending)))
+    }
+
     fn like(&self, text: &Term, pattern: &Pattern) -> Option<Sql> {
         let pattern = Value::text(pattern.like("\\"));
         Some(sql!("{} COLLATE utf8mb4_bin LIKE {} ESCAPE '!'", text, pattern))

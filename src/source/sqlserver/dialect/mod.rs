@@ -9,12 +9,16 @@ mod text;
 
 use datafusion::scalar::ScalarValue;
 
+use crate::source::RemoteColumn;
+use crate::source::dialect::Collated;
 use crate::source::dialect::digest::Digester;
 use crate::source::dialect::{
     Comparison, Control, Dialect, Function, Key, Limits, Page, Pattern, Purpose, Seek, Sql, Stored, Term, compare_keys,
     fits_calendar, float,
 };
 use crate::sql;
+use crate::sql::Name;
+use crate::types::{Collation, Facets, Subtype};
 use crate::types::{Numeric, SqlType, Value, Zone};
 
 pub struct SqlServerDialect {
@@ -207,6 +211,38 @@ impl Dialect for SqlServerDialect {
             _ if has_seventh_digit(stored) => seek.nearly(stored, 1, bind),
             _ => None,
         }
+    }
+
+    fn facets(&self, column: &RemoteColumn) -> Facets {
+        let size = column.native.split(['(', ')']).nth(1).and_then(|size| size.parse().ok());
+        match column.base.as_str() {
+            "datetimeoffset" => Facets::of(Subtype::LostOffset),
+            base => {
+                let collation = column.collation.as_deref().filter(|_| column.ty.is_text());
+                Facets {
+                    collation: collation.and_then(|name| Collation::named(name).ok()),
+                    ..Facets::of_type(base, size)
+                }
+            }
+        }
+    }
+
+    fn collated(&self, stored: &Stored, collation: Collation, test: Collated) -> Option<Sql> {
+        text::collated(stored, collation, test)
+    }
+
+    fn is_case_blind(&self, stored: &Stored) -> bool {
+        text::is_western(stored) && self.facets(&stored.column).collation.is_some_and(Collation::is_case_blind)
+    }
+
+    fn call_procedure(&self, path: &[Name], arguments: &[Option<String>]) -> Option<String> {
+        let part = |part: &Name| if part.text.is_empty() { String::new() } else { self.quote(&part.text) };
+        let name = path.iter().skip_while(|part| part.text.is_empty()).map(part).collect::<Vec<_>>().join(".");
+        let argument = |name: &Option<String>| match name {
+            Some(name) => name[1..].chars().all(|c| c.is_alphanumeric() || c == '_').then(|| format!("{name} = ?")),
+            None => Some("?".into()),
+        };
+        Some(format!("EXEC {name} {}", arguments.iter().map(argument).collect::<Option<Vec<_>>>()?.join(", ")))
     }
 
     fn like(&self, text: &Term, pattern: &Pattern) -> Option<Sql> {

@@ -4,8 +4,10 @@
 //! in a mark. It also orders by UTF-16 code unit, which puts the characters past U+FFFF before
 //! U+E000, so an ordering is sent only where that cannot show.
 
+use crate::source::dialect::Collated;
 use crate::source::dialect::{Key, Pattern, Purpose, Seek, Sql, Stored, Term, Token, text};
 use crate::sql;
+use crate::types::Collation;
 use crate::types::{SqlType, Value};
 
 pub const BINARY: &str = "Latin1_General_100_BIN2";
@@ -111,6 +113,36 @@ pub fn seek(stored: &Stored, seek: Seek) -> Option<Sql> {
             Some(sql!("{} LIKE {} ESCAPE '!'", stored.sql, like_column(stored, &pattern)?))
         }
         _ => seek.among(stored, |value| like_column(stored, text(value)?)),
+    }
+}
+
+/// The source's own comparison. Outside the Western collations, `I` and `i` may be different letters.
+pub fn collated(stored: &Stored, wanted: Collation, test: Collated) -> Option<Sql> {
+    let is_comparable = |stored: &Stored| stored.base().ends_with("char") && !stored.column.is_masked;
+    if !is_comparable(stored) || !is_western(stored) || Collation::named(&collation(stored)?).ok()? != wanted {
+        return None;
+    }
+    // A `varchar` would turn a character that its code page lacks into another.
+    let bound = |text: &str| match text.is_ascii() {
+        true => like_column(stored, text),
+        false => (!text.contains(char::REPLACEMENT_CHARACTER)).then(|| sql!("{}", Value::text(text))),
+    };
+    match test {
+        Collated::In(texts) => {
+            Some(Sql::one_of(&stored.sql, texts.iter().map(|text| bound(text)).collect::<Option<_>>()?))
+        }
+        Collated::Same(other) => {
+            (is_comparable(other) && stored.collates_like(other)).then(|| sql!("{} = {}", stored.sql, other.sql))
+        }
+        Collated::Like { pattern, escape, is_lenient } => {
+            let is_sendable = pattern.len() <= SHORT as usize
+                && escape.len() <= 1
+                && (!is_lenient || is_narrow(stored) && pattern.is_ascii());
+            let typed = |text: &str| if is_lenient { bound(text) } else { Some(sql!("{}", Value::text(text))) };
+            let escape = (!escape.is_empty())
+                .then(|| sql!(" ESCAPE {}", Sql::verbatim(format!("'{}'", escape.replace('\'', "''")))));
+            Some(sql!("{} LIKE {}{}", stored.sql, typed(pattern).filter(|_| is_sendable)?, escape))
+        }
     }
 }
 
