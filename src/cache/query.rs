@@ -28,6 +28,7 @@ use crate::query::{Caller, Engine, Plan, Subject};
 use crate::source::Server;
 use crate::storage::{IndexedSnapshot, Layout, Rows, Snapshot};
 use crate::txn::State;
+use crate::types::Dialect;
 use crate::types::{Batches, Column, SqlType, Zone};
 use crate::{bail, error};
 
@@ -94,7 +95,8 @@ impl CachedQuery {
             context: Context {
                 zone: zone_of(relation)?,
                 date_order: relation.date_order(),
-                tsql: false,
+                dialect: Dialect::Postgres,
+                first_weekday: 7,
                 now,
                 parameters: Default::default(),
             },

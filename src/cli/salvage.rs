@@ -66,7 +66,7 @@ async fn store(txn: &mut Transaction, SalvagedRows { id, rows, .. }: SalvagedRow
     let table = txn
         .define(|editor| {
             if !editor.schemas.contains_key(SCHEMA) {
-                editor.put_schema(SCHEMA, Schema { owner: None });
+                editor.put_schema(SCHEMA, Schema { owner: None, properties: Vec::new() });
             }
             let mut names = (0..).map(|number| {
                 format!("table_{}{}", id.0, if number > 0 { format!("_{number}") } else { String::new() })
@@ -84,5 +84,5 @@ async fn store(txn: &mut Transaction, SalvagedRows { id, rows, .. }: SalvagedRow
     for batch in rows.parts.iter().flat_map(Part::live_rows) {
         edit.insert_rows(&batch?.columns()[..columns.len()])?;
     }
-    txn.finish_edit(edit).await.map(|()| table)
+    txn.finish_edit(edit).await.map(|_| table)
 }

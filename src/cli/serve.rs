@@ -165,7 +165,7 @@ impl Server {
 
     /// Runs the scripts, calls `ready`, and serves until it is asked to stop.
     pub async fn run(self, scripts: Vec<Script>, ready: impl FnOnce(), stop: &Stop) -> Result<()> {
-        self.instance.start(session::runner(&self.instance));
+        self.instance.start(session::runner(&self.instance), session::function_runner(&self.instance));
         let started = stop.asked.run_until_cancelled(self.run_scripts(scripts, stop)).await.transpose();
         if let Ok(Some(())) = started {
             self.site.set_ready(true);

@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use serde::{Deserialize, Serialize};
 
 use super::reader::Reader;
-use super::{Ddl, Expressions, Kind, Name, QualifiedName, SessionCommand, Statement};
+use super::{Ddl, Expressions, Kind, Name, SessionCommand, Statement};
 use crate::bail;
 use crate::error::Result;
 use crate::types::{Declared, SqlType, Subtype};

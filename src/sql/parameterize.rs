@@ -14,7 +14,7 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
-use super::tokens::{Text, tokenize};
+use super::tokens::{Rules, Text, tokenize};
 use crate::types::{SqlType, Value};
 
 /// The longest statement that is parameterized. A longer one takes longer to run than to plan, and would be tokenized
@@ -69,7 +69,7 @@ impl AutoParameterizer {
 
     fn lift(&mut self, text: &str) -> Option<Vec<Value>> {
         let source = Text(text);
-        let tokens = tokenize(&source, &[]).ok()?;
+        let (tokens, _) = tokenize(&source, Rules::Postgres).ok().filter(|(_, hints)| hints.is_empty())?;
         let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
         let (mut template, mut values, mut pieces) = (String::with_capacity(text.len() + 8), Vec::new(), Vec::new());
         let (mut previous, mut in_list) =

@@ -280,10 +280,6 @@ impl Expressions {
     pub fn of(tree: ast::Expr, parameters: usize) -> Self {
         Self { trees: [tree].into(), parameters, dialect: Dialect::Tsql }
     }
-
-    pub fn variable(name: &str) -> Self {
-        Self::of(ast::Expr::Identifier(ast::Ident::new(name)), 0)
-    }
 }
 
 #[derive(Clone, Debug)]

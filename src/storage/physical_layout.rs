@@ -40,12 +40,12 @@ pub struct IndexLayout {
     /// Whether a key with a NULL in it must be unique too.
     pub nulls_equal: bool,
     /// A row's key must be unique only if the row passes all of these.
-    filters: Vec<RowFilter>,
+    pub(super) filters: Vec<RowFilter>,
 }
 
 /// An [`sql::IndexFilter`] with its values in its column's layout.
 #[derive(Clone, Debug, PartialEq)]
-struct RowFilter {
+pub(super) struct RowFilter {
     column: usize,
     collation: Option<Collation>,
     passes: [bool; 3],

@@ -24,7 +24,15 @@ fn sort_keys(random: &mut StdRng) -> Vec<SortKey> {
 }
 
 fn physical_layout(random: &mut StdRng) -> PhysicalLayout {
-    let index = |ordered| IndexLayout { name: String::new(), keys: sort_keys(random), ordered, unique: false };
+    let index = |ordered| IndexLayout {
+        name: String::new(),
+        keys: sort_keys(random),
+        ordered,
+        unique: false,
+        collations: Vec::new(),
+        nulls_equal: false,
+        filters: Vec::new(),
+    };
     let indexes = [false, true, true].map(index).into();
     let partitions =
         Partitions { column: 1, right: random.random(), boundaries: Arc::new(Int64Array::from(vec![1, 4])) };

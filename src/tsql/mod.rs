@@ -39,7 +39,7 @@ use crate::sql::script::Op;
 use crate::sql::{Script, Statement};
 use crate::txn::Transaction;
 use crate::types::Declared;
-use crate::types::{Batches, SqlType, Value};
+use crate::types::{Batches, Value};
 use crate::work::{self, Meter};
 use datafusion::arrow::array::RecordBatch;
 

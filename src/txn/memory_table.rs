@@ -39,11 +39,6 @@ impl MemoryTable {
         Ok(Self::new(IndexedSnapshot::new(rows, &physical_layout_of(table)?, &[], budget)?, identity))
     }
 
-    /// How many values its identity has given.
-    pub fn identities_given(&self) -> i64 {
-        self.identity.given.load(Ordering::Relaxed)
-    }
-
     pub(super) fn with_rows(&self, rows: IndexedSnapshot) -> Self {
         Self { rows: Arc::new(rows), ..self.clone() }
     }

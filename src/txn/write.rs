@@ -7,7 +7,6 @@ use roaring::RoaringTreemap;
 use tokio::task::block_in_place;
 
 use super::Changed;
-use super::committer::Commit;
 use super::locks::{Acquired, Key};
 use super::state::{StoredTable, newer_than_snapshot, serialization_failure};
 use super::transaction::WriteSet;

@@ -119,7 +119,10 @@ pub fn set_owner(cx: &Context, editor: &mut Editor, object: &Object, owner: &str
         bail!(INSUFFICIENT_PRIVILEGE, "must be member of role \"{owner}\"");
     }
     match object {
-        Object::Schema(name) => editor.put_schema(name, Schema { owner: Some(owner.into()) }),
+        Object::Schema(name) => {
+            let properties = editor.schemas.get(name).map(|old| old.properties.clone()).unwrap_or_default();
+            editor.put_schema(name, Schema { owner: Some(owner.into()), properties });
+        }
         Object::Relation(id) => {
             if let Some(old) = editor.relations.get(id).cloned() {
                 editor.put_relation(Relation { owner: owner.into(), unreviewed: false, ..Relation::clone(&old) });

@@ -14,6 +14,7 @@ use crate::functions::{self, Coercion};
 use crate::query::Plan;
 use crate::sql::{Export, FileKind};
 use crate::storage::find_column;
+use crate::types::Dialect;
 use crate::types::copy::{CopyFormat, CopyWriter, Encoding, Files};
 use crate::types::{Column, SqlType};
 
@@ -54,7 +55,14 @@ pub async fn export(cx: &Context, to: &Export, format: CopyFormat, forced: &[boo
 /// The `kept` columns in types that the files can hold, and then the `keys` as text.
 fn for_files(cx: &Context, plan: Plan, kind: FileKind, kept: &[usize], keys: &[usize]) -> Result<Plan> {
     let (zone, date_order, now) = (cx.settings.zone, cx.settings.date_order, cx.now);
-    let cx = functions::Context { zone, date_order, now, tsql: false, parameters: Default::default() };
+    let cx = functions::Context {
+        zone,
+        date_order,
+        now,
+        dialect: Dialect::Postgres,
+        first_weekday: 7,
+        parameters: Default::default(),
+    };
     let (mut exprs, mut columns) = (Vec::new(), Vec::new());
     for position in kept.iter().chain(keys) {
         let value = plan.output(*position);

@@ -16,7 +16,7 @@ use crate::command::dml::{arrays, batch_of};
 use crate::error::Result;
 use crate::query::{Caller, Subject};
 use crate::sql::ForeignKey;
-use crate::sql::{LockMode, Name, OnLocked, QualifiedName, TableChange};
+use crate::sql::{LockMode, OnLocked, QualifiedName, TableChange};
 use crate::txn::{Rewrite, Transaction};
 use crate::{bail, error};
 

@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::query::{Caller, Plan, Subject};
 use crate::sql::{ColumnRule, Name, NewTable, TableChange, TableShape};
 use crate::txn::{Lifetime, Transaction};
-use crate::types::{Numeric, NumericForm, SqlType, Value};
+use crate::types::Value;
 
 const MAX_TEMPORARY: usize = 1_000;
 

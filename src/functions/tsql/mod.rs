@@ -33,6 +33,7 @@ pub use text::fill_in;
 
 use super::builtin::{Builtin, Implementation, Kernel, exactly};
 use super::conditional::choice;
+use super::rows::Int4;
 use super::table::Table;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;

@@ -73,7 +73,7 @@ impl Replies {
         }
         self.write(b'T', |out| {
             out.extend((columns.len() as u16).to_be_bytes());
-            for (position, Column { name, ty, origin }) in columns.iter().enumerate() {
+            for (position, Column { name, ty, origin, .. }) in columns.iter().enumerate() {
                 let (table, number) = origin.unwrap_or_default();
                 out.extend(without_nul(name).as_bytes());
                 out.push(0);

@@ -76,7 +76,7 @@ impl Binder<'_> {
 
     /// Gives the default schema and the database the names that they have in T-SQL.
     fn with_tsql_names(&self, Rows { plan, fields }: Rows) -> Result<Rows> {
-        let renamed = |field: &Field| {
+        let renamed = |field: &Field| -> Result<Typed> {
             let words = || field.label.text.split('_');
             let (old, new) = match () {
                 _ if field.ty != SqlType::NAME => return Ok(field.typed()),

@@ -9,11 +9,11 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::table::name_parts;
 use super::{Binder, unsupported};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::functions::{Coercion, Typed, attempt};
 use crate::query::nodes;
 use crate::sql::cast_type;
-use crate::sql::{fraction_digits, sql_type};
+use crate::sql::fraction_digits;
 use crate::types::{Collation, Declared, Facets};
 use crate::types::{SqlType, Value};
 use crate::{bail, error, work};

@@ -4,7 +4,7 @@ use datafusion::logical_expr::{Case, Expr, JoinType, LogicalPlan, lit};
 use datafusion::sql::sqlparser::ast;
 
 use super::Binder;
-use super::dml::{Outcome, old_row, outcome, row_id, written_table};
+use super::dml::{Outcome, old_row, outcome, row_id};
 use super::locking::collect_locked;
 use super::scope::{Clause, Table};
 use super::target::Target;

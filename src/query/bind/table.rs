@@ -27,7 +27,7 @@ pub use crate::sql::name_parts;
 use crate::sql::{self, Hints, IndexRole, Name, QualifiedName};
 use crate::storage::{self, Version};
 use crate::txn::{OnStale, Reading};
-use crate::types::{Column, SqlType, Zone};
+use crate::types::{Column, Zone};
 use crate::types::{Declared, Facets};
 use crate::{bail, error};
 

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, TableFactor, Visi
 
 use super::call::function_name;
 use super::expr::collation_named;
-use super::table::{bare_hints, name_parts};
+use super::table::name_parts;
 use super::{refuse, session_functions, unsupported};
 use crate::error;
 use crate::error::{Error, Result};

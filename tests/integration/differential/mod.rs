@@ -9,6 +9,7 @@ mod expression;
 mod lookup;
 mod query;
 mod tables;
+mod tsql;
 
 use lookup::{INDEXES, Lookup};
 use postgres::Client;

@@ -13,7 +13,7 @@ use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 use url::Url;
 
 use super::daemons::{Daemon, LINKED_POSTGRES, MARIADB, POSTGRES, pooler};
-use super::{PASSWORD, Raw, Relay, Sql, join};
+use super::{Fails, PASSWORD, Raw, Relay, Sql, join};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -223,18 +223,22 @@ pub enum Connection {
 
 type Rows = Result<Vec<String>, Box<dyn std::error::Error>>;
 
-impl Sql for Connection {
-    fn rows(&mut self, sql: &str) -> Vec<String> {
+impl Connection {
+    /// The rows, or the source's message.
+    pub fn answer(&mut self, sql: &str) -> Result<Vec<String>, String> {
         let rows = match self {
-            Self::Postgres(client) => return client.rows(sql),
+            Self::Postgres(client) => client.try_rows(sql).map_err(|error| error as _),
             Self::Mysql(connection) => RUNTIME.block_on(mysql_rows(connection, sql)),
             Self::Sqlite(connection) => sqlite_rows(connection, sql),
             Self::SqlServer(client) => RUNTIME.block_on(sqlserver_rows(client, sql)),
         };
-        match rows {
-            Ok(rows) => rows,
-            Err(error) => panic!("{sql}\nfailed at the source: {error}"),
-        }
+        rows.map_err(|error| error.to_string())
+    }
+}
+
+impl Sql for Connection {
+    fn rows(&mut self, sql: &str) -> Vec<String> {
+        self.answer(sql).unwrap_or_else(|error| panic!("{sql}\nfailed at the source: {error}"))
     }
 }
 
