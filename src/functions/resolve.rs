@@ -22,6 +22,9 @@ impl Context {
 
     /// Calls a set-returning function, which gives an array of its rows.
     pub fn set_returning(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
+        if let Some(tsql) = self.tsql() {
+            return tsql.set_returning(name, args);
+        }
         self.call_in(&SETS, name, args, false)
     }
 

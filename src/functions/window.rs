@@ -75,7 +75,11 @@ impl Context {
             let value = self.known(value.clone())?;
             return Ok(Fold::of(function, vec![value.expr, offset], value.ty));
         };
-        let [value, default] = exactly(self.unify(name, vec![value.clone(), default.clone()])?)?;
+        let default = match self.dialect.is_tsql() {
+            true => self.cast_to(default.clone(), &self.known(value.clone())?.declaration(), Coercion::Explicit)?,
+            false => default.clone(),
+        };
+        let [value, default] = exactly(self.unify(name, vec![value.clone(), default])?)?;
         let other = Fold::of(function.clone(), vec![value.expr, offset.clone()], value.ty);
         let exists = Fold::of(function, vec![lit(true), offset], SqlType::Bool);
         Ok(Folder { cx: self, sliding: true }.join([other, exists], |_, [other, exists]| {

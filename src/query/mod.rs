@@ -169,8 +169,9 @@ pub enum Subject<'a> {
     Rows(&'a CapturedRows),
     Dml(&'a Dml),
     Copy(&'a CopyFrom),
-    /// Whole rows of a table, which need not exist yet, from this many of its first columns and the others' defaults.
-    Padding(&'a Arc<Relation>, usize),
+    /// Whole rows of a table, which need not exist yet, from these columns in place of its first, and the others' defaults.
+    /// Each column that is named comes from its formula.
+    Padding(&'a Arc<Relation>, &'a [Column], &'a [(&'a str, &'a Formula)]),
 }
 
 impl Subject<'_> {

@@ -270,7 +270,11 @@ impl Session {
         let commit = commit && self.status() != Status::Failed && conflict.is_none();
         let in_script = self.scripts.routine.is_some();
         if self.status() == Status::Idle {
-            self.context().warn(error!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"));
+            let problem = error!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress");
+            if in_script {
+                return Err(problem);
+            }
+            self.context().warn(problem);
         }
         let block = self.block();
         if commit && in_script && block.nested > 0 {
@@ -281,8 +285,6 @@ impl Session {
             if !commit {
                 self.go_back(*start).await?;
             }
-        } else if in_script && block.status == Status::Idle {
-            // The statements before the script in its message are not the script's to end.
         } else if commit {
             self.commit().await?;
         } else {

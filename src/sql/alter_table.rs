@@ -2,6 +2,7 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::ColumnRule;
 use super::reader::Reader;
 use super::{
     Check, Ddl, Expressions, Formula, IndexDefinition, IndexRole, Name, NewForeignKey, NewTable, QualifiedName,
@@ -48,6 +49,14 @@ pub enum TableChange {
     SetNotNull {
         column: Name,
         not_null: bool,
+    },
+    SetType {
+        /// A table of that one column.
+        column: Box<NewTable>,
+        /// What makes a new value of the old row.
+        using: Formula,
+        /// Whether the column's `NOT NULL` is stated anew too, as it is in T-SQL.
+        restates_nulls: bool,
     },
     /// A table of that one column.
     AddColumn {
@@ -207,9 +216,14 @@ impl Reader<'_> {
                     column,
                     default: (words == "SET DEFAULT").then(|| self.formula(Self::operand)).transpose()?,
                 }),
-                None => {
-                    bail!(FEATURE_NOT_SUPPORTED, "ALTER COLUMN is supported only to set or drop DEFAULT and NOT NULL")
+                None if self.at("SET") && !self.at("SET DATA")
+                    || self.at("DROP")
+                    || self.at("ADD")
+                    || self.at("RESTART") =>
+                {
+                    bail!(FEATURE_NOT_SUPPORTED, "ALTER COLUMN can change only a column's type, DEFAULT and NOT NULL")
                 }
+                None => self.new_type(table, &column),
             };
         }
         if self.take_any(&["DROP INDEX", "DROP CONSTRAINT"]).is_some() {
@@ -221,8 +235,33 @@ impl Reader<'_> {
                 bail!(FEATURE_NOT_SUPPORTED, "ALTER TABLE ... {} is not supported", self.name()?.text.to_uppercase())
             }
             Some("ADD" | "ADD COLUMN") => self.addition(table),
-            Some(_) => Ok(TableChange::DropColumn { if_exists: self.take("IF EXISTS"), name: self.name()? }),
+            Some(_) => {
+                let change = TableChange::DropColumn { if_exists: self.take("IF EXISTS"), name: self.name()? };
+                // Its own indexes and constraints always go with it, and a view that reads it never does.
+                self.take_any(&["CASCADE", "RESTRICT"]);
+                Ok(change)
+            }
         }
+    }
+
+    fn new_type(&mut self, table: &QualifiedName, name: &Name) -> Result<TableChange> {
+        let restates_nulls = self.take_any(&["SET DATA TYPE", "TYPE"]).is_none();
+        let mut column = Box::new(NewTable::named(table.clone(), false));
+        self.column_named(name, &mut column)?;
+        let ColumnRule { default, computed, identity, .. } = &column.shape.rules[0];
+        if default.is_some()
+            || computed.is_some()
+            || identity.is_some()
+            || !column.changes.is_empty()
+            || !column.shape.indexes.is_empty()
+        {
+            bail!(SYNTAX_ERROR, "ALTER COLUMN takes no default, identity or constraint after a type");
+        }
+        let using = match self.take("USING") {
+            true => self.formula(Self::expression)?,
+            false => Formula { text: name.to_sql(), dialect: self.dialect() },
+        };
+        Ok(TableChange::SetType { column, using, restates_nulls })
     }
 
     fn addition(&mut self, table: &QualifiedName) -> Result<TableChange> {

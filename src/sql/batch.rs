@@ -78,7 +78,11 @@ impl Compiler {
     pub fn resolve_labels(&mut self) -> Result<()> {
         for (label, jump) in std::mem::take(&mut self.gotos) {
             let Some(target) = self.labels.get(&label) else {
-                bail!(UNDEFINED_OBJECT, "label {label} is not declared")
+                bail!(
+                    UNDEFINED_OBJECT,
+                    "GOTO on line {} names no label of its batch: {label}",
+                    self.script.steps[jump].line
+                )
             };
             self.script.steps[jump].op = Op::Jump(*target);
         }

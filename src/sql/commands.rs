@@ -18,7 +18,7 @@ const UNSUPPORTED: &[&str] =
 /// its query will have.
 const TSQL_OPTIONS: &str = "ANSI_NULL_DFLT_ON ANSI_NULLS ANSI_PADDING ANSI_WARNINGS ARITHABORT CONCAT_NULL_YIELDS_NULL \
     DATEFIRST DATEFORMAT DEADLOCK_PRIORITY IDENTITY_INSERT IMPLICIT_TRANSACTIONS LANGUAGE NOCOUNT NUMERIC_ROUNDABORT \
-    QUOTED_IDENTIFIER ROWCOUNT XACT_ABORT";
+    QUOTED_IDENTIFIER ROWCOUNT XACT_ABORT CURSOR_CLOSE_ON_COMMIT NOEXEC STATISTICS TEXTSIZE";
 
 const ISOLATION_LEVELS: &[&str] =
     &["READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE", "SNAPSHOT"];
@@ -203,6 +203,12 @@ impl Reader<'_> {
         let local = !self.at("SESSION AUTHORIZATION") && self.take_any(&["SESSION", "LOCAL"]) == Some("LOCAL");
         if super::tokens::is_one_of(self.peek(), TSQL_OPTIONS) {
             self.note_tsql();
+        }
+        if self.take("STATISTICS") {
+            self.list(Self::name)?;
+            self.value()?;
+            let message = "linkwire sends no statistics: use EXPLAIN ANALYZE".into();
+            return Ok(Statement::Session(SessionCommand::Needless { tag: "SET", message }));
         }
         if self.take("IDENTITY_INSERT") {
             let (table, allowed) = (self.qualified_name()?, self.value()?);

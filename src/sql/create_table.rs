@@ -12,9 +12,11 @@ use super::{
     Check, Ddl, Distribution, ForeignKey, Formula, IndexDefinition, Name, Partitioning, QualifiedName, Query, Sequence,
     Statement, TableChange, data_type, fraction_digits,
 };
+use crate::error::Error;
 use crate::error::Result;
 use crate::types::{Collation, Column, Declared, Dialect, SqlType, Subtype, parse_bool};
 use crate::{bail, error};
+use datafusion::sql::sqlparser::ast::SelectItem;
 
 #[derive(Clone)]
 pub struct NewTable {
@@ -27,6 +29,8 @@ pub struct NewTable {
     pub columns: Vec<Column>,
     pub shape: TableShape,
     pub query: Option<Query>,
+    /// The column of its query that was `IDENTITY(int, 1, 1)`.
+    pub numbered: Option<(String, Identity)>,
     /// False for `WITH NO DATA`.
     pub filled: bool,
     /// What the statement asks for that linkwire does otherwise.
@@ -123,6 +127,7 @@ impl NewTable {
             columns,
             shape,
             query: None,
+            numbered: None,
             filled: true,
             notices,
             changes,
@@ -145,9 +150,45 @@ pub fn query_or_new_table(mut query: Query) -> Result<Statement> {
     }
     let SetExpr::Select(select) = body else { return Ok(Statement::Query(query)) };
     let Some(into) = select.into.take() else { return Ok(Statement::Query(query)) };
-    let mut table = NewTable { query: Some(query), ..NewTable::named(QualifiedName::of(&into.name)?, into.temporary) };
+    let numbered = select.projection.iter_mut().find_map(take_identity).transpose()?;
+    let mut table =
+        NewTable { query: Some(query), numbered, ..NewTable::named(QualifiedName::of(&into.name)?, into.temporary) };
     table.shape.schema_only = into.unlogged;
     Ok(Statement::Ddl(Ddl::CreateTable(Box::new(table))))
+}
+
+/// Makes a NULL of an item that is `IDENTITY(type, start, step)`, and returns its name and its numbering.
+fn take_identity(item: &mut SelectItem) -> Option<Result<(String, Identity)>> {
+    let (call, alias) = match item {
+        SelectItem::ExprWithAlias { expr, alias } => (expr, &*alias),
+        SelectItem::UnnamedExpr(Expr::BinaryOp { left, right, .. }) => match &**left {
+            Expr::Identifier(alias) => (&mut **right, alias),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    if !matches!(call, Expr::Function(function) if function.name.to_string().eq_ignore_ascii_case("identity")) {
+        return None;
+    }
+    let read = Reader::read(&call.to_string(), |reader| {
+        reader.expect("IDENTITY")?;
+        reader.expect_token(&Token::LParen)?;
+        let ty = reader.with_parser(Parser::parse_data_type)?;
+        let numbers = if reader.take_token(&Token::Comma) { reader.list(Reader::whole_number)? } else { vec![1, 1] };
+        reader.expect_token(&Token::RParen)?;
+        Ok((super::parse_expression(&format!("CAST(NULL AS {ty})"), Dialect::Tsql)?, numbering(&numbers)?))
+    });
+    Some(read.map_err(Error::without_position).map(|(null, identity)| {
+        *call = null;
+        (Name::from(alias).spelling(), identity)
+    }))
+}
+
+fn numbering(numbers: &[i64]) -> Result<Identity> {
+    match *numbers {
+        [start, step] if step != 0 => Ok(Identity { start, step, always: true, restarts: true }),
+        _ => bail!(INVALID_PARAMETER_VALUE, "IDENTITY takes a first value, and a step that is not 0"),
+    }
 }
 
 impl Reader<'_> {
@@ -227,6 +268,11 @@ impl Reader<'_> {
         if is_like {
             bail!(FEATURE_NOT_SUPPORTED, "LIKE in CREATE TABLE is not supported");
         }
+        self.column_named(&name, table)
+    }
+
+    /// All that follows a column's name.
+    pub fn column_named(&mut self, name: &Name, table: &mut NewTable) -> Result<()> {
         let mut rule = ColumnRule::default();
         let mut declared = match self.take_any(&["SMALLSERIAL", "SERIAL", "BIGSERIAL", "AS"]) {
             // Its type is its expression's.
@@ -255,7 +301,7 @@ impl Reader<'_> {
         if self.dialect().is_tsql() && (declared.ty.is_text() || declared.facets.is(Subtype::Alias)) {
             declared.facets.collation = Some(Collation::default());
         }
-        while self.column_clause(&name, &mut declared, &mut rule, table)? {}
+        while self.column_clause(name, &mut declared, &mut rule, table)? {}
         let is_whole =
             declared.ty.is_integer() || matches!(declared.ty, SqlType::Numeric(numeric) if numeric.scale == 0);
         if rule.identity.is_some() && (!is_whole || table.shape.identity().is_some()) {
@@ -319,12 +365,11 @@ impl Reader<'_> {
     }
 
     fn tsql_identity(&mut self) -> Result<Identity> {
-        let numbers =
-            if *self.peek() == Token::LParen { self.list_in_parentheses(Self::whole_number)? } else { vec![1, 1] };
-        match numbers[..] {
-            [start, step] if step != 0 => Ok(Identity { start, step, always: true, restarts: true }),
-            _ => bail!(INVALID_PARAMETER_VALUE, "IDENTITY takes a first value, and a step that is not 0"),
-        }
+        numbering(&if *self.peek() == Token::LParen {
+            self.list_in_parentheses(Self::whole_number)?
+        } else {
+            vec![1, 1]
+        })
     }
 
     fn generated_identity(&mut self) -> Result<Identity> {

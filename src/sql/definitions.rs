@@ -2,7 +2,9 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::SessionCommand;
 use super::reader::Reader;
+use super::tokens::is_one_of;
 use super::{Ddl, Dropped, Import, Kind, Load, Options, QualifiedName, Renamed, Statement, Target};
 use crate::bail;
 use crate::error::Result;
@@ -30,7 +32,27 @@ impl Reader<'_> {
                 if verb == "VERIFY" { Load::Verify { name } } else { Load::Refresh { name, full: self.take("FULL") } };
             return Ok(Some(Statement::Load(load)));
         }
+        if self.index_maintenance()? {
+            let message = "linkwire keeps its indexes in order itself, so nothing is changed".into();
+            return Ok(Some(Statement::Session(SessionCommand::Needless { tag: "ALTER INDEX", message })));
+        }
         Ok(self.ddl()?.map(Statement::Ddl))
+    }
+
+    /// Reads `ALTER INDEX name ON table REBUILD` or `REORGANIZE`, if that comes next.
+    fn index_maintenance(&mut self) -> Result<bool> {
+        if !is_one_of(self.peek_nth(3), "ON") || !self.take("ALTER INDEX") {
+            return Ok(false);
+        }
+        self.name()?;
+        self.expect("ON")?;
+        self.qualified_name()?;
+        if self.take_any(&["REBUILD", "REORGANIZE"]).is_none() {
+            bail!(FEATURE_NOT_SUPPORTED, "ALTER INDEX ... ON is not supported, except with REBUILD or REORGANIZE");
+        }
+        self.at("PARTITION").then(|| self.option()).transpose()?;
+        self.take("WITH").then(|| self.options(Self::option)).transpose()?;
+        Ok(true)
     }
 
     fn ddl(&mut self) -> Result<Option<Ddl>> {

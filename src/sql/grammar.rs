@@ -103,7 +103,7 @@ impl Dialect for Grammar {
         TypeId::of::<PostgreSqlDialect>()
     }
 
-    /// A sign binds tighter than `^`, so that `-2 ^ 2` is 4.
+    /// A sign binds tighter than `^`, so that `-2 ^ 2` is 4. In T-SQL it binds less than `/`, so that `8 / -2 * 4` is -1.
     fn parse_prefix(&self, parser: &mut Parser) -> Parsed<Expr> {
         if let Err(spent) = self.step() {
             return Some(Err(spent));
@@ -118,7 +118,9 @@ impl Dialect for Grammar {
             _ => return None,
         };
         parser.advance_token();
-        let operand = parser.parse_subexpr(self.prec_value(Precedence::AtTz));
+        let is_loose = self.dialect.get().is_tsql() && op != UnaryOperator::BitwiseNot;
+        let operand =
+            parser.parse_subexpr(self.prec_value(if is_loose { Precedence::PlusMinus } else { Precedence::AtTz }));
         Some(operand.map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
     }
 

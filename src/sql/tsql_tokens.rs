@@ -37,8 +37,9 @@ pub fn rewrite(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
                 let [cast, to, money] = ["CAST", "AS", "money"].map(Token::make_keyword);
                 (vec![cast, Token::LParen, amount, to, money, Token::RParen], 2)
             }
-            (Token::ExclamationMark, Token::Lt) if touches_next => (vec![Token::GtEq], 2),
-            (Token::ExclamationMark, Token::Gt) if touches_next => (vec![Token::LtEq], 2),
+            (Token::ExclamationMark, Token::Lt) | (Token::Gt, Token::Eq) => (vec![Token::GtEq], 2),
+            (Token::ExclamationMark, Token::Gt) | (Token::Lt, Token::Eq) => (vec![Token::LtEq], 2),
+            (Token::Lt, Token::Gt) => (vec![Token::Neq], 2),
             // `<@` and `^@` before a variable's name.
             (Token::ArrowAt | Token::CaretAt, Token::Word(word)) if touches_next && word.quote_style.is_none() => {
                 let operator = if *token == Token::ArrowAt { Token::Lt } else { Token::Caret };

@@ -10,7 +10,9 @@ use crate::sql::script::{Op, Step};
 use crate::sql::{Ddl, Statement};
 
 /// SQL Server's numbers for the errors that scripts test for. Any other has [`OWN`].
-const NUMBERS: [(&str, i32); 20] = [
+const NUMBERS: [(&str, i32); 22] = [
+    ("21000", 512),
+    ("25P01", 3902),
     ("22001", 8152),
     ("22003", 8115),
     ("22007", 241),
@@ -33,9 +35,9 @@ const NUMBERS: [(&str, i32); 20] = [
     ("55P03", 1222),
 ];
 /// The SQLSTATEs and classes of the errors that end only their statement, unless `XACT_ABORT` is on.
-const OF_STATEMENTS: [&str; 18] = [
-    "21000", "22001", "22003", "22008", "22011", "22012", "2200H", "2201E", "23", "24", "2BP01", "34000", "3B001",
-    "42501", "428C9", "42P03", "42P07", "55P03",
+const OF_STATEMENTS: [&str; 19] = [
+    "21000", "22001", "22003", "22008", "22011", "22012", "2200H", "2201E", "23", "24", "25P01", "2BP01", "34000",
+    "3B001", "42501", "428C9", "42P03", "42P07", "55P03",
 ];
 /// Those that SQL Server finds when it compiles a batch.
 const OF_COMPILING: [&str; 3] = ["0A000", "3F000", "42"];

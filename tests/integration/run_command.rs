@@ -20,7 +20,7 @@ fn an_error_is_reported_with_its_line_and_ends_the_script() {
     let linkwire = Linkwire::start();
     let cases = [
         (
-            "CREATE TABLE t (n int);\nINSERT INTO t VALUES (1);\n\nSELECT 1 / (n - 1) FROM t;\nINSERT INTO t VALUES (2);",
+            "CREATE TABLE t (n int);\nINSERT INTO t VALUES (1);\n\nSELECT 1 / (n - 1) FROM t;\nGO\nINSERT INTO t VALUES (2);",
             "line 4: SQLSTATE 22012",
         ),
         ("INSERT INTO t VALUES (3)\nGO\nSELECT 1\nFROM t WHERE ) n", "line 4: syntax error"),

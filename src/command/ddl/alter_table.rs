@@ -8,6 +8,7 @@ use tokio::task::block_in_place;
 use super::caches;
 use super::relations::find_owned;
 use super::table_changes::apply_all;
+use crate::catalog::Definitions;
 use crate::catalog::RelationKind;
 use crate::catalog::{Editor, Relation, RelationId, Usage};
 use crate::command::Context;
@@ -16,8 +17,10 @@ use crate::command::dml::{arrays, batch_of};
 use crate::error::Result;
 use crate::query::{Caller, Subject};
 use crate::sql::ForeignKey;
+use crate::sql::Formula;
 use crate::sql::{LockMode, OnLocked, QualifiedName, TableChange};
 use crate::txn::{Rewrite, Transaction};
+use crate::types::Column;
 use crate::{bail, error};
 
 pub async fn alter(
@@ -44,12 +47,26 @@ pub async fn alter(
     let dropped = old.columns.iter().map(|column| &column.name).filter(|name| is_dropped(name));
     txn.lock_table(old.id, LockMode::AccessExclusive, OnLocked::Wait).await?;
     txn.define(|editor| dropped.into_iter().try_for_each(|column| forget_column(editor, &old, column))).await?;
+    let mut conversions = Vec::new();
+    for change in &changes {
+        if let TableChange::SetType { column, using, .. } = change {
+            check_unread(&txn.view().definitions, &old, &column.columns[0].name, "change the type of")?;
+            conversions.push((column.columns[0].name.as_str(), using));
+        }
+    }
     let unfilled = changes.iter().filter_map(|change| match change {
         TableChange::AddColumn { column, fills: false, .. } => Some(column.columns[0].name.as_str()),
         _ => None,
     });
     lock_referred(txn, &new, old.foreign_keys()).await?;
-    let new = restructure(txn, cx, &old, new, &kept, &unfilled.collect::<Vec<_>>()).await?;
+    let new = rewrite(txn, cx, &old, new, ColumnChanges { kept, unfilled: unfilled.collect(), conversions }).await?;
+    if changes.iter().any(|change| matches!(change, TableChange::SetType { .. })) {
+        for (child, key) in cx.caller(txn)?.definitions().referrers(new.id) {
+            txn.lock_table(child.id, LockMode::Share, OnLocked::Wait).await?;
+            txn.validate_reference(child, key).await?;
+        }
+        return constraints::validate(txn, cx, &new, |_| true).await;
+    }
     let asks_for = |change: &TableChange, name: &str| match change {
         TableChange::AddCheck { check, validates } => *validates && check.name == name,
         TableChange::AddForeignKey { new, validates } => *validates && new.key.name == name,
@@ -69,21 +86,35 @@ pub async fn lock_referred(txn: &mut Transaction, table: &Relation, known: &[For
     Ok(())
 }
 
-/// Gives a memory table another definition. `kept` are the positions of the old columns that come first in it.
-/// The rows that it has get NULL, and not the default, in the new columns that are `unfilled`.
-pub async fn restructure(
+/// What becomes of the columns of a table that is altered.
+#[derive(Default)]
+struct ColumnChanges<'a> {
+    /// The positions of the old columns that come first in it.
+    kept: Vec<usize>,
+    /// The new columns in which the rows that it has get NULL, and not the default.
+    unfilled: Vec<&'a str>,
+    /// The columns that get another type, each with what makes its new values.
+    conversions: Vec<(&'a str, &'a Formula)>,
+}
+
+/// Gives a memory table another definition, in which each column has its old place and type.
+pub async fn restructure(txn: &mut Transaction, cx: &Context, old: &Relation, new: Relation) -> Result<()> {
+    let changes = ColumnChanges { kept: (0..old.columns.len()).collect(), ..ColumnChanges::default() };
+    rewrite(txn, cx, old, new, changes).await.map(drop)
+}
+
+async fn rewrite(
     txn: &mut Transaction,
     cx: &Context,
     old: &Relation,
     new: Relation,
-    kept: &[usize],
-    unfilled: &[&str],
+    ColumnChanges { kept, unfilled, conversions }: ColumnChanges<'_>,
 ) -> Result<Arc<Relation>> {
     let caller = cx.caller(txn)?;
     let engine = &cx.instance.engine;
     let new = Arc::new(new);
     // With no column given, every default is bound, and a wrong one is refused now.
-    engine.plan(Subject::Padding(&new, 0), &caller, &[]).await?;
+    engine.plan(Subject::Padding(&new, &[], &[]), &caller, &[]).await?;
     let mut filled = Relation::clone(&new);
     if let RelationKind::Table(shape) = &mut filled.kind {
         shape.checks.clear();
@@ -91,14 +122,15 @@ pub async fn restructure(
             filled.columns.iter().zip(&mut shape.rules).filter(|(column, _)| unfilled.contains(&column.name.as_str()));
         rules.for_each(|(_, rule)| rule.default = None);
     }
-    let writing = engine.plan(Subject::Padding(&Arc::new(filled), kept.len()), &caller, &[]).await?.writing;
+    let given: Vec<Column> = kept.iter().map(|position| old.columns[*position].clone()).collect();
+    let writing = engine.plan(Subject::Padding(&Arc::new(filled), &given, &conversions), &caller, &[]).await?.writing;
     let (padding, rules) =
         writing.and_then(|writing| Some((writing.copied.clone()?.1, writing.rules.clone()))).unwrap_or_default();
     txn.lock_table(old.id, LockMode::AccessExclusive, OnLocked::Wait).await?;
     let rows = block_in_place(|| {
         let padded = |rows: &RecordBatch| batch_of(arrays(&padding, rows)?);
-        let is_rewritten = kept.len() != old.columns.len() || old.columns != new.columns;
-        txn.restructured(old, &new, is_rewritten.then_some(Rewrite { kept, padded: &padded, rules }))
+        let is_rewritten = kept.len() != old.columns.len() || old.columns != new.columns || !conversions.is_empty();
+        txn.restructured(old, &new, is_rewritten.then_some(Rewrite { kept: &kept, padded: &padded, rules }))
     })?;
     if !new.is_temporary() {
         txn.define(|editor| Ok(editor.put_relation(Relation::clone(&new)))).await?;
@@ -109,15 +141,20 @@ pub async fn restructure(
 
 /// Refuses to drop a column that a view or cached table uses, and takes it out of the bindings of the others.
 fn forget_column(editor: &mut Editor, table: &Relation, column: &str) -> Result<()> {
-    for reader in editor.readers_of(table.id) {
+    check_unread(editor, table, column, "drop")?;
+    rebind_column(editor, table.id, column, "");
+    Ok(())
+}
+
+fn check_unread(definitions: &Definitions, table: &Relation, column: &str, verb: &str) -> Result<()> {
+    for reader in definitions.readers_of(table.id) {
         let bound =
             reader.bindings.relations.iter().filter(|bound| bound.id == table.id).flat_map(|bound| &bound.columns);
         if bound.into_iter().any(|bound| bound.name == column && bound.usage != Usage::Unused) {
             let (table, reader) = (table.label(), reader.label());
-            bail!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot drop column \"{column}\" of {table}, which {reader} reads");
+            bail!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot {verb} column \"{column}\" of {table}, which {reader} reads");
         }
     }
-    rebind_column(editor, table.id, column, "");
     Ok(())
 }
 

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use crate::bail;
 use crate::catalog::{Relation, RelationKind};
 use crate::command::Context;
 use crate::error::Result;
 use crate::query::{Caller, Subject};
+use crate::types::Subtype;
 use crate::types::{Column, Numeric, NumericForm, SqlType};
 
 /// Settles the table's columns from number `first` on.
@@ -15,6 +17,10 @@ pub async fn settle(cx: &Context, caller: &Caller, table: &mut Relation, first: 
         let (declared, not_null) = caller.resolve_type(&column.declaration())?;
         rule.not_null |= not_null && !rule.is_nullable;
         *column = Column::declared(&column.name, declared);
+        let is_padded = column.ty == SqlType::Bytea || column.ty.is_text() && !column.facets.is(Subtype::Unicode);
+        if is_padded && cx.settings.get("ansi_padding")?.1 == "off" {
+            bail!(FEATURE_NOT_SUPPORTED, "column \"{}\" cannot be made while ANSI_PADDING is off", column.name);
+        }
     }
     let formulas: Vec<_> = shape.rules.iter().map(|rule| rule.computed.clone()).enumerate().skip(first).collect();
     for (position, formula) in formulas {

@@ -8,6 +8,7 @@ use crate::sql::{
     ForeignKey, IndexDefinition, IndexRole, Kind, Name, NewForeignKey, OnChange, QualifiedName, TableShape,
 };
 use crate::storage::find_column;
+use crate::types::{Column, SqlType};
 use crate::{bail, error};
 
 /// The name of a new constraint: its own, which must be free, or one made from `stem`.
@@ -125,4 +126,29 @@ pub fn check_referred_keys(definitions: &Definitions, table: &Relation) -> Resul
         }
     }
     Ok(())
+}
+
+/// Fails if a column on either side of a foreign key is to get a type that the other side's values do not match.
+pub fn check_retyped(definitions: &Definitions, table: &Relation, column: &Column, to: &SqlType) -> Result<()> {
+    let refers_to_it = |key: &&ForeignKey| {
+        let index = table.indexes().iter().find(|index| key.table == table.id.0 && index.id == key.index);
+        index.is_some_and(|index| index.keys.iter().any(|key| key.column.text == column.name))
+    };
+    let referring =
+        definitions.readers_of(table.id).map(|child| &**child).chain([table]).flat_map(Relation::foreign_keys);
+    let mut keys = table
+        .foreign_keys()
+        .iter()
+        .filter(|key| key.columns.contains(&column.name))
+        .chain(referring.filter(refers_to_it));
+    let is_alike = column.ty.arrow() == to.arrow() || column.ty.is_integer() && to.is_integer();
+    match keys.find(|key| !is_alike || key.on_update == OnChange::Cascade) {
+        Some(key) => bail!(
+            DEPENDENT_OBJECTS_STILL_EXIST,
+            "foreign key \"{}\" needs the type of column \"{}\"",
+            key.name,
+            column.name
+        ),
+        None => Ok(()),
+    }
 }

@@ -125,7 +125,7 @@ pub async fn alter_partition_function(
         let mut new = Relation::clone(old);
         if let RelationKind::Table(TableShape { partitioning: Some(by), .. }) = &mut new.kind {
             by.boundaries.clone_from(&boundaries);
-            restructure(txn, cx, old, new, &Vec::from_iter(0..old.columns.len()), &[]).await?;
+            restructure(txn, cx, old, new).await?;
         }
     }
     Ok(())

@@ -68,7 +68,7 @@ pub async fn run(txn: &mut Transaction, cx: &Context, object: &Renamed, if_exist
         }
     }
     if new.shape().is_some() && (new.is_temporary() || !matches!(part, Part::Whole)) {
-        return restructure(txn, cx, &old, new, &Vec::from_iter(0..old.columns.len()), &[]).await.map(drop);
+        return restructure(txn, cx, &old, new).await;
     }
     if new.cache_options().is_some() && matches!(part, Part::Index(_)) {
         return super::caches::redefine(txn, cx, &old, new).await;

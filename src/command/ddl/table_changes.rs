@@ -6,10 +6,12 @@ use crate::catalog::{Relation, RelationKind};
 use crate::command::Context;
 use crate::error::{Result, SqlState};
 use crate::sql::Part;
+use crate::sql::Quoting;
 use crate::sql::{Distribution, IndexDefinition, IndexRole, Name, TableChange};
 use crate::storage::find_column;
 use crate::txn::Transaction;
 use crate::types::Collation;
+use crate::types::Column;
 use crate::types::{Value, Zone};
 use crate::{bail, error};
 
@@ -52,6 +54,14 @@ pub async fn apply_all(
                 settle_index(txn, cx, index, trial).map(|()| *if_not_exists)?
             }
             TableChange::DropIndex { if_exists, .. } => *if_exists,
+            TableChange::SetType { column, .. } => {
+                let new = &mut column.columns[0];
+                let name = Name { text: new.name.clone(), quoting: Quoting::Brackets };
+                let old = &trial.columns[find_column(&trial.label(), &name, &trial.columns)?];
+                *new = Column::declared(&old.name, caller.resolve_type(&new.declaration())?.0);
+                constraints::check_retyped(caller.definitions(), trial, old, &new.ty)?;
+                false
+            }
             TableChange::AddColumn { if_not_exists, .. } => *if_not_exists,
             TableChange::DropColumn { name, if_exists } => {
                 if let Ok(position) = find_column("", name, &trial.columns) {
@@ -94,11 +104,8 @@ fn settle_index(txn: &mut Transaction, cx: &Context, index: &mut IndexDefinition
     for key in &mut index.keys {
         let column = &table.columns[find_column(&table.label(), &key.column, &table.columns)?];
         key.column = Name::exact(&column.name);
-        // An index that T-SQL makes follows the default collation where its column has none.
-        let collation = column.facets.collation.or(index.nulls_equal.then(Collation::default));
-        key.collation = collation.filter(|it| {
-            *it != Collation::Exact && column.ty.is_text() && index.role != IndexRole::Plain && table.shape().is_some()
-        });
+        key.collation = key_collation(column, index.nulls_equal)
+            .filter(|_| index.role != IndexRole::Plain && table.shape().is_some());
         if column.ty.is_float() {
             cx.notice(format!("no query is answered through column \"{}\" of an index, as it is a float", column.name));
         }
@@ -177,6 +184,34 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
             shape.rules.remove(position);
             table.columns.remove(position);
         }
+        TableChange::SetType { column: retyped, restates_nulls, .. } => {
+            let (column, stated) = (&retyped.columns[0], &retyped.shape.rules[0]);
+            let position = find_column(&label, &Name::exact(&column.name), &table.columns)?;
+            let rule = &mut shape.rules[position];
+            if rule.computed.is_some() || rule.identity.is_some() && !column.ty.is_integer() {
+                bail!(
+                    INVALID_TABLE_DEFINITION,
+                    "column \"{}\" is computed, or an identity that must stay an integer",
+                    column.name
+                );
+            }
+            (rule.digits, rule.capacity) = (stated.digits, stated.capacity);
+            table.columns[position] = column.clone();
+            for index in shape.indexes.iter_mut().filter(|index| index.role != IndexRole::Plain) {
+                let collation = key_collation(column, index.nulls_equal);
+                index
+                    .keys
+                    .iter_mut()
+                    .filter(|key| key.column.text == column.name)
+                    .for_each(|key| key.collation = collation);
+            }
+            if *restates_nulls {
+                return apply(
+                    table,
+                    &TableChange::SetNotNull { column: Name::exact(&column.name), not_null: stated.not_null },
+                );
+            }
+        }
         TableChange::SetDefault { column, default, name } => {
             let rule = &mut shape.rules[find_column(&label, column, &table.columns)?];
             (rule.default, rule.default_name) = (default.as_ref().map(|formula| formula.text.clone()), name.clone());
@@ -253,4 +288,13 @@ fn change_indexes(table: &mut Relation, change: &TableChange) -> Result<()> {
         _ => {}
     }
     Ok(())
+}
+
+/// An index that T-SQL makes follows the default collation where its column has none.
+fn key_collation(column: &Column, is_tsql: bool) -> Option<Collation> {
+    column
+        .facets
+        .collation
+        .or(is_tsql.then(Collation::default))
+        .filter(|it| *it != Collation::Exact && column.ty.is_text())
 }

@@ -14,10 +14,13 @@ use crate::catalog::{Relation, RelationKind, TEMPORARY_SCHEMA};
 use crate::command::dml::finish_edit;
 use crate::command::{Context, Outcome, Tag, read};
 use crate::error::Result;
+use crate::query::relation_oid;
 use crate::query::{Caller, Plan, Subject};
+use crate::sql::Query;
 use crate::sql::{ColumnRule, Name, NewTable, TableChange, TableShape};
 use crate::txn::{Lifetime, Transaction};
 use crate::types::Value;
+use datafusion::sql::sqlparser::ast::{GroupByExpr, Select, TableFactor, TableWithJoins};
 
 const MAX_TEMPORARY: usize = 1_000;
 
@@ -38,7 +41,7 @@ pub async fn create(txn: &mut Transaction, cx: &Context, new: &NewTable, values:
     };
     let table = Arc::new(define(txn, cx, &caller, new, plan.as_ref()).await?);
     // Binds the defaults as an insert would, so that a wrong one is refused now.
-    cx.instance.engine.plan(Subject::Padding(&table, 0), &caller, &[]).await?;
+    cx.instance.engine.plan(Subject::Padding(&table, &[], &[]), &caller, &[]).await?;
     if new.temporary {
         txn.create_temporary(table.clone(), lifetime)?;
     } else {
@@ -111,6 +114,18 @@ async fn define(
     }
     let mut shape = TableShape { indexes: Vec::new(), zone: caller.zone.to_string(), ..new.shape.clone() };
     shape.rules.resize(columns.len(), ColumnRule::default());
+    if let Some(query) = new.query.as_ref().filter(|query| query.dialect.is_tsql())
+        && let Some(plan) = plan
+    {
+        inherit_rules(&mut shape.rules, caller, query, plan);
+    }
+    if let Some((name, identity)) = &new.numbered {
+        if shape.identity().is_some() {
+            bail!(INVALID_TABLE_DEFINITION, "a table can have only one identity column");
+        }
+        let rules = columns.iter().zip(&mut shape.rules).filter(|(column, _)| column.name == *name);
+        rules.for_each(|(_, rule)| (rule.identity, rule.not_null) = (Some(*identity), true));
+    }
     let blank = match new.temporary {
         true => Relation::new(
             txn.new_temporary_id(),
@@ -126,4 +141,24 @@ async fn define(
         new.shape.indexes.iter().map(|index| TableChange::AddIndex { index: index.clone(), if_not_exists: false });
     apply_all(txn, cx, &mut table, indexes.chain(new.changes.iter().cloned()).collect()).await?;
     Ok(table)
+}
+
+/// In T-SQL, a column that is copied from a lone table keeps its `NOT NULL`, and if it is copied once, its identity.
+fn inherit_rules(rules: &mut [ColumnRule], caller: &Caller, query: &Query, plan: &Plan) {
+    let is_lone = |select: &Select| {
+        matches!(&select.from[..], [TableWithJoins { relation: TableFactor::Table { .. }, joins }] if joins.is_empty())
+            && matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
+    };
+    if query.tree.with.is_some() || !query.tree.body.as_select().is_some_and(is_lone) {
+        return;
+    }
+    let tables = || plan.reads.relations.iter().filter_map(|id| caller.definitions().relations.get(id));
+    for (rule, column) in rules.iter_mut().zip(&plan.columns) {
+        let original = column.origin.and_then(|(oid, number)| {
+            tables().find(|table| relation_oid(table.id) as u32 == oid)?.shape()?.rules.get(number as usize - 1)
+        });
+        let copies = plan.columns.iter().filter(|other| other.origin == column.origin).count();
+        rule.not_null = original.is_some_and(|original| original.not_null);
+        rule.identity = original.and_then(|original| original.identity).filter(|it| it.restarts && copies == 1);
+    }
 }

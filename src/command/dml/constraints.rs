@@ -48,7 +48,7 @@ async fn apply(txn: &mut Transaction, cx: &Context, RowChanges { table, batches 
 }
 
 async fn rules_of(txn: &Transaction, cx: &Context, table: &Arc<Relation>) -> Result<Arc<RowRules>> {
-    let plan = cx.instance.engine.plan(Subject::Padding(table, table.columns.len()), &cx.caller(txn)?, &[]).await?;
+    let plan = cx.instance.engine.plan(Subject::Padding(table, &table.columns, &[]), &cx.caller(txn)?, &[]).await?;
     Ok(plan.writing.map(|writing| writing.rules.clone()).unwrap_or_default())
 }
 

@@ -38,9 +38,10 @@ const fn reported(known: Known) -> Known {
 pub static KNOWN: &[Known] = &[
     setting("ansi_null_dflt_on", "on", always_on),
     setting("ansi_nulls", "on", always_on),
-    setting("ansi_padding", "on", always_on),
+    setting("ansi_padding", "on", |_, value| switch(&mut false, value)),
     setting("ansi_warnings", "on", always_on),
-    setting("arithabort", "on", always_on),
+    // It makes no difference while `ansi_warnings` is on.
+    setting("arithabort", "on", |_, value| switch(&mut false, value)),
     setting("concat_null_yields_null", "on", always_on),
     setting("datefirst", "7", first_weekday),
     // Whatever it says, the transaction whose wait closes the circle always fails.
@@ -51,6 +52,9 @@ pub static KNOWN: &[Known] = &[
     // No result ever has the hidden key columns that this asks for or does without.
     setting("no_browsetable", "off", |_, value| switch(&mut false, value)),
     setting("numeric_roundabort", "off", always_off),
+    setting("noexec", "off", always_off),
+    setting("cursor_close_on_commit", "off", always_off),
+    setting("textsize", "2147483647", |_, value| one_of(value, &["2147483647", "-1"])),
     setting("xact_abort", "off", |values, value| switch(&mut values.xact_abort, value)),
     reported(setting("application_name", "", |_, name| Ok(name[..name.floor_char_boundary(63)].into()))),
     setting("bytea_output", "hex", |_, value| one_of(value, &["hex"])),

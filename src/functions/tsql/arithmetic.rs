@@ -83,9 +83,11 @@ impl Tsql {
 
     fn concatenate(&self, left: Typed, right: Typed) -> Result<Typed> {
         let facets = Self::text_facets(&[&left, &right])?;
-        let total = width(&left).zip(width(&right)).and_then(|(left, right)| left.checked_add(right));
+        let widths = [width(&left), width(&right)];
+        let total = widths[0].zip(widths[1]).and_then(|(left, right)| left.checked_add(right));
         let joined = self.pg.operator("||", self.as_text(left)?, self.as_text(right)?)?;
-        Ok(Typed { ty: total.map_or(SqlType::Text, |_| SqlType::Varchar(total)), facets, ..joined })
+        let ty = total.map_or(SqlType::Text, |_| SqlType::Varchar(total));
+        self.capped(Typed { ty, facets, ..joined }, widths.into_iter(), 1)
     }
 
     /// Makes text, bytes, a `bit` or a bare NULL a number like the one beside it.

@@ -3,6 +3,7 @@
 use super::Tsql;
 use super::dates::part_name;
 use super::format;
+use super::kind::width;
 use super::kind::{DATETIME, DATETIME2, INT, Kind, fraction_digits};
 use crate::bail;
 use crate::error::Result;
@@ -44,11 +45,49 @@ impl Tsql {
         }
         // Text takes after the text that it was made of.
         let facets = Self::text_facets(&args.iter().collect::<Vec<_>>())?;
+        let widths = || args.iter().filter(|arg| arg.kind() == Kind::Text).map(width);
+        match name {
+            "replicate" | "space" => return self.capped(result.with(facets), widths().chain([Some(1)]), u32::MAX),
+            "concat" => return self.capped(result.with(facets), widths(), 1),
+            _ => {}
+        }
         Ok(result.with(if is_among(name, UNICODE) {
             Facets { subtype: Some(Subtype::Unicode), ..facets }
         } else {
             facets
         }))
+    }
+
+    /// A call that gives an array of its rows.
+    pub fn set_returning(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
+        match (name, &args[..]) {
+            ("string_split", [text, separator]) => {
+                let facets = Self::text_facets(&[text, separator])?;
+                let collation = Typed::int(facets.collation.unwrap_or_default().number());
+                Ok(self
+                    .pg
+                    .set_returning("collated split", [self.texts(&args)?, vec![collation]].concat())?
+                    .with(facets))
+            }
+            ("generate_series", [from, to]) => {
+                let step = choice(self.compare(">", from.clone(), to.clone())?.expr, Typed::int(-1), Typed::int(1));
+                self.pg.set_returning(name, [args, vec![step]].concat())
+            }
+            _ => self.pg.set_returning(name, args),
+        }
+    }
+
+    /// Cuts a text that is made of `parts` of these widths, each up to `times` times, to the most that its type holds.
+    /// Only a part that is `max` lifts that limit.
+    pub(super) fn capped(&self, text: Typed, parts: impl Iterator<Item = Option<u32>>, times: u32) -> Result<Typed> {
+        let most = if text.facets.is(Subtype::Unicode) { 4_000 } else { 8_000 };
+        match parts.map(|width| width.filter(|width| *width <= most)).sum::<Option<u32>>() {
+            Some(total) if total.saturating_mul(times) > most => {
+                let to = Declared { ty: SqlType::Varchar(Some(most)), facets: text.facets };
+                self.lazily(Typed { ty: SqlType::Text, ..text }, &to, Coercion::Explicit)
+            }
+            _ => Ok(text),
+        }
     }
 
     fn int(&self, value: &Typed) -> Result<Typed> {
@@ -74,6 +113,8 @@ impl Tsql {
             }
             ("power", [_, _]) | ("degrees" | "radians", [_]) => self.through_float(name, args.into())?,
             ("log", [value]) => ln(value)?,
+            // It has one value for all the rows of its statement.
+            ("rand", []) => Typed::literal(rand::random::<f64>(), SqlType::Float8),
             ("log", [value, base]) => self.pg.operator("/", ln(value)?, ln(base)?)?,
             _ if is_among(name, OF_FLOATS) => self.pg.call(name, floats()?)?,
             _ => return Ok(None),
@@ -95,6 +136,10 @@ impl Tsql {
                 ("substr", vec![cuttable(text)?, self.int(from)?, self.int(count)?])
             }
             ("replace", [_, _, _]) => ("collated replace", [self.texts(args)?, vec![collation()?]].concat()),
+            ("translate", [_, _, _]) => ("collated translate", [self.texts(args)?, vec![collation()?]].concat()),
+            ("ltrim" | "rtrim" | "btrim", [_, _]) => {
+                ("collated trim", [self.texts(args)?, vec![Typed::text(name), collation()?]].concat())
+            }
             ("charindex", [_, _, from @ ..]) if from.len() < 2 => {
                 let from = from.first().map_or(Ok(Typed::int(1)), |from| self.int(from))?;
                 ("collated charindex", [self.texts(&args[..2])?, vec![from, collation()?]].concat())
@@ -183,7 +228,9 @@ impl Tsql {
                 } else {
                     at.clone()
                 };
-                self.moved(at, |at| self.pg.call(name, vec![part.clone(), self.int(count)?, at]))?
+                self.moved(at, |at| {
+                    Ok(self.within_years(self.pg.call(name, vec![part.clone(), self.int(count)?, at])?))
+                })?
             }
             ("datetrunc", [part, at]) => {
                 let at = if at.kind() == Kind::Text {
@@ -200,7 +247,7 @@ impl Tsql {
                 let is_blank = self.compare("=", self.as_text(value.clone())?, Typed::text(""))?;
                 self.int(&Typed::new(read.expr.is_not_null().and(!is_blank.expr), SqlType::Bool))?
             }
-            ("datefromparts", [_, _, _]) => self.pg.call(name, ints(args)?)?,
+            ("datefromparts", [_, _, _]) => self.within_years(self.pg.call(name, ints(args)?)?),
             ("datetimefromparts", [_, _, _, _, _, _, _]) => self.fitted(self.pg.call(name, ints(args)?)?, &DATETIME),
             ("smalldatetimefromparts", [_, _, _, _, _]) => {
                 let at = self.pg.call("make_timestamp", [ints(args)?, vec![Typed::int(0)]].concat())?;

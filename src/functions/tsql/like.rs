@@ -6,10 +6,12 @@ use std::rc::Rc;
 use super::Tsql;
 use crate::error::Result;
 use crate::functions::rows::{Bool, Int4, Text, check_batch};
+use crate::functions::rows::{List, collect_elements};
 use crate::functions::table::Table;
 use crate::functions::{Context, Typed};
 use crate::types::{Collation, SqlType, Subtype};
 use crate::{bail, work};
+use std::collections::{HashMap, HashSet};
 
 /// The name in plans of `LIKE`. Its arguments are a text, a pattern, an escape, a [`Collation::number`], and whether
 /// the text's trailing spaces may be left over.
@@ -30,8 +32,24 @@ pub fn define(table: &mut Table) {
         };
         long "collated charindex"(sought: Text, text: Text, from: Int4, collation: Int4) -> Int4
             = charindex(sought, text, from, Collation::numbered(collation));
+        try "collated translate"(text: Text, old: Text, new: Text, collation: Int4) -> Text =
+            translate(text, old, new, Collation::numbered(collation))?;
+        long "collated trim"(text: Text, cut: Text, side: Text, collation: Int4) -> Text =
+            trim(text, cut, side, Collation::numbered(collation));
         long "collated replace"(text: Text, old: Text, new: Text, collation: Int4) -> Text
             = replace(text, old, new, Collation::numbered(collation))?;
+    }
+}
+
+pub fn define_sets(table: &mut Table) {
+    functions! { table;
+        try "collated split"(text: Text, separator: Text, collation: Int4) -> List<Text> = {
+            let (collation, mut given) = (Collation::numbered(collation), separator.chars());
+            let (Some(separator), None) = (given.next(), given.next()) else {
+                bail!(INVALID_PARAMETER_VALUE, "the separator of STRING_SPLIT must be one character");
+            };
+            collect_elements(text.split(|c| collation.fold(c) == collation.fold(separator)).map(Ok))?
+        };
     }
 }
 
@@ -203,4 +221,20 @@ fn replace(text: &str, old: &str, new: &str, collation: Collation) -> Result<Str
         result.extend(rest.by_ref().take(kept.chars().count()));
     }
     Ok(result)
+}
+
+fn translate(text: &str, old: &str, new: &str, collation: Collation) -> Result<String> {
+    if old.chars().count() != new.chars().count() {
+        bail!(INVALID_PARAMETER_VALUE, "the second and third arguments of TRANSLATE must be equally long");
+    }
+    let pairs: HashMap<char, char> = folded(old, collation).chars().rev().zip(new.chars().rev()).collect();
+    Ok(text.chars().map(|c| pairs.get(&collation.fold(c)).copied().unwrap_or(c)).collect())
+}
+
+/// `side` is the name of PostgreSQL's function.
+fn trim<'a>(text: &'a str, cut: &str, side: &str, collation: Collation) -> &'a str {
+    let cut: HashSet<char> = folded(cut, collation).chars().collect();
+    let goes = |c| cut.contains(&collation.fold(c));
+    let text = if side == "rtrim" { text } else { text.trim_start_matches(goes) };
+    if side == "ltrim" { text } else { text.trim_end_matches(goes) }
 }

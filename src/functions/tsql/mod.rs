@@ -26,14 +26,14 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::cast;
 
 pub use calls::has_function;
-pub use json::define_sets;
+
 pub use kind::converts;
 pub use like::{LIKE, LikePattern};
 pub use text::fill_in;
 
 use super::builtin::{Builtin, Implementation, Kernel, exactly};
 use super::conditional::choice;
-use super::rows::Int4;
+use super::rows::{Float8, Int4};
 use super::table::Table;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
@@ -49,15 +49,21 @@ pub fn define(table: &mut Table) {
     text::define(table);
     times::define(table);
     functions! { table;
+        fn "rand"(seed: Int4) -> Float8 = seeded(seed);
         try "next round"(round: Int4, limit: Int4) -> Int4 = next_round(round, limit)?;
     }
     table.alias("newid", "gen_random_uuid");
-    table.alias("rand", "random");
+    table.rewrite("rand", &[], |cx, none| cx.call("random", none));
     table.alias("atn2", "atan2");
     table.generic("isnull", 2, |cx, args| cx.call("coalesce", args));
     table.generic("iif", 3, iif);
     table.variadic("choose", choose);
     table.rewrite("square", &[SqlType::Float8], |cx, args| cx.call("power", [args, vec![Typed::int(2)]].concat()));
+}
+
+pub fn define_sets(table: &mut Table) {
+    json::define_sets(table);
+    like::define_sets(table);
 }
 
 /// T-SQL's rules, on top of a context that has PostgreSQL's.
@@ -156,6 +162,14 @@ pub fn attempt(value: Typed, to: &Declared, convert: impl FnOnce(Typed) -> Resul
         })
     });
     Ok(Typed { expr: forgiving?.data, ..converted })
+}
+
+/// The first value of L'Ecuyer's combined generator, which is what `RAND(seed)` gives.
+fn seeded(seed: i32) -> f64 {
+    const MODULUS: i64 = 2_147_483_563;
+    let seed = Some(i64::from(seed).abs()).filter(|seed| (1..MODULUS).contains(seed)).unwrap_or(12_345);
+    let difference = 40_014 * seed % MODULUS - 40_692 * 67_890 % 2_147_483_399;
+    (if difference < 1 { difference + MODULUS - 1 } else { difference }) as f64 * 4.656_613e-10
 }
 
 fn next_round(round: i32, limit: i32) -> Result<i32> {

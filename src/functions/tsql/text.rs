@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::functions::builtin::exactly;
 use crate::functions::conditional::choice;
 use crate::functions::number::decimal;
+use crate::functions::rows::List;
 use crate::functions::rows::{AsText, Float8, Int4, Many, Maybe, Text};
 use crate::functions::table::Table;
 use crate::functions::{Coercion, Context, Typed};
@@ -30,6 +31,10 @@ pub fn define(table: &mut Table) {
         try "formatmessage"(format: Text) -> Text = fill_in(format, std::iter::empty())?;
         try "formatmessage"(format: Text, values: Many<AsText>) -> Text
             = fill_in(format, values.into_iter().map(|value| value.map(String::from)))?;
+        long "xml text"(texts: List<Text>) -> Maybe<Text> = texts.iter().any(Option::is_some).then(|| {
+            let joined: String = texts.into_iter().flatten().collect();
+            joined.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('\r', "&#x0D;")
+        });
         fn "code page byte"(text: Text) -> Maybe<Int4> = text.chars().next().map(code_page_byte);
         fn "code page character"(code: Int4) -> Maybe<Text> = u8::try_from(code).ok().map(code_page_character);
         fn "unicode character"(code: Int4) -> Maybe<Text>

@@ -8,6 +8,7 @@ use super::read_time::{DAY_ZERO, Order, Parsed, Reading};
 use super::{styles, zones};
 use crate::error::Result;
 use crate::functions::builtin::Call;
+use crate::functions::rows::Date;
 use crate::functions::rows::{Float8, InZone, Int4, Text, Time, Timestamp, TimestampTz};
 use crate::functions::table::Table;
 use crate::functions::{Coercion, Typed};
@@ -95,6 +96,16 @@ impl Tsql {
                 |call| each_row!(call, (at: Timestamp, step: Int4) -> Timestamp = fit(at, 0, step)?),
             ),
         }
+    }
+
+    /// Holds a date or a timestamp to the years from 1 to 9999.
+    pub(super) fn within_years(&self, at: Typed) -> Typed {
+        let own = at.declaration();
+        match at.ty {
+SqlType::Date => self.kernel("within years", vec![at], &own, |call| each_row!(call, (day: Date) -> Date = fit(i64::from(day).saturating_mul(DAY), 0, 7).map(|_| day)?)),
+SqlType::Timestamp => self.kernel("within years", vec![at], &own, |call| each_row!(call, (at: Timestamp) -> Timestamp = fit(at, 0, 7)?)),
+_ => at,
+}
     }
 
     /// What the clock shows, as a timestamp. A time of day is on 1900-01-01.

@@ -18,6 +18,7 @@ use crate::functions::{Coercion, Typed};
 use crate::query::locks::RowLock;
 use crate::query::{Writing, nodes, subquery};
 use crate::sql::CapturedRows;
+use crate::sql::Formula;
 use crate::sql::dml::{Action, Cell, Insertion, Selection};
 use crate::sql::{ColumnRule, CopyFrom, Dml, Hints, Name, OnLocked, Privilege, RowLockMode};
 use crate::storage::ROW_ID;
@@ -116,24 +117,42 @@ impl Binder<'_> {
             column if copy.format.kind == CopyKind::Binary => Column::new(&column.name, column.ty.unlimited()),
             column => Column::new(&column.name, SqlType::Text),
         };
-        let columns = positions.iter().map(sent).collect();
-        self.filling(target, &positions, columns)
-    }
-
-    pub(super) fn padding(&mut self, table: &Arc<Relation>, given: usize) -> Result<Writing> {
-        let target = Target { keeps_values: true, ..Target::new(table.clone()) };
-        self.filling(target, &Vec::from_iter(0..given), table.columns[..given].to_vec())
-    }
-
-    /// Makes whole rows from `columns`, which are for the table's at these positions.
-    fn filling(&mut self, mut target: Target, positions: &[usize], columns: Vec<Column>) -> Result<Writing> {
+        let columns: Vec<Column> = positions.iter().map(sent).collect();
         let fields: Vec<Field> = labelled(&columns).map(|(label, ty)| self.field(label, ty)).collect();
         // Text is read as the column's type, as a literal would be.
         let read = |(field, at): (&Field, &usize)| match &target.table.columns[*at].ty {
             ty if field.ty.is_text() && !ty.is_text() => self.cx.cast(field.typed(), ty, Coercion::Explicit),
             _ => Ok(field.typed()),
         };
-        let values = fields.iter().zip(positions).map(read).collect::<Result<Vec<_>>>()?;
+        let values = fields.iter().zip(&positions).map(read).collect::<Result<Vec<_>>>()?;
+        self.filling(target, &positions, (columns, fields), values)
+    }
+
+    pub(super) fn padding(
+        &mut self,
+        table: &Arc<Relation>,
+        given: &[Column],
+        conversions: &[(&str, &Formula)],
+    ) -> Result<Writing> {
+        let target = Target { keeps_values: true, ..Target::new(table.clone()) };
+        let fields: Vec<Field> = labelled(given).map(|(label, ty)| self.field(label, ty)).collect();
+        let mut values: Vec<Typed> = fields.iter().map(Field::typed).collect();
+        for (name, formula) in conversions {
+            if let Some(position) = given.iter().position(|column| column.name == *name) {
+                values[position] = self.retyped(table, &fields, position, formula)?;
+            }
+        }
+        self.filling(target, &Vec::from_iter(0..given.len()), (given.to_vec(), fields), values)
+    }
+
+    /// Makes whole rows from `values`, which are for the table's columns at these positions and are worked out from `columns`.
+    fn filling(
+        &mut self,
+        mut target: Target,
+        positions: &[usize],
+        (columns, fields): (Vec<Column>, Vec<Field>),
+        values: Vec<Typed>,
+    ) -> Result<Writing> {
         let row = self.new_row(&mut target, positions, values.into_iter().map(Some).collect())?;
         let schema = DFSchema::try_from(layout(&fields))?;
         let compiled =

@@ -83,6 +83,22 @@ impl Binder<'_> {
         Ok(value)
     }
 
+    /// A column's value in its new type, from the `old` row.
+    pub(super) fn retyped(
+        &mut self,
+        table: &Arc<Relation>,
+        old: &[Field],
+        position: usize,
+        formula: &Formula,
+    ) -> Result<Typed> {
+        let (column, expr) = (&table.columns[position], sql::parse_expression(&formula.text, formula.dialect)?);
+        self.in_table(table, formula.dialect, |binder| {
+            let value =
+                binder.in_scope(scope_of(table, old.to_vec())?, Clause::plain("USING"), |binder| binder.expr(&expr))?.0;
+            Ok(Typed::new(binder.as_stored(value, column, &rules_of(table)[position])?, column.ty.clone()))
+        })
+    }
+
     pub(super) fn formula_type(&mut self, table: &Arc<Relation>, formula: &Formula) -> Result<Rows> {
         let value = self.computed(table, &self.fields_of(table), formula)?;
         self.project(

@@ -242,8 +242,8 @@ impl<'a> Binder<'a> {
                 (writing, returned) = (Some(binder.copy(copy)?), Some(Vec::new()));
                 Rows { plan: nodes::one_row(), fields: Vec::new() }
             }
-            Subject::Padding(table, given) => {
-                (writing, returned) = (Some(binder.padding(table, given)?), Some(Vec::new()));
+            Subject::Padding(table, given, conversions) => {
+                (writing, returned) = (Some(binder.padding(table, given, conversions)?), Some(Vec::new()));
                 Rows { plan: nodes::one_row(), fields: Vec::new() }
             }
             Subject::Query(query) | Subject::Definition(query) => binder.query(&query.tree)?,

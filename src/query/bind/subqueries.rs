@@ -12,6 +12,28 @@ use crate::query::nodes;
 use crate::query::subquery::{Kind, Subplan};
 use crate::types::SqlType;
 
+/// Whether a query is `SELECT ',' + name ... FOR XML PATH('')`, with which T-SQL joins texts. A column that has a name
+/// would be an element.
+pub fn joins_texts(query: &ast::Query) -> bool {
+    let (Some(ast::ForClause::Xml { for_xml: ast::ForXml::Path(Some(path)), root: None, .. }), Some(select)) =
+        (&query.for_clause, query.body.as_select())
+    else {
+        return false;
+    };
+    path.is_empty()
+        && match &select.projection[..] {
+            [
+                ast::SelectItem::UnnamedExpr(
+                    ast::Expr::Identifier(_)
+                    | ast::Expr::CompoundIdentifier(_)
+                    | ast::Expr::BinaryOp { op: ast::BinaryOperator::Eq, .. },
+                ),
+            ] => false,
+            [ast::SelectItem::ExprWithAlias { alias, .. }] => alias.value == "text()",
+            items => matches!(items, [ast::SelectItem::UnnamedExpr(_)]),
+        }
+}
+
 impl Binder<'_> {
     /// The call for a subquery of one column, and that column.
     fn single_column(&mut self, kind: Kind, query: &ast::Query) -> Result<(Expr, Field)> {
@@ -22,6 +44,13 @@ impl Binder<'_> {
 
     /// Its value, and the name of its column.
     pub(super) fn scalar_subquery(&mut self, query: &ast::Query) -> Result<(Typed, Label)> {
+        if joins_texts(query) {
+            let texts = self.array_subquery(&ast::Query { for_clause: None, ..query.clone() })?;
+            if !super::table_function::element(&texts.ty).is_text() {
+                return Err(super::unsupported("FOR XML of other than text"));
+            }
+            return Ok((self.cx.call("xml text", vec![texts])?, Label::exact("?column?")));
+        }
         let (call, field) = self.single_column(Kind::Value, query)?;
         Ok((Typed::declared(call, field.declaration()), field.label))
     }

@@ -130,7 +130,17 @@ impl Binder<'_> {
         ordinality: bool,
         alias: Option<&TableAlias>,
     ) -> Result<Joined> {
-        let args = args.iter().map(|arg| self.lone_expr(arg, "functions in FROM")).collect::<Result<Vec<_>>>()?;
+        let mut args = args.iter().map(|arg| self.lone_expr(arg, "functions in FROM")).collect::<Result<Vec<_>>>()?;
+        let mut numbering = ordinality.then_some("ordinality");
+        if name == "string_split"
+            && args.len() == 3
+            && let Some(flag) = args.pop()
+        {
+            let Some(flag) = self.constant(&self.cx.cast(flag, &SqlType::Int4, Coercion::Explicit)?)? else {
+                bail!(INVALID_PARAMETER_VALUE, "the third argument of STRING_SPLIT must be a constant");
+            };
+            numbering = numbering.or((flag.scalar == 1.into()).then_some("ordinal"));
+        }
         let arrays = match functions::kind(name) {
             _ if name == "unnest" && args.len() > 1 => {
                 args.into_iter().map(|array| self.cx.set_returning(name, vec![array])).collect::<Result<_>>()?
@@ -146,9 +156,9 @@ impl Binder<'_> {
             _ => Label::exact(name),
         };
         let mut values: Vec<_> = arrays.into_iter().map(|array| (label.clone(), array)).collect();
-        if ordinality {
+        if let Some(numbering) = numbering {
             let numbers = if is_set { self.ordinals(&values)? } else { Value::int(1).into() };
-            values.push((Label::exact("ordinality"), numbers));
+            values.push((Label::exact(numbering), numbers));
         }
         let mut rows = self.settle(self.project(nodes::one_row(), values)?)?;
         if is_set {

@@ -41,7 +41,10 @@ impl Visitor for Validator {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
-        verdict(refuse(&[(query.for_clause.is_some(), "FOR XML or FOR JSON")]))
+        verdict(refuse(&[(
+            query.for_clause.is_some() && !super::subqueries::joins_texts(query),
+            "FOR XML or FOR JSON",
+        )]))
     }
 
     fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Error> {

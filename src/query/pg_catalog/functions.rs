@@ -133,8 +133,8 @@ impl Function {
             "objectproperty" => function(&[Int8, Text], 0, Int4, sys::object_property),
             "type_id" => function(&[Text], 0, Int8, sys::type_id),
             "db_id" => function(&[Text], 1, Int8, sys::db_id),
-            "schema_id" => function(&[Text], 0, Int8, sys::schema_id),
-            "schema_name" => function(&[Int8], 0, Text, sys::schema_name),
+            "schema_id" => function(&[Text], 1, Int8, sys::schema_id),
+            "schema_name" => function(&[Int8], 1, Text, sys::schema_name),
             "col_length" => function(&[Text, Text], 0, Int4, sys::col_length),
 
             "has_table_privilege" | "has_any_column_privilege" => {

@@ -90,6 +90,7 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
                 atthasdef: class.rules().get(*at).is_some_and(|rule| rule.default.is_some()),
                 attidentity: class.rules().get(*at).and_then(|rule| rule.identity).map_or("", |it| if it.always { "a" } else { "d" }),
                 attislocal: true,
+                attgenerated: if class.rules().get(*at).is_some_and(|rule| rule.computed.is_some()) { "s" } else { "" },
                 attcollation: types::collation(&column.ty),
             })
         }

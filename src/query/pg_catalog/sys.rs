@@ -241,11 +241,16 @@ pub fn db_id(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
 }
 
 pub fn schema_id(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
-    Ok(objects.definitions.schema(&Name::plain(args.text(0)))?.map(|name| named_oid("schema", name)).into())
+    let name = Some(args.text(0)).filter(|name| !name.is_empty()).or(objects.search_path(false).first().copied());
+    Ok(objects.definitions.schema(&Name::plain(name.unwrap_or_default()))?.map(|name| named_oid("schema", name)).into())
 }
 
 pub fn schema_name(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
-    Ok(objects.schema(args.oid(0)).map(as_in_tsql).into())
+    Ok(args
+        .int(0)
+        .map_or(objects.search_path(false).first().copied(), |oid| objects.schema(oid))
+        .map(as_in_tsql)
+        .into())
 }
 
 /// The declared length of text, the size of a fixed type, and -1 for any other.

@@ -69,10 +69,13 @@ SELECT * FROM sys.objects WHERE type = 'V';
 CREATE TABLE sys.procedures (name text, object_id int8, schema_id int8, type text, type_desc text) AS
 SELECT * FROM sys.objects WHERE type = 'P';
 
-CREATE TABLE sys.columns (object_id int8, name text, column_id int4, is_nullable bool, is_identity bool) AS
+CREATE TABLE sys.columns (object_id int8, name text, column_id int4, is_nullable bool, is_identity bool, is_computed bool) AS
 SELECT attrelid AS object_id, attname AS name, attnum AS column_id, NOT attnotnull AS is_nullable,
-    attidentity <> '' AS is_identity
+    attidentity <> '' AS is_identity, attgenerated <> '' AS is_computed
 FROM pg_attribute WHERE object_name(attrelid) IS NOT NULL;
+
+CREATE TABLE sys.identity_columns (object_id int8, name text, column_id int4) AS
+SELECT * FROM sys.columns WHERE is_identity;
 
 CREATE TABLE sys.indexes (object_id int8, name text, is_unique bool, is_primary_key bool) AS
 SELECT indrelid AS object_id, relname AS name, indisunique AS is_unique, indisprimary AS is_primary_key

@@ -108,15 +108,16 @@ fn a_load_ends_with_its_timeout_its_client_or_its_connection() {
     load.join().unwrap();
     bench.await_blocked("SELECT%", 0);
 
+    bench.db.run("ALTER SERVER src OPTIONS (ADD query_timeout '1s')");
+    bench.refuses("", query, "57014", "timeout");
+    bench.await_blocked("SELECT%", 0);
+    bench.db.run("ALTER SERVER src OPTIONS (DROP query_timeout)");
+
     let load = bench.cache_in_background("", query);
     bench.await_blocked("SELECT%", 1);
     eventually(|| bench.db.row("SELECT max(row_count) > 0 FROM linkwire.remote_queries WHERE running"), "t");
     bench.relay().cut();
     assert_eq!(load.join().unwrap().unwrap_err().code().code(), "08006");
-
-    bench.db.run("ALTER SERVER src OPTIONS (ADD query_timeout '1s')");
-    bench.refuses("", query, "57014", "timeout");
-    bench.await_blocked("SELECT%", 0);
 }
 
 #[test]

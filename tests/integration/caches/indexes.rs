@@ -55,7 +55,7 @@ fn a_mistaken_index_is_refused_and_changes_nothing() {
         ("CREATE INDEX ON c (tags)", "42804", "of type integer[]"),
         ("CREATE INDEX ON v (kind)", "42809", "cannot have indexes"),
         ("CREATE INDEX ON c (lower(code))", "0A000", "on an expression"),
-        ("CREATE INDEX ON c (kind) WHERE kind > 1", "0A000", "with WHERE"),
+        ("CREATE INDEX ON c (kind) WHERE kind > id", "0A000", "a number or a string"),
         ("CREATE INDEX ON c USING gin (code)", "0A000", "btree or hash"),
         ("CREATE INDEX ON c (kind NULLS FIRST)", "0A000", "NULLS FIRST"),
         ("CREATE UNIQUE INDEX ON c (code) WITH (IGNORE_DUP_KEY = ON)", "0A000", "ignore_dup_key"),

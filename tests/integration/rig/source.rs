@@ -85,6 +85,10 @@ impl Source {
         Self::sqlserver().expect("this test needs a SQL Server: set LINKWIRE_TEST_SQLSERVER_URL")
     }
 
+    pub fn is_babelfish(&self) -> bool {
+        self.rows("SELECT CAST(@@VERSION AS nvarchar(4000))")[0].contains("Babelfish")
+    }
+
     /// One of each kind that is at hand.
     pub fn all() -> Vec<Self> {
         [Self::postgres(), Self::mysql(), Self::sqlite()].into_iter().chain(Self::sqlserver()).collect()

@@ -21,7 +21,7 @@ fn a_mapped_user_has_the_sources_rights_of_that_login_and_no_others() {
     for source in [Source::postgres(), Source::mysql()] {
         let (mut linkwire, narrow) = (Linkwire::start(), narrow_login(&source));
         let (mut admin, mut ann) = (linkwire.connect(), new_user(&linkwire, "ann"));
-        admin.run(&source.link("s"));
+        admin.run(&source.link_at("s", &source.url));
         admin.run(&format!("CREATE USER MAPPING FOR ann SERVER s OPTIONS (user '{narrow}', password 'p@ss:/word')"));
         denied(&mut ann, WHO);
         let schema = if source.kind == Kind::Postgres { "public" } else { &source.database };
@@ -62,7 +62,7 @@ fn a_mapped_user_has_the_sources_rights_of_that_login_and_no_others() {
 fn a_roles_mapping_serves_its_members_and_their_caches_until_it_is_dropped() {
     let (linkwire, source) = (Linkwire::start(), Source::postgres());
     let (narrow, mut admin, mut ann) = (narrow_login(&source), linkwire.connect(), new_user(&linkwire, "ann"));
-    admin.run(&source.link("s"));
+    admin.run(&source.link_at("s", &source.url));
     admin.run(&format!(
         "CREATE ROLE team; GRANT team TO ann; GRANT ALL ON FOREIGN SERVER s TO team; GRANT ALL ON SCHEMA public TO team;
          CREATE USER MAPPING FOR PUBLIC SERVER s OPTIONS (user 'nobody', password 'none');

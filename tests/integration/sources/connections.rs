@@ -6,7 +6,7 @@ use std::thread;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::{Client, NoTls};
 
-use super::{endless, is_babelfish, linked, linked_by, numbers, openquery, servers, with_options};
+use super::{endless, linked, linked_by, numbers, openquery, servers, with_options};
 use crate::rig::{Fails, Kind, Linkwire, PASSWORD, Source, Sql, eventually};
 
 const SECRET: &str = "s3cr3t";
@@ -36,7 +36,7 @@ fn sleepers(source: &Source) -> Option<String> {
         }
         Kind::SqlServer => {
             let (_, name) = source.url.rsplit_once('=').unwrap();
-            &if is_babelfish(source) {
+            &if source.is_babelfish() {
                 format!(
                     "SELECT count(*) FROM pg_catalog.pg_stat_activity WHERE wait_event = 'PgSleep' AND application_name = '{name}'"
                 )

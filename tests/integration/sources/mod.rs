@@ -64,16 +64,12 @@ fn endless(source: &Source) -> String {
     match source.kind {
         Kind::Postgres => "SELECT 1 AS n FROM pg_sleep(600)".into(),
         Kind::Mysql => "SELECT SLEEP(600) AS n".into(),
-        Kind::SqlServer if is_babelfish(source) => "SELECT 1 AS n FROM pg_catalog.pg_sleep(600)".into(),
+        Kind::SqlServer if source.is_babelfish() => "SELECT 1 AS n FROM pg_catalog.pg_sleep(600)".into(),
         Kind::SqlServer => "WAITFOR DELAY '00:10'; SELECT 1 AS n".into(),
         Kind::Sqlite => {
             format!("SELECT max(a.n % 7 + b.n % 7) AS n FROM ({0}) a CROSS JOIN ({0}) b", numbers(7))
         }
     }
-}
-
-fn is_babelfish(source: &Source) -> bool {
-    source.rows("SELECT CAST(@@VERSION AS nvarchar(4000))")[0].contains("Babelfish")
 }
 
 fn is_mariadb(source: &Source) -> bool {

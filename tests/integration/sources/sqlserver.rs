@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::types::{GUID, check};
-use super::{is_babelfish, linked, linked_by, openquery, openquery_with, with_options};
+use super::{linked, linked_by, openquery, openquery_with, with_options};
 use crate::rig::{Fails, Source, Sql};
 
 /// A table of one column `v` with these values, numbered from 1 in `id`.
@@ -112,7 +112,7 @@ fn odd_code_pages_and_clr_types_can_be_read() {
     let source = Source::expect_sqlserver();
     let (_linkwire, mut db) = linked(&source);
     // Babelfish has neither code page 850 nor hierarchyid.
-    let babelfish = is_babelfish(&source);
+    let babelfish = source.is_babelfish();
     let collation = if babelfish { "SQL_Latin1_General_CP1250_CI_AS" } else { "SQL_Latin1_General_CP850_CI_AS" };
     let word = if babelfish { "čaj" } else { "crème" };
     let table = holding(&source, &format!("varchar(9) COLLATE {collation}"), &[&format!("N'{word}'")]);
@@ -131,7 +131,7 @@ fn rowversion_is_bytes() {
     let source = Source::expect_sqlserver();
     let allow = "EXEC sp_babelfish_configure 'escape_hatch_rowversion', 'ignore'";
     let (table, mut connection) = (source.table("id int"), source.connect());
-    if is_babelfish(&source) {
+    if source.is_babelfish() {
         connection.run(allow);
     }
     connection.run(&format!("ALTER TABLE {table} ADD v rowversion"));
@@ -152,7 +152,7 @@ fn views_and_other_databases_can_be_named() {
     let rows = db.try_rows(&format!("SELECT * FROM s.{0}..{table} t, s.{0}.dbo.{table}_view v", source.database));
     source.run(&format!("DROP VIEW {table}_view"));
     assert_eq!(rows.unwrap(), ["1|1.50|1.50"]);
-    if !is_babelfish(&source) {
+    if !source.is_babelfish() {
         assert_eq!(db.row(&format!("SELECT count(*) FROM s..sys.databases WHERE name = '{}'", source.database)), "1");
     }
 }
@@ -161,7 +161,7 @@ fn views_and_other_databases_can_be_named() {
 #[ignore = "needs a SQL Server at LINKWIRE_TEST_SQLSERVER_URL"]
 fn a_query_may_be_silent_for_a_minute() {
     let source = Source::expect_sqlserver();
-    let wait = if is_babelfish(&source) {
+    let wait = if source.is_babelfish() {
         "SELECT 42 AS n FROM pg_catalog.pg_sleep(60)"
     } else {
         "WAITFOR DELAY '00:01:00'; SELECT 42 AS n"

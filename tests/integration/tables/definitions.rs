@@ -21,9 +21,8 @@ GO";
 #[test]
 fn a_table_as_ssms_scripts_it_keeps_its_rules() {
     let linkwire = Linkwire::start();
-    let (mut db, notices) = linkwire.connect_with_notices();
+    let mut db = linkwire.connect();
     db.run(SCRIPTED);
-    assert!(notices.take().contains("\"Name\" is compared exactly"));
     db.run("INSERT orders (name, [at]) VALUES (N'é', '10:00:00.7'), (N'b', NULL)");
     let rows = db.rows("SELECT orderid, total, paid, [at] FROM orders ORDER BY 1");
     assert_eq!(rows, ["10|1.0000|f|10:00:01", "15|1.0000|f|NULL"]);
@@ -49,14 +48,14 @@ fn a_table_as_ssms_scripts_it_keeps_its_rules() {
 fn what_a_table_cannot_do_is_refused_by_name() {
     let (_linkwire, mut db) = server_with("");
     for (definition, state, words) in [
-        ("(a int CHECK (a > 0))", "0A000", "CHECK"),
-        ("(a int REFERENCES u)", "0A000", "REFERENCES"),
-        ("(a int, b AS a + 1)", "0A000", "computed"),
+        ("(a int CHECK (a > (SELECT 0)))", "0A000", "subquery"),
+        ("(a int REFERENCES u)", "42P01", "\"u\""),
+        ("(a int, b AS a + random())", "0A000", "computed"),
         ("(a int) PARTITION BY RANGE (a)", "0A000", "PARTITION BY"),
         ("(a int) WITH (SYSTEM_VERSIONING = ON)", "0A000", "system_versioning"),
         ("(a text) WITH (PARTITION (a RANGE FOR VALUES (NULL)))", "0A000", "boundary"),
         ("(a int DEFAULT 'x')", "22P02", "\"x\""),
-        ("(a int DEFAULT (SELECT count(*) FROM pg_class))", "0A000", "default"),
+        ("(a int DEFAULT (SELECT count(*) FROM pg_class))", "0A000", "subquery"),
         ("(a int PRIMARY KEY, b int PRIMARY KEY)", "42P16", "multiple primary keys"),
         ("(a int, a int)", "42701", "\"a\""),
         ("AS SELECT 1 / 0 AS a", "22012", ""),

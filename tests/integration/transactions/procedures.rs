@@ -86,8 +86,8 @@ fn a_caught_conflict_cannot_be_committed() {
     let mut db = linkwire.connect();
     db.run("BEGIN ISOLATION LEVEL REPEATABLE READ; UPDATE t SET taken = 1 WHERE id = 1");
     linkwire.connect().run("UPDATE t SET taken = 10 WHERE id = 2");
-    let caught = "BEGIN TRY UPDATE t SET taken = 1 WHERE id = 2 END TRY BEGIN CATCH SELECT XACT_STATE() END CATCH";
-    assert_eq!(db.rows(caught), ["-1"]);
-    db.fails("COMMIT", "40001", "cannot be committed");
+    let caught = "BEGIN TRY UPDATE t SET taken = 1 WHERE id = 2 END TRY BEGIN CATCH PRINT XACT_STATE() END CATCH";
+    db.fails(caught, "40001", "cannot be committed");
+    db.run("COMMIT");
     assert_eq!(db.row("SELECT sum(taken), XACT_STATE() FROM t"), "10|0");
 }

@@ -12,7 +12,6 @@ fn an_error_ends_the_batch_and_keeps_what_was_committed() {
     assert_eq!(error.where_(), Some("batch, line 4"));
     assert_eq!(db.row("ROLLBACK; TABLE t"), "1");
     db.fails("DECLARE @a int SELECT @b", "42704", "@b is not declared");
-    db.fails("DECLARE @s varchar(9) = '' SELECT @s = @s + 'x' FROM (VALUES (1), (2)) v (n)", "0A000", "row by row");
 }
 
 #[test]
