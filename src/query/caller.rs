@@ -155,10 +155,15 @@ impl Caller {
         }
     }
 
+    /// The database in use, unless that is one of SQL Server's own.
+    pub fn user_database(&self) -> Option<&str> {
+        self.database.as_deref().filter(|name| !Name::plain(*name).is_own_database())
+    }
+
     /// A relation that the caller would create under this name, without its query and columns.
     pub fn new_relation(&self, name: &QualifiedName, kind: RelationKind) -> Result<Relation> {
         let definitions = self.definitions();
-        let database = name.database.as_ref().map(|named| named.text.clone()).or(self.database.clone());
+        let database = name.database.as_ref().map(|named| named.text.clone()).or(self.user_database().map(String::from));
         Ok(Relation {
             database,
             ..Relation::new(definitions.new_id(), definitions.place(name, &self.search_path)?, &self.user, kind)

@@ -89,7 +89,12 @@ impl Compiler {
         Ok(())
     }
 
-    /// Makes a jump or a branch lead to the next step.
+    fn end_branch(&mut self, branch: usize) {
+let here = self.here();
+if let Op::Branch { end, .. } = &mut self.script.steps[branch].op { *end = here; }
+}
+
+/// Makes a jump or a branch lead to the next step.
     pub fn land(&mut self, from: usize) {
         let here = self.here();
         if let Op::Jump(target) | Op::Branch { otherwise: target, .. } = &mut self.script.steps[from].op {
@@ -238,12 +243,13 @@ impl Reader<'_> {
         let start = self.mark();
         let condition = self.lone(Self::expression)?;
         self.check_variables(start, |name| compiler.knows(name))?;
-        let branch = compiler.push(Op::Branch { condition, otherwise: 0 }, line);
+        let branch = compiler.push(Op::Branch { condition, otherwise: 0, end: 0 }, line);
         self.step(compiler).map(|()| branch)
     }
 
     fn conditional(&mut self, compiler: &mut Compiler, line: u64) -> Result<()> {
-        let mut open = self.branch(compiler, line)?;
+        let branch = self.branch(compiler, line)?;
+let mut open = branch;
         let end = self.mark();
         if self.next_in_batch() && self.take("ELSE") {
             let past = compiler.push(Op::Jump(0), line);
@@ -253,6 +259,7 @@ impl Reader<'_> {
             self.rewind(end);
         }
         compiler.land(open);
+compiler.end_branch(branch);
         Ok(())
     }
 
@@ -262,6 +269,7 @@ impl Reader<'_> {
         compiler.push(Op::Jump(start), line);
         let breaks = compiler.loops.pop().into_iter().flat_map(|(_, breaks)| breaks);
         breaks.chain([start]).for_each(|exit| compiler.land(exit));
+compiler.end_branch(start);
         Ok(())
     }
 

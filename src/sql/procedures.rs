@@ -151,7 +151,7 @@ impl Reader<'_> {
             }
             self.take("AS");
             let ty = self.declared_type()?;
-            let default = self.take_token(&Token::Eq).then(|| self.lone(Self::expression)).transpose()?;
+            let default = self.take_token(&Token::Eq).then(|| self.lone(Self::constant)).transpose()?;
             if self.at("READONLY") {
                 bail!(FEATURE_NOT_SUPPORTED, "a table-valued parameter is not supported");
             }
@@ -238,7 +238,16 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// `[@name =] value [OUTPUT]`, or PostgreSQL's `name => value`.
+    /// An argument or a default, where a bare word is a string.
+fn constant(&mut self) -> Result<Expr> {
+    let is_variable = variable(self.peek()).is_some();
+    Ok(match self.expression()? {
+        Expr::Identifier(word) if !is_variable => Expr::value(ast::Value::SingleQuotedString(word.value)),
+        value => value,
+    })
+}
+
+/// `[@name =] value [OUTPUT]`, or PostgreSQL's `name => value`.
     fn argument(&mut self, compiler: &Compiler) -> Result<(Argument, Expr)> {
         let name = match self.peek_nth(1) {
             Token::Eq => self.take_variable(),
@@ -249,11 +258,7 @@ impl Reader<'_> {
         let (start, passed, is_default) = (self.mark(), variable(self.peek()), self.take("DEFAULT"));
         let value = match is_default {
             true => Expr::value(ast::Value::Null),
-            false => match self.expression()? {
-                // A bare word is a string here.
-                Expr::Identifier(word) if passed.is_none() => Expr::value(ast::Value::SingleQuotedString(word.value)),
-                value => value,
-            },
+            false => self.constant()?,
         };
         self.check_variables(start, |name| compiler.knows(name))?;
         let is_output = self.take_any(&["OUTPUT", "OUT"]).is_some();

@@ -112,7 +112,7 @@ pub enum TransactionControl {
     Savepoint(String),
     Release(String),
     RollbackTo(String),
-    /// To the savepoint of this name, or if there is none, all the way.
+    /// To the savepoint of this name, or all the way if it is that of the outermost transaction.
     RollbackNamed(String),
 }
 
@@ -298,4 +298,6 @@ pub struct TransactionModes {
     /// In lower case, such as `read committed`.
     pub isolation: Option<String>,
     pub read_only: Option<bool>,
+/// That of a T-SQL transaction.
+pub name: Option<String>,
 }

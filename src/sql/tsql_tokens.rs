@@ -18,7 +18,10 @@ pub fn rewrite(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
             (Token::Word(word), _) if word.quote_style == Some('"') => {
                 (vec![Token::Word(Word { quote_style: Some('['), ..word.clone() })], 1)
             }
-            // PostgreSQL's `int[]` and `a[1]`.
+            // A backslash at the end of a line joins it to the next.
+(Token::SingleQuotedString(text), _) => (vec![Token::SingleQuotedString(joined(text))], 1),
+(Token::NationalStringLiteral(text), _) => (vec![Token::NationalStringLiteral(joined(text))], 1),
+// PostgreSQL's `int[]` and `a[1]`.
             (Token::Word(word), _) if word.quote_style == Some('[') && word.value.is_empty() => {
                 (vec![Token::LBracket, Token::RBracket], 1)
             }
@@ -71,4 +74,8 @@ pub fn rewrite(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
         at += taken;
     }
     rewritten
+}
+
+fn joined(text: &str) -> String {
+    text.replace("\\\r\n", "").replace("\\\n", "")
 }

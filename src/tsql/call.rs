@@ -17,6 +17,7 @@ use crate::types::Facets;
 use crate::types::{SqlType, Value};
 use crate::{bail, error, work};
 use datafusion::arrow::array::RecordBatch;
+use std::cmp::Ordering;
 
 /// As in SQL Server.
 const MAX_DEPTH: usize = 32;
@@ -135,7 +136,7 @@ impl Interpreter<'_> {
             output: argument.output.clone(),
         });
         let passed: Vec<Passed> = passed.collect();
-        if let Some(status) = &call.status {
+        if let Some(status) = call.status.as_ref().filter(|_| name.as_ref().is_none_or(|name| system::find(name).is_some())) {
             self.assign(execution, status, (Value::int(0), Facets::NONE)).await?;
         }
         let Some(name) = &name else { return self.execute_sql(execution, passed).await };
@@ -264,13 +265,6 @@ impl Interpreter<'_> {
             return Ok(());
         };
         self.act_for(execution)?;
-        if self.host.transaction_depth() > frame.transactions {
-            bail!(
-                INVALID_TRANSACTION_STATE,
-                "{} ended with a transaction that it had begun still open",
-                frame.name().unwrap_or("dynamic SQL")
-            );
-        }
         let outputs = frame
             .outputs
             .iter()
@@ -279,6 +273,12 @@ impl Interpreter<'_> {
         for (variable, value) in outputs.chain(frame.status.as_ref().zip(Some(code))).collect::<Vec<_>>() {
             self.assign(execution, variable, value).await?;
         }
+let name = frame.name().unwrap_or("dynamic SQL");
+match self.host.transaction_depth().cmp(&frame.transactions) {
+Ordering::Greater => bail!(INVALID_TRANSACTION_STATE, "{name} ended with a transaction that it had begun still open"),
+Ordering::Less => bail!(INVALID_TRANSACTION_STATE, "{name} ended a transaction that its caller had begun"),
+Ordering::Equal => {}
+}
         Ok(())
     }
 }

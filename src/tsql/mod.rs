@@ -275,7 +275,7 @@ impl Execution {
 
     /// Whether nothing is lost if it is never resumed, given the host's `@@TRANCOUNT`.
     pub fn is_spent(&self, transaction_depth: usize) -> bool {
-        let is_balanced = |frame: &Frame| frame.transactions >= transaction_depth;
+        let is_balanced = |frame: &Frame| frame.transactions == transaction_depth;
         self.deferred.is_none()
             && self.frames.iter().all(Frame::is_spent)
             && self.frames.iter().skip(1).all(is_balanced)

@@ -58,7 +58,7 @@ impl Interpreter<'_> {
             }
             Op::Capture => execution.top()?.captured = Some(Vec::new()),
             Op::InsertCaptured { table, names } => Box::pin(self.insert_captured(execution, table, names)).await?,
-            Op::Branch { condition, otherwise } => {
+            Op::Branch { condition, otherwise, .. } => {
                 let is_guess = execution.probe.as_ref().is_some_and(|probe| probe.doubts(condition));
                 let truth = self.evaluate(execution, condition, &[SqlType::Bool]).await?.filter(|_| !is_guess);
                 if !truth.map_or_else(|| script.may_return_rows(at..*otherwise), |row| row[0].scalar == true.into()) {

@@ -97,6 +97,16 @@ pub async fn drop(
     for name in names {
         let Some(relation) = find_owned(cx, &caller, name, kind.noun(), *if_exists)? else { continue };
         relation.expect_kind(kind)?;
+        // A script that clears the way for its own table must not take that of a script without `USE`.
+        if let Some(database) = caller.user_database()
+            && kind == Kind::Table
+            && relation.dialect.is_tsql()
+            && relation.database.is_none()
+            && !relation.is_temporary()
+        {
+            return Err(error!(DUPLICATE_TABLE, "{} is not part of database \"{database}\"", relation.label())
+                .hint("It was created before any USE. To drop it, run USE master first."));
+        }
         if relation.is_temporary() { temporary.push(relation) } else { shared.push(relation) }
     }
     for table in &temporary {

@@ -21,6 +21,7 @@ use crate::sql::{ColumnRule, Name, NewTable, TableChange, TableShape};
 use crate::txn::{Lifetime, Transaction};
 use crate::types::Value;
 use datafusion::sql::sqlparser::ast::{GroupByExpr, Select, TableFactor, TableWithJoins};
+use crate::types::Dialect;
 
 const MAX_TEMPORARY: usize = 1_000;
 
@@ -135,7 +136,8 @@ async fn define(
         ),
         false => caller.new_relation(&new.name, RelationKind::Table(shape))?,
     };
-    let mut table = Relation { columns, ..blank };
+    let dialect = if cx.script.is_some() { Dialect::Tsql } else { Dialect::Postgres };
+let mut table = Relation { columns, dialect, ..blank };
     columns::settle(cx, caller, &mut table, 0).await?;
     let indexes =
         new.shape.indexes.iter().map(|index| TableChange::AddIndex { index: index.clone(), if_not_exists: false });

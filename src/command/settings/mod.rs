@@ -91,7 +91,7 @@ impl Values {
                 vec![(name.clone(), value)]
             }
             Setting::SetEach { names, value } => names.iter().map(|name| (name.clone(), value.clone())).collect(),
-            Setting::Transaction { modes: TransactionModes { isolation, read_only }, session } => {
+            Setting::Transaction { modes: TransactionModes { isolation, read_only, .. }, session } => {
                 let prefix = if *session { "default_transaction" } else { "transaction" };
                 let modes =
                     [("isolation", isolation.clone()), ("read_only", read_only.map(|on| known::on_off(on).into()))];

@@ -6,7 +6,7 @@ use chrono::Timelike;
 use crate::error;
 use crate::error::{Error, Result};
 use crate::functions::cast::parse_numeric;
-use crate::functions::rows::{Text, Timestamp, short_template};
+use crate::functions::rows::{Maybe, Text, Timestamp, short_template};
 use crate::functions::table::Table;
 use crate::functions::time::calendar::civil;
 use crate::functions::{Coercion, Context, Typed};
@@ -15,6 +15,7 @@ use crate::types::SqlType;
 pub fn define(table: &mut Table) {
     functions! { table;
         try "format time"(at: Timestamp, pattern: Text) -> Text = time(at, short_template(pattern)?)?;
+        try "format span"(at: Timestamp, pattern: Text) -> Maybe<Text> = span(at, short_template(pattern)?)?;
         try "format number"(digits: Text, pattern: Text) -> Text = number(&parse_numeric(digits)?, short_template(pattern)?)?;
     }
 }
@@ -71,6 +72,22 @@ fn time(at: i64, pattern: &str) -> Result<String> {
         rest = &rest[run..];
     }
     Ok(text)
+}
+
+/// A `time` is a .NET `TimeSpan`, whose hours go up to 23, and whose pattern is void if a separator is not escaped.
+fn span(at: i64, pattern: &str) -> Result<Option<String>> {
+    let (mut translated, mut rest) = (String::new(), pattern.chars());
+    while let Some(letter) = rest.next() {
+        match letter {
+            _ if pattern.len() < 2 => return Err(unsupported(pattern)),
+            'h' => translated.push('H'),
+            'm' | 's' | 'f' => translated.push(letter),
+            '\\' => translated.extend([letter].into_iter().chain(rest.next())),
+            'd' | 'F' | '%' | '\'' | '"' => return Err(unsupported(pattern)),
+            _ => return Ok(None),
+        }
+    }
+    time(at, &translated).map(Some)
 }
 
 /// What a pattern asks of a number.

@@ -48,7 +48,7 @@ pub fn plain_arguments(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
 }
 
 impl<'q> Call<'q> {
-    fn read(call: &'q ast::Function) -> Result<Self> {
+    pub fn read(call: &'q ast::Function) -> Result<Self> {
         refuse(&[
             (call.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
             (call.parameters != FunctionArguments::None, "a second list of arguments"),

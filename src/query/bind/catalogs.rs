@@ -74,9 +74,14 @@ impl Binder<'_> {
         self.project(plan, values)
     }
 
-    /// Gives the default schema and the database the names that they have in T-SQL.
+    /// Keeps the tables of the database in use, and gives it, the default schema and the types their names in T-SQL.
     fn with_tsql_names(&self, Rows { plan, fields }: Rows) -> Result<Rows> {
-        let renamed = |field: &Field| -> Result<Typed> {
+        let named = |name: &str| fields.iter().find(|field| field.label.text == name).map(Field::typed);
+let path: Vec<Typed> = ["table_schema", "table_name", "column_name"].into_iter().map_while(named).collect();
+let is_here = path.get(..2).map(|table| self.catalog_function("in database", table)).transpose()?.flatten();
+let plan = nodes::filter(plan, is_here.into_iter().map(|test| test.expr).collect())?;
+let renamed = |field: &Field| -> Result<Typed> {
+if field.label.text == "data_type" && path.len() == 3 && let Some(name) = self.catalog_function("tsql type", &path)? { return Ok(name); }
             let words = || field.label.text.split('_');
             let (old, new) = match () {
                 _ if field.ty != SqlType::NAME => return Ok(field.typed()),

@@ -245,7 +245,10 @@ impl Binder<'_> {
 
     /// `t.a[1]` or `(expr)[2:3]`.
     fn subscripted(&mut self, root: &ast::Expr, chain: &[AccessExpr]) -> Result<Typed> {
-        let (path, subscripts) = column_path(root, chain);
+        if let (ast::Expr::Subquery(query), [AccessExpr::Dot(ast::Expr::Function(method))]) = (root, chain) {
+    return self.xml_value(query, method);
+}
+let (path, subscripts) = column_path(root, chain);
         let mut value = if path.is_empty() { self.expr(root)? } else { self.column(&path)? };
         for access in subscripts {
             let (name, bounds) = match access {

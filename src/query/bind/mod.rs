@@ -246,7 +246,8 @@ impl<'a> Binder<'a> {
                 (writing, returned) = (Some(binder.padding(table, given, conversions)?), Some(Vec::new()));
                 Rows { plan: nodes::one_row(), fields: Vec::new() }
             }
-            Subject::Query(query) | Subject::Definition(query) => binder.query(&query.tree)?,
+            Subject::Query(query) if query.dialect.is_tsql() => binder.tsql_result(&query.tree)?,
+Subject::Query(query) | Subject::Definition(query) => binder.query(&query.tree)?,
             Subject::Stored(relation) => {
                 relation.check_reviewed()?;
                 let query = crate::sql::parse_query(&relation.query, relation.dialect)?;

@@ -72,7 +72,10 @@ impl Binder<'_> {
         let ast::Expr::Identifier(value) = value else { return Err(unsupported("UNPIVOT into several columns")) };
         let cell = |binder: &mut Self, column: &ExprWithAlias| {
             let path = std::slice::from_ref(name_of(column)?);
-            Ok((Typed::from(Value::text(binder.locate(path)?.0.label.text)), binder.column(path)?))
+            let own = binder.locate(path)?.0.label.text;
+// A name that was defined without quotes has lost its capitals.
+let name = if binder.is_tsql() && own == own.to_lowercase() { path[0].value.clone() } else { own };
+Ok((Typed::from(Value::text(name)), binder.column(path)?))
         };
         let cells =
             |binder: &mut Self| columns.iter().map(|column| cell(binder, column)).collect::<Result<(Vec<_>, Vec<_>)>>();

@@ -17,6 +17,7 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::cast;
 use datafusion::logical_expr::expr::WindowFunction;
+use crate::types::Value;
 
 /// What follows a query's body.
 #[derive(Default)]
@@ -33,6 +34,18 @@ impl Binder<'_> {
     pub(super) fn query(&mut self, query: &ast::Query) -> Result<Rows> {
         let rows = self.untyped_query(query)?;
         self.settle(rows)
+    }
+
+    /// As `query`, but a bare NULL is an `int`, which matters to the table that `SELECT ... INTO` makes.
+    pub(super) fn tsql_result(&mut self, query: &ast::Query) -> Result<Rows> {
+        let rows = self.untyped_query(query)?;
+        let is_null = |field: &Field| field.untyped.as_ref().and_then(Expr::as_literal).is_some_and(ScalarValue::is_null);
+        if !rows.fields.iter().any(is_null) {
+            return self.settle(rows);
+        }
+        let value = |field: &Field| if is_null(field) { Value::null(SqlType::Int4).into() } else { field.typed() };
+        let values = rows.fields.iter().map(|field| Ok((field.label.clone(), self.known(value(field))?)));
+        self.project(rows.plan.clone(), values.collect::<Result<_>>()?)
     }
 
     /// Makes text of the columns whose type nothing has decided.

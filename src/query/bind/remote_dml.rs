@@ -92,7 +92,7 @@ impl Binder<'_> {
             }
             let differs = list.iter().zip(first).any(|(cell, other)| cell.is_none() != other.is_none());
             refuse(&[(differs, "DEFAULT in only some rows of an INSERT into a linked server")])?;
-            let cells = self.in_scope(Scope::default(), Clause::plain("VALUES"), |binder| binder.cells(list))?.0;
+            } for cells in self.value_rows(lists)? {
             values.push(self.for_columns(write, cells.into_iter().flatten())?);
         }
         if let [only] = &mut values[..] {

@@ -127,7 +127,9 @@ impl Function {
                 function(&[OID], 0, Text, routines::arguments)
             }
 
-            "object_id" => function(&[Text, Text], 1, Int8, sys::object_id),
+            "in database" => function(&[Text, Text], 0, Bool, sys::in_database),
+"tsql type" => function(&[Text, Text, Text], 0, Text, sys::type_name),
+"object_id" => function(&[Text, Text], 1, Int8, sys::object_id),
             "object_name" => function(&[Int8], 0, Text, sys::object_name),
             "object_schema_name" => function(&[Int8], 0, Text, sys::object_schema_name),
             "objectproperty" => function(&[Int8, Text], 0, Int4, sys::object_property),

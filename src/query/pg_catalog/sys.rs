@@ -267,3 +267,16 @@ pub fn col_length(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
     };
     Ok(named(objects, args.text(0)).and_then(length).into())
 }
+
+/// Whether the table of this schema and name is one of the database in use.
+pub fn in_database(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
+    let mut tables = objects.classes_like(args.text(0), args.text(1)).filter_map(|class| class.relation());
+    Ok(tables.any(|table| table.is_in(None, objects.caller.database.as_deref())).into())
+}
+
+/// SQL Server's name for the type of the column of this schema, table and name.
+pub fn type_name(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
+    let mut columns = objects.classes_like(args.text(0), args.text(1)).flat_map(|class| class.columns());
+    let Some(column) = columns.find(|column| column.name == args.text(2)) else { return Ok(Cell::Null) };
+    Ok(column.declaration().tsql_name().split('(').next().map(String::from).into())
+}
