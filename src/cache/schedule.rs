@@ -51,7 +51,7 @@ impl Schedule {
         match (self, zone) {
             (Self::Manual, _) => None,
             (Self::Every(interval), _) => Some(last.saturating_add(micros(*interval))),
-            (Self::Cron(cron), Zone::Named(zone)) => next_occurrence(cron, last, zone),
+            (Self::Cron(cron), Zone::Named(zone) | Zone::Standard(zone)) => next_occurrence(cron, last, zone),
             (Self::Cron(cron), Zone::Fixed(east)) => next_occurrence(cron, last, FixedOffset::east_opt(east)?),
         }
     }

@@ -89,8 +89,8 @@ impl Definitions {
                 Some(RelationKind::Function) => &[Select, Execute],
                 Some(RelationKind::Table(_)) => &[Select, Insert, Update, Delete, Truncate],
                 Some(RelationKind::Procedure) => &[Execute],
-// The rights are those on what it stands for.
-Some(RelationKind::Synonym { .. }) => &[],
+                // The rights are those on what it stands for.
+                Some(RelationKind::Synonym { .. }) => &[],
                 _ => &[Select],
             },
         }

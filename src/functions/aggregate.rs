@@ -14,6 +14,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, cas
 use super::adapt::adapted;
 use super::builtin::exactly;
 use super::conditional::choice;
+use super::moments::statistic;
 use super::number::decimal::{self, QUOTIENT};
 use super::reduce::Reducer;
 use super::resolve::{ambiguous_function, no_function, plain};
@@ -127,9 +128,12 @@ impl Folder<'_> {
             (_, [y, x])
                 if number(y)
                     && number(x)
-                    && let Some(function) = regression(name) =>
+                    && let Some(name) = NAMES.iter().find(|own| {
+                        **own == name
+                            && (name.starts_with("co") && !name.starts_with("count") || name.starts_with("regr_"))
+                    }) =>
             {
-                self.regression(adapted(function), args)
+                self.regression(statistic(name), args)
             }
             ("array_agg", [SqlType::Array(_)]) => {
                 bail!(FEATURE_NOT_SUPPORTED, "array_agg of arrays would have two dimensions")
@@ -241,8 +245,8 @@ impl Folder<'_> {
     fn variance(&self, value: Typed, sample: bool, root: bool) -> Result<Fold> {
         let cx = self.cx;
         let Some(layout) = decimal::layout_of(&value.ty) else {
-            let function = if sample { variance::var_samp_udaf() } else { variance::var_pop_udaf() };
-            let fold = Fold::of(adapted(function), vec![cx.convert(value, &SqlType::Float8)?.expr], SqlType::Float8);
+            let function = statistic(if sample { "var_samp" } else { "var_pop" });
+            let fold = Fold::of(function, vec![cx.convert(value, &SqlType::Float8)?.expr], SqlType::Float8);
             return Ok(self.join(
                 [fold],
                 move |cx, [variance]| {
@@ -318,22 +322,4 @@ fn key_type(ty: &SqlType) -> SqlType {
 
 fn collected(value: Typed) -> Fold {
     Fold::of(array_agg::array_agg_udaf(), vec![value.expr], SqlType::Array(Box::new(value.ty)))
-}
-
-fn regression(name: &str) -> Option<Arc<AggregateUDF>> {
-    Some(match name {
-        "corr" => correlation::corr_udaf(),
-        "covar_pop" => covariance::covar_pop_udaf(),
-        "covar_samp" => covariance::covar_samp_udaf(),
-        "regr_avgx" => regr::regr_avgx_udaf(),
-        "regr_avgy" => regr::regr_avgy_udaf(),
-        "regr_count" => regr::regr_count_udaf(),
-        "regr_intercept" => regr::regr_intercept_udaf(),
-        "regr_r2" => regr::regr_r2_udaf(),
-        "regr_slope" => regr::regr_slope_udaf(),
-        "regr_sxx" => regr::regr_sxx_udaf(),
-        "regr_sxy" => regr::regr_sxy_udaf(),
-        "regr_syy" => regr::regr_syy_udaf(),
-        _ => return None,
-    })
 }

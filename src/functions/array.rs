@@ -46,6 +46,13 @@ pub fn define(table: &mut Table) {
         try "@>"(a: AnyArray, b: AnyArray) -> Bool = shared(&b, &a)? == b.len();
         try "<@"(a: AnyArray, b: AnyArray) -> Bool = shared(&a, &b)? == a.len();
         try "&&"(a: AnyArray, b: AnyArray) -> Bool = shared(&a, &b)? > 0;
+        try "width_bucket"(value: Element, bounds: AnyArray) -> Maybe<Int4> = {
+            if bounds.null_count() > 0 {
+                bail!(NULL_VALUE_NOT_ALLOWED, "thresholds array must not contain NULLs");
+            }
+            let order = order(&value, &bounds)?;
+            value.is_valid(0).then(|| (0..bounds.len()).take_while(|at| order(0, *at).is_ge()).count() as i32)
+        };
         try "sort_key"(array: AnyArray) -> Bytea = sort_key(&array)?;
         try "op any"(test: Parsed<Comparison>, value: Element, array: AnyArray) -> Maybe<Bool>
             = any(test, &value, &array, true)?;
@@ -86,7 +93,11 @@ fn construct(cx: &Context, elements: Vec<Typed>) -> Result<Typed> {
 fn subscripted(cx: &Context, name: &str, mut args: Vec<Typed>) -> Result<Typed> {
     match like_first(&args) {
         SqlType::Array(_) => {}
-        SqlType::Jsonb if name == "subscript" => return cx.call("->", args),
+        // As a step of a path, `'1'` finds an element and `1` a key.
+        SqlType::Jsonb if name == "subscript" => {
+            let [json, step] = super::builtin::exactly(args)?;
+            return cx.call("jsonb_extract_path", vec![json, cx.cast(step, &SqlType::Text, Coercion::Explicit)?]);
+        }
         other => bail!(DATATYPE_MISMATCH, "cannot subscript type {other} because it does not support subscripting"),
     }
     for bound in args.iter_mut().skip(1) {

@@ -47,13 +47,17 @@ impl Context {
             Coercion::Implicit | Coercion::Assignment if limited => ("assign", |call| convert(call, false)),
             _ => ("cast", |call| convert(call, true)),
         };
-        let zoned = [&value.ty, to].iter().any(|ty| {
-            *element_type(ty) == SqlType::TimestampTz
-                || matches!(
-                    ty.foreign_element(),
-                    Some(Foreign::TimeTz | Foreign::DateTimeOffset | Foreign::Range(RangeOf::TimestampTz))
-                )
-        });
+        // `'today'` is the connection's.
+        let reads_clock = (value.ty == SqlType::Unknown || element_type(&value.ty).is_text())
+            && matches!(element_type(to), SqlType::Date | SqlType::Time | SqlType::Timestamp);
+        let zoned = reads_clock
+            || [&value.ty, to].iter().any(|ty| {
+                *element_type(ty) == SqlType::TimestampTz
+                    || matches!(
+                        ty.foreign_element(),
+                        Some(Foreign::TimeTz | Foreign::DateTimeOffset | Foreign::Range(RangeOf::TimestampTz))
+                    )
+            });
         let implementation = Implementation {
             zoned,
             can_fail: name == "assign" || can_fail(&value.ty, to),
@@ -106,6 +110,7 @@ fn changes_nothing(from: &SqlType, to: &SqlType) -> bool {
         (Numeric(_), Numeric(_)) => from.arrow() == to.arrow(),
         (Text | Varchar(_) | Char(_) | Unknown | Json | Jsonb, Text | Varchar(None)) | (Jsonb, Json) => true,
         (Char(_), Char(None)) => true,
+        _ if from.fields().is_some() && *to == Text => true,
         (Varchar(Some(from)) | Char(Some(from)), Varchar(Some(to))) | (Char(Some(from)), Char(Some(to))) => from <= to,
         _ => from == to,
     }

@@ -202,6 +202,7 @@ impl Context {
         if let Some(tsql) = self.tsql() {
             return tsql.unify(construct, values);
         }
+        values = self.alike_records(construct, values)?;
         if let Some(foreign) = values.iter().find(|value| value.ty.foreign_element().is_some()).cloned() {
             values = values.into_iter().map(|value| self.adopted(value, &foreign.ty)).collect::<Result<_>>()?;
         }

@@ -63,7 +63,7 @@ impl Context {
     pub(super) fn compare(&self, comparison: Comparison, left: Typed, right: Typed) -> Result<Typed> {
         let Comparison { symbol, operator } = comparison;
         let (left, right) = self.aligned_pair(symbol, left, right)?;
-        if left.ty.foreign().is_some() && is_order(symbol) {
+        if left.ty.foreign().is_some() && left.ty.fields().is_none() && is_order(symbol) {
             return self.foreign_order(symbol, vec![left, right]);
         }
         let test = binary_expr(self.key_for(symbol, &left)?, operator, self.key_for(symbol, &right)?);
@@ -80,6 +80,7 @@ impl Context {
     }
 
     fn aligned_pair(&self, operator: &str, left: Typed, right: Typed) -> Result<(Typed, Typed)> {
+        let [left, right] = exactly(self.alike_records(operator, vec![left, right])?)?;
         let left = self.adopted(left.into_base(), &right.ty)?;
         let right = self.adopted(right.into_base(), &left.ty)?;
         let family = comparing(operator, &left.ty, &right.ty)?;
@@ -104,6 +105,7 @@ impl Context {
                 let error = error!(UNDEFINED_FUNCTION, "could not identify an equality operator for type {}", value.ty);
                 Err(error.hint("Cast the value to jsonb or text."))
             }
+            _ if value.ty.fields().is_some() => self.record_key(value, Self::sort_key),
             SqlType::Foreign(_) => self.sort_key(&self.foreign_sort_keys(value)),
             _ if matches!(value.ty, SqlType::Interval | SqlType::Jsonb | SqlType::Array(_)) => {
                 Ok(self.call("sort_key", vec![value.clone()])?.expr)
@@ -119,6 +121,7 @@ impl Context {
             return tsql.equality_key(value);
         }
         match value.ty.foreign() {
+            Some(Foreign::Record(_)) => self.record_key(value, Self::equality_key),
             Some(foreign) if foreign.has_unique_text() => Ok(value.expr.clone()),
             Some(_) => Ok(self.foreign_equality_key(value).expr),
             None => self.sort_key(value),
@@ -272,4 +275,16 @@ pub fn any_of(mut tests: Vec<Expr>) -> Expr {
     }
     let second_half = tests.split_off(tests.len() / 2);
     any_of(tests).or(any_of(second_half))
+}
+
+impl Typed {
+    /// The elements of an array that is a literal or `ARRAY[...]`.
+    pub fn elements(&self) -> Result<Option<Vec<Self>>> {
+        match super::Builtin::of(&self.expr) {
+            Some((super::Builtin { name: "array", .. }, items)) => {
+                Ok(Some(items.iter().map(|item| Self::new(item.clone(), element_type(&self.ty).clone())).collect()))
+            }
+            _ => literal_elements(self, MAX_COMPARED),
+        }
+    }
 }

@@ -18,6 +18,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use super::builtin::{Implementation, Kernel};
+use super::record;
 use super::{
     Context, Typed, array, conditional, foreign, format, json, number, series, sleep, summary, text, time, tsql,
 };
@@ -32,6 +33,7 @@ pub static SCALARS: LazyLock<Table> = LazyLock::new(|| {
         format::define,
         json::define,
         number::define,
+        record::define,
         sleep::define,
         summary::define,
         text::define,

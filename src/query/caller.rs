@@ -163,7 +163,8 @@ impl Caller {
     /// A relation that the caller would create under this name, without its query and columns.
     pub fn new_relation(&self, name: &QualifiedName, kind: RelationKind) -> Result<Relation> {
         let definitions = self.definitions();
-        let database = name.database.as_ref().map(|named| named.text.clone()).or(self.user_database().map(String::from));
+        let database =
+            name.database.as_ref().map(|named| named.text.clone()).or(self.user_database().map(String::from));
         Ok(Relation {
             database,
             ..Relation::new(definitions.new_id(), definitions.place(name, &self.search_path)?, &self.user, kind)

@@ -1,12 +1,14 @@
-//! `array_agg(x) FROM (SELECT ... ORDER BY y)` lists the values in the subquery's order.
+//! `array_agg(x) FROM (SELECT ... ORDER BY y)` lists the values in the subquery's order, and a window,
+//! `DISTINCT ON` and `UNION ALL` keep that order too.
 //!
-//! DataFusion drops a sort that only feeds an aggregate, so the aggregate is given the sort's keys.
+//! DataFusion drops a sort that only feeds such a step, so the step is given the sort's keys.
 
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 
 use crate::error::Result;
 use crate::query::barrier::Barrier;
 use crate::query::nodes::{self, Names};
+use datafusion::logical_expr::{WindowFrame, WindowFrameUnits};
 
 /// Gives the aggregates that list values the order of their input. Returns the input, with any columns that the order
 /// needs, and the calls under their names.
@@ -56,4 +58,16 @@ pub fn with_keys(names: &Names, plan: &LogicalPlan, limited: bool) -> Result<Opt
         _ => plan.with_new_exprs(plan.expressions(), vec![input])?,
     };
     Ok(Some((rebuilt, order)))
+}
+
+/// Makes a window call take rows that its own order ties in the order of its input, unless ties have a meaning to it.
+pub fn break_ties(call: &mut Expr, incoming: &[SortExpr]) {
+    let Expr::WindowFunction(call) = call else { return };
+    match call.fun.name() {
+        "rank" | "dense_rank" | "percent_rank" | "cume_dist" => return,
+        "row_number" | "ntile" | "lag" | "lead" => call.params.window_frame = WindowFrame::new(Some(true)),
+        _ if call.params.window_frame.units == WindowFrameUnits::Rows => {}
+        _ => return,
+    }
+    call.params.order_by.extend_from_slice(incoming);
 }

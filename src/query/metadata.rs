@@ -15,6 +15,9 @@ pub struct Metadata {
     tables: HashMap<(u64, TablePath), Arc<RemoteTable>>,
     passthroughs: HashMap<(u64, String, Vec<SqlType>), Arc<Passthrough>>,
     missing: Option<(Arc<Server>, Request)>,
+    /// Whether the statement uses the whole row of a table that an outer join may pad, and whether it has just found that out.
+    pub needs_markers: bool,
+    lacks_markers: bool,
 }
 
 enum Request {
@@ -44,9 +47,15 @@ impl Metadata {
         error!(INTERNAL_ERROR, "metadata has yet to be fetched")
     }
 
+    /// Has the statement bound again, with `needs_markers` set.
+    pub fn ask_for_markers(&mut self) -> Error {
+        self.lacks_markers = !std::mem::replace(&mut self.needs_markers, true);
+        error!(INTERNAL_ERROR, "outer joins have yet to be marked")
+    }
+
     /// Fetches what the last binding lacked, and says whether it lacked anything.
     pub async fn fetch_missing(&mut self) -> Result<bool> {
-        let Some((server, request)) = self.missing.take() else { return Ok(false) };
+        let Some((server, request)) = self.missing.take() else { return Ok(std::mem::take(&mut self.lacks_markers)) };
         let id = server.id();
         match request {
             Request::Table(path) => {

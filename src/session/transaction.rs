@@ -34,8 +34,8 @@ pub struct Block {
     settings: Snapshot,
     cursors: usize,
     savepoints: Vec<(String, Mark)>,
-/// What the outermost `BEGIN TRAN` called it.
-name: Option<String>,
+    /// What the outermost `BEGIN TRAN` called it.
+    name: Option<String>,
     /// T-SQL's `BEGIN TRAN`s within the block that are still to be committed.
     nested: usize,
     /// Whether a procedure began the block, of which the client then knows nothing.
@@ -188,7 +188,8 @@ impl Session {
             started_at: now(),
             settings: self.settings.now.clone(),
             cursors: self.declared,
-            savepoints: Vec::new(), name: None,
+            savepoints: Vec::new(),
+            name: None,
             nested: 0,
             is_hidden: false,
             is_tsql: false,
@@ -223,9 +224,7 @@ impl Session {
                 block.savepoints.truncate(block.position_of(&name)?);
                 Ok("RELEASE")
             }
-            TransactionControl::RollbackNamed(name) if self.block().is_ended_by(&name) => {
-                self.end_block(false).await
-            }
+            TransactionControl::RollbackNamed(name) if self.block().is_ended_by(&name) => self.end_block(false).await,
             TransactionControl::RollbackTo(name) | TransactionControl::RollbackNamed(name) => {
                 let in_script = self.scripts.routine.is_some();
                 let block = self.explicit_block("ROLLBACK TO SAVEPOINT")?;
@@ -248,8 +247,10 @@ impl Session {
 
     async fn begin(&mut self, modes: TransactionModes) -> Result<()> {
         let in_procedure = self.scripts.routine.as_ref().map(|step| !step.script.is_outermost);
-        if self.status() == Status::Idle { self.block().name.clone_from(&modes.name); }
-match (self.status(), in_procedure) {
+        if self.status() == Status::Idle {
+            self.block().name.clone_from(&modes.name);
+        }
+        match (self.status(), in_procedure) {
             (Status::Idle, Some(true)) => {
                 let inner_start = if self.stands_alone { None } else { Some(Box::new(self.mark().await?)) };
                 let block = self.block();
@@ -369,11 +370,11 @@ match (self.status(), in_procedure) {
 
 impl Block {
     /// Whether `ROLLBACK TRAN name` is about all of it.
-fn is_ended_by(&self, name: &str) -> bool {
-    self.status == Status::Idle || self.position_of(name).is_err() && self.name.as_deref() == Some(name)
-}
+    fn is_ended_by(&self, name: &str) -> bool {
+        self.status == Status::Idle || self.position_of(name).is_err() && self.name.as_deref() == Some(name)
+    }
 
-/// The latest savepoint of this name.
+    /// The latest savepoint of this name.
     fn position_of(&self, name: &str) -> Result<usize> {
         let found = self.savepoints.iter().rposition(|(known, _)| known == name);
         found.ok_or_else(|| error!(S_E_INVALID_SPECIFICATION, "savepoint \"{name}\" does not exist"))

@@ -90,11 +90,13 @@ impl Compiler {
     }
 
     fn end_branch(&mut self, branch: usize) {
-let here = self.here();
-if let Op::Branch { end, .. } = &mut self.script.steps[branch].op { *end = here; }
-}
+        let here = self.here();
+        if let Op::Branch { end, .. } = &mut self.script.steps[branch].op {
+            *end = here;
+        }
+    }
 
-/// Makes a jump or a branch lead to the next step.
+    /// Makes a jump or a branch lead to the next step.
     pub fn land(&mut self, from: usize) {
         let here = self.here();
         if let Op::Jump(target) | Op::Branch { otherwise: target, .. } = &mut self.script.steps[from].op {
@@ -249,7 +251,7 @@ impl Reader<'_> {
 
     fn conditional(&mut self, compiler: &mut Compiler, line: u64) -> Result<()> {
         let branch = self.branch(compiler, line)?;
-let mut open = branch;
+        let mut open = branch;
         let end = self.mark();
         if self.next_in_batch() && self.take("ELSE") {
             let past = compiler.push(Op::Jump(0), line);
@@ -259,7 +261,7 @@ let mut open = branch;
             self.rewind(end);
         }
         compiler.land(open);
-compiler.end_branch(branch);
+        compiler.end_branch(branch);
         Ok(())
     }
 
@@ -269,7 +271,7 @@ compiler.end_branch(branch);
         compiler.push(Op::Jump(start), line);
         let breaks = compiler.loops.pop().into_iter().flat_map(|(_, breaks)| breaks);
         breaks.chain([start]).for_each(|exit| compiler.land(exit));
-compiler.end_branch(start);
+        compiler.end_branch(start);
         Ok(())
     }
 

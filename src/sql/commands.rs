@@ -262,21 +262,25 @@ impl Reader<'_> {
         }
         let Some(verb) = self.take_any(&verbs) else { return Ok(None) };
         let mut name = None;
-if !matches!(verb, "SAVEPOINT" | "RELEASE") {
+        if !matches!(verb, "SAVEPOINT" | "RELEASE") {
             let modes = ["ISOLATION", "READ", "NOT", "DEFERRABLE", "TO", "AND"];
             let is_named = self.take_any(&["TRANSACTION", "TRAN", "WORK"]).is_some()
                 && matches!(self.peek(), Token::Word(word) if !super::tokens::starts_statement(word))
                 && !modes.iter().any(|word| self.at(word));
             // T-SQL's transactions may have names, which matter only to a rollback.
             name = is_named.then(|| self.name()).transpose()?.map(|name| name.spelling());
-if let Some(name) = name.take_if(|_| verb == "ROLLBACK") { return Ok(Some(TransactionControl::RollbackNamed(name))); }
+            if let Some(name) = name.take_if(|_| verb == "ROLLBACK") {
+                return Ok(Some(TransactionControl::RollbackNamed(name)));
+            }
         }
         if matches!(verb, "COMMIT" | "END" | "ROLLBACK" | "ABORT") && !self.take("AND NO CHAIN") && self.at("AND CHAIN")
         {
             crate::bail!(FEATURE_NOT_SUPPORTED, "{verb} AND CHAIN is not supported");
         }
         Ok(Some(match verb {
-            "BEGIN" | "START TRANSACTION" => TransactionControl::Begin(TransactionModes { name, ..self.transaction_modes()? }),
+            "BEGIN" | "START TRANSACTION" => {
+                TransactionControl::Begin(TransactionModes { name, ..self.transaction_modes()? })
+            }
             "COMMIT" | "END" => TransactionControl::Commit,
             "ROLLBACK" if self.take("TO") => TransactionControl::RollbackTo(self.savepoint()?),
             "ROLLBACK" | "ABORT" => TransactionControl::Rollback,

@@ -23,7 +23,8 @@ impl Reader<'_> {
         if self.take("USE") {
             self.note_tsql();
             let name = self.name()?;
-            let values = vec![if name.matches("linkwire") || name.matches("postgres") { String::new() } else { name.text }];
+            let values =
+                vec![if name.matches("linkwire") || name.matches("postgres") { String::new() } else { name.text }];
             return Ok(Some(Statement::Setting(Setting::Set {
                 name: "linkwire.database".into(),
                 values,

@@ -11,11 +11,11 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
+use super::tokens::is_one_of;
 use super::{Hints, Name, QualifiedName, QueryHints, name_parts};
 use crate::error::Result;
 use crate::types::Dialect;
 use crate::{bail, error};
-use super::tokens::is_one_of;
 
 pub struct Dml {
     pub with: Option<ast::With>,
@@ -168,7 +168,9 @@ impl Reader<'_> {
         let mut top = None;
         if matches!(verb, "UPDATE" | "DELETE") && *self.peek_nth(1) == Token::LParen && self.take("TOP") {
             top = self.list_in_parentheses(Self::expression)?.pop().map(Box::new);
-if self.at("PERCENT") { bail!(FEATURE_NOT_SUPPORTED, "{verb} TOP ... PERCENT is not supported"); }
+            if self.at("PERCENT") {
+                bail!(FEATURE_NOT_SUPPORTED, "{verb} TOP ... PERCENT is not supported");
+            }
         }
         if *self.peek_nth(1) == Token::LParen && self.at("TOP") {
             bail!(FEATURE_NOT_SUPPORTED, "{verb} TOP is not supported");
@@ -272,19 +274,26 @@ if self.at("PERCENT") { bail!(FEATURE_NOT_SUPPORTED, "{verb} TOP ... PERCENT is 
             Some("VALUES") => Insertion::Values(self.list(|reader| reader.list_in_parentheses(Self::cell))?),
             Some(word) => bail!(FEATURE_NOT_SUPPORTED, "INSERT ... {word} is not supported"),
             None if self.reads_output() => {
-return Err(error!(FEATURE_NOT_SUPPORTED, "a write with OUTPUT in FROM is not supported").hint("Use OUTPUT ... INTO a table variable, and insert from that."));
-}
-None => Insertion::Query(self.with_parser(Parser::parse_query)?),
+                return Err(error!(FEATURE_NOT_SUPPORTED, "a write with OUTPUT in FROM is not supported")
+                    .hint("Use OUTPUT ... INTO a table variable, and insert from that."));
+            }
+            None => Insertion::Query(self.with_parser(Parser::parse_query)?),
         })
     }
 
     /// Whether the `SELECT` that comes next has `FROM (MERGE ...)` or its like.
-fn reads_output(&self) -> bool {
-    let mut from = self.tokens_ahead().skip(1).skip_while(|token| !matches!(token, Token::SemiColon | Token::EOF) && !is_one_of(token, "FROM INSERT")).skip(1);
-    self.dialect().is_tsql() && from.next() == Some(&Token::LParen) && from.next().is_some_and(|verb| is_one_of(verb, "MERGE UPDATE DELETE INSERT"))
-}
+    fn reads_output(&self) -> bool {
+        let mut from = self
+            .tokens_ahead()
+            .skip(1)
+            .skip_while(|token| !matches!(token, Token::SemiColon | Token::EOF) && !is_one_of(token, "FROM INSERT"))
+            .skip(1);
+        self.dialect().is_tsql()
+            && from.next() == Some(&Token::LParen)
+            && from.next().is_some_and(|verb| is_one_of(verb, "MERGE UPDATE DELETE INSERT"))
+    }
 
-pub fn inserted_columns(&mut self) -> Result<Vec<Name>> {
+    pub fn inserted_columns(&mut self) -> Result<Vec<Name>> {
         let is_list = *self.peek() == Token::LParen && matches!(self.peek_nth(2), Token::Comma | Token::RParen);
         if is_list { self.list_in_parentheses(Self::name) } else { Ok(Vec::new()) }
     }

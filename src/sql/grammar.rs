@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::tokens::{is_word, starts_statement};
 use crate::work;
+use datafusion::sql::sqlparser::ast::{Function, FunctionArg, FunctionArguments, Interval};
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -94,6 +95,46 @@ fn next_value(parser: &mut Parser) -> Result<Expr, ParserError> {
     Parser::new(&POSTGRES).try_with_sql(&format!("nextval('{}')", name.replace('\'', "''")))?.parse_expr()
 }
 
+/// The forms that sqlparser lacks or misreads: nested grouping sets, `VARIADIC` and `interval(2) '...'`.
+fn postgres_prefix(parser: &mut Parser) -> Result<Option<Expr>, ParserError> {
+    if parser.parse_keywords(&[Keyword::GROUPING, Keyword::SETS]) {
+        parser.expect_token(&Token::LParen)?;
+        let set = |parser: &mut Parser| match parser.consume_tokens(&[Token::LParen, Token::RParen]) {
+            true => Ok(Vec::new()),
+            false => parser.parse_expr().map(|item| vec![item]),
+        };
+        let sets = parser.parse_comma_separated(set)?;
+        return parser.expect_token(&Token::RParen).map(|_| Some(Expr::GroupingSets(sets)));
+    }
+    let starts_value = !matches!(parser.peek_nth_token_ref(1).token, Token::Comma | Token::RParen | Token::Period);
+    if starts_value
+        && matches!(parser.get_current_token().token, Token::Comma | Token::LParen)
+        && parser.parse_keyword(Keyword::VARIADIC)
+    {
+        let mut call = Parser::new(&POSTGRES).try_with_sql("variadic()")?.parse_expr()?;
+        if let Expr::Function(Function { args: FunctionArguments::List(list), .. }) = &mut call {
+            list.args.push(FunctionArg::Unnamed(parser.parse_expr()?.into()));
+        }
+        return Ok(Some(call));
+    }
+    let has_digits = matches!(
+        parser.peek_tokens_ref::<5>().map(|it| &it.token),
+        [_, Token::LParen, Token::Number(..), Token::RParen, Token::SingleQuotedString(_)]
+    );
+    if has_digits && parser.parse_keyword(Keyword::INTERVAL) {
+        let fractional_seconds_precision = parser.parse_optional_precision()?;
+        let value = Box::new(Expr::Value(parser.parse_value()?));
+        return Ok(Some(Expr::Interval(Interval {
+            value,
+            leading_field: None,
+            leading_precision: None,
+            last_field: None,
+            fractional_seconds_precision,
+        })));
+    }
+    Ok(None)
+}
+
 fn at_isnull(parser: &Parser) -> bool {
     matches!(&parser.peek_token_ref().token, Token::Word(word) if is_word(word, "ISNULL"))
 }
@@ -110,6 +151,9 @@ impl Dialect for Grammar {
         }
         if parser.parse_keywords(&[Keyword::NEXT, Keyword::VALUE, Keyword::FOR]) {
             return Some(next_value(parser));
+        }
+        if let Some(form) = postgres_prefix(parser).transpose() {
+            return Some(form);
         }
         let op = match parser.peek_token_ref().token {
             Token::Tilde if self.dialect.get().is_tsql() => UnaryOperator::BitwiseNot,
@@ -245,6 +289,14 @@ impl Dialect for Grammar {
     }
 
     fn supports_interval_options(&self) -> bool {
+        true
+    }
+
+    fn supports_named_fn_args_with_assignment_operator(&self) -> bool {
+        true
+    }
+
+    fn supports_select_expr_star(&self) -> bool {
         true
     }
 

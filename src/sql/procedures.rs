@@ -239,15 +239,15 @@ impl Reader<'_> {
     }
 
     /// An argument or a default, where a bare word is a string.
-fn constant(&mut self) -> Result<Expr> {
-    let is_variable = variable(self.peek()).is_some();
-    Ok(match self.expression()? {
-        Expr::Identifier(word) if !is_variable => Expr::value(ast::Value::SingleQuotedString(word.value)),
-        value => value,
-    })
-}
+    fn constant(&mut self) -> Result<Expr> {
+        let is_variable = variable(self.peek()).is_some();
+        Ok(match self.expression()? {
+            Expr::Identifier(word) if !is_variable => Expr::value(ast::Value::SingleQuotedString(word.value)),
+            value => value,
+        })
+    }
 
-/// `[@name =] value [OUTPUT]`, or PostgreSQL's `name => value`.
+    /// `[@name =] value [OUTPUT]`, or PostgreSQL's `name => value`.
     fn argument(&mut self, compiler: &Compiler) -> Result<(Argument, Expr)> {
         let name = match self.peek_nth(1) {
             Token::Eq => self.take_variable(),

@@ -42,8 +42,8 @@ pub enum Op {
     Branch {
         condition: Expressions,
         otherwise: usize,
-/// The step after the whole `IF` or `WHILE`.
-end: usize,
+        /// The step after the whole `IF` or `WHILE`.
+        end: usize,
     },
     Jump(usize),
     Call(Call),

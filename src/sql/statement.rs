@@ -298,6 +298,6 @@ pub struct TransactionModes {
     /// In lower case, such as `read committed`.
     pub isolation: Option<String>,
     pub read_only: Option<bool>,
-/// That of a T-SQL transaction.
-pub name: Option<String>,
+    /// That of a T-SQL transaction.
+    pub name: Option<String>,
 }

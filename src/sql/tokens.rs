@@ -63,6 +63,13 @@ pub fn tokenize(text: &Text, rules: Rules) -> Result<(Vec<TokenWithSpan>, Vec<(L
     if raw.iter().any(|token| matches!(token.token, Token::AtSign | Token::AtAt | Token::Sharp)) {
         raw = join_sigils(raw, is_tsql);
     }
+    let is_junk = |pair: &&[TokenWithSpan]| {
+        matches!((&pair[0].token, &pair[1].token), (Token::Number(..), Token::Word(word)) if word.quote_style.is_none())
+            && pair[0].span.end == pair[1].span.start
+    };
+    if let Some(pair) = raw.windows(2).find(is_junk).filter(|_| !is_tsql) {
+        return Err(error!(SYNTAX_ERROR, "trailing junk after numeric literal").at(text.position(pair[0].span.start)));
+    }
     unwrap_call(&mut raw);
     let hints = hints::take_out(&mut raw)?;
     let mut tokens = Vec::with_capacity(raw.len());
@@ -207,6 +214,28 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, rest: &[TokenWith
         {
             vec![Token::SingleQuotedString(" ".into()), Token::Word(word)]
         }
+        // No table of linkwire's has children.
+        (before, only)
+            if !is_tsql
+                && is_one_of(&only, "ONLY")
+                && (*before == Token::Comma || is_one_of(before, "FROM JOIN"))
+                && is_local_name(rest) =>
+        {
+            Vec::new()
+        }
+        (using, order @ (Token::Lt | Token::Gt)) if is_one_of(using, "USING") => {
+            tokens.pop();
+            vec![keyword(if order == Token::Lt { "ASC" } else { "DESC" })]
+        }
+        // sqlparser takes a string in a window's frame for all of the offset.
+        (_, side)
+            if is_one_of(&side, "PRECEDING FOLLOWING")
+                && let [.., text, cast, _] = &tokens[..]
+                && matches!((&text.token, &cast.token), (Token::SingleQuotedString(_), Token::DoubleColon)) =>
+        {
+            tokens.insert(tokens.len() - 3, TokenWithSpan { token: Token::LParen, span: text.span });
+            vec![Token::RParen, side]
+        }
         // sqlparser lacks the weaker row locks, and the stronger ones serve for them.
         (_, Token::Word(word)) if let Some(count) = key_lock_words(tokens, &word) => {
             tokens.truncate(tokens.len() - count);
@@ -218,6 +247,20 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, rest: &[TokenWith
         (_, token) => return tokens.push(TokenWithSpan { token, span }),
     };
     tokens.extend(replacement.into_iter().map(|token| TokenWithSpan { token, span }));
+}
+
+/// Whether the tokens start with a name of at most three parts.
+fn is_local_name(tokens: &[TokenWithSpan]) -> bool {
+    let mut rest = tokens.iter().map(|token| &token.token);
+    let is_name = matches!(rest.next(), Some(Token::Word(_)));
+    let mut periods = 0;
+    while let Some(Token::Period) = rest.next() {
+        periods += 1;
+        if !matches!(rest.next(), Some(Token::Word(_))) {
+            return false;
+        }
+    }
+    is_name && periods < 3
 }
 
 pub fn is_word(word: &Word, wanted: &str) -> bool {

@@ -19,9 +19,9 @@ pub fn rewrite(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
                 (vec![Token::Word(Word { quote_style: Some('['), ..word.clone() })], 1)
             }
             // A backslash at the end of a line joins it to the next.
-(Token::SingleQuotedString(text), _) => (vec![Token::SingleQuotedString(joined(text))], 1),
-(Token::NationalStringLiteral(text), _) => (vec![Token::NationalStringLiteral(joined(text))], 1),
-// PostgreSQL's `int[]` and `a[1]`.
+            (Token::SingleQuotedString(text), _) => (vec![Token::SingleQuotedString(joined(text))], 1),
+            (Token::NationalStringLiteral(text), _) => (vec![Token::NationalStringLiteral(joined(text))], 1),
+            // PostgreSQL's `int[]` and `a[1]`.
             (Token::Word(word), _) if word.quote_style == Some('[') && word.value.is_empty() => {
                 (vec![Token::LBracket, Token::RBracket], 1)
             }

@@ -136,7 +136,9 @@ impl Interpreter<'_> {
             output: argument.output.clone(),
         });
         let passed: Vec<Passed> = passed.collect();
-        if let Some(status) = call.status.as_ref().filter(|_| name.as_ref().is_none_or(|name| system::find(name).is_some())) {
+        if let Some(status) =
+            call.status.as_ref().filter(|_| name.as_ref().is_none_or(|name| system::find(name).is_some()))
+        {
             self.assign(execution, status, (Value::int(0), Facets::NONE)).await?;
         }
         let Some(name) = &name else { return self.execute_sql(execution, passed).await };
@@ -273,12 +275,14 @@ impl Interpreter<'_> {
         for (variable, value) in outputs.chain(frame.status.as_ref().zip(Some(code))).collect::<Vec<_>>() {
             self.assign(execution, variable, value).await?;
         }
-let name = frame.name().unwrap_or("dynamic SQL");
-match self.host.transaction_depth().cmp(&frame.transactions) {
-Ordering::Greater => bail!(INVALID_TRANSACTION_STATE, "{name} ended with a transaction that it had begun still open"),
-Ordering::Less => bail!(INVALID_TRANSACTION_STATE, "{name} ended a transaction that its caller had begun"),
-Ordering::Equal => {}
-}
+        let name = frame.name().unwrap_or("dynamic SQL");
+        match self.host.transaction_depth().cmp(&frame.transactions) {
+            Ordering::Greater => {
+                bail!(INVALID_TRANSACTION_STATE, "{name} ended with a transaction that it had begun still open")
+            }
+            Ordering::Less => bail!(INVALID_TRANSACTION_STATE, "{name} ended a transaction that its caller had begun"),
+            Ordering::Equal => {}
+        }
         Ok(())
     }
 }

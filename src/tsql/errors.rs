@@ -6,12 +6,14 @@ use super::Execution;
 use super::{Frame, Interpreter};
 use crate::error;
 use crate::error::{Error, Result};
+use crate::sql::TransactionControl;
 use crate::sql::script::{Op, Step};
 use crate::sql::{Ddl, Statement};
-use crate::sql::TransactionControl;
 
 /// SQL Server's numbers for the errors that scripts test for. Any other has [`OWN`].
-const NUMBERS: [(&str, i32); 24] = [("25000", 266), ("3B001", 6401),
+const NUMBERS: [(&str, i32); 24] = [
+    ("25000", 266),
+    ("3B001", 6401),
     ("21000", 512),
     ("25P01", 3902),
     ("22001", 8152),
@@ -36,9 +38,9 @@ const NUMBERS: [(&str, i32); 24] = [("25000", 266), ("3B001", 6401),
     ("55P03", 1222),
 ];
 /// The SQLSTATEs and classes of the errors that end only their statement, unless `XACT_ABORT` is on.
-const OF_STATEMENTS: [&str; 20] = ["25000",
-    "21000", "22001", "22003", "22008", "22011", "22012", "2200H", "2201E", "23", "24", "25P01", "2BP01", "34000",
-    "3B001", "42501", "428C9", "42P03", "42P07", "55P03",
+const OF_STATEMENTS: [&str; 20] = [
+    "25000", "21000", "22001", "22003", "22008", "22011", "22012", "2200H", "2201E", "23", "24", "25P01", "2BP01",
+    "34000", "3B001", "42501", "428C9", "42P03", "42P07", "55P03",
 ];
 /// Those that SQL Server finds when it compiles a batch.
 const OF_COMPILING: [&str; 3] = ["0A000", "3F000", "42"];
@@ -113,16 +115,22 @@ impl Interpreter<'_> {
                 (frame.line().saturating_sub(frame.script.lines_before), frame.name().map(String::from));
         }
         raised.number = match (raised.number, frame.step().map(|step| &step.op)) {
-(208, Some(Op::Run(Statement::Ddl(Ddl::DropRelation(..))))) => 3701,
-(3902, Some(Op::Run(Statement::Transaction(control)))) if !matches!(control, TransactionControl::Commit) => 3903,
-(number, _) => number,
-};
-// A condition that fails leads to neither branch.
-if let Some(Op::Branch { end, .. }) = frame.step().map(|step| &step.op) { frame.next = *end; }
-let reach = match (raised.reach, frame.step().map(|step| &step.op)) {
+            (208, Some(Op::Run(Statement::Ddl(Ddl::DropRelation(..))))) => 3701,
+            (3902, Some(Op::Run(Statement::Transaction(control))))
+                if !matches!(control, TransactionControl::Commit) =>
+            {
+                3903
+            }
+            (number, _) => number,
+        };
+        // A condition that fails leads to neither branch.
+        if let Some(Op::Branch { end, .. }) = frame.step().map(|step| &step.op) {
+            frame.next = *end;
+        }
+        let reach = match (raised.reach, frame.step().map(|step| &step.op)) {
             (Reach::Nothing, _) => Reach::Nothing,
             _ if aborts => Reach::Transaction,
-            
+
             // These find their objects only when they run.
             (
                 Reach::Scope,
@@ -131,7 +139,7 @@ let reach = match (raised.reach, frame.step().map(|step| &step.op)) {
             (reach, _) => reach,
         };
         self.counters().set_rows(0);
-self.host.scripts_mut().error = raised.number;
+        self.host.scripts_mut().error = raised.number;
         let handler = |(depth, frame): (usize, &Frame)| Some((depth, frame.step()?.handler?));
         if let Some((depth, handler)) =
             execution.frames.iter().enumerate().rev().find_map(handler).filter(|_| execution.probe.is_none())

@@ -22,7 +22,7 @@ pub enum CatalogType {
     /// This and the next are arrays that count from 0 and are printed with spaces.
     Int2Vector,
     OidVector,
-    /// The pair `(x,n)` that `information_schema._pg_expandarray` returns, held as that text.
+    /// Only `pg_type` has it, where drivers look for it.
     Record,
 }
 

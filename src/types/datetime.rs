@@ -15,6 +15,7 @@ const MONTHS: [&str; 12] = [
     "january", "february", "march", "april", "may", "june",
     "july", "august", "september", "october", "november", "december",
 ];
+const JULIAN_1970: i64 = 2_440_588;
 const WEEKDAYS: [&str; 7] = ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
 
 /// Which comes first in a date such as `1/8/2024`: the second half of `DateStyle`.
@@ -68,6 +69,23 @@ pub fn parse_timestamp(text: &str, ty: &SqlType, zone: Zone, order: DateOrder) -
         micros.filter(|micros| TIMESTAMPS.contains(micros)).ok_or(Fault::Range)
     };
     read().map_err(|fault| fault.explain(if zoned { "timestamp with time zone" } else { "timestamp" }, text))
+}
+
+impl Zone {
+    /// Reads a zone as it stands after a time, where `+05:30` is east of Greenwich.
+    pub fn parse_after_time(name: &str) -> Result<Self> {
+        let mut scan = Scan(name);
+        match scan.peek() {
+            Some(b'0'..=b'9') => {
+                Err(error!(INVALID_PARAMETER_VALUE, "numeric time zone \"{name}\" must start with + or -"))
+            }
+            Some(b'+' | b'-') => {
+                let offset = read_offset(&mut scan).ok().filter(|_| scan.0.is_empty());
+                offset.ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "numeric time zone \"{name}\" is out of range"))
+            }
+            _ => Self::parse_in_value(name),
+        }
+    }
 }
 
 fn infinity(text: &str) -> Option<bool> {
@@ -207,6 +225,11 @@ impl Fields {
             self.read_rest_of_date(scan)?;
         } else if is("am") || is("pm") {
             fill(&mut self.afternoon, is("pm"))?;
+        } else if is("j") && scan.peek().is_some_and(|byte| byte.is_ascii_digit()) {
+            self.set_day(number(scan.digits())? - JULIAN_1970)?;
+            if scan.peek() == Some(b'.') {
+                fill(&mut self.time, (scan.fraction() * DAY as f64) as i64)?;
+            }
         } else if is("bc") {
             self.before_christ = true;
         } else if is("allballs") {
@@ -231,6 +254,8 @@ impl Fields {
 
     fn set_day(&mut self, days: i64) -> Result<(), Fault> {
         let Civil { year, month, day } = Civil::from_days(days);
+        self.before_christ |= year < 1;
+        let year = if year < 1 { 1 - year } else { year };
         fill(&mut self.year, year)?;
         fill(&mut self.month, month.into())?;
         fill(&mut self.day, day.into())

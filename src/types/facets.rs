@@ -78,33 +78,33 @@ impl Facets {
 }
 
 impl Declared {
-/// The type as T-SQL declares it, or as PostgreSQL does if SQL Server has none like it.
-pub fn tsql_name(&self) -> String {
-    let n = if self.facets.is(Subtype::Unicode) { "n" } else { "" };
-    let digits = if let Some(Subtype::Digits(digits)) = self.facets.subtype { digits } else { 7 };
-    match (&self.ty, self.facets.subtype) {
-        (_, Some(Subtype::TinyInt)) => "tinyint".into(),
-        (_, Some(Subtype::Money)) => "money".into(),
-        (_, Some(Subtype::SmallMoney)) => "smallmoney".into(),
-        (_, Some(Subtype::DateTime)) => "datetime".into(),
-        (_, Some(Subtype::SmallDateTime)) => "smalldatetime".into(),
-        (_, Some(Subtype::Binary(length))) => format!("binary({length})"),
-        (_, Some(Subtype::VarBinary(length))) => format!("varbinary({length})"),
-        (SqlType::Bytea, _) => "varbinary(max)".into(),
-        (SqlType::Bool, _) => "bit".into(),
-        (SqlType::Int4, _) => "int".into(),
-        (SqlType::Float8, _) => "float".into(),
-        (SqlType::Numeric(_), _) => self.ty.to_string().replace("numeric(", "decimal("),
-        (SqlType::Char(Some(length)), _) => format!("{n}char({length})"),
-        (SqlType::Varchar(Some(length)), _) => format!("{n}varchar({length})"),
-        (ty, _) if ty.is_text() => format!("{n}varchar(max)"),
-        (SqlType::Time, _) => format!("time({digits})"),
-        (SqlType::Timestamp, _) => format!("datetime2({digits})"),
-        (ty, _) if ty.is_offset_time() => format!("datetimeoffset({digits})"),
-        (SqlType::Uuid, _) => "uniqueidentifier".into(),
-        (ty, _) => ty.to_string(),
+    /// The type as T-SQL declares it, or as PostgreSQL does if SQL Server has none like it.
+    pub fn tsql_name(&self) -> String {
+        let n = if self.facets.is(Subtype::Unicode) { "n" } else { "" };
+        let digits = if let Some(Subtype::Digits(digits)) = self.facets.subtype { digits } else { 7 };
+        match (&self.ty, self.facets.subtype) {
+            (_, Some(Subtype::TinyInt)) => "tinyint".into(),
+            (_, Some(Subtype::Money)) => "money".into(),
+            (_, Some(Subtype::SmallMoney)) => "smallmoney".into(),
+            (_, Some(Subtype::DateTime)) => "datetime".into(),
+            (_, Some(Subtype::SmallDateTime)) => "smalldatetime".into(),
+            (_, Some(Subtype::Binary(length))) => format!("binary({length})"),
+            (_, Some(Subtype::VarBinary(length))) => format!("varbinary({length})"),
+            (SqlType::Bytea, _) => "varbinary(max)".into(),
+            (SqlType::Bool, _) => "bit".into(),
+            (SqlType::Int4, _) => "int".into(),
+            (SqlType::Float8, _) => "float".into(),
+            (SqlType::Numeric(_), _) => self.ty.to_string().replace("numeric(", "decimal("),
+            (SqlType::Char(Some(length)), _) => format!("{n}char({length})"),
+            (SqlType::Varchar(Some(length)), _) => format!("{n}varchar({length})"),
+            (ty, _) if ty.is_text() => format!("{n}varchar(max)"),
+            (SqlType::Time, _) => format!("time({digits})"),
+            (SqlType::Timestamp, _) => format!("datetime2({digits})"),
+            (ty, _) if ty.is_offset_time() => format!("datetimeoffset({digits})"),
+            (SqlType::Uuid, _) => "uniqueidentifier".into(),
+            (ty, _) => ty.to_string(),
+        }
     }
-}
 
     pub const fn of(ty: SqlType, subtype: Subtype) -> Self {
         Self { ty, facets: Facets::of(subtype) }

@@ -151,6 +151,15 @@ impl Sum {
     }
 
     fn read_iso_half(&mut self, scan: &mut Scan, units: &[(u8, Unit)], separator: u8) -> Result<(), Fault> {
+        let mut ahead = *scan;
+        let (digits, fraction) = (ahead.digits(), ahead.fraction());
+        // The basic form, which is `YYYYMMDD` or `hhmmss`.
+        if digits.len() == if separator == b'-' { 8 } else { 6 } && matches!(ahead.peek(), None | Some(b'T')) {
+            let all = whole(digits)?;
+            *scan = ahead;
+            let amounts = [(all / 10_000, 0.0), (all / 100 % 100, 0.0), (all % 100, fraction)];
+            return amounts.into_iter().zip(units).try_for_each(|(amount, (_, unit))| self.add(amount, *unit));
+        }
         let mut by_place = units.iter().take(3);
         while !matches!(scan.peek(), None | Some(b'T')) {
             let amount = read_amount(scan)?;
@@ -176,7 +185,7 @@ fn read_amount(scan: &mut Scan) -> Result<Amount, Fault> {
     Ok((sign * whole, sign as f64 * scan.fraction()))
 }
 
-/// Reads the unit after a number. A number without one is days if a clock time follows it, and otherwise seconds.
+/// Reads the unit after a number. A number without one is days if hours follow it, and otherwise seconds.
 fn read_unit(scan: &mut Scan) -> Result<Unit, Fault> {
     scan.spaces();
     let mut ahead = *scan;
@@ -184,11 +193,21 @@ fn read_unit(scan: &mut Scan) -> Result<Unit, Fault> {
     if word.is_empty() || word.eq_ignore_ascii_case("ago") {
         ahead.negative();
         ahead.digits();
-        return Ok(if ahead.peek() == Some(b':') { Days(1) } else { Micros(SECOND) });
+        let is_clock = ahead.peek() == Some(b':');
+        ahead.fraction();
+        ahead.spaces();
+        return Ok(if is_clock || word.is_empty() && unit_named(ahead.letters()) == Some(Micros(HOUR)) {
+            Days(1)
+        } else {
+            Micros(SECOND)
+        });
     }
     *scan = ahead;
-    let named = UNITS.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(word)));
-    named.map(|(unit, _)| *unit).ok_or(Fault::Syntax)
+    unit_named(word).ok_or(Fault::Syntax)
+}
+
+fn unit_named(word: &str) -> Option<Unit> {
+    UNITS.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(word))).map(|(unit, _)| *unit)
 }
 
 /// Writes in the `postgres` style, where a field after a negative one shows its plus sign.

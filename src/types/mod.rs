@@ -36,7 +36,7 @@ pub use datetime::DateOrder;
 pub use duration::parse_duration;
 pub use encode::{Encoder, Format};
 pub use facets::{Declared, Dialect, Facets, Subtype};
-pub use foreign::{Casing, EQUALITY_KEY, Foreign, Network, Range, RangeOf};
+pub use foreign::{Casing, EQUALITY_KEY, Foreign, Network, Range, RangeOf, record};
 pub use number::parse_bool;
 pub use offset::OffsetTime;
 pub use sql_type::{Column, Numeric, NumericForm, SqlType, arrow_schema};
@@ -54,3 +54,4 @@ pub fn now() -> i64 {
 
 /// The byte that comes before the text in the binary form of `jsonb`.
 const JSONB_VERSION: u8 = 1;
+pub use array::parse as parse_array;

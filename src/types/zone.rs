@@ -8,24 +8,50 @@ use chrono_tz::{TZ_VARIANTS, Tz};
 use super::calendar::{self, Civil, DAY, SECOND};
 use crate::error;
 use crate::error::{Error, Result};
+use chrono_tz::OffsetComponents;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Zone {
     Named(Tz),
+    /// A zone without its summer time.
+    Standard(Tz),
     /// Seconds east of Greenwich.
     Fixed(i32),
 }
 
-/// The common abbreviations, in minutes east, with the meanings that PostgreSQL gives them.
+/// Minutes east, and the abbreviations that PostgreSQL reads as that.
 #[rustfmt::skip]
-const ABBREVIATIONS: &[(&str, i32)] = &[
-    ("Z", 0), ("UTC", 0), ("GMT", 0), ("UT", 0), ("UCT", 0), ("ZULU", 0), ("WET", 0), ("BST", 60), ("CET", 60),
-    ("MET", 60), ("WAT", 60), ("CEST", 120), ("MEST", 120), ("EET", 120), ("IST", 120), ("SAST", 120), ("EEST", 180),
-    ("EAT", 180), ("IDT", 180), ("PKT", 300), ("ICT", 420), ("HKT", 480), ("AWST", 480), ("JST", 540), ("KST", 540),
-    ("ACST", 570), ("AEST", 600), ("ACDT", 630), ("AEDT", 660), ("NZST", 720), ("NZDT", 780), ("NDT", -150),
-    ("ADT", -180), ("BRT", -180), ("NST", -210), ("AST", -240), ("EDT", -240), ("EST", -300), ("CDT", -300),
-    ("CST", -360), ("MDT", -360), ("MST", -420), ("PDT", -420), ("PST", -480), ("AKDT", -480), ("AKST", -540),
-    ("HST", -600),
+const ABBREVIATIONS: &[(i32, &str)] = &[
+    (-600, "HST TAHT"), (-570, "MART"), (-540, "AKST GAMT"), (-480, "AKDT PST"), (-420, "MST PDT"),
+    (-360, "CST GALT MDT"), (-300, "ACT CDT COT EST PET"), (-240, "AMT AST BOT EDT"), (-210, "NFT NST"),
+    (-180, "ADT BRA BRT CLST GFT PMST PYST UYT WGT"), (-150, "NDT"), (-120, "BRST FNT PMDT UYST WGST"),
+    (-60, "AZOT EGT FNST"), (0, "AZOST EGST GMT UCT UT UTC WET Z ZULU"), (60, "BST CET MET MEZ WAT WETDST"),
+    (120, "BDST CEST CETDST EET IST MEST MESZ METDST SAST"), (180, "EAT EEST EETDST FET IDT"), (210, "IRT"),
+    (240, "MSD MUT RET SCT"), (270, "AFT"), (300, "MUST MVT PKT TFT TJT UZT"), (345, "NPT"),
+    (360, "ALMT BDT BTT KGST PKST UZST XJT YEKST"), (390, "MMT"), (420, "ALMST CXT ICT WAST"),
+    (480, "AWST BNT BORT CCT HKT MYT PHT WADT"), (525, "ACWST"), (540, "AWSST JAYT JST KST PWT ULAST WDT"),
+    (570, "ACST CAST"), (600, "AEST CHUT DDUT KDT LIGT MPT PGT TRUT YAPT"), (630, "ACDT ACSST CADT LHST SADT"),
+    (660, "AEDT AESST PONT VUT"), (720, "FJT GILT MHT NZST NZT TVT WAKT WFT"), (765, "CHAST"), (780, "FJST NZDT TOT"),
+    (825, "CHADT"),
+];
+
+/// The abbreviations whose meaning has changed over time, and so follows a zone's.
+#[rustfmt::skip]
+const SHIFTING: &[(&str, &str)] = &[
+    ("ART", "America/Argentina/Buenos_Aires"), ("ARST", "America/Argentina/Buenos_Aires"),
+    ("CLT", "America/Santiago"), ("GYT", "America/Guyana"), ("PYT", "America/Asuncion"), ("VET", "America/Caracas"),
+    ("DAVT", "Antarctica/Davis"), ("MAWT", "Antarctica/Mawson"), ("AMST", "Asia/Yerevan"), ("ANAST", "Asia/Anadyr"),
+    ("ANAT", "Asia/Anadyr"), ("AZST", "Asia/Baku"), ("AZT", "Asia/Baku"), ("GEST", "Asia/Tbilisi"),
+    ("GET", "Asia/Tbilisi"), ("IRKST", "Asia/Irkutsk"), ("IRKT", "Asia/Irkutsk"), ("KGT", "Asia/Bishkek"),
+    ("KRAST", "Asia/Krasnoyarsk"), ("KRAT", "Asia/Krasnoyarsk"), ("LKT", "Asia/Colombo"), ("MAGST", "Asia/Magadan"),
+    ("MAGT", "Asia/Magadan"), ("NOVST", "Asia/Novosibirsk"), ("NOVT", "Asia/Novosibirsk"), ("OMSST", "Asia/Omsk"),
+    ("OMST", "Asia/Omsk"), ("PETST", "Asia/Kamchatka"), ("PETT", "Asia/Kamchatka"), ("SGT", "Asia/Singapore"),
+    ("TMT", "Asia/Ashgabat"), ("ULAT", "Asia/Ulaanbaatar"), ("VLAST", "Asia/Vladivostok"),
+    ("VLAT", "Asia/Vladivostok"), ("YAKST", "Asia/Yakutsk"), ("YAKT", "Asia/Yakutsk"), ("YEKT", "Asia/Yekaterinburg"),
+    ("FKST", "Atlantic/Stanley"), ("FKT", "Atlantic/Stanley"), ("LHDT", "Australia/Lord_Howe"),
+    ("VOLT", "Europe/Volgograd"), ("IOT", "Indian/Chagos"), ("CKT", "Pacific/Rarotonga"), ("EASST", "Pacific/Easter"),
+    ("EAST", "Pacific/Easter"), ("KOST", "Pacific/Kosrae"), ("LINT", "Pacific/Kiritimati"), ("NUT", "Pacific/Niue"),
+    ("TKT", "Pacific/Fakaofo"),
 ];
 
 /// 2100-01-01, where chrono-tz's list of transitions ends.
@@ -44,9 +70,16 @@ impl Zone {
 
     /// Reads a zone as `AT TIME ZONE` does: an abbreviation (`PST`), an IANA name or a POSIX offset.
     pub fn parse_in_value(name: &str) -> Result<Self> {
-        let abbreviation = ABBREVIATIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-        let fixed = abbreviation.map(|(_, minutes)| Self::Fixed(minutes * 60));
-        fixed.or_else(|| Self::named(name)).or_else(|| Self::posix(name)).ok_or_else(|| not_recognized(name))
+        let is_it = |known: &str| known.eq_ignore_ascii_case(name);
+        if is_it("MSK") {
+            return Ok(Self::Standard(chrono_tz::Europe::Moscow));
+        }
+        let fixed = ABBREVIATIONS
+            .iter()
+            .find(|(_, all)| all.split(' ').any(is_it))
+            .map(|(minutes, _)| Self::Fixed(minutes * 60));
+        let full_name = SHIFTING.iter().find(|(known, _)| is_it(known)).map_or(name, |(_, zone)| zone);
+        fixed.or_else(|| Self::named(full_name)).or_else(|| Self::posix(name)).ok_or_else(|| not_recognized(name))
     }
 
     fn named(name: &str) -> Option<Self> {
@@ -72,10 +105,12 @@ impl Zone {
         match self {
             Self::Fixed(east) => east,
             Self::Named(Tz::UTC) => 0,
-            Self::Named(zone) => {
+            Self::Named(zone) | Self::Standard(zone) => {
                 let seconds = within_rules(instant).div_euclid(SECOND);
                 let utc = DateTime::from_timestamp(seconds, 0).unwrap_or(DateTime::<chrono::Utc>::MIN_UTC);
-                zone.offset_from_utc_datetime(&utc.naive_utc()).fix().local_minus_utc()
+                let offset = zone.offset_from_utc_datetime(&utc.naive_utc());
+                let summer = if let Self::Standard(_) = self { offset.dst_offset().num_seconds() as i32 } else { 0 };
+                offset.fix().local_minus_utc() - summer
             }
         }
     }
@@ -123,7 +158,7 @@ fn not_recognized(name: &str) -> Error {
 impl fmt::Display for Zone {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Named(zone) => f.write_str(zone.name()),
+            Self::Named(zone) | Self::Standard(zone) => f.write_str(zone.name()),
             Self::Fixed(east) => {
                 let mut offset = Vec::new();
                 calendar::write_offset(east, &mut offset);

@@ -19,9 +19,9 @@ use crate::query::{Caller, Plan, Subject};
 use crate::sql::Query;
 use crate::sql::{ColumnRule, Name, NewTable, TableChange, TableShape};
 use crate::txn::{Lifetime, Transaction};
+use crate::types::Dialect;
 use crate::types::Value;
 use datafusion::sql::sqlparser::ast::{GroupByExpr, Select, TableFactor, TableWithJoins};
-use crate::types::Dialect;
 
 const MAX_TEMPORARY: usize = 1_000;
 
@@ -137,7 +137,7 @@ async fn define(
         false => caller.new_relation(&new.name, RelationKind::Table(shape))?,
     };
     let dialect = if cx.script.is_some() { Dialect::Tsql } else { Dialect::Postgres };
-let mut table = Relation { columns, dialect, ..blank };
+    let mut table = Relation { columns, dialect, ..blank };
     columns::settle(cx, caller, &mut table, 0).await?;
     let indexes =
         new.shape.indexes.iter().map(|index| TableChange::AddIndex { index: index.clone(), if_not_exists: false });

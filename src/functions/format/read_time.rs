@@ -63,6 +63,8 @@ struct Reader<'a> {
     text: &'a str,
     rest: &'a str,
     slots: HashMap<Slot, i64>,
+    /// How many more spaces the text has had since the last field than the template has.
+    surplus: isize,
 }
 
 fn is_separator(c: char) -> bool {
@@ -108,31 +110,28 @@ fn numeric(pattern: &str) -> Option<(Slot, usize)> {
 
 impl<'a> Reader<'a> {
     fn read(text: &'a str, template: &Template) -> Result<Self> {
-        let mut reader = Self { text, rest: text, slots: HashMap::new() };
-        // Spaces skipped after a field stand in for the template's next characters.
-        let (mut fixed, mut skipped) = (false, 0);
+        let mut reader = Self { text, rest: text, slots: HashMap::new(), surplus: 0 };
+        let mut fixed = false;
         for (index, item) in template.0.iter().enumerate() {
             match item {
                 Item::Field(Field { pattern: "FX", .. }) => fixed = true,
                 Item::Field(field) => {
-                    reader.skip_spaces(fixed);
+                    reader.surplus += reader.skip_spaces(fixed).cast_signed();
                     if !reader.rest.is_empty() {
                         reader.field(
                             field,
                             field.ordinal.is_none() && template.0.get(index + 1).is_some_and(starts_with_digit),
                         )?;
                     }
-                    skipped = reader.skip_spaces(fixed);
+                    reader.surplus = reader.skip_spaces(fixed).cast_signed();
                 }
                 Item::Char { c, quoted: false } if !fixed && is_separator(*c) => {
-                    let before_sign =
-                        matches!(template.0.get(index + 1), Some(Item::Field(Field { pattern: "TZH", .. })));
                     match reader.rest.strip_prefix(is_separator) {
-                        Some(rest) if !(before_sign && skipped > 0) => reader.rest = rest,
-                        _ => skipped = skipped.saturating_sub(1),
+                        Some(rest) => reader.rest = rest,
+                        None => reader.surplus -= 1,
                     }
                 }
-                Item::Char { .. } if skipped > 0 => skipped -= 1,
+                Item::Char { .. } if reader.surplus > 0 => reader.surplus -= 1,
                 Item::Char { .. } => reader.skip(1),
             }
         }
@@ -170,8 +169,16 @@ impl<'a> Reader<'a> {
             }
             "TZH" => {
                 let before = &self.text[..self.text.len() - self.rest.len()];
-                self.slots
-                    .insert(Slot::ZoneSign, if self.rest.starts_with('-') || before.ends_with('-') { -1 } else { 1 });
+                self.slots.insert(
+                    Slot::ZoneSign,
+                    if self.rest.starts_with('-')
+                        || !self.rest.starts_with('+') && self.surplus > 0 && before.ends_with('-')
+                    {
+                        -1
+                    } else {
+                        1
+                    },
+                );
                 self.rest = self.rest.strip_prefix(['+', '-']).unwrap_or(self.rest);
                 (Slot::ZoneHour, self.number(field, bounded.then_some(2))?.0)
             }
@@ -312,6 +319,9 @@ impl<'a> Reader<'a> {
 
     fn zone(&self) -> Result<Option<Zone>> {
         let minutes = self.within(self.get(Slot::ZoneHour), 16)? * 60 + self.within(self.get(Slot::ZoneMinute), 60)?;
-        Ok(self.get(Slot::ZoneSign).map(|sign| Zone::Fixed((sign * minutes * 60) as i32)))
+        Ok(self
+            .get(Slot::ZoneSign)
+            .or(self.slots.get(&Slot::ZoneMinute).map(|_| 1))
+            .map(|sign| Zone::Fixed((sign * minutes * 60) as i32)))
     }
 }

@@ -10,11 +10,18 @@ use super::read::position;
 use super::{Node, as_text, quoted, type_name};
 use crate::bail;
 use crate::error::Result;
+use crate::functions::Coercion;
+use crate::functions::builtin::exactly;
 use crate::functions::builtin::{Arg, Call, Implementation, Kernel};
 use crate::functions::cast::to_text;
+use crate::functions::conditional::choice;
+use crate::functions::resolve::no_function;
+use crate::functions::rows::first;
 use crate::functions::rows::{AsJson, Int4, Json, Jsonb, List, Many, Maybe, Text, element_type};
+use crate::functions::table::Rewrite;
 use crate::functions::table::{AS_IT_IS, Body, Param, Table};
 use crate::functions::{Context, Typed};
+use crate::types::record;
 use crate::types::{SqlType, Value, Zone};
 
 pub fn define(table: &mut Table) {
@@ -26,15 +33,25 @@ pub fn define(table: &mut Table) {
         try "json member"(key: Maybe<AsJson>, value: Maybe<AsJson>) -> Text = member(key, value)?;
         fn "json object"(members: List<Text>) -> Json
             = format!("{{ {} }}", Vec::from_iter(members.into_iter().flatten()).join(", "));
+        try "json_object"(items: List<Text>) -> Json = of_texts(items)?;
+        try "json_object"(keys: List<Text>, values: List<Text>) -> Json = {
+            if keys.len() != values.len() {
+                bail!(ARRAY_SUBSCRIPT_ERROR, "mismatched array dimensions");
+            }
+            of_texts(keys.into_iter().zip(values).flat_map(<[_; 2]>::from).collect())?
+        };
         try "||"(a: Jsonb, b: Jsonb) -> Jsonb = merge(a, b)?;
         try "-"(json: Jsonb, key: Text) -> Jsonb = without_keys(json, &[Some(key)])?;
         try "-"(json: Jsonb, keys: List<Text>) -> Jsonb = without_keys(json, &keys)?;
         try "-"(json: Jsonb, index: Int4) -> Jsonb = without_element(json, index)?;
     }
-    let converters: [(_, _, Kernel); 3] = [
+    let converters: [(_, _, Kernel); 4] = [
+        ("pretty json", AS_IT_IS, |call| to_json(call, ",\n ")),
         ("to_json", AS_IT_IS, |call| to_json(call, ",")),
         ("array_to_json", Param::Array, |call| to_json(call, ",")),
-        ("json list", AS_IT_IS, |call| to_json(call, ", ")),
+        ("json list", AS_IT_IS, |call| {
+            to_json(call, if element_type(first(call.args)?.ty).fields().is_some() { ", \n " } else { ", " })
+        }),
     ];
     for (name, param, kernel) in converters {
         let implementation = Implementation { zoned: true, ..Implementation::new(kernel) };
@@ -45,6 +62,29 @@ pub fn define(table: &mut Table) {
             Body::Kernel { implementation, returns: Param::Is(SqlType::Json), typing: None },
         );
     }
+    table.generic("row_to_json", 1, |cx, args| match args[0].ty.fields() {
+        Some(_) => cx.call("to_json", args),
+        None => Err(no_function("row_to_json", &args)),
+    });
+    for name in ["row_to_json", "array_to_json"] {
+        table.generic(name, 2, maybe_pretty);
+    }
+    for count in 1..=2 {
+        table.generic("jsonb_object", count, |cx, args| binary(cx, "json_object", args));
+    }
+    let operators: [(_, Rewrite); 7] = [
+        ("jsonb_contains", |cx, args| operator(cx, "@>", args)),
+        ("jsonb_contained", |cx, args| operator(cx, "<@", args)),
+        ("jsonb_exists", |cx, args| operator(cx, "?", args)),
+        ("jsonb_exists_any", |cx, args| operator(cx, "?|", args)),
+        ("jsonb_exists_all", |cx, args| operator(cx, "?&", args)),
+        ("jsonb_delete", |cx, args| operator(cx, "-", args)),
+        ("jsonb_concat", |cx, args| operator(cx, "||", args)),
+    ];
+    // Drivers that take `?` for a parameter need these names.
+    for (name, rewrite) in operators {
+        table.generic(name, 2, rewrite);
+    }
     table.generic("to_jsonb", 1, |cx, args| binary(cx, "to_json", args));
     table.generic("jsonb_build_array", 0, |cx, args| binary(cx, "json_build_array", args));
     table.variadic("jsonb_build_array", |cx, args| binary(cx, "json_build_array", args));
@@ -52,7 +92,23 @@ pub fn define(table: &mut Table) {
     table.variadic("jsonb_build_object", |cx, args| binary(cx, "json_build_object", args));
 }
 
-fn binary(cx: &Context, name: &str, args: Vec<Typed>) -> Result<Typed> {
+fn operator(cx: &Context, symbol: &str, args: Vec<Typed>) -> Result<Typed> {
+    let [left, right] = exactly(args)?;
+    cx.operator(symbol, cx.cast(left, &SqlType::Jsonb, Coercion::Implicit)?, right)
+}
+
+fn maybe_pretty(cx: &Context, args: Vec<Typed>) -> Result<Typed> {
+    let [value, is_pretty] = exactly(args)?;
+    let is_pretty = cx.cast(is_pretty, &SqlType::Bool, Coercion::Implicit)?.expr;
+    Ok(choice(is_pretty, cx.call("pretty json", vec![value.clone()])?, cx.call("to_json", vec![value])?))
+}
+
+fn of_texts(items: Vec<Option<&str>>) -> Result<String> {
+    let items: Vec<_> = items.into_iter().map(|item| item.map(quoted)).collect();
+    object(&items.iter().map(Option::as_deref).collect::<Vec<_>>())
+}
+
+pub fn binary(cx: &Context, name: &str, args: Vec<Typed>) -> Result<Typed> {
     cx.convert(cx.call(name, args)?, &SqlType::Jsonb)
 }
 
@@ -69,7 +125,23 @@ fn to_json(call: Call, separator: &str) -> Result<ArrayRef> {
         return each_row!(call, (elements: List<Text>) -> Json = list(elements, separator));
     }
     let texts = to_text(call)?;
-    each_row!(Call { args: &[Arg { array: &texts, ..value }], ..call }, (text: Text) -> Json = scalar(text, value.ty))
+    each_row!(Call { args: &[Arg { array: &texts, ..value }], ..call }, (text: Text) -> Json = from_text(text, value.ty, separator)?)
+}
+
+/// A value's output text as JSON. `separator` goes between the fields of a row.
+fn from_text(text: &str, ty: &SqlType, separator: &str) -> Result<String> {
+    let or_null = |text: Option<&str>, ty: &SqlType| text.map_or(Ok("null".into()), |text| from_text(text, ty, ","));
+    if let SqlType::Array(element) = ty {
+        let mut elements = Vec::new();
+        crate::types::parse_array(text, |text| or_null(text, element).map(|json| elements.push(json)))?;
+        return Ok(format!("[{}]", elements.join(",")));
+    }
+    let Some(columns) = ty.fields() else { return Ok(scalar(text, ty)) };
+    let members = columns
+        .iter()
+        .zip(record::read(text)?)
+        .map(|(column, text)| Ok(format!("{}:{}", quoted(&column.name), or_null(text.as_deref(), &column.ty)?)));
+    Ok(format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(separator)))
 }
 
 fn scalar(text: &str, ty: &SqlType) -> String {
@@ -110,8 +182,8 @@ fn object(items: &[Option<&str>]) -> Result<String> {
     Ok(format!("{{{}}}", pairs.iter().map(|[key, value]| member(*key, *value)).collect::<Result<Vec<_>>>()?.join(", ")))
 }
 
-fn into_jsonb(node: Node) -> Result<String> {
-    let json = match node {
+pub fn unnormalized(node: Node) -> String {
+    match node {
         Node::Object(members) => {
             format!(
                 "{{{}}}",
@@ -119,8 +191,15 @@ fn into_jsonb(node: Node) -> Result<String> {
             )
         }
         Node::Array(elements) => format!("[{}]", elements.join(",")),
-        Node::Scalar(_) => bail!(INVALID_PARAMETER_VALUE, "cannot delete from scalar"),
-    };
+        Node::Scalar(text) => text.into(),
+    }
+}
+
+pub fn into_jsonb(node: Node) -> Result<String> {
+    if let Node::Scalar(_) = node {
+        bail!(INVALID_PARAMETER_VALUE, "cannot delete from scalar");
+    }
+    let json = unnormalized(node);
     Ok(Value::from_text(&SqlType::Jsonb, &json, Zone::UTC)?.to_text(Zone::UTC).unwrap_or_default())
 }
 

@@ -5,6 +5,7 @@
 
 mod build;
 mod compare;
+mod edit;
 mod read;
 
 pub use read::define_sets;
@@ -17,6 +18,7 @@ use crate::types::json::{Node, parse, type_name};
 pub fn define(table: &mut Table) {
     build::define(table);
     compare::define(table);
+    edit::define(table);
     read::define(table);
 }
 

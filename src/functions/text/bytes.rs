@@ -8,6 +8,7 @@ use md5::{Digest, Md5};
 use super::window;
 use crate::error::{Error, Result};
 use crate::functions::rows::{Bytea, Int4, Int8, Parse, Parsed, Text};
+use crate::functions::rows::{Float4, Float8};
 use crate::functions::table::Table;
 use crate::types::{SqlType, Value, Zone, utf8};
 use crate::{bail, error};
@@ -29,6 +30,12 @@ pub fn define(table: &mut Table) {
             changed[index(bytes, at)?] = new as u8;
             changed
         };
+        fn "btrim"(bytes: Bytea, set: Bytea) -> Bytea = trim_end(trim_start(bytes, set), set);
+        fn "ltrim"(bytes: Bytea, set: Bytea) -> Bytea = trim_start(bytes, set);
+        fn "rtrim"(bytes: Bytea, set: Bytea) -> Bytea = trim_end(bytes, set);
+        fn "float4send"(number: Float4) -> Bytea = number.to_be_bytes();
+        fn "float8send"(number: Float8) -> Bytea = number.to_be_bytes();
+        fn "chance of"(text: Text) -> Float8 = Md5::digest(text).iter().take(6).fold(0.0, |sum, byte| (sum + f64::from(*byte)) / 256.0);
         fn "md5"(text: Text) -> Text = hex::encode(Md5::digest(text));
         fn "md5"(bytes: Bytea) -> Text = hex::encode(Md5::digest(bytes));
         fn "sha224"(bytes: Bytea) -> Bytea = digest(&SHA224, bytes);
@@ -46,6 +53,14 @@ fn substr(bytes: &[u8], from: i32, count: Option<i32>) -> Result<&[u8]> {
     let (start, length) = window(from, count)?;
     let rest = bytes.get(start..).unwrap_or_default();
     Ok(rest.get(..length).unwrap_or(rest))
+}
+
+fn trim_start<'a>(bytes: &'a [u8], set: &[u8]) -> &'a [u8] {
+    &bytes[bytes.iter().take_while(|byte| set.contains(byte)).count()..]
+}
+
+fn trim_end<'a>(bytes: &'a [u8], set: &[u8]) -> &'a [u8] {
+    &bytes[..bytes.iter().rposition(|byte| !set.contains(byte)).map_or(0, |last| last + 1)]
 }
 
 fn index(bytes: &[u8], at: i32) -> Result<usize> {

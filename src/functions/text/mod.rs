@@ -3,7 +3,7 @@
 mod bytes;
 mod like;
 mod like_pattern;
-mod matcher;
+
 pub mod quote;
 pub mod regex;
 pub mod string;

@@ -11,6 +11,7 @@ use crate::functions::builtin::exactly;
 use crate::functions::rows::{
     Bool, Date, Float8, InZone, Int4, Interval, Maybe, Parse, Parsed, Time, Timestamp, TimestampTz,
 };
+use crate::functions::rows::{Text, short_template};
 use crate::functions::table::{Rewrite, Table};
 use crate::functions::{Coercion, Context, Typed};
 use crate::types::calendar::Civil;
@@ -30,8 +31,8 @@ pub fn define(table: &mut Table) {
             = make_timestamp([y, m, d, h, min], s)?;
         try "make_timestamptz"(y: Int4, m: Int4, d: Int4, h: Int4, min: Int4, s: Float8, zone: InZone) -> TimestampTz
             = zone.to_instant(make_timestamp([y, m, d, h, min], s)?);
-        try "make_timestamptz"(y: Int4, m: Int4, d: Int4, h: Int4, min: Int4, s: Float8, zone: Parsed<Zone>)
-            -> TimestampTz = zone.to_instant(make_timestamp([y, m, d, h, min], s)?);
+        try "make_timestamptz"(y: Int4, m: Int4, d: Int4, h: Int4, min: Int4, s: Float8, zone: Text) -> TimestampTz =
+            Zone::parse_after_time(short_template(zone)?)?.to_instant(make_timestamp([y, m, d, h, min], s)?);
         try "make_interval"(y: Int4, m: Int4, w: Int4, d: Int4, h: Int4, min: Int4, s: Float8) -> Interval
             = make_interval([y, m, w, d, h, min], s)?;
         try "to_timestamp"(epoch: Float8) -> TimestampTz = from_epoch(epoch)?;

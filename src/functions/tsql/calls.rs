@@ -185,9 +185,12 @@ impl Tsql {
                     bail!(FEATURE_NOT_SUPPORTED, "FORMAT is supported only in the culture en-US");
                 }
                 if value.kind() == Kind::Time {
-return self.pg.call("format span", vec![self.clock_reading(value.clone())?, pattern.clone()]).map(Some);
-}
-let value = if value.kind().is_time() { self.clock_reading(value.clone())? } else { value.clone() };
+                    return self
+                        .pg
+                        .call("format span", vec![self.clock_reading(value.clone())?, pattern.clone()])
+                        .map(Some);
+                }
+                let value = if value.kind().is_time() { self.clock_reading(value.clone())? } else { value.clone() };
                 return format::call(&self.pg, value, pattern.clone()).map(Some);
             }
             _ => return Ok(None),

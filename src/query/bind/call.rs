@@ -21,11 +21,12 @@ use crate::query::{nodes, subquery};
 use crate::sql::TAKE_A_DATE_PART;
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
+use std::borrow::Cow;
 
 /// A call, apart from its `OVER`.
 pub struct Call<'q> {
     pub name: String,
-    pub args: Vec<&'q ast::Expr>,
+    pub args: Vec<Cow<'q, ast::Expr>>,
     pub distinct: bool,
     pub order_by: &'q [OrderByExpr],
     pub filter: Option<&'q ast::Expr>,
@@ -58,7 +59,7 @@ impl<'q> Call<'q> {
         let FunctionArguments::List(list) = &call.args else { return Ok(read) };
         read.distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
         if list.args != [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] {
-            read.args = plain_arguments(&list.args)?;
+            read.args = super::arguments::in_order(&read.name, &list.args)?;
         }
         for clause in &list.clauses {
             match clause {
@@ -130,11 +131,14 @@ impl Binder<'_> {
             }
             Kind::Scalar => {
                 let args = match call.args.split_first() {
-                    Some((ast::Expr::Identifier(part), rest)) if TAKE_A_DATE_PART.contains(&name) => {
-                        [vec![Value::text(part.value.to_lowercase()).into()], self.exprs(rest.iter().copied())?]
+                    Some((first, rest))
+                        if let ast::Expr::Identifier(part) = &**first
+                            && TAKE_A_DATE_PART.contains(&name) =>
+                    {
+                        [vec![Value::text(part.value.to_lowercase()).into()], self.spread_arguments(name, rest)?]
                             .concat()
                     }
-                    _ => self.exprs(call.args.iter().copied())?,
+                    _ => self.spread_arguments(name, &call.args)?,
                 };
                 self.scalar_call(name, args)
             }
@@ -172,7 +176,7 @@ impl Binder<'_> {
 
     fn aggregate_call(&mut self, call: &Call, ordered_set: bool) -> Result<Typed> {
         let (mut args, keys, filter) = self.in_clause(Clause::plain("the arguments of an aggregate"), |binder| {
-            let args = binder.exprs(call.args.iter().copied())?;
+            let args = binder.exprs(call.args.iter().map(|arg| &**arg))?;
             let keys = binder.exprs(call.order_by.iter().map(|key| &key.expr))?;
             Ok((args, keys, call.filter.map(|filter| binder.condition(filter, "FILTER").map(Box::new)).transpose()?))
         })?;
@@ -229,20 +233,26 @@ impl Binder<'_> {
         if !(1..32).contains(&call.args.len()) {
             bail!(TOO_MANY_ARGUMENTS, "GROUPING takes from 1 to 31 arguments");
         }
-        let args = self.in_clause(Clause::plain("GROUPING"), |binder| binder.exprs(call.args.iter().copied()))?;
-        let name = self.names.fresh("grouping");
-        self.level()?.groupings.push((name.clone(), args.into_iter().map(|arg| arg.expr).collect()));
+        let args =
+            self.in_clause(Clause::plain("GROUPING"), |binder| binder.exprs(call.args.iter().map(|arg| &**arg)))?;
+        let (args, (names, level)): (Vec<Expr>, _) = (args.into_iter().map(|arg| arg.expr).collect(), self.noting()?);
+        let known = level.groupings.iter().find(|(_, known)| *known == args).map(|(name, _)| name.clone());
+        let name = known.unwrap_or_else(|| {
+            let name = names.fresh("grouping");
+            level.groupings.push((name.clone(), args));
+            name
+        });
         Ok(Typed::new(nodes::column(&name), SqlType::Int4))
     }
 
     fn set_call(&mut self, call: &Call) -> Result<Typed> {
         let clause = self.level()?.clause;
-        if !clause.windows {
+        if !clause.windows && clause.name != "GROUP BY" {
             return Err(error!(FEATURE_NOT_SUPPORTED, "set-returning functions are not allowed in {}", clause.name)
                 .hint("Call the function in FROM."));
         }
         let inner = Clause::grouped("the arguments of a set-returning function");
-        let args = self.in_clause(inner, |binder| binder.exprs(call.args.iter().copied()))?;
+        let args = self.in_clause(inner, |binder| binder.exprs(call.args.iter().map(|arg| &**arg)))?;
         let array = self.set_of(&call.name, args)?;
         let (names, level) = self.noting()?;
         Ok(Typed::new(note(names, &mut level.sets, &call.name, array.expr), element(&array.ty)).with(array.facets))

@@ -77,11 +77,16 @@ impl Binder<'_> {
     /// Keeps the tables of the database in use, and gives it, the default schema and the types their names in T-SQL.
     fn with_tsql_names(&self, Rows { plan, fields }: Rows) -> Result<Rows> {
         let named = |name: &str| fields.iter().find(|field| field.label.text == name).map(Field::typed);
-let path: Vec<Typed> = ["table_schema", "table_name", "column_name"].into_iter().map_while(named).collect();
-let is_here = path.get(..2).map(|table| self.catalog_function("in database", table)).transpose()?.flatten();
-let plan = nodes::filter(plan, is_here.into_iter().map(|test| test.expr).collect())?;
-let renamed = |field: &Field| -> Result<Typed> {
-if field.label.text == "data_type" && path.len() == 3 && let Some(name) = self.catalog_function("tsql type", &path)? { return Ok(name); }
+        let path: Vec<Typed> = ["table_schema", "table_name", "column_name"].into_iter().map_while(named).collect();
+        let is_here = path.get(..2).map(|table| self.catalog_function("in database", table)).transpose()?.flatten();
+        let plan = nodes::filter(plan, is_here.into_iter().map(|test| test.expr).collect())?;
+        let renamed = |field: &Field| -> Result<Typed> {
+            if field.label.text == "data_type"
+                && path.len() == 3
+                && let Some(name) = self.catalog_function("tsql type", &path)?
+            {
+                return Ok(name);
+            }
             let words = || field.label.text.split('_');
             let (old, new) = match () {
                 _ if field.ty != SqlType::NAME => return Ok(field.typed()),
@@ -176,20 +181,5 @@ if field.label.text == "data_type" && path.len() == 3 && let Some(name) = self.c
             }
             _ => self.cx.set_returning(name, args),
         }
-    }
-
-    /// `(pair).x` or `(pair).n` of what [`EXPAND_ARRAY`] returns.
-    pub(super) fn field_of(&self, record: Typed, field: &Ident) -> Result<Typed> {
-        if record.ty != SqlType::Catalog(CatalogType::Record) {
-            return Err(unsupported(format_args!("the field \"{field}\" of a value of type {}", record.ty)));
-        }
-        let name = field.value.to_lowercase();
-        let place = ["x", "n"].iter().position(|known| *known == name);
-        let place = place.ok_or_else(|| error!(UNDEFINED_COLUMN, "the record has no field {}", quote_ident(&name)))?;
-        let inner = self.cx.call("btrim", vec![record, Value::text("()").into()])?;
-        let part = self
-            .cx
-            .call("split_part", vec![inner, Value::text(",").into(), self.cx.number(&(place + 1).to_string())?])?;
-        self.cx.cast(part, &SqlType::Int4, Coercion::Explicit)
     }
 }

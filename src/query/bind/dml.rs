@@ -176,10 +176,12 @@ impl Binder<'_> {
         };
         let width = lists.first().map_or(0, Vec::len);
         let positions = target.inserted(names, width, self.cx.dialect)?;
-if lists.iter().any(|list| list.len() != width) { bail!(SYNTAX_ERROR, "VALUES lists must all be the same length"); }
-let rows = self.value_rows(lists)?.into_iter();
-let mut values = rows.map(|cells| self.new_row(target, &positions, cells)).collect::<Result<Vec<_>>>()?;
-if let [only] = &mut values[..] {
+        if lists.iter().any(|list| list.len() != width) {
+            bail!(SYNTAX_ERROR, "VALUES lists must all be the same length");
+        }
+        let rows = self.value_rows(lists)?.into_iter();
+        let mut values = rows.map(|cells| self.new_row(target, &positions, cells)).collect::<Result<Vec<_>>>()?;
+        if let [only] = &mut values[..] {
             return Ok((nodes::one_row(), outcome(None, true, std::mem::take(only))));
         }
         let fields: Vec<Field> = labelled(&target.table.columns).map(|(label, ty)| self.field(label, ty)).collect();
@@ -226,21 +228,21 @@ if let [only] = &mut values[..] {
     }
 
     /// The rows of an `INSERT`'s `VALUES`. T-SQL gives each column one type before it looks at the table.
-pub(super) fn value_rows(&mut self, lists: &[Vec<Cell>]) -> Result<Vec<Vec<Option<Typed>>>> {
-    let bind = |binder: &mut Self| lists.iter().map(|list| binder.cells(list)).collect::<Result<Vec<_>>>();
-    let mut rows = self.in_scope(Scope::default(), Clause::plain("VALUES"), bind)?.0;
-    let width = if self.is_tsql() && rows.len() > 1 { rows[0].len() } else { 0 };
-    for at in 0..width {
-        let mut column: Vec<&mut Typed> = rows.iter_mut().filter_map(|row| row.get_mut(at)?.as_mut()).collect();
-        if column.iter().any(|value| value.ty != SqlType::Unknown && !value.ty.is_text()) {
-            let unified = self.cx.unify("VALUES", column.iter().map(|value| Typed::clone(value)).collect())?;
-            column.iter_mut().zip(unified).for_each(|(value, new)| **value = new);
+    pub(super) fn value_rows(&mut self, lists: &[Vec<Cell>]) -> Result<Vec<Vec<Option<Typed>>>> {
+        let bind = |binder: &mut Self| lists.iter().map(|list| binder.cells(list)).collect::<Result<Vec<_>>>();
+        let mut rows = self.in_scope(Scope::default(), Clause::plain("VALUES"), bind)?.0;
+        let width = if self.is_tsql() && rows.len() > 1 { rows[0].len() } else { 0 };
+        for at in 0..width {
+            let mut column: Vec<&mut Typed> = rows.iter_mut().filter_map(|row| row.get_mut(at)?.as_mut()).collect();
+            if column.iter().any(|value| value.ty != SqlType::Unknown && !value.ty.is_text()) {
+                let unified = self.cx.unify("VALUES", column.iter().map(|value| Typed::clone(value)).collect())?;
+                column.iter_mut().zip(unified).for_each(|(value, new)| **value = new);
+            }
         }
+        Ok(rows)
     }
-    Ok(rows)
-}
 
-pub(super) fn cells(&mut self, cells: &[Cell]) -> Result<Vec<Option<Typed>>> {
+    pub(super) fn cells(&mut self, cells: &[Cell]) -> Result<Vec<Option<Typed>>> {
         cells.iter().map(|cell| cell.as_ref().map(|expr| self.expr(expr)).transpose()).collect()
     }
 

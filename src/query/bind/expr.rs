@@ -172,7 +172,14 @@ impl Binder<'_> {
             }
             E::Overlay { expr, overlay_what, overlay_from, overlay_for } => self
                 .call_with("overlay", [Some(&**expr), Some(overlay_what), Some(overlay_from), overlay_for.as_deref()]),
-            E::Tuple(_) => Err(unsupported("a row as a value").hint("Rows can be compared, and tested with IN.")),
+            E::Tuple(members) => {
+                let members = self.exprs(members)?;
+                self.scalar_call("row", members)
+            }
+            E::QualifiedWildcard(table, _) => {
+                let missing = || error!(UNDEFINED_TABLE, "missing FROM-clause entry for table \"{table}\"");
+                self.whole_row(&name_parts(table))?.ok_or_else(missing)
+            }
             _ => Err(unsupported(format_args!("the expression \"{expr}\""))),
         }
     }
@@ -246,9 +253,9 @@ impl Binder<'_> {
     /// `t.a[1]` or `(expr)[2:3]`.
     fn subscripted(&mut self, root: &ast::Expr, chain: &[AccessExpr]) -> Result<Typed> {
         if let (ast::Expr::Subquery(query), [AccessExpr::Dot(ast::Expr::Function(method))]) = (root, chain) {
-    return self.xml_value(query, method);
-}
-let (path, subscripts) = column_path(root, chain);
+            return self.xml_value(query, method);
+        }
+        let (path, subscripts) = column_path(root, chain);
         let mut value = if path.is_empty() { self.expr(root)? } else { self.column(&path)? };
         for access in subscripts {
             let (name, bounds) = match access {
@@ -257,7 +264,7 @@ let (path, subscripts) = column_path(root, chain);
                     ("array_subscript", vec![self.subscript_of(&value, index)?])
                 }
                 AccessExpr::Dot(ast::Expr::Identifier(field)) => {
-                    value = self.field_of(value, field)?;
+                    value = self.field_of(&value, field)?;
                     continue;
                 }
                 AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }) => {

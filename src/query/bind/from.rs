@@ -77,12 +77,17 @@ impl Binder<'_> {
         let mut all = self.joined(first)?;
         for next in rest {
             let item = self.item(&next.relation, &all.scope)?;
-            all = if item.lateral.is_empty() {
-                let rows = self.joins(item.rows, &next.joins)?;
+            all = if item.lateral.is_empty() && looks_past_comma(&next.joins) {
+                let (before, scope) = (all.scope.clone(), item.rows.scope.clone());
+                let plan = self.join(all, item, JoinType::Inner, &JoinConstraint::None)?.plan;
+                let rows = self.joins(Joined { plan, scope }, &next.joins, &before)?;
+                Joined { scope: before.beside(rows.scope)?, ..rows }
+            } else if item.lateral.is_empty() {
+                let rows = self.joins(item.rows, &next.joins, &Scope::default())?;
                 self.join(all, Item { rows, lateral: Vec::new() }, JoinType::Inner, &JoinConstraint::None)?
             } else {
                 let rows = self.join(all, item, JoinType::Inner, &JoinConstraint::None)?;
-                self.joins(rows, &next.joins)?
+                self.joins(rows, &next.joins, &Scope::default())?
             };
         }
         Ok(all)
@@ -90,10 +95,11 @@ impl Binder<'_> {
 
     fn joined(&mut self, tables: &TableWithJoins) -> Result<Joined> {
         let first = self.item(&tables.relation, &Scope::default())?;
-        self.joins(first.rows, &tables.joins)
+        self.joins(first.rows, &tables.joins, &Scope::default())
     }
 
-    fn joins(&mut self, mut left: Joined, joins: &[ast::Join]) -> Result<Joined> {
+    /// `before` has the tables before the last comma, which are in the left plan but only lateral items see.
+    fn joins(&mut self, mut left: Joined, joins: &[ast::Join], before: &Scope) -> Result<Joined> {
         use JoinOperator as J;
         for join in joins {
             let (kind, constraint) = match &join.join_operator {
@@ -108,24 +114,22 @@ impl Binder<'_> {
             if constraint == Some(&JoinConstraint::None) {
                 bail!(SYNTAX_ERROR, "JOIN needs ON or USING");
             }
+            let seen =
+                if before.tables.is_empty() { &left.scope } else { &before.clone().beside(left.scope.clone())? };
             let right = match &join.join_operator {
-                J::CrossApply | J::OuterApply => self.lateral_item(&join.relation, &left.scope)?,
-                _ => self.item(&join.relation, &left.scope)?,
+                J::CrossApply | J::OuterApply => self.lateral_item(&join.relation, seen)?,
+                _ => self.item(&join.relation, seen)?,
             };
             left = self.join(left, right, kind, constraint.unwrap_or(&JoinConstraint::None))?;
         }
         Ok(left)
     }
 
-    /// A function always sees the tables to its left, and a subquery does if it says `LATERAL`.
     fn item(&mut self, factor: &TableFactor, left: &Scope) -> Result<Item> {
-        match factor {
-            TableFactor::Table { args: None, .. }
-            | TableFactor::Derived { lateral: false, .. }
-            | TableFactor::Pivot { .. }
-            | TableFactor::Unpivot { .. }
-            | TableFactor::NestedJoin { .. } => Ok(Item { rows: self.factor(factor)?, lateral: Vec::new() }),
-            _ => self.lateral_item(factor, left),
+        if is_lateral(factor) {
+            self.lateral_item(factor, left)
+        } else {
+            Ok(Item { rows: self.factor(factor)?, lateral: Vec::new() })
         }
     }
 
@@ -157,11 +161,10 @@ impl Binder<'_> {
     fn any_factor(&mut self, factor: &TableFactor) -> Result<Joined> {
         self.count_table()?;
         match factor {
-            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
-                Err(unsupported("TABLESAMPLE"))
-            }
-            TableFactor::Table { name, alias, args: None, with_hints, .. } => {
-                self.table(name, Hints::of(with_hints)?, alias.as_ref())
+            TableFactor::Derived { sample: Some(_), .. } => Err(unsupported("TABLESAMPLE of a subquery")),
+            TableFactor::Table { name, alias, args: None, with_hints, sample, .. } => {
+                let table = self.table(name, Hints::of(with_hints)?, alias.as_ref())?;
+                sample.iter().try_fold(table, |table, sample| self.sampled(table, sample))
             }
             TableFactor::Table { name, alias, args: Some(args), with_ordinality, .. } => {
                 self.table_function(name, &args.args, *with_ordinality, alias.as_ref())
@@ -214,7 +217,13 @@ impl Binder<'_> {
     }
 
     fn join(&mut self, left: Joined, right: Item, kind: JoinType, constraint: &JoinConstraint) -> Result<Joined> {
-        let Item { rows: right, lateral } = right;
+        let (mut left, Item { rows: mut right, lateral }) = (left, right);
+        if matches!(kind, JoinType::Right | JoinType::Full) {
+            left.plan = self.padded(left.plan, &left.scope.tables)?;
+        }
+        if matches!(kind, JoinType::Left | JoinType::Full) {
+            right.plan = self.padded(right.plan, &right.scope.tables)?;
+        }
         let shared = shared_columns(&left.scope, &right.scope, constraint)?;
         let mut scope = left.scope.beside(right.scope)?;
         if scope.tables.len() > MAX_JOINED {
@@ -320,4 +329,24 @@ fn shared_columns(left: &Scope, right: &Scope, constraint: &JoinConstraint) -> R
         _ => Err(error!(AMBIGUOUS_COLUMN, "common column name \"{name}\" appears more than once in {side} table")),
     };
     names.iter().map(|name| Ok((side(name, left, "left")?, side(name, right, "right")?))).collect()
+}
+
+/// A function always sees the tables to its left, and a subquery does if it says `LATERAL`.
+fn is_lateral(factor: &TableFactor) -> bool {
+    !matches!(
+        factor,
+        TableFactor::Table { args: None, .. }
+            | TableFactor::Derived { lateral: false, .. }
+            | TableFactor::Pivot { .. }
+            | TableFactor::Unpivot { .. }
+            | TableFactor::NestedJoin { .. }
+    )
+}
+
+/// Whether these joins may use the tables before their comma, and give the same rows if those are joined first.
+fn looks_past_comma(joins: &[ast::Join]) -> bool {
+    let pads_left = |join: &ast::Join| {
+        matches!(join.join_operator, JoinOperator::Right(_) | JoinOperator::RightOuter(_) | JoinOperator::FullOuter(_))
+    };
+    joins.iter().any(|join| is_lateral(&join.relation)) && !joins.iter().any(pads_left)
 }

@@ -10,6 +10,7 @@ use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, cast, lit, when};
 use datafusion::sql::sqlparser::ast::{self, GroupByExpr};
 
+use super::predicate::arguments_of;
 use super::scope::{Clause, Level, find};
 use super::select::Slots;
 use super::{Binder, Rows, unsupported};
@@ -52,23 +53,39 @@ impl Binder<'_> {
         };
         let mut groups = Groups::default();
         for item in items {
-            let mut lists = |lists: &[Vec<ast::Expr>]| -> Result<Vec<Set>> {
-                lists.iter().map(|list| self.group_keys(list, slots, &mut groups.keys)).collect()
-            };
-            let sets = match item {
-                ast::Expr::GroupingSets(sets) => lists(sets)?,
-                ast::Expr::Rollup(parts) => {
-                    let parts = lists(parts)?;
-                    (0..=parts.len()).rev().map(|length| parts[..length].concat()).collect()
-                }
-                ast::Expr::Cube(parts) => lists(parts)?
-                    .into_iter()
-                    .try_fold(vec![Set::new()], |sets, part| product(&sets, &[part, Set::new()]))?,
-                _ => lists(&[vec![item.clone()]])?,
-            };
+            let sets = self.sets_of(item, slots, &mut groups.keys)?;
             groups.sets = product(&groups.sets, &sets)?;
         }
         Ok((!items.is_empty()).then_some(groups))
+    }
+
+    /// The grouping sets that an item stands for. Within `GROUPING SETS`, sqlparser reads `ROLLUP` and `CUBE` as calls.
+    fn sets_of(&mut self, item: &ast::Expr, slots: &Slots, keys: &mut Vec<Typed>) -> Result<Vec<Set>> {
+        let (is_cube, parts): (_, Vec<&[ast::Expr]>) = match item {
+            ast::Expr::GroupingSets(lists) => {
+                let mut sets = Vec::new();
+                for list in lists {
+                    match &list[..] {
+                        [only] => sets.extend(self.nested(|binder| binder.sets_of(only, slots, keys))?),
+                        _ => sets.push(self.group_keys(list, slots, keys)?),
+                    }
+                    check_count(sets.len())?;
+                }
+                return Ok(sets);
+            }
+            ast::Expr::Rollup(parts) | ast::Expr::Cube(parts) => {
+                (matches!(item, ast::Expr::Cube(_)), parts.iter().map(Vec::as_slice).collect())
+            }
+            _ => match ["rollup", "cube"].into_iter().find_map(|word| Some((word, arguments_of(item, word)?))) {
+                Some((word, parts)) => (word == "cube", parts.into_iter().map(std::slice::from_ref).collect()),
+                None => return Ok(vec![self.group_keys(std::slice::from_ref(item), slots, keys)?]),
+            },
+        };
+        let parts = parts.into_iter().map(|part| self.group_keys(part, slots, keys)).collect::<Result<Vec<_>>>()?;
+        match is_cube {
+            true => parts.into_iter().try_fold(vec![Set::new()], |sets, part| product(&sets, &[part, Set::new()])),
+            false => Ok((0..=parts.len()).rev().map(|length| parts[..length].concat()).collect()),
+        }
     }
 
     fn group_keys(&mut self, list: &[ast::Expr], slots: &Slots, keys: &mut Vec<Typed>) -> Result<Set> {
@@ -100,9 +117,6 @@ impl Binder<'_> {
         };
         if uses(&level.aggregates) || uses(&level.windows) {
             bail!(GROUPING_ERROR, "aggregate and window functions are not allowed in GROUP BY");
-        }
-        if uses(&level.sets) {
-            return Err(unsupported("grouping by a set-returning function").hint("Call the function in FROM."));
         }
         Ok(key.clone())
     }
@@ -209,6 +223,10 @@ impl Binder<'_> {
 }
 
 impl Groups {
+    pub fn uses(&self, column: &str) -> bool {
+        self.keys.iter().any(|key| key.expr.column_refs().iter().any(|used| used.name == column))
+    }
+
     pub fn by(keys: Vec<Typed>) -> Self {
         Self { sets: vec![(0..keys.len()).collect()], keys }
     }
@@ -256,11 +274,16 @@ impl Groups {
     }
 }
 
-/// The cross product of two lists of grouping sets.
-fn product(left: &[Set], right: &[Set]) -> Result<Vec<Set>> {
-    if left.len() * right.len() > MAX_SETS {
+fn check_count(sets: usize) -> Result<()> {
+    if sets > MAX_SETS {
         bail!(STATEMENT_TOO_COMPLEX, "too many grouping sets present (maximum {MAX_SETS})");
     }
+    Ok(())
+}
+
+/// The cross product of two lists of grouping sets.
+fn product(left: &[Set], right: &[Set]) -> Result<Vec<Set>> {
+    check_count(left.len() * right.len())?;
     let joined = |a: &Set, b: &Set| {
         let mut seen = HashSet::new();
         a.iter().chain(b).copied().filter(|key| seen.insert(*key)).collect()

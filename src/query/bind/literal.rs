@@ -72,10 +72,15 @@ impl Binder<'_> {
             if last_word.parse::<f64>().is_ok() {
                 text = format!("{text} {unit}");
             } else if interval.leading_field == Some(DateTimeField::Minute) && text.matches(':').count() == 1 {
-                return Err(unsupported("INTERVAL 'mm:ss' MINUTE TO SECOND").hint("Write the hours too."));
+                text.insert_str(text.trim_end().rfind([' ', '-', '+']).map_or(0, |before| before + 1), "0:");
             }
         }
         let value = self.cx.cast(untyped(text), &SqlType::Interval, Coercion::Explicit)?;
+        let is_second = interval.leading_field == Some(DateTimeField::Second);
+        if let Some(digits) = interval.fractional_seconds_precision.or(interval.leading_precision.filter(|_| is_second))
+        {
+            return self.cx.call("round_fraction", vec![value, self.cx.number(&digits.min(6).to_string())?]);
+        }
         match (unit, unit_name) {
             (Some(DateTimeField::Second | DateTimeField::Seconds), _) | (_, None) => Ok(value),
             (_, Some(unit)) => self.cx.call("date_trunc", vec![Value::text(unit).into(), value]),

@@ -4,6 +4,7 @@
 //! each conversion. A statement is bound twice: once with placeholders, to infer the types of its
 //! parameters, and at each execution with their values as literals, which sources can then be sent.
 
+mod arguments;
 mod call;
 mod carried;
 mod catalogs;
@@ -22,9 +23,11 @@ mod open_json;
 mod pivot;
 mod predicate;
 mod query;
+mod records;
 mod remote_dml;
 mod returning;
 mod rights;
+mod sample;
 mod scope;
 mod select;
 mod sequences;
@@ -119,6 +122,8 @@ pub struct Binder<'a> {
     locking: Vec<Locking>,
     uncollected: Vec<Uncollected>,
     carried: carried::Carried,
+    /// By a table's first column, the one that is NULL where an outer join found no row of it, if the plan has such.
+    markers: HashMap<String, Option<String>>,
     /// The depth of a query whose select list does not matter, as in `EXISTS`.
     unread_at: Option<usize>,
     /// The id of a linked server, each time that one is used.
@@ -211,6 +216,7 @@ impl<'a> Binder<'a> {
             locking: Vec::new(),
             uncollected: Vec::new(),
             carried: Default::default(),
+            markers: HashMap::new(),
             unread_at: None,
             servers: Vec::new(),
             warnings: Vec::new(),
@@ -247,7 +253,7 @@ impl<'a> Binder<'a> {
                 Rows { plan: nodes::one_row(), fields: Vec::new() }
             }
             Subject::Query(query) if query.dialect.is_tsql() => binder.tsql_result(&query.tree)?,
-Subject::Query(query) | Subject::Definition(query) => binder.query(&query.tree)?,
+            Subject::Query(query) | Subject::Definition(query) => binder.query(&query.tree)?,
             Subject::Stored(relation) => {
                 relation.check_reviewed()?;
                 let query = crate::sql::parse_query(&relation.query, relation.dialect)?;
@@ -280,14 +286,9 @@ Subject::Query(query) | Subject::Definition(query) => binder.query(&query.tree)?
         Ok(Bound { plan, parameters: std::mem::take(&mut binder.cx.parameters.lock()) })
     }
 
-    /// A client is sent the name that a `regclass` stands for, and a record, as text.
+    /// A client is sent the name that a `regclass` stands for.
     fn for_client(&self, rows: Rows) -> Result<Rows> {
-        let shown = |field: &Field| match self.by_name(field.typed())? {
-            record @ Typed { ty: SqlType::Catalog(CatalogType::Record), .. } => {
-                Ok((field.label.clone(), record.into_base()))
-            }
-            value => Ok((field.label.clone(), value)),
-        };
+        let shown = |field: &Field| Ok((field.label.clone(), self.by_name(field.typed())?));
         let values = rows.fields.iter().map(shown).collect::<Result<Vec<_>>>()?;
         let unchanged = values.iter().zip(&rows.fields).all(|((_, value), field)| value.ty == field.ty);
         if unchanged { Ok(rows) } else { self.project(rows.plan, values) }

@@ -73,9 +73,9 @@ impl Binder<'_> {
         let cell = |binder: &mut Self, column: &ExprWithAlias| {
             let path = std::slice::from_ref(name_of(column)?);
             let own = binder.locate(path)?.0.label.text;
-// A name that was defined without quotes has lost its capitals.
-let name = if binder.is_tsql() && own == own.to_lowercase() { path[0].value.clone() } else { own };
-Ok((Typed::from(Value::text(name)), binder.column(path)?))
+            // A name that was defined without quotes has lost its capitals.
+            let name = if binder.is_tsql() && own == own.to_lowercase() { path[0].value.clone() } else { own };
+            Ok((Typed::from(Value::text(name)), binder.column(path)?))
         };
         let cells =
             |binder: &mut Self| columns.iter().map(|column| cell(binder, column)).collect::<Result<(Vec<_>, Vec<_>)>>();

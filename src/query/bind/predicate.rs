@@ -24,7 +24,7 @@ pub fn row_members(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
 
 /// The arguments of `expr` if it is a call of `word`. sqlparser reads `ROW(...)`, and the `ALL (...)` after `LIKE`, as
 /// calls.
-fn arguments_of<'e>(expr: &'e ast::Expr, word: &str) -> Option<Vec<&'e ast::Expr>> {
+pub fn arguments_of<'e>(expr: &'e ast::Expr, word: &str) -> Option<Vec<&'e ast::Expr>> {
     let ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = expr else {
         return None;
     };
@@ -58,7 +58,7 @@ impl Binder<'_> {
         use ast::Expr as E;
         Ok(Some(match expr {
             E::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => self.logic(op, expr)?,
-            E::BinaryOp { left, op, right } if row_members(left).is_some() => {
+            E::BinaryOp { left, op, right } if row_members(left).is_some() && row_members(right).is_some() => {
                 self.compare_rows(&symbol(op), left, right)?
             }
             E::UnaryOp { op: UnaryOperator::Not, expr } => not(self.condition(expr, "NOT")?),
@@ -68,8 +68,10 @@ impl Binder<'_> {
             E::IsNotFalse(test) => self.condition(test, "IS NOT FALSE")?.is_not_false(),
             E::IsUnknown(test) => self.condition(test, "IS UNKNOWN")?.is_null(),
             E::IsNotUnknown(test) => self.condition(test, "IS NOT UNKNOWN")?.is_not_null(),
-            E::IsNull(value) => all(self.row(value)?.into_iter().map(|member| member.expr.is_null()).collect()),
-            E::IsNotNull(value) => all(self.row(value)?.into_iter().map(|member| member.expr.is_not_null()).collect()),
+            E::IsNull(value) => all(self.tested(value)?.into_iter().map(|member| member.expr.is_null()).collect()),
+            E::IsNotNull(value) => {
+                all(self.tested(value)?.into_iter().map(|member| member.expr.is_not_null()).collect())
+            }
             E::IsDistinctFrom(left, right) => any(self.sameness(Operator::IsDistinctFrom, left, right)?),
             E::IsNotDistinctFrom(left, right) => all(self.sameness(Operator::IsNotDistinctFrom, left, right)?),
             E::Between { expr, negated, low, high } => self.between(expr, *negated, low, high)?,
@@ -122,7 +124,20 @@ impl Binder<'_> {
         self.exprs(row_members(expr).unwrap_or_else(|| vec![expr]))
     }
 
+    /// What `IS NULL` looks at: a value, or each field of a row.
+    fn tested(&mut self, expr: &ast::Expr) -> Result<Vec<Typed>> {
+        match &self.row(expr)?[..] {
+            [row] if row.ty.fields().is_some() && row_members(expr).is_none() => {
+                Ok(self.cx.fields(row)?.into_iter().map(|(_, field)| field).collect())
+            }
+            members => Ok(members.to_vec()),
+        }
+    }
+
     fn pairs(&mut self, left: &ast::Expr, right: &ast::Expr) -> Result<Vec<(Typed, Typed)>> {
+        if row_members(left).is_none() || row_members(right).is_none() {
+            return Ok(vec![(self.expr(left)?, self.expr(right)?)]);
+        }
         let (left, right) = (self.row(left)?, self.row(right)?);
         if left.len() != right.len() {
             bail!(SYNTAX_ERROR, "unequal number of entries in row expressions");

@@ -11,13 +11,13 @@ use super::{Binder, Rows, refuse, unsupported};
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
 use crate::query::nodes;
+use crate::types::Value;
 use crate::types::{Column, SqlType, arrow_schema};
 use crate::{bail, error};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::cast;
 use datafusion::logical_expr::expr::WindowFunction;
-use crate::types::Value;
 
 /// What follows a query's body.
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct Ending<'q> {
     pub order_by: &'q [OrderByExpr],
     skip: Option<Expr>,
     fetch: Option<Expr>,
-    with_ties: bool,
+    pub with_ties: bool,
     /// Whether `fetch` is a float that says how many of each hundred rows to keep.
     is_percent: bool,
 }
@@ -39,7 +39,8 @@ impl Binder<'_> {
     /// As `query`, but a bare NULL is an `int`, which matters to the table that `SELECT ... INTO` makes.
     pub(super) fn tsql_result(&mut self, query: &ast::Query) -> Result<Rows> {
         let rows = self.untyped_query(query)?;
-        let is_null = |field: &Field| field.untyped.as_ref().and_then(Expr::as_literal).is_some_and(ScalarValue::is_null);
+        let is_null =
+            |field: &Field| field.untyped.as_ref().and_then(Expr::as_literal).is_some_and(ScalarValue::is_null);
         if !rows.fields.iter().any(is_null) {
             return self.settle(rows);
         }

@@ -92,7 +92,8 @@ impl Binder<'_> {
             }
             let differs = list.iter().zip(first).any(|(cell, other)| cell.is_none() != other.is_none());
             refuse(&[(differs, "DEFAULT in only some rows of an INSERT into a linked server")])?;
-            } for cells in self.value_rows(lists)? {
+        }
+        for cells in self.value_rows(lists)? {
             values.push(self.for_columns(write, cells.into_iter().flatten())?);
         }
         if let [only] = &mut values[..] {

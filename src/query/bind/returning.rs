@@ -41,7 +41,8 @@ impl Binder<'_> {
             (None, Action::Merge { .. }) => return Err(unsupported("RETURNING after MERGE")),
             (None, _) => {
                 let rows = Rows { plan: nodes::one_row(), fields: fields.clone() };
-                Joined::of_rows(rows, Label::any_case(&target.table.name), dml.alias.as_ref())?.scope
+                let path = vec!["linkwire".into(), target.table.schema.clone(), target.table.name.clone()];
+                super::table::named(rows, path, &[], dml.alias.as_ref())?.scope
             }
         };
         let others = scope.tables.iter().flat_map(|table| table.fields.iter().chain(&table.hidden)).cloned();

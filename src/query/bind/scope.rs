@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::{self, Ident, NamedWindowDefinition};
 use super::{Binder, unsupported};
 use crate::catalog::RelationId;
 use crate::catalog::Usage;
+use crate::error::SqlState;
 use crate::error::{Error, Result};
 use crate::functions::Typed;
 use crate::query::nodes;
@@ -200,7 +201,7 @@ pub struct Level {
     /// The sequences whose next values it takes.
     pub sequences: Vec<RelationId>,
     /// How many subqueries enclose it.
-    frame: usize,
+    pub frame: usize,
 }
 
 impl Binder<'_> {
@@ -290,9 +291,6 @@ impl Binder<'_> {
         let scopes = || self.place.levels.iter().rev().map(|level| &level.scope);
         Err(match qualifier.last() {
             Some(table) => self.missing_table(table),
-            None if scopes().any(|scope| matches!(scope.table(&names), Ok(Some(_)))) => {
-                unsupported(format_args!("the whole row of \"{name}\" as a value"))
-            }
             None => missing(scopes().flat_map(|scope| &scope.columns).collect()),
         })
     }
@@ -305,7 +303,15 @@ impl Binder<'_> {
 
     /// A column's value here. Each subquery between its table and here gets it as an argument.
     pub(super) fn column(&mut self, parts: &[Ident]) -> Result<Typed> {
-        let (field, frame) = self.locate(parts)?;
+        let (field, frame) = match self.locate(parts) {
+            Err(missing)
+                if !self.is_tsql()
+                    && [SqlState::UNDEFINED_COLUMN, SqlState::UNDEFINED_TABLE].contains(missing.state()) =>
+            {
+                return self.whole_row(&parts.iter().map(Name::from).collect::<Vec<_>>())?.ok_or(missing);
+            }
+            found => found?,
+        };
         self.record_use(&field, Usage::Named);
         let value = self.passed_in(&field.column, field.typed(), frame);
         // PostgreSQL has no type that keeps an offset.

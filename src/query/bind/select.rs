@@ -17,6 +17,7 @@ use super::{Binder, MAX_COLUMNS, Rows, refuse, unsupported};
 use crate::catalog::Usage;
 use crate::error::Result;
 use crate::functions::Typed;
+use crate::query::input_order;
 use crate::query::{nodes, subquery};
 use crate::sql::Name;
 use crate::types::SqlType;
@@ -66,24 +67,42 @@ impl Binder<'_> {
         let outer_locks = self.uncollected.len();
         let from = self.tables(&select.from)?;
         let mut locks = self.uncollected.split_off(outer_locks);
-        let (mut clauses, level) =
+        let (mut clauses, mut level) =
             self.in_scope(from.scope, Clause::SELECT_LIST, |binder| binder.clauses(select, ending.order_by))?;
         let mut plan = from.plan;
         if let Some(filter) = clauses.filter.take() {
             plan = subquery::filter(&self.names, plan, filter)?;
         }
+        let is_grouped = clauses.groups.is_some() || clauses.aggregate(&level);
+        let mut incoming = Vec::new();
+        if !is_grouped
+            && (!level.windows.is_empty() || !clauses.distinct_on.is_empty())
+            && let Some(sorted) = input_order::with_keys(&self.names, &plan, false)?
+        {
+            (plan, incoming) = sorted;
+            level.windows.iter_mut().for_each(|(_, call)| input_order::break_ties(call, &incoming));
+        }
         // Where each result row is one row of its tables, only those that pass the limit are locked.
         let first_id = clauses.slots.values.len();
-        if select.distinct.is_some()
-            || clauses.groups.is_some()
-            || clauses.aggregate(&level)
-            || !level.windows.is_empty()
-        {
+        if select.distinct.is_some() || is_grouped || !level.windows.is_empty() {
             plan = collect_locked(plan, std::mem::take(&mut locks));
         }
         let ids = locks.iter().map(|(_, id)| (Label::exact("row id"), Typed::new(id.clone(), SqlType::Int8)));
         clauses.slots.values.extend(ids);
+        let first_tie = clauses.slots.values.len();
+        if select.distinct == Some(Distinct::Distinct) {
+            incoming.clear();
+        }
+        clauses
+            .slots
+            .values
+            .extend(incoming.iter().map(|key| (Label::exact("order"), Typed::new(key.expr.clone(), SqlType::Bytea))));
         let mut rows = self.compute(plan, &mut clauses, level)?;
+        let ties: Vec<SortExpr> = incoming
+            .iter()
+            .zip(&rows.fields[first_tie..])
+            .map(|(key, field)| key.with_expr(field.typed().expr))
+            .collect();
         locks.iter_mut().zip(&rows.fields[first_id..]).for_each(|((_, id), field)| *id = field.typed().expr);
 
         if select.distinct == Some(Distinct::Distinct) {
@@ -96,9 +115,13 @@ impl Binder<'_> {
             rows = self.settle(rows)?;
         }
         let order = clauses.order.iter().map(|(slot, key)| self.sort_by(rows.fields[*slot].typed(), key));
-        let order = order.collect::<Result<Vec<_>>>()?;
+        let mut order = order.collect::<Result<Vec<_>>>()?;
         if !clauses.distinct_on.is_empty() {
-            rows.plan = self.first_of_each(&rows, &clauses, &order)?;
+            let values: Vec<Typed> = rows.fields.iter().map(|field| field.typed()).collect();
+            rows.plan = self.first_of_each(rows.plan, &values, &clauses, &ties)?;
+        }
+        if order.is_empty() && !ending.with_ties {
+            order = ties;
         }
         rows.fields.truncate(clauses.slots.shown);
         let plan = collect_locked(self.end(rows.plan, order, ending)?, locks);
@@ -171,6 +194,10 @@ impl Binder<'_> {
                     }
                 }
             }
+            SelectItem::QualifiedWildcard(Qualifier::Expr(row), _) => {
+                let row = self.expr(row)?;
+                return self.labelled_fields(&row);
+            }
             _ => return Err(unsupported(item)),
         };
         if self.unread_at != Some(self.depth) {
@@ -196,6 +223,7 @@ impl Binder<'_> {
     fn compute(&mut self, mut plan: LogicalPlan, clauses: &mut Clauses, mut level: Level) -> Result<Rows> {
         let aggregated = clauses.aggregate(&level);
         if let Some(groups) = clauses.groups.take().or_else(|| aggregated.then(Groups::default)) {
+            plan = unnest_sets(plan, level.sets.extract_if(.., |(name, _)| groups.uses(name)).collect())?;
             let (mut windows, mut sets) = (std::mem::take(&mut level.windows), std::mem::take(&mut level.sets));
             let values = clauses.slots.values.iter_mut().map(|(_, value)| &mut value.expr);
             let calls = windows.iter_mut().chain(&mut sets).map(|(_, call)| call);
@@ -206,12 +234,20 @@ impl Binder<'_> {
             plan = subquery::filter(&self.names, plan, having)?;
         }
         plan = nodes::windows(plan, level.windows)?;
-        if !level.sets.is_empty() {
-            let columns = level.sets.iter().map(|(name, _)| Column::new_unqualified(name)).collect();
-            let arrays = level.sets.into_iter().map(|(name, array)| array.alias(name)).collect();
-            plan = nodes::unnest(nodes::extend(plan, arrays)?, columns, false)?;
+        // The sets that no key needs are those of the rows that `DISTINCT ON` has kept.
+        let mut keys = clauses
+            .order
+            .iter()
+            .map(|(slot, _)| slot)
+            .chain(&clauses.distinct_on)
+            .map(|slot| &clauses.slots.values[*slot].1.expr);
+        let is_set = |part: &Expr| level.sets.iter().any(|(name, _)| *part == nodes::column(name));
+        if !level.sets.is_empty() && !clauses.distinct_on.is_empty() && !keys.any(|key| nodes::contains(key, is_set)) {
+            let values: Vec<Typed> = clauses.slots.values.iter().map(|(_, value)| value.clone()).collect();
+            plan = self.first_of_each(plan, &values, clauses, &[])?;
+            clauses.distinct_on.clear();
         }
-
+        plan = unnest_sets(plan, level.sets)?;
         let mut values = std::mem::take(&mut clauses.slots.values);
         let exprs = values.iter_mut().map(|(_, value)| std::mem::take(&mut value.expr)).collect();
         let (plan, exprs) = subquery::hoist(&self.names, plan, exprs)?;
@@ -220,7 +256,19 @@ impl Binder<'_> {
     }
 
     /// `DISTINCT ON`: the first row, in the query's order, of each set with equal keys.
-    fn first_of_each(&self, rows: &Rows, clauses: &Clauses, order: &[SortExpr]) -> Result<LogicalPlan> {
+    /// `values` are the slots', and `ties` is the order of a subquery.
+    fn first_of_each(
+        &self,
+        plan: LogicalPlan,
+        values: &[Typed],
+        clauses: &Clauses,
+        ties: &[SortExpr],
+    ) -> Result<LogicalPlan> {
+        let order = clauses
+            .order
+            .iter()
+            .map(|(slot, key)| self.sort_by(values[*slot].clone(), key))
+            .collect::<Result<Vec<_>>>()?;
         let is_key = |slot: &usize| clauses.distinct_on.contains(slot);
         let leading: Vec<usize> = clauses.order.iter().map(|(slot, _)| *slot).take_while(is_key).collect();
         if leading.len() < order.len() && !clauses.distinct_on.iter().all(|key| leading.contains(key)) {
@@ -229,15 +277,20 @@ impl Binder<'_> {
                 "SELECT DISTINCT ON expressions must match initial ORDER BY expressions"
             ));
         }
-        let keys = clauses.distinct_on.iter().map(|slot| self.cx.equality_key(&rows.fields[*slot].typed()));
-        let within = order[leading.len()..].to_vec();
-        let (plan, number) = nodes::number_rows(
-            &self.names,
-            rows.plan.clone(),
-            row_number_udwf(),
-            keys.collect::<Result<_>>()?,
-            within,
-        )?;
+        let keys = clauses.distinct_on.iter().map(|slot| self.cx.equality_key(&values[*slot]));
+        let within = [&order[leading.len()..], ties].concat();
+        let (plan, number) =
+            nodes::number_rows(&self.names, plan, row_number_udwf(), keys.collect::<Result<_>>()?, within)?;
         nodes::filter(plan, vec![number.eq(lit(1_i64))])
     }
+}
+
+/// Gives each row the elements of its set-returning calls, side by side.
+fn unnest_sets(plan: LogicalPlan, sets: Vec<(String, Expr)>) -> Result<LogicalPlan> {
+    if sets.is_empty() {
+        return Ok(plan);
+    }
+    let columns = sets.iter().map(|(name, _)| Column::new_unqualified(name)).collect();
+    let arrays = sets.into_iter().map(|(name, array)| array.alias(name)).collect();
+    nodes::unnest(nodes::extend(plan, arrays)?, columns, false)
 }

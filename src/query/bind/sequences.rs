@@ -23,8 +23,8 @@ pub fn is_call(expr: &Expr) -> bool {
 }
 
 impl Binder<'_> {
-    pub(super) fn next_value(&mut self, args: &[&ast::Expr]) -> Result<Typed> {
-        let name = match args {
+    pub(super) fn next_value(&mut self, args: &[std::borrow::Cow<ast::Expr>]) -> Result<Typed> {
+        let name = match args.iter().map(|arg| &**arg).collect::<Vec<_>>()[..] {
             [ast::Expr::Cast { expr, data_type: ast::DataType::Regclass, .. }] => expr.as_ref(),
             [name] => name,
             _ => bail!(UNDEFINED_FUNCTION, "nextval takes the name of a sequence"),

@@ -14,6 +14,7 @@ use super::{Binder, Rows, unsupported};
 use crate::bail;
 use crate::error::Result;
 use crate::functions::Typed;
+use crate::query::input_order::with_keys;
 use crate::query::nodes::{self, Nulls};
 use crate::types::Value;
 
@@ -67,6 +68,7 @@ impl Binder<'_> {
             return self.last_mention(branches, std::iter::once(false).chain(removes));
         }
         match op {
+            SetOperator::Union if all && !self.is_tsql() => self.append(branches),
             SetOperator::Union => self.union(branches, all),
             SetOperator::Intersect => self.intersection(branches, all),
             _ => {
@@ -77,6 +79,27 @@ impl Binder<'_> {
                 self.matching(SetOperator::Except, branches, all)
             }
         }
+    }
+
+    /// `UNION ALL`. If a branch is sorted, the branches follow one another, each in its own order.
+    fn append(&self, mut branches: Vec<Rows>) -> Result<Rows> {
+        let sorted =
+            branches.iter().map(|branch| with_keys(&self.names, &branch.plan, false)).collect::<Result<Vec<_>>>()?;
+        if sorted.iter().all(Option::is_none) {
+            return self.union(branches, true);
+        }
+        for ((branch, sorted), number) in branches.iter_mut().zip(sorted).zip(0_i64..) {
+            let (plan, place) = match sorted {
+                Some((plan, order)) => nodes::number_rows(&self.names, plan, row_number_udwf(), Vec::new(), order)?,
+                None => (branch.plan.clone(), lit(0_i64)),
+            };
+            let field = self.field(Label::exact("place"), Value::int(0).ty);
+            branch.plan = nodes::extend(plan, vec![(lit(number << 48) + place).alias(&field.column)])?;
+            branch.fields.push(field);
+        }
+        let Rows { plan, mut fields } = self.union(branches, true)?;
+        let order = fields.pop().map(|place| place.typed().expr.sort(true, false));
+        Ok(Rows { plan: self.keep_only(nodes::sort(plan, order.into_iter().collect()), &fields)?, fields })
     }
 
     /// Intersects in a balanced tree.

@@ -7,11 +7,11 @@ use super::Binder;
 use super::scope::{Field, Label};
 use crate::bail;
 use crate::error::Result;
+use crate::functions::Coercion;
 use crate::functions::Typed;
 use crate::query::nodes;
 use crate::query::subquery::{Kind, Subplan};
 use crate::types::SqlType;
-use crate::functions::Coercion;
 use crate::types::Value;
 use datafusion::logical_expr::{lit, when};
 
@@ -59,23 +59,28 @@ impl Binder<'_> {
     }
 
     /// `(SELECT ... FOR XML PATH(''), TYPE).value('.', 'type')`, which joins texts and escapes nothing.
-pub(super) fn xml_value(&mut self, query: &ast::Query, method: &ast::Function) -> Result<Typed> {
-    let call = super::call::Call::read(method)?;
-    let texts = call.args.iter().map(|arg| self.constant_text(arg, "an argument of value()")).collect::<Result<Vec<_>>>()?;
-    let ("value", [path, ty], true) = (call.name.as_str(), &texts[..], joins_texts(query)) else {
-        return Err(super::unsupported(format_args!("the method {}", call.name)));
-    };
-    if ![".", ".[1]", "(.)[1]", "text()[1]", "(text())[1]", "./text()[1]", "(./text())[1]"].contains(&path.as_str()) {
-        return Err(super::unsupported(format_args!("the XQuery \"{path}\"")));
+    pub(super) fn xml_value(&mut self, query: &ast::Query, method: &ast::Function) -> Result<Typed> {
+        let call = super::call::Call::read(method)?;
+        let texts = call
+            .args
+            .iter()
+            .map(|arg| self.constant_text(arg, "an argument of value()"))
+            .collect::<Result<Vec<_>>>()?;
+        let ("value", [path, ty], true) = (call.name.as_str(), &texts[..], joins_texts(query)) else {
+            return Err(super::unsupported(format_args!("the method {}", call.name)));
+        };
+        if ![".", ".[1]", "(.)[1]", "text()[1]", "(text())[1]", "./text()[1]", "(./text())[1]"].contains(&path.as_str())
+        {
+            return Err(super::unsupported(format_args!("the XQuery \"{path}\"")));
+        }
+        let parts = self.array_subquery(&ast::Query { for_clause: None, ..query.clone() })?;
+        let has_rows = self.cx.call("cardinality", vec![parts.clone()])?.expr.gt(lit(0));
+        let text = self.cx.call("array_to_string", vec![parts, Value::text("").into()])?;
+        let text = Typed { expr: when(has_rows, text.expr).end()?, ..text };
+        self.cx.cast_to(text, &crate::sql::parse_declared_type(ty)?, Coercion::Explicit)
     }
-    let parts = self.array_subquery(&ast::Query { for_clause: None, ..query.clone() })?;
-    let has_rows = self.cx.call("cardinality", vec![parts.clone()])?.expr.gt(lit(0));
-    let text = self.cx.call("array_to_string", vec![parts, Value::text("").into()])?;
-    let text = Typed { expr: when(has_rows, text.expr).end()?, ..text };
-    self.cx.cast_to(text, &crate::sql::parse_declared_type(ty)?, Coercion::Explicit)
-}
 
-pub(super) fn array_subquery(&mut self, query: &ast::Query) -> Result<Typed> {
+    pub(super) fn array_subquery(&mut self, query: &ast::Query) -> Result<Typed> {
         let (call, field) = self.single_column(Kind::Array, query)?;
         if let SqlType::Array(_) = field.ty {
             return Err(super::unsupported("an array of more than one dimension"));

@@ -27,7 +27,9 @@ impl Binder<'_> {
         ordinality: bool,
         alias: Option<&TableAlias>,
     ) -> Result<Joined> {
-        let args = plain_arguments(args)?;
+        let last = name_parts(name).pop().map(|name| name.spelling()).unwrap_or_default();
+        let args = super::arguments::in_order(&last, args)?;
+        let args: Vec<&ast::Expr> = args.iter().map(|arg| &**arg).collect();
         let is = |wanted: &[&str]| {
             let parts = name_parts(name);
             parts.len() == wanted.len() && parts.iter().zip(wanted).all(|(part, wanted)| part.matches(wanted))
@@ -131,6 +133,13 @@ impl Binder<'_> {
         alias: Option<&TableAlias>,
     ) -> Result<Joined> {
         let mut args = args.iter().map(|arg| self.lone_expr(arg, "functions in FROM")).collect::<Result<Vec<_>>>()?;
+        let defines_columns =
+            matches!(name, "json_to_record" | "jsonb_to_record" | "json_to_recordset" | "jsonb_to_recordset");
+        let (own_name, name) = match name {
+            "json_to_recordset" => (name, "json_array_elements"),
+            "jsonb_to_recordset" => (name, "jsonb_array_elements"),
+            _ => (name, name),
+        };
         let mut numbering = ordinality.then_some("ordinality");
         if name == "string_split"
             && args.len() == 3
@@ -146,6 +155,10 @@ impl Binder<'_> {
                 args.into_iter().map(|array| self.cx.set_returning(name, vec![array])).collect::<Result<_>>()?
             }
             functions::Kind::SetReturning => vec![self.set_of(name, args)?],
+            _ if defines_columns && args.len() == 1 => {
+                let ty = if name.starts_with("jsonb") { SqlType::Jsonb } else { SqlType::Json };
+                vec![self.cx.cast(args.remove(0), &ty, Coercion::Implicit)?]
+            }
             _ => vec![self.scalar_call(name, args)?],
         };
         let is_set = functions::kind(name) == functions::Kind::SetReturning;
@@ -166,9 +179,14 @@ impl Binder<'_> {
             rows.plan = self.keep_only(nodes::unnest(rows.plan, columns, false)?, &rows.fields)?;
             rows.fields.iter_mut().for_each(|field| field.ty = element(&field.ty));
         }
-        let mut joined = Joined::of_rows(rows, Label::exact(name), alias)?;
+        if defines_columns {
+            let label = alias.map_or(Label::exact(own_name), |alias| Label::of(&alias.name));
+            return Joined::of_rows(self.json_columns(rows, alias)?, label, None);
+        }
+        let is_scalar = rows.fields.len() == 1 && rows.fields[0].ty.fields().is_none();
+        let mut joined = Joined::of_rows(self.flatten(rows)?, Label::exact(name), alias)?;
         for table in &mut joined.scope.tables {
-            table.is_scalar = table.fields.len() == 1;
+            table.is_scalar = is_scalar;
         }
         Ok(joined)
     }

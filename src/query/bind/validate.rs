@@ -20,7 +20,20 @@ use crate::types::Dialect;
 use crate::{bail, functions};
 
 /// The calls that the binder reads itself.
-const FORMS: [&str; 11] = ["value","grouping_id", "nextval", "all", "any", "array", "grouping", "row", "openquery", "as_of", "_pg_expandarray"];
+const FORMS: [&str; 12] = [
+    "value",
+    "variadic",
+    "grouping_id",
+    "nextval",
+    "all",
+    "any",
+    "array",
+    "grouping",
+    "row",
+    "openquery",
+    "as_of",
+    "_pg_expandarray",
+];
 
 /// SQL Server's functions in FROM that linkwire lacks, and the schema that its others are in.
 const FOREIGN_SETS: [&str; 7] =
@@ -48,7 +61,6 @@ impl Visitor for Validator {
 
     fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Error> {
         verdict(match table {
-            TableFactor::Table { sample: Some(_), .. } => Err(unsupported("TABLESAMPLE")),
             // Any other may be a user's.
             TableFactor::Table { name, args: Some(_), .. }
                 if name_parts(name).iter().any(|part| FOREIGN_SETS.iter().any(|set| part.matches(set))) =>
@@ -63,8 +75,10 @@ impl Visitor for Validator {
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
         verdict(match expr {
-            Expr::Function(call) if call.over.is_some() && !call.within_group.is_empty() => Err(unsupported("WITHIN GROUP with OVER")),
-Expr::Function(call) => check_function(&call.name),
+            Expr::Function(call) if call.over.is_some() && !call.within_group.is_empty() => {
+                Err(unsupported("WITHIN GROUP with OVER"))
+            }
+            Expr::Function(call) => check_function(&call.name),
             Expr::Cast { data_type, .. } | Expr::Convert { data_type: Some(data_type), .. } => {
                 cast_type(data_type, self.0).map(drop)
             }

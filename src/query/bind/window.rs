@@ -30,7 +30,7 @@ impl Binder<'_> {
         };
         let (args, filter, partition, keys) = self.in_clause(Clause::grouped("a window function"), |binder| {
             Ok((
-                binder.exprs(call.args.iter().copied())?,
+                binder.exprs(call.args.iter().map(|arg| &**arg))?,
                 call.filter.map(|filter| binder.condition(filter, "FILTER").map(Box::new)).transpose()?,
                 binder.exprs(&spec.partition_by)?,
                 binder.exprs(spec.order_by.iter().map(|key| &key.expr))?,

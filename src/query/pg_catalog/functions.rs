@@ -13,6 +13,7 @@ use crate::functions::{Typed, quote_ident};
 use crate::sql::{IndexDefinition, IndexRole};
 use crate::types::CatalogType::{self, RegClass, RegNamespace, RegRole, RegType};
 use crate::types::SqlType::{self, Bool, Catalog, Int4, Int8, Text};
+use crate::types::{Column, Foreign};
 
 type Body = fn(&Objects, &Args) -> Result<Cell<'static>>;
 
@@ -128,8 +129,8 @@ impl Function {
             }
 
             "in database" => function(&[Text, Text], 0, Bool, sys::in_database),
-"tsql type" => function(&[Text, Text, Text], 0, Text, sys::type_name),
-"object_id" => function(&[Text, Text], 1, Int8, sys::object_id),
+            "tsql type" => function(&[Text, Text, Text], 0, Text, sys::type_name),
+            "object_id" => function(&[Text, Text], 1, Int8, sys::object_id),
             "object_name" => function(&[Int8], 0, Text, sys::object_name),
             "object_schema_name" => function(&[Int8], 0, Text, sys::object_schema_name),
             "objectproperty" => function(&[Int8, Text], 0, Int4, sys::object_property),
@@ -188,7 +189,7 @@ pub fn numbered(objects: &Arc<Objects>, numbers: Typed) -> Typed {
         objects,
         "numbered".into(),
         vec![numbers],
-        SqlType::Array(Box::new(Catalog(CatalogType::Record))),
+        SqlType::Array(Box::new(Foreign::Record(["x", "n"].map(|name| Column::new(name, Int4)).into()).into())),
         |_, args| {
             Ok(Cell::list(
                 args.text(0).split_terminator(',').zip(1..).map(|(number, place)| format!("({number},{place})")),

@@ -5,6 +5,7 @@
 
 mod network;
 mod range;
+pub mod record;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use network::Network;
 pub use range::{Range, RangeOf};
 
+use super::Column;
 use super::calendar::{self, SECOND};
 use super::{DateOrder, OffsetTime, SqlType, Zone, datetime};
 use crate::error;
@@ -41,6 +43,8 @@ pub enum Foreign {
     /// See [`OffsetTime`]. Unlike the others, it is sent to clients as a `timestamptz`.
     DateTimeOffset,
     Range(RangeOf),
+    /// A row as a value, with its fields.
+    Record(Vec<Column>),
     Opaque {
         name: String,
     },
@@ -72,7 +76,9 @@ impl Foreign {
             Self::MacAddr8 => "macaddr8",
             Self::TimeTz => "timetz",
             Self::Range(subtype) => subtype.name(),
-            Self::Enum { .. } | Self::CiText { .. } | Self::DateTimeOffset | Self::Opaque { .. } => return None,
+            Self::Enum { .. } | Self::CiText { .. } | Self::DateTimeOffset | Self::Record(_) | Self::Opaque { .. } => {
+                return None;
+            }
         })
     }
 
@@ -80,7 +86,11 @@ impl Foreign {
     pub fn has_unique_text(&self) -> bool {
         !matches!(
             self,
-            Self::CiText { .. } | Self::DateTimeOffset | Self::Range(RangeOf::Numeric) | Self::Opaque { .. }
+            Self::CiText { .. }
+                | Self::DateTimeOffset
+                | Self::Range(RangeOf::Numeric)
+                | Self::Record(_)
+                | Self::Opaque { .. }
         )
     }
 
@@ -89,6 +99,13 @@ impl Foreign {
         Ok(match self {
             Self::CiText { .. } | Self::Opaque { .. } => text.into(),
             Self::Enum { .. } => self.position(text).map(|_| text.into())?,
+            Self::Record(columns) => {
+                let fields = record::read(text)?;
+                if fields.len() != columns.len().max(1) {
+                    return Err(invalid(self, text));
+                }
+                record::write(fields.iter().map(Option::as_deref)).into()
+            }
             Self::Inet | Self::Cidr => Network::parse(text, self)?.to_text(*self == Self::Cidr).into(),
             Self::MacAddr | Self::MacAddr8 => network::hardware_address(text, self)?.into(),
             Self::TimeTz => {
@@ -110,7 +127,7 @@ impl Foreign {
             Self::CiText { .. } => text.chars().filter_map(|c| c.to_lowercase().next()).collect::<String>().into(),
             Self::Range(subtype) => Range::held(text, *subtype)?.without_trailing_zeros().to_text(Zone::UTC).into(),
             Self::DateTimeOffset => OffsetTime::in_zone(OffsetTime::held(text)?.instant(), Zone::UTC).to_text().into(),
-            Self::Opaque { .. } => return Err(self.incomparable()),
+            Self::Opaque { .. } | Self::Record(_) => return Err(self.incomparable()),
             _ => text.into(),
         })
     }
@@ -131,6 +148,9 @@ impl Foreign {
     }
 
     pub fn incomparable(&self) -> Error {
+        if let Self::Record(_) = self {
+            return error!(FEATURE_NOT_SUPPORTED, "comparing rows in this place is not supported");
+        }
         error!(UNDEFINED_FUNCTION, "values of type {self} can be compared only at their source")
             .hint("Cast them to text to compare their texts, or use OPENQUERY.")
     }
@@ -147,6 +167,7 @@ impl fmt::Display for Foreign {
         f.write_str(match self {
             Self::Enum { name, .. } | Self::Opaque { name } => name,
             Self::CiText { .. } => "citext",
+            Self::Record(_) => "record",
             Self::TimeTz => "time with time zone",
             Self::DateTimeOffset => "datetimeoffset",
             _ => self.builtin_name().unwrap_or_default(),
@@ -161,6 +182,11 @@ impl From<Foreign> for SqlType {
 }
 
 impl SqlType {
+    /// The fields of a row.
+    pub fn fields(&self) -> Option<&[Column]> {
+        if let Some(Foreign::Record(columns)) = self.foreign() { Some(columns) } else { None }
+    }
+
     pub fn is_offset_time(&self) -> bool {
         self.foreign() == Some(&Foreign::DateTimeOffset)
     }

@@ -93,6 +93,7 @@ fn is_utc(zone: Zone) -> bool {
     match zone {
         Zone::Named(named) => matches!(named.name(), "UTC" | "Etc/UTC" | "GMT" | "Etc/GMT"),
         Zone::Fixed(offset) => offset == 0,
+        Zone::Standard(_) => false,
     }
 }
 

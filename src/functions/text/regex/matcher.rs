@@ -12,6 +12,8 @@ use regex_automata::util::primitives::{NonMaxUsize, StateID};
 use regex_automata::{Input, meta};
 use regex_syntax::hir::{Hir, HirKind};
 
+use super::posix;
+use super::syntax::{Kind, Pattern, too_complex};
 use crate::error::{Error, Result};
 use crate::{error, work};
 
@@ -24,6 +26,10 @@ const MAX_UNCHECKED_BYTES: usize = 16 << 20;
 pub struct Matcher {
     regex: meta::Regex,
     syntax: Hir,
+    pattern: Pattern,
+    /// Whether the crate matches exactly the texts that PostgreSQL does, and whether it also finds the same spans.
+    is_exact: bool,
+    is_plain: bool,
     /// The longest text that the crate may search, if any.
     quick_length: Option<usize>,
     automaton: OnceCell<NFA>,
@@ -48,16 +54,23 @@ impl Match {
     }
 }
 
-pub fn too_complex() -> Error {
-    error!(INVALID_REGULAR_EXPRESSION, "invalid regular expression: it is too complex")
-}
-
 impl Matcher {
-    pub fn new(syntax: Hir) -> Result<Self> {
+    pub fn new(pattern: Pattern) -> Result<Self> {
+        let syntax = pattern.root.to_hir(false);
+        let is_exact = pattern.root.all(&|node| !matches!(node.kind, Kind::Around { .. } | Kind::Reference(..)));
+        // Where only single characters repeat, and all with one greed, the first way to match is the longest or the shortest.
+        let is_plain = is_exact
+            && pattern.root.all(&|node| match &node.kind {
+                Kind::Repeat { inner, .. } => {
+                    matches!(inner.kind, Kind::Class(_))
+                        && node.is_greedy.is_none_or(|own| Some(own) == pattern.root.is_greedy)
+                }
+                kind => !matches!(kind, Kind::Choice(_)),
+            });
         let regex = meta::Builder::new().build_from_hir(&syntax).map_err(|_| too_complex())?;
         let is_small = regex.memory_usage().saturating_mul(regex.captures_len()) <= MAX_UNCHECKED_BYTES;
         let quick_length = is_small.then(|| MAX_UNCHECKED_STEPS / positions(&syntax).max(1));
-        Ok(Self { regex, syntax, quick_length, automaton: OnceCell::new() })
+        Ok(Self { regex, syntax, pattern, is_exact, is_plain, quick_length, automaton: OnceCell::new() })
     }
 
     fn is_quick(&self, length: usize) -> bool {
@@ -65,11 +78,33 @@ impl Matcher {
     }
 
     pub fn is_match(&self, text: &str) -> Result<bool> {
-        if self.is_quick(text.len()) { Ok(self.regex.is_match(text)) } else { Ok(self.find(text, 0)?.is_some()) }
+        Ok(match self.is_exact {
+            true if self.is_quick(text.len()) => self.regex.is_match(text),
+            true => self.first_way(text, 0)?.is_some(),
+            false => self.find(text, 0)?.is_some(),
+        })
     }
 
     /// The first match that starts at or after a byte offset.
-    pub fn find(&self, text: &str, from: usize) -> Result<Option<Match>> {
+    pub fn find(&self, text: &str, mut from: usize) -> Result<Option<Match>> {
+        if self.is_plain && self.regex.captures_len() == self.pattern.groups + 1 {
+            return self.first_way(text, from);
+        }
+        while let Some(candidate) = self.first_way(text, from)? {
+            let start = candidate.whole().start;
+            if let Some(spans) = posix::match_at(&self.pattern, text, start)? {
+                let bounds =
+                    spans.into_iter().flat_map(|span| [span.as_ref().map(|it| it.start), span.map(|it| it.end)]);
+                return Ok(Some(Match(bounds.map(|bound| bound.and_then(NonMaxUsize::new)).collect())));
+            }
+            let Some(first) = text[start..].chars().next() else { break };
+            from = start + first.len_utf8();
+        }
+        Ok(None)
+    }
+
+    /// The match that the crate would find.
+    fn first_way(&self, text: &str, from: usize) -> Result<Option<Match>> {
         work::check()?;
         let mut found = Match(vec![None; self.regex.captures_len() * 2]);
         if self.is_quick(text.len() - from) {
@@ -177,14 +212,39 @@ mod tests {
 
     use super::*;
 
+    fn matcher(pattern: &str) -> Matcher {
+        Matcher::new(super::super::syntax::parse(pattern, "").unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_plain_pattern_has_the_same_groups_by_either_rule() {
+        let parts = ["a", ".", "a*", "(b*)", "(.?)", "[ab]+", "(a.{1,2})", "b{2}", "$"];
+        let mut random = StdRng::seed_from_u64(2);
+        for round in 0..1_000 {
+            let pattern: String = (0..4).map(|_| *parts.choose(&mut random).unwrap()).collect();
+            let pattern = if round % 2 == 0 {
+                pattern
+            } else {
+                pattern.replace('?', "??").replace('*', "*?").replace('+', "+?").replace(",2}", ",2}?")
+            };
+            let (plain, divided) = (matcher(&pattern), Matcher { is_plain: false, ..matcher(&pattern) });
+            assert!(plain.is_plain);
+            for length in 0..8 {
+                let text: String = (0..length).map(|_| *['a', 'b'].choose(&mut random).unwrap()).collect();
+                let [plain, divided] = [&plain, &divided].map(|it| it.find(&text, 0).unwrap().map(|it| it.0));
+                assert_eq!(plain, divided, "{pattern} in {text:?}");
+            }
+        }
+    }
+
     #[test]
     fn the_checked_search_finds_what_the_crate_does() {
-        let parts = ["a", "b", "é", ".", "(a|ab)", "(b*)", "(a)?", "a+?", "(é|b){2}", "^", "$", r"\b", "[^a]*", "|"];
+        let parts = ["a", "b", "é", ".", "(a|ab)", "(b*)", "(a)?", "a+?", "(é|b){2}", "^", "$", r"\y", "[^a]*", "|"];
         let mut random = StdRng::seed_from_u64(1);
         for _ in 0..1_000 {
             let pattern: String = (0..4).map(|_| *parts.choose(&mut random).unwrap()).collect();
-            let quick = Matcher::new(regex_syntax::parse(&pattern).unwrap()).unwrap();
-            let checked = Matcher { quick_length: None, ..Matcher::new(quick.syntax.clone()).unwrap() };
+            let quick = matcher(&pattern);
+            let checked = Matcher { quick_length: None, ..matcher(&pattern) };
             for length in 0..8 {
                 let text: String = (0..length).map(|_| *['a', 'b', 'é', ' '].choose(&mut random).unwrap()).collect();
                 for (from, _) in text.char_indices().take(2).chain([(text.len(), ' ')]) {
