@@ -63,7 +63,14 @@ pub async fn load(
     }
     counts.deleted += current.filter(|_| usable.is_none()).map_or(0, |replaced| replaced.snapshot.rows() as i64);
     let verified = usable.filter(|_| load_type == LoadType::Incremental);
+    // The usual refresh must cost the source no more than its rows, and no load fails for want of a comment.
+    let known = usable.map(|version| version.metadata.model.clone());
+    let model = match known.clone().filter(|_| wanted == LoadType::Incremental) {
+        Some(model) => model,
+        None => super::source_model::of(query).await.ok().map(Arc::new).or(known).unwrap_or_default(),
+    };
     let metadata = VersionMetadata {
+        model,
         columns: query.layout.columns.clone(),
         primary_key: query.layout.key.clone(),
         origins: query.origins.clone(),

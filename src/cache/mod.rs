@@ -20,6 +20,7 @@ mod ranges;
 mod runner;
 mod schedule;
 mod scheduler;
+mod source_model;
 mod stall;
 mod summary;
 mod table;

@@ -79,7 +79,7 @@ impl Caches {
 
     /// Runs a load in a transaction. If the table has hooks, it also commits that, and then runs `after_refresh`.
     pub(super) async fn run(self: &Arc<Self>, txn: &mut Transaction, job: Job, requester: Requester<'_>) -> Result<()> {
-        let name = format!("cached table \"{}\"", job.definition.relation.name);
+        let name = format!("{} \"{}\"", job.definition.relation.noun(), job.definition.relation.name);
         let progress = |message| (requester.progress)(format!("{name}: {message}"));
         let run = async {
             if job.definition.has_hooks() && !requester.is_alone {

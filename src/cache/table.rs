@@ -14,6 +14,7 @@ use super::schedule::Timer;
 use crate::bail;
 use crate::catalog::{LoadId, LoadOutcome, LoadType, Relation, RelationId};
 use crate::error::{Error, Result};
+use crate::sql::Kind;
 use crate::storage::{Budget, IndexedSnapshot, PhysicalLayout, Snapshot, Version};
 use crate::txn::{CachedTable, OnStale, Profiles, State};
 use crate::types::{Column, Zone, now};
@@ -35,12 +36,16 @@ impl Definition {
         let Some(given) = relation.cache_options() else {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a cached table", relation.name);
         };
-        Ok(Self {
-            options: Arc::new(Options::resolve(given, &profiles)?),
-            zone: zone_of(&relation)?,
-            relation,
-            profiles,
-        })
+        // A materialized view is refreshed by hand, whatever the default profile says.
+        let options = if relation.stated_kind() == Kind::MaterializedView {
+            let by_hand = ["refresh", "verify"].map(|name| (name.into(), "manual".into())).into();
+            let mut profiles = Profiles::clone(&profiles);
+            profiles.insert("default".into(), by_hand);
+            Options::resolve(given, &profiles)
+        } else {
+            Options::resolve(given, &profiles)
+        };
+        Ok(Self { options: Arc::new(options?), zone: zone_of(&relation)?, relation, profiles })
     }
 
     /// A cached table as a state has it.

@@ -25,6 +25,8 @@ pub struct VersionMetadata {
     /// For a memory table, how many values its identity column has been given.
     #[serde(default)]
     pub identities: i64,
+    #[serde(default)]
+    pub model: std::sync::Arc<super::SourceModel>,
 }
 
 /// A column at a linked server.

@@ -10,11 +10,13 @@ mod file;
 mod history;
 mod log;
 mod metadata;
+mod query_text;
 mod read_only;
 mod record;
 mod relation;
 mod rights;
 mod rows;
+mod source_model;
 mod tls_modes;
 mod versions;
 
@@ -35,6 +37,7 @@ pub use read_only::ReadOnlyCatalog;
 pub use record::{Record, TableRecord};
 pub use relation::{Reads, Relation, RelationId, RelationKind};
 pub use rights::{Grant, Login, Object, PUBLIC, Rights};
+pub use source_model::{SourceColumns, SourceForeignKey, SourceModel};
 pub use versions::{SavedSegment, SavedVersion, SegmentFile};
 
 use crate::error::{Error, Result};

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::SourceModel;
 use super::{Bindings, TEMPORARY_SCHEMA};
 use crate::error::{Error, Result};
 use crate::sql::{Check, ForeignKey, Name, Property};
@@ -11,6 +12,7 @@ use crate::sql::{IndexDefinition, Kind, TableShape};
 use crate::types::Dialect;
 use crate::types::{Column, DateOrder};
 use crate::{bail, error};
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RelationId(pub u32);
@@ -101,7 +103,16 @@ impl Relation {
     }
 
     pub fn noun(&self) -> &'static str {
-        self.bare_kind().noun()
+        self.stated_kind().noun()
+    }
+
+    /// Its kind, as the statement that creates it names it.
+    pub fn stated_kind(&self) -> Kind {
+        if let RelationKind::Cache { is_view: true, .. } = self.kind {
+            Kind::MaterializedView
+        } else {
+            self.bare_kind()
+        }
     }
 
     /// Its kind, without what [`RelationKind`] holds.
@@ -123,7 +134,7 @@ impl Relation {
     }
 
     pub fn expect_kind(&self, kind: Kind) -> Result<()> {
-        if self.bare_kind() != kind {
+        if self.bare_kind() != kind && self.stated_kind() != kind {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is a {}, not a {}", self.name, self.noun(), kind.noun());
         }
         Ok(())
@@ -134,6 +145,17 @@ impl Relation {
             RelationKind::Cache { indexes, .. } | RelationKind::Table(TableShape { indexes, .. }) => indexes,
             _ => &[],
         }
+    }
+
+    /// The indexes that an imported table has at its source.
+    pub fn imported_indexes(&self) -> &[IndexDefinition] {
+        if let RelationKind::Foreign { model, .. } = &self.kind { &model.indexes } else { &[] }
+    }
+
+    /// The four-part name that an imported table stands for.
+    pub fn imported_name(&self) -> Result<Vec<Name>> {
+        let query = crate::sql::parse_query(&self.query, self.dialect)?;
+        Ok(crate::sql::table_references(&query).pop().map(|table| table.parts).unwrap_or_default())
     }
 
     /// The indexes, or `None` for a kind of relation that cannot have any.
@@ -220,11 +242,16 @@ pub enum RelationKind {
         indexes: Vec<IndexDefinition>,
         #[serde(default)]
         date_order: DateOrder,
+        /// Whether it was created as a materialized view.
+        #[serde(default)]
+        is_view: bool,
     },
     /// An imported table, whose query reads all of it. Both lists hold positions in its columns.
     Foreign {
         primary_key: Vec<usize>,
         not_null: Vec<usize>,
+        #[serde(default)]
+        model: Arc<SourceModel>,
     },
     /// A memory table, which has no query.
     Table(TableShape),

@@ -88,6 +88,7 @@ impl Definitions {
                 Some(RelationKind::Table(shape)) if shape.sequence.is_some() => &[Usage, Update],
                 Some(RelationKind::Function) => &[Select, Execute],
                 Some(RelationKind::Table(_)) => &[Select, Insert, Update, Delete, Truncate],
+                Some(RelationKind::Foreign { .. }) => &[Select, Insert, Update, Delete],
                 Some(RelationKind::Procedure) => &[Execute],
                 // The rights are those on what it stands for.
                 Some(RelationKind::Synonym { .. }) => &[],
@@ -219,6 +220,17 @@ impl<'a> Rights<'a> {
             Some(owner) => format!("It belongs to \"{owner}\"."),
             None => "It belongs to the admins.".into(),
         }))
+    }
+
+    /// The right to `SET ROLE`.
+    pub fn require_role(&self, role: &str) -> Result<()> {
+        if !self.definitions.users.contains_key(role) {
+            return Err(error!(INVALID_PARAMETER_VALUE, "role \"{role}\" does not exist"));
+        }
+        if !self.acts_as(role) {
+            return Err(error!(INSUFFICIENT_PRIVILEGE, "permission denied to set role \"{role}\""));
+        }
+        Ok(())
     }
 
     /// `action` completes "only an admin may".

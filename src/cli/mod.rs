@@ -2,8 +2,10 @@
 
 mod admin_commands;
 mod check;
+mod client;
 mod config;
 mod demo;
+mod dump;
 mod run;
 mod salvage;
 mod script;
@@ -35,6 +37,8 @@ enum Command {
     Check(Files),
     /// Send a SQL or T-SQL script to a running server
     Run(run::Options),
+    /// Print a running server's definitions as a script that `run` replays, without passwords
+    Dump(client::Address),
     /// Run a server with two sample sources that keep changing; needs no set-up
     Demo {
         /// Where to listen
@@ -119,6 +123,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Serve(options) => serve::run(options).await,
         Command::Check(files) => check::run(files.load()?).await,
         Command::Run(options) => run::run(options).await,
+        Command::Dump(address) => dump::run(address).await,
         Command::Demo { listen, http } => demo::run(listen, http).await,
         Command::Backup { files, destination } => admin_commands::back_up(&files.load()?.data_dir, &destination),
         Command::ResetPassword { files, user } => admin_commands::reset_password(&files.load()?.data_dir, &user),

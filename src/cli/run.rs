@@ -8,13 +8,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::client::{Address, connect, send};
 use super::script::{line_after, pieces, read_text};
 use crate::error::{Error, Result};
-use crate::source::postgres::{Reply, Settings, Wire, report_field};
 use crate::sql::Mode;
 use crate::sql::{self, CopyTo, Piece, Statement};
 use crate::tsql;
-use crate::types::Reader;
 use crate::{bail, error};
 
 #[derive(Args)]
@@ -27,16 +26,8 @@ pub struct Options {
     /// List what would be refused, each with its line, and run nothing
     #[arg(long)]
     check: bool,
-    /// As in postgresql://ann@db.example:7432/linkwire?sslmode=verify-full; it overrides the options below
-    #[arg(long, env = "LINKWIRE_URL", hide_env_values = true)]
-    url: Option<String>,
-    #[arg(long, env = "PGHOST", default_value = "127.0.0.1")]
-    host: String,
-    #[arg(long, short, env = "PGPORT", default_value_t = 7432)]
-    port: u16,
-    /// The password comes from the URL, PGPASSWORD or, for admin, LINKWIRE_ADMIN_PASSWORD
-    #[arg(long, short = 'U', env = "PGUSER", default_value = "admin")]
-    user: String,
+    #[command(flatten)]
+    address: Address,
 }
 
 pub async fn run(options: Options) -> Result<()> {
@@ -49,7 +40,7 @@ pub async fn run(options: Options) -> Result<()> {
     if let Some((line, error)) = pieces.iter().find_map(streamed_copy) {
         return Err(error.about(format_args!("{name}, line {line}")));
     }
-    let mut wire = connect(&options).await?;
+    let mut wire = connect(&options.address).await?;
     let mut in_force = None;
     for piece in pieces.iter().flat_map(|piece| std::iter::repeat_n(piece, piece.times)) {
         if in_force != Some(piece.dialect) {
@@ -98,44 +89,6 @@ fn check(name: &str, text: &str, mode: Mode) -> Result<()> {
     }
     if !found.is_empty() {
         bail!(FEATURE_NOT_SUPPORTED, "{} of the statements in {name} would be refused", found.len());
-    }
-    Ok(())
-}
-
-async fn connect(Options { url, host, port, user, .. }: &Options) -> Result<Wire> {
-    let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
-    let user = percent_encoding::utf8_percent_encode(user, percent_encoding::NON_ALPHANUMERIC);
-    let url = url.clone().unwrap_or_else(|| format!("postgresql://{user}@{host}:{port}/{}", crate::session::DATABASE));
-    let mut settings = Settings::parse(&url, None)?;
-    // As psql does, since linkwire's own certificate is self-signed by default.
-    settings.tls.chosen = settings.tls.chosen.or(Some(settings.tls.local_default()));
-    if settings.password.is_none() {
-        let admins = std::env::var("LINKWIRE_ADMIN_PASSWORD").ok().filter(|_| settings.user == "admin");
-        let missing = || error!(INVALID_PASSWORD, "no password was given").hint("Set PGPASSWORD.");
-        settings.password = Some(std::env::var("PGPASSWORD").ok().or(admins).ok_or_else(missing)?.into());
-    }
-    settings.connect().await
-}
-
-/// Hands `print` the names of any result's columns, and then each of its rows.
-async fn send(wire: &mut Wire, text: &str, print: impl Fn(Vec<String>)) -> Result<()> {
-    wire.query(text)?;
-    wire.send().await?;
-    while let Some(reply) = wire.reply().await? {
-        match reply {
-            Reply::Columns(columns) => print(columns.into_iter().map(|column| column.name).collect()),
-            Reply::Row(row) => {
-                let mut reader = Reader(row);
-                let count = u16::from_be_bytes(reader.array()?);
-                let field = |_| Ok(String::from_utf8_lossy(reader.value()?.unwrap_or(b"NULL")).into_owned());
-                print((0..count).map(field).collect::<Result<_>>()?);
-            }
-            Reply::Notice(notice) => {
-                let [severity, message] = [b'S', b'M'].map(|letter| report_field(notice, letter).unwrap_or_default());
-                eprintln!("{}: {message}", severity.to_lowercase());
-            }
-            _ => {}
-        }
     }
     Ok(())
 }

@@ -31,7 +31,7 @@ pub struct Context {
     /// Who logged in, and the id that tells them from a later user of that name.
     pub login: String,
     pub login_id: u32,
-    /// Whose rights apply: the login's, but for the statements of a procedure.
+    /// Whose rights apply: those of [`Self::role`], but for the statements of a procedure.
     pub user: String,
     pub process_id: i32,
     pub settings: Arc<Values>,
@@ -117,6 +117,11 @@ impl Context {
         self.notices.add(Severity::Warning, warning);
     }
 
+    /// Whose rights apply outside any procedure.
+    pub fn role(&self) -> &str {
+        self.settings.role.as_deref().unwrap_or(&self.login)
+    }
+
     /// Sends a notice at once.
     pub fn progress(&self, message: String) {
         self.notice(message);
@@ -171,6 +176,9 @@ impl Context {
         if state.definitions.users.get(&self.login).is_none_or(|user| user.id != self.login_id) {
             return Err(user_gone(&self.login));
         }
+        if let Some(role) = &self.settings.role {
+            state.definitions.rights(&self.login).require_role(role).map_err(|why| why.hint("Run SET ROLE NONE."))?;
+        }
         Ok(Caller {
             user: self.user.clone(),
             search_path: self.search_path(&state.definitions)?,
@@ -187,6 +195,7 @@ impl Context {
             routine: self.routine.clone(),
             variables: None,
             login: self.login.clone(),
+            role: self.settings.role.clone(),
             written_server: None,
             snapshots: None,
         })

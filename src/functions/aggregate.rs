@@ -6,9 +6,7 @@
 
 use std::sync::Arc;
 
-use datafusion::functions_aggregate::{
-    array_agg, bool_and_or, correlation, count, covariance, min_max, regr, sum, variance,
-};
+use datafusion::functions_aggregate::{array_agg, bool_and_or, count, min_max, sum};
 use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, cast, lit};
 
 use super::adapt::adapted;

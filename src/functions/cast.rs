@@ -38,6 +38,13 @@ impl Context {
         }
         match value.expr.as_literal() {
             Some(literal) if literal.is_null() => return Ok(Typed::null(to.clone())),
+            // It is the start of the transaction, and not the moment at which the text is read.
+            Some(literal)
+                if literal.try_as_str().flatten().is_some_and(|text| text.trim().eq_ignore_ascii_case("now"))
+                    && matches!(to, SqlType::Date | SqlType::Time | SqlType::Timestamp | SqlType::TimestampTz) =>
+            {
+                return self.convert_as(self.call("now", Vec::new())?, to, allowed);
+            }
             None if widens(&value.ty, to) => return Ok(Typed::new(cast(value.expr, to.arrow()), to.clone())),
             _ => {}
         }

@@ -42,6 +42,8 @@ pub struct Caller {
     pub variables: Option<Arc<Variables>>,
     /// Who logged in. `user` differs from this within a procedure.
     pub login: String,
+    /// The role that `SET ROLE` has given.
+    pub role: Option<Arc<str>>,
     /// The linked server that the transaction has written to, as that sees it.
     pub written_server: Option<Arc<Server>>,
     /// The snapshots in which its transaction reads linked servers, if it keeps any.
@@ -117,6 +119,7 @@ impl Caller {
             routine: None,
             variables: None,
             login: user.into(),
+            role: None,
             written_server: None,
             snapshots: None,
         }
@@ -138,6 +141,18 @@ impl Caller {
             Some(RelationKind::Synonym { target }) => target.clone(),
             _ => name,
         })
+    }
+
+    /// The imported table that a name means, if it means one.
+    pub fn imported(&self, name: &[Name]) -> Result<Option<&Arc<Relation>>> {
+        let Ok(name) = QualifiedName::from_parts(name.into()) else { return Ok(None) };
+        Ok(self.find(&name)?.filter(|relation| matches!(relation.kind, RelationKind::Foreign { .. })))
+    }
+
+    /// Whether a write to this name goes to a linked server.
+    pub fn is_remote(&self, name: Vec<Name>) -> Result<bool> {
+        let name = self.through_synonym(name)?;
+        Ok(name.len() == 4 || self.imported(&name)?.is_some())
     }
 
     /// A declared type, or what it stands for if it is a user's, and whether that makes a column NOT NULL.
@@ -180,7 +195,8 @@ impl Caller {
     pub fn lookup_path(&self) -> Vec<String> {
         let mut path = self.search_path.clone();
         if self.state.definitions.schemas.contains_key(TEMPORARY_SCHEMA) {
-            path.insert(if self.user == self.login { 0 } else { path.len() }, TEMPORARY_SCHEMA.into());
+            let is_own = self.user == self.role.as_deref().unwrap_or(&self.login);
+            path.insert(if is_own { 0 } else { path.len() }, TEMPORARY_SCHEMA.into());
         }
         path
     }

@@ -1,6 +1,7 @@
 //! The instance: what all connections share. It holds the database, the engine and the caches, runs the jobs, and
 //! checks logins.
 
+mod dump;
 mod jobs;
 mod linked;
 mod remote_bindings;
@@ -84,7 +85,7 @@ impl Instance {
             timings: Timings::new(limits.slow_statement)?,
             jobs: Jobs::default(),
         });
-        let views = [linked::view(&instance), statistics::view(Arc::downgrade(&instance))];
+        let views = [linked::view(&instance), dump::view(&instance), statistics::view(Arc::downgrade(&instance))];
         views.into_iter().chain(jobs::views(&instance)).for_each(|view| instance.engine.add_system_view(view));
         let observer = Arc::downgrade(&instance);
         instance.database.observe(Box::new(move |state, changes| {

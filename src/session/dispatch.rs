@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::query::{GenericPlan, Plan, Quick};
 use crate::sql::{CursorCommand, Ddl, Query, SessionCommand, Statement, Write};
 use crate::tsql::{Execution, Interpreter};
-use crate::types::{Column, SqlType, Value};
+use crate::types::{Column, Value};
 
 /// A statement with its values, ready to run.
 pub struct Bound {
@@ -109,7 +109,7 @@ impl Session {
     pub(super) fn columns_of(&self, statement: &Statement, selected: Option<&[Column]>) -> Result<Option<Columns>> {
         Ok(match statement {
             Statement::Query(_) => selected.map(Columns::from),
-            Statement::Explain { .. } => Some(explain_columns().into()),
+            Statement::Explain { options, .. } => Some(options.columns().into()),
             Statement::Show(name) => Some(self.show_columns(name)?),
             Statement::Cursor(CursorCommand::Fetch { name, moves: false, .. }) => {
                 self.cursor(name).ok().map(|cursor| cursor.columns.clone())
@@ -159,17 +159,17 @@ impl Session {
         let cx = self.context();
         let outcome = match statement {
             Statement::Query(query) => self.run_query(&query, &values, plan).await?,
-            Statement::Explain { .. } if cx.settings.fmtonly => {
-                Outcome::Rows(Box::pin(futures::stream::empty()), explain_columns().into(), Tag::Other("EXPLAIN"))
+            Statement::Explain { options, .. } if cx.settings.fmtonly => {
+                Outcome::Rows(Box::pin(futures::stream::empty()), options.columns().into(), Tag::Other("EXPLAIN"))
             }
-            Statement::Explain { analyze, query } => {
+            Statement::Explain { options, query } => {
                 let plan = match plan {
-                    Some(plan) if !analyze => plan,
+                    Some(plan) if !options.analyze => plan,
                     plan => read::locked_plan(&mut self.txn, &cx, (&query).into(), &values, plan).await?,
                 };
-                let lines = self.instance.engine.explain(&plan, analyze).await?;
+                let lines = self.instance.engine.explain(&plan, options).await?;
                 let (batches, columns) =
-                    results::rows_of_text(&explain_columns(), lines.into_iter().map(|line| [Some(line)]))?;
+                    results::rows_of_text(&options.columns(), lines.into_iter().map(|line| [Some(line)]))?;
                 Outcome::Rows(batches, columns, Tag::Other("EXPLAIN"))
             }
             Statement::CopyTo(to) => {
@@ -180,7 +180,7 @@ impl Session {
             Statement::Ddl(ddl) => command::run(&mut self.txn, &cx, Command::Ddl(&ddl), &values).await?,
             Statement::Load(load) => command::run(&mut self.txn, &cx, Command::Load(&load), &values).await?,
             Statement::Batch { script, .. } => {
-                return Ok(Started::Script(Box::new(Execution::new(script, &self.login, values))));
+                return Ok(Started::Script(Box::new(Execution::new(script, self.user(), values))));
             }
             Statement::Transaction(control) => Outcome::done(self.control_transaction(control).await?),
             Statement::Setting(setting) => Outcome::done(self.change_settings(&setting)?),
@@ -252,8 +252,4 @@ impl Session {
             }
         })
     }
-}
-
-fn explain_columns() -> [Column; 1] {
-    [Column::new("QUERY PLAN", SqlType::Text)]
 }

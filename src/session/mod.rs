@@ -126,6 +126,11 @@ impl Session {
         self.scripts.routine.as_ref().and_then(|routine| routine.settings.as_ref()).unwrap_or(self.settings.current())
     }
 
+    /// Whose rights the client's statements have.
+    fn user(&self) -> &str {
+        self.settings.current().role.as_deref().unwrap_or(&self.login)
+    }
+
     /// The context of a statement that would run now.
     fn context(&self) -> Context {
         let step = self.scripts.routine.as_ref();
@@ -135,7 +140,7 @@ impl Session {
             instance: self.instance.clone(),
             login: self.login.clone(),
             login_id: self.login_id,
-            user: step.map_or(&self.login, |step| &step.user).clone(),
+            user: step.map_or(self.user(), |step| &step.user).into(),
             process_id: self.process_id,
             now: self.clock(),
             backend: Arc::new(named::Link { values: settings.clone(), system, named: Arc::downgrade(&self.named) }),

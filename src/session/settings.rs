@@ -66,7 +66,11 @@ impl Session {
     pub(super) fn change_settings(&mut self, setting: &Setting) -> Result<&'static str> {
         let only_in_blocks = match setting {
             Setting::ResetAll => {
+                let role = self.settings.current().role.clone();
                 self.settings.reset_all();
+                let Snapshot { current, lasting } = &mut self.settings.now;
+                Arc::make_mut(current).set("role", role.as_deref().unwrap_or("none"))?;
+                *lasting = current.clone();
                 return Ok("RESET");
             }
             Setting::Set { local: true, .. } => Some("SET LOCAL"),
@@ -89,12 +93,23 @@ impl Session {
         if name == "transaction_isolation" && self.txn.has_read() && self.settings().get(name)?.1 != value {
             bail!(ACTIVE_SQL_TRANSACTION, "SET TRANSACTION ISOLATION LEVEL must be called before any query");
         }
+        if name == "role" && self.settings().get(name)?.1 != value {
+            self.check_role(value)?;
+        }
         let Snapshot { current, lasting } = &mut self.settings.now;
         Arc::make_mut(current).set(name, value)?;
         if scope == Scope::Session && !name.starts_with("transaction_") {
             Arc::make_mut(lasting).set(name, value)?;
         }
         Ok(())
+    }
+
+    fn check_role(&self, role: &str) -> Result<()> {
+        // A script's statements have the rights that it began with.
+        if self.scripts.routine.is_some() {
+            bail!(FEATURE_NOT_SUPPORTED, "in T-SQL, SET ROLE must be a batch of its own");
+        }
+        if role == "none" { Ok(()) } else { self.txn.view().definitions.rights(&self.login).require_role(role) }
     }
 
     pub(super) fn show_columns(&self, name: &str) -> Result<Columns> {

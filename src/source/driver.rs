@@ -109,6 +109,8 @@ pub trait Connection: Send {
 
     async fn describe(&mut self, table: &Listed) -> Result<RemoteTable>;
 
+    async fn model(&mut self, table: &Listed) -> Result<super::source_model::ModelRows>;
+
     /// The shape of an `OPENQUERY` text, which is not executed.
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape>;
 

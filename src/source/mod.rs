@@ -23,6 +23,7 @@ mod server;
 mod servers;
 mod sink;
 mod snapshots;
+mod source_model;
 mod spill;
 mod sqlite;
 mod sqlserver;
@@ -32,6 +33,7 @@ mod tls;
 mod transaction;
 mod ttl_cache;
 
+pub use address::without_secrets;
 pub use certificate::end_point_hash;
 pub use datum::reduced;
 pub use driver::Reads;

@@ -173,11 +173,22 @@ pub struct RemoteStatement {
     pub passthrough: bool,
     /// Whether the statement is sent repeatedly from the plan cache, without its tables being confirmed first.
     pub repeated: bool,
+    /// Whether it is an `INSERT`, `UPDATE` or `DELETE` that linkwire wrote.
+    pub writes: bool,
 }
 
 impl RemoteStatement {
     /// A statement of linkwire's own, of whose result only the rows are counted.
     pub fn new(text: String, parameters: Vec<Value>) -> Self {
-        Self { database: None, text, parameters, bulk: false, columns: Vec::new(), passthrough: false, repeated: false }
+        Self {
+            database: None,
+            text,
+            parameters,
+            bulk: false,
+            columns: Vec::new(),
+            passthrough: false,
+            repeated: false,
+            writes: false,
+        }
     }
 }

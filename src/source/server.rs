@@ -12,12 +12,14 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
 use super::dialect::Dialect;
+use super::driver::Listed;
 use super::driver::{Opening, Reads, Wrapper};
 use super::options::Options;
 use super::passthrough::Passthroughs;
 use super::pool::Pool;
 use super::tables::Tables;
 use super::{Clock, Entry, Passthrough, RemoteStatement, RemoteTable, Status, TablePath, WRAPPERS, stream};
+use crate::catalog::SourceModel;
 use crate::catalog::{Login, ServerDefinition};
 use crate::error;
 use crate::error::{Error, Result};
@@ -188,6 +190,17 @@ impl Server {
     /// One of those that [`Server::tables_in`] gave, which need not be searched for again.
     pub async fn listed_table(&self, path: &TablePath) -> Result<Arc<RemoteTable>> {
         self.named(self.tables.describe_listed(path).await)
+    }
+
+    /// A table's comments, indexes and foreign keys.
+    pub async fn model(&self, table: &RemoteTable) -> Result<SourceModel> {
+        let mut path = table.path.iter().rev();
+        let (name, schema) = (path.next().cloned().unwrap_or_default(), path.next());
+        let database = table.database.as_ref().or(path.next()).map(String::as_str);
+        let identity = self.named(self.pool.ask(database, |connection| connection.identity()).await)?;
+        let listed = Listed { schema: schema.cloned().unwrap_or(identity.schema), name, schema_version: String::new() };
+        let rows = self.named(self.pool.ask(database, |connection| connection.model(&listed)).await)?;
+        Ok(rows.into_model([self.name.clone(), identity.database, listed.schema, listed.name], table))
     }
 
     /// The shape of an `OPENQUERY` text, from a prepare that executes nothing. There is one

@@ -13,6 +13,7 @@ use crate::{bail, error};
 pub enum Access {
     CreateRole {
         name: Name,
+        if_not_exists: bool,
         attributes: Attributes,
         member_of: Vec<Role>,
     },
@@ -185,10 +186,11 @@ impl Reader<'_> {
         Ok(Some(if let Some(verb) = self.take_any(&["GRANT", "REVOKE"]) {
             self.grant(verb == "GRANT")?
         } else if let Some(words) = self.take_any(&["CREATE USER", "CREATE ROLE"]) {
+            let if_not_exists = self.take("IF NOT EXISTS");
             let (name, mut member_of) = (self.name()?, Vec::new());
             let mut attributes = self.attributes(Some(&mut member_of))?;
             attributes.login.get_or_insert(words == "CREATE USER");
-            Access::CreateRole { name, attributes, member_of }
+            Access::CreateRole { name, if_not_exists, attributes, member_of }
         } else if self.take_any(&["ALTER USER", "ALTER ROLE"]).is_some() {
             self.alter_role()?
         } else if self.take_any(&["DROP USER", "DROP ROLE"]).is_some() {

@@ -68,6 +68,8 @@ pub enum TableChange {
     DropColumn {
         name: Name,
         if_exists: bool,
+        /// Whether the views and cached tables that read it go too. Its own indexes and constraints always do.
+        cascade: bool,
     },
     /// Adds a boundary between partitions.
     Split(String),
@@ -236,10 +238,9 @@ impl Reader<'_> {
             }
             Some("ADD" | "ADD COLUMN") => self.addition(table),
             Some(_) => {
-                let change = TableChange::DropColumn { if_exists: self.take("IF EXISTS"), name: self.name()? };
-                // Its own indexes and constraints always go with it, and a view that reads it never does.
-                self.take_any(&["CASCADE", "RESTRICT"]);
-                Ok(change)
+                let (if_exists, name) = (self.take("IF EXISTS"), self.name()?);
+                let cascade = self.take_any(&["CASCADE", "RESTRICT"]) == Some("CASCADE");
+                Ok(TableChange::DropColumn { name, if_exists, cascade })
             }
         }
     }

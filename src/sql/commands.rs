@@ -9,10 +9,12 @@ use super::script::Op;
 use super::{Expressions, SessionCommand, Setting, Statement, TransactionControl, TransactionModes, Write};
 use crate::bail;
 use crate::error::Result;
+use crate::types::{SqlType, Value, Zone};
+use datafusion::scalar::ScalarValue;
 
 /// Statements of PostgreSQL and T-SQL that linkwire knows of, and refuses by name.
 const UNSUPPORTED: &[&str] =
-    &["BULK INSERT", "CLUSTER", "COMMENT", "DBCC", "DENY", "DO", "LISTEN", "NOTIFY", "REINDEX", "WAITFOR TIME"];
+    &["BULK INSERT", "CLUSTER", "DBCC", "DENY", "DO", "LISTEN", "NOTIFY", "REINDEX", "WAITFOR TIME"];
 
 /// What only T-SQL can `SET`. `FMTONLY` and `NO_BROWSETABLE` are not among them, since a probe must have the dialect that
 /// its query will have.
@@ -167,38 +169,16 @@ impl Reader<'_> {
         Ok(Statement::Execute { name, arguments })
     }
 
-    fn explain(&mut self) -> Result<Statement> {
-        let is_option = |token: &Token| match token {
-            Token::Word(word) => !["SELECT", "WITH", "VALUES"].contains(&word.value.to_uppercase().as_str()),
-            _ => false,
-        };
-        let mut analyze = self.take_any(&["ANALYZE", "ANALYSE"]).is_some();
-        if *self.peek() == Token::LParen && is_option(self.peek_nth(1)) {
-            for (option, value) in self.list_in_parentheses(|reader| {
-                let option = reader.name()?.spelling();
-                let bare = matches!(reader.peek(), Token::Comma | Token::RParen);
-                Ok((option, if bare { "on".into() } else { reader.value()? }))
-            })? {
-                match (option.as_str(), value.as_str()) {
-                    ("analyze", "on" | "true" | "1") => analyze = true,
-                    ("analyze" | "verbose" | "costs" | "buffers", "off" | "false" | "0") | ("format", "text") => {}
-                    _ => bail!(FEATURE_NOT_SUPPORTED, "EXPLAIN option \"{option} {value}\" is not supported"),
-                }
-            }
-        }
-        if self.take("VERBOSE") {
-            bail!(FEATURE_NOT_SUPPORTED, "EXPLAIN option \"verbose\" is not supported");
-        }
-        if self.dml()?.is_some() {
-            bail!(FEATURE_NOT_SUPPORTED, "EXPLAIN of INSERT, UPDATE, DELETE or MERGE is not supported");
-        }
-        Ok(Statement::Explain { analyze, query: self.query()? })
-    }
-
     fn set(&mut self) -> Result<Statement> {
         if let Some(words) = self.take_any(&["TRANSACTION", "SESSION CHARACTERISTICS AS TRANSACTION"]) {
             let modes = self.transaction_modes()?;
             return Ok(Statement::Setting(Setting::Transaction { modes, session: words != "TRANSACTION" }));
+        }
+        if self.take("CONSTRAINTS") {
+            let names = if self.take("ALL") { Vec::new() } else { self.list(Self::qualified_name)? };
+            let mode =
+                self.take_any(&["DEFERRED", "IMMEDIATE"]).ok_or_else(|| self.expected("DEFERRED or IMMEDIATE"))?;
+            return Ok(Statement::Write(Write::SetConstraints { names, defers: mode == "DEFERRED" }));
         }
         let local = !self.at("SESSION AUTHORIZATION") && self.take_any(&["SESSION", "LOCAL"]) == Some("LOCAL");
         if super::tokens::is_one_of(self.peek(), TSQL_OPTIONS) {
@@ -234,8 +214,23 @@ impl Reader<'_> {
         if super::tokens::variable(self.peek()).is_some() {
             bail!(FEATURE_NOT_SUPPORTED, "SET {name} to a variable is not supported");
         }
+        if name == "timezone" && self.take("INTERVAL") {
+            return Ok(Setting::Set { name, values: vec![self.zone_interval()?], local });
+        }
         let values = if default { Vec::new() } else { self.list(Self::value)? };
         Ok(Setting::Set { name, values, local })
+    }
+
+    /// What follows `SET TIME ZONE INTERVAL`, as a number of hours.
+    fn zone_interval(&mut self) -> Result<String> {
+        let text = self.string()?;
+        let in_hours = self.take_any(&["HOUR TO MINUTE", "HOUR"]).is_some() && text.parse::<f64>().is_ok();
+        match Value::from_text(&SqlType::Interval, &if in_hours { text + " hours" } else { text }, Zone::UTC)?.scalar {
+            ScalarValue::IntervalMonthDayNano(Some(span)) if span.months == 0 && span.days == 0 => {
+                Ok((span.nanoseconds as f64 / 3.6e12).to_string())
+            }
+            _ => bail!(INVALID_PARAMETER_VALUE, "a time zone's interval cannot have months or days"),
+        }
     }
 
     pub fn setting_name(&mut self) -> Result<String> {

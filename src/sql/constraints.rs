@@ -36,6 +36,41 @@ pub struct ForeignKey {
     pub on_delete: OnChange,
     pub on_update: OnChange,
     pub is_enforced: bool,
+    #[serde(default)]
+    pub deferral: Deferral,
+}
+
+/// Whether a foreign key may be checked at the commit, and whether it is unless `SET CONSTRAINTS` says otherwise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Deferral {
+    #[default]
+    Never,
+    InitiallyImmediate,
+    InitiallyDeferred,
+}
+
+impl Deferral {
+    /// As it follows a foreign key.
+    pub fn clause(self) -> &'static str {
+        match self {
+            Self::Never => "",
+            Self::InitiallyImmediate => " DEFERRABLE",
+            Self::InitiallyDeferred => " DEFERRABLE INITIALLY DEFERRED",
+        }
+    }
+}
+
+impl OnChange {
+    /// The `ON UPDATE` and `ON DELETE` that follow a foreign key.
+    pub fn clauses(on_update: Self, on_delete: Self) -> String {
+        let clause = |event: &str, action| match action {
+            Self::Refuse => String::new(),
+            Self::Cascade => format!(" ON {event} CASCADE"),
+            Self::SetNull => format!(" ON {event} SET NULL"),
+        };
+        clause("UPDATE", on_update) + &clause("DELETE", on_delete)
+    }
 }
 
 impl ForeignKey {
@@ -101,8 +136,14 @@ impl Reader<'_> {
         while let Some(event) = self.take_any(&["ON DELETE", "ON UPDATE"]) {
             *(if event == "ON DELETE" { &mut on_delete } else { &mut on_update }) = self.on_change()?;
         }
+        let mut deferral = Deferral::Never;
+        while let Some(words) = self.take_any(&["DEFERRABLE", "INITIALLY DEFERRED"]) {
+            let is_deferred = words != "DEFERRABLE" || deferral == Deferral::InitiallyDeferred;
+            deferral = if is_deferred { Deferral::InitiallyDeferred } else { Deferral::InitiallyImmediate };
+        }
         let (is_enforced, validates) = self.enforcement()?;
-        let key = ForeignKey { name, columns: Vec::new(), table: 0, index: 0, on_delete, on_update, is_enforced };
+        let key =
+            ForeignKey { name, columns: Vec::new(), table: 0, index: 0, on_delete, on_update, is_enforced, deferral };
         let new = NewForeignKey { key, columns, table, referred, dialect: self.dialect() };
         Ok(Some(TableChange::AddForeignKey { new: Box::new(new), validates }))
     }

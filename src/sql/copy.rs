@@ -56,7 +56,9 @@ pub enum Forced {
     Columns(Vec<Name>),
 }
 
-const OPTIONS: [&str; 8] = ["format", "delimiter", "null", "header", "quote", "escape", "encoding", "force_quote"];
+// `freeze` spares PostgreSQL a later vacuum, which no table here needs.
+const OPTIONS: [&str; 9] =
+    ["format", "freeze", "delimiter", "null", "header", "quote", "escape", "encoding", "force_quote"];
 
 struct Given {
     values: Vec<(String, String)>,

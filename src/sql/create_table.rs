@@ -101,6 +101,9 @@ pub struct Identity {
     pub always: bool,
     /// Whether `TRUNCATE` starts it over, as T-SQL's does.
     pub restarts: bool,
+    /// Whether it was declared as `serial`, which tools expect to see as a default.
+    #[serde(default)]
+    pub is_serial: bool,
 }
 
 /// What becomes of a temporary table at the end of a transaction.
@@ -112,7 +115,7 @@ pub enum OnCommit {
     Drop,
 }
 
-pub const COUNTING: Identity = Identity { start: 1, step: 1, always: false, restarts: false };
+pub const COUNTING: Identity = Identity { start: 1, step: 1, always: false, restarts: false, is_serial: false };
 
 impl NewTable {
     pub fn named(name: QualifiedName, temporary: bool) -> Self {
@@ -186,7 +189,7 @@ fn take_identity(item: &mut SelectItem) -> Option<Result<(String, Identity)>> {
 
 fn numbering(numbers: &[i64]) -> Result<Identity> {
     match *numbers {
-        [start, step] if step != 0 => Ok(Identity { start, step, always: true, restarts: true }),
+        [start, step] if step != 0 => Ok(Identity { start, step, always: true, restarts: true, is_serial: false }),
         _ => bail!(INVALID_PARAMETER_VALUE, "IDENTITY takes a first value, and a step that is not 0"),
     }
 }
@@ -282,7 +285,7 @@ impl Reader<'_> {
                 SqlType::Unknown.into()
             }
             Some(serial) => {
-                rule.identity = Some(COUNTING);
+                rule.identity = Some(Identity { is_serial: true, ..COUNTING });
                 [("SMALLSERIAL", SqlType::Int2), ("BIGSERIAL", SqlType::Int8)]
                     .into_iter()
                     .find(|(word, _)| *word == serial)

@@ -22,14 +22,11 @@ pub enum Ddl {
         names: Vec<QualifiedName>,
         if_exists: bool,
     },
-    CreateView {
-        name: QualifiedName,
-        or_replace: bool,
-        columns: Vec<Name>,
-        query: Query,
-    },
+    CreateView(NewView),
     CreateCache {
         name: QualifiedName,
+        /// Whether it is a materialized view.
+        is_view: bool,
         if_not_exists: bool,
         options: Options,
         query: Query,
@@ -65,6 +62,11 @@ pub enum Ddl {
         name: QualifiedName,
         first: Option<i64>,
     },
+    RetypeSequence {
+        name: QualifiedName,
+        if_exists: bool,
+        ty: crate::types::SqlType,
+    },
     /// Adds a boundary, or takes one away.
     AlterPartitionFunction {
         name: QualifiedName,
@@ -77,6 +79,11 @@ pub enum Ddl {
         relation: Option<Name>,
         verb: Verb,
         property: Property,
+    },
+    /// An empty text takes the comment away.
+    Comment {
+        on: super::Commented,
+        text: String,
     },
     /// Drops all that was created under `USE` of these names.
     DropDatabase(Dropped<Name>),
@@ -112,6 +119,15 @@ pub enum Ddl {
     Access(Access),
 }
 
+#[derive(Clone)]
+pub struct NewView {
+    pub name: QualifiedName,
+    pub temporary: bool,
+    pub or_replace: bool,
+    pub columns: Vec<Name>,
+    pub query: Query,
+}
+
 /// `[IF EXISTS] names [CASCADE]`.
 #[derive(Clone)]
 pub struct Dropped<N> {
@@ -126,6 +142,8 @@ pub enum Kind {
     Table,
     View,
     Cache,
+    /// A cached table that PostgreSQL's tools know.
+    MaterializedView,
     Foreign,
     Procedure,
     Function,
@@ -161,11 +179,28 @@ pub struct Import {
 }
 
 impl Kind {
+    pub const ALL: [Self; 13] = [
+        Self::Table,
+        Self::View,
+        Self::Cache,
+        Self::MaterializedView,
+        Self::Foreign,
+        Self::Procedure,
+        Self::Function,
+        Self::Job,
+        Self::Sequence,
+        Self::Synonym,
+        Self::Type,
+        Self::PartitionFunction,
+        Self::PartitionScheme,
+    ];
+
     pub fn noun(self) -> &'static str {
         match self {
             Self::Table => "table",
             Self::View => "view",
             Self::Cache => "cached table",
+            Self::MaterializedView => "materialized view",
             Self::Foreign => "foreign table",
             Self::Procedure => "procedure",
             Self::Job => "job",
@@ -186,7 +221,8 @@ impl Ddl {
             Self::CreateTable(_) => "CREATE TABLE",
             Self::AlterTable { tag, .. } | Self::Rename { tag, .. } => tag,
             Self::DropIndex { .. } => "DROP INDEX",
-            Self::CreateView { .. } => "CREATE VIEW",
+            Self::CreateView(_) => "CREATE VIEW",
+            Self::CreateCache { is_view: true, .. } => "CREATE MATERIALIZED VIEW",
             Self::CreateCache { .. } => "CREATE CACHED TABLE",
             Self::AlterCache { .. } => "ALTER CACHED TABLE",
             Self::Import(_) => "IMPORT FOREIGN SCHEMA",
@@ -203,6 +239,7 @@ impl Ddl {
             Self::DropRelation(Kind::Table, _) => "DROP TABLE",
             Self::DropRelation(Kind::View, _) => "DROP VIEW",
             Self::DropRelation(Kind::Cache, _) => "DROP CACHED TABLE",
+            Self::DropRelation(Kind::MaterializedView, _) => "DROP MATERIALIZED VIEW",
             Self::DropRelation(Kind::Foreign, _) => "DROP FOREIGN TABLE",
             Self::DropRelation(Kind::Procedure, _) => "DROP PROCEDURE",
             Self::DropRelation(Kind::Job, _) => "DROP JOB",
@@ -219,9 +256,9 @@ impl Ddl {
                 NewObject::PartitionFunction { .. } => "CREATE PARTITION FUNCTION",
                 NewObject::PartitionScheme { .. } => "CREATE PARTITION SCHEME",
             },
-            Self::RestartSequence { .. } => "ALTER SEQUENCE",
+            Self::RestartSequence { .. } | Self::RetypeSequence { .. } => "ALTER SEQUENCE",
             Self::AlterPartitionFunction { .. } => "ALTER PARTITION FUNCTION",
-            Self::SetProperty { .. } => "COMMENT",
+            Self::SetProperty { .. } | Self::Comment { .. } => "COMMENT",
             Self::DropDatabase(_) => "DROP DATABASE",
             Self::CreateSchema { .. } => "CREATE SCHEMA",
             Self::DropSchema(_) => "DROP SCHEMA",

@@ -25,6 +25,12 @@ impl Reader<'_> {
                 return Ok(Some(statement));
             }
         }
+        if self.take("REFRESH MATERIALIZED VIEW") {
+            // No reader ever waits for a load.
+            self.take("CONCURRENTLY");
+            let name = self.qualified_name()?;
+            return self.with_data().map(|()| Some(Statement::Load(Load::RefreshView { name })));
+        }
         if let Some(verb) = self.take_any(&["REFRESH", "VERIFY"]) {
             self.expect("CACHED TABLE")?;
             let name = self.qualified_name()?;
@@ -59,9 +65,23 @@ impl Reader<'_> {
         if self.take("IMPORT FOREIGN SCHEMA") {
             return self.import().map(Some);
         }
+        if self.take("COMMENT ON") {
+            return self.comment().map(Some);
+        }
         let verbs = ["CREATE OR REPLACE", "CREATE OR ALTER", "CREATE", "ALTER", "DROP"];
         let Some(verb) = self.take_any(&verbs) else { return Ok(None) };
-        let objects = ["CACHED TABLE", "TABLE", "FOREIGN TABLE", "SERVER", "SCHEMA", "VIEW", "INDEX"];
+        let objects = [
+            "CACHED TABLE",
+            "MATERIALIZED VIEW",
+            "TEMP VIEW",
+            "TEMPORARY VIEW",
+            "TABLE",
+            "FOREIGN TABLE",
+            "SERVER",
+            "SCHEMA",
+            "VIEW",
+            "INDEX",
+        ];
         Ok(Some(match (verb, self.take_any(&objects)) {
             ("CREATE", Some("SERVER")) => self.create_server()?,
             ("ALTER", Some("SERVER")) => {
@@ -86,9 +106,19 @@ impl Reader<'_> {
             },
             ("DROP", Some("SCHEMA")) => Ddl::DropSchema(self.dropped(Self::name)?),
 
-            ("CREATE" | "CREATE OR REPLACE" | "CREATE OR ALTER", Some("VIEW")) => self.create_view(verb != "CREATE")?,
+            (
+                "CREATE" | "CREATE OR REPLACE" | "CREATE OR ALTER",
+                Some(view @ ("VIEW" | "TEMP VIEW" | "TEMPORARY VIEW")),
+            ) => self.create_view(verb != "CREATE", view != "VIEW")?,
+            ("CREATE", Some("MATERIALIZED VIEW")) => self.create_materialized_view()?,
+            ("ALTER", Some("MATERIALIZED VIEW")) => {
+                self.alter_relation("ALTER MATERIALIZED VIEW", Kind::MaterializedView)?
+            }
+            ("DROP", Some("MATERIALIZED VIEW")) => {
+                Ddl::DropRelation(Kind::MaterializedView, self.dropped(Self::qualified_name)?)
+            }
             ("CREATE", Some("CACHED TABLE")) => self.create_cache()?,
-            ("ALTER", Some("VIEW")) if self.redefines_view() => self.create_view(true)?,
+            ("ALTER", Some("VIEW")) if self.redefines_view() => self.create_view(true, false)?,
             ("ALTER", Some("VIEW")) => self.alter_relation("ALTER VIEW", Kind::View)?,
             ("ALTER", Some("FOREIGN TABLE")) => self.alter_relation("ALTER FOREIGN TABLE", Kind::Foreign)?,
             ("ALTER", Some("CACHED TABLE")) => self.alter_relation("ALTER CACHED TABLE", Kind::Cache)?,
@@ -138,13 +168,14 @@ impl Reader<'_> {
         Ok(Ddl::Import(Import { database, schema, listed, only_listed: filter == Some("LIMIT TO"), server, into }))
     }
 
-    fn create_view(&mut self, or_replace: bool) -> Result<Ddl> {
+    fn create_view(&mut self, or_replace: bool, temporary: bool) -> Result<Ddl> {
         let name = self.qualified_name()?;
         let columns = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::name)? } else { Vec::new() };
         // A view is always bound to the tables that it reads.
         self.take("WITH SCHEMABINDING");
         self.expect("AS")?;
-        Ok(Ddl::CreateView { name, or_replace, columns, query: self.stored_query()? })
+        let temporary = temporary || name.schema.as_ref().is_some_and(|schema| schema.matches("pg_temp"));
+        Ok(Ddl::CreateView(super::NewView { name, temporary, or_replace, columns, query: self.stored_query()? }))
     }
 
     /// Whether a name comes next that T-SQL's `ALTER VIEW` would give a new query.
@@ -165,7 +196,29 @@ impl Reader<'_> {
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.qualified_name()?);
         let options = if self.take("WITH") { self.options(Self::option)? } else { Vec::new() };
         self.expect("AS")?;
-        Ok(Ddl::CreateCache { name, if_not_exists, options, query: self.stored_query()? })
+        Ok(Ddl::CreateCache { name, is_view: false, if_not_exists, options, query: self.stored_query()? })
+    }
+
+    fn create_materialized_view(&mut self) -> Result<Ddl> {
+        let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.qualified_name()?);
+        let columns = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::name)? } else { Vec::new() };
+        let mut options = if self.take("WITH") { self.options(Self::option)? } else { Vec::new() };
+        options.retain(|(name, _)| !super::layout::STORAGE_OPTIONS.contains(&name.as_str()));
+        self.expect("AS")?;
+        let mut query = self.stored_query()?;
+        if !columns.is_empty() {
+            let names: Vec<String> = columns.iter().map(super::Name::to_sql).collect();
+            let text = format!("SELECT * FROM ({}) AS named ({})", query.text, names.join(", "));
+            query = super::parse_query(&text, query.dialect)?;
+        }
+        self.with_data().map(|()| Ddl::CreateCache { name, is_view: true, if_not_exists, options, query })
+    }
+
+    fn with_data(&mut self) -> Result<()> {
+        if self.take_any(&["WITH DATA", "WITH NO DATA"]) == Some("WITH NO DATA") {
+            bail!(FEATURE_NOT_SUPPORTED, "a materialized view WITH NO DATA is not supported");
+        }
+        Ok(())
     }
 
     /// All that follows `tag`, which is `ALTER` and a kind of relation.
@@ -178,7 +231,7 @@ impl Reader<'_> {
         if if_exists {
             bail!(FEATURE_NOT_SUPPORTED, "{tag} IF EXISTS is not supported, except with RENAME");
         }
-        if kind != Kind::Cache || self.at("OWNER") {
+        if !matches!(kind, Kind::Cache | Kind::MaterializedView) || self.at("OWNER") {
             return self.new_owner(tag, Target::Relations(vec![name])).map(Ddl::Access);
         }
         let options = match self.take_any(&["SET", "RESET"]) {

@@ -130,6 +130,36 @@ impl IndexDefinition {
         }
     }
 
+    /// Its keys in parentheses, with each name as `quote` gives it.
+    pub fn key_list(&self, quote: fn(&str) -> String) -> String {
+        let key = |key: &IndexKey| quote(&key.column.text) + if key.descending { " DESC" } else { "" };
+        format!("({})", self.keys.iter().map(key).collect::<Vec<_>>().join(", "))
+    }
+
+    /// What follows its `WHERE`, if it has one.
+    pub fn condition(&self, quote: fn(&str) -> String) -> Option<String> {
+        let test = |IndexFilter { column, passes, values }: &IndexFilter| {
+            let constants = values.iter().map(|value| super::string_literal(value)).collect::<Vec<_>>().join(", ");
+            let test = match (passes, values.len()) {
+                ([_, true, _], 0) => "IS NULL".into(),
+                (_, 0) => "IS NOT NULL".into(),
+                (_, 2..) => format!("IN ({constants})"),
+                _ => {
+                    ["<", ">", "="]
+                        .iter()
+                        .zip([passes[0], passes[2], passes[1]])
+                        .filter(|(_, is_in)| *is_in)
+                        .map(|(sign, _)| *sign)
+                        .collect::<String>()
+                        + " "
+                        + &constants
+                }
+            };
+            format!("{} {test}", quote(&column.text))
+        };
+        (!self.filters.is_empty()).then(|| self.filters.iter().map(test).collect::<Vec<_>>().join(" AND "))
+    }
+
     pub fn is_constraint(&self) -> bool {
         matches!(self.role, IndexRole::UniqueConstraint | IndexRole::PrimaryKey)
     }
@@ -289,7 +319,10 @@ impl Reader<'_> {
         if [self.peek(), self.peek_nth(1)].contains(&&Token::LParen) {
             bail!(FEATURE_NOT_SUPPORTED, "an index on an expression is not supported");
         }
-        let (column, descending) = (self.name()?, self.take_any(&["ASC", "DESC"]) == Some("DESC"));
+        let column = self.name()?;
+        // These order text by its bytes, as every index here does.
+        self.take_any(&["TEXT_PATTERN_OPS", "VARCHAR_PATTERN_OPS", "BPCHAR_PATTERN_OPS"]);
+        let descending = self.take_any(&["ASC", "DESC"]) == Some("DESC");
         match self.take_any(&["NULLS FIRST", "NULLS LAST"]) {
             Some(nulls) if (nulls == "NULLS FIRST") != descending => {
                 bail!(FEATURE_NOT_SUPPORTED, "an index with {nulls} in this direction is not supported")

@@ -232,6 +232,9 @@ impl Reader<'_> {
 }
 
 fn stands_alone(statement: &Statement) -> bool {
+    if let Statement::Setting(Setting::Set { name, .. }) = statement {
+        return name == "role";
+    }
     matches!(
         statement,
         Statement::CopyTo(CopyTo { export: None, .. })

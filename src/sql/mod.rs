@@ -8,6 +8,7 @@ mod access;
 mod alter_table;
 mod batch;
 mod commands;
+mod comment;
 mod constraints;
 mod copy;
 mod create_table;
@@ -17,6 +18,7 @@ mod database;
 mod ddl;
 mod definitions;
 pub mod dml;
+mod explain;
 mod functions;
 mod grammar;
 mod hints;
@@ -29,6 +31,7 @@ mod objects;
 mod parameterize;
 mod procedures;
 mod reader;
+mod references;
 pub mod script;
 mod script_cursors;
 mod select_into;
@@ -40,13 +43,15 @@ mod visit;
 
 pub use access::{Access, Attributes, Privilege, Role, Target, Verb};
 pub use alter_table::{Switch, TableChange};
-pub use constraints::{Check, ForeignKey, Formula, NewForeignKey, OnChange};
+pub use comment::Commented;
+pub use constraints::{Check, Deferral, ForeignKey, Formula, NewForeignKey, OnChange};
 pub use copy::{CopyFrom, CopyTo, Export, FileKind, Forced};
 pub use create_table::{COUNTING, Capacity, ColumnRule, Identity, NewTable, OnCommit, TableShape};
 pub use cursors::{CursorCommand, Declaration, Direction};
 pub use data_type::{cast_type, fraction_digits, sql_type};
-pub use ddl::{Ddl, Dropped, Import, Kind, Renamed};
+pub use ddl::{Ddl, Dropped, Import, Kind, NewView, Renamed};
 pub use dml::Dml;
+pub use explain::ExplainOptions;
 pub use hints::QueryHints;
 pub use layout::{
     Distribution, IndexDefinition, IndexFilter, IndexKey, IndexRole, Partitioning, parse_distribution,
@@ -54,10 +59,11 @@ pub use layout::{
 };
 pub use lock::{Hints, LockMode, OnLocked, RowLockMode};
 pub use message::{Mode, Piece, parse, pieces, problems};
-pub use name::{Name, QualifiedName, Quoting, name_parts};
+pub use name::{Name, QualifiedName, Quoting, name_parts, quoted, string_literal};
 pub use objects::{NewObject, Part, Property, Sequence};
 pub use parameterize::{AutoParameterizer, Parameterized};
 pub use procedures::remote_call;
+pub use references::{names_in, table_references};
 pub use script::{Procedure, Script};
 pub use select_into::TAKE_A_DATE_PART;
 pub use statement::{
@@ -81,6 +87,23 @@ pub fn parse_script(text: &str, variables: Vec<String>) -> Result<Script> {
 /// What the catalog keeps of a procedure.
 pub fn parse_procedure(text: &str) -> Result<Procedure> {
     Reader::read_in(Dialect::Tsql, text, |reader| reader.procedure())
+}
+
+/// What the catalog keeps of a procedure or a function, without the name that it starts with.
+pub fn after_name(text: &str) -> Result<&str> {
+    let length = Reader::read_in(Dialect::Tsql, text, |reader| {
+        let length = reader.spanned(Reader::qualified_name)?.1.len();
+        reader.skip_rest();
+        Ok(length)
+    });
+    Ok(&text[length?..])
+}
+
+/// All that follows a column's name in `CREATE TABLE`.
+pub fn parse_column(text: &str, dialect: Dialect) -> Result<Option<(crate::types::Column, ColumnRule)>> {
+    let mut table = NewTable::named(QualifiedName::bare(Name::exact("t")), false);
+    Reader::read_in(dialect, text, |reader| reader.column_named(&Name::exact("c"), &mut table))?;
+    Ok(table.columns.pop().zip(table.shape.rules.pop()))
 }
 
 /// What the catalog keeps of a function.

@@ -103,6 +103,15 @@ impl From<&Ident> for Name {
     }
 }
 
+/// A name as both dialects read it exactly, whichever words they reserve.
+pub fn quoted(name: &str) -> String {
+    Name::exact(name).to_sql()
+}
+
+pub fn string_literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
 pub fn name_parts(name: &ObjectName) -> Vec<Name> {
     name.0.iter().filter_map(|part| part.as_ident()).map(Name::from).collect()
 }

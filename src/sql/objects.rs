@@ -48,6 +48,23 @@ pub enum Part {
     Other(String),
 }
 
+impl Part {
+    /// The index, constraint or parameter of this name.
+    pub fn of_named(name: &str) -> Self {
+        Self::Other(name.to_lowercase())
+    }
+}
+
+impl Property {
+    /// The name of the property that `COMMENT ON` sets.
+    pub const COMMENT: &str = "MS_Description";
+
+    /// Whether PostgreSQL's tools are shown it as a comment.
+    pub fn is_comment(&self) -> bool {
+        [Self::COMMENT, "Description"].iter().any(|name| self.name.eq_ignore_ascii_case(name))
+    }
+}
+
 impl Sequence {
     /// The value that comes after so many others, unless they have run out.
     pub fn value(self, count: i64) -> Option<i64> {
@@ -74,9 +91,12 @@ impl Reader<'_> {
                 Ddl::CreateObject { name, if_not_exists, object: Box::new(self.new_object(kind)?) }
             }
             (Some(_), Some(Kind::Sequence)) => {
-                let name = self.qualified_name()?;
-                if !self.take("RESTART") {
-                    bail!(FEATURE_NOT_SUPPORTED, "ALTER SEQUENCE is not supported, except with RESTART");
+                let (if_exists, name) = (self.take("IF EXISTS"), self.qualified_name()?);
+                if self.take("AS") {
+                    return Ok(Some(Statement::Ddl(Ddl::RetypeSequence { name, if_exists, ty: self.data_type()? })));
+                }
+                if if_exists || !self.take("RESTART") {
+                    bail!(FEATURE_NOT_SUPPORTED, "ALTER SEQUENCE is not supported, except with RESTART or AS");
                 }
                 let has_value = self.take("WITH") || !self.at_boundary();
                 Ddl::RestartSequence { name, first: has_value.then(|| self.whole_number()).transpose()? }

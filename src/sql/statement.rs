@@ -24,7 +24,7 @@ pub type Options = Vec<(String, Option<String>)>;
 pub enum Statement {
     Query(Query),
     Explain {
-        analyze: bool,
+        options: super::ExplainOptions,
         query: Query,
     },
     CopyTo(CopyTo),
@@ -67,6 +67,11 @@ pub enum Write {
         mode: LockMode,
         on_locked: OnLocked,
     },
+    /// `SET CONSTRAINTS`. No names stand for all.
+    SetConstraints {
+        names: Vec<QualifiedName>,
+        defers: bool,
+    },
     /// `EXEC ('text', arguments) AT server`, or the call of a procedure by its four-part name.
     ExecuteAt(RemoteCall),
     /// What `INSERT ... EXEC` does with one result.
@@ -100,8 +105,17 @@ pub struct CapturedRows {
 /// A load of a cached table.
 #[derive(Clone)]
 pub enum Load {
-    Refresh { name: QualifiedName, full: bool },
-    Verify { name: QualifiedName },
+    Refresh {
+        name: QualifiedName,
+        full: bool,
+    },
+    Verify {
+        name: QualifiedName,
+    },
+    /// `REFRESH MATERIALIZED VIEW`.
+    RefreshView {
+        name: QualifiedName,
+    },
 }
 
 #[derive(Clone)]
@@ -186,7 +200,7 @@ impl Statement {
     /// Whether it settles its transaction's isolation level and snapshot.
     pub fn takes_snapshot(&self) -> bool {
         match self {
-            Self::Write(write) => !matches!(write, Write::Lock { .. }),
+            Self::Write(write) => !matches!(write, Write::Lock { .. } | Write::SetConstraints { .. }),
             Self::Ddl(_) | Self::Load(_) => true,
             other => other.query().is_some(),
         }

@@ -177,6 +177,7 @@ impl Staging<'_> {
         through: Option<i64>,
     ) -> Result<()> {
         let metadata = VersionMetadata {
+            model: Default::default(),
             columns: layout.columns.clone(),
             primary_key: layout.key.clone(),
             origins: vec![None; layout.columns.len()],

@@ -87,7 +87,7 @@ fn property(arguments: &Arguments, verb: Verb) -> Result<Ddl> {
     let part = match kind("@level2type").as_deref() {
         None => None,
         Some("column") => Some(Part::Column(arguments.required("@level2name")?)),
-        Some(_) => Some(Part::Other(arguments.required("@level2name")?.to_lowercase())),
+        Some(_) => Some(Part::of_named(&arguments.required("@level2name")?)),
     };
     let relation = kind("@level1type").map(|_| arguments.name("@level1name")).transpose()?;
     Ok(Ddl::SetProperty {

@@ -98,7 +98,7 @@ impl Interpreter<'_> {
 
     /// `None` if the batch returns no rows.
     pub async fn first_result(&mut self, script: &Arc<Script>, parameters: &[Value]) -> Result<Option<Columns>> {
-        let frame = Frame::new(script.clone(), &self.host.context().login);
+        let frame = Frame::new(script.clone(), self.host.context().role());
         self.probe(frame, parameters, 0).await
     }
 

@@ -69,10 +69,13 @@ impl Transaction {
 
     /// Whether a commit would wait for a disk or a linked server.
     pub fn has_work_to_commit(&self) -> bool {
-        self.has_changes() || self.remote.is_some()
+        self.has_changes() || self.remote.is_some() || self.has_deferred_checks()
     }
 
     async fn try_commit(&mut self) -> Result<()> {
+        if self.has_deferred_checks() {
+            Box::pin(self.check_deferred(true)).await?;
+        }
         let temporary = self.work.temporary.after_commit(&self.database.budget)?;
         let mut commit = None;
         if self.has_changes() {

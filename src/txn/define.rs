@@ -52,6 +52,15 @@ impl Transaction {
         Ok(result)
     }
 
+    /// Gives a relation, which may be a temporary one, another definition that its rows do not depend on.
+    pub async fn redefine(&mut self, relation: Relation) -> Result<()> {
+        if relation.is_temporary() {
+            self.redefine_temporary(relation);
+            return Ok(());
+        }
+        self.define(|editor| Ok(editor.put_relation(relation))).await.map(drop)
+    }
+
     /// As [`Self::define`], as a whole statement, for an edit that depends on nothing but the definitions.
     pub async fn define_alone<T>(&mut self, edit: impl Fn(&mut Editor) -> Result<T>) -> Result<T> {
         loop {

@@ -14,11 +14,14 @@ use roaring::RoaringTreemap;
 use super::Transaction;
 use super::state::serialization_failure;
 use crate::catalog::{Relation, RelationId};
+use crate::error::SqlState;
 use crate::error::{Error, Result};
 use crate::sql::{ForeignKey, LockMode, Name, OnChange, OnLocked, RowLockMode};
 use crate::storage::{IndexedSnapshot, KeySet, Part, Row, find_column};
 use crate::types::{Value, Zone};
 use crate::{error, work};
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::Int64Type;
 
 /// The most removed keys that are looked for at once.
 const KEYS_AT_ONCE: usize = 1 << 20;
@@ -37,6 +40,13 @@ pub struct Changed {
 pub struct RowChanges {
     pub table: Arc<Relation>,
     pub batches: Vec<RecordBatch>,
+}
+
+/// The rows that are held to a key.
+#[derive(Clone, Copy)]
+enum Checked<'a> {
+    Parts(&'a [Part]),
+    Rows(&'a RecordBatch),
 }
 
 /// A foreign key with its columns found.
@@ -98,14 +108,36 @@ impl Transaction {
     /// Fails unless each new key among the changed rows has its row in the table that it refers to.
     pub async fn check_references(&mut self, changed: &Changed) -> Result<()> {
         for key in changed.table.foreign_keys().iter().filter(|key| key.is_enforced && !changed.fresh.is_empty()) {
-            self.lock_parents(&changed.table, key, &changed.fresh, Some(&changed.before)).await?;
+            let rows = || changed.fresh.iter().flat_map(Part::live_rows);
+            match self.lock_parents(&changed.table, key, Checked::Parts(&changed.fresh), Some(&changed.before)).await {
+                Err(error)
+                    if *error.state() == SqlState::FOREIGN_KEY_VIOLATION && self.is_deferred(&changed.table, key) =>
+                {
+                    let ids = rows()
+                        .try_fold(RoaringTreemap::new(), |ids, rows| Ok::<_, Error>(ids | id_set(row_ids(&rows?))))?;
+                    self.suspect(changed.table.id, ids);
+                }
+                outcome => outcome?,
+            }
         }
         Ok(())
     }
 
     /// Holds all the rows of a table to one of its foreign keys.
     pub async fn validate_reference(&mut self, table: &Arc<Relation>, key: &ForeignKey) -> Result<()> {
-        self.lock_parents(table, key, &self.table(table)?.rows.parts, None).await
+        self.lock_parents(table, key, Checked::Parts(&self.table(table)?.rows.parts), None).await
+    }
+
+    /// As [`Self::validate_reference`], for those of these rows that are still there.
+    pub(super) async fn validate_rows(
+        &mut self,
+        table: &Arc<Relation>,
+        key: &ForeignKey,
+        ids: &RoaringTreemap,
+    ) -> Result<()> {
+        let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(ids.iter().map(u64::cast_signed)));
+        let Some((rows, _)) = self.table(table)?.rows.rows_with_ids(&ids)? else { return Ok(()) };
+        self.lock_parents(table, key, Checked::Rows(&rows), None).await
     }
 
     /// It looks again when it meets a newer commit, since a `COPY` cannot be run again.
@@ -113,7 +145,7 @@ impl Transaction {
         &mut self,
         child: &Arc<Relation>,
         key: &ForeignKey,
-        rows: &[Part],
+        rows: Checked<'_>,
         before: Option<&IndexedSnapshot>,
     ) -> Result<()> {
         loop {
@@ -122,8 +154,13 @@ impl Transaction {
                 self.lock_table(RelationId(key.table), LockMode::RowShare, OnLocked::Wait).await?;
                 let Some(link) = self.link(child, key)? else { return Ok(()) };
                 let mut ids = RoaringTreemap::new();
-                for batch in rows.iter().flat_map(Part::live_rows) {
-                    ids |= parents_of(&link, &batch?, before)?;
+                match rows {
+                    Checked::Rows(batch) => ids = parents_of(&link, batch, before)?,
+                    Checked::Parts(parts) => {
+                        for batch in parts.iter().flat_map(Part::live_rows) {
+                            ids |= parents_of(&link, &batch?, before)?;
+                        }
+                    }
                 }
                 self.lock_rows(&link.parent, RowLockMode::Share, &ids, OnLocked::Wait).await
             };
@@ -148,9 +185,10 @@ impl Transaction {
     }
 
     /// What must become of the rows that refer to keys which a changed table has lost. It fails if the key allows nothing.
-    pub fn consequences(&self, changed: &Changed, child: &Arc<Relation>, key: &ForeignKey) -> Result<RowChanges> {
+    pub fn consequences(&mut self, changed: &Changed, child: &Arc<Relation>, key: &ForeignKey) -> Result<RowChanges> {
         let mut changes = RowChanges { table: child.clone(), batches: Vec::new() };
         let Some(link) = self.link(child, key)? else { return Ok(changes) };
+        let mut orphans = self.is_deferred(child, key).then(RoaringTreemap::new);
         let mut removed = changed.removed.iter().map(u64::cast_signed).peekable();
         while removed.peek().is_some() {
             let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(removed.by_ref().take(KEYS_AT_ONCE)));
@@ -160,10 +198,11 @@ impl Transaction {
             if lost.num_rows() > 0 {
                 self.refuse_unseen_children(&link, &lost)?;
                 for (rows, parents) in children(&link, &self.table(child)?.rows, &lost)? {
-                    changes.batches.extend(follow(&link, &rows, &take(row_ids(&lost), &parents, None)?)?);
+                    changes.batches.extend(follow(&link, &rows, &take(row_ids(&lost), &parents, None)?, &mut orphans)?);
                 }
             }
         }
+        self.suspect(child.id, orphans.unwrap_or_default());
         Ok(changes)
     }
 
@@ -188,6 +227,10 @@ impl Transaction {
 
 fn row_ids(rows: &RecordBatch) -> &ArrayRef {
     rows.column(rows.num_columns() - 1)
+}
+
+fn id_set(ids: &ArrayRef) -> RoaringTreemap {
+    ids.as_primitive::<Int64Type>().values().iter().map(|id| id.cast_unsigned()).collect()
 }
 
 /// The ids of the rows that these refer to. A row that had the same key `before` is passed over.
@@ -230,7 +273,13 @@ fn children(link: &Link, table: &Arc<IndexedSnapshot>, lost: &RecordBatch) -> Re
 }
 
 /// What the key's actions do to rows whose parents, which have these ids, were deleted or given another key.
-fn follow(link: &Link, rows: &RecordBatch, parent_ids: &ArrayRef) -> Result<Vec<RecordBatch>> {
+/// If the key is deferred, the rows that it would refuse go into `orphans`.
+fn follow(
+    link: &Link,
+    rows: &RecordBatch,
+    parent_ids: &ArrayRef,
+    orphans: &mut Option<RoaringTreemap>,
+) -> Result<Vec<RecordBatch>> {
     let (parents, updated) = link.parent_rows.rows_with_ids(parent_ids)?.unzip();
     let mut is_updated = vec![false; rows.num_rows()];
     updated.into_iter().flatten().for_each(|at| is_updated[at as usize] = true);
@@ -240,6 +289,10 @@ fn follow(link: &Link, rows: &RecordBatch, parent_ids: &ArrayRef) -> Result<Vec<
         let (ids, mut columns) =
             (filter(row_ids(rows), &is_meant)?, filter_record_batch(rows, &is_meant)?.columns().to_vec());
         let Some(first) = is_meant.values().set_indices().next() else { continue };
+        if let Some(orphans) = orphans.as_mut().filter(|_| action == OnChange::Refuse) {
+            *orphans |= id_set(&ids);
+            continue;
+        }
         for (own, theirs) in link.columns.iter().zip(link.parent_columns()) {
             columns[*own] = match (action, &parents) {
                 (OnChange::Refuse, _) => return Err(link.violation(rows, first, "would no longer be present in")),

@@ -39,6 +39,11 @@ impl MemoryTable {
         Ok(Self::new(IndexedSnapshot::new(rows, &physical_layout_of(table)?, &[], budget)?, identity))
     }
 
+    /// How many values its identity has given out.
+    pub fn identities(&self) -> i64 {
+        self.identity.given.load(Ordering::Relaxed)
+    }
+
     pub(super) fn with_rows(&self, rows: IndexedSnapshot) -> Self {
         Self { rows: Arc::new(rows), ..self.clone() }
     }
@@ -105,6 +110,10 @@ impl IdentityCounter {
     /// How many were given before this one, unless there can be no more.
     pub fn take(&self) -> Option<i64> {
         self.given.try_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_add(1)).ok()
+    }
+
+    pub fn set(&self, count: i64) {
+        self.given.store(count, Ordering::SeqCst);
     }
 
     pub fn skip_to(&self, count: i64) {

@@ -8,6 +8,7 @@
 
 mod commit;
 mod committer;
+mod deferred;
 mod define;
 mod edit;
 mod foreign_keys;

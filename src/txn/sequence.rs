@@ -21,6 +21,12 @@ impl Database {
         self.reserve_identities(sequence, own).await.map(|()| values)
     }
 
+    /// Makes it as if a table had given out so many values. After a crash, it may be further on again.
+    pub async fn set_identities(&self, table: &Relation, own: &MemoryTable, count: i64) -> Result<()> {
+        own.identity.set(count);
+        self.reserve_identities(table, own).await
+    }
+
     /// Saves a count that covers the values which a committed table has given out.
     pub(super) async fn reserve_identities(&self, table: &Relation, own: &MemoryTable) -> Result<()> {
         let is_committed = self.state().memory(table.id).is_some_and(|it| Arc::ptr_eq(&it.identity, &own.identity));

@@ -1,4 +1,4 @@
-//! Temporary tables and table variables. They are part of a connection's transactions, and never of the database.
+//! Temporary tables and views, and table variables. They are part of a connection's transactions, and never of the database.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -41,7 +41,8 @@ impl Lifetime {
 #[derive(Clone)]
 pub(super) struct TemporaryTable {
     pub relation: Arc<Relation>,
-    pub table: MemoryTable,
+    /// A view has none.
+    pub table: Option<MemoryTable>,
     pub lifetime: Lifetime,
 }
 
@@ -70,7 +71,11 @@ impl TemporaryTables {
         for held in self.live() {
             let table = match held.relation.shape().map(|shape| shape.on_commit).unwrap_or_default() {
                 OnCommit::Preserve => held.table.clone(),
-                OnCommit::DeleteRows => MemoryTable::empty(&held.relation, held.table.identity.clone(), budget)?,
+                OnCommit::DeleteRows => held
+                    .table
+                    .as_ref()
+                    .map(|table| MemoryTable::empty(&held.relation, table.identity.clone(), budget))
+                    .transpose()?,
                 OnCommit::Drop => continue,
             };
             kept.0.insert_mut(held.relation.id, TemporaryTable { table, ..held.clone() });
@@ -96,6 +101,11 @@ impl Transaction {
             Some(Schema { owner: Some(user.into()), ..Schema::default() }),
         ));
         for TemporaryTable { relation, table, .. } in by_name.into_values() {
+            // A view must not come to read with the rights of a procedure's owner.
+            let Some(table) = table else {
+                definitions.apply(&Change::Relation(relation.id, Some(relation.clone())));
+                continue;
+            };
             let owned = Relation { owner: user.into(), ..Relation::clone(relation) };
             definitions.apply(&Change::Relation(relation.id, Some(Arc::new(owned))));
             state.tables.insert_mut(relation.id, StoredTable::Memory(table.clone()));
@@ -113,7 +123,10 @@ impl Transaction {
     }
 
     pub fn create_temporary(&mut self, relation: Arc<Relation>, lifetime: Lifetime) -> Result<()> {
-        let table = MemoryTable::empty(&relation, Arc::default(), &self.database.budget)?;
+        let table = relation
+            .shape()
+            .map(|_| MemoryTable::empty(&relation, Arc::default(), &self.database.budget))
+            .transpose()?;
         self.work.temporary.0.insert_mut(relation.id, TemporaryTable { relation, table, lifetime });
         Ok(())
     }
@@ -130,7 +143,14 @@ impl Transaction {
     pub(super) fn put_temporary(&mut self, relation: &Arc<Relation>, table: MemoryTable) {
         if let Some(held) = self.work.temporary.0.get_mut(&relation.id) {
             held.relation = relation.clone();
-            held.table = table;
+            held.table = Some(table);
+        }
+    }
+
+    /// Gives a temporary table or view another definition, which its rows do not depend on.
+    pub fn redefine_temporary(&mut self, relation: Relation) {
+        if let Some(held) = self.work.temporary.0.get_mut(&relation.id) {
+            held.relation = Arc::new(relation);
         }
     }
 }

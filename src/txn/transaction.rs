@@ -62,6 +62,7 @@ pub(super) struct Work {
     pub caches: RedBlackTreeMapSync<RelationId, Arc<CachedTable>>,
     pub loads: ListSync<Arc<dyn PendingLoad>>,
     pub temporary: TemporaryTables,
+    pub deferred: super::deferred::Deferred,
     /// Whether it has written rows of a memory table that others see.
     pub wrote_rows: bool,
 }

@@ -215,8 +215,8 @@ impl Transaction {
 
     /// A memory table as the transaction has it so far.
     pub fn table(&self, table: &Relation) -> Result<MemoryTable> {
-        match self.work.temporary.0.get(&table.id) {
-            Some(held) => Ok(held.table.clone()),
+        match self.work.temporary.0.get(&table.id).and_then(|held| held.table.as_ref()) {
+            Some(rows) => Ok(rows.clone()),
             None => self.view().memory_table(table).cloned(),
         }
     }

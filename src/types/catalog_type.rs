@@ -13,10 +13,12 @@ pub enum CatalogType {
     /// The one-byte `"char"`.
     Char,
     Oid,
-    /// This and the next four are OIDs whose text form is their object's name.
+    /// This and the next six are OIDs whose text form is their object's name.
     RegClass,
     RegType,
     RegProc,
+    RegProcedure,
+    RegOperator,
     RegNamespace,
     RegRole,
     /// This and the next are arrays that count from 0 and are printed with spaces.
@@ -27,13 +29,15 @@ pub enum CatalogType {
 }
 
 impl CatalogType {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::Name,
         Self::Char,
         Self::Oid,
         Self::RegClass,
         Self::RegType,
         Self::RegProc,
+        Self::RegProcedure,
+        Self::RegOperator,
         Self::RegNamespace,
         Self::RegRole,
         Self::Int2Vector,
@@ -73,6 +77,8 @@ impl CatalogType {
             Self::RegClass => (Type::REGCLASS, Type::REGCLASS_ARRAY),
             Self::RegType => (Type::REGTYPE, Type::REGTYPE_ARRAY),
             Self::RegProc => (Type::REGPROC, Type::REGPROC_ARRAY),
+            Self::RegProcedure => (Type::REGPROCEDURE, Type::REGPROCEDURE_ARRAY),
+            Self::RegOperator => (Type::REGOPERATOR, Type::REGOPERATOR_ARRAY),
             Self::RegNamespace => (Type::REGNAMESPACE, Type::REGNAMESPACE_ARRAY),
             Self::RegRole => (Type::REGROLE, Type::REGROLE_ARRAY),
             Self::Int2Vector => (Type::INT2_VECTOR, Type::INT2_VECTOR_ARRAY),

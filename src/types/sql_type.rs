@@ -276,6 +276,19 @@ impl SqlType {
 }
 
 /// The name as PostgreSQL's `format_type` spells it.
+impl SqlType {
+    /// Its name with the digits of a second, if it is a type that has any.
+    pub fn name_with_digits(&self, digits: Option<u64>) -> String {
+        match (self, digits) {
+            (Self::Time | Self::Timestamp | Self::TimestampTz, Some(digits)) => {
+                self.to_string().replacen(' ', &format!("({digits}) "), 1)
+            }
+            (Self::Interval, Some(digits)) => format!("interval({digits})"),
+            _ => self.to_string(),
+        }
+    }
+}
+
 impl fmt::Display for SqlType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -12,6 +12,7 @@ mod containment;
 mod copy;
 mod cursors;
 mod differential;
+mod dump;
 mod grammar;
 mod layout;
 mod licences;

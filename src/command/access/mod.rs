@@ -16,8 +16,8 @@ use crate::sql::{Access, Name};
 
 pub fn run(editor: &mut Editor, cx: &Context, caller: &Caller, access: &Access) -> Result<()> {
     match access {
-        Access::CreateRole { name, attributes, member_of } => {
-            users::create_role(cx, editor, name, attributes, member_of)
+        Access::CreateRole { name, if_not_exists, attributes, member_of } => {
+            users::create_role(cx, editor, name, *if_not_exists, attributes, member_of)
         }
         Access::AlterRole { role, attributes } => users::alter_role(cx, editor, role, attributes),
         Access::DropRole { names, if_exists } => users::drop_roles(cx, editor, names, *if_exists),

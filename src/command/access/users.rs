@@ -27,6 +27,7 @@ pub fn create_role(
     cx: &Context,
     editor: &mut Editor,
     name: &Name,
+    if_not_exists: bool,
     attributes: &Attributes,
     member_of: &[Role],
 ) -> Result<()> {
@@ -36,7 +37,7 @@ pub fn create_role(
         bail!(RESERVED_NAME, "role name \"{name}\" is reserved");
     }
     if editor.users.contains_key(&name) {
-        bail!(DUPLICATE_OBJECT, "role \"{name}\" already exists");
+        return cx.skip_if(if_not_exists, error!(DUPLICATE_OBJECT, "role \"{name}\" already exists"));
     }
     let mut user = User::new(editor.new_id(), &name);
     amend(&mut user, attributes)?;

@@ -7,10 +7,11 @@ use tokio::task::block_in_place;
 
 use super::caches;
 use super::relations::find_owned;
+use super::relations::{drop_dependents, with_readers};
 use super::table_changes::apply_all;
 use crate::catalog::Definitions;
 use crate::catalog::RelationKind;
-use crate::catalog::{Editor, Relation, RelationId, Usage};
+use crate::catalog::{Relation, RelationId, Usage};
 use crate::command::Context;
 use crate::command::dml::constraints;
 use crate::command::dml::{arrays, batch_of};
@@ -46,11 +47,25 @@ pub async fn alter(
         (0..old.columns.len()).filter(|position| !is_dropped(&old.columns[*position].name)).collect();
     let dropped = old.columns.iter().map(|column| &column.name).filter(|name| is_dropped(name));
     txn.lock_table(old.id, LockMode::AccessExclusive, OnLocked::Wait).await?;
-    txn.define(|editor| dropped.into_iter().try_for_each(|column| forget_column(editor, &old, column))).await?;
+    for column in dropped {
+        let cascades = |it: &TableChange| matches!(it, TableChange::DropColumn { name, cascade: true, .. } if name.text == *column);
+        if changes.iter().any(cascades) {
+            let caller = cx.caller(txn)?;
+            let readers = with_readers(
+                caller.definitions(),
+                readers_of_column(caller.definitions(), &old, column).cloned().collect(),
+            );
+            let (temporary, shared): (Vec<_>, _) = readers.into_values().partition(|reader| reader.is_temporary());
+            temporary.iter().for_each(|view| txn.drop_temporary(view.id));
+            txn.define(|editor| drop_dependents(editor, cx, &format!("column \"{column}\""), true, shared)).await?;
+        }
+        check_unread(cx.caller(txn)?.definitions(), &old, column, "drop")?;
+        rebind_column(txn, cx, old.id, column, "").await?;
+    }
     let mut conversions = Vec::new();
     for change in &changes {
         if let TableChange::SetType { column, using, .. } = change {
-            check_unread(&txn.view().definitions, &old, &column.columns[0].name, "change the type of")?;
+            check_unread(cx.caller(txn)?.definitions(), &old, &column.columns[0].name, "change the type of")?;
             conversions.push((column.columns[0].name.as_str(), using));
         }
     }
@@ -139,35 +154,37 @@ async fn rewrite(
     Ok(new)
 }
 
-/// Refuses to drop a column that a view or cached table uses, and takes it out of the bindings of the others.
-fn forget_column(editor: &mut Editor, table: &Relation, column: &str) -> Result<()> {
-    check_unread(editor, table, column, "drop")?;
-    rebind_column(editor, table.id, column, "");
-    Ok(())
+fn readers_of_column<'a>(
+    definitions: &'a Definitions,
+    table: &'a Relation,
+    column: &'a str,
+) -> impl Iterator<Item = &'a Arc<Relation>> {
+    definitions.readers_of(table.id).filter(move |reader| {
+        let mut bound =
+            reader.bindings.relations.iter().filter(|bound| bound.id == table.id).flat_map(|bound| &bound.columns);
+        bound.any(|bound| bound.name == column && bound.usage != Usage::Unused)
+    })
 }
 
 fn check_unread(definitions: &Definitions, table: &Relation, column: &str, verb: &str) -> Result<()> {
-    for reader in definitions.readers_of(table.id) {
-        let bound =
-            reader.bindings.relations.iter().filter(|bound| bound.id == table.id).flat_map(|bound| &bound.columns);
-        if bound.into_iter().any(|bound| bound.name == column && bound.usage != Usage::Unused) {
-            let (table, reader) = (table.label(), reader.label());
-            bail!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot {verb} column \"{column}\" of {table}, which {reader} reads");
-        }
+    if let Some(reader) = readers_of_column(definitions, table, column).next() {
+        let (table, reader) = (table.label(), reader.label());
+        bail!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot {verb} column \"{column}\" of {table}, which {reader} reads");
     }
     Ok(())
 }
 
-/// Tells the views and cached tables that read a relation of a column's new name.
-pub fn rebind_column(editor: &mut Editor, table: RelationId, old: &str, new: &str) {
-    let readers: Vec<Relation> = editor.readers_of(table).map(|reader| Relation::clone(reader)).collect();
-    for mut reader in readers {
+/// Tells the views and cached tables that read a relation of a column's new name, which is empty if it is dropped.
+pub async fn rebind_column(txn: &mut Transaction, cx: &Context, table: RelationId, old: &str, new: &str) -> Result<()> {
+    for reader in cx.caller(txn)?.definitions().readers_of(table) {
+        let mut reader = Relation::clone(reader);
         if let Some(bound) = reader.bindings.columns_of(table).and_then(|all| all.iter_mut().find(|it| it.name == old))
         {
             bound.name = new.into();
-            editor.put_relation(reader);
+            txn.redefine(reader).await?;
         }
     }
+    Ok(())
 }
 
 pub async fn drop_indexes(txn: &mut Transaction, cx: &Context, names: &[QualifiedName], if_exists: bool) -> Result<()> {

@@ -16,6 +16,7 @@ pub async fn create(
     txn: &mut Transaction,
     cx: &Context,
     name: &QualifiedName,
+    is_view: bool,
     if_not_exists: bool,
     options: &Options,
     query: &Query,
@@ -31,6 +32,7 @@ pub async fn create(
         zone: caller.zone.to_string(),
         indexes: Vec::new(),
         date_order: caller.date_order,
+        is_view,
     };
     let blank = Relation { dialect: query.dialect, ..caller.new_relation(name, kind)? };
     cx.instance.caches.check(Arc::new(blank.clone()))?;
@@ -71,6 +73,7 @@ pub async fn load(txn: &mut Transaction, cx: &Context, load: &Load) -> Result<Ou
     let (tag, name, load_type) = match load {
         Load::Refresh { name, full: true } => ("REFRESH CACHED TABLE", name, LoadType::Full),
         Load::Refresh { name, full: false } => ("REFRESH CACHED TABLE", name, LoadType::Incremental),
+        Load::RefreshView { name } => ("REFRESH MATERIALIZED VIEW", name, LoadType::Full),
         Load::Verify { name } => ("VERIFY CACHED TABLE", name, LoadType::Verify),
     };
     cx.check_not_read_only(tag)?;

@@ -1,7 +1,7 @@
 //! `IMPORT FOREIGN SCHEMA`: a source's tables under local names, so that tools can browse them.
 //!
-//! A foreign table is a view of one four-part name that also remembers the table's key and which
-//! columns are never NULL. Importing again brings the ones that exist up to date.
+//! A foreign table is a view of one four-part name that also remembers the table's key, which
+//! columns are never NULL, and its `SourceModel`. Importing again brings the ones that exist up to date.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 
 use super::relations::refuse_twin;
+use crate::catalog::SourceModel;
 use crate::catalog::{Definitions, Object, Reads, Relation, RelationId, RelationKind};
 use crate::command::Context;
 use crate::error;
@@ -29,9 +30,15 @@ pub async fn run(txn: &mut Transaction, cx: &Context, import: &Import) -> Result
     let paths = chosen(server.tables_in(import.database.as_ref(), &import.schema).await?, import)?;
     let tables = describe_all(cx, &server, paths).await?;
     txn.define(|editor| {
-        for (path, table) in &tables {
-            let mut new = foreign_table(&server, path, table, &schema, &cx.user);
-            match editor.namesakes(&schema, &new.name).find(|old| old.name == new.name) {
+        for (path, table, mut model) in tables {
+            let old = editor.namesakes(&schema, &path.table.text).find(|old| old.name == path.table.text);
+            for index in &mut model.indexes {
+                let known =
+                    old.into_iter().flat_map(|old| old.imported_indexes()).find(|known| known.name == index.name);
+                index.id = known.map_or_else(|| editor.new_id().0, |known| known.id);
+            }
+            let mut new = foreign_table(&server, &path, &table, model, &schema, &cx.user);
+            match old {
                 None => {
                     refuse_twin(editor, &schema, &new.name, &cx.user)?;
                     new.id = editor.new_id();
@@ -40,6 +47,7 @@ pub async fn run(txn: &mut Transaction, cx: &Context, import: &Import) -> Result
                 Some(old) if matches!(old.kind, RelationKind::Foreign { .. }) && old.query == new.query => {
                     editor.rights(&cx.user).require_owner(&Object::Relation(old.id))?;
                     (new.id, new.named_at, new.owner) = (old.id, old.named_at, old.owner.clone());
+                    new.properties.clone_from(&old.properties);
                 }
                 Some(old) => {
                     return Err(error!(DUPLICATE_TABLE, "{} already exists", old.label())
@@ -58,16 +66,22 @@ async fn describe_all(
     cx: &Context,
     server: &Arc<Server>,
     paths: Vec<TablePath>,
-) -> Result<Vec<(TablePath, Arc<RemoteTable>)>> {
+) -> Result<Vec<(TablePath, Arc<RemoteTable>, SourceModel)>> {
     let (count, mut tables) = (paths.len(), Vec::new());
     let describe = |path: TablePath| {
         let server = server.clone();
-        async move { (server.listed_table(&path).await, path) }
+        async move {
+            let described = async {
+                let table = server.listed_table(&path).await?;
+                Result::<_>::Ok((server.model(&table).await?, table))
+            };
+            (described.await, path)
+        }
     };
     let mut described = stream::iter(paths).map(describe).buffered(AT_ONCE);
     while let Some((outcome, path)) = described.next().await {
         match outcome {
-            Ok(table) => tables.push((path, table)),
+            Ok((model, table)) => tables.push((path, table, model)),
             Err(error) if ["08", "28", "53", "57"].iter().any(|class| error.state().code().starts_with(class)) => {
                 return Err(error);
             }
@@ -102,7 +116,14 @@ fn chosen(mut paths: Vec<TablePath>, import: &Import) -> Result<Vec<TablePath>> 
     Ok(paths)
 }
 
-fn foreign_table(server: &Server, path: &TablePath, table: &RemoteTable, schema: &str, owner: &str) -> Relation {
+fn foreign_table(
+    server: &Server,
+    path: &TablePath,
+    table: &RemoteTable,
+    model: SourceModel,
+    schema: &str,
+    owner: &str,
+) -> Relation {
     let exactly = |name: &str| if quote_ident(name) == name { format!("\"{name}\"") } else { quote_ident(name) };
     let part = |name: &Option<Name>| name.as_ref().map(|name| exactly(&name.text)).unwrap_or_default();
     let parts = [exactly(server.name()), part(&path.database), part(&path.schema), exactly(&path.table.text)];
@@ -110,7 +131,7 @@ fn foreign_table(server: &Server, path: &TablePath, table: &RemoteTable, schema:
     let not_null = (0..columns.len()).filter(|position| !columns[*position].nullable).collect();
     let primary_key =
         Some(table.primary_key.clone()).filter(|key| key.iter().all(|position| *position < columns.len()));
-    let kind = RelationKind::Foreign { primary_key: primary_key.unwrap_or_default(), not_null };
+    let kind = RelationKind::Foreign { primary_key: primary_key.unwrap_or_default(), not_null, model: Arc::new(model) };
     Relation {
         query: format!("SELECT * FROM {}", parts.join(".")),
         columns: columns

@@ -54,11 +54,9 @@ pub async fn run(txn: &mut Transaction, cx: &Context, ddl: &Ddl, values: &[Value
             alter_table::alter(txn, cx, name, *if_exists, changes).await
         }
         Ddl::DropIndex { names, if_exists } => alter_table::drop_indexes(txn, cx, names, *if_exists).await,
-        Ddl::CreateView { name, or_replace, columns, query } => {
-            views::create(txn, cx, name, *or_replace, columns, query).await
-        }
-        Ddl::CreateCache { name, if_not_exists, options, query } => {
-            caches::create(txn, cx, name, *if_not_exists, options, query).await
+        Ddl::CreateView(view) => views::create(txn, cx, view).await,
+        Ddl::CreateCache { name, is_view, if_not_exists, options, query } => {
+            caches::create(txn, cx, name, *is_view, *if_not_exists, options, query).await
         }
         Ddl::AlterCache { name, options } => caches::alter(txn, cx, name, options).await,
         Ddl::Import(import) => import::run(txn, cx, import).await,
@@ -76,12 +74,14 @@ pub async fn run(txn: &mut Transaction, cx: &Context, ddl: &Ddl, values: &[Value
         Ddl::CreateObject { name, if_not_exists: true, .. } if relations::skips_existing(cx, &caller, name)? => Ok(()),
         Ddl::CreateObject { name, object, .. } => objects::create(txn, cx, name, object).await,
         Ddl::RestartSequence { name, first } => objects::restart_sequence(txn, cx, name, *first).await,
+        Ddl::RetypeSequence { name, if_exists, ty } => objects::retype_sequence(cx, &caller, name, *if_exists, ty),
         Ddl::AlterPartitionFunction { name, splits, boundary } => {
             objects::alter_partition_function(txn, cx, name, *splits, boundary).await
         }
         Ddl::SetProperty { schema, relation, verb, property } => {
             txn.define(|editor| properties::set(editor, &caller, schema, relation.as_ref(), *verb, property)).await
         }
+        Ddl::Comment { on, text } => properties::comment(txn, cx, on, text).await,
         Ddl::DropDatabase(dropped) => txn.define(|editor| relations::drop_databases(editor, cx, dropped)).await,
         Ddl::CreateSchema { name, if_not_exists, owner } => {
             txn.define(|editor| schemas::create(editor, cx, name, *if_not_exists, owner.as_ref())).await
@@ -106,12 +106,13 @@ fn changes_only_temporary(caller: &Caller, ddl: &Ddl) -> bool {
     };
     match ddl {
         Ddl::CreateTable(table) => table.temporary,
+        Ddl::CreateView(view) => view.temporary,
         Ddl::AlterTable { name, .. }
         | Ddl::Rename {
             object: Renamed::Relation(_, name) | Renamed::Column(_, name, _) | Renamed::IndexOf(name, _),
             ..
         } => is_temporary(name),
-        Ddl::DropRelation(Kind::Table, dropped) => dropped.names.iter().all(is_temporary),
+        Ddl::DropRelation(Kind::Table | Kind::View, dropped) => dropped.names.iter().all(is_temporary),
         _ => false,
     }
 }

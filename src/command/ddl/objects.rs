@@ -13,6 +13,7 @@ use crate::sql::{
     TableShape,
 };
 use crate::txn::Transaction;
+use crate::types::SqlType;
 use crate::types::{Column, Declared, Zone};
 use crate::{bail, error};
 
@@ -149,4 +150,19 @@ pub async fn restart_sequence(
     txn.lock_table(new.id, LockMode::AccessExclusive, OnLocked::Wait).await?;
     let new = txn.define(|editor| Ok(editor.put_relation(new))).await?;
     txn.create_table(&new)
+}
+
+/// An identity's sequence follows its column's type, which Django then states again.
+pub fn retype_sequence(
+    cx: &Context,
+    caller: &Caller,
+    name: &QualifiedName,
+    if_exists: bool,
+    ty: &SqlType,
+) -> Result<()> {
+    match cx.instance.engine.sequence_type(caller, name)? {
+        None => cx.skip_if(if_exists, error!(UNDEFINED_TABLE, "sequence \"{name}\" does not exist")),
+        Some(own) if own == *ty => Ok(()),
+        Some(_) => bail!(FEATURE_NOT_SUPPORTED, "a sequence's type changes only with that of its identity column"),
+    }
 }

@@ -92,7 +92,7 @@ pub async fn drop(
     kind: Kind,
     Dropped { names, if_exists, cascade }: &Dropped<QualifiedName>,
 ) -> Result<()> {
-    let caller = if kind == Kind::Table { cx.caller(txn) } else { cx.shared_caller(txn) }?;
+    let caller = if matches!(kind, Kind::Table | Kind::View) { cx.caller(txn) } else { cx.shared_caller(txn) }?;
     let (mut shared, mut temporary) = (Vec::new(), Vec::new());
     for name in names {
         let Some(relation) = find_owned(cx, &caller, name, kind.noun(), *if_exists)? else { continue };
@@ -109,12 +109,20 @@ pub async fn drop(
         }
         if relation.is_temporary() { temporary.push(relation) } else { shared.push(relation) }
     }
-    for table in &temporary {
-        let mut referrers = caller.definitions().readers_of(table.id);
-        if let Some(child) = referrers.find(|child| !cascade && !temporary.contains(child)) {
-            bail!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot drop {}, since {} refers to it", table.label(), child.label());
+    let view = cx.caller(txn)?;
+    for relation in shared.iter().chain(&temporary) {
+        let mut readers = view.definitions().readers_of(relation.id).filter(|reader| reader.is_temporary());
+        if let Some(reader) = readers.find(|reader| !cascade && temporary.iter().all(|named| named.id != reader.id)) {
+            bail!(
+                DEPENDENT_OBJECTS_STILL_EXIST,
+                "cannot drop {}, since {} depends on it",
+                relation.label(),
+                reader.label()
+            );
         }
-        txn.drop_temporary(table.id);
+    }
+    for relation in with_readers(view.definitions(), [&shared[..], &temporary].concat()).values() {
+        txn.drop_temporary(relation.id);
     }
     txn.define(|editor| {
         // Those named together may depend on each other.

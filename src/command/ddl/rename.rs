@@ -60,11 +60,7 @@ pub async fn run(txn: &mut Transaction, cx: &Context, object: &Renamed, if_exist
             let position = find_column(&old.label(), name, &old.columns)?;
             rename_column(&mut new, position, to)?;
             let (was, is) = (&old.columns[position].name, &new.columns[position].name);
-            txn.define(|editor| {
-                rebind_column(editor, old.id, was, is);
-                Ok(())
-            })
-            .await?;
+            rebind_column(txn, cx, old.id, was, is).await?;
         }
     }
     if new.shape().is_some() && (new.is_temporary() || !matches!(part, Part::Whole)) {
@@ -73,7 +69,7 @@ pub async fn run(txn: &mut Transaction, cx: &Context, object: &Renamed, if_exist
     if new.cache_options().is_some() && matches!(part, Part::Index(_)) {
         return super::caches::redefine(txn, cx, &old, new).await;
     }
-    txn.define(|editor| Ok(editor.put_relation(new))).await.map(drop)
+    txn.redefine(new).await
 }
 
 /// What of a relation gets the new name.
@@ -86,6 +82,9 @@ enum Part<'a> {
 
 fn rename_index(table: &mut Relation, name: &Name, to: &Name) -> Result<()> {
     let label = table.label();
+    let is_its = |part: &&mut sql::Part| matches!(part, sql::Part::Other(own) if Name::plain(&name.text).matches(own));
+    let parts = table.properties.iter_mut().flat_map(|property| &mut property.part);
+    parts.filter(is_its).for_each(|part| *part = sql::Part::of_named(&to.text));
     let free = super::constraints::name_for(table, &to.spelling(), "");
     if let RelationKind::Table(shape) = &mut table.kind
         && let Some((own, _)) = super::constraints::switches(shape).find(|(own, _)| name.matches(own))
@@ -120,6 +119,14 @@ fn rename_column(relation: &mut Relation, position: usize, to: &Name) -> Result<
     match &mut relation.kind {
         RelationKind::View { .. } => {}
         RelationKind::Table(shape) => {
+            let computed = shape.rules.iter_mut().flat_map(|rule| &mut rule.computed);
+            for formula in shape.checks.iter_mut().map(|check| &mut check.formula).chain(computed) {
+                let new =
+                    if formula.dialect.is_tsql() { sql::quoted } else { crate::functions::quote_ident }(&to.spelling());
+                for place in formula.places_of(|name| find_column("", name, &before).is_ok_and(|at| at == position))? {
+                    formula.text.replace_range(place, &new);
+                }
+            }
             let referring = shape.foreign_keys.iter_mut().flat_map(|key| &mut key.columns);
             referring.filter(|name| **name == before[position].name).for_each(|name| *name = to.spelling());
             let keys = shape.indexes.iter_mut().flat_map(|index| {

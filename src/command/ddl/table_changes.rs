@@ -5,6 +5,7 @@ use super::{columns, constraints, objects};
 use crate::catalog::{Relation, RelationKind};
 use crate::command::Context;
 use crate::error::{Result, SqlState};
+use crate::sql::Check;
 use crate::sql::Part;
 use crate::sql::Quoting;
 use crate::sql::{Distribution, IndexDefinition, IndexRole, Name, TableChange};
@@ -63,7 +64,7 @@ pub async fn apply_all(
                 false
             }
             TableChange::AddColumn { if_not_exists, .. } => *if_not_exists,
-            TableChange::DropColumn { name, if_exists } => {
+            TableChange::DropColumn { name, if_exists, .. } => {
                 if let Ok(position) = find_column("", name, &trial.columns) {
                     *name = Name::exact(&trial.columns[position].name);
                 }
@@ -90,6 +91,12 @@ pub async fn apply_all(
         }
         settled.push(change);
     }
+    let parts: Vec<Part> = trial.part_names().map(|name| Part::of_named(name)).collect();
+    let is_dropped = |part: &Part| {
+        let drops_it = |change: &TableChange| matches!(change, TableChange::DropIndex { name, .. } if Part::of_named(&name.text) == *part);
+        !parts.contains(part) && settled.iter().any(drops_it)
+    };
+    trial.properties.retain(|property| !property.part.as_ref().is_some_and(is_dropped));
     trial.note_references();
     constraints::check_referred_keys(caller.definitions(), trial)?;
     Ok(settled)
@@ -177,6 +184,10 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
                 )
             };
             shape.indexes.retain(|index| !columns_of(index).iter().any(is_it));
+            // SQL Server refuses to drop a column that a CHECK names.
+            shape.checks.retain(|Check { formula, .. }| {
+                formula.dialect.is_tsql() || formula.places_of(is_it).is_ok_and(|it| it.is_empty())
+            });
             shape.foreign_keys.retain(|key| !key.columns.contains(&table.columns[position].name));
             table
                 .properties

@@ -28,8 +28,9 @@ const MAX_TEMPORARY: usize = 1_000;
 pub async fn create(txn: &mut Transaction, cx: &Context, new: &NewTable, values: &[Value]) -> Result<Outcome> {
     const TAG: &str = "CREATE TABLE";
     let caller = cx.caller(txn)?;
-    let lifetime = lifetime_of(cx, new);
-    let taken = if new.temporary { temporary_occupant(txn, new, &lifetime)? } else { occupant(&caller, &new.name)? };
+    let lifetime = lifetime_of(cx, new.is_variable);
+    let taken =
+        if new.temporary { temporary_occupant(txn, &new.name, &lifetime)? } else { occupant(&caller, &new.name)? };
     match taken {
         // A loop passes a table variable's declaration again and again.
         Some(_) if new.is_variable => return Ok(Outcome::done(TAG)),
@@ -69,22 +70,22 @@ pub async fn create(txn: &mut Transaction, cx: &Context, new: &NewTable, values:
 }
 
 /// A table variable ends with its batch, and any temporary table with the procedure that made it.
-fn lifetime_of(cx: &Context, new: &NewTable) -> Lifetime {
+pub fn lifetime_of(cx: &Context, is_variable: bool) -> Lifetime {
     match &cx.script {
-        Some(script) if new.is_variable => Lifetime::Variable(script.scope.clone()),
+        Some(script) if is_variable => Lifetime::Variable(script.scope.clone()),
         Some(script) if !script.is_outermost => Lifetime::Scope(script.scope.clone()),
         _ => Lifetime::Connection,
     }
 }
 
 /// The temporary table of this name and scope, if another may be made at all.
-fn temporary_occupant(
+pub fn temporary_occupant(
     txn: &Transaction,
-    NewTable { name, .. }: &NewTable,
+    name: &crate::sql::QualifiedName,
     lifetime: &Lifetime,
 ) -> Result<Option<Arc<Relation>>> {
     if name.schema.as_ref().is_some_and(|schema| !schema.matches(TEMPORARY_SCHEMA) && !schema.matches("dbo")) {
-        bail!(INVALID_TABLE_DEFINITION, "a temporary table cannot be in a schema");
+        bail!(INVALID_TABLE_DEFINITION, "a temporary table or view cannot be in a schema");
     }
     let taken =
         txn.temporary_tables().find(|(old, until)| name.name.matches(&old.name) && until.has_same_scope(lifetime));

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use super::{check_writable, remote};
 use crate::catalog::Relation;
 use crate::command::Context;
+use crate::error;
 use crate::error::Result;
 use crate::query::Subject;
+use crate::sql::{Deferral, QualifiedName};
 use crate::sql::{LockMode, OnLocked};
 use crate::storage::Part;
 use crate::txn::{Changed, RowChanges, RowRules, Transaction};
@@ -91,4 +93,31 @@ pub(super) fn check_unreferred(
         );
     }
     Ok(())
+}
+
+/// `SET CONSTRAINTS`. No names stand for all.
+pub(super) async fn set(txn: &mut Transaction, cx: &Context, names: &[QualifiedName], defers: bool) -> Result<()> {
+    if cx.is_alone {
+        cx.warn(error!(NO_ACTIVE_SQL_TRANSACTION, "SET CONSTRAINTS can only be used in transaction blocks"));
+    }
+    let (caller, mut keys) = (cx.caller(txn)?, Vec::new());
+    for QualifiedName { schema, name, .. } in names {
+        let definitions = caller.definitions();
+        let path = match schema {
+            Some(schema) => vec![definitions.get_schema(schema)?.into()],
+            None => caller.lookup_path(),
+        };
+        let tables = path.iter().flat_map(|schema| definitions.relations_in(schema));
+        let tables: Vec<_> = tables.filter(|table| table.part_names().any(|own| name.matches(own))).collect();
+        if tables.is_empty() {
+            bail!(UNDEFINED_OBJECT, "constraint \"{name}\" does not exist");
+        }
+        for table in tables {
+            match table.foreign_keys().iter().find(|key| name.matches(&key.name) && key.deferral != Deferral::Never) {
+                Some(key) => keys.push((table.id, key.name.clone())),
+                None => bail!(WRONG_OBJECT_TYPE, "constraint \"{name}\" is not deferrable"),
+            }
+        }
+    }
+    txn.set_constraints(keys, defers).await
 }

@@ -40,6 +40,9 @@ pub(super) async fn run(txn: &mut Transaction, cx: &Context, write: &Write, valu
         Write::Truncate { names, restart, cascade } => {
             whole_table::truncate(txn, cx, names, *restart, *cascade).await.map(done("TRUNCATE TABLE"))
         }
+        Write::SetConstraints { names, defers } => {
+            constraints::set(txn, cx, names, *defers).await.map(done("SET CONSTRAINTS"))
+        }
         Write::Switch(switch) => whole_table::switch(txn, cx, switch).await.map(done("ALTER TABLE")),
         Write::Lock { names, mode, on_locked } => {
             whole_table::lock(txn, cx, names, *mode, *on_locked).await.map(done("LOCK TABLE"))
@@ -59,7 +62,7 @@ pub async fn describe(
 }
 
 fn is_remote(txn: &Transaction, cx: &Context, dml: &Dml) -> Result<bool> {
-    Ok(cx.caller(txn)?.through_synonym(name_parts(&dml.table))?.len() == 4)
+    cx.caller(txn)?.is_remote(name_parts(&dml.table))
 }
 
 /// Returns the number of rows.

@@ -34,9 +34,12 @@ pub(super) async fn write(txn: &mut Transaction, cx: &Context, dml: &Dml, values
     if let (Err(_), Some(remote)) = (&outcome, &txn.remote) {
         remote.mark_aborted();
     }
-    let count = outcome? as usize;
-    cx.counters.set_rows(count);
-    Ok(Outcome::Done(tag.after(count)))
+    let (count, returned) = outcome?;
+    cx.counters.set_rows(count as usize);
+    Ok(match write.returning {
+        Some(_) => Outcome::Rows(stream::iter(returned).map(Ok).boxed(), plan.columns.into(), tag),
+        None => Outcome::Done(tag.after(count as usize)),
+    })
 }
 
 /// What `EXEC ... AT` sends, found without running it. `plan` gives the text and its arguments.

@@ -128,7 +128,9 @@ pub async fn lock(
     let caller = cx.caller(txn)?;
     let rights = caller.definitions().rights(&cx.user);
     for name in names {
-        let table = memory_table(&caller, name)?;
+        // Any relation can be kept from being dropped, as pg_dump asks.
+        let any = caller.find(name)?.filter(|found| mode == LockMode::AccessShare && found.has_rows()).cloned();
+        let table = any.map_or_else(|| memory_table(&caller, name), Ok)?;
         let mut enough = weaker.iter().chain(&[Privilege::Delete, Privilege::Truncate]);
         let held = enough.find(|privilege| rights.holds(**privilege, &Object::Relation(table.id)));
         rights.require_on(held.copied().unwrap_or(Privilege::Update), &table)?;

@@ -26,7 +26,7 @@ const fn fixed(name: &'static str, default: &'static str) -> Known {
     Known { name, default, read: None, reported: false }
 }
 
-const fn setting(name: &'static str, default: &'static str, read: Read) -> Known {
+pub const fn setting(name: &'static str, default: &'static str, read: Read) -> Known {
     Known { read: Some(read), ..fixed(name, default) }
 }
 
@@ -35,7 +35,7 @@ const fn reported(known: Known) -> Known {
 }
 
 /// `transaction_isolation` and `transaction_read_only` follow their `default_` settings until set.
-pub static KNOWN: &[Known] = &[
+static KNOWN: &[Known] = &[
     setting("ansi_null_dflt_on", "on", always_on),
     setting("ansi_nulls", "on", always_on),
     setting("ansi_padding", "on", |_, value| switch(&mut false, value)),
@@ -57,11 +57,15 @@ pub static KNOWN: &[Known] = &[
     setting("textsize", "2147483647", |_, value| one_of(value, &["2147483647", "-1"])),
     setting("xact_abort", "off", |values, value| switch(&mut values.xact_abort, value)),
     reported(setting("application_name", "", |_, name| Ok(name[..name.floor_char_boundary(63)].into()))),
+    setting("array_nulls", "on", always_on),
+    setting("backslash_quote", "safe_encoding", |_, value| one_of(value, &["safe_encoding", "on"])),
     setting("bytea_output", "hex", |_, value| one_of(value, &["hex"])),
     reported(setting("client_encoding", "UTF8", |_, value| encoding(value))),
     setting("client_min_messages", "notice", least_severity),
     reported(setting("DateStyle", "ISO, MDY", date_style)),
     fixed("default_table_access_method", "heap"),
+    setting("default_tablespace", "", |_, value| one_of(value, &["", "pg_default"])),
+    setting("default_with_oids", "off", always_off),
     setting("default_transaction_isolation", ISOLATION[0], |_, value| one_of(value, ISOLATION)),
     reported(setting("default_transaction_read_only", "off", |_, value| switch(&mut false, value))),
     setting("extra_float_digits", "1", |_, value| one_of(value, &["1", "2", "3"])),
@@ -69,13 +73,16 @@ pub static KNOWN: &[Known] = &[
     setting("idle_in_transaction_session_timeout", "0", |values, value| {
         timeout(&mut values.idle_in_transaction_timeout, value)
     }),
+    setting("idle_session_timeout", "0", |_, value| one_of(value, &["0"])),
     reported(fixed("in_hot_standby", "off")),
     reported(fixed("integer_datetimes", "on")),
     reported(setting("IntervalStyle", "postgres", |_, value| one_of(value, &["postgres"]))),
     reported(fixed("is_superuser", "off")),
-    setting("jit", "off", always_off),
     fixed("lc_collate", "C.UTF-8"),
     fixed("lc_ctype", "C.UTF-8"),
+    setting("lc_monetary", "C.UTF-8", plain_locale),
+    setting("lc_numeric", "C.UTF-8", plain_locale),
+    setting("lc_time", "C.UTF-8", plain_locale),
     setting("linkwire.database", "", |values, name| {
         values.database = (!name.is_empty()).then(|| name.into());
         Ok(name.into())
@@ -93,8 +100,15 @@ pub static KNOWN: &[Known] = &[
     // It silences SQL Server's "rows affected" messages, which linkwire never sends.
     setting("nocount", "off", |_, value| switch(&mut false, value)),
     setting("password_encryption", "scram-sha-256", |_, value| one_of(value, &["scram-sha-256"])),
+    setting("quote_all_identifiers", "off", always_off),
     setting("quoted_identifier", "on", always_on),
-    setting("role", "none", |_, value| one_of(value, &["none"])),
+    setting("role", "none", |values, name| {
+        values.role = (name != "none").then(|| name.into());
+        Ok(name.into())
+    }),
+    setting("session_replication_role", "origin", |_, value| one_of(value, &["origin", "local"])),
+    // TLS keys are never renegotiated. Npgsql 4 asks for that.
+    setting("ssl_renegotiation_limit", "0", |_, value| one_of(value, &["0"])),
     setting("search_path", "\"$user\", public", search_path),
     reported(fixed("server_encoding", "UTF8")),
     reported(fixed("server_version", concat!("15.0 (linkwire ", env!("CARGO_PKG_VERSION"), ")"))),
@@ -105,19 +119,25 @@ pub static KNOWN: &[Known] = &[
     reported(setting("TimeZone", "UTC", time_zone)),
     setting("transaction_isolation", ISOLATION[0], |_, value| one_of(value, ISOLATION)),
     setting("transaction_read_only", "off", |_, value| switch(&mut false, value)),
+    setting("transaction_timeout", "0", |_, value| one_of(value, &["0"])),
+    setting("transform_null_equals", "off", always_off),
 ];
 
 const ISOLATION: &[&str] = &["read committed", "read uncommitted", "repeatable read", "serializable"];
 
 pub fn find(name: &str) -> Option<&'static Known> {
-    KNOWN.iter().find(|known| known.name.eq_ignore_ascii_case(name))
+    all().find(|known| known.name.eq_ignore_ascii_case(name))
+}
+
+pub fn all() -> impl Iterator<Item = &'static Known> {
+    KNOWN.iter().chain(super::inert::INERT)
 }
 
 pub fn on_off(on: bool) -> &'static str {
     if on { "on" } else { "off" }
 }
 
-fn one_of(value: &str, supported: &[&str]) -> Result<String> {
+pub fn one_of(value: &str, supported: &[&str]) -> Result<String> {
     match supported.iter().find(|known| known.eq_ignore_ascii_case(value.trim())) {
         Some(known) => Ok(known.to_string()),
         None => Err(error!(FEATURE_NOT_SUPPORTED, "\"{value}\" is not supported")
@@ -125,7 +145,7 @@ fn one_of(value: &str, supported: &[&str]) -> Result<String> {
     }
 }
 
-fn switch(field: &mut bool, value: &str) -> Result<String> {
+pub fn switch(field: &mut bool, value: &str) -> Result<String> {
     *field = parse_bool(value).map_err(|_| error!(INVALID_PARAMETER_VALUE, "\"{value}\" is neither on nor off"))?;
     Ok(on_off(*field).into())
 }
@@ -157,6 +177,10 @@ fn date_style(values: &mut Values, value: &str) -> Result<String> {
         }
     }
     Ok(if values.date_order == DateOrder::Dmy { "ISO, DMY" } else { "ISO, MDY" }.into())
+}
+
+fn plain_locale(_: &mut Values, value: &str) -> Result<String> {
+    one_of(value, &["C", "POSIX", "C.UTF-8"])
 }
 
 fn first_weekday(values: &mut Values, value: &str) -> Result<String> {
@@ -196,7 +220,7 @@ fn time_zone(values: &mut Values, value: &str) -> Result<String> {
 }
 
 /// Reads milliseconds, or a number with a unit. Zero stands for no limit.
-fn timeout(field: &mut Option<Duration>, value: &str) -> Result<String> {
+pub fn timeout(field: &mut Option<Duration>, value: &str) -> Result<String> {
     const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
     let Some(time) = parse_duration(value, Some(Duration::from_millis(1))) else {
         return Err(error!(INVALID_PARAMETER_VALUE, "\"{value}\" is not a length of time")

@@ -1,5 +1,6 @@
 //! The values of the settings, as one statement sees them.
 
+mod inert;
 mod known;
 
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use rpds::RedBlackTreeMapSync;
 
-use known::{KNOWN, Known};
+use known::Known;
 
 use super::Severity;
 use crate::catalog::Definitions;
@@ -46,6 +47,8 @@ pub struct Values {
     pub xact_abort: bool,
     /// The name that `USE` has given.
     pub database: Option<Arc<str>>,
+    /// The role that `SET ROLE` has given.
+    pub role: Option<Arc<str>>,
 }
 
 impl Values {
@@ -71,6 +74,7 @@ impl Values {
             first_weekday: 7,
             xact_abort: false,
             database: None,
+            role: None,
         }
     }
 
@@ -113,12 +117,12 @@ impl Values {
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&str, &str)> {
-        KNOWN.iter().map(|known| (known.name, self.value(known)))
+        known::all().map(|known| (known.name, self.value(known)))
     }
 
     /// Those that a client is told of whenever they change.
     pub fn reported(&self) -> impl Iterator<Item = (&str, &str)> {
-        KNOWN.iter().filter(|known| known.reported).map(|known| (known.name, self.value(known)))
+        known::all().filter(|known| known.reported).map(|known| (known.name, self.value(known)))
     }
 
     fn value(&self, known: &Known) -> &str {
@@ -190,7 +194,7 @@ impl Values {
 
 fn unrecognized(name: &str) -> Error {
     error!(UNDEFINED_OBJECT, "unrecognized configuration parameter \"{name}\"")
-        .suggest(name, KNOWN.iter().map(|known| known.name))
+        .suggest(name, known::all().map(|known| known.name))
 }
 
 fn quote(schema: &str) -> String {

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
     OrderByExpr,
 };
 
-use super::catalogs::EXPAND_ARRAY;
+use super::catalogs::{EXPAND_ARRAY, PARTITION_ANCESTORS};
 use super::scope::{Clause, Level};
 use super::table::name_parts;
 use super::table_function::element;
@@ -118,8 +118,9 @@ impl Binder<'_> {
                 )
             }
             Kind::SetReturning => self.set_call(&call),
-            Kind::Scalar if name == EXPAND_ARRAY => self.set_call(&call),
+            Kind::Scalar if name == EXPAND_ARRAY || name == PARTITION_ANCESTORS => self.set_call(&call),
             Kind::Scalar if name == "grouping" || name == "grouping_id" => self.grouping_call(&call),
+            Kind::Scalar if name == "setval" => self.set_value(&call.args),
             Kind::Scalar if name == "nextval" => self.next_value(&call.args),
             Kind::Scalar if matches!(name, "checksum" | "binary_checksum") && call.args.is_empty() => {
                 let columns = self.level()?.scope.columns.clone();

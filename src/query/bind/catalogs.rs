@@ -3,34 +3,37 @@
 use std::sync::Arc;
 
 use datafusion::datasource::provider_as_source;
-use datafusion::sql::sqlparser::ast::{Ident, TableAlias};
+use datafusion::sql::sqlparser::ast::TableAlias;
 
 use super::from::Joined;
 use super::scope::Field;
 use super::scope::Label;
 use super::table::{labelled, named};
 use super::{Binder, Place, Rows, unsupported};
+use crate::bail;
 use crate::catalog::DEFAULT_SCHEMA;
 use crate::error::Result;
-use crate::functions::{Coercion, Typed, quote_ident};
+use crate::functions::{Coercion, Typed};
 use crate::query::nodes;
 use crate::query::pg_catalog::SCHEMAS;
 use crate::query::pg_catalog::{self, Function, Objects, Scan, SystemTable};
 use crate::sql::Query;
 use crate::types::Dialect;
 use crate::types::{CatalogType, SqlType, Value};
-use crate::{bail, error};
 use datafusion::logical_expr::{lit, when};
 
 /// The function with which JDBC and `information_schema` number the columns of a key.
 pub const EXPAND_ARRAY: &str = "_pg_expandarray";
+
+/// It returns no rows, since a partition is no table of its own.
+pub const PARTITION_ANCESTORS: &str = "pg_partition_ancestors";
 
 fn is_vector(value: &Typed) -> bool {
     matches!(value.ty, SqlType::Catalog(ty) if ty.is_vector())
 }
 
 impl Binder<'_> {
-    fn objects(&self) -> Result<&Arc<Objects>> {
+    pub(super) fn objects(&self) -> Result<&Arc<Objects>> {
         let made = self.objects.get_or_init(|| Objects::new(self.engine, self.caller).map(Arc::new));
         made.as_ref().map_err(Clone::clone)
     }
@@ -132,16 +135,27 @@ impl Binder<'_> {
 
     /// A cast, also between names and `regclass` and its kin.
     pub(super) fn explicit_cast(&self, value: Typed, to: &SqlType) -> Result<Typed> {
+        let texts = || SqlType::Array(Box::new(SqlType::Text));
         match to {
             SqlType::Catalog(ty) if ty.is_named() && (value.ty == SqlType::Unknown || value.ty.base().is_text()) => {
                 let oid = pg_catalog::oid_of(self.objects()?, *ty, self.known(value)?);
                 Ok(self.constant(&oid)?.map_or(oid, Typed::from))
             }
+            SqlType::Array(element)
+                if let SqlType::Catalog(ty) = **element
+                    && ty.is_named()
+                    && (value.ty == SqlType::Unknown || value.ty.base() == texts()) =>
+            {
+                let oids = pg_catalog::oids_of(self.objects()?, ty, self.cx.cast(value, &texts(), Coercion::Explicit)?);
+                Ok(self.constant(&oids)?.map_or(oids, Typed::from))
+            }
             _ if to.base().is_text() && is_vector(&value) => {
                 let text = self.cx.call("array_to_string", vec![value, Value::text(" ").into()])?;
                 self.cx.cast(text, to, Coercion::Explicit)
             }
-            _ if to.base().is_text() => self.cx.cast(self.by_name(value)?, to, Coercion::Explicit),
+            _ if to.base().is_text() || to.base() == texts() => {
+                self.cx.cast(self.by_name(value)?, to, Coercion::Explicit)
+            }
             _ => self.cx.cast(value, to, Coercion::Explicit),
         }
     }
@@ -174,6 +188,9 @@ impl Binder<'_> {
             ("generate_subscripts", [vector, _]) if is_vector(vector) => {
                 let last = self.cx.operator("-", self.cx.call("array_length", args)?, self.cx.number("1")?)?;
                 self.cx.set_returning("generate_series", vec![self.cx.number("0")?, last])
+            }
+            (PARTITION_ANCESTORS, [_]) => {
+                Ok(Value::null(SqlType::Array(Box::new(SqlType::Catalog(CatalogType::RegClass)))).into())
             }
             (EXPAND_ARRAY, [array]) => {
                 let listed = self.cx.call("array_to_string", vec![array.clone(), Value::text(",").into()])?;

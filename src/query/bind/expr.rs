@@ -259,6 +259,11 @@ impl Binder<'_> {
         let mut value = if path.is_empty() { self.expr(root)? } else { self.column(&path)? };
         for access in subscripts {
             let (name, bounds) = match access {
+                // A name is an array of characters, counted from 0.
+                AccessExpr::Subscript(Subscript::Index { index }) if value.ty == SqlType::NAME => {
+                    let (index, one) = (self.expr(index)?, self.cx.number("1")?);
+                    ("substr", vec![self.cx.operator("+", index, one.clone())?, one])
+                }
                 AccessExpr::Subscript(Subscript::Index { index }) => {
                     let index = self.expr(index)?;
                     ("array_subscript", vec![self.subscript_of(&value, index)?])

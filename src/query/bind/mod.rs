@@ -64,7 +64,7 @@ use crate::catalog::{Definitions, Reads, Relation};
 use crate::error::{Error, Result};
 use crate::functions::{Context, Typed};
 use crate::sql::{QueryHints, name_parts};
-use crate::types::{CatalogType, Column, SqlType, Value};
+use crate::types::{Column, SqlType, Value};
 use crate::types::{Declared, Dialect, Facets};
 use crate::{bail, error, work};
 use cte::Cte;
@@ -126,6 +126,8 @@ pub struct Binder<'a> {
     markers: HashMap<String, Option<String>>,
     /// The depth of a query whose select list does not matter, as in `EXISTS`.
     unread_at: Option<usize>,
+    /// The imported table that the statement changes, while its FROM is bound.
+    written_import: Option<crate::catalog::RelationId>,
     /// The id of a linked server, each time that one is used.
     servers: Vec<u64>,
     warnings: Vec<Error>,
@@ -218,6 +220,7 @@ impl<'a> Binder<'a> {
             carried: Default::default(),
             markers: HashMap::new(),
             unread_at: None,
+            written_import: None,
             servers: Vec::new(),
             warnings: Vec::new(),
             depth: 0,
@@ -233,9 +236,10 @@ impl<'a> Binder<'a> {
             }
             Subject::Conversion(value, to) => binder.converted(value.clone(), to)?,
             Subject::Formula(table, formula) => binder.formula_type(table, formula)?,
-            Subject::Dml(dml) if caller.through_synonym(name_parts(&dml.table))?.len() == 4 => {
+            Subject::Dml(dml) if caller.is_remote(name_parts(&dml.table))? => {
                 let (rows, write) = binder.remote_dml(dml)?;
-                (remote_write, returned) = (Some(Arc::new(write)), Some(Vec::new()));
+                returned = Some(write.returning.as_ref().map(|it| it.columns.clone()).unwrap_or_default());
+                remote_write = Some(Arc::new(write));
                 rows
             }
             Subject::Dml(dml) => {

@@ -1,4 +1,4 @@
-//! Statements that write to a four-part name, as a query of the rows to write. See [`Write`].
+//! Statements that write to a four-part name or an imported table, as a query of the rows to write. See [`Write`].
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
@@ -7,30 +7,50 @@ use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Values, lit};
 use super::dml::written_table;
 use super::locking::collect_locked;
 use super::query::layout;
-use super::scope::{Clause, Field, Label, Scope};
+use super::scope::{Clause, Field, Label};
 use super::table::{four_parts, name_parts};
 use super::{Binder, Rows, refuse, unsupported};
+use crate::catalog::Relation;
 use crate::error::{Error, Result};
 use crate::functions::{Coercion, Typed};
+use crate::query::pushdown::Returning;
 use crate::query::pushdown::{Verb, Write};
 use crate::query::{nodes, subquery};
+use crate::source::RemoteTable;
 use crate::source::{Listing, RemoteColumn};
+use crate::sql::Privilege;
 use crate::sql::dml::{Action, Cell, Insertion, Selection};
 use crate::sql::{Dml, Hints, Name};
 use crate::types::SqlType;
 use crate::types::{Declared, Dialect, Subtype};
 use crate::{bail, error};
+use std::sync::Arc;
 
 impl Binder<'_> {
     pub(super) fn remote_dml(&mut self, dml: &Dml) -> Result<(Rows, Write)> {
-        let parts = self.caller.through_synonym(name_parts(&dml.table))?;
+        let caller = self.caller;
+        let mut parts = caller.through_synonym(name_parts(&dml.table))?;
+        let imported = caller.imported(&parts)?;
+        if let Some(table) = imported {
+            self.check(privilege_for(dml), table)?;
+            if !dml.returning.is_empty() {
+                self.check_select(table)?;
+            }
+            parts = table.imported_name()?;
+        }
         let (server, path) = four_parts(&parts).ok_or_else(|| error!(INTERNAL_ERROR, "the table is not remote"))?;
-        let server = self.server(server)?;
+        let server = match imported {
+            Some(table) => self.in_import(table, |binder| binder.server(server))?,
+            None => self.server(server)?,
+        };
         if !server.is_writable() {
             return Err(error!(READ_ONLY_SQL_TRANSACTION, "linked server \"{}\" is read-only", server.name())
                 .hint("Set the server's option writable to 'true' to allow writes."));
         }
-        refuse(&[(!dml.returning.is_empty(), "RETURNING or OUTPUT from a linked server")])?;
+        refuse(&[
+            (dml.output.is_some(), "OUTPUT from a linked server"),
+            (dml.on_conflict.is_some(), "ON CONFLICT on a linked server"),
+        ])?;
         // A write locks the rows that it changes anyway.
         if dml.hints != (Hints { rows: dml.hints.rows, ..Hints::default() }) {
             return Err(super::locking::cannot_lock(format_args!("linked server \"{}\"", server.name())));
@@ -39,9 +59,15 @@ impl Binder<'_> {
             self.declare_ctes(with)?;
         }
         let (table, (assigned, read)) = (self.metadata.table(&server, path)?, Default::default());
+        let known = match imported {
+            Some(imported) => imported_columns(imported, &table)?,
+            None => (0..table.columns.len()).collect(),
+        };
         let mut write = Write {
             server,
             table,
+            known,
+            returning: None,
             verb: Verb::Insert,
             assigned,
             read,
@@ -50,12 +76,18 @@ impl Binder<'_> {
             is_steady: true,
             rereads: false,
         };
+        self.written_import = imported.filter(|_| !matches!(dml.action, Action::Insert { .. })).map(|table| table.id);
         let (plan, values) = match &dml.action {
             Action::Insert { columns, rows } => self.remote_insert(&mut write, columns, rows)?,
             Action::Update { set, rows } => self.remote_change(&mut write, dml, set, rows)?,
             Action::Delete(rows) => self.remote_change(&mut write, dml, &[], rows)?,
             Action::Merge { .. } => return Err(unsupported("MERGE into a linked server")),
         };
+        if !dml.returning.is_empty() {
+            let own_path = |table: &Arc<Relation>| vec!["linkwire".into(), table.schema.clone(), table.name.clone()];
+            let path = imported.map_or_else(|| parts.iter().map(|part| part.text.clone()).collect(), own_path);
+            write.returning = Some(self.remote_returning(&write, dml, path)?);
+        }
         let (plan, values) = subquery::hoist(&self.names, plan, values)?;
         // Rows without columns would lose their count.
         let values = if values.is_empty() { vec![lit(true)] } else { values };
@@ -64,6 +96,28 @@ impl Binder<'_> {
         write.is_steady &= !subquery::is_volatile(&plan);
         write.rereads = self.servers.iter().filter(|id| **id == write.server.id()).count() > 1;
         Ok((Rows { plan, fields: Vec::new() }, write))
+    }
+
+    /// The source returns the columns that the list uses, and the list is worked out here.
+    fn remote_returning(&mut self, write: &Write, dml: &Dml, path: Vec<String>) -> Result<Returning> {
+        let field = |at: &usize| {
+            let column = &write.table.columns[*at];
+            self.field(
+                Label::any_case(&column.name),
+                Declared { ty: column.ty.clone(), facets: write.server.dialect().facets(column) },
+            )
+        };
+        let shown: Vec<usize> = write.known.iter().copied().filter(|at| *at < write.table.visible().len()).collect();
+        let fields: Vec<Field> = shown.iter().map(field).collect();
+        let rows = Rows { plan: nodes::one_row(), fields: fields.clone() };
+        let values = self.returned_values(dml, super::table::named(rows, path, &[], dml.alias.as_ref())?.scope)?;
+        let is_used = |field: &Field| {
+            values.iter().any(|(_, value)| nodes::contains(&value.expr, |part| *part == field.typed().expr))
+        };
+        let is_wanted = |(at, field): &(usize, Field)| is_used(field) || Some(at) == shown.first();
+        let (fetched, fields): (_, Vec<Field>) = shown.iter().copied().zip(fields).filter(is_wanted).unzip();
+        let (values, columns) = self.compile_returned(values, &fields)?.into_iter().unzip();
+        Ok(Returning { fetched, values, columns })
     }
 
     fn remote_insert(
@@ -117,6 +171,7 @@ impl Binder<'_> {
         write.assigned = positions(write, &names, names.len(), Dialect::Postgres)?;
         write.verb = if set.is_empty() { Verb::Delete } else { Verb::Update };
         let mut from = self.tables(&rows.from)?;
+        self.written_import = None;
         let locks = std::mem::take(&mut self.uncollected);
         from.plan = collect_locked(from.plan, locks);
         let written = written_table(&from.scope, dml)?;
@@ -174,10 +229,11 @@ impl Binder<'_> {
 /// itself would take, of which PostgreSQL's dialect needs only the first.
 fn positions(write: &Write, names: &[Name], count: usize, dialect: Dialect) -> Result<Vec<usize>> {
     let (columns, mut positions) = (&write.table.columns, Vec::new());
+    let known = || write.known.iter().map(|at| (*at, &columns[*at]));
     for name in names {
-        let (position, _) = name.find(columns.iter().enumerate(), |(_, column)| &column.name)?.ok_or_else(|| {
+        let (position, _) = name.find(known(), |(_, column)| &column.name)?.ok_or_else(|| {
             error!(UNDEFINED_COLUMN, "column \"{name}\" of \"{}\" does not exist", write.table.path.join("."))
-                .suggest(&name.text, columns.iter().map(|column| &column.name))
+                .suggest(&name.text, known().map(|(_, column)| &column.name))
         })?;
         if positions.contains(&position) {
             bail!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once");
@@ -186,14 +242,34 @@ fn positions(write: &Write, names: &[Name], count: usize, dialect: Dialect) -> R
     }
     if names.is_empty() {
         positions.extend(
-            (0..columns.len()).filter(|at| columns[*at].listing == Listing::Always).take(if dialect.is_tsql() {
-                usize::MAX
-            } else {
-                count
-            }),
+            write
+                .known
+                .iter()
+                .copied()
+                .filter(|at| columns[*at].listing == Listing::Always)
+                .take(if dialect.is_tsql() { usize::MAX } else { count }),
         );
     }
     super::dml::one_for_each(positions, count)
+}
+
+fn privilege_for(dml: &Dml) -> Privilege {
+    match dml.action {
+        Action::Insert { .. } => Privilege::Insert,
+        Action::Delete(_) => Privilege::Delete,
+        Action::Update { .. } | Action::Merge { .. } => Privilege::Update,
+    }
+}
+
+/// Where the source now has each column of an imported table.
+fn imported_columns(imported: &Relation, table: &RemoteTable) -> Result<Vec<usize>> {
+    let position = |name: &String| {
+        table.columns.iter().position(|column| column.name == *name).ok_or_else(|| {
+            error!(UNDEFINED_COLUMN, "column \"{name}\" of \"{}\" no longer exists at its source", imported.name)
+                .hint("Import the table again.")
+        })
+    };
+    imported.columns.iter().map(|column| position(&column.name)).collect()
 }
 
 /// Whether an outer join can leave a column NULL.

@@ -10,13 +10,13 @@ use datafusion::logical_expr::{Expr, lit, when};
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::dml::Outcome;
-use super::from::Joined;
 use super::query::layout;
 use super::scope::{Clause, Field, Label, Scope, Table};
 use super::table::labelled;
 use super::target::Target;
 use super::{Binder, Rows, unsupported};
 use crate::error::Result;
+use crate::functions::Typed;
 use crate::query::{nodes, subquery};
 use crate::sql::dml::Action;
 use crate::sql::{Dml, Privilege};
@@ -47,9 +47,7 @@ impl Binder<'_> {
         };
         let others = scope.tables.iter().flat_map(|table| table.fields.iter().chain(&table.hidden)).cloned();
         let others: Vec<Field> = others.chain([action.clone()]).collect();
-        let items =
-            |binder: &mut Self| dml.returning.iter().map(|item| binder.select_item(item)).collect::<Result<Vec<_>>>();
-        let values: Vec<_> = self.in_scope(scope, Clause::plain("RETURNING"), items)?.0.into_iter().flatten().collect();
+        let values = self.returned_values(dml, scope)?;
         for field in others {
             let is_used =
                 values.iter().any(|(_, value)| nodes::contains(&value.expr, |part| *part == field.typed().expr));
@@ -58,7 +56,21 @@ impl Binder<'_> {
                 fields.push(field);
             }
         }
-        let schema = DFSchema::try_from(layout(&fields))?;
+        self.compile_returned(values, &fields)
+    }
+
+    pub(super) fn returned_values(&mut self, dml: &Dml, scope: Scope) -> Result<Vec<(Label, Typed)>> {
+        let items =
+            |binder: &mut Self| dml.returning.iter().map(|item| binder.select_item(item)).collect::<Result<Vec<_>>>();
+        Ok(self.in_scope(scope, Clause::plain("RETURNING"), items)?.0.into_iter().flatten().collect())
+    }
+
+    pub(super) fn compile_returned(
+        &self,
+        values: Vec<(Label, Typed)>,
+        fields: &[Field],
+    ) -> Result<Vec<(Arc<dyn PhysicalExpr>, Column)>> {
+        let schema = DFSchema::try_from(layout(fields))?;
         let compile = |(label, value): (Label, _)| {
             let value = self.known(value)?;
             if nodes::contains(&value.expr, |part| subquery::Subplan::of(part).is_some()) {

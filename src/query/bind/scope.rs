@@ -3,7 +3,7 @@
 use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{self, Ident, NamedWindowDefinition};
 
-use super::{Binder, unsupported};
+use super::Binder;
 use crate::catalog::RelationId;
 use crate::catalog::Usage;
 use crate::error::SqlState;

@@ -1,4 +1,4 @@
-//! `NEXT VALUE FOR`, which is `nextval('name')`.
+//! `NEXT VALUE FOR`, which is `nextval('name')`, `setval`, and a sequence in FROM.
 
 use std::sync::Arc;
 
@@ -7,14 +7,24 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
 
+use super::from::Joined;
+use super::scope::Label;
 use super::{Binder, unsupported};
 use crate::bail;
 use crate::catalog::Object;
 use crate::error::Result;
 use crate::functions::Typed;
+use crate::query::nodes;
+use crate::query::pg_catalog::Objects;
+use crate::query::pg_catalog::{Counter, SEQUENCE_COLUMNS};
 use crate::query::waiting;
 use crate::sql::{self, Kind, LockMode, OnLocked, Privilege};
+use crate::txn::{Database, State};
+use crate::types::CatalogType;
 use crate::types::SqlType;
+use crate::types::Value;
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::Int64Type;
 
 const NAME: &str = "nextval";
 
@@ -23,6 +33,79 @@ pub fn is_call(expr: &Expr) -> bool {
 }
 
 impl Binder<'_> {
+    /// The one row that tells how far a sequence has come, if the name is a sequence's.
+    pub(super) fn sequence_state(
+        &mut self,
+        name: &sql::QualifiedName,
+        alias: Option<&ast::TableAlias>,
+    ) -> Result<Option<Joined>> {
+        let is_other = self.find_relation(name)?.is_some_and(|(found, _)| found.bare_kind() != Kind::Sequence);
+        if is_other || self.recorder.is_some() || !self.place.views.is_empty() {
+            return Ok(None);
+        }
+        let objects = self.objects()?;
+        let class = objects.find_class(name)?.and_then(|oid| objects.class(oid)).filter(|class| class.kind == "S");
+        let Some((class, Counter { relation, column, sequence, .. })) =
+            class.and_then(|it| Some((it, Counter::of(it.relation()?)?)))
+        else {
+            return Ok(None);
+        };
+        self.check(if column.is_some() { Privilege::Select } else { Privilege::Usage }, relation)?;
+        let given = self.caller.state.memory_table(relation)?.identities();
+        let end = if sequence.step > 0 { sequence.greatest } else { sequence.least };
+        let scalars = [sequence.value(given.max(1) - 1).unwrap_or(end).into(), 0_i64.into(), (given > 0).into()];
+        let values = SEQUENCE_COLUMNS
+            .iter()
+            .zip(scalars)
+            .map(|(column, scalar)| (Label::any_case(&column.name), Value { ty: column.ty.clone(), scalar }.into()));
+        let rows = self.project(nodes::one_row(), values.collect())?;
+        super::table::named(rows, vec!["linkwire".into(), class.schema.clone(), class.name.clone()], &[], alias)
+            .map(Some)
+    }
+
+    fn check_may_count(&self) -> Result<()> {
+        if self.recorder.is_some() || self.place.stored.is_some() || self.place.parameters.is_some() {
+            return Err(unsupported("a sequence in a view, a cached table or a function"));
+        }
+        Ok(())
+    }
+
+    /// `setval(sequence, value [, is_called])`.
+    pub(super) fn set_value(&mut self, args: &[std::borrow::Cow<ast::Expr>]) -> Result<Typed> {
+        self.check_may_count()?;
+        let mut args = self.exprs(args.iter().map(|arg| &**arg))?;
+        args.extend((args.len() == 2).then(|| Value { ty: SqlType::Bool, scalar: true.into() }.into()));
+        if args.len() != 3 || !self.place.views.is_empty() {
+            bail!(UNDEFINED_FUNCTION, "setval takes a sequence, a value and perhaps a boolean, in a query");
+        }
+        if self.caller.backend.setting("transaction_read_only").as_deref() == Some("on") {
+            bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute setval() in a read-only transaction");
+        }
+        let types = [SqlType::Catalog(CatalogType::RegClass), SqlType::Int8, SqlType::Bool];
+        let args = args
+            .into_iter()
+            .zip(&types)
+            .map(|(arg, ty)| Ok(self.explicit_cast(arg, ty)?.expr))
+            .collect::<Result<_>>()?;
+        let held = Arc::new((self.engine.database.clone(), self.objects()?.clone(), self.caller.state.clone()));
+        let set = waiting::call("setval", self.names.number(), args, SqlType::Int8.arrow(), move |args, _| {
+            let held = held.clone();
+            async move {
+                let [oids, values] = [0, 1].map(|at| args[at].as_primitive::<Int64Type>());
+                let mut results = Vec::new();
+                for ((oid, value), is_called) in oids.iter().zip(values).zip(args[2].as_boolean()) {
+                    results.push(match (oid, value, is_called) {
+                        (Some(oid), Some(value), Some(is_called)) => Some(set(&held, oid, value, is_called).await?),
+                        _ => None,
+                    });
+                }
+                Ok(Arc::new(Int64Array::from(results)) as _)
+            }
+            .boxed()
+        });
+        Ok(Typed::new(set, SqlType::Int8))
+    }
+
     pub(super) fn next_value(&mut self, args: &[std::borrow::Cow<ast::Expr>]) -> Result<Typed> {
         let name = match args.iter().map(|arg| &**arg).collect::<Vec<_>>()[..] {
             [ast::Expr::Cast { expr, data_type: ast::DataType::Regclass, .. }] => expr.as_ref(),
@@ -30,9 +113,7 @@ impl Binder<'_> {
             _ => bail!(UNDEFINED_FUNCTION, "nextval takes the name of a sequence"),
         };
         let name = sql::parse_qualified_name(&self.constant_text(name, "the name of a sequence")?)?;
-        if self.recorder.is_some() || self.place.stored.is_some() || self.place.parameters.is_some() {
-            return Err(unsupported("a sequence in a view, a cached table or a function"));
-        }
+        self.check_may_count()?;
         let missing = || self.definitions.missing_relation(&name, &self.place.search_path);
         let (sequence, _) = self.find_relation(&name)?.ok_or_else(missing)?;
         sequence.expect_kind(Kind::Sequence)?;
@@ -54,4 +135,32 @@ impl Binder<'_> {
         });
         Ok(self.cx.convert(Typed::new(next, SqlType::Int8), &ty.ty)?.with(ty.facets))
     }
+}
+
+async fn set(
+    (database, objects, state): &(Arc<Database>, Arc<Objects>, Arc<State>),
+    oid: i64,
+    value: i64,
+    is_called: bool,
+) -> Result<i64> {
+    let class = objects.class(oid).filter(|class| class.kind == "S");
+    let Some(Counter { relation, column, sequence, .. }) = class.and_then(|class| Counter::of(class.relation()?))
+    else {
+        bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", objects.name_of(CatalogType::RegClass, oid));
+    };
+    let rights = objects.definitions.rights(&objects.caller.user);
+    if column.is_some() {
+        rights.require_owner(&Object::Relation(relation.id))
+    } else {
+        rights.require_on(Privilege::Update, relation)
+    }?;
+    let earlier =
+        i64::try_from((i128::from(value) - i128::from(sequence.first)) / i128::from(sequence.step)).unwrap_or(-1);
+    if earlier < 0 || sequence.value(earlier) != Some(value) {
+        bail!(NUMERIC_VALUE_OUT_OF_RANGE, "setval: {value} is not among the values that the sequence gives");
+    }
+    database
+        .set_identities(relation, state.memory_table(relation)?, earlier.saturating_add(is_called.into()))
+        .await
+        .map(|()| value)
 }

@@ -89,6 +89,10 @@ impl Binder<'_> {
                 let number = version.split(' ').next().unwrap_or_default();
                 Value::text(format!("PostgreSQL {number} (linkwire {})", env!("CARGO_PKG_VERSION")))
             }
+            // The catalogs look up a name that varies by row.
+            ("current_setting", [setting, ..]) if setting.expr.any_column_refs() && self.place.loader.is_none() => {
+                return Ok(None);
+            }
             ("current_setting", [setting, missing_ok @ ..]) if missing_ok.len() < 2 => {
                 let missing_ok =
                     missing_ok.first().map(|flag| self.known_argument(name, flag, SqlType::Bool)).transpose()?;

@@ -123,6 +123,9 @@ impl Binder<'_> {
         if let Some(joined) = self.system_view(&name, alias)? {
             return Ok(joined);
         }
+        if let Some(joined) = self.sequence_state(&name, alias)? {
+            return Ok(joined);
+        }
         self.relation(&name, None, alias)
     }
 
@@ -231,6 +234,9 @@ impl Binder<'_> {
         if self.place.views.is_empty() {
             self.reads.relations.insert(relation.id);
         }
+        if self.written_import == Some(relation.id) && self.place.views.is_empty() {
+            return self.imported_table(&relation, alias);
+        }
         let (mut rows, mut key) = match &relation.kind {
             RelationKind::View { .. } | RelationKind::Foreign { .. } | RelationKind::Table(_) if batch.is_some() => {
                 bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a cached table")
@@ -256,6 +262,28 @@ impl Binder<'_> {
         let mut joined = named(rows, path, &key, alias)?;
         joined.scope.tables[0].hidden.extend(row_id);
         Ok(joined)
+    }
+
+    /// Binds something that an imported table does on its owner's behalf.
+    pub(super) fn in_import<T>(
+        &mut self,
+        table: &Arc<Relation>,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        table.check_reviewed()?;
+        self.in_place(Place { views: vec![table.clone()], ..Place::new(Vec::new(), self.cx.dialect) }, bind)
+    }
+
+    /// An imported table with all of its source's columns in their places. No name finds those that were not imported.
+    fn imported_table(&mut self, table: &Arc<Relation>, alias: Option<&TableAlias>) -> Result<Joined> {
+        let name = table.imported_name()?;
+        let mut joined = self.in_import(table, |binder| binder.named_table(name, Hints::default(), None))?;
+        let mut own = joined.scope.tables.remove(0);
+        for field in own.fields.iter_mut().chain(&mut own.hidden) {
+            field.label.is_added_later = table.columns.iter().all(|column| column.name != field.label.text);
+        }
+        let path = vec!["linkwire".into(), table.schema.clone()];
+        Joined::of(joined.plan, Table { label: Label::any_case(&table.name), path, ..own }, alias)
     }
 
     /// Its last field is the rows' id.

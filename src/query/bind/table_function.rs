@@ -4,7 +4,7 @@ use datafusion::common::Column;
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, ObjectName, TableAlias};
 
-use super::call::{function_name, plain_arguments};
+use super::call::function_name;
 use super::from::Joined;
 use super::scope::Label;
 use super::table::{bare_hints, name_parts};

@@ -90,6 +90,9 @@ impl Binder<'_> {
             Kind::Table => Ok(Target::new(table.clone())),
             Kind::Cache => Err(error!(WRONG_OBJECT_TYPE, "cannot write to {}", table.label())
                 .hint("It follows its source. Write there, or to a table made by CREATE TABLE.")),
+            Kind::Foreign => {
+                bail!(FEATURE_NOT_SUPPORTED, "only INSERT, UPDATE and DELETE can write to {}", table.label())
+            }
             _ => bail!(WRONG_OBJECT_TYPE, "cannot write to {}", table.label()),
         }
     }

@@ -20,11 +20,12 @@ use crate::types::Dialect;
 use crate::{bail, functions};
 
 /// The calls that the binder reads itself.
-const FORMS: [&str; 12] = [
+const FORMS: [&str; 13] = [
     "value",
     "variadic",
     "grouping_id",
     "nextval",
+    "setval",
     "all",
     "any",
     "array",

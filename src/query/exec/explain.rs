@@ -16,13 +16,17 @@ use datafusion::physical_plan::{ExecutionPlan, displayable};
 use futures::TryStreamExt;
 use regex::Regex;
 
+use super::report::{Actual, Estimate, Report, Step, Totals};
 use super::{Run, Settings};
 use crate::error::{Error, Result};
 use crate::query::barrier::is_confidential;
+use crate::query::pushdown::rows_of;
 use crate::query::pushdown::{RemoteExec, describe_parameters};
 use crate::query::subquery::Subplan;
 use crate::query::{Engine, Plan};
+use crate::sql::ExplainOptions;
 use crate::work;
+use datafusion::logical_expr::LogicalPlan;
 
 /// Operators that only move batches or columns about, which `EXPLAIN` leaves out.
 const PLUMBING: [&str; 8] = [
@@ -36,6 +40,11 @@ const PLUMBING: [&str; 8] = [
     "SortPreservingMergeExec",
 ];
 
+/// The bytes that a value without a fixed size is assumed to take.
+const TEXT_WIDTH: u64 = 32;
+/// The estimate for a query whose counts its user may not learn.
+const HIDDEN_ROWS: u64 = 1_000;
+
 /// Matches what DataFusion prints for its own sake: column numbers, and how the work is spread over cores.
 static CLUTTER: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"(#\d+)?@\d+|mode=\w+, |, (projection|preserve_partitioning)=\[[^\]]*\]|Exec\b").ok());
@@ -44,44 +53,47 @@ static CLUTTER: LazyLock<Option<Regex>> =
 static COUNTS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r", (rows|chunks|partitions)=\d+( of \d+)?").ok());
 
 impl Engine {
-    /// The lines of `EXPLAIN`. Only with `analyze` is anything run.
-    pub async fn explain(self: &Arc<Self>, plan: &Plan, analyze: bool) -> Result<Vec<String>> {
+    /// The rows of `EXPLAIN`. Only with `analyze` is anything run.
+    pub async fn explain(self: &Arc<Self>, plan: &Plan, options: ExplainOptions) -> Result<Vec<String>> {
         let (run, started) = (Run::new(self, Settings::of(self, plan))?, Instant::now());
         let _stop = run.abandoned.clone().drop_guard();
-        let physical = run.physical(&run.prepare(plan.logical.clone(), analyze).await?).await?;
-        let planned = started.elapsed();
-        let rows = if analyze { Some(count_rows(&run, &physical).await?) } else { None };
-        let ran = started.elapsed() - planned;
+        let logical = run.prepare(plan.logical.clone(), options.analyze).await?;
+        let physical = run.physical(&logical).await?;
+        let planning = started.elapsed();
+        let rows = if options.analyze { Some(count_rows(&run, &physical).await?) } else { None };
+        let totals = rows.map(|rows| Totals { rows, planning, execution: started.elapsed() - planning });
 
-        let mut lines = Vec::new();
         // The values of subqueries and the rows of each step would tell of rows that a view hides.
         let is_confidential = is_confidential(&plan.logical);
-        if is_confidential && analyze {
-            describe(&run.physical(&run.prepare(plan.logical.clone(), false).await?).await?, 0, false, &mut lines);
+        let mut steps = if is_confidential && options.analyze {
+            steps_of(&run.physical(&run.prepare(plan.logical.clone(), false).await?).await?, false, true)
         } else {
-            describe(&physical, 0, analyze, &mut lines);
-        }
+            steps_of(&physical, options.analyze, is_confidential)
+        };
         let mut subplans = Subplan::all_in(&plan.logical);
         while let Some(subplan) = subplans.pop() {
-            match async { run.physical(&run.prepare(subplan.plan.clone(), false).await?).await }.await {
-                Ok(physical) => {
-                    lines.push("Subquery, run first so that its value can go to a source".into());
-                    describe(&physical, 1, false, &mut lines);
-                }
-                Err(_) => lines.push("Subquery, planned for each outer row's values".into()),
-            }
+            steps.push(match async { run.physical(&run.prepare(subplan.plan.clone(), false).await?).await }.await {
+                Ok(physical) => Step {
+                    inputs: steps_of(&physical, false, is_confidential),
+                    ..Step::titled("Subquery, run first so that its value can go to a source")
+                },
+                Err(_) => Step::titled("Subquery, planned for each outer row's values"),
+            });
             subplans.extend(Subplan::all_in(&subplan.plan));
         }
-        if is_confidential && let Some(counts) = &*COUNTS {
-            lines.iter_mut().for_each(|line| *line = counts.replace_all(line, "").into_owned());
-        }
-        if let Some(rows) = rows {
-            lines.push(format!("Rows: {rows}"));
-            lines.push(format!("Planning time: {}", milliseconds(planned)));
-            lines.push(format!("Execution time: {}", milliseconds(ran)));
-        }
-        Ok(lines)
+        let width = plan.columns.iter().map(|column| u64::try_from(column.ty.size()).unwrap_or(TEXT_WIDTH)).sum();
+        let estimate = match is_confidential {
+            true => Estimate { cost: HIDDEN_ROWS, rows: HIDDEN_ROWS, width },
+            false => Estimate { cost: rows_handled(&logical), rows: rows_of(&logical), width },
+        };
+        Ok(Report { steps, estimate, totals }.print(options))
     }
+}
+
+/// The estimated rows that all the steps of a plan make, other than those which only compute columns.
+fn rows_handled(plan: &LogicalPlan) -> u64 {
+    let own = if matches!(plan, LogicalPlan::Projection(_)) { 0 } else { rows_of(plan) };
+    plan.inputs().into_iter().map(rows_handled).fold(own, u64::saturating_add)
 }
 
 /// Runs a plan and counts its rows. It runs on a task of its own, since a subquery blocks its thread and the caller
@@ -92,20 +104,19 @@ async fn count_rows(run: &Run, physical: &Arc<dyn ExecutionPlan>) -> Result<usiz
     work::spawn(counting).await
 }
 
-fn describe(node: &Arc<dyn ExecutionPlan>, depth: usize, analyze: bool, lines: &mut Vec<String>) {
+/// An operator as a step, or if it is not shown, the steps below it.
+fn steps_of(node: &Arc<dyn ExecutionPlan>, has_run: bool, hides_counts: bool) -> Vec<Step> {
+    let inputs = node.children().into_iter().flat_map(|child| steps_of(child, has_run, hides_counts)).collect();
     let first_half = node.downcast_ref::<AggregateExec>().is_some_and(|step| *step.mode() == AggregateMode::Partial);
-    let shown = !first_half && !PLUMBING.contains(&node.name());
-    if shown {
-        let margin = " ".repeat(depth * 6);
-        let arrow = margin.get(4..).map(|indent| format!("{indent}->  ")).unwrap_or_default();
-        let actual = if analyze { actual(node.as_ref()) } else { None };
-        lines.push(format!("{arrow}{}{}", title(node.as_ref()), actual.unwrap_or_default()));
-        let details = node.downcast_ref().map(|remote| remote_details(remote, analyze)).unwrap_or_default();
-        lines.extend(details.iter().flat_map(|detail| detail.lines()).map(|line| format!("{margin}  {line}")));
+    if first_half || PLUMBING.contains(&node.name()) {
+        return inputs;
     }
-    for child in node.children() {
-        describe(child, depth + usize::from(shown), analyze, lines);
+    let mut title = title(node.as_ref());
+    if let Some(counts) = COUNTS.as_ref().filter(|_| hides_counts) {
+        title = counts.replace_all(&title, "").into_owned();
     }
+    let details = node.downcast_ref().map(|remote| remote_details(remote, has_run)).unwrap_or_default();
+    vec![Step { title, details, actual: has_run.then(|| actual(node.as_ref())).flatten(), inputs }]
 }
 
 fn title(node: &dyn ExecutionPlan) -> String {
@@ -116,20 +127,22 @@ fn title(node: &dyn ExecutionPlan) -> String {
     CLUTTER.as_ref().map_or(line.as_str().into(), |clutter| clutter.replace_all(&line, "")).trim_end().to_owned()
 }
 
-fn actual(node: &dyn ExecutionPlan) -> Option<String> {
+fn actual(node: &dyn ExecutionPlan) -> Option<Actual> {
     if let Some(remote) = node.downcast_ref::<RemoteExec>() {
         let sent = remote.sent();
         let (rows, bytes) = sent.iter().fold((0, 0), |(rows, bytes), sent| (rows + sent.rows, bytes + sent.bytes));
-        let time = milliseconds(sent.iter().map(|sent| sent.duration()).sum());
-        return Some(format!("  (statements={} rows={rows} bytes={bytes} time={time})", sent.len()));
+        let counts = vec![("statements", sent.len()), ("rows", rows), ("bytes", bytes)];
+        return Some(Actual { counts, time: sent.iter().map(|sent| sent.duration()).sum(), spilled: None });
     }
     let metrics = node.metrics()?;
-    let time = milliseconds(Duration::from_nanos(metrics.elapsed_compute().unwrap_or(0) as u64));
-    let spilled = metrics.spilled_bytes().filter(|bytes| *bytes > 0).map(|bytes| format!(" spilled={bytes}"));
-    Some(format!("  (rows={} time={time}{})", metrics.output_rows()?, spilled.unwrap_or_default()))
+    Some(Actual {
+        counts: vec![("rows", metrics.output_rows()?)],
+        time: Duration::from_nanos(metrics.elapsed_compute().unwrap_or(0) as u64),
+        spilled: metrics.spilled_bytes().filter(|bytes| *bytes > 0),
+    })
 }
 
-fn remote_details(remote: &RemoteExec, analyze: bool) -> Vec<String> {
+fn remote_details(remote: &RemoteExec, analyze: bool) -> Vec<(&'static str, String)> {
     let key = remote.lookup_key();
     let (text, parameters) = match remote.sent().into_iter().next() {
         Some(first) if analyze && key.is_some() => (first.text, first.parameters),
@@ -138,13 +151,9 @@ fn remote_details(remote: &RemoteExec, analyze: bool) -> Vec<String> {
             (statement.text, describe_parameters(&statement.parameters))
         }
     };
-    let mut details = vec![format!("SQL: {text}")];
-    details.extend((!parameters.is_empty()).then(|| format!("Parameters: {parameters}")));
-    details.extend(key.map(|key| format!("Join keys: sent in batches for {key}")));
-    details.extend(remote.notes().iter().map(|note| format!("Why local: {note}")));
+    let mut details = vec![("SQL", text)];
+    details.extend((!parameters.is_empty()).then_some(("Parameters", parameters)));
+    details.extend(key.map(|key| ("Join keys", format!("sent in batches for {key}"))));
+    details.extend(remote.notes().iter().map(|note| ("Why local", note.to_string())));
     details
-}
-
-fn milliseconds(time: Duration) -> String {
-    format!("{:.3} ms", time.as_secs_f64() * 1e3)
 }

@@ -9,6 +9,7 @@ pub mod lock_rows;
 mod long_arrays;
 mod pool;
 mod remote_write;
+mod report;
 pub mod retry;
 mod rules;
 mod series;

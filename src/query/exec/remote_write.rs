@@ -7,9 +7,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Run, Settings, retry};
 use crate::error::Result;
+use crate::query::pushdown::Returning;
 use crate::query::pushdown::{History, Verb, Write};
 use crate::query::{Engine, Plan};
+use crate::source::RemoteStatement;
 use crate::types::Batches;
+use crate::types::arrow_schema;
 use crate::{bail, error};
 
 impl Engine {
@@ -18,11 +21,11 @@ impl Engine {
         self.history.of(user, false)
     }
 
-    /// Returns the number of rows. It may take several statements, so `write.server` must be a transaction's.
-    pub async fn write_remote(self: &Arc<Self>, plan: &Plan, write: &Write) -> Result<u64> {
+    /// Returns the number of rows, and those of `RETURNING`. It may take several statements, so `write.server` must be a transaction's.
+    pub async fn write_remote(self: &Arc<Self>, plan: &Plan, write: &Write) -> Result<(u64, Vec<RecordBatch>)> {
         let settings = Settings::of(self, plan);
         let history = settings.history.clone();
-        let mut count = 0;
+        let (mut count, mut returned) = (0, Vec::new());
         if write.verb == Verb::Insert {
             let mut batches = retry::start(self, settings, plan.logical.clone()).await?;
             // A later read of the same server must not see the rows that this statement has added.
@@ -31,18 +34,18 @@ impl Engine {
             }
             while let Some(batch) = batches.try_next().await? {
                 for statement in write.insertions(&batch)? {
-                    count += history.execute(&write.server, &statement).await?.rows;
+                    count += send(&history, write, statement, &mut returned).await?;
                 }
             }
-            return Ok(count);
+            return Ok((count, returned));
         }
         let run = Run::new(self, settings)?;
         let settled = run.settle(plan.logical.clone(), true).await?;
         if let Some(statement) = write.whole(&settled).filter(|_| plan.pushdown) {
-            return Ok(history.execute(&write.server, &statement).await?.rows);
+            return Ok((send(&history, write, statement, &mut returned).await?, returned));
         }
         for (statement, expected) in write.row_by_row(&self.collect(run.start(settled).await?).await?)? {
-            let found = history.execute(&write.server, &statement).await?.rows;
+            let found = send(&history, write, statement, &mut returned).await?;
             if found < expected {
                 return Err(error!(T_R_SERIALIZATION_FAILURE, "could not serialize access due to concurrent update")
                     .detail(format!(
@@ -53,7 +56,7 @@ impl Engine {
             }
             count += found;
         }
-        Ok(count)
+        Ok((count, returned))
     }
 
     async fn collect(&self, mut batches: Batches) -> Result<Vec<RecordBatch>> {
@@ -69,4 +72,24 @@ impl Engine {
         }
         Ok(all)
     }
+}
+
+/// Returns the number of rows that a statement wrote, and adds those of its `RETURNING` to `returned`.
+async fn send(
+    history: &History,
+    write: &Write,
+    statement: RemoteStatement,
+    returned: &mut Vec<RecordBatch>,
+) -> Result<u64> {
+    let Some(Returning { values, columns, .. }) = &write.returning else {
+        return Ok(history.execute(&write.server, &statement).await?.rows);
+    };
+    let (mut batches, mut count) = (history.send(&write.server, statement).0, 0);
+    while let Some(batch) = batches.try_next().await? {
+        crate::work::check()?;
+        let arrays = values.iter().map(|value| crate::query::evaluate(value.as_ref(), &batch));
+        returned.push(RecordBatch::try_new(arrow_schema(columns), arrays.collect::<Result<_>>()?)?);
+        count += batch.num_rows() as u64;
+    }
+    Ok(count)
 }

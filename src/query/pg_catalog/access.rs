@@ -61,20 +61,8 @@ impl Objects {
         if holders.len() == 1 {
             return Cell::Null;
         }
-        let quoted = |role: &str| match role {
-            PUBLIC => String::new(),
-            _ if role.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => role.into(),
-            _ => format!("\"{}\"", role.replace('"', "\"\"")),
-        };
         let (first, others): (Vec<_>, Vec<_>) = holders.into_iter().partition(|(role, _)| *role == owner);
-        Cell::list(first.into_iter().chain(others).map(|(role, held)| {
-            format!(
-                "{}={}/{}",
-                quoted(role),
-                held.into_iter().map(Privilege::letter).collect::<String>(),
-                quoted(owner)
-            )
-        }))
+        Cell::list(first.into_iter().chain(others).map(|(role, held)| access_item(role, held, owner)))
     }
 
     /// The owner, holder and privilege of each grant on an object that the caller has a part in.
@@ -87,6 +75,28 @@ impl Objects {
             .flat_map(|(role, held)| held.into_iter().map(move |privilege| (owner, shown(role), privilege)))
             .collect()
     }
+}
+
+fn access_item(role: &str, held: impl IntoIterator<Item = Privilege>, owner: &str) -> String {
+    let quoted = |role: &str| match role {
+        PUBLIC => String::new(),
+        _ if role.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => role.into(),
+        _ => crate::sql::quoted(role),
+    };
+    format!("{}={}/{}", quoted(role), held.into_iter().map(Privilege::letter).collect::<String>(), quoted(owner))
+}
+
+/// `acldefault`: what an owner holds on the kind of object that has this letter.
+pub fn default_list(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
+    use Privilege::{Create, Delete, Execute, Insert, Select, Truncate, Update, Usage};
+    let held: &[Privilege] = match args.text(0) {
+        "r" => &[Select, Insert, Update, Delete, Truncate],
+        "s" => &[Update, Usage],
+        "n" => &[Usage, Create],
+        "f" => &[Execute],
+        _ => &[Usage],
+    };
+    Ok(Cell::list(objects.role(args.oid(1)).map(|owner| access_item(owner, held.iter().copied(), owner))))
 }
 
 /// No password is shown, and the name of a login only to those whose it is.

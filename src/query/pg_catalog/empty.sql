@@ -10,6 +10,27 @@ CREATE TABLE pg_aggregate (
     aggmtransspace int4 NOT NULL, agginitval text, aggminitval text
 ) WITH (oid = 2600);
 
+CREATE TABLE pg_amop (
+    oid oid NOT NULL, amopfamily oid NOT NULL, amoplefttype oid NOT NULL, amoprighttype oid NOT NULL,
+    amopstrategy int2 NOT NULL, amoppurpose "char" NOT NULL, amopopr oid NOT NULL, amopmethod oid NOT NULL,
+    amopsortfamily oid NOT NULL
+) WITH (oid = 2602);
+
+CREATE TABLE pg_amproc (
+    oid oid NOT NULL, amprocfamily oid NOT NULL, amproclefttype oid NOT NULL, amprocrighttype oid NOT NULL,
+    amprocnum int2 NOT NULL, amproc regproc NOT NULL
+) WITH (oid = 2603);
+
+CREATE TABLE pg_cast (
+    oid oid NOT NULL, castsource oid NOT NULL, casttarget oid NOT NULL, castfunc oid NOT NULL,
+    castcontext "char" NOT NULL, castmethod "char" NOT NULL
+) WITH (oid = 2605);
+
+CREATE TABLE pg_conversion (
+    oid oid NOT NULL, conname name NOT NULL, connamespace oid NOT NULL, conowner oid NOT NULL,
+    conforencoding int4 NOT NULL, contoencoding int4 NOT NULL, conproc regproc NOT NULL, condefault bool NOT NULL
+) WITH (oid = 2607);
+
 CREATE TABLE pg_db_role_setting (
     setdatabase oid NOT NULL, setrole oid NOT NULL, setconfig text[]
 ) WITH (oid = 2964);
@@ -18,11 +39,6 @@ CREATE TABLE pg_default_acl (
     oid oid NOT NULL, defaclrole oid NOT NULL, defaclnamespace oid NOT NULL, defaclobjtype "char" NOT NULL,
     defaclacl text[] NOT NULL
 ) WITH (oid = 826);
-
-CREATE TABLE pg_depend (
-    classid oid NOT NULL, objid oid NOT NULL, objsubid int4 NOT NULL, refclassid oid NOT NULL,
-    refobjid oid NOT NULL, refobjsubid int4 NOT NULL, deptype "char" NOT NULL
-) WITH (oid = 2608);
 
 CREATE TABLE pg_enum (
     oid oid NOT NULL, enumtypid oid NOT NULL, enumsortorder float4 NOT NULL, enumlabel name NOT NULL
@@ -33,14 +49,14 @@ CREATE TABLE pg_event_trigger (
     evtenabled "char" NOT NULL, evttags text[]
 ) WITH (oid = 3466);
 
-CREATE TABLE pg_extension (
-    oid oid NOT NULL, extname name NOT NULL, extowner oid NOT NULL, extnamespace oid NOT NULL,
-    extrelocatable bool NOT NULL, extversion text NOT NULL, extconfig oid[], extcondition text[]
-) WITH (oid = 3079);
-
 CREATE TABLE pg_inherits (
     inhrelid oid NOT NULL, inhparent oid NOT NULL, inhseqno int4 NOT NULL, inhdetachpending bool NOT NULL
 ) WITH (oid = 2611);
+
+CREATE TABLE pg_init_privs (
+    objoid oid NOT NULL, classoid oid NOT NULL, objsubid int4 NOT NULL, privtype "char" NOT NULL,
+    initprivs text[] NOT NULL
+) WITH (oid = 3394);
 
 CREATE TABLE pg_language (
     oid oid NOT NULL, lanname name NOT NULL, lanowner oid NOT NULL, lanispl bool NOT NULL,
@@ -48,10 +64,9 @@ CREATE TABLE pg_language (
     lanacl text[]
 ) WITH (oid = 2612);
 
-CREATE TABLE pg_matviews (
-    schemaname name, matviewname name, matviewowner name, tablespace name, hasindexes bool, ispopulated bool,
-    definition text
-);
+CREATE TABLE pg_largeobject_metadata (
+    oid oid NOT NULL, lomowner oid NOT NULL, lomacl text[]
+) WITH (oid = 2995);
 
 CREATE TABLE pg_opclass (
     oid oid NOT NULL, opcmethod oid NOT NULL, opcname name NOT NULL, opcnamespace oid NOT NULL,
@@ -59,10 +74,30 @@ CREATE TABLE pg_opclass (
     opckeytype oid NOT NULL
 ) WITH (oid = 2616);
 
+CREATE TABLE pg_operator (
+    oid oid NOT NULL, oprname name NOT NULL, oprnamespace oid NOT NULL, oprowner oid NOT NULL,
+    oprkind "char" NOT NULL, oprcanmerge bool NOT NULL, oprcanhash bool NOT NULL, oprleft oid NOT NULL,
+    oprright oid NOT NULL, oprresult oid NOT NULL, oprcom oid NOT NULL, oprnegate oid NOT NULL,
+    oprcode regproc NOT NULL, oprrest regproc NOT NULL, oprjoin regproc NOT NULL
+) WITH (oid = 2617);
+
+CREATE TABLE pg_opfamily (
+    oid oid NOT NULL, opfmethod oid NOT NULL, opfname name NOT NULL, opfnamespace oid NOT NULL, opfowner oid NOT NULL
+) WITH (oid = 2753);
+
+CREATE TABLE pg_parameter_acl (
+    oid oid NOT NULL, parname text NOT NULL, paracl text[]
+) WITH (oid = 6243);
+
 CREATE TABLE pg_partitioned_table (
     partrelid oid NOT NULL, partstrat "char" NOT NULL, partnatts int2 NOT NULL, partdefid oid NOT NULL,
     partattrs int2vector NOT NULL, partclass oidvector NOT NULL, partcollation oidvector NOT NULL, partexprs text
 ) WITH (oid = 3350);
+
+CREATE TABLE pg_policies (
+    schemaname name, tablename name, policyname name, permissive text, roles name[], cmd text, qual text,
+    with_check text
+);
 
 CREATE TABLE pg_policy (
     oid oid NOT NULL, polname name NOT NULL, polrelid oid NOT NULL, polcmd "char" NOT NULL,
@@ -88,30 +123,45 @@ CREATE TABLE pg_range (
     rngsubopc oid NOT NULL, rngcanonical regproc NOT NULL, rngsubdiff regproc NOT NULL
 ) WITH (oid = 3541);
 
-CREATE TABLE pg_rewrite (
-    oid oid NOT NULL, rulename name NOT NULL, ev_class oid NOT NULL, ev_type "char" NOT NULL,
-    ev_enabled "char" NOT NULL, is_instead bool NOT NULL, ev_qual text NOT NULL, ev_action text NOT NULL
-) WITH (oid = 2618);
+CREATE TABLE pg_seclabel (
+    objoid oid NOT NULL, classoid oid NOT NULL, objsubid int4 NOT NULL, provider text NOT NULL, label text NOT NULL
+) WITH (oid = 3596);
 
-CREATE TABLE pg_sequence (
-    seqrelid oid NOT NULL, seqtypid oid NOT NULL, seqstart int8 NOT NULL, seqincrement int8 NOT NULL,
-    seqmax int8 NOT NULL, seqmin int8 NOT NULL, seqcache int8 NOT NULL, seqcycle bool NOT NULL
-) WITH (oid = 2224);
-
-CREATE TABLE pg_sequences (
-    schemaname name, sequencename name, sequenceowner name, data_type regtype, start_value int8, min_value int8,
-    max_value int8, increment_by int8, cycle bool, cache_size int8, last_value int8
+CREATE TABLE pg_seclabels (
+    objoid oid, classoid oid, objsubid int4, objtype text, objnamespace oid, objname text, provider text, label text
 );
 
 CREATE TABLE pg_shdescription (
     objoid oid NOT NULL, classoid oid NOT NULL, description text NOT NULL
 ) WITH (oid = 2396);
 
+CREATE TABLE pg_shseclabel (
+    objoid oid NOT NULL, classoid oid NOT NULL, provider text NOT NULL, label text NOT NULL
+) WITH (oid = 3592);
+
 CREATE TABLE pg_statistic_ext (
     oid oid NOT NULL, stxrelid oid NOT NULL, stxname name NOT NULL, stxnamespace oid NOT NULL,
     stxowner oid NOT NULL, stxstattarget int4 NOT NULL, stxkeys int2vector NOT NULL, stxkind "char"[] NOT NULL,
     stxexprs text
 ) WITH (oid = 3381);
+
+CREATE TABLE pg_stats (
+    schemaname name, tablename name, attname name, inherited bool, null_frac float4, avg_width int4,
+    n_distinct float4, most_common_vals text[], most_common_freqs float4[], histogram_bounds text[],
+    correlation float4, most_common_elems text[], most_common_elem_freqs float4[], elem_count_histogram float4[]
+);
+
+CREATE TABLE pg_subscription (
+    oid oid NOT NULL, subdbid oid NOT NULL, subskiplsn text NOT NULL, subname name NOT NULL, subowner oid NOT NULL,
+    subenabled bool NOT NULL, subbinary bool NOT NULL, substream bool NOT NULL, subtwophasestate "char" NOT NULL,
+    subdisableonerr bool NOT NULL, subconninfo text NOT NULL, subslotname name, subsynccommit text NOT NULL,
+    subpublications text[] NOT NULL
+) WITH (oid = 6100);
+
+CREATE TABLE pg_transform (
+    oid oid NOT NULL, trftype oid NOT NULL, trflang oid NOT NULL, trffromsql regproc NOT NULL,
+    trftosql regproc NOT NULL
+) WITH (oid = 3576);
 
 CREATE TABLE pg_trigger (
     oid oid NOT NULL, tgrelid oid NOT NULL, tgparentid oid NOT NULL, tgname name NOT NULL, tgfoid oid NOT NULL,
@@ -121,9 +171,24 @@ CREATE TABLE pg_trigger (
     tgnewtable name
 ) WITH (oid = 2620);
 
-CREATE TABLE information_schema.check_constraints (
-    constraint_catalog name, constraint_schema name, constraint_name name, check_clause varchar
-);
+CREATE TABLE pg_ts_config (
+    oid oid NOT NULL, cfgname name NOT NULL, cfgnamespace oid NOT NULL, cfgowner oid NOT NULL, cfgparser oid NOT NULL
+) WITH (oid = 3602);
+
+CREATE TABLE pg_ts_dict (
+    oid oid NOT NULL, dictname name NOT NULL, dictnamespace oid NOT NULL, dictowner oid NOT NULL,
+    dicttemplate oid NOT NULL, dictinitoption text
+) WITH (oid = 3600);
+
+CREATE TABLE pg_ts_parser (
+    oid oid NOT NULL, prsname name NOT NULL, prsnamespace oid NOT NULL, prsstart regproc NOT NULL,
+    prstoken regproc NOT NULL, prsend regproc NOT NULL, prsheadline regproc NOT NULL, prslextype regproc NOT NULL
+) WITH (oid = 3601);
+
+CREATE TABLE pg_ts_template (
+    oid oid NOT NULL, tmplname name NOT NULL, tmplnamespace oid NOT NULL, tmplinit regproc NOT NULL,
+    tmpllexize regproc NOT NULL
+) WITH (oid = 3764);
 
 CREATE TABLE information_schema.domains (
     domain_catalog name, domain_schema name, domain_name name, data_type varchar, character_maximum_length int4,
@@ -143,18 +208,6 @@ CREATE TABLE information_schema.parameters (
     datetime_precision int4, interval_type varchar, interval_precision int4, udt_catalog name, udt_schema name,
     udt_name name, scope_catalog name, scope_schema name, scope_name name, maximum_cardinality int4,
     dtd_identifier name, parameter_default varchar
-);
-
-CREATE TABLE information_schema.referential_constraints (
-    constraint_catalog name, constraint_schema name, constraint_name name, unique_constraint_catalog name,
-    unique_constraint_schema name, unique_constraint_name name, match_option varchar, update_rule varchar,
-    delete_rule varchar
-);
-
-CREATE TABLE information_schema.sequences (
-    sequence_catalog name, sequence_schema name, sequence_name name, data_type varchar, numeric_precision int4,
-    numeric_precision_radix int4, numeric_scale int4, start_value varchar, minimum_value varchar,
-    maximum_value varchar, increment varchar, cycle_option varchar(3)
 );
 
 CREATE TABLE information_schema.triggers (

@@ -75,6 +75,12 @@ impl Function {
             | "pg_function_is_visible"
             | "pg_collation_is_visible"
             | "pg_operator_is_visible"
+            | "pg_conversion_is_visible"
+            | "pg_statistics_obj_is_visible"
+            | "pg_ts_config_is_visible"
+            | "pg_ts_dict_is_visible"
+            | "pg_ts_parser_is_visible"
+            | "pg_ts_template_is_visible"
             | "pg_opclass_is_visible"
             | "pg_opfamily_is_visible" => function(&[OID], 0, Bool, |_, _| Ok(true.into())),
             "pg_get_indexdef" => function(&[OID, Int4, Bool], 2, Text, index_definition),
@@ -82,13 +88,16 @@ impl Function {
             "pg_get_viewdef" => function(&[CLASS, Text], 1, Text, view_definition),
             // PostgreSQL's bits for UPDATE, INSERT and DELETE.
             "pg_relation_is_updatable" => function(&[CLASS, Bool], 0, Int4, |objects, args| {
-                Ok(objects.class(args.oid(0)).map(|class| if class.rules().is_empty() { 0_i32 } else { 28 }).into())
+                Ok(objects.class(args.oid(0)).map(|class| if is_writable(objects, class) { 28_i32 } else { 0 }).into())
             }),
             "pg_get_expr" => function(&[Text, OID, Bool], 1, Text, |_, args| Ok(args.text(0).to_owned().into())),
-            "obj_description" | "shobj_description" => function(&[OID, Text], 1, Text, sys::description),
-            "col_description" => function(&[OID, Int4], 0, Text, sys::description),
-            "pg_get_serial_sequence" => function(&[Text, Text], 0, Text, NOTHING),
-            "pg_get_partkeydef"
+            "obj_description" | "shobj_description" => function(&[OID, Text], 1, Text, super::comments::look_up),
+            "col_description" => function(&[OID, Int4], 0, Text, super::comments::look_up),
+            "pg_get_serial_sequence" => function(&[Text, Text], 0, Text, super::sequences::serial_sequence),
+            "acldefault" => function(&[Text, OID], 0, SqlType::Array(Box::new(Text)), access::default_list),
+            "pg_get_function_sqlbody"
+            | "pg_get_statisticsobjdef"
+            | "pg_get_partkeydef"
             | "pg_get_triggerdef"
             | "pg_get_ruledef"
             | "pg_get_statisticsobjdef_columns"
@@ -98,19 +107,35 @@ impl Function {
             "pg_is_in_recovery" => function(&[], 0, Bool, NO),
             "pg_my_temp_schema" => function(&[], 0, OID, |_, _| Ok(0.into())),
             "pg_client_encoding" | "getdatabaseencoding" => function(&[], 0, SqlType::NAME, |_, _| Ok("UTF8".into())),
+            "pg_char_to_encoding" => function(&[Text], 0, Int4, |_, args| {
+                Ok(if args.text(0).eq_ignore_ascii_case("utf8") { 6 } else { -1 }.into())
+            }),
+            "current_setting" => function(&[Text, Bool], 1, Text, |objects, args| {
+                match objects.caller.backend.setting(&args.text(0).to_lowercase()) {
+                    None if !args.flag(1) => Err(crate::error!(
+                        UNDEFINED_OBJECT,
+                        "unrecognized configuration parameter \"{}\"",
+                        args.text(0)
+                    )),
+                    value => Ok(value.into()),
+                }
+            }),
+            "pg_describe_object" => function(&[OID, OID, Int4], 0, Text, super::dependencies::describe),
             "pg_encoding_to_char" => function(&[Int4], 0, SqlType::NAME, |_, args| {
                 Ok(if args.int(0) == Some(6) { "UTF8" } else { "" }.into())
             }),
             "pg_relation_size" | "pg_table_size" | "pg_total_relation_size" => {
                 function(&[CLASS], 0, Int8, |objects, args| Ok(objects.class(args.oid(0)).map(bytes).into()))
             }
-            "pg_database_size" => {
+            // A table's size covers its indexes.
+            "pg_indexes_size" => function(&[CLASS], 0, Int8, |_, _| Ok(0.into())),
+            "pg_database_size" | "pg_tablespace_size" => {
                 function(&[Text], 0, Int8, |objects, _| Ok(objects.classes.iter().map(bytes).sum::<usize>().into()))
             }
             "pg_size_pretty" => function(&[Int8], 0, Text, |_, args| Ok(pretty_size(args.oid(0)).into())),
-            "linkwire_row_count" => function(&[CLASS], 0, Int8, |objects, args| {
-                Ok(objects.class(args.oid(0)).and_then(|class| class.size).map(|(rows, _)| rows).into())
-            }),
+            "linkwire_row_count" => {
+                function(&[CLASS], 0, Int8, |objects, args| Ok(objects.class(args.oid(0)).and_then(Class::rows).into()))
+            }
             "to_regclass" => {
                 function(&[Text], 0, CLASS, |objects, args| Ok(objects.oid_of(RegClass, args.text(0)).ok().into()))
             }
@@ -183,6 +208,19 @@ pub fn names_of(objects: &Arc<Objects>, ty: CatalogType, oids: Typed) -> Typed {
     )
 }
 
+/// An array of names as an array of their OIDs.
+pub fn oids_of(objects: &Arc<Objects>, ty: CatalogType, names: Typed) -> Typed {
+    lookup(
+        objects,
+        format!("{}[]in", Catalog(ty)),
+        vec![names],
+        SqlType::Array(Box::new(Catalog(ty))),
+        move |objects, args| {
+            Ok(Cell::list(args.texts(0).iter().map(|name| objects.oid_of(ty, name)).collect::<Result<Vec<_>>>()?))
+        },
+    )
+}
+
 /// Numbers with commas between them, as an array of records of each and its place.
 pub fn numbered(objects: &Arc<Objects>, numbers: Typed) -> Typed {
     lookup(
@@ -210,7 +248,7 @@ fn format_type(_: &Objects, args: &Args) -> Result<Cell<'static>> {
     Ok(match (types::with_oid(args.oid(0), modifier.unwrap_or(-1)), modifier) {
         // Plain `character` would mean `character(1)`.
         (Some(SqlType::Char(None)), Some(_)) => "bpchar".into(),
-        (Some(ty), _) => ty.to_string().into(),
+        (Some(ty), _) => ty.name_with_digits(modifier.and_then(|digits| digits.try_into().ok())).into(),
         (None, _) => if args.oid(0) == 0 { "-" } else { "???" }.into(),
     })
 }
@@ -225,26 +263,44 @@ fn index_definition(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
     let Some((table, index)) = index.and_then(|(table, index)| Some((objects.class(*table)?, index))) else {
         return Ok(Cell::Null);
     };
-    let mut columns = key_columns(index);
+    let columns = key_columns(index);
     if let Some(number @ 1..) = args.int(1) {
         return Ok(columns.get(number as usize - 1).cloned().unwrap_or_default().into());
     }
-    columns
-        .iter_mut()
-        .zip(&index.keys)
-        .filter(|(_, key)| key.descending)
-        .for_each(|(column, _)| column.push_str(" DESC"));
     let table = if args.flag(2) { objects.name_of(RegClass, table.oid) } else { objects.qualified(table) };
     let (unique, method) =
         (if index.role == IndexRole::Plain { "" } else { "UNIQUE " }, if index.hash { "hash" } else { "btree" });
-    Ok(format!("CREATE {unique}INDEX {} ON {table} USING {method} ({})", quote_ident(&index.name), columns.join(", "))
-        .into())
+    let (name, keys) = (quote_ident(&index.name), index.key_list(quote_ident));
+    let nulls = if index.nulls_equal && matches!(index.role, IndexRole::Unique | IndexRole::UniqueConstraint) {
+        " NULLS NOT DISTINCT"
+    } else {
+        ""
+    };
+    let filter = index.condition(quote_ident).map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
+    Ok(format!("CREATE {unique}INDEX {name} ON {table} USING {method} {keys}{nulls}{filter}").into())
 }
 
 /// A view's text names servers and tables, so only who may read the view sees it.
 fn view_definition(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
-    let view = objects.class(args.oid(0)).filter(|class| class.kind == "v" && objects.may_select(class));
-    Ok(view.and_then(Class::relation).map(|view| format!("{};", view.query)).into())
+    let view = objects.class(args.oid(0)).filter(|class| matches!(class.kind, "v" | "m") && objects.may_select(class));
+    let Some(view) = view.and_then(Class::relation) else { return Ok(Cell::Null) };
+    let hidden = |table: &crate::catalog::Relation| {
+        objects.class(super::relation_oid(table.id)).filter(|class| !objects.is_visible(class))
+    };
+    let text = objects.definitions.query_text(view, |table| hidden(table).map(|class| objects.qualified(class)))?;
+    Ok(match view.column_list() {
+        Some(names) => format!("SELECT * FROM ({text}) AS {} {names};", quote_ident(&view.name)),
+        None => text + ";",
+    }
+    .into())
+}
+
+fn is_writable(objects: &Objects, class: &Class) -> bool {
+    let imported = class.table().filter(|table| table.bare_kind() == crate::sql::Kind::Foreign);
+    let server = imported.and_then(|table| objects.definitions.servers.get(table.reads.servers.first()?));
+    let linked =
+        server.and_then(|server| objects.caller.state.servers.get(&crate::sql::Name::exact(&server.name)).ok());
+    !class.rules().is_empty() || linked.is_some_and(|server| server.is_writable())
 }
 
 fn bytes(class: &Class) -> usize {

@@ -21,10 +21,10 @@ CREATE TABLE information_schema.tables (
 ) AS
 SELECT current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
     CASE WHEN relpersistence = 't' THEN 'LOCAL TEMPORARY' WHEN relkind = 'r' THEN 'BASE TABLE'
-        WHEN relkind = 'v' THEN 'VIEW' ELSE 'FOREIGN' END AS table_type,
+        ELSE 'VIEW' END AS table_type,
     CASE pg_relation_is_updatable(c.oid, false) WHEN 0 THEN 'NO' ELSE 'YES' END AS is_insertable_into, 'NO' AS is_typed
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-WHERE relkind <> 'i' AND has_table_privilege(c.oid, 'SELECT');
+WHERE relkind IN ('r', 'v') AND has_table_privilege(c.oid, 'SELECT');
 
 CREATE TABLE information_schema.views (
     table_catalog name, table_schema name, table_name name, view_definition varchar, check_option varchar,
@@ -69,16 +69,20 @@ SELECT current_database() AS table_catalog, nspname AS table_schema, relname AS 
         WHEN 'float8' THEN 53 WHEN 'numeric' THEN size >> 16 END AS numeric_precision,
     CASE WHEN typname = 'numeric' THEN 10 WHEN typname ~ '^(int|float)[248]$' THEN 2 END AS numeric_precision_radix,
     CASE WHEN typname = 'numeric' THEN size & 65535 WHEN typname ~ '^int[248]$' THEN 0 END AS numeric_scale,
-    CASE WHEN typname = 'date' THEN 0 WHEN typcategory IN ('D', 'T') THEN 6 END AS datetime_precision,
+    CASE WHEN typname = 'date' THEN 0 WHEN typcategory IN ('D', 'T') THEN coalesce(size + 4, 6) END
+        AS datetime_precision,
     current_database() AS udt_catalog, 'pg_catalog' AS udt_schema, typname AS udt_name, attnum AS dtd_identifier,
-    'NO' AS is_self_referencing, 'NO' AS identity_cycle, 'NEVER' AS is_generated, adbin AS column_default,
+    'NO' AS is_self_referencing, 'NO' AS identity_cycle,
+    CASE attgenerated WHEN 's' THEN 'ALWAYS' ELSE 'NEVER' END AS is_generated,
+    CASE WHEN attgenerated = 's' THEN adbin END AS generation_expression,
+    CASE WHEN attgenerated <> 's' THEN adbin END AS column_default,
     CASE WHEN attidentity IN ('a', 'd') THEN 'YES' ELSE 'NO' END AS is_identity,
     CASE attidentity WHEN 'a' THEN 'ALWAYS' WHEN 'd' THEN 'BY DEFAULT' END AS identity_generation,
     CASE pg_relation_is_updatable(c.oid, false) WHEN 0 THEN 'NO' ELSE 'YES' END AS is_updatable
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 JOIN (SELECT *, nullif(atttypmod, -1) - 4 AS size FROM pg_attribute) a ON attrelid = c.oid
 JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON adrelid = c.oid AND adnum = attnum
-WHERE relkind <> 'i' AND has_table_privilege(c.oid, 'SELECT');
+WHERE relkind IN ('r', 'v') AND has_table_privilege(c.oid, 'SELECT');
 
 CREATE TABLE information_schema.table_constraints (
     constraint_catalog name, constraint_schema name, constraint_name name, table_catalog name, table_schema name,
@@ -89,7 +93,8 @@ SELECT current_database() AS constraint_catalog, nspname AS constraint_schema, c
     current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
     CASE contype WHEN 'p' THEN 'PRIMARY KEY' WHEN 'u' THEN 'UNIQUE' WHEN 'c' THEN 'CHECK' ELSE 'FOREIGN KEY' END
         AS constraint_type,
-    'NO' AS is_deferrable, 'NO' AS initially_deferred, 'YES' AS enforced
+    CASE WHEN condeferrable THEN 'YES' ELSE 'NO' END AS is_deferrable,
+    CASE WHEN condeferred THEN 'YES' ELSE 'NO' END AS initially_deferred, 'YES' AS enforced
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_constraint ON conrelid = c.oid
 WHERE has_table_privilege(c.oid, 'SELECT');
 
@@ -99,8 +104,10 @@ CREATE TABLE information_schema.key_column_usage (
 ) AS
 SELECT current_database() AS constraint_catalog, nspname AS constraint_schema, conname AS constraint_name,
     current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
-    attname AS column_name, array_position(conkey, attnum) AS ordinal_position
+    attname AS column_name, array_position(conkey, attnum) AS ordinal_position,
+    array_position(indkey::int2[], confkey[array_position(conkey, attnum)]) AS position_in_unique_constraint
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_constraint ON conrelid = c.oid
+    LEFT JOIN pg_index ON indexrelid = conindid AND contype = 'f'
 JOIN pg_attribute ON attrelid = c.oid AND attnum = ANY (conkey)
 WHERE has_table_privilege(c.oid, 'SELECT');
 
@@ -108,7 +115,13 @@ CREATE TABLE information_schema.constraint_column_usage (
     table_catalog name, table_schema name, table_name name, column_name name, constraint_catalog name,
     constraint_schema name, constraint_name name
 ) AS
-SELECT * FROM information_schema.key_column_usage;
+SELECT current_database() AS table_catalog, n.nspname AS table_schema, relname AS table_name, attname AS column_name,
+    current_database() AS constraint_catalog, m.nspname AS constraint_schema, conname AS constraint_name
+FROM pg_constraint JOIN pg_namespace m ON m.oid = connamespace
+    JOIN pg_class c ON c.oid = CASE contype WHEN 'f' THEN confrelid ELSE conrelid END
+    JOIN pg_namespace n ON n.oid = relnamespace
+    JOIN pg_attribute ON attrelid = c.oid AND attnum = ANY (coalesce(confkey, conkey))
+WHERE has_table_privilege(c.oid, 'SELECT');
 
 CREATE TABLE information_schema.table_privileges (
     grantor name, grantee name, table_catalog name, table_schema name, table_name name, privilege_type varchar,
@@ -147,6 +160,40 @@ CREATE TABLE information_schema.user_mappings (
 SELECT CASE umuser WHEN 0 THEN 'PUBLIC' ELSE usename::text END AS authorization_identifier,
     current_database() AS foreign_server_catalog, srvname AS foreign_server_name
 FROM pg_user_mappings WHERE has_server_privilege(srvname, 'USAGE');
+
+CREATE TABLE information_schema.check_constraints (
+    constraint_catalog name, constraint_schema name, constraint_name name, check_clause varchar
+) AS
+SELECT current_database() AS constraint_catalog, nspname AS constraint_schema, conname AS constraint_name,
+    '(' || conbin || ')' AS check_clause
+FROM pg_constraint JOIN pg_namespace n ON n.oid = connamespace
+WHERE contype = 'c' AND has_table_privilege(conrelid, 'SELECT');
+
+CREATE TABLE information_schema.referential_constraints (
+    constraint_catalog name, constraint_schema name, constraint_name name, unique_constraint_catalog name,
+    unique_constraint_schema name, unique_constraint_name name, match_option varchar, update_rule varchar,
+    delete_rule varchar
+) AS
+SELECT current_database() AS constraint_catalog, n.nspname AS constraint_schema, k.conname AS constraint_name,
+    CASE WHEN u.oid IS NOT NULL THEN current_database() END AS unique_constraint_catalog,
+    m.nspname AS unique_constraint_schema, u.conname AS unique_constraint_name, 'NONE' AS match_option,
+    CASE k.confupdtype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' ELSE 'NO ACTION' END AS update_rule,
+    CASE k.confdeltype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' ELSE 'NO ACTION' END AS delete_rule
+FROM pg_constraint k JOIN pg_namespace n ON n.oid = k.connamespace
+    LEFT JOIN pg_constraint u ON u.conindid = k.conindid AND u.contype <> 'f'
+    LEFT JOIN pg_namespace m ON m.oid = u.connamespace
+WHERE k.contype = 'f' AND has_table_privilege(k.conrelid, 'SELECT');
+
+CREATE TABLE information_schema.sequences (
+    sequence_catalog name, sequence_schema name, sequence_name name, data_type varchar, numeric_precision int4,
+    numeric_precision_radix int4, numeric_scale int4, start_value varchar, minimum_value varchar,
+    maximum_value varchar, increment varchar, cycle_option varchar(3)
+) AS
+SELECT current_database() AS sequence_catalog, schemaname AS sequence_schema, sequencename AS sequence_name,
+    data_type::text AS data_type, 2 AS numeric_precision_radix, 0 AS numeric_scale, start_value,
+    min_value AS minimum_value, max_value AS maximum_value, increment_by AS increment,
+    CASE WHEN cycle THEN 'YES' ELSE 'NO' END AS cycle_option
+FROM pg_sequences;
 
 -- Each element of an array of numbers, and its place. In a select list, a row of this is a record.
 CREATE TABLE information_schema._pg_expandarray (x int4, n int4) WITH (arguments = 1) AS

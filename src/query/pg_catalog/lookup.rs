@@ -14,6 +14,7 @@ use super::scan::Cell;
 use crate::error::Result;
 use crate::functions::Typed;
 use crate::types::{Builder, SqlType};
+use datafusion::arrow::array::{Array, AsArray};
 
 /// One row's arguments. The first is not NULL, and one that is missing reads as NULL.
 pub struct Args(Vec<ScalarValue>);
@@ -33,6 +34,13 @@ impl Args {
 
     pub fn text(&self, position: usize) -> &str {
         self.0.get(position).and_then(ScalarValue::try_as_str).flatten().unwrap_or_default()
+    }
+
+    /// The elements of an array of text that are not NULL.
+    pub fn texts(&self, position: usize) -> Vec<&str> {
+        let Some(ScalarValue::List(list)) = self.0.get(position) else { return Vec::new() };
+        let (texts, offsets) = (list.values().as_string::<i32>(), list.value_offsets());
+        (offsets[0] as usize..offsets[1] as usize).filter(|at| texts.is_valid(*at)).map(|at| texts.value(at)).collect()
     }
 
     pub fn flag(&self, position: usize) -> bool {

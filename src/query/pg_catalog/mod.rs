@@ -6,7 +6,9 @@
 
 mod access;
 mod activity;
+mod comments;
 mod constraints;
+mod dependencies;
 mod functions;
 mod lookup;
 mod names;
@@ -14,6 +16,7 @@ mod objects;
 mod routines;
 mod rows;
 mod scan;
+mod sequences;
 mod sys;
 mod types;
 
@@ -21,9 +24,10 @@ use std::sync::LazyLock;
 
 use crate::error::Result;
 use crate::sql::{self, Name, TableDefinition};
-pub use functions::{Function, name_of, names_of, numbered, oid_of};
+pub use functions::{Function, name_of, names_of, numbered, oid_of, oids_of};
 pub use objects::{Objects, relation_oid};
 pub use scan::Scan;
+pub use sequences::{COLUMNS as SEQUENCE_COLUMNS, Counter};
 
 pub const SCHEMAS: [&str; 2] = ["pg_catalog", "information_schema"];
 

@@ -27,8 +27,14 @@ impl Objects {
             CatalogType::RegClass => self
                 .class(oid)
                 .map(|class| if self.is_visible(class) { quote_ident(&class.name) } else { self.qualified(class) }),
-            CatalogType::RegType => types::with_oid(oid, -1).map(|ty| ty.to_string()),
-            CatalogType::RegProc => types::FUNCTIONS.iter().find(|(own, _)| *own == oid).map(|(_, name)| name.clone()),
+            CatalogType::RegType => types::with_oid(oid, -1)
+                .map(|ty| ty.to_string())
+                .or_else(|| Some(types::pseudo_types().find(|it| i64::from(it.oid()) == oid)?.name().into())),
+            CatalogType::RegOperator => None,
+            CatalogType::RegProc | CatalogType::RegProcedure => {
+                let own = types::FUNCTIONS.iter().find(|(own, _)| *own == oid).map(|(_, name)| name.clone());
+                own.or_else(|| self.relation(oid).map(|procedure| quote_ident(&procedure.name)))
+            }
             CatalogType::RegNamespace => self.schema(oid).map(quote_ident),
             _ => self.role(oid).map(quote_ident),
         };
@@ -41,6 +47,9 @@ impl Objects {
             return Ok(oid.into());
         }
         if ty == CatalogType::RegType {
+            if let Some(pseudo) = types::pseudo_types().find(|it| text.trim_start_matches("pg_catalog.") == it.name()) {
+                return Ok(pseudo.oid().into());
+            }
             return Ok(types::oid(&sql::parse_type(text).map_err(|error| error.without_position())?));
         }
         let name =
@@ -50,7 +59,8 @@ impl Objects {
             CatalogType::RegClass => {
                 self.find_class(&name)?.ok_or_else(|| error!(UNDEFINED_TABLE, "relation \"{name}\" does not exist"))
             }
-            CatalogType::RegProc => {
+            CatalogType::RegOperator => Err(error!(UNDEFINED_FUNCTION, "operator \"{name}\" does not exist")),
+            CatalogType::RegProc | CatalogType::RegProcedure => {
                 let found = types::FUNCTIONS.iter().find(|(_, own)| name.name.matches(own));
                 found
                     .map(|(oid, _)| *oid)
@@ -59,12 +69,14 @@ impl Objects {
             CatalogType::RegNamespace => named("schema", name.name.find_local(&self.schemas, |own| own.as_str())?)
                 .ok_or_else(|| error!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist")),
             _ if name.name.matches(crate::catalog::PUBLIC) => Ok(0),
+            // PostgreSQL's predefined roles, of which only admins have the rights.
+            _ if name.name.text.starts_with("pg_") => Ok(named_oid("role", &name.name.text)),
             _ => named("role", name.name.find_local(self.definitions.users.keys(), |own| own.as_str())?)
                 .ok_or_else(|| error!(UNDEFINED_OBJECT, "role \"{name}\" does not exist")),
         }
     }
 
-    fn find_class(&self, name: &sql::QualifiedName) -> Result<Option<i64>> {
+    pub fn find_class(&self, name: &sql::QualifiedName) -> Result<Option<i64>> {
         let schemas = match &name.schema {
             Some(schema) => self.schemas.iter().map(String::as_str).filter(|own| schema.matches(own)).collect(),
             None => self.search_path(true),

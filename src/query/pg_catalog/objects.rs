@@ -6,7 +6,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::sequences::Counter;
 use super::{SCHEMAS, SystemTable};
+use crate::catalog::SourceModel;
 use crate::catalog::{Definitions, Relation, RelationId, RelationKind};
 use crate::error::Result;
 use crate::query::{Caller, Clients, Engine, SystemView};
@@ -18,7 +20,7 @@ use crate::types::Column;
 /// PostgreSQL's own objects are below this.
 const FIRST_USER_OID: i64 = 16_384;
 
-/// The next two are the relation's index and its constraint.
+/// The next three are the relation's index, its constraint and its identity's sequence.
 pub fn relation_oid(id: RelationId) -> i64 {
     FIRST_USER_OID + 4 * i64::from(id.0)
 }
@@ -45,6 +47,7 @@ pub struct Objects {
     roles: HashMap<i64, String>,
     /// By the name in lower case.
     by_name: HashMap<String, Vec<usize>>,
+    pub(super) constraints: std::sync::OnceLock<super::constraints::Constraints>,
 }
 
 /// A row of `pg_class`.
@@ -53,7 +56,7 @@ pub struct Class {
     pub oid: i64,
     pub schema: String,
     pub name: String,
-    /// `r` for a table, `v` for a view, `f` for a foreign table and `i` for an index.
+    /// `r` for a table, `v` for a view, `m` for a materialized one, `S` for a sequence and `i` for an index.
     pub kind: &'static str,
     pub owner: Owner,
     /// The positions in the table of the primary key's columns, or of an index's.
@@ -63,6 +66,7 @@ pub struct Class {
     pub not_null: Vec<usize>,
     /// Rows and bytes, for a cached table that is loaded.
     pub size: Option<(usize, usize)>,
+    pub model: Option<Arc<SourceModel>>,
 }
 
 /// What a class stands for. An index has its table's.
@@ -85,6 +89,7 @@ impl Class {
             index: None,
             not_null: Vec::new(),
             size: None,
+            model: None,
         }
     }
 
@@ -97,11 +102,12 @@ impl Class {
                 class.size = state.rows(relation.id).map(|rows| (rows.rows(), rows.bytes()));
                 class.not_null = (0..shape.rules.len()).filter(|at| shape.rules[*at].not_null).collect();
             }
-            RelationKind::Foreign { primary_key, not_null } => {
-                (class.kind, class.key, class.not_null) = ("f", primary_key.clone(), not_null.clone());
+            RelationKind::Foreign { primary_key, not_null, model } => {
+                (class.kind, class.key, class.not_null) = ("r", primary_key.clone(), not_null.clone());
+                class.model = Some(model.clone());
             }
-            RelationKind::Cache { .. } => {
-                class.kind = "r";
+            RelationKind::Cache { is_view, .. } => {
+                class.kind = if *is_view { "m" } else { "r" };
                 if let Some(version) = state
                     .cache(relation.id)
                     .and_then(|cache| cache.versions.last())
@@ -109,7 +115,11 @@ impl Class {
                 {
                     let bytes = crate::storage::Version::bytes(std::slice::from_ref(version));
                     class.size = Some((version.snapshot.rows(), bytes));
-                    class.key = version.metadata.primary_key.clone();
+                    // A materialized view has only the indexes that are created on it, or dbt would drop the others.
+                    if !is_view {
+                        class.key = version.metadata.primary_key.clone();
+                    }
+                    class.model = Some(version.metadata.model.clone());
                     let never_null = |at: &usize| {
                         class.key.contains(at)
                             || matches!(version.metadata.origins.get(*at), Some(Some(origin)) if origin.not_null)
@@ -140,18 +150,19 @@ impl Class {
         (!self.key.is_empty())
             .then_some(primary)
             .into_iter()
-            .chain(table.indexes().iter().cloned())
+            .chain(table.indexes().iter().chain(table.imported_indexes()).cloned())
             .map(class)
             .collect()
     }
 
     pub fn has_index(&self) -> bool {
-        self.index.is_none()
-            && (!self.key.is_empty() || self.relation().is_some_and(|table| !table.indexes().is_empty()))
+        !self.key.is_empty() && self.index.is_none()
+            || self.table().is_some_and(|table| !table.indexes().is_empty() || !table.imported_indexes().is_empty())
     }
 
     pub fn columns(&self) -> Vec<&Column> {
         let all = match &self.owner {
+            _ if self.kind == "S" => &*super::sequences::COLUMNS,
             Owner::Relation(relation) => &relation.columns,
             Owner::Catalog(table) => &table.definition.columns,
             Owner::System(view) => &view.columns,
@@ -165,8 +176,18 @@ impl Class {
 
     /// Those of a memory table's columns. Any other class has none.
     pub fn rules(&self) -> &[ColumnRule] {
-        let shape = self.relation().filter(|_| self.index.is_none()).and_then(Relation::shape);
+        let shape = self.table().and_then(Relation::shape);
         shape.map(|shape| &shape.rules[..]).unwrap_or_default()
+    }
+
+    /// Its relation, unless it is only an index or a sequence of that.
+    pub fn table(&self) -> Option<&Relation> {
+        self.relation().filter(|_| !matches!(self.kind, "i" | "S"))
+    }
+
+    /// The number of its rows, as counted here or estimated at its source.
+    pub fn rows(&self) -> Option<usize> {
+        self.size.map(|(rows, _)| rows).or_else(|| Some(self.model.as_ref()?.rows? as usize))
     }
 
     pub fn relation(&self) -> Option<&Relation> {
@@ -203,6 +224,15 @@ impl Objects {
             let class = Class::of_relation(&caller.state, relation);
             classes.extend(class.indexes(relation).into_iter().chain([class]));
         }
+        for (relation, counter) in definitions.relations.values().filter_map(|it| Some((it, Counter::of(it)?))) {
+            classes.push(Class::new(
+                counter.oid,
+                &relation.schema,
+                &counter.name(&definitions),
+                "S",
+                Owner::Relation(relation.clone()),
+            ));
+        }
         let mut by_name = HashMap::<_, Vec<_>>::new();
         for (position, class) in classes.iter().enumerate() {
             by_name.entry(class.name.to_lowercase()).or_default().push(position);
@@ -220,6 +250,7 @@ impl Objects {
             by_oid: classes.iter().enumerate().map(|(position, class)| (class.oid, position)).collect(),
             roles: definitions.users.keys().map(|name| (named_oid("role", name), name.clone())).collect(),
             by_name,
+            constraints: Default::default(),
             classes,
             definitions,
             caller: Caller { state: Arc::new(caller.state.with_rows_of([])), ..caller.clone() },

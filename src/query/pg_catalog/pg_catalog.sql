@@ -118,6 +118,26 @@ CREATE TABLE pg_foreign_table (
     ftrelid oid NOT NULL, ftserver oid NOT NULL, ftoptions text[]
 ) WITH (oid = 3118);
 
+CREATE TABLE pg_depend (
+    classid oid NOT NULL, objid oid NOT NULL, objsubid int4 NOT NULL, refclassid oid NOT NULL,
+    refobjid oid NOT NULL, refobjsubid int4 NOT NULL, deptype "char" NOT NULL
+) WITH (oid = 2608);
+
+CREATE TABLE pg_rewrite (
+    oid oid NOT NULL, rulename name NOT NULL, ev_class oid NOT NULL, ev_type "char" NOT NULL,
+    ev_enabled "char" NOT NULL, is_instead bool NOT NULL, ev_qual text NOT NULL, ev_action text NOT NULL
+) WITH (oid = 2618);
+
+CREATE TABLE pg_sequence (
+    seqrelid oid NOT NULL, seqtypid oid NOT NULL, seqstart int8 NOT NULL, seqincrement int8 NOT NULL,
+    seqmax int8 NOT NULL, seqmin int8 NOT NULL, seqcache int8 NOT NULL, seqcycle bool NOT NULL
+) WITH (oid = 2224);
+
+CREATE TABLE pg_extension (
+    oid oid NOT NULL, extname name NOT NULL, extowner oid NOT NULL, extnamespace oid NOT NULL,
+    extrelocatable bool NOT NULL, extversion text NOT NULL, extconfig oid[], extcondition text[]
+) WITH (oid = 3079);
+
 -- These have a query, whose columns fill those of the same name.
 
 CREATE TABLE pg_database (
@@ -192,9 +212,39 @@ CREATE TABLE pg_stat_user_tables (
 SELECT c.oid AS relid, nspname AS schemaname, relname, linkwire_row_count(c.oid) AS n_live_tup
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind = 'r' AND nspname <> 'pg_catalog';
 
+CREATE TABLE pg_matviews (
+    schemaname name, matviewname name, matviewowner name, tablespace name, hasindexes bool, ispopulated bool,
+    definition text
+) AS
+SELECT nspname AS schemaname, relname AS matviewname, pg_get_userbyid(relowner) AS matviewowner,
+    relhasindex AS hasindexes, true AS ispopulated, pg_get_viewdef(c.oid) AS definition
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind = 'm';
+
+CREATE TABLE pg_sequences (
+    schemaname name, sequencename name, sequenceowner name, data_type regtype, start_value int8, min_value int8,
+    max_value int8, increment_by int8, cycle bool, cache_size int8, last_value int8
+) AS
+SELECT nspname AS schemaname, relname AS sequencename, pg_get_userbyid(relowner) AS sequenceowner, seqtypid AS data_type,
+    seqstart AS start_value, seqmin AS min_value, seqmax AS max_value, seqincrement AS increment_by, seqcycle AS cycle,
+    seqcache AS cache_size
+FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid JOIN pg_namespace n ON n.oid = relnamespace;
+
+CREATE TABLE pg_statio_all_tables (
+    relid oid, schemaname name, relname name, heap_blks_read int8, heap_blks_hit int8, idx_blks_read int8,
+    idx_blks_hit int8, toast_blks_read int8, toast_blks_hit int8, tidx_blks_read int8, tidx_blks_hit int8
+) AS
+SELECT c.oid AS relid, nspname AS schemaname, relname
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'm');
+
 -- These are functions in FROM, and say how many arguments they take.
 
 CREATE TABLE pg_get_keywords (word text, catcode "char", catdesc text) WITH (arguments = 0);
+
+CREATE TABLE pg_available_extensions (name name, default_version text, comment text) WITH (arguments = 0) AS
+SELECT extname AS name, extversion AS default_version FROM pg_extension;
+
+-- A partition is no table of its own.
+CREATE TABLE pg_partition_tree (relid regclass, parentrelid regclass, isleaf bool, level int4) WITH (arguments = 1);
 
 CREATE TABLE pg_options_to_table (option_name text, option_value text) WITH (arguments = 1) AS
 SELECT split_part(pair, '=', 1) AS option_name, substr(pair, strpos(pair, '=') + 1) AS option_value

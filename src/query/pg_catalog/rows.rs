@@ -7,6 +7,7 @@ use crate::catalog::Object;
 use crate::error::Result;
 use crate::functions::keywords;
 use crate::sql::IndexRole;
+use crate::sql::{ColumnRule, Kind, string_literal};
 use crate::types::{CatalogType, SqlType};
 
 /// One row for each item, with these columns.
@@ -31,9 +32,10 @@ pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
     match table {
         "pg_class" | "pg_attribute" | "pg_attrdef" | "pg_index" => relations(table, objects, fill),
         "pg_constraint" => super::constraints::fill(objects, fill),
-        "all_objects" | "databases" | "extended_properties" | "pg_description" => {
-            super::sys::fill(table, objects, fill)
-        }
+        "all_objects" | "databases" | "extended_properties" => super::sys::fill(table, objects, fill),
+        "pg_description" => super::comments::fill(objects, fill),
+        "pg_depend" | "pg_rewrite" => super::dependencies::fill(table, objects, fill),
+        "pg_sequence" => super::sequences::fill(objects, fill),
         "pg_type" => data_types(objects, fill),
         "pg_proc" => routines::fill(objects, fill),
         "pg_foreign_server" | "pg_foreign_data_wrapper" | "pg_foreign_table" => foreign(table, objects, fill),
@@ -54,10 +56,12 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             relowner: class.relation().map_or(admin, |relation| named_oid("role", &relation.owner)),
             relam: match &class.index {
                 Some((_, index)) => if index.hash { HASH } else { BTREE },
-                None => if class.kind == "r" { HEAP } else { 0 },
+                None => if matches!(class.kind, "r" | "m") { HEAP } else { 0 },
             },
-            relpages: class.size.map_or(0, |(_, bytes)| bytes.div_ceil(8_192)),
-            reltuples: class.size.map_or("-1".into(), |(rows, _)| rows.to_string()),
+            reltuples: class.rows().map_or("-1".into(), |rows| rows.to_string()),
+            relchecks: class.table().map_or(0, |table| table.checks().len()),
+            relhastriggers: objects.is_related(class.oid),
+            relhasrules: matches!(class.kind, "v" | "m"),
             relhasindex: class.has_index(),
             relpersistence: match class.relation() {
                 Some(table) if table.is_temporary() => "t",
@@ -67,8 +71,8 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             relkind: class.kind,
             relnatts: class.columns().len(),
             relispopulated: true,
-            relacl: class.relation().filter(|_| class.kind != "i").map(|it| objects.access_list(&Object::Relation(it.id))),
-            relreplident: if class.kind == "r" { "d" } else { "n" },
+            relacl: objects.relation(class.oid).map(|it| objects.access_list(&Object::Relation(it.id))),
+            relreplident: if matches!(class.kind, "r" | "m") { "d" } else { "n" },
         }),
         "pg_attribute" => {
             let of_class =
@@ -82,13 +86,13 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
                 attnum: at + 1,
                 attndims: i32::from(matches!(column.ty, SqlType::Array(_))),
                 attcacheoff: -1,
-                atttypmod: column.ty.modifier(),
+                atttypmod: class.rules().get(*at).and_then(|rule| rule.digits).map_or(column.ty.modifier(), |digits| digits as i32),
                 attbyval: (1..=8).contains(&column.ty.size()),
                 attalign: types::alignment(&column.ty),
                 attstorage: types::storage(&column.ty),
                 attnotnull: class.not_null.contains(at),
-                atthasdef: class.rules().get(*at).is_some_and(|rule| rule.default.is_some()),
-                attidentity: class.rules().get(*at).and_then(|rule| rule.identity).map_or("", |it| if it.always { "a" } else { "d" }),
+                atthasdef: class.rules().get(*at).is_some_and(has_default),
+                attidentity: class.rules().get(*at).and_then(|rule| rule.identity).filter(|it| !it.is_serial).map_or("", |it| if it.always { "a" } else { "d" }),
                 attislocal: true,
                 attgenerated: if class.rules().get(*at).is_some_and(|rule| rule.computed.is_some()) { "s" } else { "" },
                 attcollation: types::collation(&column.ty),
@@ -98,34 +102,55 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             let of_class = |class| {
                 (1_usize..)
                     .zip(Class::rules(class))
-                    .filter_map(move |(number, rule)| Some((class, number, rule.default.as_ref()?)))
+                    .filter(|(_, rule)| has_default(rule))
+                    .map(move |(number, rule)| (class, number, rule))
             };
-            rows!(fill, objects.classes.iter().flat_map(of_class), |(class, number, default)| {
-                oid: named_oid("default", &format!("{} {number}", class.oid)),
+            rows!(fill, objects.classes.iter().flat_map(of_class), |(class, number, rule)| {
+                oid: default_oid(class, *number),
                 adrelid: class.oid,
                 adnum: *number,
-                adbin: *default,
+                adbin: default_text(objects, class, rule),
             })
         }
         _ => rows!(fill, objects.indexes(), |(index, table, definition)| {
-            indexrelid: index.oid,
-            indrelid: *table,
-            indnatts: index.key.len(),
-            indnkeyatts: index.key.len(),
-            indisunique: definition.role != IndexRole::Plain,
-            indisprimary: definition.role == IndexRole::PrimaryKey,
-            indimmediate: true,
-            indisvalid: true,
-            indisready: true,
-            indislive: true,
-            indkey: key_numbers(index),
-            indcollation: Cell::list(index.columns().iter().map(|column| types::collation(&column.ty))),
-            indclass: for_each_key(index, 0),
-            // The bits for DESC and NULLS FIRST.
-            indoption: Cell::list(definition.keys.iter().map(|key| 3 * u8::from(key.descending))),
-        }),
+                    indexrelid: index.oid,
+                    indrelid: *table,
+                    indnatts: index.key.len(),
+                    indnkeyatts: index.key.len(),
+                    indisunique: definition.role != IndexRole::Plain,
+                    indisprimary: definition.role == IndexRole::PrimaryKey,
+                    indimmediate: true,
+        indnullsnotdistinct: definition.nulls_equal && matches!(definition.role, IndexRole::Unique | IndexRole::UniqueConstraint),
+        indpred: definition.condition(crate::functions::quote_ident),
+                    indisvalid: true,
+                    indisready: true,
+                    indislive: true,
+                    indkey: key_numbers(index),
+                    indcollation: Cell::list(index.columns().iter().map(|column| types::collation(&column.ty))),
+                    indclass: for_each_key(index, 0),
+                    // The bits for DESC and NULLS FIRST.
+                    indoption: Cell::list(definition.keys.iter().map(|key| 3 * u8::from(key.descending))),
+                }),
     }
     Ok(())
+}
+
+fn has_default(rule: &ColumnRule) -> bool {
+    rule.default.is_some() || rule.computed.is_some() || rule.identity.is_some_and(|identity| identity.is_serial)
+}
+
+pub fn default_oid(table: &Class, number: usize) -> i64 {
+    named_oid("default", &format!("{} {number}", table.oid))
+}
+
+/// As it was typed, but a sequence has the name that finds it now.
+fn default_text(objects: &Objects, class: &Class, rule: &ColumnRule) -> Option<String> {
+    match super::sequences::behind_default(objects, class.table()?, rule) {
+        Some(oid) => {
+            Some(format!("nextval({}::regclass)", string_literal(&objects.name_of(CatalogType::RegClass, oid))))
+        }
+        None => rule.computed.as_ref().map(|formula| formula.text.clone()).or(rule.default.clone()),
+    }
 }
 
 fn data_types(objects: &Objects, fill: &mut Fill) -> Result<()> {
@@ -172,10 +197,12 @@ fn foreign(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             fdwname: *name,
             fdwowner: admin,
         }),
-        _ => rows!(fill, objects.classes.iter().filter(|class| class.kind == "f"), |class| {
-            ftrelid: class.oid,
-            ftserver: class.relation().and_then(|table| table.reads.servers.first()).map(|name| named_oid("server", name)),
-        }),
+        _ => {
+            rows!(fill, objects.classes.iter().filter(|class| class.table().is_some_and(|it| it.bare_kind() == Kind::Foreign)), |class| {
+                ftrelid: class.oid,
+                ftserver: class.relation().and_then(|table| table.reads.servers.first()).map(|name| named_oid("server", name)),
+            })
+        }
     }
     Ok(())
 }
@@ -189,6 +216,13 @@ fn others(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
             nspacl: objects.access_list(&Object::Schema(name.to_string())),
         }),
         "pg_settings" => rows!(fill, objects.caller.backend.settings(), |(name, value)| { name: name, setting: value }),
+        "pg_extension" => rows!(fill, [super::dependencies::EXTENSION], |oid| {
+            oid: *oid,
+            extname: "linkwire",
+            extowner: named_oid("role", objects.first_admin()),
+            extnamespace: named_oid("schema", "linkwire"),
+            extversion: env!("CARGO_PKG_VERSION"),
+        }),
         "pg_get_keywords" => rows!(fill, keywords(), |(word, category)| {
             word: *word,
             catcode: *category,

@@ -30,8 +30,8 @@ impl Object<'_> {
 
 fn kind_of(relation: &Relation) -> (&'static str, &'static str) {
     match relation.bare_kind() {
-        Kind::Table | Kind::Cache => ("U", "USER_TABLE"),
-        Kind::View | Kind::Foreign => ("V", "VIEW"),
+        Kind::Table | Kind::Cache | Kind::MaterializedView | Kind::Foreign => ("U", "USER_TABLE"),
+        Kind::View => ("V", "VIEW"),
         Kind::Procedure => ("P", "SQL_STORED_PROCEDURE"),
         Kind::Function => match sql::parse_function(&relation.query).ok().and_then(|function| function.returns) {
             Some(Returns::Query(_)) => ("IF", "SQL_INLINE_TABLE_VALUED_FUNCTION"),
@@ -120,23 +120,6 @@ pub fn properties(objects: &Objects) -> impl Iterator<Item = (i64, Option<&Relat
     }))
 }
 
-/// The properties that PostgreSQL's tools are shown as comments.
-pub fn descriptions(objects: &Objects) -> impl Iterator<Item = (i64, bool, usize, &String)> {
-    let is_comment = |property: &Property| {
-        ["MS_Description", "Description"].iter().any(|name| property.name.eq_ignore_ascii_case(name))
-            && !matches!(property.part, Some(Part::Other(_)))
-    };
-    properties(objects).filter_map(move |(oid, relation, column, property)| {
-        Some((oid, relation.is_some(), column, property.value.as_ref().filter(|_| is_comment(property))?))
-    })
-}
-
-pub fn description(objects: &Objects, args: &Args) -> Result<Cell<'static>> {
-    let is_meant =
-        |(oid, _, column, _): &(i64, bool, usize, &String)| *oid == args.oid(0) && *column as i64 == args.oid(1);
-    Ok(descriptions(objects).find(is_meant).map(|(.., text)| text.clone()).into())
-}
-
 pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
     match table {
         "all_objects" => rows!(fill, relations(objects).flat_map(objects_of), |object| {
@@ -151,12 +134,6 @@ pub fn fill(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
         "databases" => {
             rows!(fill, databases(objects), |name| { name: *name, database_id: named_oid("database", &name.to_lowercase()) })
         }
-        "pg_description" => rows!(fill, descriptions(objects), |(oid, is_relation, column, text)| {
-            objoid: *oid,
-            classoid: if *is_relation { 1259 } else { 2615 },
-            objsubid: *column,
-            description: *text,
-        }),
         _ => rows!(fill, properties(objects), |(oid, relation, column, property)| {
             class: match (relation, &property.part) {
                 (None, _) => 3,

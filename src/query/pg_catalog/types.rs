@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::types::{CatalogType, SqlType};
+use tokio_postgres::types::Type;
 
 /// Each type's input, output, receive and send function, in that order. Drivers know a type by them.
 const ROLES: [&str; 4] = ["in", "out", "recv", "send"];
@@ -71,6 +72,11 @@ pub fn oid(ty: &SqlType) -> i64 {
 pub fn function(ty: &SqlType, role: &str) -> Option<i64> {
     let wanted = format!("{}{role}", stem(ty));
     FUNCTIONS.iter().find(|(_, name)| *name == wanted).map(|(oid, _)| *oid)
+}
+
+/// The types that no value has, and that tools compare a function's result type with.
+pub fn pseudo_types() -> impl Iterator<Item = Type> {
+    [Type::TRIGGER, Type::EVENT_TRIGGER, Type::VOID, Type::INTERNAL, Type::CSTRING].into_iter()
 }
 
 pub fn with_oid(wanted: i64, modifier: i32) -> Option<SqlType> {

@@ -52,9 +52,10 @@ pub use history::{History, Sent, Traffic, describe_parameters, shortened};
 pub use relation::{RemoteRelation, RemoteRows};
 pub use rewrite::push_down;
 pub use scan::{Bulk, RemoteExec};
+pub use size::rows_of;
 pub use translate::without_cast;
 pub use unset::is_unset;
-pub use write::{Verb, Write, command};
+pub use write::{Returning, Verb, Write, command};
 
 /// A step that a source can take, or why it cannot.
 type Pushed<T> = Result<T, Local>;

@@ -49,6 +49,7 @@ impl QueryBuilder {
             if self.verbatim { select.from } else { select.statement(dialect, &list) }.render(dialect);
         let columns = slots.iter().map(|slot| slot.column.clone()).collect();
         RemoteStatement {
+            writes: false,
             database: self.database.clone(),
             text,
             parameters,

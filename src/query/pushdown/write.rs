@@ -16,6 +16,7 @@ use super::size::slot_of;
 use super::{RemoteRelation, RemoteRows};
 use crate::error;
 use crate::error::{Error, Result};
+use crate::source::RemoteColumn;
 use crate::source::dialect::{Sql, Stored};
 use crate::source::{Passthrough, RemoteStatement, RemoteTable, Server};
 use crate::sql;
@@ -40,6 +41,9 @@ pub struct Write {
     pub server: Arc<Server>,
     pub table: Arc<RemoteTable>,
     pub verb: Verb,
+    /// The columns that the statement may name, as positions in the table.
+    pub known: Vec<usize>,
+    pub returning: Option<Returning>,
     /// The columns that are written, as positions in the table.
     pub assigned: Vec<usize>,
     /// The columns whose old values are read, as positions in the table. The primary key's come first.
@@ -52,6 +56,14 @@ pub struct Write {
     pub is_steady: bool,
     /// Whether the plan reads the server elsewhere too.
     pub rereads: bool,
+}
+
+pub struct Returning {
+    /// The columns that the source returns, as positions in the table.
+    pub fetched: Vec<usize>,
+    /// Over those, one for each of `columns`.
+    pub values: Vec<Arc<dyn datafusion::physical_expr::PhysicalExpr>>,
+    pub columns: Vec<Column>,
 }
 
 type Row = Vec<ScalarValue>;
@@ -114,7 +126,8 @@ impl Write {
         let insertion = |rows: &[Row]| {
             let row = |row: &Row| sql!("({})", Sql::join(", ", self.values(row)));
             let (names, rows) = (Sql::join(", ", self.names()), Sql::join(", ", rows.iter().map(row)));
-            self.statement(&sql!("INSERT INTO {} ({}) VALUES {}", self.path(), names, rows))
+            let [inside, after] = self.returning_clause();
+            self.statement(&sql!("INSERT INTO {} ({}){} VALUES {}{}", self.path(), names, inside, rows, after))
         };
         Ok(portions(&rows_of(batch)?, most).map(insertion).collect())
     }
@@ -215,8 +228,32 @@ impl Write {
     fn change(&self, values: Vec<Sql>, filters: Vec<Sql>) -> RemoteStatement {
         let filter = (!filters.is_empty()).then(|| sql!(" WHERE {}", Sql::join(" AND ", filters)));
         let set = Sql::join(", ", self.names().zip(values).map(|(name, value)| sql!("{} = {}", name, value)));
-        let template = if self.verb == Verb::Delete { "DELETE FROM {0}{2}" } else { "UPDATE {0} SET {1}{2}" };
-        self.statement(&sql!(template, self.path(), set, filter))
+        let template =
+            if self.verb == Verb::Delete { "DELETE FROM {0}{3}{2}{4}" } else { "UPDATE {0} SET {1}{3}{2}{4}" };
+        let [inside, after] = self.returning_clause();
+        self.statement(&sql!(template, self.path(), set, filter, inside, after))
+    }
+
+    fn fetched(&self) -> impl Iterator<Item = &RemoteColumn> {
+        self.returning.iter().flat_map(|returning| &returning.fetched).map(|at| &self.table.columns[*at])
+    }
+
+    /// `OUTPUT`, which stands before the rows or the filter, and `RETURNING`, which stands last. At most one is there.
+    fn returning_clause(&self) -> [Option<Sql>; 2] {
+        let dialect = self.server.dialect();
+        let rows = match self.verb {
+            _ if !dialect.has_output_clause() => "",
+            Verb::Delete => "deleted.",
+            Verb::Insert | Verb::Update => "inserted.",
+        };
+        let fetch = |column: &RemoteColumn| {
+            let sql = sql!("{}{}", rows, Sql::name(dialect, &column.name));
+            dialect.fetch(&Stored { sql, column: Arc::new(column.clone()), passthrough: false })
+        };
+        match self.returning.as_ref().map(|_| Sql::join(", ", self.fetched().map(fetch))) {
+            Some(list) if dialect.has_output_clause() => [Some(sql!(" OUTPUT {}", list)), None],
+            list => [None, list.map(|list| sql!(" RETURNING {}", list))],
+        }
     }
 
     fn path(&self) -> Sql {
@@ -237,7 +274,8 @@ impl Write {
     }
 
     fn statement(&self, sql: &Sql) -> RemoteStatement {
-        RemoteStatement { database: self.table.database.clone(), ..statement(&self.server, sql) }
+        let columns = self.fetched().map(|column| Column::new(&column.name, column.ty.clone())).collect();
+        RemoteStatement { database: self.table.database.clone(), columns, writes: true, ..statement(&self.server, sql) }
     }
 }
 

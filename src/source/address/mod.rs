@@ -20,6 +20,7 @@ use super::pool::no_answer;
 use crate::catalog::Login;
 use crate::error;
 use crate::error::{Error, Result};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const HOST: &[&str] =
     &["host", "server", "data source", "address", "addr", "network address", "server name", "hostaddr"];
@@ -43,12 +44,7 @@ pub struct Host {
 impl Address {
     /// Parses a connection string. `schemes` are those accepted in a URL, with the usual one first.
     pub fn parse(text: &str, schemes: &[&str]) -> Result<Self> {
-        let text = text.trim();
-        let given = match text.split_once("://").filter(|(scheme, _)| !scheme.contains(['=', ';'])) {
-            Some((scheme, rest)) => read_url(&scheme.to_lowercase(), rest, schemes)?,
-            None => pairs::with_spaces(text).map_or_else(|| pairs::with_semicolons(text, QUOTES), Ok)?,
-        };
-        let mut parameters = Parameters::new(given);
+        let mut parameters = Parameters::new(settings(text.trim(), schemes)?);
         let hosts = hosts(&parameters.take(HOST).unwrap_or_default(), parameters.take(&["port", "port number"]))?;
         let mut part = |names| parameters.take(names).filter(|part| !part.is_empty());
         Ok(Self {
@@ -65,6 +61,50 @@ impl Address {
         let user = self.user.clone().ok_or_else(|| invalid_url("it names no user"))?;
         let Some(Login { user, password }) = login else { return Ok((user, self.password.clone())) };
         Ok((user.clone(), Some(password.clone()).filter(|password| !password.expose_secret().is_empty())))
+    }
+}
+
+/// A connection string without its passwords. It is written anew only if it has any.
+pub fn without_secrets(text: &str) -> String {
+    let text = text.trim();
+    let url = text.split_once("://").filter(|(scheme, _)| !scheme.contains(['=', ';']));
+    let scheme = url.map(|(scheme, _)| scheme.to_lowercase());
+    let scheme =
+        scheme.as_deref().map(|scheme| scheme.rsplit(':').next().and_then(|it| it.split('+').next()).unwrap_or(scheme));
+    // What a wrapper has accepted and cannot be read here is a file's path.
+    let Ok(mut given) = settings(text, scheme.as_slice()) else { return text.into() };
+    let is_secret = |name: &str| {
+        let name = name.to_lowercase();
+        name.contains("pass") || name.contains("pwd")
+    };
+    if given.extract_if(.., |(name, _)| is_secret(name)).filter(|(_, value)| !value.is_empty()).count() == 0 {
+        return text.into();
+    }
+    let Some(scheme) = scheme else {
+        let quoted = |value: &str| match value.contains([';', '{', '"', '\'']) || value.trim() != value {
+            true => format!("{{{}}}", value.replace('}', "}}")),
+            false => value.into(),
+        };
+        return given.iter().map(|(name, value)| format!("{name}={};", quoted(value))).collect();
+    };
+    const KEPT: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b',').remove(b'[').remove(b']');
+    const HOSTS: &AsciiSet = &KEPT.remove(b':');
+    let mut part = |name: &str, kept| {
+        let value = given.iter().position(|(own, _)| own == name).map(|at| given.remove(at).1);
+        utf8_percent_encode(&value.unwrap_or_default(), kept).to_string()
+    };
+    let start = format!("{scheme}://{}@{}/{}", part("user", KEPT), part("host", HOSTS), part("database", KEPT));
+    given.iter().enumerate().fold(start, |url, (at, (name, value))| {
+        let [name, value] = [name, value].map(|text| utf8_percent_encode(text, KEPT));
+        format!("{url}{}{name}={value}", if at == 0 { '?' } else { '&' })
+    })
+}
+
+fn settings(text: &str, schemes: &[&str]) -> Result<Pairs> {
+    match text.split_once("://").filter(|(scheme, _)| !scheme.contains(['=', ';'])) {
+        Some((scheme, rest)) => read_url(&scheme.to_lowercase(), rest, schemes),
+        None => pairs::with_spaces(text).map_or_else(|| pairs::with_semicolons(text, QUOTES), Ok),
     }
 }
 

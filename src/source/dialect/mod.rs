@@ -63,6 +63,11 @@ pub trait Dialect: Send + Sync {
         true
     }
 
+    /// Whether a write returns rows by `OUTPUT`, and not by `RETURNING`.
+    fn has_output_clause(&self) -> bool {
+        false
+    }
+
     /// A column's value, if the source can compute it.
     fn value(&self, stored: &Stored) -> Option<Sql>;
 

@@ -6,6 +6,7 @@ use mysql_async::consts::{ColumnFlags, ColumnType};
 use crate::error::Result;
 use crate::source::driver::{Connection, Listed, Search, key_positions, present, row_count};
 use crate::source::fetch::{fetch, fetch_one};
+use crate::source::source_model::ModelRows;
 use crate::source::{Listing, RemoteColumn, RemoteTable};
 use crate::types::{Numeric, SqlType};
 
@@ -156,4 +157,27 @@ fn sql_type(base: &str, unsigned: bool, size: Option<u32>, scale: u8) -> SqlType
         _ if matches!(base.trim_start_matches("multi"), "point" | "linestring" | "polygon") => SqlType::Bytea,
         _ => SqlType::Text,
     }
+}
+
+pub async fn model(session: &mut dyn Connection, table: &Listed) -> Result<ModelRows> {
+    const COMMENTS: &str = "SELECT '', table_comment FROM information_schema.tables
+        WHERE table_schema = ? AND table_name = ? AND table_type <> 'VIEW'
+        UNION ALL SELECT column_name, column_comment FROM information_schema.columns WHERE table_schema = ? AND table_name = ?";
+    const INDEXES: &str =
+        "SELECT index_name, 1 - non_unique, column_name, collation = 'D' FROM information_schema.statistics
+        WHERE table_schema = ? AND table_name = ? AND index_name <> 'PRIMARY' ORDER BY index_name, seq_in_index";
+    const FOREIGN_KEYS: &str =
+        "SELECT k.constraint_name, k.column_name, k.referenced_table_schema, k.referenced_table_name,
+            k.referenced_column_name, r.update_rule, r.delete_rule
+        FROM information_schema.key_column_usage k
+        JOIN information_schema.referential_constraints r ON r.constraint_name = k.constraint_name
+        WHERE k.table_schema = ? AND k.table_name = ? AND r.constraint_schema = ? AND r.table_name = ?
+            AND k.referenced_table_name IS NOT NULL
+        ORDER BY k.constraint_name, k.ordinal_position";
+    let path = [table.schema.as_str(), table.name.as_str()].repeat(2);
+    Ok(ModelRows {
+        comments: fetch(session, COMMENTS, &path).await?,
+        indexes: fetch(session, INDEXES, &path[..2]).await?,
+        foreign_keys: fetch(session, FOREIGN_KEYS, &path).await?,
+    })
 }

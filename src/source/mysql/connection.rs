@@ -19,6 +19,7 @@ use crate::source::fetch::{fetch_clock, fetch_names, fetch_one};
 use crate::source::lexer::{Family, Marked, Syntax, Token, writing_verb};
 use crate::source::pool::lost;
 use crate::source::sink::Sink;
+use crate::source::source_model::ModelRows;
 use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::SqlType;
 
@@ -84,7 +85,14 @@ impl Session {
 
     async fn read(&mut self, statement: &RemoteStatement, sink: &mut Sink) -> Result<()> {
         let parameters = parameters(statement)?;
-        self.enter_mode(if statement.passthrough { Mode::Source } else { Mode::Read }).await?;
+        if statement.writes && (!self.server.contains("MariaDB") || statement.text.starts_with("UPDATE")) {
+            crate::bail!(
+                FEATURE_NOT_SUPPORTED,
+                "MySQL has no RETURNING, and MariaDB has it only for INSERT and DELETE"
+            );
+        }
+        let own = if statement.writes { Mode::Write } else { Mode::Read };
+        self.enter_mode(if statement.passthrough { Mode::Source } else { own }).await?;
         let prepared = self.link.prep(statement.text.as_str()).await.map_err(failure)?;
         let in_own_zone = statement.passthrough && prepared.columns().iter().any(is_zoned);
         let offsets = if in_own_zone { self.offsets().await? } else { Arc::default() };
@@ -196,6 +204,10 @@ impl Connection for Session {
         catalog::describe(self, table).await
     }
 
+    async fn model(&mut self, table: &Listed) -> Result<ModelRows> {
+        catalog::model(self, table).await
+    }
+
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {
         self.enter_mode(Mode::Source).await?;
         let prepared = self.link.prep(text.text.as_str()).await.map_err(failure)?;
@@ -212,7 +224,7 @@ impl Connection for Session {
         let (mut outcome, mut sizes) = (self.read(statement, sink).await, SORT_BUFFERS.into_iter());
         // A user's text that may write is never sent twice.
         while outcome.as_ref().is_err_and(|why| *why.state() == SqlState::OUT_OF_MEMORY)
-            && !(sink.has_rows() || statement.passthrough && self.writable)
+            && !(sink.has_rows() || statement.writes || statement.passthrough && self.writable)
             && let Some(size) = sizes.next()
         {
             self.send(&format!("SET sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, {size}) AS UNSIGNED)"))

@@ -6,6 +6,7 @@ use super::wire::Field;
 use crate::error::Result;
 use crate::source::driver::{Level, Listed, Search, key_positions, present, row_count};
 use crate::source::fetch::{fetch, fetch_names, fetch_one, fetch_rows};
+use crate::source::source_model::ModelRows;
 use crate::source::{RemoteColumn, RemoteStatement, RemoteTable};
 use crate::types::Value;
 
@@ -101,4 +102,31 @@ pub async fn result_columns(session: &mut Session, fields: Vec<Field>) -> Result
         RemoteColumn { name: field.name, native, charset: session.charset(), ..typed }
     };
     Ok(fields.into_iter().map(column).collect())
+}
+
+pub async fn model(session: &mut Session, table: &Listed) -> Result<ModelRows> {
+    const COMMENTS: &str = "SELECT attname::text, description FROM pg_description
+        LEFT JOIN pg_attribute ON attrelid = objoid AND attnum = objsubid
+        WHERE classoid = 'pg_class'::regclass AND objoid = format('%I.%I', $1, $2)::regclass";
+    const INDEXES: &str =
+        "SELECT relname::text, (indisunique AND indpred IS NULL)::int::text, attname::text, (indoption[n] & 1)::text
+        FROM pg_index JOIN pg_class c ON c.oid = indexrelid CROSS JOIN generate_series(0, indnkeyatts - 1) n
+        LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[n]
+        WHERE indrelid = format('%I.%I', $1, $2)::regclass AND indisvalid AND NOT indisprimary ORDER BY 1, n";
+    const FOREIGN_KEYS: &str = "SELECT conname::text, own.attname::text, nspname::text, relname::text, theirs.attname::text,
+            CASE confupdtype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' END,
+            CASE confdeltype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' END
+        FROM pg_constraint k CROSS JOIN generate_subscripts(conkey, 1) n
+        JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace s ON s.oid = relnamespace
+        JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[n]
+        JOIN pg_attribute theirs ON theirs.attrelid = confrelid AND theirs.attnum = confkey[n]
+        WHERE conrelid = format('%I.%I', $1, $2)::regclass AND contype = 'f'
+            AND NOT EXISTS (SELECT FROM pg_constraint whole WHERE whole.oid = k.conparentid AND whole.conrelid = k.conrelid)
+        ORDER BY 1, n";
+    let path = [table.schema.as_str(), table.name.as_str()];
+    Ok(ModelRows {
+        comments: fetch(session, COMMENTS, &path).await?,
+        indexes: fetch(session, INDEXES, &path).await?,
+        foreign_keys: fetch(session, FOREIGN_KEYS, &path).await?,
+    })
 }

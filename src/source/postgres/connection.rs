@@ -27,6 +27,7 @@ use crate::source::fetch::{fetch_clock, fetch_one};
 use crate::source::lexer::{Family, Marked, Syntax, verb, writing_verb};
 use crate::source::pool::lost;
 use crate::source::sink::Sink;
+use crate::source::source_model::ModelRows;
 use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::{Reader, SqlType};
 
@@ -261,6 +262,10 @@ impl Connection for Session {
 
     async fn describe(&mut self, table: &Listed) -> Result<RemoteTable> {
         catalog::describe(self, table).await
+    }
+
+    async fn model(&mut self, table: &Listed) -> Result<ModelRows> {
+        catalog::model(self, table).await
     }
 
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {

@@ -6,7 +6,10 @@ use super::dialect::SqliteDialect;
 use super::{failure, infer};
 use crate::error::Result;
 use crate::source::dialect::Dialect;
+use crate::source::driver::Listed;
 use crate::source::driver::key_positions;
+use crate::source::fetch::fetch;
+use crate::source::source_model::ModelRows;
 use crate::source::{RemoteColumn, RemoteTable};
 use crate::types::{Numeric, SqlType};
 
@@ -134,4 +137,18 @@ pub fn sql_type(declared: &str) -> SqlType {
         "json" => SqlType::Json,
         _ => SqlType::Text,
     }
+}
+
+/// SQLite keeps no comments and no names of foreign keys, and has the names that a key refers to as they were typed.
+pub async fn model(session: &mut super::connection::Session, table: &Listed) -> Result<ModelRows> {
+    const INDEXES: &str = "SELECT list.name, list.[unique] AND NOT list.partial, info.name, info.desc
+        FROM pragma_index_list(?1) list, pragma_index_xinfo(list.name) info
+        WHERE list.origin <> 'pk' AND info.key ORDER BY list.name, info.seqno";
+    const FOREIGN_KEYS: &str =
+        "SELECT ?1 || '_fkey' || k.id, k.[from], 'main', parent.name, c.name, k.on_update, k.on_delete
+        FROM pragma_foreign_key_list(?1) k, pragma_table_list(k.[table]) parent, pragma_table_info(k.[table]) c
+        WHERE iif(k.[to] IS NULL, c.pk = k.seq + 1, c.name = k.[to] COLLATE NOCASE) ORDER BY k.id, k.seq";
+    let name = [table.name.as_str()];
+    let indexes = fetch(session, INDEXES, &name).await?;
+    Ok(ModelRows { comments: Vec::new(), indexes, foreign_keys: fetch(session, FOREIGN_KEYS, &name).await? })
 }

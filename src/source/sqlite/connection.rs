@@ -16,6 +16,7 @@ use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, 
 use crate::source::fetch::{fetch, fetch_clock};
 use crate::source::lexer::{Family, Marked, Syntax, writing_verb};
 use crate::source::sink::Sink;
+use crate::source::source_model::ModelRows;
 use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::SqlType;
 
@@ -115,6 +116,10 @@ impl Connection for Session {
     async fn describe(&mut self, table: &Listed) -> Result<RemoteTable> {
         let name = table.name.clone();
         self.with(move |database| catalog::describe(database, name)).await
+    }
+
+    async fn model(&mut self, table: &Listed) -> Result<ModelRows> {
+        catalog::model(self, table).await
     }
 
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {

@@ -11,6 +11,7 @@ use crate::source::dialect::Dialect;
 use crate::source::driver::{Level, Listed, Search, key_positions, present, row_count};
 use crate::source::fetch::{fetch, fetch_names, fetch_one};
 use crate::source::lexer::Marked;
+use crate::source::source_model::ModelRows;
 use crate::source::{Listing, RemoteColumn, RemoteTable};
 use crate::types::{Numeric, SqlType};
 
@@ -265,4 +266,29 @@ fn sql_type(base: &str, length: Option<u32>, precision: u8, scale: u8) -> SqlTyp
         // The binary types, rowversion, and CLR types such as geography and hierarchyid.
         _ => SqlType::Bytea,
     }
+}
+
+pub async fn model(session: &mut Session, table: &Listed) -> Result<ModelRows> {
+    const COMMENTS: &str = "SELECT c.name, CAST(p.value AS nvarchar(4000)) FROM sys.extended_properties p
+        LEFT JOIN sys.columns c ON c.object_id = p.major_id AND c.column_id = p.minor_id
+        WHERE p.class = 1 AND p.major_id = OBJECT_ID(@P1) AND p.name = 'MS_Description'";
+    const INDEXES: &str = "SELECT i.name, CASE WHEN i.is_unique = 1 AND i.has_filter = 0 THEN 1 ELSE 0 END, c.name,
+            CAST(k.is_descending_key AS int)
+        FROM sys.indexes i JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id
+        JOIN sys.columns c ON c.object_id = k.object_id AND c.column_id = k.column_id
+        WHERE i.object_id = OBJECT_ID(@P1) AND i.is_primary_key = 0 AND i.is_disabled = 0 AND k.key_ordinal > 0
+        ORDER BY i.name, k.key_ordinal";
+    const FOREIGN_KEYS: &str = "SELECT f.name, own.name, OBJECT_SCHEMA_NAME(f.referenced_object_id), OBJECT_NAME(f.referenced_object_id),
+            theirs.name, f.update_referential_action_desc, f.delete_referential_action_desc
+        FROM sys.foreign_keys f JOIN sys.foreign_key_columns k ON k.constraint_object_id = f.object_id
+        JOIN sys.columns own ON own.object_id = k.parent_object_id AND own.column_id = k.parent_column_id
+        JOIN sys.columns theirs ON theirs.object_id = k.referenced_object_id AND theirs.column_id = k.referenced_column_id
+        WHERE f.parent_object_id = OBJECT_ID(@P1) ORDER BY f.name, k.constraint_column_id";
+    let name = [&table.schema, &table.name].map(|part| SqlServerDialect::CURRENT.quote(part)).join(".");
+    let path = [name.as_str()];
+    Ok(ModelRows {
+        comments: session.fetch_if_there(COMMENTS, &path).await?,
+        indexes: session.fetch_if_there(INDEXES, &path).await?,
+        foreign_keys: session.fetch_if_there(FOREIGN_KEYS, &path).await?,
+    })
 }

@@ -23,6 +23,7 @@ use crate::source::fetch::{fetch, fetch_clock, fetch_one};
 use crate::source::lexer::{Marked, Syntax};
 use crate::source::pool::lost;
 use crate::source::sink::Sink;
+use crate::source::source_model::ModelRows;
 use crate::source::{Clock, Effect, RemoteStatement, RemoteTable};
 use crate::types::SqlType;
 
@@ -207,6 +208,10 @@ impl Connection for Session {
 
     async fn describe(&mut self, table: &Listed) -> Result<RemoteTable> {
         catalog::describe(self, table).await
+    }
+
+    async fn model(&mut self, table: &Listed) -> Result<ModelRows> {
+        catalog::model(self, table).await
     }
 
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {

@@ -1,5 +1,7 @@
 //! The real psql, JDBC driver and ODBC driver. Each must print for a cached table what it prints for PostgreSQL's own.
 
+mod tools;
+
 use std::io::Write;
 use std::process::{Command, Stdio};
 

@@ -52,7 +52,7 @@ impl Target {
 
     /// The lines of a query's plan, with `shop` for the random name of the source's database.
     pub fn explain(&mut self, connection: &Connection, query: &str) -> Result<Vec<String>, String> {
-        let response = self.client(connection).query(&format!("EXPLAIN {query}")).response();
+        let response = self.client(connection).query(&format!("EXPLAIN (COSTS OFF) {query}")).response();
         if let Some(error) = response.error {
             return Err(format!("failed with {}: {}", error.state, error.text));
         }

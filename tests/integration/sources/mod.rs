@@ -3,6 +3,7 @@
 mod connections;
 mod facts;
 mod harm;
+mod model;
 mod names;
 mod openquery;
 mod scripted;

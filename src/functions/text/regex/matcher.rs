@@ -14,8 +14,8 @@ use regex_syntax::hir::{Hir, HirKind};
 
 use super::posix;
 use super::syntax::{Kind, Pattern, too_complex};
-use crate::error::{Error, Result};
-use crate::{error, work};
+use crate::error::Result;
+use crate::work;
 
 /// The most steps that are left to the crate in one call, which at worst take some tenths of a second.
 const MAX_UNCHECKED_STEPS: usize = 20_000_000;

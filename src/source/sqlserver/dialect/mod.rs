@@ -137,6 +137,10 @@ impl Dialect for SqlServerDialect {
     }
 
     /// Casts `money`, which the driver would pass through a float, and text in code pages that the driver may lack.
+    fn has_output_clause(&self) -> bool {
+        true
+    }
+
     fn fetch(&self, stored: &Stored) -> Sql {
         match stored.base() {
             "money" | "smallmoney" => sql!("CAST({} AS decimal(19, 4))", stored.sql),
