@@ -67,6 +67,8 @@ pub struct RemoteTable {
     pub rows: Option<u64>,
     /// SQL that must follow the table's name or alias wherever it is read.
     pub hint: &'static str,
+    /// Whether its rows include those of tables that inherit from it.
+    pub has_children: bool,
 }
 
 impl RemoteTable {
@@ -76,7 +78,7 @@ impl RemoteTable {
         let moved = |old: &usize| numbered.iter().position(|(number, _)| number == old);
         let primary_key = primary_key.iter().filter_map(moved).collect();
         let columns = numbered.into_iter().map(|(_, column)| column).collect();
-        Self { database: None, path, columns, primary_key, rows, hint: "" }
+        Self { database: None, path, columns, primary_key, rows, hint: "", has_children: false }
     }
 
     /// The columns that `*` stands for.

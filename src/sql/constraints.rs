@@ -66,6 +66,7 @@ impl OnChange {
     pub fn clauses(on_update: Self, on_delete: Self) -> String {
         let clause = |event: &str, action| match action {
             Self::Refuse => String::new(),
+            Self::Restrict => format!(" ON {event} RESTRICT"),
             Self::Cascade => format!(" ON {event} CASCADE"),
             Self::SetNull => format!(" ON {event} SET NULL"),
         };
@@ -75,7 +76,7 @@ impl OnChange {
 
 impl ForeignKey {
     pub fn has_action(&self) -> bool {
-        [self.on_delete, self.on_update] != [OnChange::Refuse; 2]
+        [self.on_delete, self.on_update].iter().any(|action| matches!(action, OnChange::Cascade | OnChange::SetNull))
     }
 }
 
@@ -96,6 +97,8 @@ pub struct NewForeignKey {
 #[serde(rename_all = "snake_case")]
 pub enum OnChange {
     Refuse,
+    /// As `Refuse`, but it is never deferred.
+    Restrict,
     Cascade,
     SetNull,
 }
@@ -152,6 +155,7 @@ impl Reader<'_> {
         match self.take_any(&["NO ACTION", "RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT"]) {
             Some("CASCADE") => Ok(OnChange::Cascade),
             Some("SET NULL") => Ok(OnChange::SetNull),
+            Some("RESTRICT") => Ok(OnChange::Restrict),
             Some("SET DEFAULT") => bail!(FEATURE_NOT_SUPPORTED, "SET DEFAULT in a foreign key is not supported"),
             Some(_) => Ok(OnChange::Refuse),
             None => Err(self.expected("NO ACTION, RESTRICT, CASCADE or SET NULL")),

@@ -32,6 +32,7 @@ pub enum Ddl {
         query: Query,
     },
     AlterCache {
+        tag: &'static str,
         name: QualifiedName,
         options: Options,
     },
@@ -219,12 +220,12 @@ impl Ddl {
     pub fn tag(&self) -> &'static str {
         match self {
             Self::CreateTable(_) => "CREATE TABLE",
-            Self::AlterTable { tag, .. } | Self::Rename { tag, .. } => tag,
+            Self::AlterTable { tag, .. } | Self::Rename { tag, .. } | Self::AlterCache { tag, .. } => tag,
             Self::DropIndex { .. } => "DROP INDEX",
             Self::CreateView(_) => "CREATE VIEW",
             Self::CreateCache { is_view: true, .. } => "CREATE MATERIALIZED VIEW",
             Self::CreateCache { .. } => "CREATE CACHED TABLE",
-            Self::AlterCache { .. } => "ALTER CACHED TABLE",
+
             Self::Import(_) => "IMPORT FOREIGN SCHEMA",
             Self::CreateProcedure { procedure, must_exist, .. } if procedure.returns.is_some() => {
                 if *must_exist {

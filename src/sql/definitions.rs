@@ -239,7 +239,7 @@ impl Reader<'_> {
             Some(_) => self.options(|reader| Ok((reader.option_name()?, None)))?,
             None => return Err(self.expected("SET, RESET, RENAME TO or OWNER TO")),
         };
-        Ok(Ddl::AlterCache { name, options })
+        Ok(Ddl::AlterCache { tag, name, options })
     }
 
     /// All that follows a relation's name and `RENAME`.

@@ -176,7 +176,7 @@ impl Reader<'_> {
             bail!(FEATURE_NOT_SUPPORTED, "{verb} TOP is not supported");
         }
         self.take(if verb == "DELETE" { "FROM" } else { "INTO" });
-        self.take("ONLY");
+
         if self.at("OPENQUERY") {
             return Err(error!(FEATURE_NOT_SUPPORTED, "{verb} through OPENQUERY is not supported")
                 .hint("Use a four-part name, or EXEC ('...') AT server."));

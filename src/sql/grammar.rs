@@ -296,10 +296,6 @@ impl Dialect for Grammar {
         true
     }
 
-    fn supports_select_expr_star(&self) -> bool {
-        true
-    }
-
     fn supports_notnull_operator(&self) -> bool {
         true
     }

@@ -18,6 +18,8 @@ pub struct QueryHints {
     pub bypasses_caches: bool,
     /// How many rounds a recursive query may take in T-SQL. 0 stands for any number.
     pub max_recursion: Option<u16>,
+    /// Whether some table has `ONLY` before it.
+    pub has_only: bool,
 }
 
 impl QueryHints {
@@ -25,6 +27,7 @@ impl QueryHints {
         Self {
             bypasses_caches: self.bypasses_caches || other.bypasses_caches,
             max_recursion: self.max_recursion.or(other.max_recursion),
+            has_only: self.has_only || other.has_only,
         }
     }
 }
@@ -62,13 +65,13 @@ fn read(hint: &[TokenWithSpan]) -> Result<QueryHints> {
         if let Some(other) = options.iter().find(|option| !is_known(option) && option.token != Token::Comma) {
             bail!(FEATURE_NOT_SUPPORTED, "the option {other} is not supported");
         }
-        return Ok(QueryHints { bypasses_caches: true, max_recursion: None });
+        return Ok(QueryHints { bypasses_caches: true, ..QueryHints::default() });
     }
     let Some(pair) = hint.windows(2).find(|pair| is_one_of(&pair[0].token, "MAXRECURSION")) else {
         return Ok(QueryHints::default());
     };
     match pair[1].to_string().parse() {
-        Ok(rounds @ ..=32_767) => Ok(QueryHints { bypasses_caches: false, max_recursion: Some(rounds) }),
+        Ok(rounds @ ..=32_767) => Ok(QueryHints { max_recursion: Some(rounds), ..QueryHints::default() }),
         _ => bail!(INVALID_PARAMETER_VALUE, "MAXRECURSION takes a number from 0 to 32767"),
     }
 }

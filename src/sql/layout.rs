@@ -219,7 +219,12 @@ impl Reader<'_> {
             None if name.is_some() => return Err(self.expected("PRIMARY KEY, UNIQUE, CHECK or FOREIGN KEY")),
             None => return Ok(None),
         };
-        self.index_body(index, column).map(Some)
+        let index = self.index_body(index, column)?;
+        self.take("NOT DEFERRABLE");
+        if self.at("DEFERRABLE") {
+            bail!(FEATURE_NOT_SUPPORTED, "only a foreign key can be DEFERRABLE");
+        }
+        Ok(Some(index))
     }
 
     /// An index's kind, columns and options.

@@ -78,6 +78,9 @@ use crate::types::{Declared, Dialect, SqlType};
 use batch::Compiler;
 use reader::Reader;
 
+/// The field that `(row).*` is read as. No name that a client sends can hold a NUL.
+pub const ALL_FIELDS: &str = "\0*";
+
 /// Dynamic SQL, which has these variables without declaring them.
 pub fn parse_script(text: &str, variables: Vec<String>) -> Result<Script> {
     let mut compiler = Compiler::with_variables(variables);

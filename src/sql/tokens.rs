@@ -71,12 +71,23 @@ pub fn tokenize(text: &Text, rules: Rules) -> Result<(Vec<TokenWithSpan>, Vec<(L
         return Err(error!(SYNTAX_ERROR, "trailing junk after numeric literal").at(text.position(pair[0].span.start)));
     }
     unwrap_call(&mut raw);
-    let hints = hints::take_out(&mut raw)?;
+    let mut hints = hints::take_out(&mut raw)?;
     let mut tokens = Vec::with_capacity(raw.len());
     let mut rest = raw.into_iter();
     while let Some(token) = rest.next() {
-        push(&mut tokens, token, rest.as_slice(), is_tsql);
+        let leads_table =
+            |last: &TokenWithSpan| last.token == Token::Comma || is_one_of(&last.token, "FROM INTO JOIN UPDATE USING");
+        if !is_tsql
+            && is_one_of(&token.token, "ONLY")
+            && tokens.last().is_some_and(leads_table)
+            && matches!(rest.as_slice().first(), Some(TokenWithSpan { token: Token::Word(_), .. }))
+        {
+            hints.push((token.span.start, QueryHints { has_only: true, ..QueryHints::default() }));
+        } else {
+            push(&mut tokens, token, rest.as_slice(), is_tsql);
+        }
     }
+    hints.sort_by_key(|(place, _)| *place);
     Ok((tokens, hints))
 }
 
@@ -214,15 +225,11 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, rest: &[TokenWith
         {
             vec![Token::SingleQuotedString(" ".into()), Token::Word(word)]
         }
-        // No table of linkwire's has children.
-        (before, only)
-            if !is_tsql
-                && is_one_of(&only, "ONLY")
-                && (*before == Token::Comma || is_one_of(before, "FROM JOIN"))
-                && is_local_name(rest) =>
-        {
-            Vec::new()
+        // sqlparser takes `.*` only after a name.
+        (Token::RParen, Token::Period) if matches!(rest.first(), Some(TokenWithSpan { token: Token::Mul, .. })) => {
+            vec![Token::Period, Token::make_word(super::ALL_FIELDS, Some('"'))]
         }
+        (Token::Word(word), Token::Mul) if word.value == super::ALL_FIELDS => Vec::new(),
         (using, order @ (Token::Lt | Token::Gt)) if is_one_of(using, "USING") => {
             tokens.pop();
             vec![keyword(if order == Token::Lt { "ASC" } else { "DESC" })]
@@ -247,20 +254,6 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, rest: &[TokenWith
         (_, token) => return tokens.push(TokenWithSpan { token, span }),
     };
     tokens.extend(replacement.into_iter().map(|token| TokenWithSpan { token, span }));
-}
-
-/// Whether the tokens start with a name of at most three parts.
-fn is_local_name(tokens: &[TokenWithSpan]) -> bool {
-    let mut rest = tokens.iter().map(|token| &token.token);
-    let is_name = matches!(rest.next(), Some(Token::Word(_)));
-    let mut periods = 0;
-    while let Some(Token::Period) = rest.next() {
-        periods += 1;
-        if !matches!(rest.next(), Some(Token::Word(_))) {
-            return false;
-        }
-    }
-    is_name && periods < 3
 }
 
 pub fn is_word(word: &Word, wanted: &str) -> bool {

@@ -295,7 +295,9 @@ fn follow(
         }
         for (own, theirs) in link.columns.iter().zip(link.parent_columns()) {
             columns[*own] = match (action, &parents) {
-                (OnChange::Refuse, _) => return Err(link.violation(rows, first, "would no longer be present in")),
+                (OnChange::Refuse | OnChange::Restrict, _) => {
+                    return Err(link.violation(rows, first, "would no longer be present in"));
+                }
                 (OnChange::Cascade, Some(parents)) if stays => parents.column(theirs).clone(),
                 _ => new_null_array(columns[*own].data_type(), ids.len()),
             };

@@ -123,6 +123,9 @@ impl Zone {
     /// The instant of a wall-clock time, with PostgreSQL's choices in gaps and repeated hours:
     /// the offset from before a gap, and the later of two equal hours.
     pub fn to_instant(self, local: i64) -> i64 {
+        if let Self::Standard(zone) = self {
+            return shift(local, -self.offset_at(Self::Named(zone).to_instant(local)));
+        }
         let after = self.offset_at(local.saturating_add(DAY));
         let holds = self.offset_at(shift(local, -after)) == after;
         shift(local, -if holds { after } else { self.offset_at(local.saturating_sub(DAY)) })

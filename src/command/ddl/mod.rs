@@ -58,7 +58,7 @@ pub async fn run(txn: &mut Transaction, cx: &Context, ddl: &Ddl, values: &[Value
         Ddl::CreateCache { name, is_view, if_not_exists, options, query } => {
             caches::create(txn, cx, name, *is_view, *if_not_exists, options, query).await
         }
-        Ddl::AlterCache { name, options } => caches::alter(txn, cx, name, options).await,
+        Ddl::AlterCache { name, options, .. } => caches::alter(txn, cx, name, options).await,
         Ddl::Import(import) => import::run(txn, cx, import).await,
         Ddl::DropRelation(kind, dropped) => relations::drop(txn, cx, *kind, dropped).await,
         Ddl::Rename { object, if_exists, to, .. } => rename::run(txn, cx, object, *if_exists, to).await,

@@ -178,6 +178,16 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
                     "column \"{name}\" is the only one of {label}, or partitions or distributes it"
                 );
             }
+            let reads_it = |rule: &crate::sql::ColumnRule| {
+                rule.computed.as_ref().is_some_and(|formula| formula.places_of(is_it).is_ok_and(|it| !it.is_empty()))
+            };
+            if let Some(reader) = shape.rules.iter().position(reads_it) {
+                bail!(
+                    DEPENDENT_OBJECTS_STILL_EXIST,
+                    "cannot drop column \"{name}\", from which column \"{}\" is computed",
+                    table.columns[reader].name
+                );
+            }
             let columns_of = |index: &IndexDefinition| {
                 Vec::from_iter(
                     index.keys.iter().map(|key| &key.column).chain(index.filters.iter().map(|it| &it.column)).cloned(),

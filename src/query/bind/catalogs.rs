@@ -149,6 +149,16 @@ impl Binder<'_> {
                 let oids = pg_catalog::oids_of(self.objects()?, ty, self.cx.cast(value, &texts(), Coercion::Explicit)?);
                 Ok(self.constant(&oids)?.map_or(oids, Typed::from))
             }
+            SqlType::Catalog(CatalogType::Char)
+                if value
+                    .expr
+                    .as_literal()
+                    .and_then(|it| it.try_as_str())
+                    .flatten()
+                    .is_some_and(|text| text.len() > 1) =>
+            {
+                Err(unsupported("a \"char\" from a text of more than one byte"))
+            }
             _ if to.base().is_text() && is_vector(&value) => {
                 let text = self.cx.call("array_to_string", vec![value, Value::text(" ").into()])?;
                 self.cx.cast(text, to, Coercion::Explicit)

@@ -174,6 +174,11 @@ impl Binder<'_> {
             {
                 return Ok(vec![(Label::any_case(alias), self.expr(right)?)]);
             }
+            SelectItem::UnnamedExpr(ast::Expr::CompoundFieldAccess { root, access_chain }) if matches!(&access_chain[..], [ast::AccessExpr::Dot(ast::Expr::Identifier(field))] if field.value == crate::sql::ALL_FIELDS) =>
+            {
+                let row = self.expr(root)?;
+                return self.labelled_fields(&row);
+            }
             SelectItem::UnnamedExpr(expr) => {
                 let (value, label) = self.labelled(expr)?;
                 return Ok(vec![(label, value)]);
@@ -193,10 +198,6 @@ impl Binder<'_> {
                             .map_or_else(|| unsupported(item), |name| self.missing_table(name)));
                     }
                 }
-            }
-            SelectItem::QualifiedWildcard(Qualifier::Expr(row), _) => {
-                let row = self.expr(row)?;
-                return self.labelled_fields(&row);
             }
             _ => return Err(unsupported(item)),
         };
@@ -234,7 +235,7 @@ impl Binder<'_> {
             plan = subquery::filter(&self.names, plan, having)?;
         }
         plan = nodes::windows(plan, level.windows)?;
-        // The sets that no key needs are those of the rows that `DISTINCT ON` has kept.
+        // After a sort, the sets that no key needs are those of the rows that `DISTINCT ON` has kept.
         let mut keys = clauses
             .order
             .iter()
@@ -242,7 +243,11 @@ impl Binder<'_> {
             .chain(&clauses.distinct_on)
             .map(|slot| &clauses.slots.values[*slot].1.expr);
         let is_set = |part: &Expr| level.sets.iter().any(|(name, _)| *part == nodes::column(name));
-        if !level.sets.is_empty() && !clauses.distinct_on.is_empty() && !keys.any(|key| nodes::contains(key, is_set)) {
+        if !level.sets.is_empty()
+            && !clauses.distinct_on.is_empty()
+            && !clauses.order.is_empty()
+            && !keys.any(|key| nodes::contains(key, is_set))
+        {
             let values: Vec<Typed> = clauses.slots.values.iter().map(|(_, value)| value.clone()).collect();
             plan = self.first_of_each(plan, &values, clauses, &[])?;
             clauses.distinct_on.clear();

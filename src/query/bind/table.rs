@@ -177,6 +177,12 @@ impl Binder<'_> {
             path.table = Name::exact(spelling);
         }
         let table = self.metadata.table(&server, path)?;
+        if table.has_children && self.place.hints.has_only {
+            return Err(super::unsupported(format_args!(
+                "ONLY in a statement on \"{}\", which has child tables at its source,",
+                table.path.join(".")
+            )));
+        }
         known_as.extend(table.path.last().cloned());
         let mut rows = self.remote_scan(
             &known_as[known_as.len() - 1],
@@ -271,7 +277,10 @@ impl Binder<'_> {
         bind: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         table.check_reviewed()?;
-        self.in_place(Place { views: vec![table.clone()], ..Place::new(Vec::new(), self.cx.dialect) }, bind)
+        self.in_place(
+            Place { views: vec![table.clone()], hints: self.place.hints, ..Place::new(Vec::new(), self.cx.dialect) },
+            bind,
+        )
     }
 
     /// An imported table with all of its source's columns in their places. No name finds those that were not imported.

@@ -150,18 +150,19 @@ impl Binder<'_> {
             };
             numbering = numbering.or((flag.scalar == 1.into()).then_some("ordinal"));
         }
-        let arrays = match functions::kind(name) {
+        let is_set =
+            functions::kind(name) == functions::Kind::SetReturning || name == super::catalogs::PARTITION_ANCESTORS;
+        let arrays = match () {
             _ if name == "unnest" && args.len() > 1 => {
                 args.into_iter().map(|array| self.cx.set_returning(name, vec![array])).collect::<Result<_>>()?
             }
-            functions::Kind::SetReturning => vec![self.set_of(name, args)?],
+            _ if is_set => vec![self.set_of(name, args)?],
             _ if defines_columns && args.len() == 1 => {
                 let ty = if name.starts_with("jsonb") { SqlType::Jsonb } else { SqlType::Json };
                 vec![self.cx.cast(args.remove(0), &ty, Coercion::Implicit)?]
             }
             _ => vec![self.scalar_call(name, args)?],
         };
-        let is_set = functions::kind(name) == functions::Kind::SetReturning;
         let label = match alias {
             _ if name.starts_with("json") && is_set && name.contains("_array_") => Label::exact("value"),
             _ if name == "string_split" || name == "generate_series" && self.is_tsql() => Label::any_case("value"),

@@ -147,6 +147,7 @@ fn positions<'a>(table: &Relation, names: impl Iterator<Item = &'a str>) -> Opti
 fn letter(action: OnChange) -> &'static str {
     match action {
         OnChange::Refuse => "a",
+        OnChange::Restrict => "r",
         OnChange::Cascade => "c",
         OnChange::SetNull => "n",
     }

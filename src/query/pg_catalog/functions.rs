@@ -105,7 +105,9 @@ impl Function {
             | "pg_tablespace_location" => function(&[OID, Bool], 1, Text, NOTHING),
             "pg_relation_is_publishable" | "pg_is_other_temp_schema" => function(&[OID], 0, Bool, NO),
             "pg_is_in_recovery" => function(&[], 0, Bool, NO),
-            "pg_my_temp_schema" => function(&[], 0, OID, |_, _| Ok(0.into())),
+            "pg_my_temp_schema" => function(&[], 0, OID, |objects, _| {
+                Ok(objects.oid_of(RegNamespace, crate::catalog::TEMPORARY_SCHEMA).unwrap_or(0).into())
+            }),
             "pg_client_encoding" | "getdatabaseencoding" => function(&[], 0, SqlType::NAME, |_, _| Ok("UTF8".into())),
             "pg_char_to_encoding" => function(&[Text], 0, Int4, |_, args| {
                 Ok(if args.text(0).eq_ignore_ascii_case("utf8") { 6 } else { -1 }.into())

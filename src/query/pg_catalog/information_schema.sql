@@ -78,10 +78,12 @@ SELECT current_database() AS table_catalog, nspname AS table_schema, relname AS 
     CASE WHEN attgenerated <> 's' THEN adbin END AS column_default,
     CASE WHEN attidentity IN ('a', 'd') THEN 'YES' ELSE 'NO' END AS is_identity,
     CASE attidentity WHEN 'a' THEN 'ALWAYS' WHEN 'd' THEN 'BY DEFAULT' END AS identity_generation,
+    seqstart AS identity_start, seqincrement AS identity_increment, seqmax AS identity_maximum, seqmin AS identity_minimum,
     CASE pg_relation_is_updatable(c.oid, false) WHEN 0 THEN 'NO' ELSE 'YES' END AS is_updatable
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 JOIN (SELECT *, nullif(atttypmod, -1) - 4 AS size FROM pg_attribute) a ON attrelid = c.oid
 JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON adrelid = c.oid AND adnum = attnum
+    LEFT JOIN pg_sequence ON seqrelid = c.oid::int8 + 3 AND attidentity <> ''
 WHERE relkind IN ('r', 'v') AND has_table_privilege(c.oid, 'SELECT');
 
 CREATE TABLE information_schema.table_constraints (
@@ -177,8 +179,8 @@ CREATE TABLE information_schema.referential_constraints (
 SELECT current_database() AS constraint_catalog, n.nspname AS constraint_schema, k.conname AS constraint_name,
     CASE WHEN u.oid IS NOT NULL THEN current_database() END AS unique_constraint_catalog,
     m.nspname AS unique_constraint_schema, u.conname AS unique_constraint_name, 'NONE' AS match_option,
-    CASE k.confupdtype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' ELSE 'NO ACTION' END AS update_rule,
-    CASE k.confdeltype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' ELSE 'NO ACTION' END AS delete_rule
+    CASE k.confupdtype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' WHEN 'r' THEN 'RESTRICT' ELSE 'NO ACTION' END AS update_rule,
+    CASE k.confdeltype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' WHEN 'r' THEN 'RESTRICT' ELSE 'NO ACTION' END AS delete_rule
 FROM pg_constraint k JOIN pg_namespace n ON n.oid = k.connamespace
     LEFT JOIN pg_constraint u ON u.conindid = k.conindid AND u.contype <> 'f'
     LEFT JOIN pg_namespace m ON m.oid = u.connamespace

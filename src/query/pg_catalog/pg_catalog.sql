@@ -169,7 +169,8 @@ CREATE TABLE pg_collation (
     collprovider "char" NOT NULL, collisdeterministic bool NOT NULL, collencoding int4 NOT NULL, collcollate text,
     collctype text, colliculocale text, collversion text
 ) WITH (oid = 3456) AS
-SELECT *, 11 AS collnamespace, true AS collisdeterministic, -1 AS collencoding
+SELECT *, 11 AS collnamespace, (SELECT datdba FROM pg_database) AS collowner,
+    true AS collisdeterministic, -1 AS collencoding
 FROM (VALUES (100, 'default', 'd'), (950, 'C', 'c'), (951, 'POSIX', 'c')) AS known (oid, collname, collprovider);
 
 CREATE TABLE pg_user (
@@ -228,6 +229,14 @@ SELECT nspname AS schemaname, relname AS sequencename, pg_get_userbyid(relowner)
     seqstart AS start_value, seqmin AS min_value, seqmax AS max_value, seqincrement AS increment_by, seqcycle AS cycle,
     seqcache AS cache_size
 FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid JOIN pg_namespace n ON n.oid = relnamespace;
+
+CREATE TABLE pg_stat_user_indexes (
+    relid oid, indexrelid oid, schemaname name, relname name, indexrelname name, idx_scan int8, idx_tup_read int8,
+    idx_tup_fetch int8
+) AS
+SELECT indrelid AS relid, indexrelid, nspname AS schemaname, t.relname, i.relname AS indexrelname
+FROM pg_index JOIN pg_class t ON t.oid = indrelid JOIN pg_class i ON i.oid = indexrelid
+    JOIN pg_namespace n ON n.oid = t.relnamespace;
 
 CREATE TABLE pg_statio_all_tables (
     relid oid, schemaname name, relname name, heap_blks_read int8, heap_blks_hit int8, idx_blks_read int8,

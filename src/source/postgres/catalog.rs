@@ -38,7 +38,7 @@ const KEY: &str = "SELECT attname FROM pg_class c
   WHERE c.oid = format('%I.%I', $1, $2)::regclass AND (relkind = 'p' OR NOT relhassubclass)
   ORDER BY array_position(conkey, attnum)";
 
-const ROWS: &str = "SELECT reltuples FROM pg_class WHERE oid = format('%I.%I', $1, $2)::regclass";
+const ROWS: &str = "SELECT reltuples, relhassubclass FROM pg_class WHERE oid = format('%I.%I', $1, $2)::regclass";
 
 pub async fn names(session: &mut Session, level: Level) -> Result<Vec<String>> {
     let query = match level {
@@ -87,9 +87,9 @@ pub async fn describe(session: &mut Session, table: &Listed) -> Result<RemoteTab
     };
     let columns: Vec<_> = rows.into_iter().map(column).collect();
     let primary_key = key_positions(&columns, &fetch(session, KEY, &path).await?);
-    let [rows] = fetch_one(session, ROWS, &path).await?;
+    let [rows, has_children] = fetch_one(session, ROWS, &path).await?;
     let table = RemoteTable::new(path.map(str::to_owned).into(), columns, primary_key, row_count(&rows));
-    Ok(RemoteTable { database: session.database.clone(), ..table })
+    Ok(RemoteTable { database: session.database.clone(), has_children: has_children == "t", ..table })
 }
 
 pub async fn result_columns(session: &mut Session, fields: Vec<Field>) -> Result<Vec<RemoteColumn>> {

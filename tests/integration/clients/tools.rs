@@ -160,3 +160,18 @@ fn postgres_fdw_gets_estimates() {
     let join = "SELECT word FROM t JOIN (VALUES (7), (9)) v (g) USING (g) ORDER BY 1";
     assert_eq!(postgres.rows(join), ["w7", "w9"]);
 }
+
+#[test]
+fn psql_runs_each_of_its_listing_commands() {
+    const COMMANDS: &str = "d+,d+ *.*,da,dA+,dAc,dAf,dAo,dAp,db+,dc+,dconfig+ *mem,dC+,dd,ddp,dD+,des+,det+,deu+,dew+,df+,dF,dFd+,\
+        dFp,dFt+,dg+,di+,dl,dL+,dm+,dn+,do+,dOS+,dp,dP+,drds,dRp+,dRs+,ds+,dt+,dT+,du+,dv+,dx+,dX,dy+,l+,sv v";
+    let linkwire = Linkwire::start();
+    linkwire.connect().run(&format!("{SHOP}; CREATE VIEW v AS SELECT 1; CREATE MATERIALIZED VIEW m AS SELECT 2"));
+    let script: String =
+        COMMANDS.replace("*.*", "public.*").split(',').map(|command| format!("\\{command}\n")).collect();
+    let output = run("psql", &["-X", "-v", "ON_ERROR_STOP=1", &url(&linkwire)], &script);
+    assert!(
+        output.contains("TABLE \"orders\" CONSTRAINT \"orders_customer_fkey\"") && output.contains("with tax"),
+        "{output}"
+    );
+}

@@ -117,3 +117,21 @@ fn an_imported_table_is_written_with_its_own_rights_and_columns() {
         source.run(&format!("DROP TABLE {child}"));
     }
 }
+
+#[test]
+fn only_never_takes_in_the_rows_of_child_tables() {
+    let (linkwire, source) = (Linkwire::start(), Source::postgres());
+    source.run("CREATE TABLE parent (n int); CREATE TABLE child () INHERITS (parent); INSERT INTO child VALUES (1)");
+    let mut db = linkwire.connect();
+    db.run(&format!("{}; ALTER SERVER src OPTIONS (ADD writable 'true')", source.link("src")));
+    db.run("IMPORT FOREIGN SCHEMA public FROM SERVER src INTO public");
+    for sql in [
+        "SELECT * FROM ONLY parent",
+        "UPDATE ONLY parent SET n = 2",
+        "DELETE FROM ONLY parent",
+        "DELETE FROM ONLY src...parent",
+    ] {
+        db.fails(sql, "0A000", "child tables");
+    }
+    assert_eq!(db.rows("UPDATE ONLY child SET n = 3; SELECT * FROM ONLY child"), ["3"]);
+}
