@@ -97,6 +97,7 @@ impl CachedQuery {
                 date_order: relation.date_order(),
                 dialect: Dialect::Postgres,
                 first_weekday: 7,
+                literal_zone: None,
                 now,
                 parameters: Default::default(),
             },

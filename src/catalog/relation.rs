@@ -166,10 +166,22 @@ impl Relation {
         }
     }
 
-    /// How the dates in its query are read.
+    /// The time zone that it was created in, if that is kept.
+    pub fn zone(&self) -> Option<&str> {
+        match &self.kind {
+            RelationKind::View { zone, .. } => zone.as_deref(),
+            RelationKind::Cache { zone, .. } | RelationKind::Job { zone, .. } => Some(zone),
+            RelationKind::Table(shape) => Some(shape.zone.as_str()).filter(|zone| !zone.is_empty()),
+            _ => None,
+        }
+    }
+
+    /// How the dates in its definition are read.
     pub fn date_order(&self) -> DateOrder {
         match self.kind {
-            RelationKind::View { date_order, .. } | RelationKind::Cache { date_order, .. } => date_order,
+            RelationKind::View { date_order, .. }
+            | RelationKind::Cache { date_order, .. }
+            | RelationKind::Table(TableShape { date_order, .. }) => date_order,
             _ => DateOrder::default(),
         }
     }
@@ -227,10 +239,14 @@ impl Relation {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
+#[expect(clippy::large_enum_variant, reason = "each relation is behind an Arc")]
 pub enum RelationKind {
     View {
         /// The names of the query's result columns at creation, so that `SELECT *` never shifts.
         outputs: Vec<String>,
+        /// The time zone that its literals are read in. A view of format 1 has none, and takes its reader's.
+        #[serde(default)]
+        zone: Option<String>,
         #[serde(default)]
         date_order: DateOrder,
     },

@@ -17,6 +17,9 @@ pub struct SourceModel {
     pub keys: Vec<SourceColumns>,
     pub foreign_keys: Vec<SourceForeignKey>,
     pub rows: Option<u64>,
+    /// The columns that the source fills in, each with its own words for how.
+    #[serde(default)]
+    pub defaults: BTreeMap<String, String>,
 }
 
 /// Local columns, each paired with a column of one table at a source.

@@ -70,8 +70,9 @@ impl Context {
             can_fail: name == "assign" || can_fail(&value.ty, to),
             ..Implementation::new(kernel)
         };
+        let zone = self.literal_zone.filter(|_| value.ty == SqlType::Unknown).unwrap_or(self.zone);
         let args = vec![value];
-        let mut builtin = Builtin::new(name, &args, to.clone(), self.zone, implementation);
+        let mut builtin = Builtin::new(name, &args, to.clone(), zone, implementation);
         builtin.date_order = self.date_order;
         Ok(builtin.fold(&args, false)?.unwrap_or_else(|| builtin.call(args)))
     }

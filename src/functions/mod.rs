@@ -133,6 +133,8 @@ impl From<Value> for Typed {
 #[derive(Clone, Debug)]
 pub struct Context {
     pub zone: Zone,
+    /// The zone that literals are read in, where a stored definition was typed in one.
+    pub literal_zone: Option<Zone>,
     pub date_order: DateOrder,
     pub dialect: Dialect,
     /// T-SQL's `DATEFIRST`: the day that starts a week, from 1 for Monday to 7 for Sunday.

@@ -11,6 +11,8 @@ use crate::sql::{IndexDefinition, IndexKey, IndexRole, Name, OnChange};
 pub struct ModelRows {
     /// A column, or for the table nothing, and its comment.
     pub comments: Vec<[String; 2]>,
+    /// A column that the source fills in, and how.
+    pub defaults: Vec<[String; 2]>,
     /// An index, `1` if it is unique, a column or for an expression nothing, and `1` if that descends.
     pub indexes: Vec<[String; 4]>,
     /// A foreign key, its column, the schema, table and column that it refers to, and its actions on update and delete.
@@ -26,7 +28,8 @@ impl ModelRows {
             pairs: names.into_iter().map(|name| (name.clone(), name.clone())).collect(),
         };
         let comments: BTreeMap<_, _> = self.comments.into_iter().map(|[column, text]| (column, text)).collect();
-        let mut model = SourceModel { comments, rows: table.rows, ..SourceModel::default() };
+        let defaults = self.defaults.into_iter().map(|[column, text]| (column, text)).collect();
+        let mut model = SourceModel { comments, defaults, rows: table.rows, ..SourceModel::default() };
         model.comments.retain(|column, text| !text.is_empty() && (column.is_empty() || is_shown(column)));
         if !table.primary_key.is_empty() {
             model.keys.push(key_of(table.primary_key.iter().map(|at| &table.columns[*at].name).collect()));

@@ -23,6 +23,9 @@ pub struct Check {
     pub name: String,
     pub formula: Formula,
     pub is_enforced: bool,
+    /// Whether rows that were never held to it may break it.
+    #[serde(default)]
+    pub is_unproven: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +39,9 @@ pub struct ForeignKey {
     pub on_delete: OnChange,
     pub on_update: OnChange,
     pub is_enforced: bool,
+    /// Whether rows that were never held to it may break it.
+    #[serde(default)]
+    pub is_unproven: bool,
     #[serde(default)]
     pub deferral: Deferral,
 }
@@ -121,7 +127,10 @@ impl Reader<'_> {
             let formula = self.formula(Self::expression)?;
             self.expect_token(&Token::RParen)?;
             let (is_enforced, validates) = self.enforcement()?;
-            return Ok(Some(TableChange::AddCheck { check: Check { name, formula, is_enforced }, validates }));
+            return Ok(Some(TableChange::AddCheck {
+                check: Check { name, formula, is_enforced, is_unproven: false },
+                validates,
+            }));
         }
         if !self.take("FOREIGN KEY") && !self.at("REFERENCES") {
             self.rewind(start);
@@ -145,8 +154,17 @@ impl Reader<'_> {
             deferral = if is_deferred { Deferral::InitiallyDeferred } else { Deferral::InitiallyImmediate };
         }
         let (is_enforced, validates) = self.enforcement()?;
-        let key =
-            ForeignKey { name, columns: Vec::new(), table: 0, index: 0, on_delete, on_update, is_enforced, deferral };
+        let key = ForeignKey {
+            name,
+            columns: Vec::new(),
+            table: 0,
+            index: 0,
+            on_delete,
+            on_update,
+            is_enforced,
+            is_unproven: false,
+            deferral,
+        };
         let new = NewForeignKey { key, columns, table, referred, dialect: self.dialect() };
         Ok(Some(TableChange::AddForeignKey { new: Box::new(new), validates }))
     }

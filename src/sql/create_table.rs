@@ -49,8 +49,10 @@ pub struct TableShape {
     pub distribution: Distribution,
     /// Whether its rows are lost when the server stops.
     pub schema_only: bool,
-    /// The time zone of a partition's boundary that names none.
+    /// The time zone of a boundary or a literal that names none.
     pub zone: String,
+    #[serde(default)]
+    pub date_order: crate::types::DateOrder,
     #[serde(default)]
     pub checks: Vec<Check>,
     #[serde(default)]

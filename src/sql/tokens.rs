@@ -15,6 +15,9 @@ use super::{QueryHints, hints, tsql_tokens};
 use crate::error::Result;
 use crate::{error, work};
 
+/// The hints that were taken out of a text, each with where it stood.
+type PlacedHints = Vec<(Location, QueryHints)>;
+
 /// The end of a batch. No text gives this token.
 pub const GO: Token = Token::Char(';');
 
@@ -32,7 +35,7 @@ pub enum Rules {
 const MAX_SHOWN: usize = 8_192;
 
 /// The tokens of `text` without its spaces, comments and hints, and those hints with their places.
-pub fn tokenize(text: &Text, rules: Rules) -> Result<(Vec<TokenWithSpan>, Vec<(Location, QueryHints)>)> {
+pub fn tokenize(text: &Text, rules: Rules) -> Result<(Vec<TokenWithSpan>, PlacedHints)> {
     let (lexis, is_tsql) = (Lexis { rules, ..Lexis::default() }, rules == Rules::Tsql);
     let mut raw = Vec::new();
     // sqlparser takes `._` only after a word, so a period poses as a word until all is read.
@@ -89,6 +92,18 @@ pub fn tokenize(text: &Text, rules: Rules) -> Result<(Vec<TokenWithSpan>, Vec<(L
     }
     hints.sort_by_key(|(place, _)| *place);
     Ok((tokens, hints))
+}
+
+/// Leaves the operator alone of a last `OPERATOR(pg_catalog.=)`, which sqlparser does not take before `ANY`.
+fn unwrap_operator(tokens: &mut Vec<TokenWithSpan>) {
+    if let [.., word, open, schema, _, operator, close] = &tokens[..]
+        && is_one_of(&word.token, "OPERATOR")
+        && is_one_of(&schema.token, "PG_CATALOG")
+        && (&open.token, &close.token) == (&Token::LParen, &Token::RParen)
+    {
+        let operator = operator.clone();
+        tokens.splice(tokens.len() - 6.., [operator]);
+    }
 }
 
 /// Makes `CALL p($1, $2)` of ODBC's `{call p(?, ?)}`.
@@ -173,6 +188,9 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, rest: &[TokenWith
             .is_none_or(|next| matches!(next.token, Token::Number(..)) && rest.get(1).filter(on_its_line).is_none());
     let next = rest.first().map_or(&Token::EOF, |next| &next.token);
     let keyword = |word| Token::make_keyword(word);
+    if is_one_of(&token, "ANY ALL SOME") {
+        unwrap_operator(tokens);
+    }
     let previous = tokens.last().map_or(&Token::SemiColon, |last| &last.token);
 
     let replacement = match (previous, token) {

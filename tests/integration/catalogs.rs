@@ -65,7 +65,7 @@ fn an_imported_schema_can_be_browsed_and_read() {
             ["id|bigint|t", "word|character varying(9)|t", "price|numeric(6,2)|f"]
         );
         let key = "SELECT table_type, column_name FROM information_schema.tables NATURAL JOIN information_schema.key_column_usage";
-        assert_eq!(db.rows(&format!("{key} WHERE table_schema = '{name}'")), ["FOREIGN|id"]);
+        assert_eq!(db.rows(&format!("{key} WHERE table_schema = '{name}'")), ["BASE TABLE|id"]);
         assert_eq!(db.rows(&format!("SELECT * FROM {name}.{table} WHERE word = 'a'")), ["1|a|2.50"]);
         assert!(db.row("SELECT max(statement) FROM linkwire.remote_queries").contains("WHERE"));
     }
@@ -103,4 +103,15 @@ fn browsing_needs_no_source_and_oids_outlast_a_restart() {
     db.fails("DROP SERVER erp", "2BP01", "foreign table erp.a");
     db.run("DROP FOREIGN TABLE erp.b; DROP SERVER erp CASCADE");
     assert!(db.rows(listing).is_empty());
+}
+
+#[test]
+fn an_imported_table_shows_which_columns_its_source_fills_in() {
+    let (source, linkwire) = (Source::postgres(), Linkwire::start());
+    source.run("CREATE TABLE item (id serial PRIMARY KEY, name text, status text DEFAULT 'new')");
+    let mut db = linkwire.connect();
+    db.run(&format!("{}; IMPORT FOREIGN SCHEMA public FROM SERVER s INTO public", source.link("s")));
+    let filled =
+        "SELECT column_name FROM information_schema.columns WHERE table_name = 'item' AND column_default IS NOT NULL";
+    assert_eq!(db.rows(&format!("{filled} ORDER BY 1")), ["id", "status"]);
 }

@@ -114,3 +114,15 @@ fn no_form_of_connection_string_keeps_its_password() {
     assert_eq!(new.connect().rows(servers), db.rows(servers));
     old.new_user("ann").fails("SELECT * FROM linkwire.definitions", "42501", "only an admin");
 }
+
+#[test]
+fn a_password_in_dynamic_sql_is_left_out() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    db.run("CREATE PROCEDURE a AS EXEC ('CREATE USER u PASSWORD ''hidden''')");
+    db.run("CREATE PROCEDURE b AS EXEC ('ALTER SERVER s OPTIONS (SET url ''postgresql://u:hidden@h/d'')')");
+    db.run("CREATE PROCEDURE c AS EXEC sp_executesql N'ALTER SERVER s OPTIONS (SET url ''Server=h;PWD=hidden'')'");
+    db.run("CREATE PROCEDURE d @p text AS EXEC sp_executesql N'UPDATE t SET password = @p', N'@p text', @p");
+    let script = dump(&linkwire);
+    assert!(!script.contains("hidden") && script.contains("SET password = @p"), "{script}");
+}

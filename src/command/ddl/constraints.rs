@@ -99,10 +99,10 @@ fn referred_index<'a>(
     Ok(parent.indexes().iter().find_map(order))
 }
 
-/// Each constraint's name, and whether it is enforced.
-pub fn switches(shape: &mut TableShape) -> impl Iterator<Item = (&mut String, &mut bool)> {
-    let checks = shape.checks.iter_mut().map(|check| (&mut check.name, &mut check.is_enforced));
-    checks.chain(shape.foreign_keys.iter_mut().map(|key| (&mut key.name, &mut key.is_enforced)))
+/// Each constraint's name, whether it is enforced, and whether it is unproven.
+pub fn switches(shape: &mut TableShape) -> impl Iterator<Item = (&mut String, &mut bool, &mut bool)> {
+    let checks = shape.checks.iter_mut().map(|check| (&mut check.name, &mut check.is_enforced, &mut check.is_unproven));
+    checks.chain(shape.foreign_keys.iter_mut().map(|key| (&mut key.name, &mut key.is_enforced, &mut key.is_unproven)))
 }
 
 /// Fails if a table is to lose a unique key that a foreign key refers to, or if an enforced one has none.

@@ -87,7 +87,7 @@ fn rename_index(table: &mut Relation, name: &Name, to: &Name) -> Result<()> {
     parts.filter(is_its).for_each(|part| *part = sql::Part::of_named(&to.text));
     let free = super::constraints::name_for(table, &to.spelling(), "");
     if let RelationKind::Table(shape) = &mut table.kind
-        && let Some((own, _)) = super::constraints::switches(shape).find(|(own, _)| name.matches(own))
+        && let Some((own, ..)) = super::constraints::switches(shape).find(|(own, ..)| name.matches(own))
     {
         *own = free?;
         return Ok(());

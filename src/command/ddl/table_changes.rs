@@ -148,12 +148,20 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
         }
     };
     match change {
-        TableChange::AddCheck { check, .. } => shape.checks.push(check.clone()),
-        TableChange::AddForeignKey { new, .. } => shape.foreign_keys.push(new.key.clone()),
-        TableChange::Enforce { name, is_enforced, .. } => {
+        TableChange::AddCheck { check, validates } => {
+            shape.checks.push(crate::sql::Check { is_unproven: !validates, ..check.clone() })
+        }
+        TableChange::AddForeignKey { new, validates } => {
+            shape.foreign_keys.push(crate::sql::ForeignKey { is_unproven: !validates, ..new.key.clone() })
+        }
+        TableChange::Enforce { name, is_enforced, validates } => {
             let meant =
-                constraints::switches(shape).filter(|(own, _)| name.as_ref().is_none_or(|name| name.matches(own)));
-            if let (0, Some(name)) = (meant.map(|(_, switch)| *switch = *is_enforced).count(), name) {
+                constraints::switches(shape).filter(|(own, ..)| name.as_ref().is_none_or(|name| name.matches(own)));
+            let switch = |(_, enforced, unproven): (_, &mut bool, &mut bool)| {
+                *unproven = !validates && (*unproven || !*enforced);
+                *enforced = *is_enforced;
+            };
+            if let (0, Some(name)) = (meant.map(switch).count(), name) {
                 bail!(UNDEFINED_OBJECT, "{label} has no CHECK or foreign key \"{name}\"");
             }
         }
@@ -249,7 +257,7 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
             shape.rules[position].not_null = *not_null;
         }
         TableChange::DropIndex { name, .. } => {
-            if constraints::switches(shape).any(|(own, _)| name.matches(own)) {
+            if constraints::switches(shape).any(|(own, ..)| name.matches(own)) {
                 shape.checks.retain(|check| !name.matches(&check.name));
                 shape.foreign_keys.retain(|key| !name.matches(&key.name));
                 return Ok(());

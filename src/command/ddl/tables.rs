@@ -114,7 +114,12 @@ async fn define(
     if !(1..=MAX_COLUMNS).contains(&columns.len()) {
         bail!(TOO_MANY_COLUMNS, "a table has from 1 to {MAX_COLUMNS} columns");
     }
-    let mut shape = TableShape { indexes: Vec::new(), zone: caller.zone.to_string(), ..new.shape.clone() };
+    let mut shape = TableShape {
+        indexes: Vec::new(),
+        zone: caller.zone.to_string(),
+        date_order: caller.date_order,
+        ..new.shape.clone()
+    };
     shape.rules.resize(columns.len(), ColumnRule::default());
     if let Some(query) = new.query.as_ref().filter(|query| query.dialect.is_tsql())
         && let Some(plan) = plan

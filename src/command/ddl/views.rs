@@ -32,7 +32,7 @@ pub async fn create(txn: &mut Transaction, cx: &Context, new: &NewView) -> Resul
     }
     let lifetime = (new.temporary || reads_temporary).then(|| lifetime_of(cx, false));
     let outputs = plan.columns.iter().map(|column| column.name.clone()).collect();
-    let kind = RelationKind::View { outputs, date_order: caller.date_order };
+    let kind = RelationKind::View { outputs, zone: Some(caller.zone.to_string()), date_order: caller.date_order };
     let old = match &lifetime {
         Some(lifetime) => temporary_occupant(txn, name, lifetime)?,
         None => occupant(&caller, name)?,

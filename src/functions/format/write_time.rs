@@ -128,7 +128,12 @@ impl Moment {
             "DAY" | "Day" => padded(weekday()?, 9),
             "DY" | "Dy" => field.cased(&weekday()?[..3]),
             "RM" if self.month != 0 || self.year != 0 => {
-                padded(&roman((self.month - 1).rem_euclid(12) as usize + 1), 4)
+                let month = match self.month {
+                    0 if self.year < 0 => 1,
+                    0 => 12,
+                    month => month.rem_euclid(13),
+                };
+                padded(&roman(month as usize), 4)
             }
             "Y,YYY" => format!("{},{:03}", self.year / 1000, self.year % 1000),
             "MS" => fraction(3),

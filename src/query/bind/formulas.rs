@@ -34,7 +34,8 @@ impl Binder<'_> {
         bind: impl FnOnce(&mut Self) -> Result<Typed>,
     ) -> Result<Typed> {
         let (tables, path) = (self.tables, vec![table.schema.clone(), DEFAULT_SCHEMA.into()]);
-        let value = self.in_place(Place { views: vec![table.clone()], ..Place::new(path, dialect) }, bind)?;
+        let inside = Place { views: vec![table.clone()], ..Place::new(path, dialect) };
+        let value = self.as_typed(table, |binder| binder.in_place(inside, bind))?;
         let is_foreign = |part: &Expr| {
             matches!(part, Expr::ScalarFunction(_)) && Builtin::of(part).is_none() && !sequences::is_call(part)
         };

@@ -56,6 +56,9 @@ impl Binder<'_> {
             let sets = self.sets_of(item, slots, &mut groups.keys)?;
             groups.sets = product(&groups.sets, &sets)?;
         }
+        if groups.sets.len() > 1 && names_a_value_twice(items, slots) {
+            return Err(unsupported("naming two result columns of one value in grouping sets"));
+        }
         Ok((!items.is_empty()).then_some(groups))
     }
 
@@ -282,6 +285,18 @@ fn check_count(sets: usize) -> Result<()> {
 }
 
 /// The cross product of two lists of grouping sets.
+/// PostgreSQL takes such columns for two keys.
+fn names_a_value_twice(items: &[ast::Expr], slots: &Slots) -> bool {
+    let parts = items.iter().flat_map(|item| match item {
+        ast::Expr::Rollup(lists) | ast::Expr::Cube(lists) | ast::Expr::GroupingSets(lists) => {
+            lists.iter().flatten().collect()
+        }
+        other => vec![other],
+    });
+    let named: HashSet<usize> = parts.filter_map(|part| slots.named(part, "GROUP BY").ok()?).collect();
+    named.iter().any(|one| named.iter().any(|other| one < other && slots.values[*one].1 == slots.values[*other].1))
+}
+
 fn product(left: &[Set], right: &[Set]) -> Result<Vec<Set>> {
     check_count(left.len() * right.len())?;
     let joined = |a: &Set, b: &Set| {

@@ -204,6 +204,7 @@ impl<'a> Binder<'a> {
                 date_order: caller.date_order,
                 dialect: subject.dialect(),
                 first_weekday: caller.first_weekday,
+                literal_zone: None,
                 now: caller.now,
                 parameters: Arc::new(Mutex::new(types)),
             },
@@ -315,6 +316,16 @@ impl<'a> Binder<'a> {
         let result = bind(self);
         self.cx.dialect = outside.dialect;
         self.place = outside;
+        result
+    }
+
+    /// Binds a part of a relation's definition, whose literals mean what they did when it was typed.
+    fn as_typed<T>(&mut self, relation: &Relation, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let zone = relation.zone().map(crate::types::Zone::parse).transpose()?;
+        let own_zone = std::mem::replace(&mut self.cx.literal_zone, zone);
+        let own_order = std::mem::replace(&mut self.cx.date_order, relation.date_order());
+        let result = bind(self);
+        (self.cx.literal_zone, self.cx.date_order) = (own_zone, own_order);
         result
     }
 

@@ -14,9 +14,11 @@ use crate::sql::{Name, cast_type};
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
 
+type NamedValues = Vec<(String, Typed)>;
+
 impl Binder<'_> {
     /// The fields of the table that a qualifier means, and the column that is NULL where an outer join found no row of it.
-    fn table_fields(&mut self, qualifier: &[Name]) -> Result<Option<(Vec<(String, Typed)>, Option<Typed>)>> {
+    fn table_fields(&mut self, qualifier: &[Name]) -> Result<Option<(NamedValues, Option<Typed>)>> {
         let levels = self.place.levels.iter().rev();
         let found = levels.map(|level| Ok(level.scope.table(qualifier)?.map(|table| (table.clone(), level.frame))));
         let Some((table, frame)) = found.filter_map(Result::<_>::transpose).next().transpose()? else {

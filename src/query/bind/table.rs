@@ -379,10 +379,8 @@ impl Binder<'_> {
             hints: self.place.hints.and(query.hints),
             ..Place::of_stored(relation)
         };
-        let own_order = std::mem::replace(&mut self.cx.date_order, relation.date_order());
-        let Rows { plan, mut fields } = self.in_place(inside, |binder| binder.query(&query.tree))?;
-        self.cx.date_order = own_order;
-
+        let bind = |binder: &mut Self| binder.in_place(inside, |binder| binder.query(&query.tree));
+        let Rows { plan, mut fields } = self.as_typed(relation, bind)?;
         let mut values = Vec::new();
         for (output, column) in outputs.iter().zip(&relation.columns) {
             let Some(at) = fields.iter().position(|field| field.label.text == *output) else {

@@ -12,6 +12,7 @@ use crate::bail;
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
 use crate::sql::Name;
+use crate::types::Zone;
 use crate::types::{SqlType, Value};
 
 impl Binder<'_> {
@@ -116,6 +117,14 @@ impl Binder<'_> {
             }
             Some(distance) => distance,
         };
+        if let ScalarValue::IntervalMonthDayNano(Some(span)) = &distance.scalar
+            && keys.iter().any(|key| key.ty == SqlType::TimestampTz)
+            && self.cx.zone != Zone::UTC
+            && (span.months != 0 || span.days != 0 && !matches!(self.cx.zone, Zone::Fixed(_)))
+        {
+            return Err(unsupported("a frame of days or months over timestamptz, in this time zone,")
+                .hint("Order by the value cast to timestamp, give the offset in hours, or SET TIME ZONE 'UTC'."));
+        }
         match units {
             WindowFrameUnits::Range => Ok(distance.scalar),
             _ => Ok(distance.scalar.cast_to(&datafusion::arrow::datatypes::DataType::UInt64)?),

@@ -91,7 +91,7 @@ impl Objects {
     fn own_constraints(&self, table: &Relation) -> impl Iterator<Item = Constraint> {
         let checks = table.checks().iter().map(|check| Constraint {
             condition: Some(check.formula.text.clone()),
-            ..named(table, &check.name, "c", check.is_enforced)
+            ..named(table, &check.name, "c", check.is_enforced && !check.is_unproven)
         });
         checks.chain(table.foreign_keys().iter().filter_map(|key| {
             let index = self.class(relation_oid(RelationId(key.index)) + 1).filter(|_| key.index != 0)?;
@@ -102,7 +102,7 @@ impl Objects {
                 columns: positions(table, key.columns.iter().map(String::as_str))?,
                 reference: Some(Reference { table: parent, columns: index.key.clone(), on_update, on_delete }),
                 deferral: key.deferral,
-                ..named(table, &key.name, "f", key.is_enforced)
+                ..named(table, &key.name, "f", key.is_enforced && !key.is_unproven)
             })
         }))
     }

@@ -91,7 +91,7 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
                 attalign: types::alignment(&column.ty),
                 attstorage: types::storage(&column.ty),
                 attnotnull: class.not_null.contains(at),
-                atthasdef: class.rules().get(*at).is_some_and(has_default),
+                atthasdef: has_default(class, *at),
                 attidentity: class.rules().get(*at).and_then(|rule| rule.identity).filter(|it| !it.is_serial).map_or("", |it| if it.always { "a" } else { "d" }),
                 attislocal: true,
                 attgenerated: if class.rules().get(*at).is_some_and(|rule| rule.computed.is_some()) { "s" } else { "" },
@@ -100,16 +100,13 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
         }
         "pg_attrdef" => {
             let of_class = |class| {
-                (1_usize..)
-                    .zip(Class::rules(class))
-                    .filter(|(_, rule)| has_default(rule))
-                    .map(move |(number, rule)| (class, number, rule))
+                (0..Class::columns(class).len()).filter(move |at| has_default(class, *at)).map(move |at| (class, at))
             };
-            rows!(fill, objects.classes.iter().flat_map(of_class), |(class, number, rule)| {
-                oid: default_oid(class, *number),
+            rows!(fill, objects.classes.iter().flat_map(of_class), |(class, at)| {
+                oid: default_oid(class, at + 1),
                 adrelid: class.oid,
-                adnum: *number,
-                adbin: default_text(objects, class, rule),
+                adnum: at + 1,
+                adbin: class.rules().get(*at).map_or_else(|| source_default(class, *at), |rule| default_text(objects, class, rule)),
             })
         }
         _ => rows!(fill, objects.indexes(), |(index, table, definition)| {
@@ -135,8 +132,20 @@ fn relations(table: &str, objects: &Objects, fill: &mut Fill) -> Result<()> {
     Ok(())
 }
 
-fn has_default(rule: &ColumnRule) -> bool {
-    rule.default.is_some() || rule.computed.is_some() || rule.identity.is_some_and(|identity| identity.is_serial)
+fn has_default(class: &Class, position: usize) -> bool {
+    match class.rules().get(position) {
+        Some(rule) => rule.default.is_some() || rule.computed.is_some() || rule.identity.is_some_and(|it| it.is_serial),
+        None => source_default(class, position).is_some(),
+    }
+}
+
+/// An ORM leaves out a column that has any default. The source's own need not be valid here, so it is only a comment.
+fn source_default(class: &Class, position: usize) -> Option<String> {
+    let text = class.model.as_ref()?.defaults.get(&class.table()?.columns.get(position)?.name)?;
+    Some(format!(
+        "NULL /* set by the source: {} */",
+        text.replace("*/", "* /").replace("/*", "/ *").replace("nextval(", "nextval (")
+    ))
 }
 
 pub fn default_oid(table: &Class, number: usize) -> i64 {

@@ -8,6 +8,14 @@ use crate::catalog::{Definitions, Object, Relation, RelationId, RelationKind};
 use crate::error::Result;
 use crate::sql::{self, Kind, Mode, Name, Part, Privilege, Property, QualifiedName, Statement, quoted, string_literal};
 use crate::types::{DateOrder, Dialect};
+use regex::Regex;
+use std::sync::LazyLock;
+
+/// Matches a password within a string, such as one of dynamic SQL or a connection string.
+static QUOTED_SECRET: LazyLock<Regex> = LazyLock::new(|| {
+    let forms = r"\bpassword\s*N?''|[';&?]\s*(pwd|password)=[^\s@]|://[^\s/:@']*:[^\s/]+@|sp_addlinkedsrvlogin";
+    Regex::new(&format!("(?i){forms}")).expect("the pattern is valid")
+});
 
 pub fn items(definitions: &Definitions) -> Result<Vec<Item>> {
     let (mut items, mut imports) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
@@ -78,7 +86,9 @@ fn obstacle(relation: &Relation) -> Option<&'static str> {
         }
         _ => true,
     };
-    (!is_open).then_some("its text may hold a password")
+    let hooks = relation.cache_options().into_iter().flat_map(|options| options.values());
+    let quotes_secret = hooks.chain([&relation.query]).any(|text| QUOTED_SECRET.is_match(text));
+    (!is_open || quotes_secret).then_some("its text may hold a password")
 }
 
 fn import([server, database, schema]: &[String; 3], into: &str, mut tables: Vec<String>) -> String {
@@ -110,19 +120,12 @@ fn create(item: &mut Item, definitions: &Definitions, relation: &Relation) -> Re
         let own = usize::from(matches!(relation.bare_kind(), Kind::Procedure | Kind::Function));
         settings.insert("search_path", path(relation.search_path.iter().skip(own).cloned()));
     }
-    if relation.has_rows() && !relation.query.is_empty() {
+    if relation.has_rows() {
         settings.insert("datestyle", if relation.date_order() == DateOrder::Dmy { "'DMY'" } else { "'MDY'" }.into());
     }
-    let zone = match &relation.kind {
-        RelationKind::Cache { zone, .. } | RelationKind::Job { zone, .. } => Some(zone),
-        _ => relation.shape().filter(|shape| shape.partitioning.is_some()).map(|shape| &shape.zone),
-    };
     let is_partition_function = relation.bare_kind() == Kind::PartitionFunction;
-    settings.extend(
-        zone.map(|it| it.as_str())
-            .or(is_partition_function.then_some("UTC"))
-            .map(|it| ("timezone", string_literal(it))),
-    );
+    settings
+        .extend(relation.zone().or(is_partition_function.then_some("UTC")).map(|it| ("timezone", string_literal(it))));
     if runs_at_once(relation) && Some(&*relation.owner) != definitions.oldest_admin() {
         let (owner, schema) = (quoted(&relation.owner), quoted(&relation.schema));
         settings.insert("role", owner.clone());

@@ -96,12 +96,16 @@ pub fn create(item: &mut Item, definitions: &Definitions, table: &Relation, shap
         (dialect_of(index), format!("CONSTRAINT {} {kind}{method} {}", quoted(&index.name), index.key_list(quoted)))
     });
     let checks = shape.checks.iter().map(|check| {
-        let text =
-            format!("CONSTRAINT {} CHECK ({}){}", quoted(&check.name), check.formula.text, enforced(check.is_enforced));
+        let text = format!(
+            "CONSTRAINT {} CHECK ({}){}",
+            quoted(&check.name),
+            check.formula.text,
+            enforced(check.is_enforced, check.is_unproven)
+        );
         (check.formula.dialect, text)
     });
     for (own, text) in keys.chain(checks) {
-        if own == dialect && inside == columns.len() {
+        if own == dialect && inside == columns.len() && !text.ends_with(" NOT VALID") {
             elements.push(text)
         } else {
             later.push((own, format!("ALTER TABLE {name} ADD {text}")))
@@ -115,8 +119,12 @@ pub fn create(item: &mut Item, definitions: &Definitions, table: &Relation, shap
     shape.indexes.iter().filter(|index| !index.is_constraint()).for_each(|index| add_index(item, table, index));
 }
 
-fn enforced(is_enforced: bool) -> &'static str {
-    if is_enforced { "" } else { " NOT ENFORCED" }
+fn enforced(is_enforced: bool, is_unproven: bool) -> &'static str {
+    match (is_enforced, is_unproven) {
+        (false, _) => " NOT ENFORCED",
+        (true, true) => " NOT VALID",
+        (true, false) => "",
+    }
 }
 
 /// T-SQL's keys have other rules for NULL and for letter case.
@@ -178,7 +186,7 @@ pub fn add_foreign_keys(item: &mut Item, definitions: &Definitions, table: &Rela
             referred.unwrap_or_default(),
             OnChange::clauses(key.on_update, key.on_delete),
             key.deferral.clause(),
-            enforced(key.is_enforced)
+            enforced(key.is_enforced, key.is_unproven)
         ));
     }
 }

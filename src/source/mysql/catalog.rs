@@ -163,6 +163,9 @@ pub async fn model(session: &mut dyn Connection, table: &Listed) -> Result<Model
     const COMMENTS: &str = "SELECT '', table_comment FROM information_schema.tables
         WHERE table_schema = ? AND table_name = ? AND table_type <> 'VIEW'
         UNION ALL SELECT column_name, column_comment FROM information_schema.columns WHERE table_schema = ? AND table_name = ?";
+    const DEFAULTS: &str = "SELECT column_name, IF(extra LIKE '%auto_increment%', 'auto_increment', column_default)
+        FROM information_schema.columns WHERE table_schema = ? AND table_name = ?
+        AND (extra LIKE '%auto_increment%' OR column_default <> 'NULL')";
     const INDEXES: &str =
         "SELECT index_name, 1 - non_unique, column_name, collation = 'D' FROM information_schema.statistics
         WHERE table_schema = ? AND table_name = ? AND index_name <> 'PRIMARY' ORDER BY index_name, seq_in_index";
@@ -177,6 +180,7 @@ pub async fn model(session: &mut dyn Connection, table: &Listed) -> Result<Model
     let path = [table.schema.as_str(), table.name.as_str()].repeat(2);
     Ok(ModelRows {
         comments: fetch(session, COMMENTS, &path).await?,
+        defaults: fetch(session, DEFAULTS, &path[..2]).await?,
         indexes: fetch(session, INDEXES, &path[..2]).await?,
         foreign_keys: fetch(session, FOREIGN_KEYS, &path).await?,
     })

@@ -108,6 +108,9 @@ pub async fn model(session: &mut Session, table: &Listed) -> Result<ModelRows> {
     const COMMENTS: &str = "SELECT attname::text, description FROM pg_description
         LEFT JOIN pg_attribute ON attrelid = objoid AND attnum = objsubid
         WHERE classoid = 'pg_class'::regclass AND objoid = format('%I.%I', $1, $2)::regclass";
+    const DEFAULTS: &str = "SELECT attname::text, coalesce(pg_get_expr(adbin, adrelid), 'identity')
+        FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+        WHERE attrelid = format('%I.%I', $1, $2)::regclass AND (atthasdef OR attidentity <> '')";
     const INDEXES: &str =
         "SELECT relname::text, (indisunique AND indpred IS NULL)::int::text, attname::text, (indoption[n] & 1)::text
         FROM pg_index JOIN pg_class c ON c.oid = indexrelid CROSS JOIN generate_series(0, indnkeyatts - 1) n
@@ -126,6 +129,7 @@ pub async fn model(session: &mut Session, table: &Listed) -> Result<ModelRows> {
     let path = [table.schema.as_str(), table.name.as_str()];
     Ok(ModelRows {
         comments: fetch(session, COMMENTS, &path).await?,
+        defaults: fetch(session, DEFAULTS, &path).await?,
         indexes: fetch(session, INDEXES, &path).await?,
         foreign_keys: fetch(session, FOREIGN_KEYS, &path).await?,
     })

@@ -144,11 +144,15 @@ pub async fn model(session: &mut super::connection::Session, table: &Listed) -> 
     const INDEXES: &str = "SELECT list.name, list.[unique] AND NOT list.partial, info.name, info.desc
         FROM pragma_index_list(?1) list, pragma_index_xinfo(list.name) info
         WHERE list.origin <> 'pk' AND info.key ORDER BY list.name, info.seqno";
+    const DEFAULTS: &str = "SELECT name, coalesce(dflt_value, 'rowid') FROM pragma_table_info(?1)
+        WHERE dflt_value NOT NULL OR pk AND type = 'integer' COLLATE NOCASE
+            AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?1) WHERE origin = 'pk')";
     const FOREIGN_KEYS: &str =
         "SELECT ?1 || '_fkey' || k.id, k.[from], 'main', parent.name, c.name, k.on_update, k.on_delete
         FROM pragma_foreign_key_list(?1) k, pragma_table_list(k.[table]) parent, pragma_table_info(k.[table]) c
         WHERE iif(k.[to] IS NULL, c.pk = k.seq + 1, c.name = k.[to] COLLATE NOCASE) ORDER BY k.id, k.seq";
     let name = [table.name.as_str()];
     let indexes = fetch(session, INDEXES, &name).await?;
-    Ok(ModelRows { comments: Vec::new(), indexes, foreign_keys: fetch(session, FOREIGN_KEYS, &name).await? })
+    let defaults = fetch(session, DEFAULTS, &name).await?;
+    Ok(ModelRows { comments: Vec::new(), defaults, indexes, foreign_keys: fetch(session, FOREIGN_KEYS, &name).await? })
 }

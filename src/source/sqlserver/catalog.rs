@@ -272,6 +272,9 @@ pub async fn model(session: &mut Session, table: &Listed) -> Result<ModelRows> {
     const COMMENTS: &str = "SELECT c.name, CAST(p.value AS nvarchar(4000)) FROM sys.extended_properties p
         LEFT JOIN sys.columns c ON c.object_id = p.major_id AND c.column_id = p.minor_id
         WHERE p.class = 1 AND p.major_id = OBJECT_ID(@P1) AND p.name = 'MS_Description'";
+    const DEFAULTS: &str = "SELECT c.name, COALESCE(d.definition, 'identity') FROM sys.all_columns c
+        LEFT JOIN sys.default_constraints d ON d.parent_object_id = c.object_id AND d.parent_column_id = c.column_id
+        WHERE c.object_id = OBJECT_ID(@P1) AND (c.is_identity = 1 OR d.object_id IS NOT NULL)";
     const INDEXES: &str = "SELECT i.name, CASE WHEN i.is_unique = 1 AND i.has_filter = 0 THEN 1 ELSE 0 END, c.name,
             CAST(k.is_descending_key AS int)
         FROM sys.indexes i JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id
@@ -288,6 +291,7 @@ pub async fn model(session: &mut Session, table: &Listed) -> Result<ModelRows> {
     let path = [name.as_str()];
     Ok(ModelRows {
         comments: session.fetch_if_there(COMMENTS, &path).await?,
+        defaults: session.fetch_if_there(DEFAULTS, &path).await?,
         indexes: session.fetch_if_there(INDEXES, &path).await?,
         foreign_keys: session.fetch_if_there(FOREIGN_KEYS, &path).await?,
     })

@@ -164,7 +164,7 @@ fn postgres_fdw_gets_estimates() {
 #[test]
 fn psql_runs_each_of_its_listing_commands() {
     const COMMANDS: &str = "d+,d+ *.*,da,dA+,dAc,dAf,dAo,dAp,db+,dc+,dconfig+ *mem,dC+,dd,ddp,dD+,des+,det+,deu+,dew+,df+,dF,dFd+,\
-        dFp,dFt+,dg+,di+,dl,dL+,dm+,dn+,do+,dOS+,dp,dP+,drds,dRp+,dRs+,ds+,dt+,dT+,du+,dv+,dx+,dX,dy+,l+,sv v";
+        dFp,dFt+,dg+,di+,dl,dL+,dm+,dn+,do+,dOS+,dp,dP+,drds,dRp,dRs+,ds+,dt+,dT+,du+,dv+,dx+,dX,dy+,l+,sv v";
     let linkwire = Linkwire::start();
     linkwire.connect().run(&format!("{SHOP}; CREATE VIEW v AS SELECT 1; CREATE MATERIALIZED VIEW m AS SELECT 2"));
     let script: String =

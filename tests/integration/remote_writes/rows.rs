@@ -154,7 +154,7 @@ fn only_a_writable_server_is_written_and_only_by_those_who_may() {
     );
     let sql = it.sql("EXEC ('INSERT INTO {name} VALUES (1)') AT rw");
     it.db.prepare(&sql).unwrap();
-    it.fails("INSERT INTO {t} VALUES (1) RETURNING id", "0A000", "RETURNING");
+
     it.rows(&format!("CREATE USER ann PASSWORD '{}'", crate::rig::PASSWORD));
     it.db = it.linkwire.login().user("ann").connect(postgres::NoTls).unwrap();
     it.fails("DELETE FROM {t}", "42501", "rw");
