@@ -2,7 +2,17 @@
 
 import sys
 
-from sqlalchemy import CheckConstraint, ForeignKey, MetaData, Numeric, String, create_engine, func, inspect, select
+from sqlalchemy import (
+    CheckConstraint,
+    ForeignKey,
+    MetaData,
+    Numeric,
+    String,
+    create_engine,
+    func,
+    inspect,
+    select,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
 
