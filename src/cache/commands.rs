@@ -61,8 +61,14 @@ impl Caches {
         load_type: LoadType,
         requester: Requester<'_>,
     ) -> Result<()> {
+        // The feed could be waiting for this transaction, which then loads the table itself.
+        let feed = self.feed_of(&self.database.state(), id).filter(|_| !txn.may_hold_up_loads());
+        if let Some(feed) = feed {
+            txn.release_snapshot();
+            return self.refresh_stream(&feed, id, load_type, requester).await;
+        }
         let job = self.lock(txn, id, load_type).await?;
-        self.run(txn, job, requester).await
+        self.run(txn, Job { is_thorough: true, ..job }, requester).await
     }
 
     /// Gives a table that was `old` other options or indexes, and the profiles of the config. Options that change what

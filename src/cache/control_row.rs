@@ -9,13 +9,20 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::Caches;
+use super::dependencies::Dependencies;
 use super::runner::cancelled;
 use super::table::{Definition, Table};
+use super::verification::TIME_PER_COST;
 use crate::catalog::{Counts, LoadId, LoadOutcome, LoadType};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::txn::{PendingLoad, State};
 use crate::types::now;
+
+/// After a load, a change of the table's inputs starts no other for so many times its duration, and at least so many
+/// microseconds.
+const REST_PER_COST: i64 = 3;
+const MIN_REST: i64 = 200_000;
 
 pub struct ControlRow {
     pub id: LoadId,
@@ -24,7 +31,9 @@ pub struct ControlRow {
     definition: Definition,
     /// What the load was expected to be.
     load_type: LoadType,
-    started: Instant,
+    pub started: Instant,
+    /// See [`super::load::Loaded::hold`].
+    pub hold: Mutex<Option<super::stream::Hold>>,
     stage: Mutex<Stage>,
 }
 
@@ -51,6 +60,7 @@ impl ControlRow {
             definition: definition.clone(),
             load_type,
             started: Instant::now(),
+            hold: Mutex::default(),
             stage: Mutex::new(Stage::Reading),
         })
     }
@@ -107,6 +117,14 @@ impl PendingLoad for ControlRow {
         status.outcomes.loads += 1;
         if let Some((definition, rows)) = Definition::in_state(state, self.table.id) {
             status.reschedule(&definition, &rows, outcome.load_type);
+        }
+        // A table that also reads a source leaves that alone for longer.
+        let reads_source = !Dependencies::of(&state.definitions, &self.definition.relation).servers.is_empty();
+        let rest = outcome.duration_ms * 1000 * if reads_source { TIME_PER_COST } else { REST_PER_COST };
+        status.rests_until = status.rests_until.map(|_| now() + rest.max(MIN_REST));
+        drop(status);
+        if outcome.counts != Counts::default() {
+            self.caches.wake_readers(self.table.id);
         }
         self.table.changed.notify_one();
         if self.definition.options.log {

@@ -13,6 +13,8 @@ pub struct Dependencies {
     pub servers: BTreeSet<String>,
     /// Also those that its cached tables read, for one that is stale and reads its source.
     pub relations: BTreeSet<RelationId>,
+    /// The cached tables among those that it reads without another cached table in between.
+    pub inputs: Vec<RelationId>,
     views: Vec<Arc<Relation>>,
     caches: BTreeSet<String>,
     /// The names that mappings give it at those servers.
@@ -28,6 +30,7 @@ impl Dependencies {
             for relation in unseen.filter_map(|id| definitions.relations.get(id)) {
                 if relation.cache_options().is_some() {
                     dependencies.caches.insert(relation.name.clone());
+                    dependencies.inputs.push(relation.id);
                 } else {
                     dependencies.views.push(Arc::clone(relation));
                     next.push(&relation.reads);

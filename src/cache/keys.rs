@@ -41,14 +41,15 @@ impl Key {
         let guaranteed = lineage.key_of(0).filter(|key| lineage.one_to_one && is_exact(key));
         let chosen = match (&options.primary_key, incremental) {
             (Some(names), _) => named(names, columns)?,
+            (None, None) if options.is_streamed() => lineage.key_of(0).unwrap_or_default(),
             (None, None) => guaranteed.clone().unwrap_or_default(),
             // In a join, the key comes from the table that has the incremental column.
             (None, Some(incremental)) => {
                 lineage.key_of(lineage.traces[incremental.column].map_or(0, |trace| trace.input)).unwrap_or_default()
             }
         };
-        if chosen.is_empty() && incremental.is_some() {
-            return Err(no_key(lineage));
+        if chosen.is_empty() && (incremental.is_some() || options.is_streamed()) {
+            return Err(no_key(options, lineage));
         }
         if let Some(column) = chosen.iter().map(|column| &columns[*column]).find(|column| !can_be_key(&column.ty)) {
             bail!(DATATYPE_MISMATCH, "column \"{}\" of type {} cannot be in a primary key", column.name, column.ty);
@@ -150,12 +151,13 @@ fn can_be_key(ty: &SqlType) -> bool {
     !matches!(ty, SqlType::Array(_) | SqlType::Json | SqlType::Jsonb | SqlType::Interval)
 }
 
-fn no_key(lineage: &Lineage) -> Error {
+fn no_key(options: &Options, lineage: &Lineage) -> Error {
     let cause = match lineage.inputs.iter().any(|input| !input.primary_key().is_empty()) {
         true => "The query does not return the whole primary key of the table that it follows.",
         false => "The source declares none for the rows that the query reads.",
     };
-    error!(INVALID_TABLE_DEFINITION, "an incremental cached table needs a primary key to merge changes on")
+    let kind = if options.is_streamed() { "a streamed" } else { "an incremental" };
+    error!(INVALID_TABLE_DEFINITION, "{kind} cached table needs a primary key to merge changes on")
         .detail(cause)
         .hint("Name the columns that identify a row in the option primary_key.")
 }

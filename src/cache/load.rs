@@ -12,21 +12,24 @@ use super::checksum::{Checksummer, Comparison, Difference};
 use super::merge::{LoadProgress, Merge};
 use super::query::CachedQuery;
 use super::ranges::Divisible;
+use super::schedule::micros;
+use super::stream::Hold;
 use super::unfilter::Unfiltered;
+use super::verification::{self, Verifying};
 use super::watermark::{ClockBounds, IncrementalColumn, Kind, WatermarkTracker};
 use crate::catalog::{Checkpoint, Counts, LoadType, VersionMetadata};
 use crate::error::Result;
 use crate::query::pushdown::is_unset;
 use crate::storage::{Budget, Snapshot, Version};
-
-/// A time that differs from now in every field, for finding out whether a query depends on the clock.
-const LONG_AGO: i64 = ((400 * 24 + 1) * 3600 + 61) * 1_000_000 + 1001;
+use std::time::Instant;
 
 pub struct Loaded {
     pub load_type: LoadType,
     pub snapshot: Snapshot,
     pub metadata: VersionMetadata,
     pub counts: Counts,
+    /// Keeps a stream's log for the table until the load has been committed.
+    pub hold: Option<Hold>,
 }
 
 /// Runs a load of the type wanted, or a full one if the rows in hand no longer fit the query.
@@ -34,6 +37,7 @@ pub async fn load(
     query: &CachedQuery,
     current: Option<&Version>,
     wanted: LoadType,
+    verifying: Verifying,
     budget: &Arc<Budget>,
     progress: &Mutex<LoadProgress>,
 ) -> Result<Loaded> {
@@ -48,9 +52,23 @@ pub async fn load(
     let mut merge = Merge::new(query, base, budget, progress);
     let resumable = usable.filter(|version| version.metadata.fingerprint == query.fingerprint);
     let last = resumable.and_then(|version| query.incremental.zip(version.metadata.checkpoint.as_ref()));
+    // Read first, so that a delete which comes during the load is counted again.
+    let deletions = if verifying == Verifying::Never { String::new() } else { verification::deletions(query).await? };
+    let mut verified_from = Some(Instant::now());
     let (load_type, checkpoint) = match (wanted, last) {
         (LoadType::Incremental, Some((incremental, last))) => {
-            (wanted, Some(delta(&mut merge, incremental, last).await?))
+            let next = delta(&mut merge, incremental, last).await?;
+            let has_deletes = usable.is_some_and(|version| version.metadata.deletions != deletions);
+            verified_from =
+                (verifying == Verifying::Now || verifying == Verifying::AfterDeletes && has_deletes).then(Instant::now);
+            (
+                wanted,
+                if verified_from.is_some() {
+                    verify(&mut merge, Some((incremental, &next))).await?
+                } else {
+                    Some(next)
+                },
+            )
         }
         (LoadType::Verify, _) if resumable.is_some() => (wanted, verify(&mut merge, last).await?),
         _ => (LoadType::Full, full(&mut merge, usable.is_none()).await?),
@@ -62,7 +80,8 @@ pub async fn load(
         counts = Counts { inserted: snapshot.rows() as i64, ..Counts::default() };
     }
     counts.deleted += current.filter(|_| usable.is_none()).map_or(0, |replaced| replaced.snapshot.rows() as i64);
-    let verified = usable.filter(|_| load_type == LoadType::Incremental);
+    let verified = usable.filter(|_| verified_from.is_none());
+    let verify_cost = verified_from.map(|start| micros(start.elapsed()));
     // The usual refresh must cost the source no more than its rows, and no load fails for want of a comment.
     let known = usable.map(|version| version.metadata.model.clone());
     let model = match known.clone().filter(|_| wanted == LoadType::Incremental) {
@@ -74,19 +93,23 @@ pub async fn load(
         columns: query.layout.columns.clone(),
         primary_key: query.layout.key.clone(),
         origins: query.origins.clone(),
-        identities: 0,
+
         fingerprint: query.fingerprint,
         read_at: query.context.now,
         verified_at: verified.map_or(query.context.now, |version| version.metadata.verified_at),
         checkpoint,
+        verify_cost: verify_cost.or(verified.map(|version| version.metadata.verify_cost)).unwrap_or(0),
+        deletions,
+        stand_in: super::stand_in::of(query, usable.filter(|_| load_type == LoadType::Incremental)).await?,
+        ..VersionMetadata::default()
     };
-    Ok(Loaded { load_type, snapshot, metadata, counts })
+    Ok(Loaded { load_type, snapshot, metadata, counts, hold: None })
 }
 
 async fn full(merge: &mut Merge<'_>, is_first: bool) -> Result<Option<Checkpoint>> {
     let query = merge.query;
     let Some(incremental) = query.incremental else { return merge.read_all().await.map(|()| None) };
-    let uses_clock = !query.predicates_changed_since(query.context.now - LONG_AGO).await?.is_empty();
+    let uses_clock = query.uses_clock().await?;
     let mut tracker = WatermarkTracker::new(incremental, incremental.clock_bounds(&query.lineage).await?, None);
     let divisible = if is_first { Divisible::of(query)? } else { None };
     let ranges = if let Some(divisible) = divisible { divisible.ranges().await? } else { vec![] };
@@ -214,8 +237,12 @@ async fn read_large_overlap(
     Ok(fingerprint)
 }
 
-async fn verify(merge: &mut Merge<'_>, last: Option<(IncrementalColumn, &Checkpoint)>) -> Result<Option<Checkpoint>> {
+pub async fn verify(
+    merge: &mut Merge<'_>,
+    last: Option<(IncrementalColumn, &Checkpoint)>,
+) -> Result<Option<Checkpoint>> {
     let query = merge.query;
+    merge.unfollow();
     let mut rows = Unfiltered { plan: query.rows.clone(), matches: None };
     let (mut recent, mut next) = (None, None);
     if let Some((incremental, last)) = last {

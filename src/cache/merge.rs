@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::{concat_batches, filter_record_batch, not};
-use datafusion::logical_expr::utils::conjunction;
+
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::scalar::ScalarValue;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
@@ -19,7 +19,7 @@ use super::watermark::WatermarkTracker;
 use crate::catalog::Counts;
 use crate::error::Result;
 use crate::storage::{Budget, Snapshot, SnapshotBuilder};
-use crate::types::{Batches, Value};
+use crate::types::Batches;
 
 /// The most values in one statement that fetches rows by their keys.
 const VALUES_PER_STATEMENT: usize = 2000;
@@ -94,6 +94,11 @@ impl<'a> Merge<'a> {
         self.tracker = Some(tracker);
     }
 
+    /// From now on, compares all rows again.
+    pub fn unfollow(&mut self) {
+        self.window_start = None;
+    }
+
     /// From now on, notes the keys that are read, for [`Self::doubt_lookalikes`].
     pub fn watch_keys(&mut self) {
         self.watched = Some(WatchedKeys::default());
@@ -111,7 +116,7 @@ impl<'a> Merge<'a> {
             };
         }
         for keys in self.portions(&replaced)? {
-            if self.query.repeats_a_key(self.among(&keys)?).await? {
+            if self.query.repeats_a_key(self.query.among(&keys)?).await? {
                 self.delete_candidates.push(keys);
             }
         }
@@ -157,7 +162,8 @@ impl<'a> Merge<'a> {
         self.merge(batches).await
     }
 
-    async fn merge(&mut self, mut batches: Batches) -> Result<()> {
+    /// Merges rows that have the query's columns, as one read.
+    pub async fn merge(&mut self, mut batches: Batches) -> Result<()> {
         let mut leaving = Vec::new();
         self.builder.begin_read();
         while let Some(batch) = batches.try_next().await? {
@@ -187,7 +193,7 @@ impl<'a> Merge<'a> {
             self.read_all().await?;
         } else {
             for keys in self.portions(&delete_candidates)? {
-                self.read_matching(self.among(&keys)?).await?;
+                self.read_matching(self.query.among(&keys)?).await?;
                 self.builder.delete_unseen_of(&keys);
             }
         }
@@ -203,7 +209,7 @@ impl<'a> Merge<'a> {
         Ok((0..all.num_rows()).step_by(step).map(|start| all.slice(start, step.min(all.num_rows() - start))).collect())
     }
 
-    async fn read_matching(&mut self, condition: Option<Expr>) -> Result<()> {
+    pub async fn read_matching(&mut self, condition: Option<Expr>) -> Result<()> {
         let rows = Unfiltered { plan: self.query.rows.clone(), matches: None };
         self.read(&rows, condition).await
     }
@@ -251,17 +257,5 @@ impl<'a> Merge<'a> {
 
     fn unseen(&self, keys: &RecordBatch) -> Result<Option<RecordBatch>> {
         Ok(Some(filter_record_batch(keys, &self.builder.unseen(keys))?).filter(|keys| keys.num_rows() > 0))
-    }
-
-    /// A condition that selects these keys. It may select other keys too if the key has several columns.
-    fn among(&self, keys: &RecordBatch) -> Result<Option<Expr>> {
-        let mut conditions = Vec::new();
-        for (column, values) in self.query.key_columns().into_iter().zip(keys.columns()) {
-            let scalars = (0..values.len()).map(|row| ScalarValue::try_from_array(values, row));
-            let distinct: HashSet<ScalarValue> = scalars.collect::<Result<_, _>>()?;
-            let list = distinct.into_iter().map(|scalar| Value { ty: column.ty.clone(), scalar }.into()).collect();
-            conditions.push(self.query.context.in_list(column, list)?.expr);
-        }
-        Ok(conjunction(conditions))
     }
 }

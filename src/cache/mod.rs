@@ -1,4 +1,4 @@
-//! Cached tables: loads, watermarks, verification and their schedule.
+//! Cached tables: loads, watermarks, change streams, verification and their schedule.
 //!
 //! A load is part of a transaction, a client's or the [`scheduler`]'s. [`runner`] locks the table and opens a control
 //! row, [`query`] plans the cached query against the source as it is now, [`load`] decides which rows to read, and
@@ -9,6 +9,7 @@ mod checksum;
 mod commands;
 mod control_row;
 mod dependencies;
+mod fresh;
 mod keys;
 mod lineage;
 mod load;
@@ -22,9 +23,12 @@ mod schedule;
 mod scheduler;
 mod source_model;
 mod stall;
+mod stand_in;
+mod stream;
 mod summary;
 mod table;
 mod unfilter;
+mod verification;
 mod views;
 mod watermark;
 
@@ -39,7 +43,7 @@ use tokio::task::{JoinHandle, block_in_place};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::catalog::{Change, LoadType, Relation, RelationId};
+use crate::catalog::{Change, FeedName, LoadType, Relation, RelationId};
 use crate::error::Result;
 use crate::query::Engine;
 use crate::storage::Budget;
@@ -51,6 +55,7 @@ use options::Options;
 pub use options::amend;
 pub use runner::Requester;
 pub use schedule::{Schedule, Timer};
+pub use stream::FeedSummary;
 pub use summary::Summary;
 use table::{Definition, Table};
 
@@ -62,6 +67,7 @@ pub struct Caches {
     profiles: ArcSwap<Profiles>,
     /// A table is kept by its scheduler, and until its creation commits, by its first load.
     tables: Mutex<BTreeMap<RelationId, Weak<Table>>>,
+    feeds: Mutex<BTreeMap<FeedName, Arc<stream::Feed>>>,
     permits: stall::Permits,
     /// Set at the start, for which the schedulers wait.
     run_sql: tokio::sync::SetOnce<RunSql>,
@@ -100,6 +106,7 @@ impl Caches {
             engine,
             profiles: ArcSwap::from_pointee(settings.profiles),
             tables: Mutex::default(),
+            feeds: Mutex::default(),
             permits: stall::Permits::new(settings.loads_per_server),
             run_sql: Default::default(),
             runtime: runtime()?,
@@ -115,6 +122,12 @@ impl Caches {
             caches.spawn(restore).await?.map_err(|error| error.about(name))?;
         }
         views::register(&caches);
+        caches.resume_feeds()?;
+        let weak = Arc::downgrade(&caches);
+        let _ = caches.engine.catch_up.set(Box::new(move |id, since| match weak.upgrade() {
+            Some(caches) => caches.catch_up(id, since),
+            None => Box::pin(async { Err(runner::cancelled()) }),
+        }));
         Ok(caches)
     }
 
@@ -138,6 +151,7 @@ impl Caches {
 
     /// Starts, retimes and stops schedulers to follow a commit.
     pub fn follow(self: &Arc<Self>, state: &State, changes: &[Change]) {
+        self.feeds.lock().values().for_each(|feed| feed.review());
         for change in changes {
             let Change::Relation(id, _) = change else { continue };
             match (Definition::in_state(state, *id), self.find_table(*id)) {

@@ -31,6 +31,7 @@ const NAMES: &[&str] = &[
     "distribution",
     "profile",
     "log",
+    "stands_in",
 ];
 
 /// The options that mean something in one mode only.
@@ -41,7 +42,15 @@ const MODE_BOUND: [(&str, Mode); 4] = [
     ("versions", Mode::Multi),
 ];
 
-const MODES: [(&str, Mode); 3] = [("incremental", Mode::Incremental), ("single", Mode::Single), ("multi", Mode::Multi)];
+/// The options that a stream has no use for, since it has no loads of its own to time or to surround.
+const POLLED_ONLY: [&str; 3] = ["refresh", "before_refresh", "after_refresh"];
+
+const MODES: [(&str, Mode); 4] =
+    [("incremental", Mode::Incremental), ("single", Mode::Single), ("multi", Mode::Multi), ("stream", Mode::Stream)];
+
+/// The longest and, for a streamed table, the shortest time between verifications under `verify = 'auto'`.
+pub const MAX_VERIFY_INTERVAL: Duration = Duration::from_secs(3600);
+const MIN_STREAM_VERIFY_INTERVAL: Duration = Duration::from_secs(60);
 
 const DEFAULT_VERSIONS: usize = 2;
 const MAX_VERSIONS: usize = 1000;
@@ -56,6 +65,8 @@ pub struct Options {
     pub primary_key: Option<Vec<Name>>,
     pub refresh: Schedule,
     pub verify: Schedule,
+    /// Whether `verify` is `auto`, in which case that schedule is not the only occasion.
+    pub verifies_itself: bool,
     pub overlap: Overlap,
     pub readers: Readers,
     /// How many loads stay readable.
@@ -66,6 +77,7 @@ pub struct Options {
     pub before_refresh: Option<String>,
     pub after_refresh: Option<String>,
     pub log: bool,
+    pub stands_in: bool,
     pub partition: Option<Partitioning>,
     pub distribution: Distribution,
 }
@@ -75,6 +87,7 @@ pub enum Mode {
     Incremental,
     Single,
     Multi,
+    Stream,
 }
 
 /// The overlap for each sort of key, so that a profile can serve tables of both.
@@ -117,6 +130,9 @@ impl Options {
             all.remove("mode");
         }
         all.extend(given.clone());
+        if all.get("mode").is_some_and(|mode| same_word("stream", mode)) {
+            all.retain(|name, _| !POLLED_ONLY.contains(&name.as_str()));
+        }
         let mut options = Self::parse(&all)?;
         options.overlap.own = given.contains_key("overlap");
         options.readers.own = given.contains_key("readers");
@@ -134,8 +150,14 @@ impl Options {
 
     /// Whether rows loaded under `self` can go on being used under `other`.
     pub fn loads_like(&self, other: &Self) -> bool {
-        (&self.incremental_key, &self.primary_key, self.durable)
-            == (&other.incremental_key, &other.primary_key, other.durable)
+        let essence = |it: &Self| {
+            (it.incremental_key.clone(), it.primary_key.clone(), it.durable, it.is_streamed(), it.stands_in)
+        };
+        essence(self) == essence(other)
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.mode == Mode::Stream
     }
 
     fn parse(all: &Given) -> Result<Self> {
@@ -147,12 +169,18 @@ impl Options {
         let durabilities = [("schema_and_data", true), ("schema_only", false)];
         let reactions = [("warn", OnStale::Warn), ("source", OnStale::Source), ("error", OnStale::Error)];
         let switch = [("on", true), ("off", false), ("true", true), ("false", false)];
+        let verify = value(all, "verify", verify)?.flatten();
+        let (usual_refresh, usual_verify) = match mode {
+            Mode::Stream => (Schedule::Manual, MIN_STREAM_VERIFY_INTERVAL),
+            _ => (Schedule::Every(Duration::from_secs(60)), MAX_VERIFY_INTERVAL),
+        };
         Ok(Self {
             mode,
             incremental_key: key.filter(|_| mode == Mode::Incremental),
             primary_key: value(all, "primary_key", names)?,
-            refresh: value(all, "refresh", Schedule::parse)?.unwrap_or(Schedule::Every(Duration::from_secs(60))),
-            verify: value(all, "verify", Schedule::parse)?.unwrap_or(Schedule::Every(Duration::from_secs(3600))),
+            refresh: value(all, "refresh", Schedule::parse)?.unwrap_or(usual_refresh),
+            verifies_itself: verify.is_none(),
+            verify: verify.unwrap_or(Schedule::Every(usual_verify)),
             overlap: value(all, "overlap", overlap)?.unwrap_or_default(),
             readers: Readers { count: value(all, "readers", count_up_to(MAX_READERS))?, own: false },
             versions: if mode == Mode::Multi { versions } else { 1 },
@@ -164,6 +192,7 @@ impl Options {
             partition: value(all, "partition", partition)?,
             distribution: value(all, "distribution", distribution)?.unwrap_or_default(),
             log: value(all, "log", choice(&switch))?.unwrap_or(true),
+            stands_in: value(all, "stands_in", choice(&switch))?.unwrap_or(false),
         })
     }
 
@@ -171,6 +200,10 @@ impl Options {
         if self.mode == Mode::Incremental && self.incremental_key.is_none() {
             return Err(error!(INVALID_PARAMETER_VALUE, "mode 'incremental' needs the option incremental_key")
                 .hint("Name a timestamp, date, integer or rowversion column that grows with each change."));
+        }
+        if let Some(name) = POLLED_ONLY.iter().find(|name| self.is_streamed() && given.contains_key(**name)) {
+            return Err(error!(INVALID_PARAMETER_VALUE, "option \"{name}\" has no effect in mode 'stream'")
+                .hint("Leave it out. A streamed table follows its source, and cached tables that read it follow it."));
         }
         match MODE_BOUND.iter().find(|(name, mode)| *mode != self.mode && given.contains_key(*name)) {
             None => Ok(()),
@@ -188,7 +221,7 @@ pub fn amend(given: &Given, changes: &sql::Options) -> Result<Given> {
     if let Some((_, Some(new))) = changes.iter().find(|(name, _)| name == "mode") {
         let outdated =
             |name: &str| MODE_BOUND.iter().any(|(bound, mode)| *bound == name && !same_word(mode.name(), new));
-        amended.retain(|name, _| !outdated(name));
+        amended.retain(|name, _| !(outdated(name) || same_word("stream", new) && name == "refresh"));
     }
     for (name, value) in changes {
         check_name(name)?;
@@ -245,6 +278,14 @@ fn count_up_to(most: usize) -> impl Fn(&str) -> Result<usize, String> {
         let count = text.parse().ok().filter(|count| (1..=most).contains(count));
         count.ok_or_else(|| format!("Give a number from 1 to {most}."))
     }
+}
+
+/// `auto` is `None`.
+fn verify(text: &str) -> Result<Option<Schedule>, String> {
+    if same_word("auto", text) {
+        return Ok(None);
+    }
+    Schedule::parse(text).map(Some).map_err(|expected| expected.replace("or 'manual'", "'auto' or 'manual'"))
 }
 
 fn overlap(text: &str) -> Result<Overlap, String> {

@@ -24,13 +24,20 @@ use super::watermark::IncrementalColumn;
 use crate::catalog::{Origin, Relation, RelationKind};
 use crate::error::Result;
 use crate::functions::{Context, Typed};
+use crate::query::pushdown::{RemoteRelation, RemoteRows};
 use crate::query::{Caller, Engine, Plan, Subject};
-use crate::source::Server;
+use crate::source::{RemoteTable, Server, Snapshots};
 use crate::storage::{IndexedSnapshot, Layout, Rows, Snapshot};
 use crate::txn::State;
 use crate::types::Dialect;
+use crate::types::Value;
 use crate::types::{Batches, Column, SqlType, Zone};
 use crate::{bail, error};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::scalar::ScalarValue;
+
+/// A time that differs from now in every field, for finding out whether a query depends on the clock.
+const LONG_AGO: i64 = ((400 * 24 + 1) * 3600 + 61) * 1_000_000 + 1001;
 
 pub struct CachedQuery {
     engine: Arc<Engine>,
@@ -51,6 +58,9 @@ pub struct CachedQuery {
     pub context: Context,
     /// See [`Dependencies::fingerprint`].
     pub fingerprint: u32,
+    pub stands_in: bool,
+    /// Whether it has neither a subquery nor a volatile call.
+    is_row_wise: bool,
 }
 
 impl CachedQuery {
@@ -62,8 +72,20 @@ impl CachedQuery {
         options: &Options,
         now: i64,
     ) -> Result<Self> {
+        Self::plan_in(None, engine, state, relation, options, now).await
+    }
+
+    /// As [`Self::plan`], for a query that reads its sources in these snapshots.
+    pub async fn plan_in(
+        snapshots: Option<Arc<Snapshots>>,
+        engine: &Arc<Engine>,
+        state: Arc<State>,
+        relation: &Arc<Relation>,
+        options: &Options,
+        now: i64,
+    ) -> Result<Self> {
         let fingerprint = Dependencies::of(&state.definitions, relation).fingerprint(&state.servers);
-        let plan = bind(engine, &state, relation, now).await?;
+        let plan = bind(engine, &state, relation, now, snapshots).await?;
         refuse_twin_columns(&plan.columns)?;
         let mut order: Vec<usize> = (0..plan.columns.len()).collect();
         let place = |name: &str| relation.columns.iter().position(|known| known.name == name).unwrap_or(usize::MAX);
@@ -83,6 +105,10 @@ impl CachedQuery {
             let column = keys::position("incremental_key", name, &columns)?;
             incremental =
                 Some(IncrementalColumn::new(column, &columns[column], origins[column].as_ref(), options.overlap)?);
+        }
+        let is_row_wise = !plan.is_volatile() && !plan.has_subquery();
+        if options.is_streamed() {
+            sole_table(&rows, &lineage, is_row_wise).ok_or_else(|| not_one_table("mode 'stream'"))?;
         }
         let key = Key::choose(options, &columns, &lineage, incremental.as_ref())?;
         Ok(Self {
@@ -107,6 +133,8 @@ impl CachedQuery {
             origins,
             incremental,
             readers: options.readers,
+            is_row_wise,
+            stands_in: options.stands_in,
             fingerprint,
         })
     }
@@ -136,7 +164,7 @@ impl CachedQuery {
     pub async fn predicates_changed_since(&self, earlier: i64) -> Result<Vec<TimeDependentPredicate>> {
         unfilter::time_dependent_predicates(
             &self.bound,
-            &bind(&self.engine, &self.state, &self.relation, earlier).await?.logical,
+            &bind(&self.engine, &self.state, &self.relation, earlier, None).await?.logical,
         )
     }
 
@@ -146,6 +174,16 @@ impl CachedQuery {
         let scan = LogicalPlanBuilder::scan("cache", rows, None)?.build()?;
         let columns = scan.schema().columns();
         rename(scan, columns.into_iter().map(Expr::Column))
+    }
+
+    /// The source table, if the query only filters and projects one. `feature` is what needs that.
+    pub fn sole_table(&self, feature: &str) -> Result<(&Arc<Server>, &Arc<RemoteTable>)> {
+        sole_table(&self.rows, &self.lineage, self.is_row_wise).ok_or_else(|| not_one_table(feature))
+    }
+
+    /// Whether the query's result depends on the clock.
+    pub async fn uses_clock(&self) -> Result<bool> {
+        Ok(!self.predicates_changed_since(self.context.now - LONG_AGO).await?.is_empty())
     }
 
     /// The linked server of the first table that the query reads.
@@ -218,6 +256,18 @@ impl CachedQuery {
         Ok(Plan::new(logical, columns, &self.user))
     }
 
+    /// A condition that selects these keys. It may select other keys too if the key has several columns.
+    pub fn among(&self, keys: &RecordBatch) -> Result<Option<Expr>> {
+        let mut conditions = Vec::new();
+        for (column, values) in self.key_columns().into_iter().zip(keys.columns()) {
+            let scalars = (0..values.len()).map(|row| ScalarValue::try_from_array(values, row));
+            let distinct: HashSet<ScalarValue> = scalars.collect::<Result<_, _>>()?;
+            let list = distinct.into_iter().map(|scalar| Value { ty: column.ty.clone(), scalar }.into()).collect();
+            conditions.push(self.context.in_list(column, list)?.expr);
+        }
+        Ok(conjunction(conditions))
+    }
+
     pub fn compare(&self, left: Typed, operator: &str, right: impl Into<Typed>) -> Result<Expr> {
         Ok(self.context.operator(operator, left, right.into())?.expr)
     }
@@ -235,11 +285,39 @@ pub fn zone_of(relation: &Relation) -> Result<Zone> {
     }
 }
 
-async fn bind(engine: &Arc<Engine>, state: &Arc<State>, relation: &Arc<Relation>, now: i64) -> Result<Plan> {
+async fn bind(
+    engine: &Arc<Engine>,
+    state: &Arc<State>,
+    relation: &Arc<Relation>,
+    now: i64,
+    snapshots: Option<Arc<Snapshots>>,
+) -> Result<Plan> {
     let background =
         Caller::background(state.clone(), state.definitions.owner_now(relation), relation.search_path.clone());
-    let caller = Caller { zone: zone_of(relation)?, date_order: relation.date_order(), now, ..background };
+    let caller = Caller { zone: zone_of(relation)?, date_order: relation.date_order(), now, snapshots, ..background };
     engine.plan(Subject::Stored(relation), &caller, &[]).await
+}
+
+fn sole_table<'a>(
+    rows: &LogicalPlan,
+    lineage: &'a Lineage,
+    is_row_wise: bool,
+) -> Option<(&'a Arc<Server>, &'a Arc<RemoteTable>)> {
+    let is_limited = rows.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_) | LogicalPlan::Sort(_)))).ok()?;
+    match &lineage.inputs[..] {
+        [Input::Remote(RemoteRelation { server, rows: RemoteRows::Table(table) })]
+            if lineage.one_to_one && is_row_wise && !is_limited =>
+        {
+            Some((server, table))
+        }
+        _ => None,
+    }
+}
+
+fn not_one_table(feature: &str) -> crate::error::Error {
+    error!(FEATURE_NOT_SUPPORTED, "{feature} needs a query that only filters and projects one table of a linked server")
+        .detail("It cannot have a join, a subquery, an aggregate, DISTINCT, LIMIT, OPENQUERY or a volatile function.")
+        .hint("Cache each table on its own, and put a view or another cached table on top.")
 }
 
 fn refuse_twin_columns(columns: &[Column]) -> Result<()> {

@@ -31,6 +31,9 @@ const LARGE_LOAD: usize = 200_000;
 /// How many of a table's last loads tell how long one usually takes.
 const KNOWN_LOADS: usize = 200;
 
+/// How long a load of a streamed table waits for the table to join its feed.
+const JOIN_TIME: Duration = Duration::from_secs(10);
+
 const NOTICE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Whoever waits for a load.
@@ -55,6 +58,8 @@ pub struct Job {
     pub rows: Arc<CachedTable>,
     /// `Incremental` stands for the table's usual refresh, whichever that is.
     pub load_type: LoadType,
+    /// Whether it is to find deleted rows too, if the table verifies itself.
+    pub is_thorough: bool,
     pub cancel: CancellationToken,
 }
 
@@ -74,7 +79,7 @@ impl Caches {
         let relation = txn.view().definitions.relations.get(&id).ok_or_else(dropped)?.clone();
         let table = self.table(id);
         let definition = Definition::new(relation, rows.profiles.clone())?;
-        Ok(Job { cancel: table.closed.child_token(), table, definition, rows, load_type })
+        Ok(Job { cancel: table.closed.child_token(), table, definition, rows, load_type, is_thorough: false })
     }
 
     /// Runs a load in a transaction. If the table has hooks, it also commits that, and then runs `after_refresh`.
@@ -93,11 +98,30 @@ impl Caches {
                 txn.commit().await?;
                 self.after_refresh(txn, &table, &definition, &cancel, outcome.clone()).await?;
             }
+            // Its rows are of another moment than those of the feed's other tables, until the next round.
+            if definition.options.is_streamed() && requester.is_alone {
+                txn.commit().await?;
+                let feed = self.feed_of(&self.database.state(), table.id);
+                if let Some(feed) = feed {
+                    let _ = timeout(JOIN_TIME, feed.ask(table.id, None)).await;
+                }
+            }
             let LoadOutcome { counts: Counts { inserted, updated, deleted }, duration_ms, .. } = outcome;
             progress(format!("{inserted} rows inserted, {updated} updated, {deleted} deleted in {duration_ms} ms"));
             Ok(())
         };
         run.await.map_err(|error: Error| error.about(&name))
+    }
+
+    /// Runs and commits a load that has a transaction of its own.
+    pub(super) async fn run_in_background(self: &Arc<Self>, mut txn: Transaction, job: Job) -> Result<()> {
+        let table = job.table.clone();
+        table.status.lock().scheduled = job.cancel.clone();
+        // Hooks run here, and the reading in a scope of its own.
+        let account = self.engine.account(&job.definition.relation.owner);
+        let run = self.run(&mut txn, job, Requester::BACKGROUND);
+        work::background(account, &table.closed, run).await.ok_or_else(cancelled)??;
+        txn.commit().await
     }
 
     /// The part of a load that its control row is about.
@@ -135,6 +159,7 @@ impl Caches {
         let load = async {
             let account = self.engine.account(&job.definition.relation.owner);
             let mut watch = Watch::new(account.clone(), permits.ok_or_else(cancelled)??);
+            table.status.lock().has_changed_input = false;
             txn.refresh()?;
             let state = Arc::new(txn.view().with_rows_of(dependencies.relations));
             txn.release_snapshot();
@@ -149,7 +174,9 @@ impl Caches {
                 }
                 self.check_silence(&job, &mut watch)?;
             };
-            put_load(txn, job, &row, loaded, rows).await
+            let (load_type, counts) = (loaded.load_type, loaded.counts);
+            put_load(txn, job, Some(&row), loaded, rows).await?;
+            Ok(row.finish_reading(load_type, counts))
         };
         let outcome = load.await;
         // A cancelled load is left to the row's `drop`, which does not put the next one off.
@@ -189,13 +216,20 @@ impl Caches {
     }
 
     async fn read_rows(
-        &self,
+        self: &Arc<Self>,
         job: &Job,
         state: Arc<State>,
         progress: &Mutex<LoadProgress>,
     ) -> Result<(Loaded, IndexedSnapshot)> {
         let Definition { relation, options, .. } = &job.definition;
-        let query = CachedQuery::plan(&self.engine, state, relation, options, now()).await?;
+        let inputs = Dependencies::of(&state.definitions, relation).inputs;
+        let inputs_at = inputs.iter().filter_map(|id| state.cache(*id)?.as_of()).min();
+        let (query, subscribed) = match options.is_streamed() {
+            true => {
+                self.subscribe(state, &job.definition).await.map(|(query, subscribed)| (query, Some(subscribed)))?
+            }
+            false => (CachedQuery::plan(&self.engine, state, relation, options, now()).await?, None),
+        };
         let is_lost = |name: &String| query.layout.columns.iter().all(|column| column.name != *name);
         if let Some(lost) =
             relation.columns.iter().find(|column| job.load_type != LoadType::Full && is_lost(&column.name))
@@ -207,8 +241,9 @@ impl Caches {
         let current = job.rows.versions.last();
         let budget = &self.budget;
         let mut load_type = job.load_type;
+        let verifying = self.verifying(options, current.map(|version| &*version.metadata), job.is_thorough);
         loop {
-            let loaded = load::load(&query, current, load_type, budget, progress).await?;
+            let mut loaded = load::load(&query, current, load_type, verifying, budget, progress).await?;
             let earlier: Vec<&IndexedSnapshot> = current.iter().map(|version| &*version.snapshot).collect();
             match block_in_place(|| IndexedSnapshot::new(loaded.snapshot.clone(), &physical_layout, &earlier, budget)) {
                 // The row that had the value before may be one whose deletion no delta can see.
@@ -217,7 +252,11 @@ impl Caches {
                 {
                     load_type = LoadType::Full;
                 }
-                arranged => return Ok((loaded, arranged?)),
+                arranged => {
+                    (loaded.metadata.subscription, loaded.hold) = subscribed.unzip();
+                    loaded.metadata.inputs_at = inputs_at;
+                    return Ok((loaded, arranged?));
+                }
             }
         }
     }
@@ -271,15 +310,15 @@ impl Caches {
     }
 }
 
-/// Makes what a load has read the table's next version in a transaction.
-async fn put_load(
+/// Makes what a load has read the table's next version in a transaction. A stream's changes have no control row.
+pub(super) async fn put_load(
     txn: &mut Transaction,
     job: Job,
-    row: &Arc<ControlRow>,
+    row: Option<&Arc<ControlRow>>,
     loaded: Loaded,
     rows: IndexedSnapshot,
-) -> Result<LoadOutcome> {
-    let Loaded { load_type, metadata, counts, .. } = loaded;
+) -> Result<()> {
+    let Loaded { load_type, metadata, counts, hold, .. } = loaded;
     let id = job.table.id;
     if metadata.columns != job.definition.relation.columns {
         txn.define_alone(|editor| {
@@ -291,12 +330,15 @@ async fn put_load(
     let mut versions =
         if job.rows.durable == job.definition.options.durable { job.rows.versions.clone() } else { Vec::new() };
     // A verification that finds nothing is not a new version, so it pushes out no old one.
-    let confirmed = versions.pop_if(|_| load_type == LoadType::Verify && counts == Counts::default());
-    let batch = confirmed.map_or(row.id.batch, |version| version.batch);
+    let confirmed = versions.pop_if(|_| row.is_none() || load_type == LoadType::Verify && counts == Counts::default());
+    let batch = confirmed.map(|version| version.batch).or(row.map(|row| row.id.batch)).unwrap_or_default();
     versions.push(Version { batch, metadata: Arc::new(metadata), snapshot: Arc::new(rows) });
     let took = versions.last().map(Version::age).unwrap_or_default();
-    txn.put_cache(id, job.definition.after_load(versions, took), Some(row.clone()));
-    Ok(row.finish_reading(load_type, counts))
+    if let Some(row) = row {
+        *row.hold.lock() = hold;
+    }
+    txn.put_cache(id, job.definition.after_load(versions, took), row.map(|row| row.clone() as _));
+    Ok(())
 }
 
 pub fn cancelled() -> Error {

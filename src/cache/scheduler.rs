@@ -6,14 +6,13 @@ use std::time::Duration;
 use tokio::task::block_in_place;
 
 use super::Caches;
-use super::runner::{Requester, cancelled};
+use super::runner::Job;
 use super::table::{Definition, Table};
 use crate::catalog::LoadType;
 use crate::error::Result;
-use crate::storage::{compact, needs_compaction};
+use crate::storage::{Version, compact, needs_compaction};
 use crate::txn::CachedTable;
 use crate::types::now;
-use crate::work;
 
 /// The longest sleep, so that a change of the clock or a suspended machine is noticed.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
@@ -45,35 +44,48 @@ impl Caches {
         }
     }
 
-    async fn run_due_load(self: &Arc<Self>, table: &Table) -> Result<()> {
+    async fn run_due_load(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
         let due = || table.status.lock().next_load().filter(|(due, _)| *due <= now()).map(|(_, load_type)| load_type);
         let Some(load_type) = due() else { return Ok(()) };
+        if load_type == LoadType::Verify && self.feed_of(&self.database.state(), table.id).is_some() {
+            return self.verify_stream_if_affordable(table).await;
+        }
         let mut txn = self.database.transaction(0);
         let job = self.lock(&mut txn, table.id, load_type).await?;
         // Whoever held the lock may have run that load.
         if due() != Some(load_type) {
             return Ok(());
         }
-        table.status.lock().scheduled = job.cancel.clone();
-        // Hooks run here, and the reading in a scope of its own.
-        let account = self.engine.account(&job.definition.relation.owner);
-        let run = self.run(&mut txn, job, Requester::BACKGROUND);
-        work::background(account, &table.closed, run).await.ok_or_else(cancelled)??;
-        txn.commit().await
+        let is_thorough = table.status.lock().has_changed_input;
+        self.run_in_background(txn, Job { is_thorough, ..job }).await
     }
 
-    /// Commits one step at a time, so that each frees its old rows before the next copies more.
+    /// Commits one step at a time, so that each frees its old rows before the next copies more. The copying holds up no
+    /// load, whose changes are carried over afterwards.
     async fn compact(&self, table: &Table) -> Result<()> {
         let budget = &self.budget;
-        while self.database.state().rows(table.id).is_some_and(|rows| needs_compaction(rows, |_| true, budget)) {
+        let due =
+            || self.database.state().rows(table.id).filter(|rows| needs_compaction(rows, |_| true, budget)).cloned();
+        while let Some(before) = due() {
+            let Some(compacted) = block_in_place(|| compact(&before, |_| true, budget))? else { break };
             let mut txn = self.database.transaction(0);
             let Some(mut rows) = txn.lock_cache(table.id).await?.map(Arc::unwrap_or_clone) else { break };
             txn.release_snapshot();
-            let Some(current) = rows.versions.last_mut() else { break };
-            let Some(compacted) = block_in_place(|| compact(&current.snapshot, |_| true, budget))? else { break };
-            current.snapshot = Arc::new(compacted);
+            let Some(Version { snapshot, .. }) = rows.versions.last_mut() else { break };
+            let is_alike = snapshot.layout == before.layout && snapshot.physical_layout == before.physical_layout;
+            *snapshot = Arc::new(if Arc::ptr_eq(snapshot, &before) {
+                compacted
+            } else if is_alike && !before.layout.key.is_empty() {
+                block_in_place(|| snapshot.rebase(&before, &compacted, budget))?
+            } else {
+                break;
+            });
             txn.put_cache(table.id, rows, None);
             txn.commit().await?;
+            if table.status.lock().next_load().is_some_and(|(due, _)| due <= now()) {
+                table.changed.notify_one();
+                break;
+            }
         }
         Ok(())
     }

@@ -10,17 +10,21 @@ use tokio_util::sync::CancellationToken;
 use super::merge::LoadProgress;
 use super::options::Options;
 use super::query::zone_of;
+use super::schedule::Schedule;
 use super::schedule::Timer;
 use crate::bail;
 use crate::catalog::{LoadId, LoadOutcome, LoadType, Relation, RelationId};
 use crate::error::{Error, Result};
 use crate::sql::Kind;
 use crate::storage::{Budget, IndexedSnapshot, PhysicalLayout, Snapshot, Version};
+use crate::txn::Follows;
 use crate::txn::{CachedTable, OnStale, Profiles, State};
 use crate::types::{Column, Zone, now};
 
 /// Without `max_staleness`, a table is stale this long after so many refreshes were due and could have ended.
 const MISSED_REFRESHES: usize = 3;
+/// What stands for a streamed table's refresh interval in that.
+const STREAM_REFRESH: Schedule = Schedule::Every(Duration::from_secs(5));
 const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -84,12 +88,17 @@ impl Definition {
     pub fn after_load(&self, mut versions: Vec<Version>, took: Duration) -> CachedTable {
         let Options { durable, max_staleness, on_stale, .. } = *self.options;
         versions.drain(..versions.len().saturating_sub(self.options.versions));
-        let missed = versions
-            .last()
-            .and_then(|last| self.options.refresh.time_of(MISSED_REFRESHES, last.metadata.read_at, self.zone));
+        let refresh = if self.options.is_streamed() { &STREAM_REFRESH } else { &self.options.refresh };
+        let missed =
+            versions.last().and_then(|last| refresh.time_of(MISSED_REFRESHES, last.metadata.read_at, self.zone));
         let overdue = missed.map(|missed| (missed + took * 2 + GRACE, OnStale::Warn));
         let max_staleness = max_staleness.map(|limit| (limit, on_stale)).or(overdue);
-        CachedTable { versions, damage: None, durable, max_staleness, profiles: self.profiles.clone() }
+        let follows = match self.options.incremental_key {
+            _ if self.relation.stated_kind() == Kind::MaterializedView => Follows::Never,
+            Some(_) => Follows::ByDeltas { verifies: self.options.verifies_itself },
+            None => Follows::Exactly,
+        };
+        CachedTable { versions, follows, damage: None, durable, max_staleness, profiles: self.profiles.clone() }
     }
 }
 
@@ -106,6 +115,10 @@ pub struct Status {
     pub has_scheduler: bool,
     pub refresh: Timer,
     pub verify: Timer,
+    /// Whether a cached table that it reads has changed since its last load began.
+    pub has_changed_input: bool,
+    /// The earliest that this may start a load. `None` for a table that is refreshed by hand.
+    pub rests_until: Option<i64>,
     pub running: Option<Running>,
     /// Cancels the load that the schedule started, if one is under way.
     pub scheduled: CancellationToken,
@@ -136,6 +149,8 @@ impl Table {
             has_scheduler: false,
             refresh: Timer::at(None),
             verify: Timer::at(None),
+            has_changed_input: false,
+            rests_until: None,
             running: None,
             scheduled: CancellationToken::new(),
             last_error: None,
@@ -149,12 +164,18 @@ impl Table {
 impl Status {
     /// The next load that the schedule asks for, and when.
     pub fn next_load(&self) -> Option<(i64, LoadType)> {
-        let timers = [(self.refresh.due, LoadType::Incremental), (self.verify.due, LoadType::Verify)];
+        let following = self.rests_until.filter(|_| self.has_changed_input);
+        let timers = [
+            (self.refresh.due, LoadType::Incremental),
+            (following, LoadType::Incremental),
+            (self.verify.due, LoadType::Verify),
+        ];
         timers.into_iter().filter_map(|(due, load_type)| Some((due?, load_type))).min_by_key(|(due, _)| *due)
     }
 
     /// Sets the timers that a load of this type has satisfied. A table without rows is due at once.
     pub fn reschedule(&mut self, Definition { options, zone, .. }: &Definition, rows: &CachedTable, done: LoadType) {
+        self.rests_until = (!matches!(options.refresh, Schedule::Manual)).then(|| self.rests_until.unwrap_or(0));
         let Some(current) = rows.versions.last() else {
             (self.refresh, self.verify) = (Timer::at(Some(now())), Timer::at(None));
             return;
@@ -162,12 +183,16 @@ impl Status {
         if done != LoadType::Verify {
             self.refresh = Timer::after(current.metadata.read_at, &options.refresh, *zone);
         }
-        if done != LoadType::Incremental {
+        if done != LoadType::Incremental || current.metadata.verified_at == current.metadata.read_at {
             self.verify = Timer::after(current.metadata.verified_at, &options.verify, *zone);
         }
     }
 
     pub fn back_off(&mut self, failed: LoadType) {
-        if failed == LoadType::Verify { self.verify.back_off() } else { self.refresh.back_off() }
+        if failed == LoadType::Verify {
+            return self.verify.back_off();
+        }
+        self.refresh.back_off();
+        self.rests_until = self.rests_until.and(self.refresh.due);
     }
 }

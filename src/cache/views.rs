@@ -1,4 +1,4 @@
-//! The views `linkwire.caches`, `linkwire.columns` and `linkwire.control_table`.
+//! The views `linkwire.caches`, `linkwire.columns`, `linkwire.streams` and `linkwire.control_table`.
 
 use std::sync::Arc;
 
@@ -17,6 +17,7 @@ pub fn register(caches: &Arc<Caches>) {
     add(caches, "columns", columns_fields(), |caches, viewer| {
         Ok(caches.each_table(viewer, |definition, rows, _| CachedColumn::all_of(definition, rows)))
     });
+    add(caches, "streams", super::stream::fields(), |caches, viewer| Ok(caches.feed_summaries(viewer)));
     add(caches, "control_table", control_fields(), Caches::load_records);
 }
 

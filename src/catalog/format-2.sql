@@ -38,3 +38,5 @@ CREATE TABLE log (
 CREATE INDEX log_by_table ON log (table_id, commit_number);
 
 CREATE INDEX running_loads ON loads (sno) WHERE status = 'RUNNING';
+
+CREATE TABLE feeds (name TEXT PRIMARY KEY) STRICT;

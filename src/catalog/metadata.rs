@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::types::Column;
 
 /// All times are in microseconds since 1970.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VersionMetadata {
     pub columns: Vec<Column>,
     /// Positions in `columns`.
@@ -27,6 +27,48 @@ pub struct VersionMetadata {
     pub identities: i64,
     #[serde(default)]
     pub model: std::sync::Arc<super::SourceModel>,
+    /// Only a streamed table has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subscription: Option<super::Subscription>,
+    /// How long it last took to compare or read all rows.
+    #[serde(default)]
+    pub verify_cost: i64,
+    /// What the source's counters of deletes said before that.
+    #[serde(default)]
+    pub deletions: String,
+    /// The oldest [`Self::read_at`] of the cached tables that it was made from, directly or not.
+    #[serde(default)]
+    pub inputs_at: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stand_in: Option<std::sync::Arc<StandIn>>,
+}
+
+impl VersionMetadata {
+    /// Whether a streamed table need not save this in place of `saved`, since it only says that time has passed.
+    pub fn only_ages(&self, saved: &Self) -> bool {
+        self.subscription.is_some() && self.subscription == saved.subscription && self.verified_at == saved.verified_at
+    }
+}
+
+/// The source table that a cached table stands in for, in enough detail to bind a query while the source is down.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct StandIn {
+    pub server: String,
+    pub address: String,
+    pub login: Option<String>,
+    /// Its database, which is empty where there are none above schemas, its schema and its name.
+    pub path: [String; 3],
+    /// Whether a name may leave out its database, and its schema.
+    pub may_omit: [bool; 2],
+    /// Whether another name at the source differs from one of those parts only in letter case.
+    pub has_twin: bool,
+    /// The hidden ones come last.
+    pub columns: Vec<Column>,
+    pub visible: usize,
+    pub key: Vec<usize>,
+    /// For each of `columns`, its position in the cached table, if it is there.
+    pub cached_at: Vec<Option<usize>>,
+    pub is_filtered: bool,
 }
 
 /// A column at a linked server.

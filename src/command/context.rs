@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::settings::Values;
 use crate::catalog::{Definitions, Object, Relation, RelationId};
 use crate::error::{Error, Result};
+use crate::query::Freshness;
 use crate::query::{Backend, Caller, Variables};
 use crate::server::Instance;
 use crate::source::Server;
@@ -166,6 +167,7 @@ impl Context {
             variables: self.script.as_ref().map(|script| script.variables.clone()),
             written_server: txn.remote.as_ref().map(|remote| remote.server().clone()),
             snapshots: txn.snapshots.clone(),
+            freshness: self.freshness(txn),
             ..self.shared_caller(txn)?
         })
     }
@@ -198,7 +200,16 @@ impl Context {
             role: self.settings.role.clone(),
             written_server: None,
             snapshots: None,
+            freshness: None,
         })
+    }
+
+    /// A transaction that keeps one snapshot counts from its start, and a load could wait for one that has changed anything.
+    fn freshness(&self, txn: &Transaction) -> Option<Freshness> {
+        let age = self.settings.max_staleness.filter(|_| !self.settings.fmtonly)?;
+        let from = if txn.is_pinned() { self.now } else { crate::types::now() };
+        let since = from.saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX));
+        Some(Freshness { since, is_exact: age.is_zero(), may_wait: !txn.is_pinned() && !txn.has_changes() })
     }
 
     /// The search path without the schemas that the user may not use.

@@ -48,6 +48,18 @@ pub struct Caller {
     pub written_server: Option<Arc<Server>>,
     /// The snapshots in which its transaction reads linked servers, if it keeps any.
     pub snapshots: Option<Arc<Snapshots>>,
+    pub freshness: Option<Freshness>,
+}
+
+/// What `linkwire.max_staleness` asks of the cached tables that a statement reads.
+#[derive(Clone, Copy)]
+pub struct Freshness {
+    /// They must have what their sources had then.
+    pub since: i64,
+    /// Whether no commit from before that may be missed, which a delta cannot promise.
+    pub is_exact: bool,
+    /// Whether the statement can wait for them to catch up. If not, it reads their sources.
+    pub may_wait: bool,
 }
 
 /// What functions and catalogs can ask of the caller's connection. The defaults are for a caller without one.
@@ -122,6 +134,7 @@ impl Caller {
             role: None,
             written_server: None,
             snapshots: None,
+            freshness: None,
         }
     }
 

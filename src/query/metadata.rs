@@ -15,6 +15,9 @@ pub struct Metadata {
     tables: HashMap<(u64, TablePath), Arc<RemoteTable>>,
     passthroughs: HashMap<(u64, String, Vec<SqlType>), Arc<Passthrough>>,
     missing: Option<(Arc<Server>, Request)>,
+    /// The cached tables that must catch up before the statement reads them.
+    pub behind: std::collections::BTreeSet<crate::catalog::RelationId>,
+    pub stand_ins: super::stand_in::StandIns,
     /// Whether the statement uses the whole row of a table that an outer join may pad, and whether it has just found that out.
     pub needs_markers: bool,
     lacks_markers: bool,

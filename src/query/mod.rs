@@ -18,11 +18,12 @@ mod partitions;
 mod pg_catalog;
 mod plan_cache;
 pub mod pushdown;
+mod stand_in;
 mod subquery;
 mod system_view;
 mod waiting;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -33,7 +34,7 @@ use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use parking_lot::RwLock;
 
-use crate::catalog::{Bindings, Reads, Relation};
+use crate::catalog::{Bindings, Reads, Relation, RelationId};
 use crate::error::{Error, Result};
 use crate::functions::Typed;
 use crate::query::pushdown::{History, Write};
@@ -48,7 +49,7 @@ pub use barrier::Barrier;
 pub use bind::validate;
 use bind::{Binder, Bound, Parameters};
 pub use bind::{FunctionCalls, RunFunction};
-pub use caller::{Backend, Caller, CursorEntry, PreparedEntry, Variables};
+pub use caller::{Backend, Caller, CursorEntry, Freshness, PreparedEntry, Variables};
 pub use clients::{Client, Clients, ConnectionSlot, Socket as ClientSocket};
 use exec::{Run, Settings, retry};
 pub use locks::Locks;
@@ -68,7 +69,12 @@ pub struct Engine {
     pub resources: Arc<Resources>,
     /// Set at the start, since running a function's body takes a session.
     pub run_function: OnceLock<RunFunction>,
+    /// Set once the cached tables are open.
+    pub catch_up: OnceLock<CatchUp>,
 }
+
+/// Brings a cached table up to what its sources had at a moment.
+pub type CatchUp = Box<dyn Fn(RelationId, i64) -> futures::future::BoxFuture<'static, Result<()>> + Send + Sync>;
 
 /// A bound query. Making one reads metadata, and runs nothing.
 #[derive(Clone)]
@@ -82,6 +88,8 @@ pub struct Plan {
     pub locks: Locks,
     /// For the client, such as that a cached table is stale.
     pub warnings: Vec<Error>,
+    /// The names of the cached tables that it reads in place of their source tables.
+    pub stand_ins: BTreeSet<String>,
     pub pushdown: bool,
     /// Whether its rows are for a load, which reads them all.
     pub bulk: bool,
@@ -126,6 +134,7 @@ impl Plan {
             bindings,
             locks,
             warnings,
+            stand_ins: BTreeSet::new(),
             pushdown: true,
             bulk: false,
             user,
@@ -138,6 +147,10 @@ impl Plan {
     /// Whether two runs may differ though the data is the same, as with `random()`.
     pub fn is_volatile(&self) -> bool {
         subquery::is_volatile(&self.logical)
+    }
+
+    pub fn has_subquery(&self) -> bool {
+        !subquery::Subplan::all_in(&self.logical).is_empty()
     }
 
     /// Whether it is one row of values that are known already.
@@ -233,6 +246,7 @@ impl Engine {
             system_views: RwLock::default(),
             runtime: RuntimeEnvBuilder::new().build()?,
             run_function: OnceLock::new(),
+            catch_up: OnceLock::new(),
             resources,
         });
         let history = Arc::clone(&engine.history);
@@ -278,7 +292,18 @@ impl Engine {
         caller: &Caller,
         parameters: &[Value],
     ) -> Result<Plan> {
-        Ok(self.bind(query.into(), caller, Parameters::Values(parameters), &mut Metadata::default()).await?.plan)
+        let (query, parameters, mut metadata) = (query.into(), Parameters::Values(parameters), Metadata::default());
+        let outcome = self.bind(query, caller, parameters, &mut metadata).await;
+        let (Some(freshness), Some(catch_up), false) =
+            (caller.freshness, self.catch_up.get(), metadata.behind.is_empty())
+        else {
+            return Ok(outcome?.plan);
+        };
+        drop(outcome);
+        futures::future::try_join_all(metadata.behind.iter().map(|id| catch_up(*id, freshness.since))).await?;
+        let state = Arc::new(caller.state.with_caches_of(&self.database.state()));
+        let caller = Caller { state, freshness: Some(Freshness { may_wait: false, ..freshness }), ..caller.clone() };
+        Ok(self.bind(query, &caller, parameters, &mut Metadata::default()).await?.plan)
     }
 
     /// Dropping the stream stops all the work, also at the sources.
@@ -319,7 +344,12 @@ impl Engine {
     ) -> Result<Bound> {
         loop {
             let outcome = Binder::bind(self, caller, parameters, metadata, query);
-            if !metadata.fetch_missing().await? {
+            let trials = std::mem::take(&mut metadata.stand_ins.trials);
+            if metadata.fetch_missing().await? {
+                continue;
+            }
+            let is_run = !matches!(parameters, Parameters::Types(_));
+            if !metadata.stand_ins.judge(self, caller, trials, &outcome, is_run) {
                 return outcome;
             }
         }

@@ -33,6 +33,7 @@ impl Session {
         let is_ordinary = self.scripts.routine.is_none()
             && self.routine.is_none()
             && settings.role.is_none()
+            && settings.max_staleness.is_none()
             && self.txn.remote.is_none()
             && !self.txn.has_own_definitions();
         // The short path neither notes the tables that it reads nor waits for one.

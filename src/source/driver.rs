@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::changes::{Log, LogPlace};
 use super::dialect::Dialect;
 use super::lexer::{Marked, Syntax};
 use super::sink::Sink;
@@ -16,6 +17,7 @@ use super::{Clock, Effect, RemoteColumn, RemoteStatement, RemoteTable};
 use crate::catalog::Login;
 use crate::error::Result;
 use crate::types::SqlType;
+use std::sync::Arc;
 
 /// A kind of source.
 pub struct Wrapper {
@@ -88,6 +90,11 @@ pub trait Source: Send + Sync {
         false
     }
 
+    /// The log of a database's changes, if this kind of source has one. It does not connect.
+    fn change_log(self: Arc<Self>, _place: LogPlace) -> Option<Arc<dyn Log>> {
+        None
+    }
+
     /// Gives up after `limit`. A refusal with SQLSTATE 57P03 is tried again until then.
     async fn connect(&self, database: Option<&str>, limit: Duration) -> Result<Box<dyn Connection>>;
 }
@@ -110,6 +117,11 @@ pub trait Connection: Send {
     async fn describe(&mut self, table: &Listed) -> Result<RemoteTable>;
 
     async fn model(&mut self, table: &Listed) -> Result<super::source_model::ModelRows>;
+
+    /// A text that changes soon after rows of a table are deleted. It is empty if the source does not count those.
+    async fn deletions(&mut self, _table: &Listed) -> Result<String> {
+        Ok(String::new())
+    }
 
     /// The shape of an `OPENQUERY` text, which is not executed.
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape>;

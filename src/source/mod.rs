@@ -6,6 +6,7 @@
 
 mod address;
 mod certificate;
+pub mod changes;
 mod datum;
 pub mod dialect;
 mod driver;

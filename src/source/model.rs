@@ -81,6 +81,13 @@ impl RemoteTable {
         Self { database: None, path, columns, primary_key, rows, hint: "", has_children: false }
     }
 
+    /// Its database, unless that is the URL's, and its schema and name.
+    pub(super) fn place(&self) -> (Option<&str>, super::driver::Listed) {
+        let mut path = self.path.iter().rev();
+        let [name, schema] = [path.next(), path.next()].map(|part| part.cloned().unwrap_or_default());
+        (self.database.as_ref().or(path.next()).map(String::as_str), [schema, name, String::new()].into())
+    }
+
     /// The columns that `*` stands for.
     pub fn visible(&self) -> &[RemoteColumn] {
         &self.columns[..self.columns.partition_point(|column| column.listing != Listing::Hidden)]

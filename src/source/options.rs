@@ -7,7 +7,8 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::types::{parse_bool, parse_duration};
 
-const NAMES: [&str; 6] = ["url", "max_connections", "connect_timeout", "idle_timeout", "query_timeout", "writable"];
+const NAMES: [&str; 7] =
+    ["url", "max_connections", "connect_timeout", "idle_timeout", "query_timeout", "writable", "max_held_log"];
 const MAX_CONNECTIONS: usize = 10_000;
 /// The cap on a timeout. Longer times mean "never", and could overflow a deadline.
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -22,6 +23,8 @@ pub struct Options {
     /// How long an idle connection is kept.
     pub idle_timeout: Option<Duration>,
     pub writable: bool,
+    /// The most log that a change stream may keep the source from removing.
+    pub max_held_log: usize,
 }
 
 impl Options {
@@ -32,6 +35,7 @@ impl Options {
             query_timeout: None,
             idle_timeout: None,
             writable: false,
+            max_held_log: 4 << 30,
         };
         for (name, value) in given {
             options.set(name, value.trim())?;
@@ -58,6 +62,10 @@ impl Options {
             "query_timeout" => {
                 let time = duration(value).ok_or_else(|| invalid("Give a time such as '30s', or '0' for none."))?;
                 self.query_timeout = Some(time).filter(|time| !time.is_zero());
+            }
+            "max_held_log" => {
+                self.max_held_log =
+                    crate::types::parse_size(value).ok_or_else(|| invalid("Give a size such as '4GB'."))?
             }
             "writable" => self.writable = parse_bool(value).map_err(|_| invalid("Give 'true' or 'false'."))?,
             _ => return Err(unknown(name)),

@@ -11,14 +11,15 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
+use super::changes::{Log, LogPlace};
 use super::dialect::Dialect;
-use super::driver::Listed;
 use super::driver::{Opening, Reads, Wrapper};
 use super::options::Options;
 use super::passthrough::Passthroughs;
 use super::pool::Pool;
 use super::tables::Tables;
 use super::{Clock, Entry, Passthrough, RemoteStatement, RemoteTable, Status, TablePath, WRAPPERS, stream};
+use crate::catalog::FeedName;
 use crate::catalog::SourceModel;
 use crate::catalog::{Login, ServerDefinition};
 use crate::error;
@@ -32,6 +33,8 @@ pub struct Server {
     id: u64,
     name: String,
     definition: ServerDefinition,
+    /// The user of the mapping that led to it.
+    login: Option<String>,
     mapped: Mutex<Vec<(Login, Arc<Self>)>>,
     wrapper: &'static Wrapper,
     pool: Arc<Pool>,
@@ -57,7 +60,17 @@ impl Server {
         let tables = Tables::new(pool.clone(), wrapper.two_levels);
         let passthroughs = Passthroughs::new(pool.clone());
         let (definition, mapped) = (definition.clone(), Mutex::default());
-        Ok(Arc::new(Self { id, name, definition, mapped, wrapper, pool, tables, passthroughs }))
+        Ok(Arc::new(Self {
+            id,
+            name,
+            definition,
+            login: login.map(|login| login.user.clone()),
+            mapped,
+            wrapper,
+            pool,
+            tables,
+            passthroughs,
+        }))
     }
 
     /// The same source under a mapping's login, or without one, under the URL's. It does not connect.
@@ -77,6 +90,7 @@ impl Server {
         Arc::new(Self {
             name: self.name.clone(),
             definition: self.definition.clone(),
+            login: self.login.clone(),
             mapped: Mutex::default(),
             tables: self.tables.on(pool.clone()),
             passthroughs: self.passthroughs.on(pool.clone()),
@@ -192,13 +206,47 @@ impl Server {
         self.named(self.tables.describe_listed(path).await)
     }
 
+    pub fn login(&self) -> Option<&str> {
+        self.login.as_deref()
+    }
+
+    /// The feed that would carry a table's changes.
+    pub fn feed_of(&self, table: &RemoteTable) -> FeedName {
+        let database = self.pool.other(table.place().0).map(String::from);
+        FeedName { server: self.name.clone(), login: self.login.clone(), database }
+    }
+
+    /// `name` is for whatever the log makes at the source.
+    pub fn change_log(&self, database: Option<String>, name: String) -> Result<Arc<dyn Log>> {
+        let log = self.pool.source.clone().change_log(LogPlace { pool: self.pool.apart(), database, name });
+        self.named(log.ok_or_else(|| {
+            error!(FEATURE_NOT_SUPPORTED, "a source of kind {} has no change stream", self.wrapper.name)
+                .hint("Use mode 'incremental' or 'single'.")
+        }))
+    }
+
+    pub fn max_held_log(&self) -> usize {
+        self.pool.options.max_held_log
+    }
+
+    /// See [`super::driver::Connection::deletions`].
+    pub async fn deletions(&self, table: &RemoteTable) -> Result<String> {
+        let (database, listed) = table.place();
+        self.named(self.pool.ask(database, |connection| connection.deletions(&listed)).await)
+    }
+
+    /// A table's database, schema and name, and how other names can mean it: see [`crate::catalog::StandIn`].
+    pub async fn naming_of(&self, table: &RemoteTable) -> Result<([String; 3], [bool; 2], bool)> {
+        self.named(self.tables.naming_of(table).await)
+    }
+
     /// A table's comments, indexes and foreign keys.
     pub async fn model(&self, table: &RemoteTable) -> Result<SourceModel> {
-        let mut path = table.path.iter().rev();
-        let (name, schema) = (path.next().cloned().unwrap_or_default(), path.next());
-        let database = table.database.as_ref().or(path.next()).map(String::as_str);
+        let (database, mut listed) = table.place();
         let identity = self.named(self.pool.ask(database, |connection| connection.identity()).await)?;
-        let listed = Listed { schema: schema.cloned().unwrap_or(identity.schema), name, schema_version: String::new() };
+        if listed.schema.is_empty() {
+            listed.schema = identity.schema;
+        }
         let rows = self.named(self.pool.ask(database, |connection| connection.model(&listed)).await)?;
         Ok(rows.into_model([self.name.clone(), identity.database, listed.schema, listed.name], table))
     }

@@ -114,6 +114,26 @@ impl Tables {
         self.describe(path.database.as_ref().map(|database| database.text.as_str()), &listed).await
     }
 
+    /// See [`super::Server::naming_of`].
+    pub async fn naming_of(&self, table: &RemoteTable) -> Result<([String; 3], [bool; 2], bool)> {
+        let (database, Listed { schema, name, .. }) = table.place();
+        let usual = self.pool.ask(None, |connection| connection.identity()).await?;
+        let own = self.pool.ask(database, |connection| connection.identity()).await?;
+        let schema = if schema.is_empty() { own.schema } else { schema };
+        let unqualified = self.pool.ask(database, |connection| connection.tables(None, Search::AnyCase(&name))).await?;
+        let alike =
+            self.pool.ask(database, |connection| connection.tables(Some(&schema), Search::AnyCase(&name))).await?;
+        let is_twin = |own: &str, other: &str| own != other && Name::plain(own).matches(other);
+        let mut has_twin = unqualified.iter().chain(&alike).any(|other| is_twin(&name, &other.name));
+        for (level, own) in [(Level::Database, &own.database), (Level::Schema, &schema)] {
+            let names = self.pool.ask(database, |connection| connection.names(level)).await?;
+            has_twin |= names.iter().any(|other| is_twin(own, other));
+        }
+        let is_first = unqualified.iter().find(|other| other.name == name).is_some_and(|first| first.schema == schema);
+        let may_omit = [own.database == usual.database, is_first];
+        Ok(([if self.two_levels { own.database } else { String::new() }, schema, name], may_omit, has_twin))
+    }
+
     /// The source's spelling of a path's database and schema.
     async fn place(&self, path: &TablePath) -> Result<Found<(Option<String>, Option<String>)>> {
         let database = match self.spelling(Level::Database, None, path.database.as_ref()).await? {

@@ -129,8 +129,12 @@ impl Staging<'_> {
         let is_saved = |new: &&Version| {
             saved
                 .iter()
-                .any(|old| Arc::ptr_eq(&old.snapshot, &new.snapshot) && Arc::ptr_eq(&old.metadata, &new.metadata))
+                .filter(|old| Arc::ptr_eq(&old.snapshot, &new.snapshot))
+                .any(|old| Arc::ptr_eq(&old.metadata, &new.metadata) || new.metadata.only_ages(&old.metadata))
         };
+        if saved.len() == versions.len() && !versions.is_empty() && versions.iter().all(|version| is_saved(&version)) {
+            return Ok(());
+        }
         let mut previous = saved.last();
         for version in versions.iter().filter(|version| !is_saved(version)) {
             let segments = self.changed_segments(table, previous.map(|old| &**old.snapshot), &version.snapshot)?;
@@ -145,7 +149,9 @@ impl Staging<'_> {
         }
         // Losing a load that changed no row costs only a longer delta, so it need not wait for the disk.
         let keeps_all_rows = |current: &Version| saved.iter().all(|old| old.snapshot.is_same_as(&current.snapshot));
-        if saved.is_empty() != versions.is_empty() || !versions.iter().all(keeps_all_rows) {
+        // But a source may forget its log up to a position that is saved.
+        let is_streamed = versions.iter().any(|version| version.metadata.subscription.is_some());
+        if is_streamed || saved.is_empty() != versions.is_empty() || !versions.iter().all(keeps_all_rows) {
             self.staged.flush = Flush::Now;
         }
         let oldest = versions.first().map_or(i64::MAX, |version| version.batch);
@@ -177,15 +183,11 @@ impl Staging<'_> {
         through: Option<i64>,
     ) -> Result<()> {
         let metadata = VersionMetadata {
-            model: Default::default(),
             columns: layout.columns.clone(),
             primary_key: layout.key.clone(),
             origins: vec![None; layout.columns.len()],
-            fingerprint: 0,
-            read_at: 0,
-            verified_at: 0,
-            checkpoint: None,
             identities,
+            ..VersionMetadata::default()
         };
         let version = SavedVersion {
             batch: 0,

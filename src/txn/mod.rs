@@ -36,7 +36,7 @@ pub use locks::Locks;
 pub use memory_table::MemoryTable;
 pub use restructure::Rewrite;
 pub use rules::RowRules;
-pub use state::{CachedTable, OnStale, Profiles, Reading, State};
+pub use state::{CachedTable, Follows, OnStale, Profiles, Reading, State};
 pub use temporary::Lifetime;
 pub use transaction::{Isolation, Savepoint, Transaction};
 

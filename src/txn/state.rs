@@ -43,6 +43,7 @@ pub struct CachedTable {
     pub versions: Vec<Version>,
     /// Why there are no versions, if its files could not be read.
     pub damage: Option<Error>,
+    pub follows: Follows,
     pub durable: bool,
     pub max_staleness: Option<(Duration, OnStale)>,
     /// The profiles under which its options are in force.
@@ -54,6 +55,18 @@ pub enum OnStale {
     Warn,
     Source,
     Error,
+}
+
+/// How near a load brings a cached table to its sources.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Follows {
+    /// A materialized view is whatever its last refresh made it.
+    Never,
+    /// A delta misses deletes and late commits, which only a verification finds.
+    ByDeltas {
+        verifies: bool,
+    },
+    Exactly,
 }
 
 /// A version of a cached table, with its age and what to do about that if it is past `max_staleness`.
@@ -105,6 +118,43 @@ impl State {
 
     pub fn cache(&self, id: RelationId) -> Option<&Arc<CachedTable>> {
         if let StoredTable::Cached(table) = self.tables.get(&id)? { Some(table) } else { None }
+    }
+
+    /// Each cached table that has rows, with its last load.
+    pub fn loaded_caches(&self) -> impl Iterator<Item = (RelationId, &Version)> {
+        self.tables.iter().filter_map(|(id, table)| match table {
+            StoredTable::Cached(cache) => Some((*id, cache.versions.last()?)),
+            _ => None,
+        })
+    }
+
+    /// A copy with the rows that its cached tables have in a later state.
+    pub fn with_caches_of(&self, later: &Self) -> Self {
+        let mut state = self.clone();
+        for (id, table) in later.tables.iter().filter(|(id, _)| self.cache(**id).is_some()) {
+            state.tables.insert_mut(*id, table.clone());
+        }
+        state
+    }
+
+    /// Whether a relation's rows, or some that they are made from, are kept up by deltas.
+    pub fn rests_on_deltas(&self, id: RelationId) -> bool {
+        let (mut seen, mut next) = (std::collections::BTreeSet::new(), vec![id]);
+        while let Some(id) = next.pop() {
+            match self.cache(id).map(|cache| cache.follows) {
+                Some(Follows::ByDeltas { .. }) => return true,
+                Some(Follows::Never) => {}
+                _ => next.extend(
+                    self.definitions
+                        .relations
+                        .get(&id)
+                        .iter()
+                        .flat_map(|it| &it.reads.relations)
+                        .filter(|id| seen.insert(**id)),
+                ),
+            }
+        }
+        false
     }
 
     /// The last load of a cached table, or the kept one with this batch.
@@ -184,6 +234,21 @@ impl CachedTable {
         let (limit, action) = self.max_staleness?;
         let age = self.versions.last()?.age();
         (age > limit).then_some((age, action))
+    }
+
+    /// When its sources had the rows that it has. `None` for a materialized view, which has no age.
+    pub fn as_of(&self) -> Option<i64> {
+        let Some(Version { metadata, .. }) = self.versions.last() else { return Some(i64::MIN) };
+        let own = match self.follows {
+            Follows::Never => return None,
+            Follows::ByDeltas { verifies: true } => metadata.verified_at,
+            Follows::ByDeltas { verifies: false } | Follows::Exactly => metadata.read_at,
+        };
+        Some(metadata.inputs_at.map_or(own, |inputs| inputs.min(own)))
+    }
+
+    pub fn is_older_than(&self, moment: i64) -> bool {
+        self.as_of().is_some_and(|own| own < moment)
     }
 
     /// The versions that are, or are to be, on disk.

@@ -231,7 +231,7 @@ impl Transaction {
         self.isolation.is_some()
     }
 
-    pub(super) fn is_pinned(&self) -> bool {
+    pub fn is_pinned(&self) -> bool {
         matches!(self.isolation, Some(Isolation::RepeatableRead | Isolation::Serializable))
     }
 
@@ -247,6 +247,11 @@ impl Transaction {
     /// Whether it has changed anything that others will see here, leaving aside linked servers.
     pub fn has_changes(&self) -> bool {
         self.work.has_changes()
+    }
+
+    /// Whether a background load may be waiting for one of its locks.
+    pub fn may_hold_up_loads(&self) -> bool {
+        !(self.work.changes.is_empty() && self.work.caches.is_empty())
     }
 
     pub fn has_own_definitions(&self) -> bool {

@@ -142,13 +142,8 @@ pub fn time_or_off(value: Value) -> Result<Option<Duration>> {
     (!is_off).then(|| time(value)).transpose()
 }
 
-/// Bytes, or a number with a unit. As in PostgreSQL, each unit is 1,024 of the one before.
+/// Bytes, or a number with a unit.
 pub fn size(value: Value) -> Result<usize> {
-    let text = option(value)?.trim().to_lowercase();
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = text[number.len()..].trim_end_matches('b').trim_end_matches('i');
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit);
-    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power as i32));
-    let bytes = bytes.filter(|bytes| *bytes >= 1024.0).map(|bytes| bytes as usize);
-    bytes.ok_or_else(|| expected("a size of at least 1kB, such as \"512MB\" or \"2GB\""))
+    crate::types::parse_size(&option(value)?)
+        .ok_or_else(|| expected("a size of at least 1kB, such as \"512MB\" or \"2GB\""))
 }

@@ -88,6 +88,7 @@ static KNOWN: &[Known] = &[
         Ok(name.into())
     }),
     setting("linkwire.dialect", "auto", dialect),
+    setting("linkwire.max_staleness", "off", max_staleness),
     setting("linkwire.pushdown", "on", |values, value| switch(&mut values.pushdown, value)),
     setting("linkwire.short_path", "on", |values, value| switch(&mut values.short_path, value)),
     setting("linkwire.use_cache", "on", |values, value| switch(&mut values.use_cache, value)),
@@ -194,6 +195,15 @@ fn dialect(values: &mut Values, value: &str) -> Result<String> {
         || error!(INVALID_PARAMETER_VALUE, "\"{value}\" is no dialect").hint("Available values: auto, postgres, tsql.");
     values.mode = sql::Mode::named(value).ok_or_else(unknown)?;
     Ok(values.mode.name().into())
+}
+
+fn max_staleness(values: &mut Values, value: &str) -> Result<String> {
+    values.max_staleness = parse_duration(value, None);
+    if values.max_staleness.is_none() && one_of(value, &["off"]).is_err() {
+        return Err(error!(INVALID_PARAMETER_VALUE, "\"{value}\" is not a length of time")
+            .hint("Give 0, a time such as '5s', or off."));
+    }
+    Ok(value.trim().to_lowercase())
 }
 
 fn least_severity(values: &mut Values, value: &str) -> Result<String> {

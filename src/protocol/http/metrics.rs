@@ -7,6 +7,7 @@ use prometheus::proto::MetricFamily;
 use prometheus::{CounterVec, GaugeVec, Opts, TextEncoder};
 
 use super::status::all_caches;
+use crate::cache::FeedSummary;
 use crate::cache::Summary;
 use crate::error::Result;
 use crate::query::pushdown::Traffic;
@@ -51,6 +52,15 @@ const CACHE: [Metric<Summary>; 6] = [
     ("cache_load_failures_total", "Loads that have failed.", |it| Some(it.outcomes.failures as f64)),
 ];
 
+const STREAM: [Metric<FeedSummary>; 4] = [
+    ("stream_position", "How far a change stream's tables have come in its log.", |it| {
+        Some(it.position.as_ref()?.0 as f64)
+    }),
+    ("stream_lag_seconds", "How far they are behind their source.", |it| Some(it.lag?.as_secs_f64())),
+    ("stream_held_bytes", "Log that the source keeps for it.", |it| Some(it.held_bytes? as f64)),
+    ("stream_failing", "1 while it fails.", |it| Some(f64::from(it.last_error.is_some()))),
+];
+
 fn count(counter: &AtomicU64) -> Option<f64> {
     Some(counter.load(Ordering::Relaxed) as f64)
 }
@@ -59,12 +69,14 @@ pub fn render(instance: &Instance) -> Result<String> {
     let (servers, caches) = (instance.database.state().servers.all(), all_caches(instance));
     let sources: Vec<_> =
         servers.iter().map(|it| ([it.name()], instance.engine.history.traffic(it.name()), it.status())).collect();
+    let feeds = super::status::all_feeds(instance);
     let families = [
         instance.timings.durations.collect(),
         instance.timings.errors.collect(),
         collect(&SERVER, [], [([], instance)])?,
         collect(&TRAFFIC, ["server"], sources.iter().map(|(name, traffic, _)| (*name, &**traffic)))?,
         collect(&POOL, ["server"], sources.iter().map(|(name, _, pool)| (*name, pool)))?,
+        collect(&STREAM, ["server", "name"], feeds.iter().map(|it| ([it.server.as_str(), it.name.as_str()], it)))?,
         collect(&CACHE, ["schema", "table"], caches.iter().map(|it| ([it.schema.as_str(), it.name.as_str()], it)))?,
     ];
     let filled: Vec<_> = families.into_iter().flatten().filter(|family| !family.get_metric().is_empty()).collect();

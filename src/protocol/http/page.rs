@@ -7,6 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::chart;
 use super::status::{Health, SOURCE_TIMEOUT, Server, Status};
 use super::units::{between, count, size, time};
+use crate::cache::FeedSummary;
 use crate::cache::Summary;
 use crate::catalog::{LoadRecord, LoadType};
 use crate::query::pushdown::{Sent, shortened};
@@ -46,6 +47,9 @@ pub fn render(status: &Status) -> Markup {
                 ))
                 @if !caches.is_empty() {
                     p.legend { @for kind in ["incremental", "full", "verify", "failed"] { span class=(kind) { (kind) } } }
+                }
+                @if !status.feeds.is_empty() {
+                    (section("Change streams", "Server|State|Position|#Lag|#Held log", status.feeds.iter().map(feed)))
                 }
                 (section("Failures", "Table or job|Last|#Times|Error", failures.iter().map(|it| failure(it, *now))))
                 (section("Running remote queries", QUERIES, running.iter().map(|sent| query(sent, *now))))
@@ -122,6 +126,19 @@ fn cache(cache: &Summary, loads: &[LoadRecord], now: i64) -> Markup {
         td.number { @if let Some(rows) = cache.rows() { (count(rows)) } }
         td.number { (size(cache.bytes)) }
         td { (chart::loads(loads)) }
+    }
+}
+
+fn feed(feed: &FeedSummary) -> Markup {
+    html! {
+        td { b { (feed.server) " " (feed.database.as_deref().unwrap_or_default()) } small { (feed.tables.join(", ")) } }
+        td {
+            span.badge.ready[feed.state == "streaming"].failed[feed.state == "failed"] { (feed.state) }
+            @if let Some(error) = &feed.last_error { small.error { (shortened(error, SHOWN_CHARACTERS)) } }
+        }
+        td { @if let Some((_, position)) = &feed.position { code { (position) } } }
+        td.number { @if let Some(lag) = feed.lag { (time(lag)) } }
+        td.number { @if let Some(bytes) = feed.held_bytes { (size(bytes as usize)) } }
     }
 }
 

@@ -9,6 +9,7 @@ use futures::future::join_all;
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 
+use crate::cache::FeedSummary;
 use crate::cache::Summary;
 use crate::catalog::LoadRecord;
 use crate::error::{Error, Result};
@@ -31,6 +32,7 @@ pub struct Status {
     pub servers: Vec<Server>,
     /// Each with its last loads, oldest first.
     pub caches: Vec<(Summary, Vec<LoadRecord>)>,
+    pub feeds: Vec<FeedSummary>,
     /// Of loads and jobs, newest first. Each is the last of so many recent ones with its error.
     pub failures: Vec<(LoadRecord, usize)>,
     /// Remote statements, longest first.
@@ -60,6 +62,11 @@ pub enum Health {
 pub fn all_caches(instance: &Instance) -> Vec<Summary> {
     let state = instance.database.state();
     instance.caches.summaries(&Viewer::new(&state, state.definitions.oldest_admin().unwrap_or_default()))
+}
+
+pub fn all_feeds(instance: &Instance) -> Vec<FeedSummary> {
+    let state = instance.database.state();
+    instance.caches.feed_summaries(&Viewer::new(&state, state.definitions.oldest_admin().unwrap_or_default()))
 }
 
 /// The last loads of each table and runs of each job, newest first.
@@ -107,6 +114,7 @@ impl Status {
             table_memory: instance.database.budget.used(),
             servers,
             caches: all_caches(instance).into_iter().map(with_loads).collect(),
+            feeds: all_feeds(instance),
             failures,
             running,
             slowest,

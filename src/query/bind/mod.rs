@@ -33,6 +33,7 @@ mod select;
 mod sequences;
 mod session_functions;
 mod set_operation;
+mod stand_in;
 mod stored;
 mod subqueries;
 mod table;
@@ -130,6 +131,9 @@ pub struct Binder<'a> {
     written_import: Option<crate::catalog::RelationId>,
     /// The id of a linked server, each time that one is used.
     servers: Vec<u64>,
+    /// Whether the statement changes a table at a linked server.
+    writes_remotely: bool,
+    stand_ins: std::collections::BTreeSet<String>,
     warnings: Vec<Error>,
     depth: usize,
     tables: usize,
@@ -223,6 +227,8 @@ impl<'a> Binder<'a> {
             unread_at: None,
             written_import: None,
             servers: Vec::new(),
+            writes_remotely: false,
+            stand_ins: Default::default(),
             warnings: Vec::new(),
             depth: 0,
             tables: 0,
@@ -238,6 +244,7 @@ impl<'a> Binder<'a> {
             Subject::Conversion(value, to) => binder.converted(value.clone(), to)?,
             Subject::Formula(table, formula) => binder.formula_type(table, formula)?,
             Subject::Dml(dml) if caller.is_remote(name_parts(&dml.table))? => {
+                binder.writes_remotely = true;
                 let (rows, write) = binder.remote_dml(dml)?;
                 returned = Some(write.returning.as_ref().map(|it| it.columns.clone()).unwrap_or_default());
                 remote_write = Some(Arc::new(write));
@@ -281,6 +288,7 @@ impl<'a> Binder<'a> {
             bindings: binder.recorder.map(|recorder| recorder.into_inner().finish()).unwrap_or_default(),
             locks: binder.locks,
             warnings: binder.warnings,
+            stand_ins: binder.stand_ins,
             pushdown: caller.pushdown,
             bulk: false,
             user: caller.user.clone(),

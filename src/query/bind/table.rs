@@ -46,6 +46,14 @@ pub fn four_parts(parts: &[Name]) -> Option<(&Name, TablePath)> {
     Some((server, TablePath { database: given(database), schema: given(schema), table: table.clone() }))
 }
 
+/// All the columns of a source's table, of which the first `visible` are in `*`.
+pub(super) struct SourceRows {
+    pub rows: Rows,
+    pub name: String,
+    pub visible: usize,
+    pub key: Vec<usize>,
+}
+
 fn own_names(relation: &Relation) -> Vec<String> {
     relation.columns.iter().map(|column| column.name.clone()).collect()
 }
@@ -176,6 +184,24 @@ impl Binder<'_> {
         if let Some(spelling) = bound.as_ref().and_then(|bound| bound.table.as_ref()) {
             path.table = Name::exact(spelling);
         }
+        let SourceRows { mut rows, name, visible, mut key } = match self.stand_in(&server, &path)? {
+            Some(cached) => cached,
+            None => self.source_rows(server, path)?,
+        };
+        known_as.push(name.clone());
+        let hidden: Vec<String> = rows.fields[visible..].iter().map(|field| field.column.clone()).collect();
+        if let Some(bound) = bound {
+            (rows, key) = self.as_bound(rows, &bound.columns, &key)?;
+        }
+        self.record_remote(written, Some(&name), &rows.fields);
+        let key = key.iter().map(|position| rows.fields[*position].column.clone()).collect();
+        let hidden = rows.fields.extract_if(.., |field| hidden.contains(&field.column)).collect();
+        let mut joined = named(rows, known_as, &[], alias)?;
+        (joined.scope.tables[0].key, joined.scope.tables[0].hidden) = (key, hidden);
+        Ok(joined)
+    }
+
+    fn source_rows(&mut self, server: Arc<crate::source::Server>, path: TablePath) -> Result<SourceRows> {
         let table = self.metadata.table(&server, path)?;
         if table.has_children && self.place.hints.has_only {
             return Err(super::unsupported(format_args!(
@@ -183,23 +209,10 @@ impl Binder<'_> {
                 table.path.join(".")
             )));
         }
-        known_as.extend(table.path.last().cloned());
-        let mut rows = self.remote_scan(
-            &known_as[known_as.len() - 1],
-            RemoteRelation { server, rows: RemoteRows::Table(table.clone()) },
-        )?;
-        let mut key = table.primary_key.clone();
-        let hidden: Vec<String> =
-            rows.fields[table.visible().len()..].iter().map(|field| field.column.clone()).collect();
-        if let Some(bound) = bound {
-            (rows, key) = self.as_bound(rows, &bound.columns, &key)?;
-        }
-        self.record_remote(written, table.path.last(), &rows.fields);
-        let key = key.iter().map(|position| rows.fields[*position].column.clone()).collect();
-        let hidden = rows.fields.extract_if(.., |field| hidden.contains(&field.column)).collect();
-        let mut joined = named(rows, known_as, &[], alias)?;
-        (joined.scope.tables[0].key, joined.scope.tables[0].hidden) = (key, hidden);
-        Ok(joined)
+        let (name, visible, key) =
+            (table.path.last().cloned().unwrap_or_default(), table.visible().len(), table.primary_key.clone());
+        let rows = self.remote_scan(&name, RemoteRelation { server, rows: RemoteRows::Table(table) })?;
+        Ok(SourceRows { rows, name, visible, key })
     }
 
     fn system_view(&self, name: &QualifiedName, alias: Option<&TableAlias>) -> Result<Option<Joined>> {
@@ -315,21 +328,40 @@ impl Binder<'_> {
     }
 
     /// Notes a table that a write through a view may be meant for, or with `None`, one that cannot be written.
-    fn carry(&mut self, table: Option<(Arc<Relation>, Vec<Field>)>) {
+    pub(super) fn carry(&mut self, table: Option<(Arc<Relation>, Vec<Field>)>) {
         if self.carried.is_on {
             self.carried.columns.extend(table.iter().flat_map(|(_, fields)| fields).map(|field| field.column.clone()));
             self.carried.bases.push(Base { item: String::new(), table });
         }
     }
 
-    fn cached(&mut self, table: &Arc<Relation>, batch: Option<i64>, zone: Zone) -> Result<(Rows, Vec<usize>)> {
+    /// Whether a cached table cannot be as fresh as the statement asks. If it can catch up, that is asked for.
+    pub(super) fn is_too_old(&mut self, id: crate::catalog::RelationId) -> bool {
+        let (state, is_run) = (&self.caller.state, matches!(self.parameters, super::Parameters::Values(_)));
+        let Some(wanted) = self.caller.freshness.filter(|_| is_run && self.recorder.is_none()) else { return false };
+        if wanted.is_exact && state.rests_on_deltas(id) {
+            return true;
+        }
+        let is_behind = state.cache(id).is_some_and(|cache| cache.is_older_than(wanted.since));
+        if is_behind && wanted.may_wait {
+            self.metadata.behind.insert(id);
+        }
+        is_behind && !wanted.may_wait
+    }
+
+    pub(super) fn cached(
+        &mut self,
+        table: &Arc<Relation>,
+        batch: Option<i64>,
+        zone: Zone,
+    ) -> Result<(Rows, Vec<usize>)> {
         if !self.hints().are_plain() {
             return Err(cannot_lock(table.label()));
         }
         self.carry(None);
         if (!self.caller.use_cache || self.place.hints.bypasses_caches) && batch.is_none() {
             self.check_source_of(table)?;
-        } else {
+        } else if batch.is_some() || !self.is_too_old(table.id) {
             let Reading { version, stale } = self.caller.state.read_cache(table, batch)?;
             if let Some((age, action @ (OnStale::Warn | OnStale::Error))) = stale {
                 let age = humantime::format_duration(std::time::Duration::from_secs(age.as_secs()));

@@ -81,6 +81,9 @@ impl Engine {
             });
             subplans.extend(Subplan::all_in(&subplan.plan));
         }
+        steps.extend(
+            plan.stand_ins.iter().map(|name| Step::titled(&format!("Cached table {name} stands in for its source"))),
+        );
         let width = plan.columns.iter().map(|column| u64::try_from(column.ty.size()).unwrap_or(TEXT_WIDTH)).sum();
         let estimate = match is_confidential {
             true => Estimate { cost: HIDDEN_ROWS, rows: HIDDEN_ROWS, width },

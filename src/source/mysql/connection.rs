@@ -208,6 +208,16 @@ impl Connection for Session {
         catalog::model(self, table).await
     }
 
+    async fn deletions(&mut self, table: &Listed) -> Result<String> {
+        let counter = "SELECT count_delete FROM performance_schema.table_io_waits_summary_by_table
+            WHERE object_schema = ? AND object_name = ?";
+        match fetch_one(self, counter, &[&table.schema, &table.name]).await {
+            Err(why) if why.is_connection_failure() => Err(why),
+            // The login may not read it, or it is off.
+            outcome => Ok(outcome.map(|[count]| count).unwrap_or_default()),
+        }
+    }
+
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {
         self.enter_mode(Mode::Source).await?;
         let prepared = self.link.prep(text.text.as_str()).await.map_err(failure)?;

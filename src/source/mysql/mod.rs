@@ -1,6 +1,7 @@
 //! MySQL and MariaDB as a source. What they call databases are schemas to the shared code.
 
 mod catalog;
+mod changes;
 mod connection;
 mod dialect;
 mod settings;
@@ -15,6 +16,7 @@ use mysql_async::{Conn, DriverError, IoError, SslOpts};
 use rustls::CertificateError;
 
 use super::address::{self, Host, first_reachable};
+use super::changes::{Log, LogPlace};
 use super::dialect::Dialect;
 use super::driver::{Connection, Opening, Source, Wrapper};
 use super::pool::lost;
@@ -55,6 +57,10 @@ impl Source for MySql {
 
     fn tls_spelling(&self) -> Option<Spelling> {
         Some(Spelling { authority: "ssl-ca=FILE", any_certificate: "ssl-mode=REQUIRED", none: "ssl-mode=DISABLED" })
+    }
+
+    fn change_log(self: Arc<Self>, place: LogPlace) -> Option<Arc<dyn Log>> {
+        Some(Arc::new(changes::Binlog::new(self, place)))
     }
 
     async fn connect(&self, _database: Option<&str>, limit: Duration) -> Result<Box<dyn Connection>> {
@@ -149,7 +155,7 @@ fn state(number: u16, own: &str) -> SqlState {
         1317 | 1969 | 3024 => SqlState::QUERY_CANCELED,
         1038 => SqlState::OUT_OF_MEMORY,
         1116 => SqlState::PROGRAM_LIMIT_EXCEEDED,
-        1020 => SqlState::T_R_SERIALIZATION_FAILURE,
+        1020 | 1412 => SqlState::T_R_SERIALIZATION_FAILURE,
         1205 => SqlState::LOCK_NOT_AVAILABLE,
         1213 => SqlState::T_R_DEADLOCK_DETECTED,
         1235 | 1295 => SqlState::FEATURE_NOT_SUPPORTED,

@@ -75,6 +75,11 @@ impl Pool {
         Self { source, options, permits, shares, waiting, idle, pinned: None, router: None }
     }
 
+    /// Another pool of the same source, with a few connections.
+    pub fn apart(&self) -> Arc<Self> {
+        Arc::new(Self::empty(self.source.clone(), Options { max_connections: 4, ..self.options }))
+    }
+
     pub fn connect_timeout(&self) -> Duration {
         self.options.connect_timeout.or(self.source.connect_timeout()).unwrap_or(CONNECT_TIMEOUT)
     }
@@ -119,7 +124,7 @@ impl Pool {
     }
 
     /// The database to ask for, or `None` if it is the one that a connection is in anyway.
-    fn other<'a>(&self, database: Option<&'a str>) -> Option<&'a str> {
+    pub fn other<'a>(&self, database: Option<&'a str>) -> Option<&'a str> {
         database.filter(|name| Some(*name) != self.source.database())
     }
 

@@ -134,3 +134,13 @@ pub async fn model(session: &mut Session, table: &Listed) -> Result<ModelRows> {
         foreign_keys: fetch(session, FOREIGN_KEYS, &path).await?,
     })
 }
+
+/// `TRUNCATE` is not counted, but gives a table another file.
+pub async fn deletions(session: &mut Session, table: &Listed) -> Result<String> {
+    const COUNTERS: &str =
+        "SELECT concat(sum(pg_stat_get_tuples_deleted(id)), '/', sum(pg_relation_filenode(id)::int8))
+        FROM to_regclass(format('%I.%I', $1, $2)) root,
+            LATERAL (SELECT root::oid UNION SELECT relid FROM pg_partition_tree(root)) family(id)";
+    let [counters] = fetch_one(session, COUNTERS, &[&table.schema, &table.name]).await?;
+    Ok(counters)
+}

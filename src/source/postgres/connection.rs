@@ -268,6 +268,10 @@ impl Connection for Session {
         catalog::model(self, table).await
     }
 
+    async fn deletions(&mut self, table: &Listed) -> Result<String> {
+        catalog::deletions(self, table).await
+    }
+
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {
         let text = text.fill(|number| format!("${number}"));
         let (inferred, fields) = match self.describe_text(&text, arguments).await {

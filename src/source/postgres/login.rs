@@ -28,6 +28,16 @@ pub struct Canceller {
 }
 
 pub async fn log_in(settings: &Settings, host: &Host, database: &str) -> Result<(Wire, Canceller)> {
+    log_in_with(settings, host, database, &[]).await
+}
+
+/// `more` are settings for the session, which come before the string's own.
+pub async fn log_in_with(
+    settings: &Settings,
+    host: &Host,
+    database: &str,
+    more: &[(&str, &str)],
+) -> Result<(Wire, Canceller)> {
     let (socket, certificate_hash) = open(host, &settings.tls, settings.binding == Binding::Require).await?;
     let mut wire = Wire::new(socket);
     let startup = [
@@ -37,7 +47,8 @@ pub async fn log_in(settings: &Settings, host: &Host, database: &str) -> Result<
         ("application_name", &settings.application),
     ];
     let options = settings.options.as_deref().map(|options| ("options", options));
-    frontend::startup_message(startup.into_iter().chain(options), &mut wire.outbound).map_err(unsendable)?;
+    frontend::startup_message(startup.into_iter().chain(options).chain(more.iter().copied()), &mut wire.outbound)
+        .map_err(unsendable)?;
     wire.send().await?;
     let mut canceller = Canceller { host: host.clone(), tls: settings.tls.clone(), process_id: 0, secret: 0 };
     let certificate_hash = certificate_hash.filter(|_| settings.binding != Binding::Disable);

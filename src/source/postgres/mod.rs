@@ -1,6 +1,7 @@
 //! PostgreSQL as a source. A connection sees one database, so the pool keeps some for each.
 
 mod catalog;
+mod changes;
 mod connection;
 mod dialect;
 mod login;
@@ -19,6 +20,7 @@ pub use settings::Settings;
 pub use wire::{Reply, Wire, report_field};
 
 use super::address::{self, first_reachable};
+use super::changes::{Log, LogPlace};
 use super::dialect::Dialect;
 use super::driver::{Connection, Opening, Source, Wrapper};
 use super::pool::no_answer;
@@ -26,6 +28,7 @@ use super::tls::Spelling;
 use crate::error::Result;
 use connection::Session;
 use dialect::PostgresDialect;
+use std::sync::Arc;
 
 pub(super) const WRAPPER: Wrapper = Wrapper { name: "postgres", two_levels: true, open };
 
@@ -68,6 +71,10 @@ impl Source for Postgres {
 
     fn guards_repeats(&self) -> bool {
         true
+    }
+
+    fn change_log(self: Arc<Self>, place: LogPlace) -> Option<Arc<dyn Log>> {
+        Some(Arc::new(changes::Slot { source: self, place }))
     }
 
     async fn connect(&self, database: Option<&str>, limit: Duration) -> Result<Box<dyn Connection>> {

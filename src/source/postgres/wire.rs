@@ -39,6 +39,7 @@ pub struct Wire {
     parameters: HashMap<String, String>,
     /// A longer message is refused before it is read.
     pub max_message_bytes: usize,
+    pub is_replicating: bool,
 }
 
 pub enum Reply<'a> {
@@ -49,6 +50,8 @@ pub enum Reply<'a> {
     /// A statement has ended, with this many rows.
     Complete(u64),
     Notice(&'a [u8]),
+    /// A message of a replication stream.
+    Copy(&'a [u8]),
     /// A message of the login, with its tag.
     Login(u8, &'a [u8]),
 }
@@ -75,6 +78,7 @@ impl Wire {
             is_broken: false,
             parameters: HashMap::new(),
             max_message_bytes: usize::MAX,
+            is_replicating: false,
         }
     }
 
@@ -159,6 +163,8 @@ impl Wire {
                     (self.unanswered, self.is_in_transaction) = (self.unanswered.saturating_sub(1), body != b"I");
                     return self.failure.take().map_or(Ok(None), Err);
                 }
+                b'd' if self.is_replicating => return Ok(Some(Reply::Copy(&self.inbound[range]))),
+                b'W' if self.is_replicating => {}
                 b'G' | b'W' => {
                     self.is_broken = true;
                     bail!(FEATURE_NOT_SUPPORTED, "COPY FROM STDIN cannot be sent to a linked server");

@@ -38,7 +38,7 @@ const MASKED: &str =
   WHERE COALESCE(HAS_PERMS_BY_NAME(DB_NAME(), 'DATABASE', 'UNMASK'), 0) = 0 AND COALESCE(HAS_PERMS_BY_NAME(
     QUOTENAME(OBJECT_SCHEMA_NAME(m.object_id)) + '.' + QUOTENAME(OBJECT_NAME(m.object_id)), 'OBJECT', 'UNMASK',
     QUOTENAME(m.name), 'COLUMN'), 0) = 0";
-const KEY: &str = "SELECT c.name FROM sys.indexes i
+pub const KEY: &str = "SELECT c.name FROM sys.indexes i
   JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id
   JOIN sys.columns c ON c.object_id = k.object_id AND c.column_id = k.column_id
   WHERE i.object_id = OBJECT_ID(@P1) AND i.is_primary_key = 1 AND i.is_disabled = 0 AND k.key_ordinal > 0

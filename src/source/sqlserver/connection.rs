@@ -214,6 +214,14 @@ impl Connection for Session {
         catalog::model(self, table).await
     }
 
+    /// The view needs the right to see the database's state. `TRUNCATE` sets its counts back.
+    async fn deletions(&mut self, table: &Listed) -> Result<String> {
+        let counter = "SELECT SUM(leaf_delete_count + leaf_ghost_count)
+            FROM sys.dm_db_index_operational_stats(DB_ID(), COALESCE(OBJECT_ID(@P1), -2), NULL, NULL) WHERE index_id <= 1";
+        let name = [&table.schema, &table.name].map(|part| SqlServerDialect::CURRENT.quote(part)).join(".");
+        Ok(self.fetch_if_there::<1>(counter, &[&name]).await?.concat().concat())
+    }
+
     async fn prepare(&mut self, text: &Marked, arguments: &[SqlType]) -> Result<Shape> {
         let arguments = unknown_as_text(arguments);
         let columns = catalog::result_columns(self, text, &arguments).await?;

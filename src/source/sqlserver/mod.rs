@@ -2,6 +2,7 @@
 
 mod batch;
 mod catalog;
+mod changes;
 mod connection;
 mod dialect;
 mod login;
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 use tiberius::error::Error as TdsError;
 
 use super::address::first_reachable;
+use super::changes::{Log, LogPlace};
 use super::dialect::Dialect;
 use super::driver::{Connection, Opening, Reads, Source, Wrapper};
 use super::pool::lost;
@@ -83,6 +85,10 @@ impl Source for SqlServer {
     /// A statement can reach databases that have no snapshots, whichever it starts in.
     fn reads(&self) -> Reads {
         Reads::Unsteady
+    }
+
+    fn change_log(self: Arc<Self>, place: LogPlace) -> Option<Arc<dyn Log>> {
+        Some(Arc::new(changes::Tracking(place)))
     }
 
     async fn connect(&self, database: Option<&str>, limit: Duration) -> Result<Box<dyn Connection>> {
