@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from . import commits, containment, loads, lookups, results, soak, tpch
+from . import commits, containment, loads, lookups, results, soak, streams, tpch
 from .figure import BenchError, Figure, table
 from .rig import Options, Rig
 
@@ -26,6 +26,9 @@ BENCHMARKS: dict[str, Callable[[Rig], list[Figure]]] = {
     "shape": results.shape,
     "memory": loads.memory,
     "mysql": loads.from_mysql,
+    "lag": streams.lag,
+    "catch_up": streams.catch_up,
+    "transaction": streams.large_transaction,
     "commits": commits.inserts,
     "definitions": commits.definitions,
     "busy": containment.beside_busy,

@@ -82,6 +82,14 @@ def remote(rig: Rig) -> list[Figure]:
     return [Figure("Key lookup by four-part name, prepared", "/s", own, "postgres_fdw", peer, 3)]
 
 
+def lookup_p99(rig: Rig, table: str, rows: int) -> float:
+    """In milliseconds."""
+    with TemporaryDirectory() as logs:
+        pgbench(rig, rig.linkwire, table, rows, "-Mprepared", "--log", f"--log-prefix={logs}/log")
+        micros = [int(line.split()[2]) for log in Path(logs).iterdir() for line in log.read_text().splitlines()]
+    return quantiles(micros, n=100)[98] / 1000
+
+
 def during_reload(rig: Rig) -> list[Figure]:
     """the 99th percentile of lookups while their table is reloaded"""
     rows = rig.options.rows
@@ -89,10 +97,7 @@ def during_reload(rig: Rig) -> list[Figure]:
     reloads: list[float] = []
 
     def p99() -> float:
-        with TemporaryDirectory() as logs:
-            pgbench(rig, rig.linkwire, table, rows, "-Mprepared", "--log", f"--log-prefix={logs}/log")
-            micros = [int(line.split()[2]) for log in Path(logs).iterdir() for line in log.read_text().splitlines()]
-        return quantiles(micros, n=100)[98] / 1000
+        return lookup_p99(rig, table, rows)
 
     def p99_while_reloading() -> float:
         done = threading.Event()

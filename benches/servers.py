@@ -123,7 +123,7 @@ class Postgres(Speaker):
 
     stop_signal = signal.SIGINT
 
-    def __init__(self, folder: Path, password: str) -> None:
+    def __init__(self, folder: Path, password: str, *more: str) -> None:
         super().__init__(own_folder(folder), f"bench:{password}", "postgres")
         if not (folder / "data").exists():
             (folder / "password").write_text(password)
@@ -143,7 +143,7 @@ class Postgres(Speaker):
             "--wal_level=minimal",
             "--max_wal_senders=0",
         ]
-        command = [program("postgres"), "-Ddata", "-h127.0.0.1", f"-p{self.port}", "-k", "", *settings]
+        command = [program("postgres"), "-Ddata", "-h127.0.0.1", f"-p{self.port}", "-k", "", *settings, *more]
         self.launch(command, lambda: self.session, **UNPRIVILEGED)
 
     def has(self, table: str) -> bool:
@@ -151,14 +151,14 @@ class Postgres(Speaker):
 
 
 class MariaDB(Server):
-    def __init__(self, folder: Path, password: str) -> None:
+    def __init__(self, folder: Path, password: str, *more: str) -> None:
         super().__init__(own_folder(folder))
         self.password = password
         self.url = f"mysql://bench:{password}@127.0.0.1:{self.port}/bench"
         data = ["--no-defaults", f"--datadir={folder}/data"]
         if not (folder / "data").exists():
             run("mariadb-install-db", *data, "--skip-test-db", cwd=folder, **UNPRIVILEGED)
-        grant = f"GRANT ALL ON bench.* TO bench@'127.0.0.1' IDENTIFIED BY '{password}'"
+        grant = f"GRANT ALL ON *.* TO bench@'127.0.0.1' IDENTIFIED BY '{password}'"
         (folder / "init.sql").write_text(f"CREATE DATABASE IF NOT EXISTS bench;\n{grant};\n")
         settings = [
             f"--socket={folder}/socket",
@@ -170,7 +170,7 @@ class MariaDB(Server):
             "--character-set-server=utf8mb4",
             "--default-time-zone=+00:00",
         ]
-        self.launch([program("mariadbd"), *data, *settings], lambda: self.sql("SELECT 1"), **UNPRIVILEGED)
+        self.launch([program("mariadbd"), *data, *settings, *more], lambda: self.sql("SELECT 1"), **UNPRIVILEGED)
 
     def sql(self, text: str, **options: Any) -> Rows:
         """Its values are text."""

@@ -87,12 +87,15 @@ impl<'a> Session<'a> {
     }
 
     async fn follow(mut self) -> Result<()> {
-        self.tidy().await?;
         if !self.subscribe().await? {
             return Ok(());
         }
+        self.tidy().await?;
         if self.followed.is_empty() {
-            return self.idle().await;
+            while self.is_current() {
+                let _ = timeout(TICK, self.follower.feed.wake.notified()).await;
+            }
+            return Ok(());
         }
         self.inbox = Arc::new(Inbox::new(&self.subscriptions));
         self.follower.feed.shared.lock().inbox = Some(self.inbox.clone());
@@ -107,7 +110,8 @@ impl<'a> Session<'a> {
             .detail(reason))
     }
 
-    /// Takes the tables that have been dropped out of the publication.
+    /// Takes the tables that have been dropped or left behind out of the publication, where one that has lost its key would
+    /// refuse writes. Each will be read whole, so if none is left, the source need keep no log either.
     async fn tidy(&self) -> Result<()> {
         let feed = &self.follower.feed;
         let Ok(_setup) = feed.setup.try_lock() else { return Ok(()) };
@@ -118,7 +122,9 @@ impl<'a> Session<'a> {
             }
             shared.is_untidy = false;
         }
-        let kept: Vec<Subscription> = self.follower.members().into_iter().map(|member| member.saved).collect();
+        let is_kept = |member: &Member| self.followed.contains(&member.id) || !self.members.contains(member);
+        let kept: Vec<Subscription> =
+            self.follower.members().into_iter().filter(is_kept).map(|member| member.saved).collect();
         match self.log.tidy(&kept).await {
             Err(error) if !error.is_connection_failure() => {
                 Ok(tracing::warn!(error = error.one_line(), "cannot tidy a publication"))
@@ -169,10 +175,7 @@ impl<'a> Session<'a> {
         let rowless = Arc::new(state.with_rows_of([]));
         drop(state);
         let outcome = timeout(SUBSCRIBE_TIME, caches.subscribe(rowless, &definition)).await;
-        // The table is a member already, so the end of its hold leaves nothing to tidy.
-        let subscription = outcome.map(|outcome| outcome.map(|(_, (subscription, _))| subscription));
-        feed.shared.lock().is_untidy = false;
-        match subscription {
+        match outcome.map(|outcome| outcome.map(|(_, (subscription, _))| subscription)) {
             Ok(Ok(subscription)) if subscription.feed != feed.name => {
                 Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the table is now in another database")
                     .hint("Create it again."))
@@ -183,21 +186,6 @@ impl<'a> Session<'a> {
                 "the table cannot join its stream while older transactions are open at the source"
             )),
         }
-    }
-
-    /// Waits while no table can follow. Each will be read whole, so the source need keep no log.
-    async fn idle(&mut self) -> Result<()> {
-        let feed = self.follower.feed.clone();
-        {
-            let _setup = feed.setup.lock().await;
-            if feed.shared.lock().holds == 0 && self.follower.members() == self.members {
-                self.log.give_up().await?;
-            }
-        }
-        while self.is_current() {
-            let _ = timeout(TICK, feed.wake.notified()).await;
-        }
-        Ok(())
     }
 
     /// Takes the new requests, and says whether the session can serve them.

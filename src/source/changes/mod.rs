@@ -18,7 +18,7 @@ use super::Server;
 use super::fetch::fetch;
 use super::pool::Pool;
 use crate::catalog::{Signature, Subscription};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 pub use dirty::{Changes, Dirty, Keys, Scope};
 pub use inbox::{Commit, Inbox, Mark};
 
@@ -102,7 +102,14 @@ pub trait Log: Send + Sync {
 
 impl LogPlace {
     pub(super) async fn rows<const N: usize>(&self, text: &str, parameters: &[&str]) -> Result<Vec<[String; N]>> {
-        self.rows_on(&self.pool, text, parameters).await
+                match self.rows_on(&self.pool, text, parameters).await {
+            // A MySQL session keeps the global rights that it logged in with.
+            Err(why) if *why.state() == SqlState::INSUFFICIENT_PRIVILEGE => {
+                self.pool.close_idle();
+                self.rows_on(&self.pool, text, parameters).await
+            }
+            outcome => outcome,
+        }
     }
 
     /// The first row. If there is none, all its fields are empty.

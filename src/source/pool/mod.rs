@@ -88,6 +88,10 @@ impl Pool {
         self.idle.len()
     }
 
+        pub fn close_idle(&self) {
+        self.idle.clear();
+    }
+
     pub fn in_use(&self) -> usize {
         self.options.max_connections - self.permits.available_permits()
     }

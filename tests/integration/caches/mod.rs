@@ -4,6 +4,7 @@ mod bulk;
 mod deltas;
 mod durability;
 mod faults;
+mod fresh;
 mod indexes;
 mod keys;
 mod layout;
@@ -11,6 +12,8 @@ mod options;
 mod schedule;
 mod short_path;
 mod stalls;
+mod stand_ins;
+mod streams;
 mod verification;
 
 use postgres::Client;

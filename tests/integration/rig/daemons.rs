@@ -15,11 +15,11 @@ use std::sync::LazyLock;
 use super::{PASSWORD, retry};
 
 /// The PostgreSQL whose answers are the right ones.
-pub static POSTGRES: LazyLock<Daemon> = LazyLock::new(|| postgres(""));
+pub static POSTGRES: LazyLock<Daemon> = LazyLock::new(|| postgres("", ""));
 
 /// The PostgreSQL that is linked: the same, unless `LINKWIRE_TEST_POSTGRES_BIN` is the folder of another's programs.
 pub static LINKED_POSTGRES: LazyLock<&Daemon> = LazyLock::new(|| match std::env::var("LINKWIRE_TEST_POSTGRES_BIN") {
-    Ok(folder) => Box::leak(Box::new(postgres(&folder))),
+    Ok(folder) => Box::leak(Box::new(postgres(&folder, ""))),
     Err(_) => &POSTGRES,
 });
 
@@ -46,14 +46,27 @@ default_pool_size = 50\nserver_idle_timeout = 5",
     Daemon::start("pgbouncer", "PgBouncer", &script, "KILL")
 }
 
-fn postgres(programs: &str) -> Daemon {
+/// A PostgreSQL that keeps a logical log, of the version that is linked.
+pub fn logged_postgres() -> Daemon {
+    let programs = std::env::var("LINKWIRE_TEST_POSTGRES_BIN").unwrap_or_default();
+    postgres(&programs, "-c wal_level=logical -c max_replication_slots=60 -c max_wal_senders=60")
+}
+
+pub fn logged_mariadb() -> Daemon {
+    mariadb("--log-bin=log --server-id=1 --binlog-format=ROW --log-bin-compress=ON")
+}
+
+pub static LOGGED_POSTGRES: LazyLock<Daemon> = LazyLock::new(logged_postgres);
+pub static LOGGED_MARIADB: LazyLock<Daemon> = LazyLock::new(logged_mariadb);
+
+fn postgres(programs: &str, settings: &str) -> Daemon {
     let first = if programs.is_empty() { String::new() } else { format!("PATH='{programs}':$PATH") };
     let script = format!(
         "{first}
          echo {PASSWORD} > password
          initdb -D data -U rig -A scram-sha-256 --pwfile password --no-sync -E UTF8 --locale C.UTF-8 &&
          exec postgres -D data -h 127.0.0.1 -p $PORT -k '' -c fsync=off -c timezone=UTC -c max_connections=300 \
-             -c ssl=on -c ssl_cert_file=$PWD/cert.pem -c ssl_key_file=$PWD/key.pem"
+             -c ssl=on -c ssl_cert_file=$PWD/cert.pem -c ssl_key_file=$PWD/key.pem {settings}"
     );
     let daemon = Daemon::start("initdb", "PostgreSQL", &script, "QUIT");
     let url = format!("postgresql://rig:{PASSWORD}@127.0.0.1:{}/postgres", daemon.port);
@@ -61,17 +74,19 @@ fn postgres(programs: &str) -> Daemon {
     daemon
 }
 
-pub static MARIADB: LazyLock<Daemon> = LazyLock::new(|| {
+pub static MARIADB: LazyLock<Daemon> = LazyLock::new(|| mariadb(""));
+
+fn mariadb(settings: &str) -> Daemon {
     let script = format!(
         "echo \"GRANT ALL ON *.* TO rig@'127.0.0.1' IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION;\" > init.sql
          mariadb-install-db --no-defaults --datadir=$PWD/data --skip-test-db &&
          exec mariadbd --no-defaults --datadir=$PWD/data --socket=$PWD/socket --init-file=$PWD/init.sql \
              --bind-address=127.0.0.1 --port=$PORT --skip-name-resolve --max-connections=300 \
              --innodb-flush-log-at-trx-commit=0 --default-time-zone=+00:00 \
-             --ssl-cert=$PWD/cert.pem --ssl-key=$PWD/key.pem"
+             --ssl-cert=$PWD/cert.pem --ssl-key=$PWD/key.pem {settings}"
     );
     Daemon::start("mariadbd", "MariaDB", &script, "KILL")
-});
+}
 
 /// No server runs as root, so root's run them as `nobody`.
 const NOBODY: u32 = 65534;

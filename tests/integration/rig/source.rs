@@ -13,6 +13,7 @@ use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 use url::Url;
 
 use super::daemons::{Daemon, LINKED_POSTGRES, MARIADB, POSTGRES, pooler};
+use super::daemons::{LOGGED_MARIADB, LOGGED_POSTGRES, logged_mariadb, logged_postgres};
 use super::{Fails, PASSWORD, Raw, Relay, Sql, join};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
@@ -32,6 +33,7 @@ pub struct Source {
     pub url: String,
     tables: Mutex<Vec<String>>,
     _folder: Option<TempDir>,
+    _daemon: Option<Daemon>,
 }
 
 impl Source {
@@ -61,6 +63,31 @@ impl Source {
         let server = std::env::var("LINKWIRE_TEST_MYSQL_URL")
             .unwrap_or_else(|_| format!("mysql://rig:{PASSWORD}@127.0.0.1:{}", MARIADB.port));
         Self::new(Kind::Mysql, format!("{server}/mysql"), "mysql").new_database("COLLATE utf8mb4_general_ci")
+    }
+
+    /// A new database on a PostgreSQL or MariaDB that keeps a log of changes, or on the one at `LINKWIRE_TEST_MYSQL_URL`.
+    pub fn logged(kind: Kind) -> Self {
+        match kind {
+            Kind::Postgres => Self::on(kind, &LOGGED_POSTGRES),
+            _ if std::env::var("LINKWIRE_TEST_MYSQL_URL").is_ok() => Self::mysql(),
+            _ => Self::on(kind, &LOGGED_MARIADB),
+        }
+    }
+
+    /// As [`Self::logged`], on a server that no other test uses.
+    pub fn logged_alone(kind: Kind) -> Self {
+        let daemon = if kind == Kind::Postgres { logged_postgres() } else { logged_mariadb() };
+        let mut source = Self::on(kind, &daemon);
+        source._daemon = Some(daemon);
+        source
+    }
+
+    fn on(kind: Kind, daemon: &Daemon) -> Self {
+        match kind {
+            Kind::Postgres => Self::postgres_server(daemon).new_database("TEMPLATE template0"),
+            _ => Self::new(kind, format!("mysql://rig:{PASSWORD}@127.0.0.1:{}/mysql", daemon.port), "mysql")
+                .new_database("COLLATE utf8mb4_general_ci"),
+        }
     }
 
     pub fn sqlite() -> Self {
@@ -95,7 +122,7 @@ impl Source {
     }
 
     fn new(kind: Kind, url: String, database: &str) -> Self {
-        Self { kind, url, database: database.into(), tables: Mutex::default(), _folder: None }
+        Self { kind, url, database: database.into(), tables: Mutex::default(), _folder: None, _daemon: None }
     }
 
     fn new_database(&self, options: &str) -> Self {

@@ -24,7 +24,7 @@ use crate::error::{Result, SqlState};
 use crate::source::Server;
 use crate::source::address::first_reachable;
 use crate::source::changes::{
-    Horizon, Inbox, Log, LogPlace, Lost, Mark, Span, first, unentitled, unprepared, unstreamable,
+    Horizon, Inbox, Log, LogPlace, Lost, Mark, Span, unentitled, unprepared, unstreamable,
 };
 use crate::source::pool::{Pool, lost, no_answer};
 
@@ -123,8 +123,8 @@ impl Binlog {
     }
 
     /// The end of the log as it is now.
-    async fn end(&self, pool: &Arc<Pool>) -> Result<u64> {
-        let [file, offset] = first(self.place.rows_on(pool, self.facts().status, &[]).await?);
+    async fn end(&self) -> Result<u64> {
+        let [file, offset] = self.place.row(self.facts().status, &[]).await?;
         position_of(&file, &offset)
     }
 
@@ -150,10 +150,10 @@ impl Binlog {
             return self.snapshot_position(&self.place.pool).await;
         }
         // At most three groups of commits are under way at once.
-        let mut ends = vec![self.end(&self.place.pool).await?];
+        let mut ends = vec![self.end().await?];
         while ends.len() <= 4 && self.committing().await? > 0 {
             tokio::time::sleep(Duration::from_millis(5)).await;
-            ends.push(self.end(&self.place.pool).await?);
+            ends.push(self.end().await?);
             ends.dedup();
         }
         Ok(ends[0])
@@ -196,7 +196,7 @@ impl Log for Binlog {
     async fn span(&self) -> Result<Span> {
         let (origin, _) = self.check_source(None).await?;
         let [oldest] = self.place.row("SHOW BINARY LOGS", &[]).await?;
-        Ok(Span { origin, oldest: position_of(&oldest, "0")?, newest: self.end(&self.place.pool).await? })
+        Ok(Span { origin, oldest: position_of(&oldest, "0")?, newest: self.end().await? })
     }
 
     async fn read(&self, tables: &[Subscription], inbox: &Inbox) -> Result<Lost> {
@@ -222,7 +222,11 @@ impl Log for Binlog {
             let exact = self.snapshot_position(server.pool()).await?;
             (exact, 0, exact)
         } else {
-            (self.end(&self.place.pool).await?, self.committing().await?, self.end(server.pool()).await?)
+                        let (settled, committing) = (self.end().await?, self.committing().await?);
+            // Its first statement begins the snapshot.
+            self.place.rows_on::<1>(server.pool(), "SELECT 1", &[]).await?;
+            (settled, committing, self.end().await?)
+
         };
         let sees = move |marks: &[Mark]| {
             let certain = marks.partition_point(|mark| mark.end <= settled).saturating_sub(committing);
@@ -234,8 +238,8 @@ impl Log for Binlog {
     }
 
     /// No DDL can run on a table that an open transaction has read, so any that did is logged by now.
-    async fn confirm(&self, server: &Server, _tables: &[Subscription]) -> Result<u64> {
-        self.end(server.pool()).await
+    async fn confirm(&self, _server: &Server, _tables: &[Subscription]) -> Result<u64> {
+        self.end().await
     }
 
     fn show(&self, position: u64) -> String {

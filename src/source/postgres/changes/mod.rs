@@ -48,7 +48,9 @@ const HORIZON: &str = "SELECT txid_current_snapshot()::text,
     current_setting('synchronous_standby_names'), set_config('jit', 'off', true)";
 
 const SETTINGS: &str = "SELECT current_setting('wal_level'), pg_is_in_recovery()::text,
-    (rolsuper OR rolreplication)::text, quote_ident(rolname), current_setting('synchronous_standby_names')
+    (rolsuper OR rolreplication)::text, quote_ident(rolname), current_setting('synchronous_standby_names'),
+    CASE WHEN NOT pg_is_in_recovery() THEN (SELECT system_identifier FROM pg_control_system()) || '/'
+        || ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int END
     FROM pg_roles WHERE rolname = session_user";
 
 const SLOT: &str =
@@ -107,7 +109,7 @@ impl Slot {
 
     /// Fails unless the source and the login can replicate, and returns the origin.
     async fn check_source(&self) -> Result<String> {
-        let [level, in_recovery, may_replicate, user, standbys] = self.place.row(SETTINGS, &[]).await?;
+        let [level, in_recovery, may_replicate, user, standbys, origin] = self.place.row(SETTINGS, &[]).await?;
         if in_recovery == "true" {
             return Err(standby());
         }
@@ -118,6 +120,9 @@ impl Slot {
             return Err(unprepared(format!("wal_level is {level}, and a stream needs logical"), remedy.trim()));
         }
         check_not_synchronous(&standbys)?;
+        if may_replicate == "true" && self.confirmed().await?.is_some() {
+            return Ok(origin);
+        }
         match self.connect().await {
             Ok((wire, origin)) => {
                 wire.close().await;

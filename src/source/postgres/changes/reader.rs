@@ -59,7 +59,10 @@ impl Slot {
         let members = family.iter().filter_map(|[id, number]| Some((id.parse().ok()?, table_at(number)?)));
         let mut decoder = Decoder::new(tables, members.collect());
 
-        let (mut wire, _) = self.connect().await?;
+        let (mut wire, origin) = self.connect().await?;
+        if tables.iter().any(|table| table.origin != origin) {
+            return Err(lost("the replication connection leads to another server than the others do"));
+        }
         let publications: BTreeSet<String> = tables.iter().map(|table| quoted(&table.publication)).collect();
         let publications = string_literal(&Vec::from_iter(publications).join(","));
         let (slot, start) = (&self.place.name, self.show(inbox.reached().number));

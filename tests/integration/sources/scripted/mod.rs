@@ -1,6 +1,7 @@
 //! What a real SQL Server does and Babelfish does not, played by a scripted one as Microsoft's documentation describes it.
 
 mod catalog;
+mod changes;
 mod logins;
 mod reads;
 mod statements;
