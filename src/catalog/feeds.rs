@@ -50,6 +50,8 @@ pub struct Subscription {
     /// The rows have every transaction up to here.
     pub position: LogPosition,
     pub signature: Signature,
+    /// Whether something before that position may have changed rows unseen, and they have not been compared since.
+    pub is_doubted: bool,
 }
 
 impl Subscription {

@@ -31,7 +31,7 @@ use crate::functions::Typed;
 use crate::source::changes::{Dirty, Keys, Scope};
 use crate::source::{Reads, Snapshots};
 use crate::storage::{IndexedSnapshot, KeySet, Snapshot, Version};
-use crate::types::{Value, now};
+use crate::types::Value;
 
 /// The most values and ranges in one statement.
 const MAX_VALUES: usize = 2000;
@@ -71,10 +71,6 @@ impl Caches {
         moment: &Moment,
     ) -> Result<Option<Applied>> {
         let Definition { relation, options, .. } = &job.definition;
-        if dirty.scope == Scope::Doubtful && options.verifies_itself {
-            job.table.status.lock().verify.due = Some(now());
-            job.table.changed.notify_one();
-        }
         let is_clean = dirty.scope <= Scope::Doubtful && dirty.keys.is_empty() && dirty.referring.is_empty();
         let Some(current) = job.rows.versions.last().filter(|_| !(is_clean && repairs.is_empty())) else {
             return Ok(None);
@@ -96,7 +92,7 @@ impl Caches {
                 load::load(&query, Some(current), LoadType::Full, Verifying::Never, &self.budget, &Mutex::default())
                     .await?
             }
-            false => self.merge_changes(&query, current, &dirty, &repairs).await?,
+            false => self.merge_changes(&query, current, &dirty, &repairs, began).await?,
         };
         let physical_layout = job.definition.physical_layout(&query.layout.columns)?;
         let index =
@@ -110,6 +106,7 @@ impl Caches {
         current: &Version,
         dirty: &Dirty,
         repairs: &[&Repair],
+        began: Instant,
     ) -> Result<Loaded> {
         let progress = Mutex::default();
         let mut merge = Merge::new(query, Snapshot::clone(&current.snapshot), &self.budget, &progress);
@@ -149,8 +146,8 @@ impl Caches {
             }
         }
         let mut metadata = VersionMetadata { read_at: query.context.now, ..VersionMetadata::clone(&current.metadata) };
-        if let Some(verified) = repairs.first() {
-            (metadata.verified_at, metadata.verify_cost) = (query.context.now, micros(verified.began.elapsed()));
+        if dirty.scope == Scope::Compare || !repairs.is_empty() {
+            (metadata.verified_at, metadata.verify_cost) = (query.context.now, micros(began.elapsed()));
         }
         let load_type = if repairs.is_empty() { LoadType::Incremental } else { LoadType::Verify };
         Ok(Loaded {

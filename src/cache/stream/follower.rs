@@ -161,6 +161,7 @@ impl Follower {
             return Ok(false);
         }
         match async { source?.1.tidy(&[]).await }.await {
+            Err(error) if error.is_connection_failure() => return Err(error),
             Err(error) if self.server().is_ok() && *error.state() != SqlState::INSUFFICIENT_PRIVILEGE => {
                 return Err(error);
             }

@@ -179,6 +179,7 @@ fn wanted_by(query: &CachedQuery) -> Result<(&Arc<Server>, Subscription)> {
             origin,
             position,
             signature,
+            is_doubted: false,
         },
     ))
 }

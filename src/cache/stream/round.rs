@@ -15,7 +15,8 @@ use crate::cache::runner::{Job, cancelled, put_load};
 use crate::catalog::{Counts, LoadType, LogPosition, VersionMetadata};
 use crate::error::{Error, Result, SqlState};
 use crate::source::Snapshots;
-use crate::source::changes::{Changes, Commit, Horizon, Scope};
+use crate::source::changes::{Changes, Commit, Dirty, Horizon, Scope};
+use crate::storage::Version;
 use crate::txn::Transaction;
 use crate::types::now;
 use crate::work;
@@ -68,6 +69,11 @@ impl Session<'_> {
         let moment = Moment { snapshots: Arc::<Snapshots>::default(), read_at: now() };
         let source = moment.snapshots.of(&self.server);
         let horizon = self.log.horizon(&source, &self.subscriptions).await?;
+        // The log has been reset, and its reader may not know yet.
+        if horizon.end < std::mem::replace(&mut self.last_end, horizon.end) {
+            self.redefine_all();
+            return Ok(false);
+        }
         // A snapshot holds back the source's own clean-up, so none is kept while a long backlog is read.
         if timeout(self.patience, self.read_up_to(horizon.end)).await.ok().transpose()?.is_none() {
             drop((txn, jobs, source, moment));
@@ -86,18 +92,11 @@ impl Session<'_> {
                 applied.push(None);
                 continue;
             };
+            let mut dirty = changes.remove(&at).unwrap_or_default();
+            self.settle_doubt(job, at, &mut dirty);
             let repairs =
                 self.follower.requests.iter().filter(|it| it.table == job.table.id).filter_map(|it| it.repair.as_ref());
-            match caches
-                .apply(
-                    job,
-                    &self.subscriptions[at],
-                    changes.remove(&at).unwrap_or_default(),
-                    repairs.collect(),
-                    &moment,
-                )
-                .await
-            {
+            match caches.apply(job, &self.subscriptions[at], dirty, repairs.collect(), &moment).await {
                 Ok(outcome) => applied.push(outcome),
                 Err(error) => return self.follower.strike(job.table.id, error).map(|()| false),
             }
@@ -166,6 +165,17 @@ impl Session<'_> {
             self.subscriptions[at].signature = now.clone();
         }
         are_same
+    }
+
+    /// See [`Scope::Doubtful`].
+    fn settle_doubt(&mut self, job: &Job, at: usize, dirty: &mut Dirty) {
+        let is_asked = || self.follower.requests.iter().any(|request| request.table == job.table.id);
+        let is_cheap = |version: &Version| self.follower.caches.affordable_at(&version.metadata) <= now();
+        let is_doubted = self.subscriptions[at].is_doubted || dirty.scope == Scope::Doubtful;
+        if is_doubted && (is_asked() || job.rows.versions.last().is_some_and(is_cheap)) {
+            dirty.widen(Scope::Compare);
+        }
+        self.subscriptions[at].is_doubted = is_doubted && dirty.scope < Scope::Compare;
     }
 
     /// Makes the round's outcome the transaction's, and returns each member's counts.

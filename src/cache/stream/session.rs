@@ -44,6 +44,8 @@ pub struct Session<'a> {
     pub saved_at: Instant,
     /// How long a snapshot is kept while the log is read up to it.
     pub patience: Duration,
+    /// Where the last round's snapshot lay in the log.
+    pub last_end: u64,
 }
 
 impl<'a> Session<'a> {
@@ -70,6 +72,7 @@ impl<'a> Session<'a> {
             reviews,
             saved_at,
             patience,
+            last_end: 0,
         };
         let follow = async {
             check_held_log(&feed, &server, &*log).await?;
@@ -105,7 +108,8 @@ impl<'a> Session<'a> {
             lost = reader => lost??,
             outcome = self.rounds() => return outcome,
         };
-        self.followed.iter().for_each(|id| self.follower.troubles.entry(*id).or_default().is_redefined = true);
+        self.redefine_all();
+
         Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the stream's position is lost, so its tables are loaded again")
             .detail(reason))
     }
@@ -127,7 +131,8 @@ impl<'a> Session<'a> {
             self.follower.members().into_iter().filter(is_kept).map(|member| member.saved).collect();
         match self.log.tidy(&kept).await {
             Err(error) if !error.is_connection_failure() => {
-                Ok(tracing::warn!(error = error.one_line(), "cannot tidy a publication"))
+                tracing::warn!(error = error.one_line(), "cannot tidy a publication");
+                Ok(())
             }
             outcome => outcome,
         }
@@ -162,6 +167,10 @@ impl<'a> Session<'a> {
             }
         }
         Ok(true)
+    }
+
+    pub fn redefine_all(&mut self) {
+        self.followed.iter().for_each(|id| self.follower.troubles.entry(*id).or_default().is_redefined = true);
     }
 
     pub fn is_redefined(&self, id: RelationId) -> bool {

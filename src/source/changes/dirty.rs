@@ -28,7 +28,7 @@ pub struct Dirty {
 pub enum Scope {
     #[default]
     Known,
-    /// Something ran that is unlikely to have changed others, so the next verification should come soon.
+    /// Something ran that is unlikely to have changed others, so they are compared when that is cheap or a reader waits.
     Doubtful,
     /// Others have changed, which checksums can find.
     Compare,

@@ -102,7 +102,7 @@ pub trait Log: Send + Sync {
 
 impl LogPlace {
     pub(super) async fn rows<const N: usize>(&self, text: &str, parameters: &[&str]) -> Result<Vec<[String; N]>> {
-                match self.rows_on(&self.pool, text, parameters).await {
+        match self.rows_on(&self.pool, text, parameters).await {
             // A MySQL session keeps the global rights that it logged in with.
             Err(why) if *why.state() == SqlState::INSUFFICIENT_PRIVILEGE => {
                 self.pool.close_idle();

@@ -88,7 +88,7 @@ impl Pool {
         self.idle.len()
     }
 
-        pub fn close_idle(&self) {
+    pub fn close_idle(&self) {
         self.idle.clear();
     }
 

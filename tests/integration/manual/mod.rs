@@ -52,7 +52,8 @@ fn run(db: &mut Raw, statement: &str) -> Result<(), String> {
 #[test]
 fn the_sql_in_the_manual_runs() {
     database(Source::postgres(), "archive");
-    let sources = [("erp", database(Source::postgres(), "sales")), ("shop", database(Source::logged(Kind::Mysql), "shop"))];
+    let sources =
+        [("erp", database(Source::postgres(), "sales")), ("shop", database(Source::logged(Kind::Mysql), "shop"))];
     let (root, blocks) = (Path::new(env!("CARGO_MANIFEST_DIR")), Regex::new(r"(?s)```sql\n(.*?)```").unwrap());
     let pages =
         fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path()).chain([root.join("README.md")]);

@@ -89,12 +89,18 @@ impl<'a> Decoder<'a> {
             FORMAT => return self.begin_file(header.timestamp()),
             TABLE_MAP => self.map(body),
             QUERY | LOAD_QUERY | COMPRESSED_QUERY => self.statement(kind, body),
-            XID => Some(self.commit()),
-            XA_PREPARE => Some(self.prepare(event.data().first() == Some(&1))),
+            XID => {
+                self.commit();
+                Some(())
+            }
+            XA_PREPARE => event.data().first().map(|is_one_phase| self.prepare(*is_one_phase == 1)),
             MARIADB_GTID => event.data().get(12).map(|flags| self.is_open = flags & 1 == 0),
             PAYLOAD => event.read_event::<TransactionPayloadEvent>().ok().map(|_| self.is_in_payload = true),
             _ if let Some(verb) = Verb::of(kind) => self.rows(verb, kind, body),
-            _ if BETWEEN.contains(&kind) && !self.is_open => Some(self.inbox.reach(self.position)),
+            _ if BETWEEN.contains(&kind) && !self.is_open => {
+                self.inbox.reach(self.position);
+                Some(())
+            }
             _ if [&GTIDS[..], &HEARTBEATS, &BETWEEN, &ACCOMPANYING].iter().any(|kinds| kinds.contains(&kind)) => {
                 Some(())
             }

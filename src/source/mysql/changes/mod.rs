@@ -23,9 +23,7 @@ use crate::catalog::{LogPosition, Signature, Subscription};
 use crate::error::{Result, SqlState};
 use crate::source::Server;
 use crate::source::address::first_reachable;
-use crate::source::changes::{
-    Horizon, Inbox, Log, LogPlace, Lost, Mark, Span, unentitled, unprepared, unstreamable,
-};
+use crate::source::changes::{Horizon, Inbox, Log, LogPlace, Lost, Mark, Span, unentitled, unprepared, unstreamable};
 use crate::source::pool::{Pool, lost, no_answer};
 
 const OFFSET_BITS: u32 = 40;
@@ -222,11 +220,10 @@ impl Log for Binlog {
             let exact = self.snapshot_position(server.pool()).await?;
             (exact, 0, exact)
         } else {
-                        let (settled, committing) = (self.end().await?, self.committing().await?);
+            let (settled, committing) = (self.end().await?, self.committing().await?);
             // Its first statement begins the snapshot.
             self.place.rows_on::<1>(server.pool(), "SELECT 1", &[]).await?;
             (settled, committing, self.end().await?)
-
         };
         let sees = move |marks: &[Mark]| {
             let certain = marks.partition_point(|mark| mark.end <= settled).saturating_sub(committing);

@@ -54,6 +54,8 @@ pub fn effect(verb: &str, text: &str, database: &str, [schema, table]: &[String;
         "insert" | "update" | "delete" | "replace" | "load" | "select" | "do" | "call" | "with" => {
             Some(if is_named { Scope::Compare } else { Scope::Doubtful })
         }
+        // MariaDB's `SET STATEMENT ... FOR` can have any statement in it.
+        "set" => Some(if is_named { Scope::Redefined } else { Scope::Doubtful }),
         "truncate" => is_named.then_some(Scope::All),
         _ => {
             let drops_database = ["database", "schema"].iter().any(|word| mentions(text, word))

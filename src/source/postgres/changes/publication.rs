@@ -73,7 +73,16 @@ impl Slot {
                 if version.parse().unwrap_or(0) >= 180_000 { " WITH (publish_generated_columns = stored)" } else { "" };
             self.run(&format!("CREATE PUBLICATION {own}{options}")).await?;
         }
-        self.run(&format!("ALTER PUBLICATION {own} ADD TABLE ONLY {table}")).await
+        match self.run(&format!("ALTER PUBLICATION {own} ADD TABLE ONLY {table}")).await {
+            Err(why) if *why.state() != SqlState::DUPLICATE_OBJECT => Err(why),
+            // Someone may have narrowed it.
+            _ => self.publish_every_change().await,
+        }
+    }
+
+    async fn publish_every_change(&self) -> Result<()> {
+        self.run(&format!("ALTER PUBLICATION {} SET (publish = 'insert, update, delete, truncate')", self.place.name))
+            .await
     }
 
     /// A published table without a replica identity refuses `UPDATE` and `DELETE`.
@@ -129,11 +138,7 @@ impl Slot {
         }
         // Older servers go on taking the table for unpublished after decoding such a transaction, until the publication changes.
         if table.publication == self.place.name {
-            self.run(&format!(
-                "ALTER PUBLICATION {} SET (publish = 'insert, update, delete, truncate')",
-                table.publication
-            ))
-            .await?;
+            self.publish_every_change().await?;
         }
         Ok(())
     }

@@ -37,6 +37,11 @@ const MAX_SILENCE: Duration = Duration::from_secs(90);
 /// A source that is shutting down asks for an acknowledgement without pause, and waits until it is up to date.
 const MAX_DEMANDS: usize = 50;
 
+/// The source writes each row on its own, and is slower if each write has to wake its reader. So past this many messages
+/// between two statuses, a reader that has run out of them lets some gather.
+const BACKLOG: usize = 10_000;
+const GATHERING: Duration = Duration::from_millis(1);
+
 impl Slot {
     /// A replication connection to the primary, and the origin of its log.
     pub(super) async fn connect(&self) -> Result<(Wire, String)> {
@@ -51,7 +56,7 @@ impl Slot {
             let system = ask(&mut wire, "IDENTIFY_SYSTEM").await?;
             Ok((wire, system.into_iter().take(2).collect::<Vec<_>>().join("/")))
         };
-        first_reachable(&settings.hosts, self.place.pool.connect_timeout(), |host| open(host)).await
+        first_reachable(&settings.hosts, self.place.pool.connect_timeout(), &open).await
     }
 
     pub(super) async fn replicate(&self, tables: &[Subscription], inbox: &Inbox) -> Result<Infallible> {
@@ -73,8 +78,8 @@ impl Slot {
         wire.send().await?;
 
         let mut ticks = tokio::time::interval(STATUS_INTERVAL);
-        let (mut has_heard, mut heard_at, mut demands) = (false, Instant::now(), 0);
-        let mut is_started = false;
+        let (mut messages, mut heard_at, mut demands) = (0, Instant::now(), 0);
+        let (mut is_started, mut has_gathered) = (false, false);
         loop {
             let wants_answer = tokio::select! {
                 biased;
@@ -84,7 +89,7 @@ impl Slot {
                         None | Some(Reply::Complete(_)) => return Err(lost("the source has ended the stream")),
                         Some(_) => continue,
                     };
-                    (is_started, has_heard) = (true, true);
+                    (is_started, has_gathered, messages) = (true, false, messages + 1);
                     if !take(message, &mut decoder, inbox)? {
                         continue;
                     }
@@ -97,12 +102,17 @@ impl Slot {
                 () = inbox.hurry.notified(), if is_started => true,
                 _ = ticks.tick() => {
                     demands = 0;
-                    if std::mem::take(&mut has_heard) {
+                    if std::mem::take(&mut messages) > 0 {
                         heard_at = Instant::now();
                     } else if heard_at.elapsed() > MAX_SILENCE {
                         return Err(no_answer(MAX_SILENCE));
                     }
-                    true
+                                        true
+                }
+                () = std::future::ready(()), if messages > BACKLOG && !has_gathered => {
+                    tokio::time::sleep(GATHERING).await;
+                    has_gathered = true;
+                    continue;
                 }
             };
             send_status(&mut wire, inbox, wants_answer).await?;

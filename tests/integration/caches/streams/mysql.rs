@@ -192,10 +192,20 @@ fn a_cut_within_a_large_transaction_loses_nothing() {
 
 #[test]
 fn writes_that_are_logged_as_text_or_not_at_all_are_found() {
-    let mut bench = bench(PAIRS);
+    let mut bench = Bench::new(Source::logged_alone(Kind::Mysql), PAIRS);
     bench.fill(3, "{n}, 0");
+    bench.write("CREATE TABLE other (n int); CREATE VIEW shown AS SELECT * FROM {t}");
+    bench.write("CREATE TRIGGER copy AFTER INSERT ON other FOR EACH ROW UPDATE {t} SET n = NEW.n");
     bench.stream("SELECT * FROM {t}");
-    bench.follows(&["SET SESSION binlog_format = MIXED; UPDATE {t} SET n = 1 WHERE id = 1"]);
+    bench.follows(&[
+        "SET SESSION binlog_format = MIXED; UPDATE {t} SET n = 1 WHERE id = 1",
+        "SET SESSION binlog_format = STATEMENT; INSERT INTO other VALUES (2)",
+        "SET SESSION binlog_format = STATEMENT; SET STATEMENT max_statement_time = 9 FOR UPDATE shown SET n = 3",
+        "RESET MASTER; UPDATE {t} SET n = 4",
+    ]);
+    bench.write("SET SESSION binlog_format = STATEMENT; UPDATE shown SET n = 5");
+    eventually(|| bench.db.row("SELECT min(n) FROM c"), "5");
+
     bench.write("SET sql_log_bin = 0; DELETE FROM {t} WHERE id = 2");
     bench.db.run("VERIFY CACHED TABLE c");
     assert_eq!(bench.last_load(), "VERIFY|SUCCESS|0|0|1");

@@ -100,6 +100,13 @@ fn an_idle_slot_advances_and_goes_with_its_last_table() {
     bench.refuses_stream("SELECT id, 1 / n AS share FROM {t}", "22012", "division by zero");
     bench.db.run(&format!("BEGIN; {}; ROLLBACK", bench.stream_statement("c", "SELECT * FROM {t}")));
     eventually(|| leftovers(&bench), [""; 0]);
+
+    bench.stream("SELECT * FROM {t}");
+    bench.relay().down();
+    bench.db.run("DROP SERVER src CASCADE");
+    eventually(|| bench.db.row("SELECT state, tables = '' FROM linkwire.streams"), "failed|t");
+    bench.relay().up();
+    eventually(|| leftovers(&bench), [""; 0]);
 }
 
 #[test]
@@ -195,6 +202,8 @@ fn a_slot_or_publication_that_is_gone_or_made_again_leads_to_a_load() {
         bench.assert_caught_up();
     }
     bench.follows_by_key(&["UPDATE {t} SET n = 2"]);
+    bench.follows(&[&format!("ALTER PUBLICATION {name} SET (publish = 'insert'); UPDATE {{t}} SET n = 3")]);
+    bench.follows_by_key(&["UPDATE {t} SET n = 4"]);
 }
 
 #[test]
