@@ -17,8 +17,9 @@ const CARRYING: &str = "SELECT pubname::text FROM pg_publication p
                 AND prrelid = format('%I.%I', $1, $2)::regclass)
         FROM to_regclass(format('%I.%I', $1, $2)) root,
             LATERAL (SELECT root::oid, false UNION SELECT relid, isleaf FROM pg_partition_tree(root)) family(id, is_leaf),
-            LATERAL (SELECT EXISTS (SELECT FROM pg_publication_tables t WHERE t.pubname = p.pubname
-                AND format('%I.%I', schemaname, tablename)::regclass = id AND to_jsonb(t) ->> 'rowfilter' IS NULL)) c(carries))
+            LATERAL (SELECT EXISTS (SELECT FROM pg_publication_tables t JOIN pg_namespace s ON nspname = schemaname
+                JOIN pg_class c ON relnamespace = s.oid AND relname = tablename
+                WHERE t.pubname = p.pubname AND c.oid = id AND to_jsonb(t) ->> 'rowfilter' IS NULL)) c(carries))
     ORDER BY pubname <> $3::name, puballtables, pubname";
 
 const MEMBERS: &str =
@@ -76,13 +77,8 @@ impl Slot {
         match self.run(&format!("ALTER PUBLICATION {own} ADD TABLE ONLY {table}")).await {
             Err(why) if *why.state() != SqlState::DUPLICATE_OBJECT => Err(why),
             // Someone may have narrowed it.
-            _ => self.publish_every_change().await,
+            _ => self.run(&format!("ALTER PUBLICATION {own} SET (publish = 'insert, update, delete, truncate')")).await,
         }
-    }
-
-    async fn publish_every_change(&self) -> Result<()> {
-        self.run(&format!("ALTER PUBLICATION {} SET (publish = 'insert, update, delete, truncate')", self.place.name))
-            .await
     }
 
     /// A published table without a replica identity refuses `UPDATE` and `DELETE`.
@@ -136,9 +132,11 @@ impl Slot {
             let now = writers().await?;
             open.retain(|writer| now.contains(writer));
         }
-        // Older servers go on taking the table for unpublished after decoding such a transaction, until the publication changes.
+        // After decoding such a transaction, older servers remember the table as unpublished until its publications change.
         if table.publication == self.place.name {
-            self.publish_every_change().await?;
+            let (passing, name) = (format!("{}_", self.place.name), full_name(table.table()));
+            self.run(&format!("CREATE PUBLICATION {passing} FOR TABLE ONLY {name}; DROP PUBLICATION {passing}"))
+                .await?;
         }
         Ok(())
     }

@@ -120,7 +120,9 @@ fn compressed_events_are_read() {
 
 #[test]
 fn rows_that_were_logged_and_rolled_back_do_not_appear() {
-    let mut bench = bench(PAIRS);
+    // A feed that starts between the two phases compares its tables, which other tests count.
+    let source = if std::env::var("LINKWIRE_TEST_MYSQL_URL").is_ok() { Source::logged } else { Source::logged_alone };
+    let mut bench = Bench::new(source(Kind::Mysql), PAIRS);
     bench.write("CREATE TABLE plain (n int) ENGINE = MyISAM");
     bench.stream("SELECT * FROM {t}");
     bench.follows(&["BEGIN; INSERT INTO {t} VALUES (1, 1); SAVEPOINT s; INSERT INTO {t} VALUES (2, 2); INSERT INTO plain VALUES (1); ROLLBACK TO s; COMMIT"]);

@@ -131,7 +131,7 @@ fn changes_of_partitions_arrive() {
         bench.write(
             "CREATE TABLE p (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE p0 PARTITION OF p DEFAULT",
         );
-        bench.refuses_stream("SELECT * FROM src...p", "42809", "partitioned");
+        bench.refuses_stream("SELECT * FROM src...p", "0A000", "partitioned");
         return;
     }
     bench.write("DROP TABLE {t}; CREATE TABLE {t} (id int PRIMARY KEY, n int) PARTITION BY RANGE (id)");
