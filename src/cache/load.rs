@@ -12,7 +12,6 @@ use super::checksum::{Checksummer, Comparison, Difference};
 use super::merge::{LoadProgress, Merge};
 use super::query::CachedQuery;
 use super::ranges::Divisible;
-use super::schedule::micros;
 use super::stream::Hold;
 use super::unfilter::Unfiltered;
 use super::verification::{self, Verifying};
@@ -81,7 +80,7 @@ pub async fn load(
     }
     counts.deleted += current.filter(|_| usable.is_none()).map_or(0, |replaced| replaced.snapshot.rows() as i64);
     let verified = usable.filter(|_| verified_from.is_none());
-    let verify_cost = verified_from.map(|start| micros(start.elapsed()));
+    let verify_cost = verified_from.map(|start| verification::cost(start.elapsed(), usable.map(|it| &*it.metadata)));
     // The usual refresh must cost the source no more than its rows, and no load fails for want of a comment.
     let known = usable.map(|version| version.metadata.model.clone());
     let model = match known.clone().filter(|_| wanted == LoadType::Incremental) {

@@ -1,5 +1,7 @@
 //! When a table with `verify = 'auto'` is verified: as often as is cheap for its source, and when that counts a delete.
 
+use std::time::Duration;
+
 use super::Caches;
 use super::lineage::Input;
 use super::options::{MAX_VERIFY_INTERVAL, Options};
@@ -12,6 +14,17 @@ use crate::types::now;
 
 /// The verifications at one source take a fiftieth of the time.
 pub const TIME_PER_COST: i64 = 50;
+
+/// How much of one measurement may be a new connection or a busy machine, and the least that a verification is expected to take.
+const NOISE: i64 = 250_000;
+const LEAST_COST: i64 = 10_000;
+
+/// What a verification costs, in microseconds. Within the noise that at most doubles each time, so that one slow run does
+/// not keep a small table's deleted rows for fifty times as long.
+pub fn cost(took: Duration, last: Option<&VersionMetadata>) -> i64 {
+    let (took, expected) = (micros(took), last.map_or(0, |last| last.verify_cost).max(LEAST_COST));
+    took.min(2 * expected).max(took - NOISE)
+}
 
 /// Whether a delta is followed by a verification, in the same load.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,4 +69,18 @@ pub async fn deletions(query: &CachedQuery) -> Result<String> {
         }
     }
     Ok(counters.join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_slow_run_counts_only_beyond_the_noise() {
+        let after = |last: i64, millis| {
+            let last = VersionMetadata { verify_cost: last * 1000, ..VersionMetadata::default() };
+            cost(Duration::from_millis(millis), Some(&last)) / 1000
+        };
+        assert_eq!([after(0, 200), after(150, 200), after(150, 3), after(0, 2000)], [20, 200, 3, 1750]);
+    }
 }

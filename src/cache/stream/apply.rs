@@ -21,9 +21,8 @@ use crate::cache::load::{self, Loaded};
 use crate::cache::merge::Merge;
 use crate::cache::query::CachedQuery;
 use crate::cache::runner::Job;
-use crate::cache::schedule::micros;
 use crate::cache::table::Definition;
-use crate::cache::verification::Verifying;
+use crate::cache::verification::{Verifying, cost};
 use crate::catalog::{LoadType, Subscription, VersionMetadata};
 use crate::error;
 use crate::error::Result;
@@ -147,7 +146,8 @@ impl Caches {
         }
         let mut metadata = VersionMetadata { read_at: query.context.now, ..VersionMetadata::clone(&current.metadata) };
         if dirty.scope == Scope::Compare || !repairs.is_empty() {
-            (metadata.verified_at, metadata.verify_cost) = (query.context.now, micros(began.elapsed()));
+            (metadata.verified_at, metadata.verify_cost) =
+                (query.context.now, cost(began.elapsed(), Some(&current.metadata)));
         }
         let load_type = if repairs.is_empty() { LoadType::Incremental } else { LoadType::Verify };
         Ok(Loaded {
