@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from . import commits, containment, loads, lookups, results, soak, streams, tpch
+from . import commits, containment, joins, live, loads, lookups, results, soak, streams, tpcds, tpch
 from .figure import BenchError, Figure, table
 from .rig import Options, Rig
 
@@ -18,7 +18,11 @@ BENCHMARKS: dict[str, Callable[[Rig], list[Figure]]] = {
     "prepared": lookups.prepared,
     "simple": lookups.simple,
     "remote": lookups.remote,
+    "join": joins.prepared,
+    "correlated": joins.correlated,
     "tpch": tpch.measure,
+    "tpcds": tpcds.measure,
+    "live": live.measure,
     "load": loads.first,
     "delta": loads.delta,
     "copy": results.copy,
@@ -30,6 +34,8 @@ BENCHMARKS: dict[str, Callable[[Rig], list[Figure]]] = {
     "catch_up": streams.catch_up,
     "transaction": streams.large_transaction,
     "commits": commits.inserts,
+    "updates": commits.updates,
+    "loop": commits.loop,
     "definitions": commits.definitions,
     "busy": containment.beside_busy,
     "cancel": containment.cancel,
@@ -45,10 +51,7 @@ def positive(text: str) -> int:
 
 
 def query_numbers(text: str) -> list[int]:
-    numbers = [int(number) for number in text.split(",")]
-    if not set(numbers) <= set(Options.queries):
-        raise argparse.ArgumentTypeError("TPC-H has queries 1 to 22")
-    return numbers
+    return [positive(number) for number in text.split(",")]
 
 
 def parse() -> tuple[list[str], Options]:
@@ -62,8 +65,8 @@ def parse() -> tuple[list[str], Options]:
     add("--runs", type=positive, default=Options.runs, help="of each measurement; the median counts (%(default)s)")
     add("--rows", type=positive, default=Options.rows, help="in the large table; the others follow (%(default)s)")
     add("--minutes", type=positive, default=Options.minutes, help="of the soak (%(default)s)")
-    add("--scale", type=float, default=Options.scale, help="TPC-H's scale factor (%(default)s)")
-    add("--queries", type=query_numbers, default=Options.queries, metavar="1,9", help="only these TPC-H queries")
+    add("--scale", type=float, default=Options.scale, help="of TPC-H and TPC-DS (%(default)s)")
+    add("--queries", type=query_numbers, default=Options.queries, metavar="1,9", help="only these queries of either")
     add("--skip-postgres", action="store_true", help="do not run the TPC-H queries on PostgreSQL, which is slow")
     add("--hold", action="store_true", help="after each benchmark, leave its servers up until Ctrl-C, for profiling")
     # Not under the home folder, which the servers cannot enter when root starts them as nobody.

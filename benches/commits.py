@@ -4,8 +4,9 @@ import itertools
 import os
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
-from .figure import BenchError, Figure, in_turns, timed
+from .figure import BenchError, Figure, agree, in_turns, timed
 from .lookups import transaction_rate
 from .rig import Rig
 from .servers import Linkwire, Speaker, run
@@ -13,35 +14,73 @@ from .servers import Linkwire, Speaker, run
 CLIENTS = 16
 FEW_TABLES = 200
 MANY_TABLES = 2000
+KEYS = 100_000
+STEPS = 5_000
+
+COUNTERS = f"""
+    CREATE TABLE commits (id int PRIMARY KEY, n int NOT NULL, note text);
+    INSERT INTO commits SELECT id, 0, md5(id::text) FROM generate_series(1, {KEYS}) id"""
+COUNTED = "SELECT sum(n) FROM commits"
+
+
+def durable(rig: Rig, work: str, table: str, statement: str, done: str) -> list[Figure]:
+    """Each run starts with the statements in `table`. The query `done` counts how often `statement` has run."""
+    if rig.postgres.sql("SELECT current_setting('fsync'), current_setting('synchronous_commit')") != [("on", "on")]:
+        raise BenchError("PostgreSQL does not flush its commits")
+
+    def rate(server: Speaker, clients: int) -> float:
+        server.sql(f"DROP TABLE IF EXISTS commits; {table}")
+        script = f"\\set n random(1, {KEYS})\n{statement};\n"
+        threads = max(1, min(clients, (os.cpu_count() or 1) // 2))
+        load = ["-n", "-f-", "-Mprepared", f"-c{clients}", f"-j{threads}", f"-T{rig.options.seconds}"]
+        report = run("pgbench", *load, server.url, input=script)
+        [[counted]] = server.sql(done)
+        if f"actually processed: {counted}\n" not in report:
+            raise BenchError(f"the table shows {counted} changes after this run:\n{report}")
+        return transaction_rate(report)
+
+    sides = [partial(rate, server, clients) for clients in (1, CLIENTS) for server in (rig.linkwire, rig.postgres)]
+    own_one, peer_one, own_many, peer_many = in_turns(rig.options.runs, *sides)
+    return [
+        Figure(f"{work}, 1 client", "/s", own_one, "PostgreSQL", peer_one, 0.8),
+        Figure(f"{work}, {CLIENTS} clients", "/s", own_many, "PostgreSQL", peer_many, 0.8),
+        Figure(f"{work}, {CLIENTS} clients", "/s", own_many, "with 1 client", own_one, 3),
+    ]
 
 
 def inserts(rig: Rig) -> list[Figure]:
     """durable INSERTs of one row, from 1 client and from 16"""
-    if rig.postgres.sql("SELECT current_setting('fsync'), current_setting('synchronous_commit')") != [("on", "on")]:
-        raise BenchError("PostgreSQL does not flush its commits")
+    table, insert = "CREATE TABLE commits (client int, n int)", "INSERT INTO commits VALUES (:client_id, :n)"
+    return durable(rig, "Durable one-row INSERT", table, insert, "SELECT count(*) FROM commits")
 
-    def rate(server: Speaker, clients: int) -> Callable[[], float]:
-        def measure() -> float:
-            server.sql("DROP TABLE IF EXISTS commits; CREATE TABLE commits (client int, n int)")
-            script = "\\set n random(1, 1000000)\nINSERT INTO commits VALUES (:client_id, :n);\n"
-            threads = max(1, min(clients, (os.cpu_count() or 1) // 2))
-            load = ["-n", "-f-", "-Mprepared", f"-c{clients}", f"-j{threads}", f"-T{rig.options.seconds}"]
-            report = run("pgbench", *load, server.url, input=script)
-            [[rows]] = server.sql("SELECT count(*) FROM commits")
-            if f"actually processed: {rows}\n" not in report:
-                raise BenchError(f"the table has {rows} rows after this run:\n{report}")
-            return transaction_rate(report)
 
-        return measure
+def updates(rig: Rig) -> list[Figure]:
+    """durable UPDATEs by key, from 1 client and from 16"""
+    return durable(rig, "Durable UPDATE by key", COUNTERS, "UPDATE commits SET n = n + 1 WHERE id = :n", COUNTED)
 
-    sides = [rate(server, clients) for clients in (1, CLIENTS) for server in (rig.linkwire, rig.postgres)]
-    own_one, peer_one, own_many, peer_many = in_turns(rig.options.runs, *sides)
-    many = f"Durable one-row INSERT, {CLIENTS} clients"
-    return [
-        Figure("Durable one-row INSERT, 1 client", "/s", own_one, "PostgreSQL", peer_one),
-        Figure(many, "/s", own_many, "PostgreSQL", peer_many),
-        Figure(many, "/s", own_many, "with 1 client", own_one, 3),
-    ]
+
+def loop(rig: Rig) -> list[Figure]:
+    """a procedure's loop of 5,000 UPDATEs by key, in one transaction"""
+    rig.linkwire.sql(f"""
+        CREATE PROCEDURE count_up AS BEGIN
+            DECLARE @i int = 1;
+            BEGIN TRANSACTION;
+            WHILE @i <= {STEPS} BEGIN UPDATE commits SET n = n + 1 WHERE id = @i; SET @i = @i + 1 END;
+            COMMIT
+        END""")
+    rig.postgres.sql(f"""
+        CREATE OR REPLACE PROCEDURE count_up() LANGUAGE plpgsql AS $$
+            DECLARE i int = 1;
+            BEGIN WHILE i <= {STEPS} LOOP UPDATE commits SET n = n + 1 WHERE id = i; i = i + 1; END LOOP; END $$""")
+
+    def milliseconds(server: Speaker) -> float:
+        server.sql(f"DROP TABLE IF EXISTS commits; {COUNTERS}")
+        seconds = timed(lambda: server.sql("CALL count_up()"))
+        agree("the loop", server.sql(COUNTED), [[STEPS]])
+        return 1000 * seconds
+
+    own, peer = in_turns(3 * rig.options.runs, *(partial(milliseconds, it) for it in (rig.linkwire, rig.postgres)))
+    return [Figure(f"A procedure's loop of {STEPS:,} UPDATEs by key", "ms", own, "PL/pgSQL", peer, 0.5)]
 
 
 def definitions(rig: Rig) -> list[Figure]:

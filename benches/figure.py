@@ -68,12 +68,12 @@ def in_turns(runs: int, *sides: Callable[[], float]) -> list[float]:
     return [median(figures) for figures in zip(*rounds, strict=True)]
 
 
-def agree(what: str, own: Rows, peer: Rows) -> None:
+def agree(what: str, own: Rows, peer: Rows, tolerance: float = 1e-12) -> None:
     """Fails unless both have the same rows in the same order. Quotients may differ in their last digits."""
 
     def same(left: object, right: object) -> bool:
         if isinstance(left, Decimal | float) and isinstance(right, Decimal | float):
-            return math.isclose(left, right, rel_tol=1e-12)
+            return math.isclose(left, right, rel_tol=tolerance)
         return left == right
 
     if len(own) != len(peer):

@@ -18,7 +18,11 @@ CLIENTS = 8
 
 def pgbench(rig: Rig, server: Speaker, table: str, rows: int, *options: str) -> float:
     """Lookups a second."""
-    script = f"\\set id random(1, {rows})\nSELECT * FROM {table} WHERE id = :id;\n"
+    return rate_of(rig, server, f"\\set id random(1, {rows})\nSELECT * FROM {table} WHERE id = :id;\n", *options)
+
+
+def rate_of(rig: Rig, server: Speaker, script: str, *options: str) -> float:
+    """Runs of a script a second."""
     threads = max(1, min(CLIENTS, (os.cpu_count() or 1) // 2))
     load = ["-n", "-f-", f"-c{CLIENTS}", f"-j{threads}", f"-T{rig.options.seconds}"]
     return transaction_rate(run("pgbench", *load, *options, server.url, input=script))

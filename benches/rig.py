@@ -29,7 +29,7 @@ class Options:
     runs: int = 3
     rows: int = 4_000_000
     scale: float = 1.0
-    queries: Sequence[int] = range(1, 23)
+    queries: Sequence[int] = ()
     skip_postgres: bool = False
     hold: bool = False
     minutes: int = 30

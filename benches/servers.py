@@ -192,6 +192,10 @@ class Linkwire(Speaker):
         command = [binary, "serve", "--data-dir=data", f"--listen=127.0.0.1:{self.port}", f"--http={web}"]
         self.launch(command, lambda: self.session, env={**os.environ, "LINKWIRE_ADMIN_PASSWORD": password})
 
+    def processor_time(self) -> float:
+        """In seconds, of all its threads. Linux gives each process a clock that has this id."""
+        return time.clock_gettime(~self.process.pid << 3 | 2)
+
     def link(self, name: str, wrapper: str, url: str) -> None:
         self.sql(f"CREATE SERVER {name} FOREIGN DATA WRAPPER {wrapper} OPTIONS (url '{url}')")
 

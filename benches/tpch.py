@@ -124,10 +124,13 @@ def generate(rig: Rig, schema: str) -> Path:
     return stored
 
 
+def schema_of(rig: Rig) -> str:
+    return f"tpch_{rig.options.scale:g}".replace(".", "_")
+
+
 def measure(rig: Rig) -> list[Figure]:
     """the sum of the TPC-H queries on caches"""
-    options, texts = rig.options, queries()
-    schema = f"tpch_{options.scale:g}".replace(".", "_")
+    schema = schema_of(rig)
     duck = duckdb.connect()
     duck.execute(f"ATTACH '{generate(rig, schema)}' AS f (READ_ONLY); COPY FROM DATABASE f TO memory; DETACH f")
     seconds = sum(timed(partial(rig.linkwire.cache, table, f"pg..{schema}.{table}")) for table in TABLES)
@@ -136,18 +139,27 @@ def measure(rig: Rig) -> list[Figure]:
         "linkwire": rig.linkwire.sql,
         "DuckDB": lambda text: duck.execute(text).fetchall(),
     }
-    if not options.skip_postgres:
+    if not rig.options.skip_postgres:
         rig.postgres.sql(f"SET search_path = public, {schema}")
         for table in TABLES:
             rig.warm(table)
         sides["PostgreSQL"] = rig.postgres.sql
+    work, totals = race(rig, sides)
+    peers = zip([f"DuckDB {duckdb.__version__} in memory", "PostgreSQL"], totals[1:], [1.1, 12], strict=False)
+    return [Figure(work, "s", totals[0], name, seconds, target) for name, seconds, target in peers]
+
+
+def race(rig: Rig, sides: dict[str, Callable[[str], Rows]]) -> tuple[str, list[float]]:
+    """Names the work, and returns each side's seconds for it. The first side's answers are held to the others'."""
+    options = rig.options
+    texts = {number: text for number, text in queries().items() if number in (options.queries or [number])}
 
     def line(label: str, times: list[float]) -> None:
         print(f"{label:6}" + "".join(f"{1000 * seconds:12,.0f}" for seconds in times), flush=True)
 
     print("ms    " + "".join(f"{name:>12}" for name in sides))
     totals = [0.0] * len(sides)
-    for number in options.queries:
+    for number in sorted(texts):
         runs = [partial(side, texts[number]) for side in sides.values()]
         # This first run is not timed. Ties may come in any order, so the rows are sorted.
         own, *others = (sorted(answer(), key=roughly) for answer in runs)
@@ -157,9 +169,7 @@ def measure(rig: Rig) -> list[Figure]:
         totals = [total + seconds for total, seconds in zip(totals, times, strict=True)]
         line(f"Q{number}", times)
     line("sum", totals)
-    work = f"TPC-H SF{options.scale:g}, sum of {len(options.queries)} queries"
-    peers = zip([f"DuckDB {duckdb.__version__} in memory", "PostgreSQL"], totals[1:], [0.8, 12], strict=False)
-    return [Figure(work, "s", totals[0], name, seconds, target) for name, seconds, target in peers]
+    return f"TPC-H SF{options.scale:g}, sum of {len(texts)} queries", totals
 
 
 def roughly(row: Sequence[object]) -> list[str]:

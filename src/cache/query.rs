@@ -123,6 +123,7 @@ impl CachedQuery {
                 date_order: relation.date_order(),
                 dialect: Dialect::Postgres,
                 first_weekday: 7,
+                clock: None,
                 literal_zone: None,
                 now,
                 parameters: Default::default(),

@@ -3,12 +3,12 @@
 //! A source that is silent may be blocked, gone, or only slow. So the load soon stops holding up others, and is
 //! cancelled only once it has been silent far longer than the table's loads have taken.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use dashmap::DashMap;
 use humantime::format_duration;
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::runner::cancelled;
@@ -31,7 +31,7 @@ const STALL_MESSAGE: &str = "the load made no progress";
 /// For each linked server, the loads that may run there at once and those that may have given way.
 pub struct Permits {
     per_server: usize,
-    servers: Mutex<HashMap<String, [Arc<Semaphore>; 2]>>,
+    servers: DashMap<String, [Arc<Semaphore>; 2]>,
 }
 
 /// One for each of a load's servers, with the permits that it can be traded for.
@@ -39,7 +39,7 @@ pub struct Held(Vec<(OwnedSemaphorePermit, Option<Arc<Semaphore>>)>);
 
 impl Permits {
     pub fn new(per_server: usize) -> Self {
-        Self { per_server, servers: Mutex::default() }
+        Self { per_server, servers: DashMap::new() }
     }
 
     /// All loads take their permits in one order, so none deadlocks.
@@ -47,7 +47,7 @@ impl Permits {
         let mut held = Vec::new();
         for server in servers {
             let new = || [1, STALLED_PER_RUNNING].map(|times| Arc::new(Semaphore::new(self.per_server * times)));
-            let [running, stalled] = self.servers.lock().entry(server.clone()).or_insert_with(new).clone();
+            let [running, stalled] = self.servers.entry(server.clone()).or_insert_with(new).clone();
             held.push((running.acquire_owned().await.map_err(|_| cancelled())?, Some(stalled)));
         }
         Ok(Held(held))

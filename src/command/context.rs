@@ -191,6 +191,7 @@ impl Context {
             now: self.now,
             pushdown: self.settings.pushdown,
             use_cache: self.settings.use_cache,
+            short_path: self.settings.short_path,
             process_id: self.process_id,
             state,
             backend: self.backend.clone(),

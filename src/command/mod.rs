@@ -12,6 +12,7 @@ pub mod dml;
 pub mod read;
 pub mod results;
 pub mod settings;
+pub mod short;
 
 use std::sync::Arc;
 

@@ -7,11 +7,11 @@ use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::logical_expr::LogicalPlanBuilder;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Context;
+use super::{Columns, Context, short};
 use crate::bail;
 use crate::error::Result;
-use crate::query::{Plan, Subject};
-use crate::sql::OnLocked;
+use crate::query::{Locks, Plan, Subject};
+use crate::sql::{OnLocked, Query};
 use crate::txn::Transaction;
 use crate::types::{Batches, Value};
 
@@ -37,6 +37,24 @@ pub async fn locked_plan(
     }
 }
 
+/// Starts a query, from its generic plan if it has one. `bound` is as for [`locked_plan`].
+pub async fn query(
+    txn: &mut Transaction,
+    cx: &Context,
+    query: &Query,
+    values: &[Value],
+    bound: Option<Plan>,
+) -> Result<(Batches, Columns)> {
+    if bound.is_none()
+        && cx.script.is_some()
+        && let Some((plan, rows)) = short::read(txn, cx, query.into(), values).await?
+    {
+        return Ok((stream::iter([Ok(rows)]).boxed(), plan.columns.clone()));
+    }
+    let plan = Box::pin(locked_plan(txn, cx, query.into(), values, bound)).await?;
+    Ok((Box::pin(rows(cx, &plan)).await?, plan.columns.into()))
+}
+
 /// As [`locked_plan`], within another statement's attempt.
 pub(super) async fn plan(txn: &mut Transaction, cx: &Context, subject: Subject<'_>, values: &[Value]) -> Result<Plan> {
     let plan = cx.instance.engine.plan(subject, &cx.caller(txn)?, values).await?;
@@ -51,16 +69,11 @@ pub(super) async fn lock(txn: &mut Transaction, cx: &Context, mut plan: Plan) ->
     if !plan.reads.relations.is_empty() {
         txn.start_reading(cx.settings.isolation);
     }
-    let mut locks = std::mem::take(&mut plan.locks);
+    let locks = std::mem::take(&mut plan.locks);
     if plan.writing.is_none() && !locks.tables.is_empty() {
         cx.check_not_read_only("a query that takes locks")?;
     }
-    // Two statements that each held the weaker of their locks on a table could wait for each other's.
-    locks.tables.sort_by_key(|(id, mode, _)| (*id, Reverse(*mode)));
-    for (id, mode, on_locked) in locks.tables {
-        txn.lock_table(id, mode, on_locked).await?;
-    }
-    txn.note_reads(&locks.read).await?;
+    lock_tables(txn, &locks).await?;
     if locks.rows.is_empty() {
         return Ok(plan);
     }
@@ -73,6 +86,16 @@ pub(super) async fn lock(txn: &mut Transaction, cx: &Context, mut plan: Plan) ->
         txn.lock_rows(&lock.table, lock.mode, &ids, lock.on_locked).await?;
     }
     Ok(plan)
+}
+
+pub(super) async fn lock_tables(txn: &mut Transaction, locks: &Locks) -> Result<()> {
+    let mut tables = locks.tables.clone();
+    // Two statements that each held the weaker of their locks on a table could wait for each other's.
+    tables.sort_by_key(|(id, mode, _)| (*id, Reverse(*mode)));
+    for (id, mode, on_locked) in tables {
+        txn.lock_table(id, mode, on_locked).await?;
+    }
+    txn.note_reads(&locks.read).await
 }
 
 async fn materialize(cx: &Context, plan: Plan) -> Result<Plan> {

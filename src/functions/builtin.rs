@@ -19,7 +19,7 @@ use datafusion::scalar::ScalarValue;
 use super::Typed;
 use super::rows::check_batch;
 use crate::error::{Error, Result};
-use crate::types::{DateOrder, SqlType, Zone, array_bytes};
+use crate::types::{DateOrder, Numeric, NumericForm, SqlType, Zone, array_bytes};
 use crate::{error, work};
 
 /// The name of a function that gives NULL where it would fail on a value. Such a call is never pushed down.
@@ -203,6 +203,9 @@ impl Builtin {
 
     /// The call, or its result if that is known now. An error waits until a row needs the value.
     pub(super) fn call_or_fold(self, args: Vec<Typed>) -> Typed {
+        if matches!(self.returns, SqlType::Numeric(Numeric { form: NumericForm::Bare, .. })) {
+            super::placeholders::want(args.iter().map(|arg| &arg.expr));
+        }
         match self.fold(&args, true) {
             Ok(Some(literal)) => literal,
             _ => self.call(args),
@@ -219,6 +222,15 @@ impl Builtin {
         let retyped = SqlType::from_arrow(result.data_type()).filter(|_| *result.data_type() != self.returns.arrow());
         let ty = retyped.unwrap_or_else(|| self.returns.clone());
         Ok(Some(Typed::literal(ScalarValue::try_from_array(&result, 0)?, ty)))
+    }
+
+    /// Each argument comes with whether its one value stands for every row, and so does the result.
+    pub fn evaluate(&self, arrays: &[(ArrayRef, bool)], rows: usize) -> Result<(ArrayRef, bool)> {
+        if rows == 0 {
+            return Ok((new_null_array(&self.returns.arrow(), 0), false));
+        }
+        let is_repeated = !self.implementation.volatile && arrays.iter().all(|(_, repeated)| *repeated);
+        Ok((self.run(arrays, if is_repeated { 1 } else { rows }, false)?, is_repeated))
     }
 
     fn run(&self, arrays: &[(ArrayRef, bool)], rows: usize, folding: bool) -> Result<ArrayRef> {
@@ -313,13 +325,10 @@ impl ScalarUDFImpl for Builtin {
             ColumnarValue::Scalar(value) => Ok((value.to_array()?, true)),
         });
         let arrays = arrays.collect::<DataFusionResult<Vec<_>>>()?;
-        if call.number_rows == 0 {
-            return Ok(ColumnarValue::Array(new_null_array(&self.returns.arrow(), 0)));
-        }
-        if self.implementation.volatile || arrays.iter().any(|(_, repeated)| !repeated) {
-            return Ok(ColumnarValue::Array(self.run(&arrays, call.number_rows, false)?));
-        }
-        let value = self.run(&arrays, 1, false)?;
+        let value = match self.evaluate(&arrays, call.number_rows)? {
+            (values, false) => return Ok(ColumnarValue::Array(values)),
+            (value, true) => value,
+        };
         // DataFusion may copy it for each row.
         work::note_row_width(array_bytes(&value));
         check_batch(array_bytes(&value).saturating_mul(call.number_rows))?;

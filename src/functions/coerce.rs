@@ -176,7 +176,9 @@ impl Context {
             }
             None => return Err(error!(CANNOT_COERCE, "cannot cast type {} to {}", plain(&value.ty), plain(to))),
         }
-        if value.is_literal() && *to == SqlType::NUMERIC && !matches!(value.ty, SqlType::Numeric(_)) {
+        let takes_own_scale = *to == SqlType::NUMERIC && !matches!(value.ty, SqlType::Numeric(_));
+        if takes_own_scale && if value.ty.is_integer() { value.is_literal() } else { value.needed_literal().is_some() }
+        {
             return self.numeric_literal(value);
         }
         let to = keeping_scale(&value.ty, to);

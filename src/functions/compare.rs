@@ -197,7 +197,7 @@ impl Context {
     fn among(&self, value: Typed, list: Vec<Typed>, family: &SqlType) -> Result<Typed> {
         let (value, mut list) = self.align(value, list, family)?;
         // DataFusion looks floats up by their bits, and zero has two.
-        let is_zero = |item: &&Typed| match item.expr.as_literal() {
+        let is_zero = |item: &&Typed| match item.ty.is_float().then(|| item.needed_literal()).flatten() {
             Some(ScalarValue::Float32(Some(float))) => *float == 0.0,
             Some(ScalarValue::Float64(Some(float))) => *float == 0.0,
             _ => false,

@@ -27,6 +27,7 @@ mod json;
 mod metered;
 mod moments;
 mod number;
+pub mod placeholders;
 mod record;
 mod reduce;
 mod resolve;
@@ -60,15 +61,17 @@ pub struct Typed {
     pub expr: Expr,
     pub ty: SqlType,
     pub facets: Facets,
+    /// Whether it is an integer as the statement spells it, which T-SQL gives just its own digits.
+    pub is_spelt_out: bool,
 }
 
 impl Typed {
     pub fn new(expr: Expr, ty: SqlType) -> Self {
-        Self { expr, ty, facets: Facets::NONE }
+        Self { expr, ty, facets: Facets::NONE, is_spelt_out: false }
     }
 
     pub fn declared(expr: Expr, Declared { ty, facets }: Declared) -> Self {
-        Self { expr, ty, facets }
+        Self { expr, ty, facets, is_spelt_out: false }
     }
 
     pub fn with(self, facets: Facets) -> Self {
@@ -109,12 +112,18 @@ impl Typed {
         self.expr.as_literal().is_some()
     }
 
+    /// The value of a literal, for a use that could change the result. See [`placeholders`].
+    fn needed_literal(&self) -> Option<&ScalarValue> {
+        placeholders::want([&self.expr]);
+        self.expr.as_literal()
+    }
+
     fn literal_text(&self) -> Option<&str> {
-        self.expr.as_literal()?.try_as_str()?
+        self.needed_literal()?.try_as_str()?
     }
 
     fn literal_int(&self) -> Option<i64> {
-        match self.expr.as_literal()? {
+        match self.needed_literal()? {
             ScalarValue::Int16(value) => value.map(i64::from),
             ScalarValue::Int32(value) => value.map(i64::from),
             ScalarValue::Int64(value) => *value,
@@ -141,6 +150,8 @@ pub struct Context {
     pub first_weekday: i32,
     /// The start of the transaction, in microseconds since 1970.
     pub now: i64,
+    /// What stands for that time in a plan that is to be kept.
+    pub clock: Option<Typed>,
     /// The types of `$1`, `$2`... while a statement is described. Casting a parameter that is still
     /// `Unknown` settles its entry.
     pub parameters: Arc<Mutex<Vec<SqlType>>>,

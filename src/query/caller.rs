@@ -32,6 +32,7 @@ pub struct Caller {
     pub now: i64,
     pub pushdown: bool,
     pub use_cache: bool,
+    pub short_path: bool,
     pub process_id: i32,
     /// The definitions and rows that it sees, with its connection's temporary tables.
     pub state: Arc<State>,
@@ -125,6 +126,7 @@ impl Caller {
             now: now(),
             pushdown: true,
             use_cache: true,
+            short_path: true,
             process_id: 0,
             state,
             backend: Arc::new(Unconnected),

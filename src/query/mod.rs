@@ -7,6 +7,7 @@ mod barrier;
 mod bind;
 mod caller;
 mod clients;
+mod direct;
 mod exec;
 mod input_order;
 mod locks;
@@ -18,6 +19,7 @@ mod partitions;
 mod pg_catalog;
 mod plan_cache;
 pub mod pushdown;
+mod shared;
 mod stand_in;
 mod subquery;
 mod system_view;
@@ -51,11 +53,14 @@ use bind::{Binder, Bound, Parameters};
 pub use bind::{FunctionCalls, RunFunction};
 pub use caller::{Backend, Caller, CursorEntry, Freshness, PreparedEntry, Variables};
 pub use clients::{Client, Clients, ConnectionSlot, Socket as ClientSocket};
+pub use direct::Budget;
 use exec::{Run, Settings, retry};
 pub use locks::Locks;
 use metadata::Metadata;
 pub use pg_catalog::relation_oid;
-pub use plan_cache::{Entry, GenericPlan, PlanCache, PlanKey, Prepared, Quick, Sought};
+pub use plan_cache::{
+    BYTES_PER_CHARACTER, BuiltQuery, Entry, Filled, GenericPlan, Given, Identity, Lookup, PlanCache, PlanKey, Prepared,
+};
 use std::sync::OnceLock;
 pub use system_view::{Field, SystemView, Viewer, instant};
 
@@ -91,6 +96,8 @@ pub struct Plan {
     /// The names of the cached tables that it reads in place of their source tables.
     pub stand_ins: BTreeSet<String>,
     pub pushdown: bool,
+    /// Whether the direct executor may run it, or its subqueries.
+    pub short_path: bool,
     /// Whether its rows are for a load, which reads them all.
     pub bulk: bool,
     /// Whom it was bound for. It holds their rights and logins, so it is good for nobody else.
@@ -136,6 +143,7 @@ impl Plan {
             warnings,
             stand_ins: BTreeSet::new(),
             pushdown: true,
+            short_path: true,
             bulk: false,
             user,
             process_id: 0,
@@ -180,7 +188,7 @@ pub enum Subject<'a> {
     /// An expression over a table's columns, to learn its type.
     Formula(&'a Arc<Relation>, &'a Formula),
     Rows(&'a CapturedRows),
-    Dml(&'a Dml),
+    Dml(&'a Arc<Dml>),
     Copy(&'a CopyFrom),
     /// Whole rows of a table, which need not exist yet, from these columns in place of its first, and the others' defaults.
     /// Each column that is named comes from its formula.

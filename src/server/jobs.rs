@@ -2,14 +2,13 @@
 //!
 //! A job never overlaps itself. A failed run is not repeated before its next time, since it may have done part of its work.
 
-use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
+use dashmap::{DashMap, Entry};
 use futures::FutureExt;
-use parking_lot::Mutex;
 use tokio::task::block_in_place;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -33,7 +32,7 @@ const MAX_CRASHES: usize = 2;
 const SUSPENDED: &str = "suspended: the server crashed during its last two runs. CREATE OR REPLACE JOB resumes it";
 
 #[derive(Default)]
-pub struct Jobs(Mutex<HashMap<RelationId, Scheduled>>);
+pub struct Jobs(DashMap<RelationId, Scheduled>);
 
 struct Scheduled {
     job: Arc<Relation>,
@@ -49,7 +48,7 @@ impl Instance {
             let Change::Relation(id, _) = change else { continue };
             match state.definitions.relations.get(id) {
                 Some(relation) => self.schedule_job(relation, false),
-                None => _ = self.jobs.0.lock().remove(id),
+                None => _ = self.jobs.0.remove(id),
             }
         }
     }
@@ -69,13 +68,14 @@ impl Instance {
     /// Does nothing for a relation that is no job, or a job that runs as it is defined. With `afresh`, it does not make
     /// up for a run that is overdue.
     fn schedule_job(self: &Arc<Self>, job: &Arc<Relation>, afresh: bool) {
-        let mut scheduled = self.jobs.0.lock();
+        let entry = self.jobs.0.entry(job.id);
         let is_same = |old: &Scheduled| (&old.job.query, &old.job.kind) == (&job.query, &job.kind);
-        if matches!(job.kind, RelationKind::Job { .. }) && !scheduled.get(&job.id).is_some_and(is_same) {
+        if matches!(job.kind, RelationKind::Job { .. }) && !matches!(&entry, Entry::Occupied(old) if is_same(old.get()))
+        {
             let stop = self.caches.stopping.child_token();
             let due = Arc::<AtomicI64>::default();
             self.caches.spawn(self.clone().run_schedule(job.clone(), afresh, due.clone(), stop.clone()));
-            scheduled.insert(job.id, Scheduled { job: job.clone(), due, _stop: stop.drop_guard() });
+            entry.insert(Scheduled { job: job.clone(), due, _stop: stop.drop_guard() });
         }
     }
 
@@ -152,7 +152,7 @@ impl Instance {
 
     fn summaries(&self, viewer: &Viewer) -> Result<Vec<Summary>> {
         let summary = |job: &Arc<Relation>| {
-            let due = self.jobs.0.lock().get(&job.id).map(|scheduled| scheduled.due.load(Ordering::Relaxed));
+            let due = self.jobs.0.get(&job.id).map(|scheduled| scheduled.due.load(Ordering::Relaxed));
             let mut last = self.last_run(job)?;
             if let (None, Some(last)) = (due, &mut last) {
                 last.error = Some(SUSPENDED.into());

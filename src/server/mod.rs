@@ -108,7 +108,7 @@ impl Instance {
         self.spawn(async move {
             loop {
                 tokio::time::sleep(Duration::from_secs(1)).await;
-                engine.plans.expire();
+                engine.plans.sweep();
             }
         });
         tokio::spawn(self.caches.stopping.clone().run_until_cancelled_owned(watchdog::run(Arc::downgrade(self))));

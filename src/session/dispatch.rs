@@ -1,15 +1,13 @@
 //! Binding a statement to its values, and handing it to whatever runs its kind.
 
-use std::sync::Arc;
-
 use super::named::Named;
 use super::{Session, Status};
 use crate::bail;
 use crate::catalog::Object;
 use crate::command::copy::{self, CopyIn};
-use crate::command::{self, Columns, Command, Completion, Outcome, Tag, dml, read, results};
+use crate::command::{self, Columns, Command, Completion, Outcome, Tag, dml, read, results, short};
 use crate::error::Result;
-use crate::query::{GenericPlan, Plan, Quick};
+use crate::query::{BuiltQuery, Filled, Plan};
 use crate::sql::{CursorCommand, Ddl, Query, SessionCommand, Statement, Write};
 use crate::tsql::{Execution, Interpreter};
 use crate::types::{Column, Value};
@@ -29,7 +27,8 @@ pub(super) enum Planned {
     /// A statement that changes something is planned only when it runs, so that it sees all that was done since.
     Later,
     Long(Box<Plan>),
-    Short(Quick, Arc<GenericPlan>),
+    /// With the statement for its source, if it is remote.
+    Short(Filled, Option<BuiltQuery>),
 }
 
 /// Where a statement stands in its message.
@@ -46,6 +45,12 @@ pub enum Started {
     Script(Box<Execution>),
 }
 
+impl Bound {
+    pub(super) fn unplanned(statement: Statement, values: Vec<Value>) -> Self {
+        Self { statement, plan: Planned::Later, values, columns: None, binary: false, position: Position::default() }
+    }
+}
+
 impl Session {
     pub async fn bind(&mut self, statement: Statement, parameters: &[Value]) -> Result<Bound> {
         self.enter(Some(&statement))?;
@@ -54,7 +59,10 @@ impl Session {
         {
             return Ok(bound);
         }
-        let mut bound = Box::pin(self.bind_long(statement, parameters)).await?;
+        let mut bound = match statement {
+            Statement::Write(Write::Dml(_)) => Bound::unplanned(statement, parameters.to_vec()),
+            _ => Box::pin(self.bind_long(statement, parameters)).await?,
+        };
         // A portal is described before it runs.
         if bound.columns.is_none() {
             bound.columns = Box::pin(self.columns_before_run(&bound.statement, &bound.values)).await?;
@@ -70,6 +78,11 @@ impl Session {
                 dml::remote::columns_at(&self.txn, &self.context(), call, values).await
             }
             Statement::Write(Write::Dml(dml)) if dml.returns_rows() => {
+                self.lane.leave().await;
+                if let Some(columns) = short::returned_columns(&self.txn, &self.context(), dml, values).await {
+                    return Ok(Some(columns));
+                }
+                self.lane.offload().await;
                 let types: Vec<_> = values.iter().map(|value| value.ty.clone()).collect();
                 Ok(dml::describe(&self.txn, &self.context(), dml, &types).await?.1)
             }
@@ -136,12 +149,18 @@ impl Session {
         self.enter(Some(&bound.statement))?;
         let started = match bound {
             Bound {
-                plan: Planned::Short(short, plan),
+                plan: Planned::Short(filled, remote),
                 statement: Statement::Query(query),
                 columns: Some(columns),
                 values,
                 ..
-            } => Started::Statement(self.run_short((short, &plan), &query, &values, columns).await?),
+            } => Started::Statement(self.run_short((filled, remote), &query, &values, columns).await?),
+            // A write leaves this thread by itself, unless it is slight.
+            Bound { statement: Statement::Write(write), values, .. } => {
+                self.lane.leave().await;
+                let cx = self.context();
+                Started::Statement(command::run(&mut self.txn, &cx, Command::Write(&write), &values).await?)
+            }
             bound => Box::pin(self.dispatch(bound)).await?,
         };
         if !matches!(started, Started::Statement(Outcome::CopyIn(_))) {
@@ -194,8 +213,8 @@ impl Session {
 
     pub(super) async fn run_query(&mut self, query: &Query, values: &[Value], bound: Option<Plan>) -> Result<Outcome> {
         let cx = self.context();
-        let plan = read::locked_plan(&mut self.txn, &cx, query.into(), values, bound).await?;
-        Ok(Outcome::Rows(read::rows(&cx, &plan).await?, plan.columns.into(), Tag::Select))
+        let (batches, columns) = read::query(&mut self.txn, &cx, query, values, bound).await?;
+        Ok(Outcome::Rows(batches, columns, Tag::Select))
     }
 
     /// Ends a `COPY FROM STDIN` whose data has all come.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Session, Started};
+use super::{Bound, Session, Started};
 use crate::bail;
 use crate::command::settings::Values;
 use crate::command::{Context, Outcome};
@@ -95,7 +95,10 @@ impl Host for Session {
         if let Some(cause) = self.doomed_by().filter(|_| statement.would_be_lost()) {
             bail!(IN_FAILED_SQL_TRANSACTION, "the transaction can only be rolled back, since {cause}");
         }
-        let bound = self.bind_long(statement, parameters).await?;
+        let bound = match statement {
+            Statement::Query(_) | Statement::Write(_) => Bound::unplanned(statement, parameters.to_vec()),
+            _ => Box::pin(self.bind_long(statement, parameters)).await?,
+        };
         match self.start(bound).await? {
             Started::Statement(outcome) => Ok(outcome),
             Started::Script(_) => bail!(FEATURE_NOT_SUPPORTED, "this statement is not supported in a T-SQL script"),

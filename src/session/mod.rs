@@ -23,7 +23,7 @@ pub use lane::Lane;
 use named::Named;
 use parking_lot::Mutex;
 use settings::Settings;
-pub use short::Found;
+
 use transaction::Block;
 pub use transaction::Status;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Bound, Session};
 use crate::command::{Columns, dml};
 use crate::error::Result;
-use crate::query::{Prepared, Shape, Subject};
+use crate::query::{BYTES_PER_CHARACTER, Prepared, Shape, Subject};
 use crate::sql::script::{Op, Step};
 use crate::sql::{self, Expressions, Statement, Write};
 use crate::tsql::{Interpreter, stand_in};
@@ -14,23 +14,21 @@ use crate::types::{SqlType, Value};
 use crate::work::{self, Meter};
 use crate::{bail, error};
 
-/// About what a syntax tree takes for each byte of its text.
-const BYTES_PER_CHARACTER: usize = 100;
-
 impl Session {
     /// Keeps a statement under a name. The empty name may be used again and again.
     pub async fn prepare(&mut self, name: &str, text: &str, declared: Vec<SqlType>) -> Result<()> {
         self.make_room(name)?;
         let before = work::held();
-        let entry = self.cache_entry(&self.instance.database.state(), text, declared.iter());
+        let entry = self.cache_entry(text);
         let known = entry.as_ref().and_then(|entry| entry.prepared.lock().clone());
+        let known = known.filter(|(types, _)| types.as_ref() == Some(&declared)).map(|(_, prepared)| prepared);
         let was_known = known.is_some();
         let prepared = match known {
             Some(prepared) => self.enter_query().map(|()| prepared)?,
             None => {
-                let (prepared, lasts) = Box::pin(self.describe(text, declared)).await?;
-                if let Some(entry) = entry.filter(|_| lasts) {
-                    *entry.prepared.lock() = Some(prepared.clone());
+                let (prepared, lasts) = Box::pin(self.describe(text, declared.clone())).await?;
+                if let Some(entry) = entry.filter(|_| lasts && self.txn.temporary_tables().next().is_none()) {
+                    self.instance.engine.plans.keep_prepared(&entry, Some(declared), prepared.clone());
                 }
                 prepared
             }
@@ -84,7 +82,7 @@ impl Session {
         Ok(())
     }
 
-    /// A statement's parameters and result columns, and whether it is a query that no source has a part in.
+    /// A statement's parameters and result columns, and whether it is a query or a write that no source has a part in.
     async fn shape(
         &mut self,
         statement: &Statement,
@@ -108,7 +106,7 @@ impl Session {
                 let stand_ins: Vec<_> = types.iter().map(stand_in).collect();
                 (types, interpreter.first_result(script, &stand_ins).await?)
             }
-            Statement::Write(Write::Dml(dml)) => dml::describe(&self.txn, &cx, dml, declared).await?,
+            Statement::Write(Write::Dml(dml)) => return dml::describe(&self.txn, &cx, dml, declared).await,
             Statement::Write(Write::ExecuteAt(call)) => {
                 let subject = Subject::Values(&call.values, &[SqlType::Text.into()]);
                 let types = engine.describe(subject, &cx.caller(&self.txn)?, declared).await?.parameters;

@@ -1,79 +1,102 @@
-//! The short path: running a query from its generic plan in the plan cache, where this connection may use that.
+//! The short path of a client's query: finding its generic plan by its text, and running that without leaving the thread.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures::{StreamExt, stream};
+
 use super::dispatch::Planned;
 use super::{Bound, Position, Session};
-use crate::command::{Columns, Outcome, Tag};
+use crate::command::{Columns, Outcome, Tag, short};
 use crate::error::Result;
-use crate::query::{Caller, Entry, GenericPlan, Quick, Sought};
-use crate::sql::{self, Parameterized, Query, Statement};
-use crate::txn::State;
-use crate::types::Dialect;
-use crate::types::{SqlType, Value};
-
-/// The few rows that an index led to, and the values that it was asked for.
-pub struct Found {
-    pub rows: Sought,
-    pub values: Vec<Value>,
-    pub columns: Columns,
-}
+use crate::query::{Budget, BuiltQuery, Entry, Filled, Given, Identity, Lookup, Prepared};
+use crate::sql::{self, Parameterized, Query, Statement, Write};
+use crate::types::{Dialect, Value};
 
 impl Session {
-    /// `state` is the transaction's view.
-    pub(super) fn cache_entry<'a>(
-        &self,
-        state: &State,
-        text: &str,
-        types: impl Iterator<Item = &'a SqlType> + Clone,
-    ) -> Option<Arc<Entry>> {
-        let settings = self.settings();
-        // What only this connection has must not get into a plan that others use.
-        let is_ordinary = self.scripts.routine.is_none()
-            && self.routine.is_none()
-            && settings.role.is_none()
-            && settings.max_staleness.is_none()
-            && self.txn.remote.is_none()
-            && !self.txn.has_own_definitions();
-        // The short path neither notes the tables that it reads nor waits for one.
-        let reads_freely = !self.txn.is_serializable() && !self.instance.database.locks.readers_may_wait();
-        if !(settings.short_path
-            && !settings.fmtonly
-            && settings.mode != sql::Mode::Tsql
-            && is_ordinary
-            && reads_freely)
-        {
+    pub(super) fn cache_entry(&self, text: &str) -> Option<Arc<Entry>> {
+        if self.scripts.routine.is_some() || self.routine.is_some() {
             return None;
         }
-        self.instance.engine.plans.entry(&state.definitions, settings.plan_key(self.login_id), text, types)
+        let key =
+            self.settings().plan_key(Identity::Text(Cow::Borrowed(text)), (self.login_id, &self.login), &self.txn)?;
+        self.instance.engine.plans.entry(&self.txn.view().definitions, key)
     }
 
-    /// Binds a simple query without parsing it, if one that differs only in its constants has a generic plan.
+    /// The entry of a query, if that can run here. This neither notes the tables that it reads nor waits for one.
+    fn query_entry(&self, text: &str) -> Option<Arc<Entry>> {
+        let reads_freely = !self.txn.is_serializable() && !self.instance.database.locks.readers_may_wait();
+        (reads_freely && self.settings().mode != sql::Mode::Tsql).then(|| self.cache_entry(text))?
+    }
+
+    fn look_up(&self, entry: &Entry, parameters: &[Value]) -> Lookup {
+        let (zone, date_order) = (self.settings().zone, self.settings().date_order);
+        let given =
+            Given { parameters, now: self.clock(), variables: None, backend: None, zone, date_order, targets: &[] };
+        entry.look_up(&self.txn, &given)
+    }
+
+    fn may_use(&self, filled: &Filled) -> bool {
+        let sees_sources_apart = self.txn.remote.is_some() || self.txn.snapshots.is_some();
+        filled.plan.locks.tables.is_empty() && !(filled.plan.names_sources && sees_sources_apart)
+    }
+
+    /// Binds a simple query without parsing it, if one that differs only in its constants has come before.
     pub async fn bind_text(&mut self, text: &str) -> Result<Option<Bound>> {
-        let Some(Parameterized { text, values }) = self.parameterizer.parameterize(text) else { return Ok(None) };
+        let Some(Parameterized { text, values, is_query }) = self.parameterizer.parameterize(text) else {
+            return Ok(None);
+        };
+        if !is_query {
+            return self.bind_write(&text, values).await;
+        }
         self.enter_query()?;
         Ok(self.bind_short(&text, values, || sql::parse_query(&text, Dialect::Postgres).ok()).await)
     }
 
-    /// As [`Self::find`], for a simple query.
-    pub fn find_by_text(&mut self, text: &str) -> Option<Found> {
-        let Parameterized { text, values } = self.parameterizer.parameterize(text)?;
-        self.find(&text, values)
+    /// A write runs with its constants as parameters only if that has a generic plan, which vouches for their types.
+    async fn bind_write(&mut self, text: &str, values: Vec<Value>) -> Result<Option<Bound>> {
+        let Some(entry) = self.cache_entry(text).filter(|_| self.settings().mode != sql::Mode::Tsql) else {
+            return Ok(None);
+        };
+        let known = entry.prepared.lock().as_ref().and_then(|(_, prepared)| prepared.statement.clone());
+        let statement = match known {
+            Some(statement) => statement,
+            None if entry.wants_plan() => {
+                self.lane.offload().await;
+                let parsed = sql::parse(text, self.settings().mode).ok().and_then(|all| <[_; 1]>::try_from(all).ok());
+                let Some([statement]) = parsed else { return Ok(None) };
+                let prepared =
+                    Prepared { statement: Some(statement.clone()), text: None, parameters: Vec::new(), columns: None };
+                self.instance.engine.plans.keep_prepared(&entry, None, Arc::new(prepared));
+                statement
+            }
+            None => return Ok(None),
+        };
+        let Statement::Write(Write::Dml(dml)) = &statement else { return Ok(None) };
+        self.enter(Some(&statement))?;
+        self.lane.leave().await;
+        if dml.dialect.is_tsql() || short::returned_columns(&self.txn, &self.context(), dml, &values).await.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(Bound::unplanned(statement, values)))
     }
 
-    /// A query's rows, if it has a generic plan already and finding them takes only microseconds.
-    pub fn find(&mut self, text: &str, values: Vec<Value>) -> Option<Found> {
+    /// As [`Self::find`], for a simple query.
+    pub fn find_by_text(&mut self, text: &str) -> Option<Filled> {
+        let Parameterized { text, values, .. } = self.parameterizer.parameterize(text).filter(|it| it.is_query)?;
+        self.find(&text, &values)
+    }
+
+    /// A query's generic plan with these values, if it has one already.
+    pub fn find(&mut self, text: &str, values: &[Value]) -> Option<Filled> {
         if !self.enter_brief_query() {
             return None;
         }
-        let state = self.txn.view();
-        let plan = self.cache_entry(&state, text, values.iter().map(|value| &value.ty))?.generic_plan()?;
-        let values = plan.typed(values, self.settings().zone, self.settings().date_order)?;
-        Some(Found { rows: plan.seek_few(&state, &values)?, values, columns: plan.columns.clone() })
+        self.look_up(&*self.query_entry(text)?, values).short().filter(|filled| self.may_use(filled))
     }
 
-    /// To be called once the rows of a [`Found`] have been sent.
+    /// To be called once the rows of what [`Self::find`] returned have been sent.
     pub fn count_short_run(&self) {
         self.lane.note_quick_statement();
         self.instance.engine.plans.runs.fetch_add(1, Ordering::Relaxed);
@@ -85,38 +108,29 @@ impl Session {
         values: Vec<Value>,
         query: impl FnOnce() -> Option<Query>,
     ) -> Option<Bound> {
-        let state = self.txn.view();
-        let entry = self.cache_entry(&state, text, values.iter().map(|value| &value.ty))?;
-        let plan = match entry.generic_plan() {
-            Some(plan) => plan,
-            // While one session makes the generic plan, the others take the long path. Making one may take a connection,
-            // which a transaction that holds some could wait for in vain.
-            None if !self.txn.snapshots.as_ref().is_some_and(|snapshots| snapshots.any_taken())
-                && entry.count_miss() =>
-            {
+        let entry = self.query_entry(text)?;
+        let filled = match self.look_up(&entry, &values) {
+            Lookup::Unplanned if entry.wants_plan() => {
                 self.lane.offload().await;
-                let make = async {
-                    let caller = Caller { snapshots: None, ..self.context().caller(&self.txn).ok()? };
-                    self.instance.engine.generic_plan(&query()?, &caller, &values).await
-                };
-                let plan = Arc::new(Box::pin(make).await?);
-                entry.keep(plan.clone());
-                plan
+                let (query, cx) = (query()?, self.context());
+                let planned = ((&query).into(), Some(Statement::Query(query.clone())));
+                Box::pin(short::make_plan(&self.txn, &cx, &entry, planned, &values)).await?
             }
-            None => return None,
+            known => known.short()?,
         };
-        if plan.is_remote() && self.txn.snapshots.is_some() {
-            return None;
+        let plan = Some(filled.plan.clone()).filter(|_| self.may_use(&filled))?;
+        let mut remote = None;
+        if plan.is_remote() {
+            if plan.is_light {
+                self.lane.leave().await
+            } else {
+                self.lane.offload().await
+            }
+            remote = Some(filled.remote_query().await?);
         }
-        if !plan.is_light {
-            self.lane.offload().await;
-        } else if plan.is_remote() {
-            self.lane.leave().await;
-        }
-        let values = plan.typed(values, self.settings().zone, self.settings().date_order)?;
         Some(Bound {
-            statement: Statement::Query(plan.query.clone()),
-            plan: Planned::Short(plan.fill(&state, &values).await?, plan.clone()),
+            statement: plan.statement.clone()?,
+            plan: Planned::Short(filled, remote),
             values,
             columns: Some(plan.columns.clone()),
             binary: false,
@@ -126,28 +140,44 @@ impl Session {
 
     pub(super) async fn run_short(
         &mut self,
-        (quick, plan): (Quick, &GenericPlan),
+        (filled, remote): (Filled, Option<BuiltQuery>),
         query: &Query,
         values: &[Value],
         columns: Columns,
     ) -> Result<Outcome> {
-        if !plan.is_light {
-            self.lane.offload().await
-        } else if quick.is_slight() {
-            self.lane.note_quick_statement()
-        } else {
-            self.lane.leave().await
-        }
-        match quick.run(values).await? {
-            Some(batches) => {
-                plan.warnings.iter().for_each(|warning| self.context().warn(warning.clone()));
-                self.instance.engine.plans.runs.fetch_add(1, Ordering::Relaxed);
-                Ok(Outcome::Rows(batches, columns, Tag::Select))
+        let batches = match remote {
+            Some(remote) => {
+                if filled.plan.is_light {
+                    self.lane.leave().await
+                } else {
+                    self.lane.offload().await
+                }
+                Box::pin(remote.send()).await?
             }
-            None => {
-                self.lane.offload().await;
-                Box::pin(self.run_query(query, values, None)).await
+            None => self.run_directly(&filled).await.map(|rows| stream::iter([Ok(rows)]).boxed()),
+        };
+        let Some(batches) = batches else {
+            self.lane.offload().await;
+            return Box::pin(self.run_query(query, values, None)).await;
+        };
+        filled.plan.warnings.iter().for_each(|warning| self.context().warn(warning.clone()));
+        self.instance.engine.plans.runs.fetch_add(1, Ordering::Relaxed);
+        Ok(Outcome::Rows(batches, columns, Tag::Select))
+    }
+
+    /// Moves to another thread only when a run proves too long for this one.
+    async fn run_directly(&self, filled: &Filled) -> Option<datafusion::arrow::array::RecordBatch> {
+        if filled.plan.is_light {
+            if let Some(rows) = filled.run(Budget::Few) {
+                self.lane.note_quick_statement();
+                return Some(rows);
+            }
+            self.lane.leave().await;
+            if let Some(rows) = filled.run(Budget::Brief) {
+                return Some(rows);
             }
         }
+        self.lane.offload().await;
+        filled.run(Budget::Most)
     }
 }

@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use super::changes::{Log, LogPlace};
 use super::dialect::Dialect;
 use super::lexer::{Marked, Syntax};
+use super::parts::SharedSnapshot;
 use super::sink::Sink;
 use super::tls::Spelling;
 use super::{Clock, Effect, RemoteColumn, RemoteStatement, RemoteTable};
@@ -90,6 +91,11 @@ pub trait Source: Send + Sync {
         false
     }
 
+    /// Whether [`Connection::share_snapshot`] is worth trying.
+    fn shares_snapshots(&self) -> bool {
+        false
+    }
+
     /// The log of a database's changes, if this kind of source has one. It does not connect.
     fn change_log(self: Arc<Self>, _place: LogPlace) -> Option<Arc<dyn Log>> {
         None
@@ -138,6 +144,11 @@ pub trait Connection: Send {
     /// Begins a transaction in which all statements see one snapshot, or returns false if the source has no such
     /// transaction that holds up no writer.
     async fn begin_snapshot(&mut self) -> Result<bool>;
+
+    /// Begins a transaction in which a table can be read in parts, if the table allows that.
+    async fn share_snapshot(&mut self, _table: &Listed) -> Result<Option<Box<dyn SharedSnapshot>>> {
+        Ok(None)
+    }
 
     /// Sends the `COMMIT` or `ROLLBACK` that ends a transaction.
     async fn end_transaction(&mut self, text: &str) -> Result<()> {

@@ -17,6 +17,7 @@ mod model;
 mod mysql;
 mod options;
 mod outlet;
+mod parts;
 mod passthrough;
 mod pool;
 pub mod postgres;
@@ -42,6 +43,7 @@ pub use link::Link;
 pub use model::{
     Clock, Effect, Entry, Listing, Passthrough, RemoteColumn, RemoteStatement, RemoteTable, Status, TablePath,
 };
+pub use parts::{Divisible, LEAST_ROWS};
 pub use server::Server;
 pub use servers::Servers;
 pub use snapshots::Snapshots;

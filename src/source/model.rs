@@ -76,8 +76,11 @@ impl RemoteTable {
         let mut numbered: Vec<_> = columns.into_iter().enumerate().collect();
         numbered.sort_by_key(|(_, column)| column.listing == Listing::Hidden);
         let moved = |old: &usize| numbered.iter().position(|(number, _)| number == old);
-        let primary_key = primary_key.iter().filter_map(moved).collect();
-        let columns = numbered.into_iter().map(|(_, column)| column).collect();
+        let primary_key: Vec<usize> = primary_key.iter().filter_map(moved).collect();
+        let mut columns: Vec<RemoteColumn> = numbered.into_iter().map(|(_, column)| column).collect();
+        if let Some(first) = primary_key.first() {
+            columns[*first].is_indexed = true;
+        }
         Self { database: None, path, columns, primary_key, rows, hint: "", has_children: false }
     }
 
@@ -121,7 +124,7 @@ pub struct RemoteColumn {
     pub is_masked: bool,
     /// Whether the column can hold values that are not of its type, as most of SQLite's can.
     pub is_loose: bool,
-    /// Whether a loose column leads an index.
+    /// Whether it is known to lead an index: the primary key, or any if the column is loose.
     pub is_indexed: bool,
     /// The schema of the type's operators, if that is not in the search path.
     pub operator_schema: Option<String>,

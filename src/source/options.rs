@@ -7,8 +7,16 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::types::{parse_bool, parse_duration};
 
-const NAMES: [&str; 7] =
-    ["url", "max_connections", "connect_timeout", "idle_timeout", "query_timeout", "writable", "max_held_log"];
+const NAMES: [&str; 8] = [
+    "url",
+    "max_connections",
+    "max_readers",
+    "connect_timeout",
+    "idle_timeout",
+    "query_timeout",
+    "writable",
+    "max_held_log",
+];
 const MAX_CONNECTIONS: usize = 10_000;
 /// The cap on a timeout. Longer times mean "never", and could overflow a deadline.
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -16,6 +24,8 @@ const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Options {
     pub max_connections: usize,
+    /// The most connections that read one table for one statement.
+    pub max_readers: usize,
     /// The timeout for connecting and logging in, and for waiting for a connection when all are in use.
     pub connect_timeout: Option<Duration>,
     /// The timeout for all the time that one statement waits on the source.
@@ -31,6 +41,7 @@ impl Options {
     pub fn parse(given: &BTreeMap<String, String>) -> Result<Self> {
         let mut options = Self {
             max_connections: 16,
+            max_readers: std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4)),
             connect_timeout: None,
             query_timeout: None,
             idle_timeout: None,
@@ -46,12 +57,13 @@ impl Options {
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let invalid =
             |hint: &str| error!(INVALID_PARAMETER_VALUE, "invalid value \"{value}\" for option \"{name}\"").hint(hint);
+        let count = || {
+            let count = value.parse().ok().filter(|count| (1..=MAX_CONNECTIONS).contains(count));
+            count.ok_or_else(|| invalid(&format!("Give a whole number from 1 to {MAX_CONNECTIONS}.")))
+        };
         match name.to_ascii_lowercase().as_str() {
-            "max_connections" => {
-                let count = value.parse().ok().filter(|count| (1..=MAX_CONNECTIONS).contains(count));
-                self.max_connections =
-                    count.ok_or_else(|| invalid(&format!("Give a whole number from 1 to {MAX_CONNECTIONS}.")))?;
-            }
+            "max_connections" => self.max_connections = count()?,
+            "max_readers" => self.max_readers = count()?,
             "connect_timeout" => {
                 let time = duration(value).filter(|time| !time.is_zero());
                 self.connect_timeout = Some(time.ok_or_else(|| invalid("Give a time above zero, such as '10s'."))?);

@@ -269,6 +269,12 @@ impl Server {
         stream::batches(self.pool.clone(), statement).map_err(move |why| blame(&server.name, why)).boxed()
     }
 
+    /// As [`Self::query`]. The rows come in no order.
+    pub fn query_in_parts(self: &Arc<Self>, read: super::Divisible) -> Batches {
+        let server = self.clone();
+        super::parts::batches(self.pool.clone(), read).map_err(move |why| blame(&server.name, why)).boxed()
+    }
+
     /// How many rows the source's planner expects of a statement, which is not run.
     pub async fn estimate(&self, statement: &RemoteStatement) -> Option<u64> {
         // A refusal would end the transaction.

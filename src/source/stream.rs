@@ -13,9 +13,10 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::RemoteStatement;
+use super::dialect::Control;
 use super::driver::Connection;
 use super::outlet::Outlet;
-use super::pool::{Pool, timed_out};
+use super::pool::{Lease, Pool, timed_out};
 use super::sink::{Sink, abandoned};
 use crate::error::Result;
 use crate::types::{Batches, batch_bytes};
@@ -28,6 +29,16 @@ const TASK_BYTES: usize = 16 << 10;
 const LARGE_BATCH: usize = 8 << 20;
 
 pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
+    run(pool, None, statement)
+}
+
+/// As [`batches`], on a connection whose transaction is rolled back afterwards.
+pub fn in_snapshot(pool: Arc<Pool>, mut lease: Lease, statement: RemoteStatement) -> Batches {
+    lease.reused = false;
+    run(pool, Some(lease), statement)
+}
+
+fn run(pool: Arc<Pool>, begun: Option<Lease>, statement: RemoteStatement) -> Batches {
     let start = async move {
         let (reader, mut receiver) = mpsc::channel(1);
         let account = work::account();
@@ -39,7 +50,7 @@ pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
         let task_bytes = TASK_BYTES + statement.text.len() + size_of_val(&statement.parameters[..]) * 2;
         let mut work = Box::pin(async move {
             tokio::select! {
-                outcome = produce(&pool, account, &statement, &reader) => outcome,
+                outcome = produce(&pool, begun, account, &statement, &reader) => outcome,
                 // Stopping the source would end the transaction, so there the rows are read and dropped.
                 () = reader.closed(), if !pool.is_pinned() => Ok(()),
             }
@@ -75,11 +86,16 @@ pub fn batches(pool: Arc<Pool>, statement: RemoteStatement) -> Batches {
 
 async fn produce(
     pool: &Arc<Pool>,
+    begun: Option<Lease>,
     account: Option<Arc<Account>>,
     statement: &RemoteStatement,
     reader: &mpsc::Sender<RecordBatch>,
 ) -> Result<()> {
-    let mut lease = pool.lease_for(account.as_deref(), statement.database.as_deref()).await?;
+    let ends_transaction = begun.is_some();
+    let mut lease = match begun {
+        Some(lease) => lease,
+        None => pool.lease_for(account.as_deref(), statement.database.as_deref()).await?,
+    };
     let mut outlet = Outlet::new(pool, account, reader);
     if statement.passthrough && pool.options.writable {
         lease = lease.confirm().await?;
@@ -92,7 +108,10 @@ async fn produce(
             outcome => break outcome.map(|batches| last = batches),
         }
     };
-    let lease = lease.settle(outcome)?;
+    let mut lease = lease.settle(outcome)?;
+    if ends_transaction {
+        lease.send(&pool.source.dialect().control(Control::Rollback)).await?;
+    }
     if last.iter().map(batch_bytes).fold(outlet.largest, usize::max) > LARGE_BATCH {
         lease.close(statement);
     } else {

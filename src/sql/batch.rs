@@ -408,7 +408,7 @@ impl Reader<'_> {
 
     pub fn lone(&mut self, read: impl FnOnce(&mut Self) -> Result<Expr>) -> Result<Expressions> {
         let (tree, _, parameters) = self.spanned(read)?;
-        Ok(Expressions { trees: [tree].into(), parameters, dialect: self.dialect() })
+        Ok(Expressions { trees: vec![tree].into(), parameters, dialect: self.dialect() })
     }
 
     fn at_least(&mut self, count: usize, what: &str) -> Result<Expressions> {

@@ -6,7 +6,7 @@
 //! SELECT total FROM orders WHERE id = $1 AND kind IN ($2, $3) LIMIT 5
 //! ```
 //!
-//! In a comparison, a parameter means what the literal did. Elsewhere it might not, as in `ORDER BY 1`.
+//! In a comparison, an assignment or a row to be inserted, a parameter means what the literal did. Elsewhere it might not, as in `ORDER BY 1`.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -26,23 +26,26 @@ pub struct Parameterized {
     pub text: Arc<str>,
     /// The values of the lifted literals. A string's type is `Unknown`, as its literal's is.
     pub values: Vec<Value>,
+    /// If not, it is a write.
+    pub is_query: bool,
 }
 
 /// Parameterizes one connection's queries. A query that differs from the last only in plain literals is not tokenized.
 #[derive(Default)]
 pub struct AutoParameterizer {
     template: Arc<str>,
+    is_query: bool,
     /// The last query's text before, between and after its lifted literals.
     pieces: Vec<String>,
 }
 
 impl AutoParameterizer {
-    /// Lifts the compared literals out of a query. Returns `None` unless the text starts as a `SELECT` does and has no
+    /// Lifts the compared literals out of a query. Returns `None` unless the text starts as a `SELECT` or a write does and has no
     /// parameters of its own.
     pub fn parameterize(&mut self, text: &str) -> Option<Parameterized> {
         let text = Some(text).filter(|text| text.len() <= LONGEST)?;
         let values = self.values_between_pieces(text).or_else(|| self.lift(text))?;
-        Some(Parameterized { text: self.template.clone(), values })
+        Some(Parameterized { text: self.template.clone(), values, is_query: self.is_query })
     }
 
     fn values_between_pieces(&self, text: &str) -> Option<Vec<Value>> {
@@ -72,8 +75,11 @@ impl AutoParameterizer {
         let (tokens, _) = tokenize(&source, Rules::Postgres).ok().filter(|(_, hints)| hints.is_empty())?;
         let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
         let (mut template, mut values, mut pieces) = (String::with_capacity(text.len() + 8), Vec::new(), Vec::new());
-        let (mut previous, mut in_list) =
-            (&tokens.first().filter(|first| is(&first.token, Keyword::SELECT))?.token, false);
+        let (mut previous, mut in_list) = (&tokens.first()?.token, false);
+        let is_query = is(previous, Keyword::SELECT);
+        if !is_query && ![Keyword::INSERT, Keyword::UPDATE, Keyword::DELETE].iter().any(|verb| is(previous, *verb)) {
+            return None;
+        }
         let mut copied = (0, Location::new(1, 1));
         for token in &tokens[1..] {
             let compared = match previous {
@@ -88,9 +94,9 @@ impl AutoParameterizer {
                 _ => None,
             };
             in_list = match token.token {
-                Token::LParen => is(previous, Keyword::IN),
+                Token::LParen => is(previous, Keyword::IN) || !is_query && is(previous, Keyword::VALUES),
                 Token::Comma => in_list,
-                _ => in_list && value.is_some(),
+                ref other => in_list && (value.is_some() || !is_query && is(other, Keyword::NULL)),
             };
             if let Some(value) = value {
                 let start = source.advance(copied, token.span.start);
@@ -102,7 +108,7 @@ impl AutoParameterizer {
             previous = &token.token;
         }
         pieces.push(text[copied.0..].into());
-        *self = Self { template: (template + &text[copied.0..]).into(), pieces };
+        *self = Self { template: (template + &text[copied.0..]).into(), is_query, pieces };
         Some(values)
     }
 }
@@ -152,7 +158,7 @@ mod tests {
                 for (query, alone) in queries.iter().zip(&alone) {
                     let Some(values) = parameterizer.values_between_pieces(query) else { continue };
                     assert_eq!(
-                        &Some(Parameterized { text: parameterizer.template.clone(), values }),
+                        &Some(Parameterized { text: parameterizer.template.clone(), values, is_query: true }),
                         alone,
                         "{last}, then {query}"
                     );

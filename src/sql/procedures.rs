@@ -286,7 +286,9 @@ pub fn remote_call(
     let (server, no_text) = (path.remove(0), Expr::value(ast::Value::SingleQuotedString(String::new())));
     let procedure =
         RemoteProcedure { path, parameters: arguments.iter().map(|argument| argument.name.clone()).collect() };
-    let values =
-        Expressions { trees: std::iter::once(no_text).chain(values.trees.iter().cloned()).collect(), ..values };
+    let values = Expressions {
+        trees: std::iter::once(no_text).chain(values.trees.iter().cloned()).collect::<Vec<_>>().into(),
+        ..values
+    };
     Ok(Statement::Write(Write::ExecuteAt(RemoteCall { server, values, procedure: Some(Arc::new(procedure)) })))
 }

@@ -283,7 +283,7 @@ impl Statement {
 /// Expressions outside a query.
 #[derive(Clone, Debug, Default)]
 pub struct Expressions {
-    pub trees: Arc<[ast::Expr]>,
+    pub trees: Arc<Vec<ast::Expr>>,
     /// The highest `$n` in them.
     pub parameters: usize,
     pub dialect: Dialect,
@@ -292,7 +292,7 @@ pub struct Expressions {
 impl Expressions {
     /// One expression of T-SQL.
     pub fn of(tree: ast::Expr, parameters: usize) -> Self {
-        Self { trees: [tree].into(), parameters, dialect: Dialect::Tsql }
+        Self { trees: vec![tree].into(), parameters, dialect: Dialect::Tsql }
     }
 }
 

@@ -62,7 +62,12 @@ impl SnapshotBuilder {
     pub fn upsert(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let rows = RecordBatch::try_new(Arc::clone(&self.snapshot.layout.schema), columns.to_vec())?;
         for start in (0..rows.num_rows()).step_by(CHUNK_ROWS) {
-            self.upsert_slice(&rows.slice(start, CHUNK_ROWS.min(rows.num_rows() - start)))?;
+            let count = CHUNK_ROWS.min(rows.num_rows() - start);
+            if count == rows.num_rows() {
+                self.upsert_slice(&rows)
+            } else {
+                self.upsert_slice(&rows.slice(start, count))
+            }?;
             // Only between slices: rows that were probed before a segment was added would miss their repeats in it.
             if self.writer.is_full() {
                 self.add_segment()?;

@@ -6,14 +6,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, StringArray};
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::{Expr, Operator};
 
 use super::cells::Row;
 use super::index::Index;
 use super::seek::Found;
 use super::snapshot::RowId;
-use super::{IndexedSnapshot, Layout, Segment};
+use super::{Comparison, IndexedSnapshot, Layout, Segment};
 use crate::functions::Builtin;
 use crate::types::{COLLATION_KEY, Collation};
 
@@ -28,24 +28,19 @@ pub struct CollatedTest {
 impl CollatedTest {
     /// Recognises `=`, `IN`, and several of those on one column joined by `OR`.
     pub fn of(filter: &Expr, layout: &Layout) -> Option<Self> {
-        let (name, texts) = equalities(filter)?;
-        Some(Self { column: layout.schema.index_of(name).ok()?, values: Arc::new(StringArray::from(texts)) })
+        let Comparison { column, operands, .. } =
+            Comparison::among(filter, Self::column, |expr| expr.as_literal().is_some())
+                .filter(|found| found.operator == Operator::Eq)?;
+        let texts = operands.iter().map(|value| value.as_literal().and_then(ScalarValue::try_as_str).flatten());
+        let values = Arc::new(StringArray::from(texts.collect::<Option<Vec<_>>>()?));
+        Some(Self { column: layout.schema.index_of(&column.name).ok()?, values })
     }
-}
 
-fn equalities(filter: &Expr) -> Option<(&str, Vec<&str>)> {
-    let (key, values) = match filter {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
-            let ((name, left), (other, right)) = (equalities(left)?, equalities(right)?);
-            return (name == other).then(|| (name, [left, right].concat()));
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => (left, std::slice::from_ref(&**right)),
-        Expr::InList(list) if !list.negated => (&list.expr, &list.list[..]),
-        _ => return None,
-    };
-    let (_, [text, _]) = Builtin::of(key).filter(|(call, _)| call.name == COLLATION_KEY)? else { return None };
-    let texts = values.iter().map(|value| value.as_literal().and_then(ScalarValue::try_as_str).flatten());
-    Some((text.try_as_col()?.name(), texts.collect::<Option<_>>()?))
+    /// The column, if an expression is the collation key of one.
+    pub fn column(key: &Expr) -> Option<&Column> {
+        let (_, [text, _]) = Builtin::of(key).filter(|(call, _)| call.name == COLLATION_KEY)? else { return None };
+        text.try_as_col()
+    }
 }
 
 impl IndexedSnapshot {

@@ -1,6 +1,7 @@
 //! The conditions that an index, a partition's bounds or a zone map can answer.
 
 use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::compute::{cast, filter, is_not_null};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
@@ -21,23 +22,33 @@ pub struct Comparison<'a> {
 impl<'a> Comparison<'a> {
     /// Recognises `=`, `<`, `<=`, `>`, `>=`, `IN`, and several `=` on one column joined by `OR`.
     pub fn of(filter: &'a Expr) -> Option<Self> {
+        let is_operand = |expr: &Expr| matches!(unwidened(expr), Expr::Literal(..));
+        let found = Self::among(filter, |expr| unwidened(expr).try_as_col(), is_operand)?;
+        Some(Self { operands: found.operands.into_iter().map(unwidened).collect(), ..found })
+    }
+
+    /// As [`Self::of`], where the caller says what counts as the column, and what as an operand.
+    pub fn among(
+        filter: &'a Expr,
+        column_in: fn(&Expr) -> Option<&Column>,
+        is_operand: fn(&Expr) -> bool,
+    ) -> Option<Self> {
         use Operator::{Eq, Gt, GtEq, Lt, LtEq, Or};
-        let operand = |expr| Some(unwidened(expr)).filter(|it| matches!(it, Expr::Literal(..) | Expr::Placeholder(_)));
         let pair = |column, operator, other| {
-            Some(Self { column: unwidened(column).try_as_col()?, operator, operands: vec![operand(other)?] })
+            Some(Self { column: column_in(column).filter(|_| is_operand(other))?, operator, operands: vec![other] })
         };
         match filter {
             Expr::BinaryExpr(BinaryExpr { left, op: op @ (Eq | Lt | LtEq | Gt | GtEq), right }) => {
                 pair(left, *op, right).or_else(|| pair(right, op.swap()?, left))
             }
             Expr::BinaryExpr(BinaryExpr { left, op: Or, right }) => {
-                let (mut left, right) = (Self::of(left)?, Self::of(right)?);
+                let (mut left, right) =
+                    (Self::among(left, column_in, is_operand)?, Self::among(right, column_in, is_operand)?);
                 left.operands.extend(right.operands);
                 (left.column == right.column && [left.operator, right.operator] == [Eq; 2]).then_some(left)
             }
-            Expr::InList(list) if !list.negated => {
-                let operands = list.list.iter().map(operand).collect::<Option<_>>()?;
-                Some(Self { column: unwidened(&list.expr).try_as_col()?, operator: Eq, operands })
+            Expr::InList(list) if !list.negated && list.list.iter().all(is_operand) => {
+                Some(Self { column: column_in(&list.expr)?, operator: Eq, operands: list.list.iter().collect() })
             }
             _ => None,
         }
@@ -45,14 +56,14 @@ impl<'a> Comparison<'a> {
 }
 
 /// Strips casts to exact numeric types. The binder leaves only widening casts to DataFusion, so these change no value.
-fn unwidened(expr: &Expr) -> &Expr {
+pub fn unwidened(expr: &Expr) -> &Expr {
     match expr {
         Expr::Cast(cast) if is_exact(cast.field.data_type()) => unwidened(&cast.expr),
         _ => expr,
     }
 }
 
-fn is_exact(layout: &DataType) -> bool {
+pub fn is_exact(layout: &DataType) -> bool {
     layout.is_integer() || matches!(layout, DataType::Decimal128(..) | DataType::Decimal256(..))
 }
 
@@ -61,8 +72,10 @@ fn is_exact(layout: &DataType) -> bool {
 pub struct Test {
     pub column: usize,
     pub operator: Operator,
-    /// The values to compare with, of which none is NULL.
+    /// The values to compare with. Only a join's keys may be NULL.
     pub values: ArrayRef,
+    /// Whether it is one of a join's keys, whose values belong together row by row.
+    pub is_zipped: bool,
 }
 
 impl Test {
@@ -74,7 +87,7 @@ impl Test {
     }
 
     /// Returns `None` if a value is NULL, or is one that the column could not hold.
-    pub fn new(layout: &Layout, column: usize, operator: Operator, values: &[&ScalarValue]) -> Option<Self> {
+    fn new(layout: &Layout, column: usize, operator: Operator, values: &[&ScalarValue]) -> Option<Self> {
         let wanted = layout.schema.field(column).data_type();
         let convert = |value: &&ScalarValue| match value.data_type() {
             _ if value.is_null() || !is_plainly_ordered(&layout.columns[column].ty) => None,
@@ -91,7 +104,28 @@ impl Test {
             [only] => convert(only)?.to_array().ok()?,
             _ => ScalarValue::iter_to_array(values.iter().map(convert).collect::<Option<Vec<_>>>()?).ok()?,
         };
-        Some(Self { column, operator, values })
+        Some(Self { column, operator, values, is_zipped: false })
+    }
+
+    /// As [`Self::new`], for values in an array. An equality leaves out those that are NULL.
+    pub fn of_values(layout: &Layout, column: usize, operator: Operator, values: ArrayRef) -> Option<Self> {
+        let values = if values.null_count() > 0 { filter(&values, &is_not_null(&values).ok()?).ok()? } else { values };
+        let test = Self::of_keys(layout, column, &values).filter(|test| test.values.null_count() == 0)?;
+        let is_decimal = |values: &ArrayRef| !values.data_type().is_integer();
+        let may_be_rounded = values.data_type() != test.values.data_type() && is_decimal(&values);
+        let is_same = !may_be_rounded || cast(&test.values, values.data_type()).is_ok_and(|back| *back == *values);
+        is_same.then_some(Self { operator, is_zipped: false, ..test })
+    }
+
+    /// A test that at least the rows with one of a join's keys pass.
+    pub fn of_keys(layout: &Layout, column: usize, values: &ArrayRef) -> Option<Self> {
+        let values = match (values.data_type(), layout.schema.field(column).data_type()) {
+            _ if !is_plainly_ordered(&layout.columns[column].ty) => return None,
+            (own, wanted) if own == wanted => values.clone(),
+            (own, wanted) if is_exact(own) && is_exact(wanted) => cast(values, wanted).ok()?,
+            _ => return None,
+        };
+        Some(Self { column, operator: Operator::Eq, values, is_zipped: true })
     }
 
     pub fn is_equality(&self) -> bool {

@@ -30,7 +30,7 @@ pub struct IndexedSnapshot {
     snapshot: Snapshot,
     pub physical_layout: Arc<PhysicalLayout>,
     /// One for each part.
-    pub(super) segment_indexes: Vec<SegmentIndexes>,
+    pub(super) segment_indexes: Vec<Arc<SegmentIndexes>>,
     sample: OnceLock<Option<RecordBatch>>,
 }
 
@@ -61,7 +61,8 @@ impl Deref for IndexedSnapshot {
 impl IndexedSnapshot {
     /// With no index but the key's.
     pub fn plain(snapshot: Snapshot) -> Self {
-        let segment_indexes = snapshot.parts.iter().map(|_| SegmentIndexes::new(&snapshot, Cell::default())).collect();
+        let segment_indexes =
+            snapshot.parts.iter().map(|_| Arc::new(SegmentIndexes::new(&snapshot, Cell::default()))).collect();
         Self { snapshot, physical_layout: Arc::default(), segment_indexes, sample: OnceLock::new() }
     }
 
@@ -90,20 +91,21 @@ impl IndexedSnapshot {
         budget: &Arc<Budget>,
         overdraft: Overdraft,
     ) -> Result<(Self, Vec<(usize, usize)>)> {
-        let mut known = BTreeMap::new();
-        for (owner, old) in earlier.iter().enumerate().rev() {
-            known.extend(
-                old.parts
-                    .iter()
-                    .zip(&old.segment_indexes)
-                    .map(|(part, indexed)| (part.segment.name(), (owner, indexed))),
-            );
-        }
-        let (mut segment_indexes, mut unchecked) = (Vec::new(), Vec::new());
-        for part in std::mem::take(&mut snapshot.parts) {
-            let old = known
-                .get(part.segment.name())
-                .map(|(owner, indexed)| (*owner, &*earlier[*owner].physical_layout, *indexed));
+        let known: Vec<_> = earlier.iter().map(|old| old.by_segment()).collect();
+        let parts = std::mem::take(&mut snapshot.parts);
+        let (mut segment_indexes, mut unchecked) = (Vec::with_capacity(parts.len()), Vec::new());
+        snapshot.parts.reserve(parts.len());
+        for part in parts {
+            let old = known.iter().zip(earlier).enumerate().find_map(|(owner, (known, old))| {
+                Some((owner, &*old.physical_layout, &old.segment_indexes[known.position(&part)?]))
+            });
+            if let Some((0, was, indexed)) = old
+                && std::ptr::eq(was, &**physical_layout)
+            {
+                segment_indexes.push(indexed.clone());
+                snapshot.parts.push(part);
+                continue;
+            }
             let pieces = match old {
                 Some((_, was, indexed)) if same_cells(was, physical_layout) => vec![(indexed.cell, part.clone())],
                 _ => split(&part, &snapshot, physical_layout, budget, overdraft)?,
@@ -125,7 +127,7 @@ impl IndexedSnapshot {
                     let build = || Secondary::build(&piece.segment, index, budget, overdraft).map(Arc::new);
                     indexed.indexes.push(built.cloned().map_or_else(build, Ok)?);
                 }
-                segment_indexes.push(indexed);
+                segment_indexes.push(Arc::new(indexed));
                 snapshot.parts.push(piece);
             }
         }
@@ -135,9 +137,9 @@ impl IndexedSnapshot {
 
     /// The parts whose segments `earlier` does not have, with their indexes.
     pub fn added_since(&self, earlier: &Snapshot) -> Self {
-        let known = earlier.by_name();
+        let known = earlier.by_segment();
         let both = self.parts.iter().zip(&self.segment_indexes);
-        let added = both.filter(|(part, _)| !known.contains_key(part.segment.name()));
+        let added = both.filter(|(part, _)| !known.has(part));
         let (parts, segment_indexes) = added.map(|(part, indexes)| (part.clone(), indexes.clone())).unzip();
         let snapshot = Snapshot { layout: self.layout.clone(), parts };
         Self { snapshot, physical_layout: self.physical_layout.clone(), segment_indexes, sample: OnceLock::new() }
@@ -152,7 +154,7 @@ impl IndexedSnapshot {
         let (few, many) = if self.rows() <= other.rows() { (self, other) } else { (other, self) };
         for (number, index) in self.physical_layout.indexes.iter().enumerate().filter(|(_, index)| index.unique) {
             for (part, indexed) in few.parts.iter().zip(&few.segment_indexes) {
-                for address in part.segment.addresses() - &*part.deleted {
+                for address in part.segment.each_address().filter(|address| !part.deleted.contains(*address)) {
                     if let Some(key) = indexed.indexes[number].unique_key(address)
                         && many.find_equal(number, key).next().is_some()
                     {
@@ -181,7 +183,7 @@ impl IndexedSnapshot {
 
     fn check_unique(&self, part: usize, index: usize) -> Result<()> {
         let (built, Part { segment, deleted }) = (&self.segment_indexes[part].indexes[index], &self.parts[part]);
-        for address in segment.addresses() - &**deleted {
+        for address in segment.each_address().filter(|address| !deleted.contains(*address)) {
             work::check_interrupt()?;
             if let Some(key) = built.unique_key(address)
                 && self.find_equal(index, key).any(|place| place != RowId { part, address })
@@ -238,7 +240,12 @@ impl IndexedSnapshot {
         columns: &[usize],
         schema: &datafusion::arrow::datatypes::SchemaRef,
     ) -> Result<RecordBatch> {
-        let arrays = if let [only] = places {
+        let options = datafusion::arrow::array::RecordBatchOptions::new().with_row_count(Some(places.len()));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), self.gather_columns(places, columns)?, &options)?)
+    }
+
+    pub(super) fn gather_columns(&self, places: &[RowId], columns: &[usize]) -> Result<Vec<ArrayRef>> {
+        Ok(if let [only] = places {
             let (chunk, at) = self.locate(*only);
             columns.iter().map(|column| chunk.column(*column).slice(at, 1)).collect()
         } else {
@@ -253,9 +260,7 @@ impl IndexedSnapshot {
                 interleave(&chunks.iter().map(|chunk| chunk.column(*column).as_ref()).collect::<Vec<_>>(), &picks)
             };
             columns.iter().map(pick).collect::<Result<_, _>>()?
-        };
-        let options = datafusion::arrow::array::RecordBatchOptions::new().with_row_count(Some(places.len()));
-        Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
+        })
     }
 
     /// Rows from all over the table, deleted ones among them. `None` if it has none.

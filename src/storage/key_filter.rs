@@ -9,9 +9,18 @@ use tokio::sync::SetOnce;
 /// The widest span of keys that gets a bitmap: 16 MiB of bits.
 const WIDEST: i64 = 1 << 27;
 
+/// Counting more bits than these takes longer than a small part of testing a chunk.
+const MAX_COUNTED: usize = 1 << 17;
+
 /// The least key and a bitmap that starts at it. If the keys are too far apart for a bitmap, every row passes.
 #[derive(Debug, Default)]
 pub struct KeyFilter(SetOnce<Option<(i64, BooleanBuffer)>>);
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Coverage {
+    None,
+    All,
+}
 
 impl KeyFilter {
     pub fn publish(&self, keys: &[Int64Array]) {
@@ -32,6 +41,18 @@ impl KeyFilter {
         bits.append_n(span as usize + 2, false);
         keys.iter().flatten().flatten().for_each(|key| bits.set_bit((key - least) as usize, true));
         Some((least, bits.finish()))
+    }
+
+    /// How many of the integers from `low` to `high` are keys, if that is known and quick to tell.
+    pub(super) fn coverage(&self, low: i64, high: i64) -> Option<Coverage> {
+        let (least, bits) = self.0.get()?.as_ref()?;
+        let [start, end] = [i128::from(low), i128::from(high) + 1]
+            .map(|key| (key - i128::from(*least)).clamp(0, bits.len() as i128) as usize);
+        let keys = (end - start <= MAX_COUNTED).then(|| bits.slice(start, end - start).count_set_bits())?;
+        match keys as u64 {
+            0 => Some(Coverage::None),
+            keys => (keys - 1 == high.abs_diff(low)).then_some(Coverage::All),
+        }
     }
 
     /// Tests which values are among the keys. NULL never is.

@@ -8,6 +8,7 @@
 //! An [`IndexedSnapshot`] adds the indexes, partitions and distribution of a table's [`PhysicalLayout`], and queries
 //! read it as [`Rows`]. The [`Disk`] saves snapshots and changes to them, and reads them back at a start.
 
+mod access;
 mod backup;
 mod budget;
 mod builder;
@@ -48,9 +49,10 @@ use std::time::Duration;
 pub use backup::{back_up, check};
 pub use budget::Budget;
 pub use builder::{Repeats, SnapshotBuilder};
-pub use cells::Row;
+pub use cells::{Row, hash_rows};
+pub use collated::CollatedTest;
 pub use compact::{compact, is_small, needs_compaction};
-pub use condition::{Comparison, Test};
+pub use condition::{Comparison, Test, is_exact, unwidened};
 pub use disk::{Disk, Garbage};
 pub use indexed_snapshot::IndexedSnapshot;
 pub use key_filter::KeyFilter;

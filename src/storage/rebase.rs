@@ -17,11 +17,11 @@ impl IndexedSnapshot {
     /// Makes to `onto` the changes that led from `base` to this snapshot. The caller knows that `onto` has not changed
     /// the same rows, nor added the same keys.
     pub fn rebase(&self, base: &Snapshot, onto: &Self, budget: &Arc<Budget>) -> Result<Self> {
-        let changed = self.by_name();
+        let changed = self.by_segment();
         let mut next = Snapshot::clone(onto);
         let mut moved_keys = Vec::new();
         for part in &base.parts {
-            let later = changed.get(part.segment.name()).copied();
+            let later = changed.get(part);
             if later.is_some_and(|later| Arc::ptr_eq(&later.deleted, &part.deleted)) {
                 continue;
             }
@@ -36,8 +36,8 @@ impl IndexedSnapshot {
         let mut builder = SnapshotBuilder::new(next, budget, Repeats::Refuse);
         moved_keys.iter().for_each(|keys| builder.delete_unseen_of(keys));
         let mut next = builder.snapshot();
-        let known = base.by_name();
-        next.parts.extend(self.parts.iter().filter(|part| !known.contains_key(part.segment.name())).cloned());
+        let known = base.by_segment();
+        next.parts.extend(self.parts.iter().filter(|part| !known.has(part)).cloned());
         Self::of_same_rows(next, &[onto, self], budget)
     }
 }

@@ -42,7 +42,7 @@ impl IndexedSnapshot {
         let found = match &self.layout.columns[column].ty {
             ty if ty.is_text() => self.seek_collated(&CollatedTest { column, values }),
             ty if is_plainly_ordered(ty) && values.null_count() == 0 => {
-                self.seek(&[Test { column, operator: Operator::Eq, values }])
+                self.seek(&[Test { is_zipped: false, column, operator: Operator::Eq, values }])
             }
             _ => None,
         };

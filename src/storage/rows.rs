@@ -45,25 +45,8 @@ impl Rows {
         filters.iter().filter_map(|filter| Test::of(filter, &self.table.layout)).collect()
     }
 
-    /// The chunks, each as its part and its number there, in which some row may pass the tests.
     fn chunks(&self, tests: &[Test]) -> Access {
-        let table = &self.table;
-        let mut partitions = vec![true; table.physical_layout.partition_count()];
-        if let Some(by) = &table.physical_layout.partitions {
-            tests.iter().for_each(|test| test.prune(by, &mut partitions));
-        }
-        let mut chunks = Vec::new();
-        for (number, (part, indexed)) in table.parts.iter().zip(&table.segment_indexes).enumerate() {
-            let admits = |test: &Test, chunk: usize| {
-                let extents = indexed.zone_maps[test.column].extents(&part.segment, test.column);
-                extents.is_none_or(|extents| test.admits(extents, chunk))
-            };
-            if partitions[indexed.cell.partition] {
-                let wanted = part.live_chunks().filter(|chunk| tests.iter().all(|test| admits(test, *chunk)));
-                chunks.extend(wanted.map(|chunk| (number, chunk)));
-            }
-        }
-        let partitions = partitions.iter().filter(|wanted| **wanted).count();
+        let (chunks, partitions) = self.table.chunks_passing(tests);
         Access::Chunks { chunks: chunks.into(), partitions, whole: tests.is_empty() }
     }
 }

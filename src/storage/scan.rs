@@ -19,7 +19,7 @@ use datafusion::physical_plan::{DisplayFormatType, Partitioning};
 use futures::{StreamExt, stream};
 
 use super::indexed_snapshot::IndexedSnapshot;
-use super::key_filter::KeyFilter;
+use super::key_filter::{Coverage, KeyFilter};
 use super::physical_layout::{Distribution, STREAMS};
 use super::seek::Found;
 use super::segment::CHUNK_ROWS;
@@ -87,11 +87,21 @@ impl Scan {
     }
 
     fn read_chunk(&self, part: usize, chunk: usize) -> Result<RecordBatch> {
+        let mut filters = Vec::with_capacity(self.key_filters.len());
+        for (column, filter) in &self.key_filters {
+            let (stored, segment) = (self.columns[*column], &self.table.parts[part].segment);
+            let extents = self.table.segment_indexes[part].zone_maps[stored].extents(segment, stored);
+            match extents.and_then(|extents| extents.integers(chunk)).and_then(|(low, high)| filter.coverage(low, high))
+            {
+                Some(Coverage::None) => return Ok(RecordBatch::new_empty(self.schema.clone())),
+                Some(Coverage::All) => {}
+                None => filters.push((*column, filter)),
+            }
+        }
         let (rows, live) = self.table.parts[part].chunk(chunk);
         let rows = rows.project(&self.columns)?;
         let both = |a: BooleanArray, b: BooleanArray| BooleanArray::from(a.values() & b.values());
-        let keyed =
-            self.key_filters.iter().filter_map(|(column, filter)| filter.test(rows.column(*column))).reduce(both);
+        let keyed = filters.iter().filter_map(|(column, filter)| filter.test(rows.column(*column))).reduce(both);
         // Copying most of the rows would cost more than the join saves.
         let keyed = keyed.filter(|keyed| self.whole_keys || keyed.true_count() * 2 < rows.num_rows());
         Ok(match live.into_iter().chain(keyed).reduce(both) {

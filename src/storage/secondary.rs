@@ -36,7 +36,7 @@ impl Secondary {
     pub fn build(segment: &Segment, index: &IndexLayout, budget: &Arc<Budget>, overdraft: Overdraft) -> Result<Self> {
         let key_of = |chunk: &super::segment::Chunk| index.columns().map(|at| chunk.rows.column(at).clone()).collect();
         let keys: Vec<Vec<ArrayRef>> = segment.chunks.iter().map(key_of).collect();
-        let addresses: Vec<u32> = segment.addresses().iter().collect();
+        let addresses: Vec<u32> = segment.each_address().collect();
         let is_constrained = |address: u32| {
             let (rows, at) = segment.locate(address);
             index.constrains(rows, at)
@@ -58,7 +58,9 @@ impl Secondary {
             hashed = Some(Index::new(&hashes, keyed.into_iter()));
         }
         let mut sorted = Vec::new();
-        if index.ordered {
+        if index.ordered && addresses.len() == 1 {
+            sorted = addresses;
+        } else if index.ordered {
             sorted = sort(&keys, index)?.into_iter().map(|row| addresses[row as usize]).collect();
         }
         let charge =

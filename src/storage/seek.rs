@@ -57,12 +57,17 @@ enum Direction {
 impl IndexedSnapshot {
     /// Finds rows through the index that leaves the fewest, if that beats a scan.
     pub fn seek(self: &Arc<Self>, tests: &[Test]) -> Option<Found> {
+        self.seek_within(tests, usize::MAX)
+    }
+
+    /// As [`Self::seek`]. It may give up on an index that leaves more than `most` rows.
+    pub fn seek_within(self: &Arc<Self>, tests: &[Test], most: usize) -> Option<Found> {
         let by_key = keys(&self.layout.key, tests).filter(|_| !self.layout.key.is_empty());
         if let Some((answered, columns)) = by_key {
             let ids = (0..columns[0].len()).filter_map(|at| self.find(Row { columns: &columns, at }));
             return Some(self.at_ids(None, answered, ids.collect()));
         }
-        let most = self.most_rows_to_pick();
+        let most = self.most_rows_to_pick().min(most);
         let through = |(number, index): (usize, &IndexLayout)| {
             let whole_key = keys(&index.columns().collect::<Vec<_>>(), tests);
             match whole_key.filter(|_| index.unique || !index.ordered) {
@@ -124,6 +129,35 @@ impl IndexedSnapshot {
         (!wanted.is_empty() && !self.seek(tests).is_some_and(is_beaten)).then_some(best)
     }
 
+    /// Finds the first `count` rows in an order for each combination of values in the columns `per`, and maybe some more.
+    /// Rows beyond those are left out only if `is_exact` says that the index has answered all conditions.
+    pub fn seek_first(
+        self: &Arc<Self>,
+        tests: &[Test],
+        per: &[usize],
+        order: &[SortKey],
+        count: usize,
+        is_exact: impl Fn(&Found) -> bool,
+    ) -> Option<Found> {
+        self.physical_layout.indexes.iter().enumerate().find_map(|(number, index)| {
+            let backward = index.runs_backward(|column| equality(tests, column).is_some(), per, order)?;
+            let found = self.stretches(number, tests).filter(&is_exact)?;
+            let Way::Runs { runs, .. } = found.way else { return None };
+            if found.rows.min(runs.len().saturating_mul(count)) > self.most_rows_to_pick() {
+                return None;
+            }
+            let mut ids = Vec::with_capacity(runs.len());
+            for (part, run) in runs {
+                let addresses = &self.segment_indexes[part].indexes[number].sorted[run];
+                let in_order =
+                    (0..addresses.len()).map(|at| addresses[if backward { addresses.len() - 1 - at } else { at }]);
+                let live = in_order.filter(|address| !self.parts[part].deleted.contains(*address));
+                ids.extend(live.take(count).map(|address| RowId { part, address }));
+            }
+            Some(self.at_ids(Some(number), found.answered, ids))
+        })
+    }
+
     /// Past this many rows, a scan is faster than an index.
     pub(super) fn most_rows_to_pick(&self) -> usize {
         FEW_ROWS.max(self.rows() / PICKING_COST)
@@ -166,24 +200,21 @@ fn equality(tests: &[Test], column: usize) -> Option<(usize, &Test)> {
 }
 
 /// If the tests limit each of these columns to a few values, returns the positions of those tests and every combination
-/// of their values.
+/// of their values. A join's keys count as one column.
 fn keys(columns: &[usize], tests: &[Test]) -> Option<(Vec<usize>, Vec<ArrayRef>)> {
-    let (mut answered, mut values, mut count) = (Vec::new(), Vec::new(), 1_usize);
-    for column in columns {
-        let (position, test) = equality(tests, *column)?;
-        count = count.checked_mul(test.values.len()).filter(|count| *count <= MAX_KEYS)?;
-        answered.push(position);
-        values.push(test.values.clone());
-    }
+    let answered = columns.iter().map(|column| Some(equality(tests, *column)?.0)).collect::<Option<Vec<usize>>>()?;
+    let chosen = || answered.iter().map(|position| &tests[*position]);
+    let zipped = chosen().find(|test| test.is_zipped).map_or(1, |test| test.values.len());
+    let count =
+        chosen().filter(|test| !test.is_zipped).try_fold(zipped, |count, test| count.checked_mul(test.values.len()));
+    let count = count.filter(|count| *count <= MAX_KEYS.max(zipped))?;
     // Combination `n` picks each column's value by a digit of `n`, read as a mixed-radix number.
-    let mut stride = 1;
-    for own in &mut values {
-        let length = own.len();
-        if length < count {
-            let digits = UInt32Array::from_iter_values((0..count).map(|n| (n / stride % length) as u32));
-            *own = take(own, &digits, None).ok()?;
-        }
-        stride *= length;
+    let (mut values, mut next_stride) = (Vec::with_capacity(columns.len()), zipped);
+    for Test { values: own, is_zipped, .. } in chosen() {
+        let (length, stride) = (own.len(), if *is_zipped { 1 } else { next_stride });
+        let digits = || UInt32Array::from_iter_values((0..count).map(|n| (n / stride % length) as u32));
+        values.push(if length == count { own.clone() } else { take(own, &digits(), None).ok()? });
+        next_stride *= if *is_zipped { 1 } else { length };
     }
     Some((answered, values))
 }
@@ -197,10 +228,14 @@ struct Stretch<'a> {
 
 impl Stretch<'_> {
     fn within(&self, built: &Secondary) -> Range<usize> {
-        let until = |passes: fn(Ordering) -> bool| {
-            partition_point(built.sorted.len(), |at| passes(self.place(built.key(built.sorted[at]))))
-        };
-        until(Ordering::is_lt)..until(Ordering::is_le)
+        let (count, place) = (built.sorted.len(), |at: usize| self.place(built.key(built.sorted[at])));
+        let start = partition_point(count, |at| place(at).is_lt());
+        // Most ranges are short, so the end is sought near the start.
+        let mut reach = 1;
+        while start + reach < count && place(start + reach).is_le() {
+            reach *= 4;
+        }
+        start..start + partition_point(reach.min(count - start), |at| place(start + at).is_le())
     }
 
     /// Whether a key comes before the range, in it or after it.
@@ -252,6 +287,13 @@ impl Found {
             size = CHUNK_ROWS.min(size * 2);
             (!ids.is_empty()).then(|| self.table.gather(&ids, &columns, &schema))
         })
+    }
+
+    /// Gathers these columns of at most `count` more rows, and says how many those are.
+    pub fn next_rows(&mut self, columns: &[usize], count: usize) -> Result<Option<(Vec<ArrayRef>, usize)>> {
+        let ids: Vec<RowId> = std::iter::from_fn(|| self.next_id()).take(count).collect();
+        self.rows = if ids.len() < count { 0 } else { self.rows - ids.len() };
+        (!ids.is_empty()).then(|| Ok((self.table.gather_columns(&ids, columns)?, ids.len()))).transpose()
     }
 
     /// Calls `visit` with each row's chunk and its position there, without copying the row. `columns` are prefetched.

@@ -44,7 +44,7 @@ fn test(random: &mut StdRng) -> Test {
     let operator: Operator = *[Eq, Eq, Eq, Lt, LtEq, Gt, GtEq].choose(random).unwrap();
     let count = if operator == Eq { random.random_range(1..=3) } else { 1 };
     let values = Arc::new(Int64Array::from_iter_values((0..count).map(|_| random.random_range(-1..7))));
-    Test { column: random.random_range(0..4), operator, values }
+    Test { column: random.random_range(0..4), operator, values, is_zipped: false }
 }
 
 fn passes(row: &Row, test: &Test) -> bool {

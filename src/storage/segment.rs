@@ -12,11 +12,11 @@ use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use roaring::RoaringBitmap;
 
 use super::budget::{Budget, Charge, Overdraft};
-use super::cells::{Row, hash_rows};
+use super::cells::{Row, hash_rows, hash_value};
 use super::index::{ADDRESS_BITS, Index};
 use super::snapshot::Part;
 use crate::error::Result;
-use crate::types::{Column, arrow_schema, widest_value};
+use crate::types::{Column, array_bytes, arrow_schema, widest_value};
 
 /// The most rows in a chunk. Saved deletions hold addresses, so this is part of the folder's format.
 pub(super) const CHUNK_ROWS: usize = 8192;
@@ -58,7 +58,7 @@ pub(super) struct Chunk {
 
 impl Chunk {
     pub fn new(rows: RecordBatch, layout: &Layout, budget: &Arc<Budget>, overdraft: Overdraft) -> Result<Self> {
-        let charge = budget.charge(size_of_rows(&rows)?, overdraft)?;
+        let charge = budget.charge(size_of_rows(&rows), overdraft)?;
         Ok(Self { key: layout.key_of(&rows), greatest: vec![OnceLock::new(); rows.num_columns()], rows, charge })
     }
 
@@ -74,12 +74,15 @@ impl Chunk {
 #[derive(Debug)]
 pub struct Segment {
     name: String,
+    /// A hash of the name, which is quicker to compare.
+    pub(super) fingerprint: u64,
+    bytes: usize,
     pub(super) chunks: Vec<Chunk>,
     rows: usize,
     /// For each column, the bytes of its largest value.
     pub(super) widest: Vec<usize>,
     index: Index,
-    index_charge: Charge,
+    _index_charge: Charge,
 }
 
 impl Segment {
@@ -103,7 +106,9 @@ impl Segment {
         let index_charge = budget.charge(index.bytes(), overdraft)?;
         let widest_of = |column| chunks.iter().map(|chunk| widest_value(chunk.rows.column(column))).max().unwrap_or(0);
         let widest = (0..chunks.first().map_or(0, |chunk| chunk.rows.num_columns())).map(widest_of).collect();
-        Ok((Self { name, chunks, rows, widest, index, index_charge }, repeats))
+        let bytes = chunks.iter().map(|chunk| chunk.charge.bytes()).sum::<usize>() + index_charge.bytes();
+        let fingerprint = hash_value(name.as_bytes());
+        Ok((Self { name, fingerprint, bytes, chunks, rows, widest, index, _index_charge: index_charge }, repeats))
     }
 
     /// No other segment has it, in any table or run.
@@ -117,7 +122,7 @@ impl Segment {
 
     /// The memory that its rows and its index take.
     pub fn bytes(&self) -> usize {
-        self.chunks.iter().map(|chunk| chunk.charge.bytes()).sum::<usize>() + self.index_charge.bytes()
+        self.bytes
     }
 
     /// Whether merging it with others would gain little.
@@ -137,6 +142,11 @@ impl Segment {
     /// The chunk that holds a row, and the row's place in it.
     pub(super) fn locate(&self, address: u32) -> (&RecordBatch, usize) {
         (&self.chunks[address as usize / CHUNK_ROWS].rows, address as usize % CHUNK_ROWS)
+    }
+
+    /// Its addresses in order.
+    pub(super) fn each_address(&self) -> impl Iterator<Item = u32> {
+        self.chunks.iter().enumerate().flat_map(|(number, chunk)| addresses(number, &chunk.rows))
     }
 
     /// The addresses of all its rows.
@@ -159,22 +169,28 @@ fn key_at(chunks: &[Chunk], address: u32) -> Row<'_> {
     Row { columns: &chunks[address as usize / CHUNK_ROWS].key, at: address as usize % CHUNK_ROWS }
 }
 
-fn size_of_rows(rows: &RecordBatch) -> Result<usize> {
-    rows.columns().iter().map(|column| Ok(column.to_data().get_slice_memory_size()?)).sum()
+fn size_of_rows(rows: &RecordBatch) -> usize {
+    rows.columns().iter().map(size_of_array).sum()
+}
+
+fn size_of_array(array: &ArrayRef) -> usize {
+    let bitmaps = usize::from(array.nulls().is_some()) + usize::from(*array.data_type() == DataType::Boolean);
+    array_bytes(array) + bitmaps * array.len().div_ceil(8)
 }
 
 /// Whether keeping an array holds on to little memory besides its values. A list's size does not tell.
 fn is_compact(array: &ArrayRef) -> bool {
-    let is_close = |needed: usize| array.get_buffer_memory_size() <= needed + needed / 16;
-    !array.data_type().is_nested() && array.to_data().get_slice_memory_size().is_ok_and(is_close)
+    const PADDING: usize = 128;
+    let needed = size_of_array(array);
+    !array.data_type().is_nested() && array.get_buffer_memory_size() <= needed + PADDING.max(needed / 16)
 }
 
 /// The rows at these places, in arrays that own next to no spare capacity.
 fn pick(batch: &RecordBatch, places: &[u32]) -> Result<RecordBatch> {
-    let (is_whole, places) =
-        (places.iter().copied().eq(0..batch.num_rows() as u32), UInt32Array::from(places.to_vec()));
+    let is_whole = places.iter().copied().eq(0..batch.num_rows() as u32);
+    let places = std::cell::LazyCell::new(|| UInt32Array::from(places.to_vec()));
     let pick = |array: &ArrayRef| {
-        if is_whole && is_compact(array) { Ok(Arc::clone(array)) } else { take(array, &places, None) }
+        if is_whole && is_compact(array) { Ok(Arc::clone(array)) } else { take(array, &*places, None) }
     };
     Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(pick).collect::<Result<_, _>>()?)?)
 }
@@ -208,7 +224,7 @@ impl Writer {
             let (now, later) = places.split_at(places.len().min(CHUNK_ROWS - self.piece_rows));
             let piece = pick(batch, now)?;
             self.piece_rows += now.len();
-            self.piece_bytes += size_of_rows(&piece)?;
+            self.piece_bytes += size_of_rows(&piece);
             self.pieces.push(piece);
             if self.piece_rows == CHUNK_ROWS || self.piece_bytes >= CHUNK_BYTES {
                 self.close_chunk()?;
@@ -228,6 +244,11 @@ impl Writer {
         self.bytes >= self.budget.segment_bytes() || self.chunks.len() >= FULL_CHUNKS
     }
 
+    /// Adds all the rows of some small batches with one copy.
+    pub fn push_joined(&mut self, batches: &[RecordBatch]) -> Result<()> {
+        self.push_all(&concat_batches(&self.layout.schema, batches)?)
+    }
+
     /// Takes the rows pushed so far, if there are any, as [`Segment::new`] returns them.
     pub fn finish(&mut self) -> Result<Option<(Segment, RoaringBitmap)>> {
         if !self.pieces.is_empty() {
@@ -237,7 +258,7 @@ impl Writer {
             return Ok(None);
         }
         self.bytes = 0;
-        let name = uuid::Uuid::new_v4().simple().to_string();
+        let name = uuid::Uuid::from_u128(rand::random()).simple().to_string();
         Segment::new(name, std::mem::take(&mut self.chunks), &self.budget, self.overdraft).map(Some)
     }
 
@@ -247,8 +268,11 @@ impl Writer {
     }
 
     fn close_chunk(&mut self) -> Result<()> {
-        let joined = concat_batches(&self.layout.schema, &std::mem::take(&mut self.pieces))?;
-        let (schema, mut columns, _) = joined.into_parts();
+        let joined = match <[_; 1]>::try_from(std::mem::take(&mut self.pieces)) {
+            Ok([only]) => only,
+            Err(pieces) => concat_batches(&self.layout.schema, &pieces)?,
+        };
+        let (schema, (_, mut columns, _)) = (self.layout.schema.clone(), joined.into_parts());
         columns.iter_mut().for_each(Array::shrink_to_fit);
         let chunk = Chunk::new(RecordBatch::try_new(schema, columns)?, &self.layout, &self.budget, self.overdraft)?;
         self.bytes += chunk.charge.bytes();

@@ -26,6 +26,36 @@ pub struct Part {
     pub deleted: Arc<RoaringBitmap>,
 }
 
+#[derive(Default)]
+pub struct BySegment<'a> {
+    parts: &'a [Part],
+    /// By name, if there are too many to search.
+    positions: Option<HashMap<&'a str, usize, foldhash::fast::RandomState>>,
+}
+
+const FEW_PARTS: usize = 64;
+
+impl<'a> BySegment<'a> {
+    /// The position of the part that has the same segment as this one.
+    pub(super) fn position(&self, Part { segment, .. }: &Part) -> Option<usize> {
+        let is_same = |own: &Part| {
+            Arc::ptr_eq(&own.segment, segment)
+                || own.segment.fingerprint == segment.fingerprint && own.segment.name() == segment.name()
+        };
+        self.positions
+            .as_ref()
+            .map_or_else(|| self.parts.iter().position(is_same), |all| all.get(segment.name()).copied())
+    }
+
+    pub fn get(&self, part: &Part) -> Option<&'a Part> {
+        self.position(part).map(|position| &self.parts[position])
+    }
+
+    pub fn has(&self, part: &Part) -> bool {
+        self.position(part).is_some()
+    }
+}
+
 /// Where a row is in a snapshot.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RowId {
@@ -42,9 +72,10 @@ impl Snapshot {
         self.parts.iter().map(Part::rows).sum()
     }
 
-    /// The parts by the names of their segments.
-    pub fn by_name(&self) -> HashMap<&str, &Part> {
-        self.parts.iter().map(|part| (part.segment.name(), part)).collect()
+    /// Finds its parts by their segments.
+    pub fn by_segment(&self) -> BySegment<'_> {
+        let numbered = || self.parts.iter().enumerate().map(|(at, part)| (part.segment.name(), at)).collect();
+        BySegment { parts: &self.parts, positions: (self.parts.len() > FEW_PARTS).then(numbered) }
     }
 
     /// Whether both are made of the very same segments and deletions.

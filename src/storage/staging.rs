@@ -219,10 +219,10 @@ impl Staging<'_> {
         previous: Option<&Snapshot>,
         rows: &Snapshot,
     ) -> Result<Vec<SavedSegment>> {
-        let earlier = previous.map(Snapshot::by_name).unwrap_or_default();
+        let earlier = previous.map(Snapshot::by_segment).unwrap_or_default();
         let mut segments = Vec::new();
         for part in &rows.parts {
-            let old = earlier.get(part.segment.name());
+            let old = earlier.get(part);
             segments.push(match (self.file_of(part)?, old) {
                 (Some(_), Some(old)) if Arc::ptr_eq(&old.deleted, &part.deleted) => continue,
                 (Some(file), Some(old)) => saved_segment(file, &*part.deleted - &*old.deleted),

@@ -30,6 +30,19 @@ pub struct Extents {
     pub greatest: ArrayRef,
 }
 
+impl Extents {
+    /// A chunk's least and greatest value, if those are integers.
+    pub fn integers(&self, chunk: usize) -> Option<(i64, i64)> {
+        let integer = |ends: &ArrayRef| match ScalarValue::try_from_array(ends, chunk).ok()? {
+            ScalarValue::Int16(value) => value.map(i64::from),
+            ScalarValue::Int32(value) => value.map(i64::from),
+            ScalarValue::Int64(value) => value,
+            _ => None,
+        };
+        integer(&self.least).zip(integer(&self.greatest))
+    }
+}
+
 impl ZoneMap {
     pub fn extents(&self, segment: &Segment, column: usize) -> Option<&Extents> {
         let each = |start: &dyn Fn(&ArrayRef) -> Result<Box<dyn Accumulator>>| -> Result<ArrayRef> {

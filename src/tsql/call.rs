@@ -9,6 +9,7 @@ use super::{Execution, Frame, Interpreter, ResultSet, stand_in, system};
 use crate::catalog::Relation;
 use crate::command::read;
 use crate::error::Result;
+use crate::query::Identity;
 use crate::sql::Script;
 use crate::sql::script::Callee;
 use crate::sql::script::{Call, Parameter, RunsAs};
@@ -72,7 +73,7 @@ impl Frame {
 
 impl Interpreter<'_> {
     /// Finds a procedure, and fails unless the user may run it.
-    pub fn procedure(&self, name: &[Name]) -> Result<(Arc<Relation>, Procedure)> {
+    pub fn procedure(&self, name: &[Name]) -> Result<(Arc<Relation>, Arc<Procedure>)> {
         let caller = self.host.context().shared_caller(self.host.txn())?;
         let name = QualifiedName::from_parts(caller.through_synonym(name.to_vec())?)?;
         let definitions = caller.definitions();
@@ -83,7 +84,12 @@ impl Interpreter<'_> {
         };
         found.expect_kind(Kind::Procedure)?;
         definitions.rights(&caller.user).require_on(Privilege::Execute, found)?;
-        Ok((found.clone(), sql::parse_procedure(&found.query)?))
+        let cx = self.host.context();
+        let parsed = match cx.cache_entry(self.host.txn(), Identity::of_tree(found)) {
+            Some(entry) => cx.instance.engine.plans.procedure(&entry, &found.query)?,
+            None => Arc::new(sql::parse_procedure(&found.query)?),
+        };
+        Ok((found.clone(), parsed))
     }
 
     /// The name of the procedure that is called, or `None` for a text.
@@ -146,7 +152,8 @@ impl Interpreter<'_> {
             return self.system_call(execution, procedure, passed).await;
         }
         let before = work::held();
-        let (relation, Procedure { parameters, body, runs_as, .. }) = self.procedure(name)?;
+        let (relation, procedure) = self.procedure(name)?;
+        let Procedure { parameters, body, runs_as, .. } = &*procedure;
         relation.check_reviewed()?;
         let parsed = work::held().saturating_sub(before);
         let outer = execution.top()?;
@@ -155,8 +162,9 @@ impl Interpreter<'_> {
             RunsAs::Owner => (&relation.owner, &relation.owner),
             RunsAs::Caller => (&outer.dynamic_user, &outer.dynamic_user),
         };
-        let frame = Frame { status: call.status.clone(), ..Frame::of_routine(&relation, body, user, dynamic_user) };
-        let mut frame = self.with_arguments(execution, frame, &parameters, passed).await?;
+        let frame =
+            Frame { status: call.status.clone(), ..Frame::of_routine(&relation, body.clone(), user, dynamic_user) };
+        let mut frame = self.with_arguments(execution, frame, parameters, passed).await?;
         frame.hold(parsed.cast_signed());
         // The caller's choice to read sources must not be made with the owner's rights.
         let caller = self.host.context().user;

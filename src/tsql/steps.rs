@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::scalar::ScalarValue;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -12,7 +12,7 @@ use super::errors::{INFORMATION, OWN, Raised, Reach};
 use super::probe::is_probed;
 use super::{Execution, Interpreter, ResultSet, stand_in};
 use crate::command::settings::Values;
-use crate::command::{Outcome, read};
+use crate::command::{Outcome, read, short};
 use crate::error::Result;
 use crate::functions::{Typed, fill_in};
 use crate::query::Subject;
@@ -259,7 +259,13 @@ impl Interpreter<'_> {
     ) -> Result<Option<Vec<Held>>> {
         let cx = self.host.context();
         let subject = Subject::Values(values, types);
-        match read::locked_plan(self.host.txn_mut(), &cx, subject, execution.parameters(), None).await {
+        if let Some((plan, row)) = short::read(self.host.txn_mut(), &cx, subject, execution.parameters()).await? {
+            let held = |(column, values): (&Column, &ArrayRef)| {
+                Ok((Value { ty: column.ty.clone(), scalar: ScalarValue::try_from_array(values, 0)? }, column.facets))
+            };
+            return plan.columns.iter().zip(row.columns()).map(held).collect::<Result<_>>().map(Some);
+        }
+        match Box::pin(read::locked_plan(self.host.txn_mut(), &cx, subject, execution.parameters(), None)).await {
             plan if cx.settings.fmtonly && !plan.as_ref().is_ok_and(|plan| plan.is_constant()) => Ok(None),
             plan => {
                 let plan = plan?;
@@ -322,12 +328,11 @@ impl Interpreter<'_> {
             return Ok(());
         }
         let cx = self.host.context();
-        let plan = read::locked_plan(self.host.txn_mut(), &cx, query.into(), execution.parameters(), None).await?;
-        let mut batches = read::rows(&cx, &plan).await?;
+        let (mut batches, columns) = read::query(self.host.txn_mut(), &cx, query, execution.parameters(), None).await?;
         drop(cx);
         let (mut count, mut last) = (0, None);
         if !for_each_row.is_empty() {
-            for (name, column) in variables.iter().zip(&plan.columns) {
+            for (name, column) in variables.iter().zip(&*columns) {
                 execution.top()?.declare(name, column.declaration());
             }
         }
@@ -335,13 +340,13 @@ impl Interpreter<'_> {
             count += batch.num_rows();
             for row in (0..batch.num_rows()).filter(|_| !for_each_row.is_empty()) {
                 work::check()?;
-                self.assign_row(execution, variables, &plan.columns, &batch, row).await?;
+                self.assign_row(execution, variables, &columns, &batch, row).await?;
                 self.assign_all(execution, for_each_row).await?;
             }
             last = Some(batch).filter(|batch| batch.num_rows() > 0).or(last);
         }
         if let Some(batch) = last {
-            self.assign_row(execution, variables, &plan.columns, &batch, batch.num_rows() - 1).await?;
+            self.assign_row(execution, variables, &columns, &batch, batch.num_rows() - 1).await?;
         }
         self.counters().set_rows(count);
         Ok(())

@@ -159,6 +159,6 @@ fn stage_table(staging: &mut Staging, id: RelationId, written: &WriteSet) -> Res
 }
 
 fn added_parts(written: &WriteSet) -> Vec<&Part> {
-    let committed = written.base.as_ref().map(|base| base.rows.by_name()).unwrap_or_default();
-    written.table.rows.parts.iter().filter(|part| !committed.contains_key(part.segment.name())).collect()
+    let committed = written.base.as_ref().map(|base| base.rows.by_segment()).unwrap_or_default();
+    written.table.rows.parts.iter().filter(|part| !committed.has(part)).collect()
 }

@@ -1,8 +1,8 @@
-//! The committer: the one thread that changes the database state.
+//! The committer: what changes the database state, one group of commits at a time.
 //!
 //! It takes all the commits that are waiting as one group. It applies each to a copy of the state, logs them with one
 //! flush, and only then publishes the copy. Commits that arrive meanwhile form the next group, so the slower the disk,
-//! the more share a flush.
+//! the more share a flush. That is one thread's job, but a lone writer takes its turn itself.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,10 +19,13 @@ use super::{CachedTable, Database, MemoryTable, PendingLoad, State};
 use crate::catalog::{Change, RelationId};
 use crate::error::{Error, Result};
 use crate::storage::{Garbage, IndexedSnapshot, Snapshot, Staged, compact, is_small};
-use crate::{bail, error};
+use crate::{bail, error, work};
 
 /// Bounds how long the first commit of a group waits for the others to be applied.
 const MAX_GROUP: usize = 256;
+
+/// After so many commits that have met no other, the next runs on its own thread.
+const LONE_COMMITS: u32 = 4;
 
 pub struct Commit {
     /// It includes the changes to the definitions.
@@ -56,7 +59,25 @@ pub struct Request {
     reply: oneshot::Sender<Result<Garbage>>,
 }
 
+/// The right to change the state.
+#[derive(Default)]
+pub struct Turn {
+    /// The commits since one has had to wait for another.
+    lone_commits: u32,
+}
+
+impl Turn {
+    fn was_alone(&self) -> bool {
+        self.lone_commits >= LONE_COMMITS
+    }
+}
+
 impl Commit {
+    fn only_writes_rows(&self) -> bool {
+        let writes = self.updates.iter().all(|(_, update)| matches!(update, Update::Write { .. }));
+        writes && !self.updates.is_empty() && self.loads.is_empty() && self.staged.record.changes.is_empty()
+    }
+
     pub fn new(staged: Staged) -> Self {
         let (servers, updates, reads, loads, locks) = Default::default();
         Self { staged, servers, updates, reads, loads, locks }
@@ -69,7 +90,12 @@ impl Database {
         let stopped = || error!(INTERNAL_ERROR, "the commit ran into a bug in linkwire, and its outcome is not known");
         let frees_space = commit.staged.frees_space();
         let (reply, outcome) = oneshot::channel();
-        self.commits.send(Request { commit, reply }).map_err(|_| stopped())?;
+        let request = Request { commit, reply };
+        // Waking the committer and being woken by it take half as long as a flush.
+        match self.turn.try_lock().filter(|turn| turn.was_alone() && request.commit.only_writes_rows()) {
+            Some(mut turn) => block_in_place(|| work::unmetered(|| self.commit_in_turn(&mut turn, vec![request]))),
+            None => self.commits.send(request).map_err(|_| stopped())?,
+        }
         let garbage = outcome.await.map_err(|_| stopped())??;
         if !garbage.is_empty() || frees_space {
             block_in_place(|| {
@@ -78,6 +104,15 @@ impl Database {
             });
         }
         Ok(())
+    }
+
+    fn commit_in_turn(&self, turn: &mut Turn, group: Vec<Request>) {
+        turn.lone_commits = turn.lone_commits.saturating_add(1);
+        // After a bug here the state may differ from the disk, and only a restart can make them agree.
+        if catch_unwind(AssertUnwindSafe(|| self.commit_group(group))).is_err() {
+            tracing::error!("the committer failed, so the server stops");
+            std::process::exit(1);
+        }
     }
 
     fn commit_group(&self, requests: Vec<Request>) {
@@ -203,8 +238,8 @@ impl Request {
 
 /// A table's next state, whose garbage has grown by a log entry and by the files of the segments that are gone.
 fn succeeded(current: &MemoryTable, rows: Arc<IndexedSnapshot>, log_bytes: usize) -> MemoryTable {
-    let kept = Snapshot::by_name(&rows);
-    let gone = current.rows.parts.iter().filter(|part| !is_small(part) && !kept.contains_key(part.segment.name()));
+    let kept = Snapshot::by_segment(&rows);
+    let gone = current.rows.parts.iter().filter(|part| !is_small(part) && !kept.has(part));
     let garbage_bytes = current.garbage_bytes + log_bytes + gone.map(|part| part.segment.bytes()).sum::<usize>();
     MemoryTable { rows, garbage_bytes, ..current.clone() }
 }
@@ -219,12 +254,12 @@ pub fn start(database: Arc<Database>, requests: mpsc::Receiver<Request>) -> Resu
         // The state that a commit replaces may hold the last reference to a server, whose connections close in tasks.
         let _runtime = runtime.enter();
         while let Ok(first) = requests.recv() {
-            let group = [first].into_iter().chain(requests.try_iter()).take(MAX_GROUP).collect();
-            // After a bug here the state may differ from the disk, and only a restart can make them agree.
-            if catch_unwind(AssertUnwindSafe(|| database.commit_group(group))).is_err() {
-                tracing::error!("the committer failed, so the server stops");
-                std::process::exit(1);
+            let (has_waited, mut turn) = (database.turn.is_locked(), database.turn.lock());
+            let group: Vec<_> = [first].into_iter().chain(requests.try_iter()).take(MAX_GROUP).collect();
+            if has_waited || group.len() > 1 {
+                turn.lone_commits = 0;
             }
+            database.commit_in_turn(&mut turn, group);
         }
     };
     Ok(std::thread::Builder::new().name("committer".into()).spawn(serve).map(drop)?)

@@ -1,5 +1,6 @@
 //! One statement's changes to one table. Until it is finished it has changed nothing.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -38,6 +39,15 @@ pub struct Edit {
     pub count: usize,
     /// The last value that the identity column was given.
     pub identity: Option<i64>,
+}
+
+/// The rows that are chosen, which most often are all.
+fn only<'a>(batch: &'a RecordBatch, chosen: &BooleanArray) -> Result<Cow<'a, RecordBatch>> {
+    Ok(if chosen.true_count() == batch.num_rows() {
+        Cow::Borrowed(batch)
+    } else {
+        Cow::Owned(filter_record_batch(batch, chosen)?)
+    })
 }
 
 impl Edit {
@@ -109,12 +119,12 @@ impl Edit {
             let is_new = |row| self.is_repeat(&batch.columns()[2..], row).map(|repeats| Some(!repeats));
             firsts = (0..batch.num_rows()).map(is_new).collect::<Result<_>>()?;
         }
-        let batch = filter_record_batch(batch, &firsts)?;
+        let batch = only(batch, &firsts)?;
         self.count += batch.num_rows();
         if batch.column(0).null_count() < batch.num_rows() {
             self.builder.delete_unseen_of(&batch.project(&[0])?);
         }
-        let written = filter_record_batch(&batch, batch.column(1).as_boolean())?;
+        let written = only(&batch, batch.column(1).as_boolean())?;
         let mut counted = Vec::new();
         if written.num_rows() < batch.num_rows() {
             counted.push(filter_record_batch(&batch, &not(batch.column(1).as_boolean())?)?.columns()[2..].to_vec());
@@ -141,7 +151,8 @@ impl Edit {
         columns.iter().enumerate().try_for_each(|(position, values)| rules::check_values(&table, position, values))?;
         self.rules.check(&table, &columns)?;
         let mut new_ids = self.database.new_row_ids(ids.null_count());
-        columns.push(Arc::new(ids.iter().map(|id| id.or_else(|| new_ids.next())).collect::<Int64Array>()));
+        let ids: Vec<i64> = ids.iter().filter_map(|id| id.or_else(|| new_ids.next())).collect();
+        columns.push(Arc::new(Int64Array::from(ids)));
         self.builder.upsert(&columns)?;
         columns.pop();
         Ok(columns)

@@ -16,6 +16,7 @@ mod locks;
 mod maintenance;
 mod memory_table;
 mod restructure;
+mod row_ids;
 mod rules;
 mod sequence;
 mod state;
@@ -60,6 +61,7 @@ pub struct Database {
     pub budget: Arc<Budget>,
     pub locks: Arc<Locks>,
     commits: mpsc::Sender<Request>,
+    turn: parking_lot::Mutex<committer::Turn>,
     maintenance: Maintenance,
     observer: OnceLock<Observer>,
     next_row_id: AtomicI64,
@@ -101,6 +103,7 @@ impl Database {
             budget,
             locks: Arc::default(),
             commits,
+            turn: Default::default(),
             maintenance: Maintenance::default(),
             observer: OnceLock::new(),
             next_row_id: AtomicI64::new(greatest_row_id + 1),

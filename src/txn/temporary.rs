@@ -1,7 +1,8 @@
 //! Temporary tables and views, and table variables. They are part of a connection's transactions, and never of the database.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock, Weak};
 
 use rpds::RedBlackTreeMapSync;
 
@@ -10,7 +11,7 @@ use super::{MemoryTable, State, Transaction};
 use crate::catalog::{Change, Relation, RelationId, Schema, TEMPORARY_SCHEMA, fold_case};
 use crate::error::Result;
 use crate::sql::OnCommit;
-use crate::storage::Budget;
+use crate::storage::{Budget, IndexedSnapshot};
 
 /// The ids of temporary tables and their indexes start here, far above any in the catalog.
 const FIRST_ID: u32 = 1 << 27;
@@ -117,6 +118,20 @@ impl Transaction {
         self.work.temporary.live().map(|held| (&held.relation, &held.lifetime))
     }
 
+    /// The rows of a temporary table.
+    pub fn temporary_rows(&self, id: RelationId) -> Option<&Arc<IndexedSnapshot>> {
+        Some(&self.work.temporary.0.get(&id)?.table.as_ref()?.rows)
+    }
+
+    /// A hash of the names of the temporary tables.
+    pub fn temporary_names(&self) -> u64 {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        if self.work.temporary.0.is_empty() {
+            return 0;
+        }
+        self.temporary_tables().fold(0, |hash, (table, _)| HASHER.hash_one((hash, &table.name)))
+    }
+
     pub fn new_temporary_id(&mut self) -> RelationId {
         self.last_temporary_id += 1;
         RelationId(FIRST_ID + self.last_temporary_id % FIRST_ID)
@@ -143,6 +158,13 @@ impl Transaction {
     pub(super) fn put_temporary(&mut self, relation: &Arc<Relation>, table: MemoryTable) {
         if let Some(held) = self.work.temporary.0.get_mut(&relation.id) {
             held.relation = relation.clone();
+            held.table = Some(table);
+        }
+    }
+
+    /// Leaves the definition as the very same allocation, by which kept plans know it.
+    pub(super) fn put_temporary_rows(&mut self, id: RelationId, table: MemoryTable) {
+        if let Some(held) = self.work.temporary.0.get_mut(&id) {
             held.table = Some(table);
         }
     }

@@ -254,10 +254,6 @@ impl Transaction {
         !(self.work.changes.is_empty() && self.work.caches.is_empty())
     }
 
-    pub fn has_own_definitions(&self) -> bool {
-        !self.work.changes.is_empty() || self.work.temporary.any()
-    }
-
     pub fn has_written_rows(&self) -> bool {
         self.work.wrote_rows
     }

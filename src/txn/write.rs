@@ -139,7 +139,7 @@ impl Transaction {
             fresh: fresh.parts.clone(),
         };
         if table.is_temporary() {
-            self.put_temporary(&table, before.with_rows(rows));
+            self.put_temporary_rows(table.id, before.with_rows(rows));
             return Ok(changed);
         }
 
@@ -151,7 +151,7 @@ impl Transaction {
         });
         written.table = before.with_rows(rows);
         if !removed.is_empty() {
-            *Arc::make_mut(&mut written.removed) |= removed;
+            super::row_ids::add(Arc::make_mut(&mut written.removed), &removed);
         }
         if let Some(claim) = written.claim() {
             self.locker.claim_keys(table.id, claim, &fresh, self.lock_timeout).await?;
@@ -182,8 +182,8 @@ impl Transaction {
         let (id, budget) = (table.id, self.database.budget_of(table));
         let base = self.base();
         let base = self.work.tables.get(&id).and_then(|written| written.base.as_ref()).or(base.memory(id));
-        let committed = base.map(|table| Snapshot::by_name(&table.rows)).unwrap_or_default();
-        let is_own = |part: &Part| !committed.contains_key(part.segment.name());
+        let committed = base.map(|table| Snapshot::by_segment(&table.rows)).unwrap_or_default();
+        let is_own = |part: &Part| !committed.has(part);
         while let Some(compacted) = compact(&rows, is_own, &budget)? {
             rows = compacted;
         }

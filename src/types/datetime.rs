@@ -50,7 +50,7 @@ pub fn parse_time(text: &str, zone: Zone) -> Result<i64> {
 pub fn parse_zoned_time(text: &str, zone: Zone) -> Result<(i64, i32)> {
     let read = || {
         let fields = Fields::read(text, zone, DateOrder::Mdy, true)?;
-        Ok((fields.time()?.ok_or(Fault::Syntax)?, fields.zone.unwrap_or(zone).offset_at(super::now())))
+        Ok((fields.time()?.ok_or(Fault::Syntax)?, fields.zone.unwrap_or(zone).offset_at(present())))
     };
     read().map_err(|fault: Fault| fault.explain("time with time zone", text))
 }
@@ -218,7 +218,7 @@ impl Fields {
         let word = scan.letters();
         let is = |known: &str| word.eq_ignore_ascii_case(known);
         let days_away = ["yesterday", "today", "tomorrow"].into_iter().zip(-1..).find(|(name, _)| is(name));
-        let now = || zone.to_local(chrono::Utc::now().timestamp_micros());
+        let now = || zone.to_local(present());
         if is("t") || is("ad") || is("at") || is("on") {
         } else if let Some(month) = month_named(word) {
             self.place_month(month)?;
@@ -344,4 +344,19 @@ fn read_offset(scan: &mut Scan) -> Result<Zone, Fault> {
     }
     let east = (hours * 3600 + minutes * 60 + seconds) as i32;
     Ok(Zone::Fixed(if negative { -east } else { east }))
+}
+
+thread_local! {
+    static HAS_READ_CLOCK: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+fn present() -> i64 {
+    HAS_READ_CLOCK.set(true);
+    super::now()
+}
+
+/// Also says whether the work has read a text whose meaning depends on the time, such as `today`.
+pub fn reads_clock<T>(work: impl FnOnce() -> T) -> (T, bool) {
+    HAS_READ_CLOCK.set(false);
+    (work(), HAS_READ_CLOCK.get())
 }

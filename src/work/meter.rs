@@ -217,6 +217,14 @@ pub fn account() -> Option<Arc<Account>> {
     with_meter(|meter| meter.state.account.clone())
 }
 
+/// Does work that belongs to no statement, and that no cancel stops.
+pub fn unmetered<T>(work: impl FnOnce() -> T) -> T {
+    let own = swap(None);
+    let result = work();
+    swap(own);
+    result
+}
+
 /// Gives the current scope a new meter. The last one ends, unless something keeps it.
 pub fn begin_statement() {
     let reuse = |Meter { state, owner }: &Meter| {

@@ -21,7 +21,7 @@ pub use account::{Account, Interrupt, Limits, Resources, tick};
 pub use machine::machine_memory;
 pub use meter::{
     Meter, account, allocated, begin_statement, check, check_held, check_interrupt, count, held, held_by_process,
-    note_row_width, require,
+    note_row_width, require, unmetered,
 };
 pub use scope::{
     background, offload, poll_connection, runtime_builder, scope, spawn, spawn_connection, stop_offloading, yield_now,

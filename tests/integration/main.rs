@@ -21,6 +21,7 @@ mod login;
 mod manual;
 mod operations;
 mod parameters;
+mod plans;
 mod protocol;
 mod pushdown;
 mod recovery;

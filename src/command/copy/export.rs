@@ -61,6 +61,7 @@ fn for_files(cx: &Context, plan: Plan, kind: FileKind, kept: &[usize], keys: &[u
         now,
         dialect: Dialect::Postgres,
         first_weekday: 7,
+        clock: None,
         literal_zone: None,
         parameters: Default::default(),
     };

@@ -68,7 +68,7 @@ pub(super) async fn start_copy_from(txn: &mut Transaction, cx: &Context, copy: &
     if cx.passes_over("COPY FROM") {
         return Ok(Outcome::Done(Tag::Copy.after(0)));
     }
-    let (_, writing, edit) = start_edit(txn, cx, Subject::Copy(copy), &[], "COPY FROM").await?;
+    let (_, writing, edit) = start_edit(txn, cx, Subject::Copy(copy), &[]).await?;
     let (columns, conversions) =
         writing.copied.clone().ok_or_else(|| error!(INTERNAL_ERROR, "COPY writes no table"))?;
     Ok(Outcome::CopyIn(Box::new(CopyIn {

@@ -21,6 +21,9 @@ pub(super) async fn enforce(txn: &mut Transaction, cx: &Context, first: Changed)
     while let Some(changed) = waiting.pop_front() {
         work::check()?;
         let mut referrers = txn.affected_referrers(&changed)?;
+        if !referrers.is_empty() {
+            work::offload().await;
+        }
         // An action may delete a row for which another key would refuse.
         referrers.sort_by_key(|(_, key)| !key.has_action());
         for (child, key) in referrers {

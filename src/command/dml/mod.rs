@@ -8,21 +8,33 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::physical_expr::PhysicalExpr;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use super::{Columns, Context, Outcome, Tag, copy, read};
+use super::{Columns, Context, Outcome, Tag, copy, read, short};
 use crate::catalog::{Object, Relation};
 use crate::error::{Error, Result};
-use crate::query::{Caller, Plan, Subject, Writing};
+use crate::query::{Caller, Locks, Plan, Subject, Writing};
 use crate::sql::dml::Action;
 use crate::sql::dml::Output;
 use crate::sql::{CapturedRows, Kind, name_parts};
 use crate::sql::{Dml, QualifiedName, Write};
 use crate::txn::{Edit, Transaction};
 use crate::types::{SqlType, Value, arrow_schema};
-use crate::{bail, error};
+use crate::{bail, error, work};
 
 pub(super) async fn run(txn: &mut Transaction, cx: &Context, write: &Write, values: &[Value]) -> Result<Outcome> {
+    if let Write::Dml(dml) = write
+        && let Some((plan, changes)) = short::run(txn, cx, Subject::Dml(dml), values).await?
+        && let Some(writing) = &plan.writing
+    {
+        let edit = edit_of(txn, writing, &plan.locks)?;
+        return apply(txn, cx, dml, (edit, writing), &plan.columns, stream::iter([Ok(changes)])).await;
+    }
+    work::offload().await;
+    Box::pin(run_long(txn, cx, write, values)).await
+}
+
+async fn run_long(txn: &mut Transaction, cx: &Context, write: &Write, values: &[Value]) -> Result<Outcome> {
     let done = |tag| move |()| Outcome::done(tag);
     match write {
         Write::Dml(dml) if cx.settings.fmtonly => {
@@ -50,15 +62,15 @@ pub(super) async fn run(txn: &mut Transaction, cx: &Context, write: &Write, valu
     }
 }
 
-/// A statement's parameters, and the columns of its `RETURNING`.
+/// A statement's parameters, and the columns of its `RETURNING`, and whether no source had a part in those.
 pub async fn describe(
     txn: &Transaction,
     cx: &Context,
-    dml: &Dml,
+    dml: &Arc<Dml>,
     declared: &[SqlType],
-) -> Result<(Vec<SqlType>, Option<Columns>)> {
+) -> Result<(Vec<SqlType>, Option<Columns>, bool)> {
     let shape = cx.instance.engine.describe(Subject::Dml(dml), &cx.caller(txn)?, declared).await?;
-    Ok((shape.parameters, dml.returns_rows().then(|| shape.columns.into())))
+    Ok((shape.parameters, dml.returns_rows().then(|| shape.columns.into()), shape.local))
 }
 
 fn is_remote(txn: &Transaction, cx: &Context, dml: &Dml) -> Result<bool> {
@@ -67,7 +79,7 @@ fn is_remote(txn: &Transaction, cx: &Context, dml: &Dml) -> Result<bool> {
 
 /// Returns the number of rows.
 async fn insert_captured(txn: &mut Transaction, cx: &Context, rows: &CapturedRows) -> Result<usize> {
-    let (plan, _, mut edit) = start_edit(txn, cx, Subject::Rows(rows), &[], "INSERT").await?;
+    let (plan, _, mut edit) = start_edit(txn, cx, Subject::Rows(rows), &[]).await?;
     let mut batches = read::rows(cx, &plan).await?;
     while let Some(batch) = batches.try_next().await? {
         edit.absorb(&batch)?;
@@ -75,18 +87,30 @@ async fn insert_captured(txn: &mut Transaction, cx: &Context, rows: &CapturedRow
     finish_edit(txn, cx, edit, false).await
 }
 
-async fn write_rows(txn: &mut Transaction, cx: &Context, dml: &Dml, values: &[Value]) -> Result<Outcome> {
+async fn write_rows(txn: &mut Transaction, cx: &Context, dml: &Arc<Dml>, values: &[Value]) -> Result<Outcome> {
+    let (plan, writing, edit) = start_edit(txn, cx, Subject::Dml(dml), values).await?;
+    let changes = read::rows(cx, &plan).await?;
+    apply(txn, cx, dml, (edit, &writing), &plan.columns.into(), changes).await
+}
+
+/// Makes a statement's changes, which come as [`Writing`] describes them. `columns` are those that it returns.
+async fn apply(
+    txn: &mut Transaction,
+    cx: &Context,
+    dml: &Dml,
+    (mut edit, writing): (Edit, &Writing),
+    columns: &Columns,
+    mut batches: impl Stream<Item = Result<RecordBatch>> + Unpin,
+) -> Result<Outcome> {
     let tag = Tag::of(dml);
-    let (plan, writing, mut edit) = start_edit(txn, cx, Subject::Dml(dml), values, tag.name()).await?;
     edit.only_once = matches!(dml.action, Action::Merge { .. }) || dml.on_conflict.is_some();
     edit.skip_repeats(&writing.skipped_repeats);
-    let mut batches = read::rows(cx, &plan).await?;
     let mut returned = Vec::new();
     let mut bytes = 0;
     while let Some(batch) = batches.try_next().await? {
         for rows in edit.absorb(&batch)?.into_iter().filter(|_| !writing.returning.is_empty()) {
             let rows = batch_of(rows)?;
-            let batch = RecordBatch::try_new(arrow_schema(&plan.columns), arrays(&writing.returning, &rows)?)?;
+            let batch = RecordBatch::try_new(arrow_schema(columns), arrays(&writing.returning, &rows)?)?;
             bytes += batch.get_array_memory_size();
             if bytes > cx.instance.engine.resources.limits.query_memory {
                 bail!(OUT_OF_MEMORY, "the rows of RETURNING need more memory than a query may have");
@@ -96,19 +120,16 @@ async fn write_rows(txn: &mut Transaction, cx: &Context, dml: &Dml, values: &[Va
     }
     let count = finish_edit(txn, cx, edit, dml.returns_rows()).await?;
     if let Some(Output::Into(table, names)) = &dml.output {
-        let rows = CapturedRows {
-            table: table.clone(),
-            names: names.clone(),
-            columns: plan.columns.into(),
-            batches: returned,
-        };
-        return insert_captured(txn, cx, &rows).await.map(|_| {
+        let rows =
+            CapturedRows { table: table.clone(), names: names.clone(), columns: columns.clone(), batches: returned };
+        work::offload().await;
+        return Box::pin(insert_captured(txn, cx, &rows)).await.map(|_| {
             cx.counters.set_rows(count);
             Outcome::Done(tag.after(count))
         });
     }
     Ok(match dml.returns_rows() {
-        true => Outcome::Rows(stream::iter(returned).map(Ok).boxed(), plan.columns.into(), tag),
+        true => Outcome::Rows(stream::iter(returned).map(Ok).boxed(), columns.clone(), tag),
         false => Outcome::Done(tag.after(count)),
     })
 }
@@ -119,11 +140,24 @@ pub(super) async fn start_edit(
     cx: &Context,
     subject: Subject<'_>,
     values: &[Value],
-    tag: &str,
 ) -> Result<(Plan, Arc<Writing>, Edit)> {
     let plan = cx.instance.engine.plan(subject, &cx.caller(txn)?, values).await?;
     let writing = plan.writing.clone().ok_or_else(|| error!(INTERNAL_ERROR, "the statement writes no table"))?;
+    check_writing(txn, cx, &writing, subject)?;
+    let locks = plan.locks.clone();
+    let plan = read::lock(txn, cx, plan).await?;
+    let edit = edit_of(txn, &writing, &locks)?;
+    Ok((plan, writing, edit))
+}
+
+/// Fails unless the connection may now write so.
+pub(super) fn check_writing(txn: &Transaction, cx: &Context, writing: &Writing, subject: Subject) -> Result<()> {
     let table = &writing.table;
+    let tag = match subject {
+        Subject::Dml(dml) => Tag::of(dml).name(),
+        Subject::Copy(_) => "COPY FROM",
+        _ => "INSERT",
+    };
     check_writable(cx, table, tag)?;
     if writing.overrides_identity && writing.copied.is_none() && cx.identity_insert != Some(table.id) {
         return Err(error!(GENERATED_ALWAYS, "cannot insert a value into the identity column of {}", table.label())
@@ -135,12 +169,14 @@ pub(super) async fn start_edit(
             |error: Error| error.hint("Only a table's owner may give values to a column that is always generated.");
         caller.definitions().rights(&cx.user).require_owner(&Object::Relation(table.id)).map_err(refusal)?;
     }
-    let reads_table = plan.locks.read.contains(&table.id);
-    let plan = read::lock(txn, cx, plan).await?;
-    let mut edit = txn.edit(table)?;
-    edit.reads_table = reads_table;
+    Ok(())
+}
+
+fn edit_of(txn: &Transaction, writing: &Writing, locks: &Locks) -> Result<Edit> {
+    let mut edit = txn.edit(&writing.table)?;
+    edit.reads_table = locks.read.contains(&writing.table.id);
     edit.rules = writing.rules.clone();
-    Ok((plan, writing, edit))
+    Ok(edit)
 }
 
 /// Returns the number of rows that it changed. `is_returned` says whether the client gets to see them at once.

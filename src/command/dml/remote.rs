@@ -18,7 +18,12 @@ use crate::txn::Transaction;
 use crate::types::{SqlType, Value};
 use crate::{bail, error};
 
-pub(super) async fn write(txn: &mut Transaction, cx: &Context, dml: &Dml, values: &[Value]) -> Result<Outcome> {
+pub(super) async fn write(
+    txn: &mut Transaction,
+    cx: &Context,
+    dml: &std::sync::Arc<Dml>,
+    values: &[Value],
+) -> Result<Outcome> {
     let tag = Tag::of(dml);
     cx.check_not_read_only(tag.name())?;
     let (plan, write) = loop {

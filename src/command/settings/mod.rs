@@ -13,7 +13,6 @@ use known::Known;
 use super::Severity;
 use crate::catalog::Definitions;
 use crate::error::{Error, Result};
-use crate::query::PlanKey;
 use crate::sql::Mode;
 use crate::sql::{Name, Setting, TransactionModes};
 use crate::txn::Isolation;
@@ -33,7 +32,7 @@ pub struct Values {
     pub date_order: DateOrder,
     pub statement_timeout: Option<Duration>,
     pub idle_in_transaction_timeout: Option<Duration>,
-    search_path: Arc<Vec<Name>>,
+    pub(super) search_path: Arc<Vec<Name>>,
     pub least_severity: Severity,
     pub read_only: bool,
     pub isolation: Isolation,
@@ -135,21 +134,6 @@ impl Values {
     /// The size of those that were set.
     pub fn bytes(&self) -> usize {
         self.text.iter().map(|(name, value)| name.len() + value.len()).sum()
-    }
-
-    pub fn plan_key(&self, user_id: u32) -> PlanKey {
-        let Self { zone, date_order, pushdown, use_cache, first_weekday, mode, .. } = *self;
-        PlanKey {
-            user_id,
-            mode,
-            first_weekday,
-            database: self.database.clone(),
-            zone,
-            date_order,
-            pushdown,
-            use_cache,
-            search_path: self.search_path.clone(),
-        }
     }
 
     /// The path's schemas in their own spellings.

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use bigdecimal::num_bigint::BigInt;
-use bigdecimal::{BigDecimal, RoundingMode, Signed, Zero};
+use bigdecimal::{BigDecimal, Signed, Zero};
 use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, Decimal256Array};
 use datafusion::arrow::datatypes::{Decimal128Type, Decimal256Type, i256};
 
@@ -108,7 +108,12 @@ pub fn magnitude(value: &BigDecimal) -> i64 {
 
 /// Rounds to `scale` places. Half goes away from zero, as in PostgreSQL.
 pub fn round(value: &BigDecimal, scale: i64) -> BigDecimal {
-    value.with_scale_round(scale, RoundingMode::HalfUp)
+    if scale >= value.fractional_digit_count() {
+        return value.with_scale(scale);
+    }
+    // The library's own rounding goes through the decimal digits, which takes several times as long.
+    let (digits, _) = value.with_scale(scale + 1).into_bigint_and_exponent();
+    BigDecimal::new((digits.signum() * 5 + digits) / 10, scale)
 }
 
 /// The value without trailing zeros after the point.
@@ -198,11 +203,32 @@ impl Input for Num {
         let read = Unscaled::open(args, zone)?;
         Ok(Box::new(move |row| {
             Ok(read(row)?.map(|digits| {
-                let value = BigDecimal::new(BigInt::from_signed_bytes_le(&digits.to_le_bytes()), layout.scale.into());
-                if layout.form == NumericForm::Bare { trimmed(&value) } else { value }
+                let (digits, scale) = if layout.form == NumericForm::Bare {
+                    without_zeros(digits, layout.scale)
+                } else {
+                    (digits, layout.scale)
+                };
+                let whole =
+                    digits.to_i128().map_or_else(|| BigInt::from_signed_bytes_le(&digits.to_le_bytes()), BigInt::from);
+                BigDecimal::new(whole, scale.into())
             }))
         }))
     }
+}
+
+/// As [`trimmed`], for unscaled digits.
+fn without_zeros(mut digits: i256, mut scale: u8) -> (i256, u8) {
+    for zeros in [32, 32, 16, 8, 4, 2, 1] {
+        // A multiple of a power of ten is one of that power of two.
+        if zeros <= scale && digits.to_parts().0.trailing_zeros() >= zeros.into() {
+            let power = i256::from_i128(10_i128.pow(zeros.into()));
+            let shorter = digits.wrapping_div(power);
+            if shorter.wrapping_mul(power) == digits {
+                (digits, scale) = (shorter, scale - zeros);
+            }
+        }
+    }
+    (digits, scale)
 }
 
 impl Output<BigDecimal> for Num {

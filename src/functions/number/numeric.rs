@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bigdecimal::num_bigint::BigInt;
 use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive, Zero};
-use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Decimal256Array};
 use datafusion::arrow::datatypes::{Decimal128Type, Decimal256Type, i256};
 
 use super::convert::double;
@@ -16,15 +16,16 @@ use crate::functions::Typed;
 use crate::functions::builtin::{Arg, Call};
 use crate::functions::rows::{Int4, Int8};
 use crate::functions::table::Table;
-use crate::types::{Numeric, SqlType};
+use crate::types::{Numeric, NumericForm, SqlType};
 
 pub fn define(table: &mut Table) {
     let both = [SqlType::NUMERIC, SqlType::NUMERIC];
     table.kernel("+", &both, sum_type, |call| add(call, 1));
     table.kernel("-", &both, sum_type, |call| add(call, -1));
     table.kernel("*", &both, product_type, multiply);
+    table.kernel("/", &both, quotient_type, divide_rows);
     functions! { table;
-        try "/"(a: Num, b: Num) -> Num where quotient_type = divide(&a, &b)?;
+
         try "%"(a: Num, b: Num) -> Num where common_type = remainder(&a, &b)?;
         try "div"(a: Num, b: Num) -> Num where widest_whole = quotient(&a, &b, 0, RoundingMode::Down)?;
         fn "neg"(a: Unscaled) -> Unscaled where common_type = -a;
@@ -141,6 +142,46 @@ fn multiply(call: Call) -> Result<ArrayRef> {
     combine(call, i128::wrapping_mul, i256::checked_mul)
 }
 
+fn divide_rows(call: Call) -> Result<ArrayRef> {
+    let (layouts @ [a, b, result], [left, right]) = (call_layouts(call)?, call.operands()?);
+    if !call.folding
+        && ![a.form, b.form].contains(&NumericForm::Bare)
+        && let (Ok(dividends), Ok(divisors)) = (left.primitive::<Decimal128Type>(), right.primitive::<Decimal128Type>())
+        && result.precision > 38
+    {
+        let powers: Vec<i256> = (0..=result.scale).map(power_of_ten).collect();
+        let of_row = |row: usize| match (left.index(row), right.index(row)) {
+            (at, other) if dividends.is_null(at) || divisors.is_null(other) => Some(None),
+            (at, other) => small_quotient(dividends.value(at), divisors.value(other), layouts, &powers).map(Some),
+        };
+        if let Some(quotients) = (0..call.rows).map(of_row).collect::<Option<Decimal256Array>>() {
+            return Ok(Arc::new(quotients.with_data_type(call.returns.arrow())));
+        }
+    }
+    each_row!(call, (a: Num, b: Num) -> Num = divide(&a, &b)?)
+}
+
+/// What [`divide`] gives, from unscaled digits to those of the result, if 128 bits are enough to work it out.
+fn small_quotient(a: i128, b: i128, [own, other, result]: [Numeric; 3], powers: &[i256]) -> Option<i256> {
+    let ten_to = |exponent: i32| 10_u128.checked_pow(exponent.try_into().ok()?);
+    let leading = |digits: u128, scale: u8| {
+        let Some(log) = digits.checked_ilog10() else { return Some((0, 0)) };
+        let weight = (log as i32 - i32::from(scale)).div_euclid(4);
+        let places = i32::from(scale) + 4 * weight;
+        Some((weight, if places >= 0 { digits / ten_to(places)? } else { digits * ten_to(-places)? }))
+    };
+    let (dividend, divisor) = (a.unsigned_abs(), b.unsigned_abs());
+    let ((a_weight, a_first), (b_weight, b_first)) = (leading(dividend, own.scale)?, leading(divisor, other.scale)?);
+    let weight = a_weight - b_weight - i32::from(a_first <= b_first);
+    let scale = (SIGNIFICANT_DIGITS as i32 - 4 * weight).max(own.scale.max(other.scale).into());
+    let scaled = dividend.checked_mul(ten_to(scale + i32::from(other.scale) - i32::from(own.scale))?)?;
+    let quotient = scaled.checked_add(divisor / 2)?.checked_div(divisor)?;
+    let spare = usize::try_from(i32::from(result.scale) - scale).ok()?;
+    let fits = quotient.checked_ilog10().unwrap_or(0) as usize + spare < result.precision.into();
+    let signed = i128::try_from(quotient).ok().filter(|_| fits)? * a.signum() * b.signum();
+    Some(i256::from_i128(signed).wrapping_mul(powers[spare]))
+}
+
 /// Runs `narrow` if the result is held in 128 bits, where its type has room for any value, and otherwise `wide`.
 fn combine(
     call: Call,
@@ -177,7 +218,8 @@ pub fn quotient(a: &BigDecimal, b: &BigDecimal, scale: i64, mode: RoundingMode) 
     // One digit more than is wanted decides the rounding.
     let (divisor, divisor_scale) = b.as_bigint_and_exponent();
     let (dividend, _) = a.with_scale(scale + 1 + divisor_scale).into_bigint_and_exponent();
-    Ok(BigDecimal::new(dividend / divisor, scale + 1).with_scale_round(scale, mode))
+    let longer = BigDecimal::new(dividend / divisor, scale + 1);
+    Ok(if mode == RoundingMode::HalfUp { decimal::round(&longer, scale) } else { longer.with_scale_round(scale, mode) })
 }
 
 /// The position and value of the first digit in base 10,000, in which PostgreSQL holds numerics.
@@ -231,4 +273,29 @@ fn width_bucket(x: &BigDecimal, low: &BigDecimal, high: &BigDecimal, count: i32)
         share => share.map_or(0.0, |share| double(&share)),
     };
     float::bucket(share, count, range.is_zero())
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    #[test]
+    fn a_quotient_in_128_bits_is_the_exact_one() {
+        let (mut random, mut compared) = (StdRng::seed_from_u64(1), 0);
+        let powers: Vec<i256> = (0..=38).map(power_of_ten).collect();
+        for _ in 0..5_000 {
+            let [(a, own), (b, other)] = [(); 2].map(|()| {
+                let reach = 10_i128.pow(random.random_range(0..20));
+                (random.random_range(-reach..=reach), Numeric::computed(30, random.random_range(0..9)))
+            });
+            let Some(small) = small_quotient(a, b, [own, other, decimal::QUOTIENT], &powers) else { continue };
+            let exact =
+                divide(&BigDecimal::new(a.into(), own.scale.into()), &BigDecimal::new(b.into(), other.scale.into()));
+            assert_eq!(BigDecimal::new(small.to_string().parse().unwrap(), 38), exact.unwrap(), "{a} / {b}");
+            compared += 1;
+        }
+        assert!(compared > 4_000, "{compared}");
+    }
 }

@@ -36,7 +36,7 @@ pub fn define(table: &mut Table) {
 
 fn like(cx: &Context, args: Vec<Typed>, negated: bool, case_insensitive: bool) -> Result<Typed> {
     let [text, pattern] = exactly(args)?;
-    let constant = pattern.literal_text();
+    let constant = pattern.expr.as_literal().and_then(|value| value.try_as_str()?);
     if constant.is_some_and(|pattern| pattern.chars().rev().take_while(|c| *c == '\\').count() % 2 == 1) {
         bail!(INVALID_ESCAPE_SEQUENCE, "LIKE pattern must not end with escape character");
     }

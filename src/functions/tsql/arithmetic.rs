@@ -27,7 +27,7 @@ impl Context {
             return tsql.cast(Typed::text(digits.trim_end_matches(['e', 'E'])), &FLOAT, Coercion::Explicit);
         }
         if digits.parse::<i32>().is_ok() {
-            return self.number(digits);
+            return Ok(Typed { is_spelt_out: true, ..self.number(digits)? });
         }
         let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
         let count = whole.trim_start_matches(['-', '0']).len() + fraction.len();

@@ -50,7 +50,9 @@ impl Tsql {
             Kind::Text => self.to_text(value, to, allowed, style),
             _ if value.is_null() => Ok(Typed::null(to.ty.clone()).with(to.facets)),
             Kind::Binary => self.to_bytes(value, to, allowed, style),
-            _ if from == target && value.declaration() == *to => Ok(value),
+            _ if from == target && value.declaration() == *to => {
+                Ok(Typed { is_spelt_out: value.is_spelt_out && allowed != Coercion::Explicit, ..value })
+            }
             Kind::Uuid if from == Kind::Binary => Ok(self.kernel("uuid of bytes", vec![value], to, bytes::uuid_of)),
             Kind::Uuid if from == Kind::Text => Ok(self.kernel(
                 "read uuid",

@@ -115,7 +115,7 @@ impl Typed {
 
     /// Its precision and scale as a `decimal`, if it has such. A literal integer has just its own digits.
     pub(super) fn digits(&self) -> Option<Numeric> {
-        let layout = match (self.kind(), self.literal_int()) {
+        let layout = match (self.kind(), self.is_spelt_out.then(|| self.literal_int()).flatten()) {
             (Kind::Int, Some(number)) => {
                 Numeric::declared(number.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1, 0)
             }

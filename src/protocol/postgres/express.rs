@@ -16,8 +16,8 @@ use super::request::{Bind, Formats, Request};
 use super::socket::Frame;
 use crate::command::Tag;
 use crate::error;
-use crate::error::Result;
-use crate::session::{Found, Session, Status};
+use crate::query::Filled;
+use crate::session::{Session, Status};
 use crate::sql::Statement;
 use crate::types::{Zone, now, widest_value};
 
@@ -55,8 +55,8 @@ pub fn answer(frame: &Frame, session: &mut Session, link: &mut Link) -> bool {
 
 fn simple(text: &str, session: &mut Session, link: &mut Link) -> Option<()> {
     let (found, formats) = (session.find_by_text(text)?, Formats::default());
-    link.socket.replies.describe(Some(&found.columns), &formats).ok()?;
-    send(found, &formats, session.settings().zone, &mut link.socket.replies).ok()?;
+    link.socket.replies.describe(Some(&found.plan.columns), &formats).ok()?;
+    send(&found, &formats, session.settings().zone, &mut link.socket.replies)?;
     link.interrupts.slot.client.activity().begin(text, now());
     Some(())
 }
@@ -72,31 +72,31 @@ fn extended(bind: &Bind, session: &mut Session, link: &mut Link) -> Option<()> {
     }
     let prepared = session.prepared(bind.statement).ok()?;
     let (Some(Statement::Query(query)), Some(told)) = (&prepared.statement, &prepared.columns) else { return None };
-    let found = session.find(&query.text, read_values(&prepared, bind, session.settings()).ok()?)?;
-    if !Arc::ptr_eq(told, &found.columns) && !look_alike(told, &found.columns) {
+    let found = session.find(&query.text, &read_values(&prepared, bind, session.settings()).ok()?)?;
+    if !Arc::ptr_eq(told, &found.plan.columns) && !look_alike(told, &found.plan.columns) {
         return None;
     }
     let (formats, replies) = (&bind.result_formats, &mut link.socket.replies);
     formats.check(told.len(), "columns").ok()?;
     replies.send(BindComplete::new());
     if is_described {
-        replies.describe(Some(&found.columns), formats).ok()?;
+        replies.describe(Some(&found.plan.columns), formats).ok()?;
     }
-    send(found, formats, session.settings().zone, replies).ok()?;
+    send(&found, formats, session.settings().zone, replies)?;
     link.interrupts.slot.client.activity().begin(prepared.text.as_deref()?, now());
     link.socket.skip(length);
     Some(())
 }
 
-fn send(found: Found, formats: &Formats, zone: Zone, replies: &mut Replies) -> Result<()> {
-    let (Found { rows, values, columns }, mut sent) = (found, 0);
-    rows.visit(&values, |batch, picks, mut rows| {
+fn send(found: &Filled, formats: &Formats, zone: Zone, replies: &mut Replies) -> Option<()> {
+    let (columns, mut sent) = (&found.plan.columns, 0);
+    found.quick_program()?.visit(found.inputs(), |batch, picks, mut rows| {
         if picks.len() > WIDE_RESULT
-            && picks.iter().any(|pick| widest_value(&batch.column(*pick).slice(rows.start, rows.len())) > QUICK_MESSAGE)
+            && picks.iter().any(|pick| widest_value(&batch[*pick].slice(rows.start, rows.len())) > QUICK_MESSAGE)
         {
             return Err(error!(PROGRAM_LIMIT_EXCEEDED, "the rows are too wide"));
         }
-        let encoders = encoders(picks.iter().map(|pick| batch.column(*pick)), &columns, |at| formats.get(at), zone)?;
+        let encoders = encoders(picks.iter().map(|pick| &batch[*pick]), columns, |at| formats.get(at), zone)?;
         sent += rows.len();
         rows.try_for_each(|row| {
             replies.row(&encoders, row)?;
@@ -104,5 +104,5 @@ fn send(found: Found, formats: &Formats, zone: Zone, replies: &mut Replies) -> R
             if replies.is_full() { Err(error!(PROGRAM_LIMIT_EXCEEDED, "the rows fill the buffer")) } else { Ok(()) }
         })
     })?;
-    complete(replies, Tag::Select.after(sent))
+    complete(replies, Tag::Select.after(sent)).ok()
 }

@@ -1,7 +1,6 @@
 //! The messages that a client sends.
 //!
-//! pgwire's decoders are not used for these, because they panic on a message that is cut short and
-//! silently replace bytes that are not UTF-8.
+//! pgwire's decoders are not used for these, because they silently replace bytes that are not UTF-8, and copy each text.
 
 use crate::error::{Error, Result};
 use crate::types::{Format, Reader, utf8};

@@ -34,6 +34,7 @@ fn is_vector(value: &Typed) -> bool {
 
 impl Binder<'_> {
     pub(super) fn objects(&self) -> Result<&Arc<Objects>> {
+        self.forbid_keeping();
         let made = self.objects.get_or_init(|| Objects::new(self.engine, self.caller).map(Arc::new));
         made.as_ref().map_err(Clone::clone)
     }

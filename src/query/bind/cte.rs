@@ -1,7 +1,8 @@
 //! `WITH` queries.
 //!
 //! A `WITH` query is bound anew wherever it is used, so each use gets its own filters pushed to the source. The
-//! exception is one that must be evaluated only once, because it is volatile or `MATERIALIZED`.
+//! exception is one that must be evaluated only once, because it is volatile or `MATERIALIZED`. The uses of
+//! one that groups stored rows may still come to [share](crate::query::shared) its result.
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
@@ -19,6 +20,7 @@ use super::{Binder, Rows};
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
 use crate::query::nodes;
+use crate::query::shared::Uses;
 use crate::query::subquery::{self, Kind, Subplan};
 use crate::sql::Name;
 use crate::types::Declared;
@@ -41,6 +43,7 @@ enum Body {
         levels: usize,
         /// The call that yields its rows, if all uses share one.
         shared: OnceCell<(Expr, Vec<Field>)>,
+        uses: Arc<Uses>,
     },
     /// The query as its own recursive term sees it: the rows of the last round.
     LastRound {
@@ -61,7 +64,8 @@ impl Binder<'_> {
                 bail!(DUPLICATE_ALIAS, "WITH query name \"{}\" specified more than once", label.text);
             }
             let (definition, levels) = (Box::new(cte.clone()), self.place.levels.len());
-            let body = Body::Query { definition, recursive: with.recursive, levels, shared: OnceCell::new() };
+            let (shared, uses) = (OnceCell::new(), Uses::new(&label.text));
+            let body = Body::Query { definition, recursive: with.recursive, levels, shared, uses };
             self.place.ctes.push(Rc::new(Cte { label, body }));
         }
         Ok(())
@@ -92,7 +96,7 @@ impl Binder<'_> {
             Body::Query { shared, .. } if let Some((call, fields)) = shared.get() => {
                 self.spread(call.clone(), fields)?
             }
-            Body::Query { definition, recursive, levels, shared } => {
+            Body::Query { definition, recursive, levels, shared, uses } => {
                 let hidden = (self.place.ctes.split_off(index), self.place.levels.split_off(*levels));
                 let (rows, outer) = self.in_frame(|binder| binder.cte_rows(definition, *recursive))?;
                 self.place.ctes.extend(hidden.0);
@@ -100,11 +104,13 @@ impl Binder<'_> {
 
                 let once = definition.materialized == Some(CteAsMaterialized::Materialized)
                     || subquery::is_volatile(&rows.plan);
-                if once && self.carried.columns_in(&rows.plan).is_empty() && outer.is_empty() && !rows.fields.is_empty()
-                {
+                let stands_alone = self.carried.columns_in(&rows.plan).is_empty() && outer.is_empty();
+                if once && stands_alone && !rows.fields.is_empty() {
                     let call = Subplan::call(&self.names, Kind::Rows, rows.plan, Vec::new(), Vec::new());
                     shared.get_or_init(|| (call.clone(), rows.fields.clone()));
                     self.spread(call, &rows.fields)?
+                } else if stands_alone && !once && self.recorder.is_none() && definition.materialized.is_none() {
+                    Rows { plan: uses.add(rows.plan), ..rows }
                 } else {
                     rows
                 }

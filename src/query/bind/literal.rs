@@ -11,8 +11,9 @@ use datafusion::sql::sqlparser::ast::{self, DateTimeField};
 use super::{Binder, Parameters, unsupported};
 use crate::error;
 use crate::error::Result;
-use crate::functions::{Coercion, Typed};
+use crate::functions::{Coercion, Typed, placeholders};
 use crate::query::nodes;
+use crate::query::plan_cache::Source;
 use crate::types::{Facets, Subtype};
 use crate::types::{SqlType, Value};
 
@@ -47,9 +48,8 @@ impl Binder<'_> {
             marker.strip_prefix('$').and_then(|digits| digits.parse::<usize>().ok()).filter(|number| *number > 0);
         let found = number.and_then(|number| match self.parameters {
             _ if let Some(arguments) = &self.place.arguments => arguments.get(number - 1).cloned(),
-            Parameters::Types(types) | Parameters::Placeholders(types) => {
-                (number <= types.len()).then(|| self.cx.parameter(number))
-            }
+            Parameters::Placeholders(slots) => slots.get(&self.cx, &Source::Parameter(number - 1)),
+            Parameters::Types(types) => (number <= types.len()).then(|| self.cx.parameter(number)),
             Parameters::Values(values) => values.get(number - 1).cloned().map(Typed::from),
         });
         found.ok_or_else(|| error!(UNDEFINED_PARAMETER, "there is no parameter {marker}"))
@@ -89,6 +89,12 @@ impl Binder<'_> {
 
     /// The value of an expression that depends on no row, no subquery and no parameter yet to come.
     pub(super) fn constant(&self, value: &Typed) -> Result<Option<Value>> {
+        placeholders::want([&value.expr]);
+        self.folded(value)
+    }
+
+    /// As [`Self::constant`], where the expression itself would do as well.
+    pub(super) fn folded(&self, value: &Typed) -> Result<Option<Value>> {
         if let Some(literal) = value.constant() {
             return Ok(Some(literal));
         }

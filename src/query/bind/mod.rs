@@ -59,14 +59,15 @@ pub use validate::validate;
 use super::metadata::Metadata;
 use super::nodes::{self, Names};
 use super::pg_catalog::Objects;
+use super::plan_cache::{Placeholders, Source};
 use super::subquery::Outer;
 use super::{Caller, Engine, Locks, Plan, Subject, Writing};
 use crate::catalog::{Definitions, Reads, Relation};
 use crate::error::{Error, Result};
-use crate::functions::{Context, Typed};
+use crate::functions::{Context, Typed, placeholders};
 use crate::sql::{QueryHints, name_parts};
 use crate::types::{Column, SqlType, Value};
-use crate::types::{Declared, Dialect, Facets};
+use crate::types::{Declared, Dialect, Facets, reads_clock};
 use crate::{bail, error, work};
 use cte::Cte;
 use locking::{Locking, Uncollected};
@@ -84,8 +85,8 @@ const MAX_COLUMNS: usize = 1_664;
 pub enum Parameters<'a> {
     Types(&'a [SqlType]),
     Values(&'a [Value]),
-    /// As `Types`, for a plan that will run: nothing may stand in for a value that binding needs.
-    Placeholders(&'a [SqlType]),
+    /// For a plan that is to be kept, and run with other values.
+    Placeholders(&'a Placeholders),
 }
 
 pub struct Bound {
@@ -192,10 +193,27 @@ impl<'a> Binder<'a> {
         metadata: &'a mut Metadata,
         subject: Subject,
     ) -> Result<Bound> {
-        let types = if let Parameters::Types(types) | Parameters::Placeholders(types) = parameters {
-            types.to_vec()
-        } else {
-            Vec::new()
+        let mut bind = || Binder::bind_once(engine, caller, parameters, metadata, subject);
+        let Parameters::Placeholders(slots) = parameters else { return bind() };
+        let ((bound, wanted), has_read_clock) = reads_clock(|| placeholders::watch(bind));
+        slots.want(wanted);
+        if has_read_clock {
+            slots.forbid_keeping();
+        }
+        bound
+    }
+
+    fn bind_once(
+        engine: &'a Engine,
+        caller: &'a Caller,
+        parameters: Parameters<'a>,
+        metadata: &'a mut Metadata,
+        subject: Subject,
+    ) -> Result<Bound> {
+        let types = match parameters {
+            Parameters::Types(types) => types.to_vec(),
+            Parameters::Placeholders(slots) => slots.types(),
+            Parameters::Values(_) => Vec::new(),
         };
         let mut binder = Self {
             engine,
@@ -210,6 +228,7 @@ impl<'a> Binder<'a> {
                 first_weekday: caller.first_weekday,
                 literal_zone: None,
                 now: caller.now,
+                clock: None,
                 parameters: Arc::new(Mutex::new(types)),
             },
             names: Names::default(),
@@ -233,6 +252,9 @@ impl<'a> Binder<'a> {
             depth: 0,
             tables: 0,
         };
+        if let Parameters::Placeholders(slots) = parameters {
+            binder.cx.clock = slots.get(&binder.cx, &Source::Clock);
+        }
         let (mut writing, mut returned) = (None::<Writing>, None);
         let mut remote_write = None;
         let rows = match subject {
@@ -290,6 +312,7 @@ impl<'a> Binder<'a> {
             warnings: binder.warnings,
             stand_ins: binder.stand_ins,
             pushdown: caller.pushdown,
+            short_path: caller.short_path,
             bulk: false,
             user: caller.user.clone(),
             process_id: caller.process_id,
@@ -297,6 +320,13 @@ impl<'a> Binder<'a> {
             remote_write,
         };
         Ok(Bound { plan, parameters: std::mem::take(&mut binder.cx.parameters.lock()) })
+    }
+
+    /// Notes that the plan holds something of this connection or this moment, so that it cannot be kept.
+    fn forbid_keeping(&self) {
+        if let Parameters::Placeholders(slots) = self.parameters {
+            slots.forbid_keeping();
+        }
     }
 
     /// A client is sent the name that a `regclass` stands for.

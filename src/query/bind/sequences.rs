@@ -51,6 +51,7 @@ impl Binder<'_> {
             return Ok(None);
         };
         self.check(if column.is_some() { Privilege::Select } else { Privilege::Usage }, relation)?;
+        self.forbid_keeping();
         let given = self.caller.state.memory_table(relation)?.identities();
         let end = if sequence.step > 0 { sequence.greatest } else { sequence.least };
         let scalars = [sequence.value(given.max(1) - 1).unwrap_or(end).into(), 0_i64.into(), (given > 0).into()];
@@ -126,6 +127,7 @@ impl Binder<'_> {
         }
         self.level()?.sequences.push(sequence.id);
         self.locks.tables.push((sequence.id, LockMode::RowExclusive, OnLocked::Wait));
+        self.forbid_keeping();
         let (database, own) = (self.engine.database.clone(), self.caller.state.memory_table(&sequence)?.clone());
         let ty = if self.is_tsql() { sequence.columns[0].declaration() } else { SqlType::Int8.into() };
         let next = waiting::call(NAME, self.names.number(), Vec::new(), SqlType::Int8.arrow(), move |_, rows| {

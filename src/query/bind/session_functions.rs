@@ -7,7 +7,9 @@ use super::{Binder, Parameters, unsupported};
 use crate::bail;
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
+use crate::query::plan_cache::Source;
 use crate::types::Collation;
+use crate::types::Facets;
 use crate::types::{SqlType, Value};
 
 /// The names of all of them.
@@ -15,6 +17,10 @@ pub const NAMES: &str = "app_name current_catalog current_database current_role 
     current_user db_name error_line error_message error_number error_procedure error_severity error_state lastval \
     original_login pg_advisory_unlock_all pg_backend_pid scope_identity serverproperty session_user suser_name suser_sname \
     user user_name version xact_state";
+
+/// Those that tell nothing which a kept plan's key lacks.
+const OF_THE_USER: [&str; 7] =
+    ["current_role", "current_user", "original_login", "session_user", "suser_name", "suser_sname", "user_name"];
 
 impl Binder<'_> {
     /// The functions that SQL writes without parentheses, and that sqlparser takes for columns.
@@ -29,8 +35,15 @@ impl Binder<'_> {
             }
             let own =
                 self.caller.variables.as_ref().filter(|_| self.place.views.is_empty()).and_then(|all| all.get(&name));
-            let own = own.map(|(value, facets)| Typed::from(value.clone()).with(*facets));
-            return Ok(own.or_else(|| self.variable(&name).map(Typed::from)));
+            let (source, value, facets) = match (own, self.variable(&name)) {
+                (Some((value, facets)), _) => (Source::Variable(name), value.clone(), *facets),
+                (None, Some(value)) => (Source::System(name), value, Facets::NONE),
+                (None, None) => return Ok(None),
+            };
+            return Ok(match self.parameters {
+                Parameters::Placeholders(slots) => slots.variable(&self.cx, source, &value, facets),
+                _ => Some(Typed::from(value).with(facets)),
+            });
         }
         if word.quote_style.is_none() && self.is_tsql() && name == "system_user" {
             return Ok(self.session_function("session_user", &[])?.map(Typed::from));
@@ -48,6 +61,9 @@ impl Binder<'_> {
 
     pub(super) fn session_function(&self, name: &str, args: &[Typed]) -> Result<Option<Value>> {
         let caller = self.place.loader.as_deref().unwrap_or(self.caller);
+        if NAMES.split_whitespace().any(|own| own == name) && !OF_THE_USER.contains(&name) {
+            self.forbid_keeping();
+        }
         let as_name = |text: Value| Value { ty: SqlType::NAME, ..text };
         let text = |text: Option<String>| text.map_or(Value::null(SqlType::Text), Value::text);
         Ok(Some(match (name, args) {

@@ -31,7 +31,7 @@ impl Binder<'_> {
             value =
                 self.cx.cast_to(value, to, if self.is_tsql() { Coercion::Explicit } else { Coercion::Assignment })?;
         }
-        Ok(self.constant(&value)?.map_or(value.clone(), |known| Typed::from(known).with(value.facets)))
+        Ok(self.folded(&value)?.map_or(value.clone(), |known| Typed::from(known).with(value.facets)))
     }
 
     fn row_of(&self, values: Vec<Typed>) -> Result<Rows> {

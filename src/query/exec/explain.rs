@@ -20,6 +20,7 @@ use super::report::{Actual, Estimate, Report, Step, Totals};
 use super::{Run, Settings};
 use crate::error::{Error, Result};
 use crate::query::barrier::is_confidential;
+use crate::query::direct::{Described, PlannedSubquery};
 use crate::query::pushdown::rows_of;
 use crate::query::pushdown::{RemoteExec, describe_parameters};
 use crate::query::subquery::Subplan;
@@ -57,18 +58,28 @@ impl Engine {
     pub async fn explain(self: &Arc<Self>, plan: &Plan, options: ExplainOptions) -> Result<Vec<String>> {
         let (run, started) = (Run::new(self, Settings::of(self, plan))?, Instant::now());
         let _stop = run.abandoned.clone().drop_guard();
-        let logical = run.prepare(plan.logical.clone(), options.analyze).await?;
+        let settled = run.settle(plan.logical.clone(), options.analyze).await?;
+        // The values of subqueries, the rows of each step and the choice of a way would tell of rows that a view hides.
+        let is_confidential = is_confidential(&plan.logical);
+        let mut program = run.program(&settled).filter(|_| !is_confidential);
+        let logical = run.place(settled).await?;
         let physical = run.physical(&logical).await?;
         let planning = started.elapsed();
-        let rows = if options.analyze { Some(count_rows(&run, &physical).await?) } else { None };
+        let mut rows = None;
+        if options.analyze {
+            rows = program.as_ref().and_then(|(program, tables)| Some(Run::run_directly(program, tables)?.num_rows()));
+            if rows.is_none() {
+                (program, rows) = (None, Some(count_rows(&run, &physical).await?));
+            }
+        }
         let totals = rows.map(|rows| Totals { rows, planning, execution: started.elapsed() - planning });
 
-        // The values of subqueries and the rows of each step would tell of rows that a view hides.
-        let is_confidential = is_confidential(&plan.logical);
-        let mut steps = if is_confidential && options.analyze {
-            steps_of(&run.physical(&run.prepare(plan.logical.clone(), false).await?).await?, false, true)
-        } else {
-            steps_of(&physical, options.analyze, is_confidential)
+        let mut steps = match program {
+            Some((program, tables)) => program.describe(&tables).into_iter().map(described).collect(),
+            None if is_confidential && options.analyze => {
+                steps_of(&run.physical(&run.prepare(plan.logical.clone(), false).await?).await?, false, true)
+            }
+            None => steps_of(&physical, options.analyze, is_confidential),
         };
         let mut subplans = Subplan::all_in(&plan.logical);
         while let Some(subplan) = subplans.pop() {
@@ -77,6 +88,9 @@ impl Engine {
                     inputs: steps_of(&physical, false, is_confidential),
                     ..Step::titled("Subquery, run first so that its value can go to a source")
                 },
+                Err(_) if plan.short_path && PlannedSubquery::compile(&subplan).is_some() => {
+                    Step::titled("Subquery, planned once and run for each outer row's values")
+                }
                 Err(_) => Step::titled("Subquery, planned for each outer row's values"),
             });
             subplans.extend(Subplan::all_in(&subplan.plan));
@@ -84,6 +98,8 @@ impl Engine {
         steps.extend(
             plan.stand_ins.iter().map(|name| Step::titled(&format!("Cached table {name} stands in for its source"))),
         );
+        steps
+            .extend(run.shared.names().iter().map(|name| Step::titled(&format!("WITH query {name} is computed once"))));
         let width = plan.columns.iter().map(|column| u64::try_from(column.ty.size()).unwrap_or(TEXT_WIDTH)).sum();
         let estimate = match is_confidential {
             true => Estimate { cost: HIDDEN_ROWS, rows: HIDDEN_ROWS, width },
@@ -120,6 +136,10 @@ fn steps_of(node: &Arc<dyn ExecutionPlan>, has_run: bool, hides_counts: bool) ->
     }
     let details = node.downcast_ref().map(|remote| remote_details(remote, has_run)).unwrap_or_default();
     vec![Step { title, details, actual: has_run.then(|| actual(node.as_ref())).flatten(), inputs }]
+}
+
+fn described(Described { title, inputs }: Described) -> Step {
+    Step { inputs: inputs.into_iter().map(described).collect(), ..Step::titled(&title) }
 }
 
 fn title(node: &dyn ExecutionPlan) -> String {

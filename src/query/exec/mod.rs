@@ -4,6 +4,7 @@ mod barrier;
 mod batching;
 mod explain;
 mod governor;
+mod grouping;
 mod join_filter;
 pub mod lock_rows;
 mod long_arrays;
@@ -13,6 +14,7 @@ mod report;
 pub mod retry;
 mod rules;
 mod series;
+mod sharing;
 
 use std::sync::{Arc, LazyLock};
 
@@ -32,7 +34,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::barrier::is_confidential;
 use super::clients::Pins;
-use super::optimize::{Stage, apply_rules, join_keys, optimize, spilling, stored};
+use super::direct::{Budget, Inputs, Program, Table};
+use super::optimize::{Stage, apply_rules, join_keys, optimize, optimize_sharing, spilling, stored};
 use crate::error::{Error, Result};
 use crate::query::pushdown;
 use crate::query::subquery::{self, Outcomes, Subplan};
@@ -41,11 +44,14 @@ use crate::storage::{Rows, STREAMS};
 use crate::types::Batches;
 use crate::work::{self, SpillFile};
 use batching::Batching;
+use datafusion::arrow::array::RecordBatch;
 use governor::govern;
 use pool::QueryPool;
 use retry::Economy;
 use rules::PHYSICAL_RULES;
 use series::stream_series;
+use sharing::SharedRows;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
     let mut config =
@@ -55,6 +61,9 @@ static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
     options.optimizer.enable_round_robin_repartition = false;
     // The check minds whether a column can be NULL, which logical and physical plans infer differently.
     options.execution.skip_physical_aggregate_schema_check = true;
+    // An array of a join's keys is faster than a hash table long before it is full.
+    options.execution.perfect_hash_join_small_build_threshold = 1 << 16;
+    options.execution.perfect_hash_join_min_key_density = 0.03;
     // No scan of ours takes DataFusion's.
     options.optimizer.enable_join_dynamic_filter_pushdown = false;
     options.optimizer.enable_topk_dynamic_filter_pushdown = false;
@@ -62,10 +71,15 @@ static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
     config
 });
 
+fn has_subqueries(plan: &LogicalPlan) -> bool {
+    !Subplan::all_in(plan).is_empty()
+}
+
 /// How a plan is to run.
 #[derive(Clone)]
 pub struct Settings {
     pushdown: bool,
+    short_path: bool,
     bulk: bool,
     process_id: i32,
     history: Arc<pushdown::History>,
@@ -75,9 +89,9 @@ pub struct Settings {
 
 impl Settings {
     pub fn of(engine: &Engine, plan: &Plan) -> Self {
-        let Plan { pushdown, bulk, process_id, .. } = *plan;
+        let Plan { pushdown, short_path, bulk, process_id, .. } = *plan;
         let history = engine.history.of(&plan.user, is_confidential(&plan.logical));
-        Self { pushdown, bulk, process_id, history, can_restart: false, economy: Economy::default() }
+        Self { pushdown, short_path, bulk, process_id, history, can_restart: false, economy: Economy::default() }
     }
 }
 
@@ -85,9 +99,14 @@ pub struct Run {
     state: SessionState,
     settings: Settings,
     batching: Arc<Batching>,
+    /// What a query may have.
+    memory: usize,
     /// The stored rows that it reads.
     pins: Arc<Pins>,
+    /// Whether it has a grouping that cannot spill.
+    groups_in_memory: AtomicBool,
     pub outcomes: Outcomes,
+    shared: SharedRows,
     /// Fires when the reader of the rows has gone.
     pub abandoned: CancellationToken,
 }
@@ -117,12 +136,22 @@ impl Run {
             .build();
         let batching = Arc::new(Batching::new(query_memory, settings.economy.batch_rows, settings.can_restart));
         let pins = engine.clients.find(settings.process_id).map(|client| client.new_pins()).unwrap_or_default();
-        Ok(Arc::new(Self { state, settings, batching, pins, outcomes, abandoned: CancellationToken::new() }))
+        Ok(Arc::new(Self {
+            state,
+            settings,
+            batching,
+            pins,
+            outcomes,
+            shared: SharedRows::new(query_memory / 4),
+            memory: query_memory,
+            groups_in_memory: false.into(),
+            abandoned: CancellationToken::new(),
+        }))
     }
 
     /// The rows of a whole statement.
     async fn start(self: Arc<Self>, plan: LogicalPlan) -> Result<Batches> {
-        if Subplan::all_in(&plan).is_empty() {
+        if !has_subqueries(&plan) {
             return self.rows(plan).await;
         }
         // A subquery holds its thread while it runs. On a task of its own, the caller can still cancel it.
@@ -145,15 +174,36 @@ impl Run {
 
     /// The rows of a statement or a subquery.
     pub async fn rows(self: &Arc<Self>, plan: LogicalPlan) -> Result<Batches> {
-        let prepared = self.prepare(plan, true).await?;
-        self.stream(self.physical(&prepared).await?)
+        let settled = self.settle(plan, true).await?;
+        if let Some(rows) = self.program(&settled).and_then(|(program, tables)| Self::run_directly(&program, &tables)) {
+            return Ok(stream::iter([Ok(rows)]).boxed());
+        }
+        self.stream(self.physical(&self.place(settled).await?).await?)
+    }
+
+    pub fn may_run_directly(&self) -> bool {
+        self.settings.short_path
+    }
+
+    /// An optimized plan as a program with its tables, if indexes make that the faster way.
+    fn program(&self, plan: &LogicalPlan) -> Option<(Program, Vec<Table>)> {
+        let has_join = || plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_)))).unwrap_or(false);
+        let is_candidate = self.may_run_directly() && has_join() && stored::reads_only_stored(plan);
+        let (program, sources) = is_candidate.then(|| Program::compile(plan, &[]))??;
+        let tables: Vec<Table> = sources.into_iter().map(|source| source.table).collect();
+        program.beats_scans(&tables).then_some((program, tables))
+    }
+
+    fn run_directly(program: &Program, tables: &[Table]) -> Option<RecordBatch> {
+        program.run(Inputs { tables, values: &[] }, Budget::Most)
     }
 
     /// The optimized plan. Subqueries that depend on no row are run first, if `run_subqueries`,
     /// so that their values can go to a source.
     pub async fn settle(self: &Arc<Self>, plan: LogicalPlan, run_subqueries: bool) -> Result<LogicalPlan> {
-        let plan = optimize(plan)?;
-        if run_subqueries && !Subplan::all_in(&plan).is_empty() {
+        let shared = self.share(optimize_sharing(plan)?, run_subqueries).await?;
+        let plan = if shared.transformed { optimize(shared.data)? } else { shared.data };
+        if run_subqueries && has_subqueries(&plan) {
             return optimize(subquery::start(self, plan).await?);
         }
         Ok(plan)
@@ -161,7 +211,11 @@ impl Run {
 
     /// The plan as it will run.
     pub async fn prepare(self: &Arc<Self>, plan: LogicalPlan, run_subqueries: bool) -> Result<LogicalPlan> {
-        let settled = self.settle(plan, run_subqueries).await?;
+        self.place(self.settle(plan, run_subqueries).await?).await
+    }
+
+    /// Gives the sources their parts of an optimized plan, and the rest its last form.
+    async fn place(&self, settled: LogicalPlan) -> Result<LogicalPlan> {
         let mut pushed =
             pushdown::push_down(apply_rules(Stage::BeforePushdown, settled)?, self.settings.pushdown).await?;
         if self.settings.economy.must_spill {
@@ -184,7 +238,13 @@ impl Run {
             // Its joins have their order and their sides.
             let options = &mut state.config_mut().options_mut().optimizer;
             (options.join_reordering, options.repartition_joins) = (false, false);
-            stored::pass_keys(planner.create_physical_plan(&stored::quicken_filters(plan)?, &state).await?)?
+            let memory = if self.settings.economy.groups_in_memory { self.memory / 2 } else { 0 };
+            let groupings = grouping::candidates(&plan, memory)?;
+            let physical =
+                stored::pass_keys(planner.create_physical_plan(&stored::quicken_filters(plan)?, &state).await?)?;
+            let physical = grouping::replace_groupings(physical, &groupings)?;
+            self.groups_in_memory.fetch_or(physical.transformed, Relaxed);
+            physical.data
         } else {
             planner.create_physical_plan(&plan, &state).await?
         };

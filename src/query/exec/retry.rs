@@ -27,11 +27,13 @@ pub struct Economy {
     pub batch_rows: usize,
     /// See `optimize::spilling::let_spill`.
     pub must_spill: bool,
+    /// Whether `grouping`, which cannot spill, may be used.
+    pub groups_in_memory: bool,
 }
 
 impl Default for Economy {
     fn default() -> Self {
-        Self { batch_rows: MAX_ROWS, must_spill: false }
+        Self { batch_rows: MAX_ROWS, must_spill: false, groups_in_memory: true }
     }
 }
 
@@ -86,6 +88,7 @@ impl Attempts {
         let economy = Economy {
             batch_rows: if fitting <= batching.rows() / 2 { fitting } else { settings.economy.batch_rows },
             must_spill: in_any_plan(&self.plan, could_spill_more),
+            groups_in_memory: settings.economy.groups_in_memory && !self.run.groups_in_memory.load(Relaxed),
         };
         if economy == settings.economy {
             return Err(error);

@@ -19,6 +19,8 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use crate::query::barrier::Barrier;
+use crate::query::nodes;
+use crate::query::shared::Shared;
 use crate::work;
 
 #[derive(Debug, Default)]
@@ -42,6 +44,15 @@ impl OptimizerRule for PushFilters {
         }
         if !predicates.is_empty() && always_has_a_row(input) {
             return Ok(Transformed::no(plan));
+        }
+        if let Some(shared) = Shared::of(input).filter(|_| !predicates.is_empty()) {
+            if !shared.is_narrowed_by(&predicates) {
+                return Ok(Transformed::no(plan));
+            }
+            let filter = |below, predicate: &&Expr| nodes::filter(below, vec![Expr::clone(predicate)]);
+            return self
+                .rewrite(predicates.iter().rev().try_fold(shared.input.clone(), filter)?, config)
+                .map(|it| Transformed::yes(it.data));
         }
         if !predicates.iter().any(|predicate| predicate.is_volatile()) {
             return self.0.rewrite(plan, config)?.transform_data(Barrier::push_filter);

@@ -4,6 +4,8 @@
 //! binder is done, so the rules for those are left out. Then come linkwire's, in [`RULES`], among which pushdown takes
 //! its part of the plan.
 
+pub mod early;
+mod empty_text;
 mod filters;
 pub mod guard;
 mod inlining;
@@ -11,7 +13,7 @@ pub mod join_keys;
 mod offsets;
 pub mod spilling;
 pub mod stored;
-mod zeros;
+pub mod zeros;
 
 use std::sync::{Arc, LazyLock};
 
@@ -33,6 +35,8 @@ use datafusion::optimizer::{Optimizer, OptimizerContext};
 
 use crate::error::Result;
 use crate::functions::FOLDING;
+use crate::query::pushdown;
+use crate::query::shared::Shared;
 use crate::work;
 use filters::PushFilters;
 use spilling::{MAX_HEAP_ROWS, sort_in_full};
@@ -69,9 +73,13 @@ struct Rule {
     rewrite: fn(LogicalPlan) -> Result<LogicalPlan>,
 }
 
-const RULES: [Rule; 6] = [
+const RULES: [Rule; 9] = [
     // `(big JOIN large) JOIN small` becomes `(small JOIN big) JOIN large`.
     Rule { name: "reorder joins", stage: Stage::BeforePushdown, rewrite: reorder_joins },
+    // `sum(price * qty)` multiplies in 64 bits.
+    Rule { name: "narrow sums", stage: Stage::BeforePushdown, rewrite: |plan| if_stored(plan, stored::narrow_sums) },
+    // `sum(s.qty) ... GROUP BY i.brand` first sums the sales by item, and then joins the items.
+    Rule { name: "aggregate early", stage: Stage::BeforePushdown, rewrite: aggregate_early },
     // `Sort: a, fetch 10` over a scan becomes a scan in the order of an index on `a`.
     Rule { name: "use index order", stage: Stage::BeforePushdown, rewrite: stored::use_index_order },
     // `Sort: x` on a float becomes `Sort: x + 0`.
@@ -82,6 +90,8 @@ const RULES: [Rule; 6] = [
     Rule { name: "sort in full", stage: Stage::AfterPushdown, rewrite: |plan| sort_in_full(plan, MAX_HEAP_ROWS) },
     // `a <> 0 AND 1 / a > 9` becomes a `CASE`.
     Rule { name: "guard conditions", stage: Stage::AfterPushdown, rewrite: |plan| Ok(guard::guard(plan)?) },
+    // `note <> ''` looks only at lengths.
+    Rule { name: "compare lengths", stage: Stage::AfterPushdown, rewrite: empty_text::compare_lengths },
 ];
 
 pub fn apply_rules(stage: Stage, plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -94,15 +104,42 @@ pub fn apply_rules(stage: Stage, plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn reorder_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
-    if !stored::reads_only_stored(&plan) || !plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
+    if !plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
         return Ok(plan);
     }
-    let prune = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]);
-    run(&prune, stored::reorder(plan)?)
+    if stored::reads_only_stored(&plan) {
+        return prune(stored::reorder(plan)?);
+    }
+    if stored::estimate::is_deeper(&plan, stored::estimate::MAX_ESTIMATED_DEPTH) {
+        return Ok(plan);
+    }
+    let ordered = pushdown::order_joins(plan)?;
+    if ordered.transformed { prune(ordered.data) } else { Ok(ordered.data) }
+}
+
+fn aggregate_early(plan: LogicalPlan) -> Result<LogicalPlan> {
+    if_stored(plan, |plan| {
+        let rewritten = stored::aggregate_early(plan)?;
+        if rewritten.transformed { prune(rewritten.data) } else { Ok(rewritten.data) }
+    })
+}
+
+fn if_stored(plan: LogicalPlan, rewrite: fn(LogicalPlan) -> Result<LogicalPlan>) -> Result<LogicalPlan> {
+    if stored::reads_only_stored(&plan) { rewrite(plan) } else { Ok(plan) }
+}
+
+/// Drops the columns that are not needed.
+fn prune(plan: LogicalPlan) -> Result<LogicalPlan> {
+    run(&Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]), plan)
 }
 
 pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
-    run(&OPTIMIZER, inlining::limit_inlining(plan)?)
+    run(&OPTIMIZER, inlining::limit_inlining(Shared::drop_steps(plan, true)?.data)?)
+}
+
+/// As [`optimize`], but the [`Shared`] steps stay that are worth it.
+pub fn optimize_sharing(plan: LogicalPlan) -> Result<LogicalPlan> {
+    run(&OPTIMIZER, inlining::limit_inlining(Shared::drop_steps(plan, false)?.data)?)
 }
 
 fn run(optimizer: &Optimizer, plan: LogicalPlan) -> Result<LogicalPlan> {

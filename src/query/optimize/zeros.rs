@@ -3,6 +3,7 @@
 //! DataFusion holds them equal in comparisons, joins and groups, but sorts by their bits. Adding zero turns `-0` into
 //! `0`. That is done only to what stays local, so a source or an index still sees the bare column.
 
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
@@ -18,15 +19,18 @@ pub fn tie_zeros(plan: LogicalPlan) -> Result<LogicalPlan> {
         };
         node.map_expressions(|mut expr| {
             for key in if is_sort { vec![&mut expr] } else { keys_of(&mut expr) } {
-                let layout = key.get_type(input.schema())?;
-                if layout.is_floating() {
-                    *key = key.clone() + lit(ScalarValue::new_zero(&layout)?);
-                }
+                *key = with_zeros_tied(std::mem::take(key), input.schema())?;
             }
             Ok(Transformed::yes(expr))
         })
     });
     Ok(tied?.data)
+}
+
+/// What to sort by in place of a key.
+pub fn with_zeros_tied(key: Expr, input: &DFSchema) -> Result<Expr> {
+    let layout = key.get_type(input)?;
+    Ok(if layout.is_floating() { key + lit(ScalarValue::new_zero(&layout)?) } else { key })
 }
 
 fn keys_of(call: &mut Expr) -> Vec<&mut Expr> {

@@ -1,131 +1,180 @@
-//! The short path: a query that is planned once, and then runs for any values without a planner.
+//! The plan cache: a statement that comes again is planned once, and then runs for any values without a planner.
 //!
-//! Planning costs a hundred times what a key lookup does. So a query that comes again is bound with
-//! placeholders for its values and optimized into a [`GenericPlan`]. If that is a few plain [`steps`] on top of one
-//! stored table, [`lookup`] serves it from an index. If one source can do all but such steps, [`relay`]
-//! sends it there. For anything else there is no generic plan, and where a generic plan cannot be sure of the
-//! answer for some values, it declines. Both take the long path.
+//! Planning costs a hundred times what a key lookup does. So a query, a write or a step of a procedure is bound with
+//! [`placeholders`] for its values, and optimized into a [`GenericPlan`]. If that reads only stored tables, it becomes
+//! a program of the [direct executor](super::direct). If one source can do nearly all of it, [`relay`] sends it there.
+//! Anything else takes the long path, as does a run that a generic plan gives up.
 
+mod compared;
 mod entries;
-mod lookup;
 mod placeholders;
 mod relay;
 mod steps;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use datafusion::common::tree_node::TreeNode;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-pub use entries::{Entry, PlanCache, PlanKey, Prepared};
-use futures::{StreamExt, stream};
-pub use lookup::Sought;
+use datafusion::scalar::ScalarValue;
+pub use entries::{BYTES_PER_CHARACTER, Entry, Identity, Lookup, PlanCache, PlanKey, Prepared};
+pub use placeholders::{Given, Placeholders, Source};
+pub use relay::BuiltQuery;
 
 use super::bind::Parameters;
+use super::direct::{Budget, Inputs, Program, Table};
 use super::metadata::Metadata;
 use super::optimize::optimize;
-use super::{Backend, Caller, Engine, nodes};
-use crate::error::{Error, Result};
+use super::subquery::Subplan;
+use super::{Caller, Engine, Locks, Plan, Subject, Writing, nodes};
+use crate::catalog::RelationId;
+use crate::error::Error;
 use crate::functions::Builtin;
-use crate::sql::Query;
-use crate::txn::State;
-use crate::types::{Batches, Column, SqlType, Value};
+use crate::sql::Statement;
+use crate::storage::Layout;
+use crate::txn::Transaction;
+use crate::types::{Column, SqlType, reads_clock};
+use entries::Variant;
 
-/// A time that differs from any other in every field.
-const LONG_AGO: i64 = ((400 * 24 + 1) * 3600 + 61) * 1_000_000 + 1001;
+/// After so many runs in a row that were given up, only one in as many is tried.
+const MAX_FAILURES: u32 = 8;
 
-/// It holds its user's rights and logins and the definitions as they were, so whoever keeps one must
-/// drop it when any of those change. It must also be short-lived, since `'today'` is folded in.
+/// A join order holds until a table has grown or shrunk by this factor. Sizes up to [`SMALL_TABLE`] count as one.
+const DRIFT: usize = 4;
+const SMALL_TABLE: usize = 64;
+
+/// It holds its user's rights and logins and the definitions as they were, but no rows.
 pub struct GenericPlan {
-    pub query: Query,
-    /// A value must have the type at its place.
-    pub parameters: Vec<SqlType>,
+    /// What the long path runs in its place, if the plan was made for a text.
+    pub statement: Option<Statement>,
     pub columns: Arc<[Column]>,
     /// Such as that a cached table is stale.
     pub warnings: Vec<Error>,
+    /// None of them is on rows.
+    pub locks: Locks,
+    pub writing: Option<Arc<Writing>>,
+    pub reads_tables: bool,
     /// Whether it calls no function that may take long over one row.
     pub is_light: bool,
+    /// Whether it names a table of a linked server.
+    pub names_sources: bool,
     way: Way,
 }
 
 enum Way {
-    Lookup(Arc<lookup::Lookup>),
+    Direct(Direct),
     Relay(Arc<relay::Relay>),
 }
 
-/// A generic plan with its values. Nothing has run yet.
-pub enum Quick {
-    Lookup(Sought),
-    Relay(relay::BuiltQuery),
+struct Direct {
+    program: Program,
+    tables: Vec<PlannedTable>,
+    failures: AtomicU32,
 }
 
-/// Stands in for a connection, and notes whether it was asked for a setting.
-#[derive(Default)]
-struct Watch(AtomicBool);
+struct PlannedTable {
+    id: RelationId,
+    layout: Arc<Layout>,
+    /// Its size, if the plan depends on that.
+    rows: Option<usize>,
+}
 
-impl Backend for Watch {
-    fn setting(&self, _name: &str) -> Option<String> {
-        self.0.store(true, Ordering::Relaxed);
-        None
-    }
+/// A generic plan with its values, and the rows of its stored tables. Nothing has run yet.
+pub struct Filled {
+    pub plan: Arc<GenericPlan>,
+    values: Vec<ScalarValue>,
+    tables: Vec<Table>,
 }
 
 impl Engine {
-    /// `sample` are values that the query came with. Those of type `Unknown` take the type that their place asks for.
-    pub async fn generic_plan(
+    /// Plans a statement for values like the `given` ones, and keeps the outcome in its entry, be it that there is no plan.
+    pub async fn plan_generically(
         self: &Arc<Self>,
-        query: &Query,
-        caller: &Caller,
-        sample: &[Value],
-    ) -> Option<GenericPlan> {
-        let (mut metadata, mut parameters) =
-            (Metadata::default(), sample.iter().map(|value| value.ty.clone()).collect::<Vec<_>>());
-        if parameters.contains(&SqlType::Unknown) {
-            let inferred = self
-                .bind(query.into(), caller, Parameters::Placeholders(&parameters), &mut metadata)
-                .await
-                .ok()?
-                .parameters;
-            parameters
-                .iter_mut()
-                .zip(inferred)
-                .filter(|(ty, _)| **ty == SqlType::Unknown)
-                .for_each(|(ty, new)| *ty = new.unlimited());
+        entry: &Entry,
+        subject: Subject<'_>,
+        statement: Option<Statement>,
+        (caller, txn): (&Caller, &Transaction),
+        given: &Given<'_>,
+    ) {
+        let (placeholders, mut metadata) = (Placeholders::new(given, subject.dialect()), Metadata::default());
+        let bound = self.bind_generically(subject, caller, &placeholders, &mut metadata).await;
+        let names_sources = metadata.tables().is_none_or(|tables| tables.len() > 0);
+        let mut variant = Variant::new(placeholders.slots(), given.targets);
+        // Such a plan rests on more than the definitions.
+        if names_sources || bound.as_ref().is_none_or(|bound| !bound.warnings.is_empty()) {
+            variant.expire_soon();
         }
-        let bound =
-            self.bind(query.into(), caller, Parameters::Placeholders(&parameters), &mut metadata).await.ok()?.plan;
-        let plan = optimize(bound.logical.clone()).ok()?;
-        if !bound.locks.tables.is_empty()
-            || !is_pure(&plan)
-            || !placeholders::are_only_compared(&plan, parameters.len())
+        if let Some(bound) = bound.filter(|bound| placeholders.can_be_kept() && bound.locks.rows.is_empty()) {
+            let written = bound.writing.iter().map(|writing| &writing.table.id);
+            variant.note_temporary(txn, bound.reads.relations.iter().chain(&bound.locks.read).chain(written));
+            variant.bytes += size_of_plan(&bound.logical);
+            let way = self.way(subject, (caller, &mut metadata), &bound, &variant, given).await;
+            variant.plan = way.map(|way| {
+                let has_rules = |it: &Arc<Writing>| !(it.rules.checks.is_empty() && it.rules.computed.is_empty());
+                Arc::new(GenericPlan {
+                    statement,
+                    is_light: is_light(&bound.logical) && !bound.writing.as_ref().is_some_and(has_rules),
+                    reads_tables: !bound.reads.relations.is_empty(),
+                    columns: bound.columns.into(),
+                    warnings: bound.warnings,
+                    locks: bound.locks,
+                    writing: bound.writing,
+                    names_sources,
+                    way,
+                })
+            });
+        }
+        self.plans.keep(entry, variant);
+    }
+
+    async fn bind_generically(
+        &self,
+        subject: Subject<'_>,
+        caller: &Caller,
+        placeholders: &Placeholders,
+        metadata: &mut Metadata,
+    ) -> Option<Plan> {
+        loop {
+            let outcome = self.bind(subject, caller, Parameters::Placeholders(placeholders), metadata).await;
+            if !placeholders.learn(outcome.as_ref().ok().map(|bound| &bound.parameters[..])) {
+                return outcome.ok().map(|bound| bound.plan);
+            }
+        }
+    }
+
+    async fn way(
+        &self,
+        subject: Subject<'_>,
+        (caller, metadata): (&Caller, &mut Metadata),
+        bound: &Plan,
+        variant: &Variant,
+        given: &Given<'_>,
+    ) -> Option<Way> {
+        let values = placeholders::values(&variant.slots, given).filter(|_| bound.remote_write.is_none())?;
+        let compile = || {
+            let plan = optimize(bound.logical.clone()).ok()?;
+            Some((Program::compile(&plan, &values), plan))
+        };
+        let (Some((compiled, plan)), false) = reads_clock(compile) else { return None };
+        if let Some((program, sources)) = compiled {
+            let planned = |source: crate::storage::Rows| {
+                let rows = program.has_join().then(|| source.table.rows());
+                Some(PlannedTable { id: source.current_of?, layout: source.table.layout.clone(), rows })
+            };
+            let tables = sources.into_iter().map(planned).collect::<Option<_>>()?;
+            return Some(Way::Direct(Direct { program, tables, failures: AtomicU32::new(0) }));
+        }
+        if !matches!(subject, Subject::Query(_))
+            || !bound.locks.tables.is_empty()
+            || !relay::may_serve(&plan, &variant.slots)
         {
             return None;
         }
-        // A plan that is the same at another time, and asks for no setting, holds for any connection.
-        let watch = Arc::<Watch>::default();
-        let other = Caller { now: caller.now - LONG_AGO, process_id: 0, backend: watch.clone(), ..caller.clone() };
-        let again =
-            self.bind(query.into(), &other, Parameters::Placeholders(&parameters), &mut metadata).await.ok()?.plan;
-        if watch.0.load(Ordering::Relaxed) || expressions(&again.logical) != expressions(&bound.logical) {
-            return None;
-        }
-        let is_light = !nodes::plan_contains(&plan, may_take_long);
-        let way = match lookup::Lookup::new(&plan, !bound.warnings.is_empty()) {
-            Some(lookup) => Way::Lookup(Arc::new(lookup)),
-            None => {
-                let values = placeholders::typed(sample.to_vec(), &parameters, caller.zone, caller.date_order)?;
-                let long = self.bind(query.into(), caller, Parameters::Values(&values), &mut metadata).await.ok()?.plan;
-                Way::Relay(Arc::new(relay::Relay::new(self, plan, &long, &values, &metadata).await?))
-            }
-        };
-        Some(GenericPlan {
-            query: query.clone(),
-            parameters,
-            columns: bound.columns.into(),
-            warnings: bound.warnings,
-            is_light,
-            way,
-        })
+        let types: Vec<SqlType> = variant.slots.iter().map(|slot| slot.ty.clone()).collect();
+        let sample = relay::typed(&types, &values);
+        let parameters = Parameters::Values(&sample[..given.parameters.len()]);
+        let long = self.bind(subject, caller, parameters, metadata).await.ok()?.plan;
+        Some(Way::Relay(Arc::new(relay::Relay::new(self, plan, &long, &sample, metadata).await?)))
     }
 }
 
@@ -134,65 +183,83 @@ impl GenericPlan {
         matches!(self.way, Way::Relay(_))
     }
 
-    /// The values with the generic plan's types, if they can have those and none is NULL.
-    pub fn typed(
-        &self,
-        values: Vec<Value>,
-        zone: crate::types::Zone,
-        order: crate::types::DateOrder,
-    ) -> Option<Vec<Value>> {
-        placeholders::typed(values, &self.parameters, zone, order)
-    }
-
-    /// As [`GenericPlan::fill`], if that gives a lookup of a few rows.
-    pub fn seek_few(&self, state: &State, values: &[Value]) -> Option<Sought> {
-        let Way::Lookup(lookup) = &self.way else { return None };
-        lookup.seek(state, values).filter(|sought| sought.is_few() && self.is_light && self.warnings.is_empty())
-    }
-
-    /// Takes what [`GenericPlan::typed`] returned.
-    pub async fn fill(&self, state: &State, values: &[Value]) -> Option<Quick> {
-        match &self.way {
-            Way::Lookup(lookup) => lookup.seek(state, values).map(Quick::Lookup),
-            Way::Relay(relay) => Box::pin(relay.build(values)).await.map(Quick::Relay),
+    /// The rows of its tables as a transaction sees them, or `None` if it was not made for such.
+    fn tables(&self, txn: &Transaction) -> Option<Vec<Table>> {
+        let Way::Direct(direct) = &self.way else { return Some(Vec::new()) };
+        let (state, mut tables) = (txn.view(), Vec::with_capacity(direct.tables.len()));
+        for PlannedTable { id, layout, rows } in &direct.tables {
+            let shared = || if self.warnings.is_empty() { state.fresh_rows(*id) } else { state.rows(*id) };
+            let table = txn.temporary_rows(*id).or_else(shared)?;
+            let is_alike = |was: usize| {
+                let [was, is] = [was, table.rows()].map(|rows| rows.max(SMALL_TABLE));
+                was.max(is) <= was.min(is) * DRIFT
+            };
+            if !Arc::ptr_eq(&table.layout, layout) && table.layout != *layout || !rows.is_none_or(is_alike) {
+                return None;
+            }
+            tables.push(table.clone());
         }
+        Some(tables)
     }
 }
 
-impl Quick {
-    /// Whether it takes only microseconds.
-    pub fn is_slight(&self) -> bool {
-        matches!(self, Self::Lookup(sought) if sought.is_few())
+impl Filled {
+    /// The rows of a plan that is not remote. `None` if the run was given up.
+    pub fn run(&self, budget: Budget) -> Option<RecordBatch> {
+        let Way::Direct(Direct { program, failures, .. }) = &self.plan.way else { return None };
+        let failed = failures.load(Relaxed);
+        let is_tried = failed < MAX_FAILURES || failed % MAX_FAILURES == 0;
+        let rows = is_tried.then(|| program.run(self.inputs(), budget)).flatten();
+        match &rows {
+            Some(_) if failed > 0 => failures.store(0, Relaxed),
+            None if budget == Budget::Most => _ = failures.fetch_add(1, Relaxed),
+            _ => {}
+        }
+        rows
     }
 
-    /// `None` if the source's table is no longer what the generic plan was made for.
-    pub async fn run(self, values: &[Value]) -> Result<Option<Batches>> {
-        match self {
-            Self::Lookup(sought) => Ok(Some(stream::iter(sought.rows(values)?).map(Ok).boxed())),
-            Self::Relay(built) => Box::pin(built.send()).await,
-        }
+    /// The program, if it may be tried where only microseconds can be spared.
+    pub fn quick_program(&self) -> Option<&Program> {
+        let Way::Direct(direct) = &self.plan.way else { return None };
+        let GenericPlan { is_light, warnings, locks, .. } = &*self.plan;
+        (*is_light && warnings.is_empty() && locks.tables.is_empty()).then_some(&direct.program)
+    }
+
+    pub fn inputs(&self) -> Inputs<'_> {
+        Inputs { tables: &self.tables, values: &self.values }
+    }
+
+    /// The statement for the source, if the plan is remote and holds for these values.
+    pub async fn remote_query(&self) -> Option<BuiltQuery> {
+        let Way::Relay(relay) = &self.plan.way else { return None };
+        Box::pin(relay.build(&self.values)).await
     }
 }
 
-/// Whether it calls only functions whose results follow from their arguments.
-fn is_pure(plan: &LogicalPlan) -> bool {
-    !nodes::plan_contains(plan, |expr| {
-        expr.is_volatile_node() || matches!(expr, Expr::ScalarFunction(_)) && Builtin::of(expr).is_none()
+/// Whether no function works on values of any length, other than by converting them.
+fn is_light(plan: &LogicalPlan) -> bool {
+    let is_long = |ty: &SqlType| ty.size() < 0 && !ty.is_number();
+    let may_take_long = |call: &Builtin| match call.name {
+        "assign" if call.returns.is_text() && !matches!(call.returns, SqlType::Char(_)) => false,
+        _ => call.args.iter().chain([&call.returns]).any(is_long),
+    };
+    !nodes::plan_contains(plan, |expr| match Subplan::of(expr) {
+        Some((subplan, _)) => !is_light(&subplan.plan),
+        None => Builtin::of(expr).is_some_and(|(call, _)| may_take_long(call)),
     })
 }
 
-/// Whether an expression works on values of any length.
-fn may_take_long(expr: &Expr) -> bool {
-    let is_long = |ty: &SqlType| ty.size() < 0 && !ty.is_number();
-    Builtin::of(expr).is_some_and(|(call, _)| call.args.iter().chain([&call.returns]).any(is_long))
-}
-
-fn expressions(plan: &LogicalPlan) -> Vec<Expr> {
-    let mut all = Vec::new();
-    // Nothing in the walk can fail.
-    let _ = plan.exists(|node| {
-        all.extend(node.expressions());
-        Ok(false)
+/// About the memory that a plan takes when it is kept.
+fn size_of_plan(plan: &LogicalPlan) -> usize {
+    const BYTES_PER_PART: usize = 256;
+    let bytes = std::cell::Cell::new(0);
+    nodes::plan_contains(plan, |expr| {
+        let own = match (expr, Subplan::of(expr)) {
+            (Expr::Literal(value, _), _) => value.size(),
+            (_, subplan) => subplan.map_or(0, |(subplan, _)| size_of_plan(&subplan.plan)),
+        };
+        bytes.set(bytes.get() + own + BYTES_PER_PART);
+        false
     });
-    all
+    bytes.get()
 }

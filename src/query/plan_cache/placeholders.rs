@@ -1,86 +1,192 @@
-//! The placeholders of a generic plan: where the values go when it runs.
+//! What a generic plan takes anew at each run: parameters, the clock, and a script's variables.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::scalar::ScalarValue;
+use parking_lot::Mutex;
 
-use crate::error::Result;
-use crate::types::{DateOrder, SqlType, Value, Zone};
+use crate::functions::{Context, Typed};
+use crate::query::{Backend, Variables};
+use crate::types::{DateOrder, Declared, Dialect, Facets, Numeric, NumericForm, SqlType, Value, Zone};
 
-/// If an expression is a placeholder, the position of its value.
-pub fn position(expr: &Expr) -> Option<usize> {
-    let Expr::Placeholder(placeholder) = expr else { return None };
-    placeholder.id.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
+/// A numeric parameter has just its own digits. Up to this many, they all share a plan.
+const USUAL_DIGITS: u8 = 18;
+
+/// The values of one run.
+pub struct Given<'a> {
+    pub parameters: &'a [Value],
+    pub now: i64,
+    pub variables: Option<&'a Variables>,
+    pub backend: Option<&'a dyn Backend>,
+    pub zone: Zone,
+    pub date_order: DateOrder,
+    /// The types that a step's values are converted to.
+    pub targets: &'a [Declared],
 }
 
-pub fn has_any(expr: &Expr) -> bool {
-    crate::query::nodes::contains(expr, |part| position(part).is_some())
+#[derive(Clone, PartialEq)]
+pub enum Source {
+    Parameter(usize),
+    Clock,
+    Variable(String),
+    /// One such as `@@rowcount`.
+    System(String),
 }
 
-/// Whether each placeholder is in the plan, and only where a filter compares a column with it. Anywhere else a value
-/// could have changed the plan, as the 0 of `WHERE 1 = 0` does.
-pub fn are_only_compared(plan: &LogicalPlan, count: usize) -> bool {
-    let mut seen = BTreeSet::new();
-    let strays = plan.exists(|node| match node {
-        LogicalPlan::TableScan(_) => Ok(false),
-        LogicalPlan::Filter(filter) => Ok(!note_compared(&filter.predicate, filter.input.schema(), &mut seen)),
-        _ => Ok(node.expressions().iter().any(has_any)),
-    });
-    !strays.unwrap_or(true) && seen.len() == count
+/// The placeholder `$n` stands for slot `n`. The parameters come first, and then the clock.
+#[derive(Clone)]
+pub struct Slot {
+    pub source: Source,
+    /// The value that the plan was made for. Another must have its type.
+    sample: Value,
+    facets: Facets,
+    /// Its type in the plan.
+    pub ty: SqlType,
+    /// Whether the value is written into the plan, which then holds for no other.
+    pub is_pinned: bool,
 }
 
-fn note_compared(condition: &Expr, input: &DFSchema, seen: &mut BTreeSet<usize>) -> bool {
-    let is_float = |expr: &Expr| expr.get_type(input).is_ok_and(|layout| layout.is_floating());
-    let mut all_compared = true;
-    let _ = condition.apply(|part| {
-        let operands: Vec<&Expr> = match part {
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => vec![left, right],
-            // A list of floats with a zero in it needs the other zero too, which binding adds for a value.
-            Expr::InList(list) if !is_float(&list.expr) => std::iter::once(&*list.expr).chain(&list.list).collect(),
-            _ => {
-                all_compared &= position(part).is_none();
-                return Ok(TreeNodeRecursion::Continue);
+/// The slots of a statement while it is bound.
+pub struct Placeholders(Mutex<Learnt>);
+
+struct Learnt {
+    slots: Vec<Slot>,
+    /// The slots whose values the last binding has wanted.
+    wanted: BTreeSet<usize>,
+    can_be_kept: bool,
+}
+
+impl Placeholders {
+    pub fn new(given: &Given, dialect: Dialect) -> Self {
+        let parameter = |(at, value): (usize, &Value)| {
+            let slot = Slot::new(Source::Parameter(at), value.clone(), Facets::NONE);
+            match dialect.is_tsql() {
+                // It types a text by its length.
+                true => Slot { is_pinned: value.ty == SqlType::Unknown, ..slot },
+                false => Slot { ty: widened(&value.ty).into_owned(), ..slot },
             }
         };
-        let (rowwise, fixed): (Vec<&Expr>, Vec<&Expr>) = operands.into_iter().partition(|it| it.any_column_refs());
-        all_compared &= !rowwise.is_empty() && !rowwise.into_iter().any(has_any);
-        for operand in fixed {
-            operand.apply(|inner| {
-                seen.extend(position(inner));
-                Ok(TreeNodeRecursion::Continue)
-            })?;
-        }
-        Ok(TreeNodeRecursion::Jump)
-    });
-    all_compared
-}
+        let clock = Slot::new(Source::Clock, clock(given.now), Facets::NONE);
+        let slots = given.parameters.iter().enumerate().map(parameter).chain([clock]).collect();
+        Self(Mutex::new(Learnt { slots, wanted: BTreeSet::new(), can_be_kept: true }))
+    }
 
-/// Replaces the placeholders with their values, and widens those where the plan would.
-pub fn fill(expr: Expr, values: &[Value]) -> Result<Expr> {
-    let filled = expr.transform_up(|part| {
-        Ok(match &part {
-            Expr::Cast(cast) if let Some(value) = cast.expr.as_literal() => {
-                Transformed::yes(Expr::Literal(value.cast_to(cast.field.data_type())?, None))
+    pub fn types(&self) -> Vec<SqlType> {
+        self.0.lock().slots.iter().map(|slot| slot.ty.clone()).collect()
+    }
+
+    /// What stands in the plan for a parameter or the clock.
+    pub fn get(&self, cx: &Context, source: &Source) -> Option<Typed> {
+        let learnt = self.0.lock();
+        let (at, slot) = learnt.slots.iter().enumerate().find(|(_, slot)| slot.source == *source)?;
+        let typed = if slot.is_pinned { slot.sample.clone().into() } else { cx.parameter(at + 1) };
+        Some(typed.with(slot.facets))
+    }
+
+    /// What stands in the plan for a variable that now has this value.
+    pub fn variable(&self, cx: &Context, source: Source, value: &Value, facets: Facets) -> Option<Typed> {
+        let mut learnt = self.0.lock();
+        if learnt.slots.iter().all(|slot| slot.source != source) {
+            cx.parameters.lock().push(value.ty.clone());
+            let is_pinned = value.ty == SqlType::Unknown;
+            learnt.slots.push(Slot { is_pinned, ..Slot::new(source.clone(), value.clone(), facets) });
+        }
+        drop(learnt);
+        self.get(cx, &source)
+    }
+
+    /// Notes that the plan has something in it which may be different the next time.
+    pub fn forbid_keeping(&self) {
+        self.0.lock().can_be_kept = false;
+    }
+
+    pub fn want(&self, slots: BTreeSet<usize>) {
+        self.0.lock().wanted = slots;
+    }
+
+    /// Takes the types that a binding has inferred, and pins the values that it wanted. Returns whether that has changed
+    /// anything, so that the statement must be bound again.
+    pub(super) fn learn(&self, inferred: Option<&[SqlType]>) -> bool {
+        let (learnt, mut has_changed) = (&mut *self.0.lock(), false);
+        for (at, slot) in learnt.slots.iter_mut().enumerate().filter(|(_, slot)| !slot.is_pinned) {
+            let inferred = inferred.and_then(|types| types.get(at)).filter(|_| slot.ty == SqlType::Unknown);
+            // A text that is read as a numeric brings its own scale.
+            if learnt.wanted.contains(&at) || matches!(inferred, Some(SqlType::Numeric(_) | SqlType::Unknown)) {
+                (slot.is_pinned, slot.ty, has_changed) = (true, slot.sample.ty.clone(), true);
+                learnt.can_be_kept &= slot.source != Source::Clock;
+            } else if let Some(ty) = inferred {
+                (slot.ty, has_changed) = (ty.unlimited(), true);
             }
-            _ => match position(&part).and_then(|at| values.get(at)) {
-                Some(value) => Transformed::yes(Expr::Literal(value.scalar.clone(), None)),
-                None => Transformed::no(part),
-            },
-        })
-    });
-    Ok(filled?.data)
+        }
+        has_changed && learnt.can_be_kept
+    }
+
+    pub(super) fn can_be_kept(&self) -> bool {
+        self.0.lock().can_be_kept
+    }
+
+    pub(super) fn slots(&self) -> Vec<Slot> {
+        self.0.lock().slots.clone()
+    }
 }
 
-pub fn typed(mut values: Vec<Value>, types: &[SqlType], zone: Zone, order: DateOrder) -> Option<Vec<Value>> {
-    for (value, ty) in values.iter_mut().zip(types) {
-        if value.ty == SqlType::Unknown {
-            *value = Value::from_typed_text(ty, value.scalar.try_as_str()??, zone, order).ok()?;
-        }
-        if value.ty != *ty || value.is_null() {
-            return None;
+impl Slot {
+    fn new(source: Source, sample: Value, facets: Facets) -> Self {
+        Self { source, ty: sample.ty.clone(), sample, facets, is_pinned: false }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + self.sample.scalar.size()
+    }
+
+    /// Its value for a run, or `None` if the plan does not hold for that.
+    fn value(&self, given: &Given) -> Option<ScalarValue> {
+        let value = match &self.source {
+            Source::Parameter(at) => Cow::Borrowed(given.parameters.get(*at)?),
+            Source::Clock => return Some(clock(given.now).scalar),
+            Source::Variable(name) => Cow::Borrowed(&given.variables?.get(name).filter(|it| it.1 == self.facets)?.0),
+            Source::System(name) => Cow::Owned(given.backend?.system_variable(name)?),
+        };
+        match (&value.ty, &value.scalar, &self.ty) {
+            _ if self.is_pinned => (*value == self.sample).then(|| value.scalar.clone()),
+            // A literal's text may be typed otherwise than a value of the type that it was given here.
+            (own, ..) if (*own == SqlType::Unknown) != (self.sample.ty == SqlType::Unknown) => None,
+            (own, scalar, ty) if own == ty => Some(scalar.clone()),
+            (SqlType::Unknown, scalar, ty) => match scalar.try_as_str()? {
+                // As a literal, it is the start of the transaction.
+                Some(text) if !ty.is_text() && text.trim().eq_ignore_ascii_case("now") => None,
+                Some(text) => Some(Value::from_typed_text(ty, text, given.zone, given.date_order).ok()?.scalar),
+                None => Some(Value::null(ty.clone()).scalar),
+            },
+            (own, ScalarValue::Decimal128(digits, _, scale), ty) if *widened(own) == *ty => {
+                let DataType::Decimal128(precision, _) = ty.arrow() else { return None };
+                Some(ScalarValue::Decimal128(*digits, precision, *scale))
+            }
+            _ => None,
         }
     }
-    Some(values)
+}
+
+/// The values of all slots, or `None` if the plan does not hold for one of them.
+pub fn values(slots: &[Slot], given: &Given) -> Option<Vec<ScalarValue>> {
+    let mut values = Vec::with_capacity(slots.len());
+    for slot in slots {
+        values.push(slot.value(given)?);
+    }
+    (slots.get(given.parameters.len())?.source == Source::Clock).then_some(values)
+}
+
+fn clock(now: i64) -> Value {
+    Value { ty: SqlType::Timestamp, scalar: ScalarValue::TimestampMicrosecond(Some(now), None) }
+}
+
+fn widened(ty: &SqlType) -> Cow<'_, SqlType> {
+    match ty {
+        SqlType::Numeric(Numeric { precision: ..USUAL_DIGITS, scale, form: NumericForm::Computed }) => {
+            Cow::Owned(SqlType::Numeric(Numeric::computed(USUAL_DIGITS, *scale)))
+        }
+        _ => Cow::Borrowed(ty),
+    }
 }

@@ -7,22 +7,28 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::scalar::ScalarValue;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::placeholders;
-use super::steps::{self, Progress, Step};
+use super::compared;
+use super::placeholders::{Slot, Source};
+use super::steps::{self, Step};
 use crate::error::Result;
+use crate::functions::Builtin;
 use crate::query::barrier::is_confidential;
+use crate::query::direct::Batch;
 use crate::query::metadata::Metadata;
 use crate::query::optimize::optimize;
 use crate::query::pushdown::{self, History, RemoteRelation};
-use crate::query::{Engine, Plan};
+use crate::query::{Engine, Plan, nodes};
 use crate::source::{RemoteStatement, RemoteTable, Server, TablePath};
 use crate::types::{Batches, SqlType, Value};
 
 pub struct Relay {
     plan: LogicalPlan,
+    /// Those of the values.
+    types: Vec<SqlType>,
     history: Arc<History>,
     /// The tables that must be confirmed each time.
     tables: Vec<(TablePath, Arc<RemoteTable>)>,
@@ -49,6 +55,18 @@ struct RemotePreparedStatement {
     placeholders: Vec<(usize, usize)>,
 }
 
+/// Whether a generic plan is worth trying as a relay: its functions follow from their arguments, and so does its shape.
+pub fn may_serve(plan: &LogicalPlan, slots: &[Slot]) -> bool {
+    let is_impure =
+        |expr: &Expr| expr.is_volatile_node() || matches!(expr, Expr::ScalarFunction(_)) && Builtin::of(expr).is_none();
+    let varying = (0..slots.len()).filter(|at| !slots[*at].is_pinned && slots[*at].source != Source::Clock);
+    !nodes::plan_contains(plan, is_impure) && compared::are_only_compared(plan, varying)
+}
+
+pub fn typed(types: &[SqlType], values: &[ScalarValue]) -> Vec<Value> {
+    types.iter().zip(values).map(|(ty, scalar)| Value { ty: ty.clone(), scalar: scalar.clone() }).collect()
+}
+
 impl Relay {
     /// Makes a relay of the generic `plan`. `long` is the query as bound with the `sample` values, and the generic plan
     /// must send the same statement as that would.
@@ -70,9 +88,10 @@ impl Relay {
         }
         let is_guarded = ours.server.guards_repeats() && shows_every_change(&plan, &ours.statement);
         let tables = tables.filter(|_| !is_guarded).map(|((_, path), table)| (path.clone(), table.clone())).collect();
-        let generic = RemotePreparedStatement::of(&plan, ours, sample).await;
+        let generic = RemotePreparedStatement::of(&plan, ours, sample, &compared::positions(&plan)).await;
         Some(Self {
             plan,
+            types: sample.iter().map(|value| value.ty.clone()).collect(),
             history: engine.history.of(&long.user, is_confidential(&long.logical)),
             tables,
             generic,
@@ -80,9 +99,11 @@ impl Relay {
         })
     }
 
-    pub async fn build(self: &Arc<Self>, values: &[Value]) -> Option<BuiltQuery> {
+    pub async fn build(self: &Arc<Self>, values: &[ScalarValue]) -> Option<BuiltQuery> {
+        let values = &typed(&self.types, values);
         let mut query = match &self.generic {
             _ if self.outdated.load(Ordering::Relaxed) => return None,
+            _ if values.iter().any(Value::is_null) => return None,
             Some(generic) => generic.fill(values)?,
             None => Box::pin(QueryBuilder::of(fill(&self.plan, values)?)).await?,
         };
@@ -101,19 +122,20 @@ impl Relay {
 impl QueryBuilder {
     async fn of(plan: LogicalPlan) -> Option<Self> {
         let pushed = pushdown::push_down(plan, true).await.ok()?;
-        let (steps, floor) = steps::of(&pushed, |node| matches!(node, LogicalPlan::Extension(_)))?;
+        let (steps, floor) = steps::of(&pushed)?;
         let (server, statement) = pushdown::request(floor)?;
-        (!steps.iter().any(|step| matches!(step, Step::Sort(_)))).then_some(Self { server, statement, steps })
+        Some(Self { server, statement, steps })
     }
 }
 
 impl RemotePreparedStatement {
     /// Finds the placeholders by building the statement with the greatest values. Filling them in must also reproduce
     /// the statements for the least values and for the `sample`, and no local step may have a value in it.
-    async fn of(plan: &LogicalPlan, query: QueryBuilder, sample: &[Value]) -> Option<Self> {
+    async fn of(plan: &LogicalPlan, query: QueryBuilder, sample: &[Value], used: &[usize]) -> Option<Self> {
         let extremes = |sign: i8| {
             let extreme = |(at, value): (usize, &Value)| {
                 let greatest = match value.ty {
+                    _ if !used.contains(&at) => return Some(value.clone()),
                     SqlType::Int2 => i16::MAX.into(),
                     SqlType::Int4 => i32::MAX.into(),
                     SqlType::Int8 => i64::MAX,
@@ -126,7 +148,7 @@ impl RemotePreparedStatement {
         let (greatest, least) = (extremes(1)?, extremes(-1)?);
         let high = QueryBuilder::of(fill(plan, &greatest)?).await?;
         let source = |(at, parameter): (usize, &Value)| {
-            Some((at, greatest.iter().position(|value| retyped(value, &parameter.ty).as_ref() == Some(parameter))?))
+            Some((at, *used.iter().find(|own| retyped(&greatest[**own], &parameter.ty).as_ref() == Some(parameter))?))
         };
         let generic = Self {
             placeholders: high.statement.parameters.iter().enumerate().filter_map(source).collect(),
@@ -173,20 +195,21 @@ impl BuiltQuery {
         if steps.is_empty() {
             return Ok(Some(batches.boxed()));
         }
-        let stepped =
-            stream::try_unfold((batches, steps, Progress::default()), async |(mut batches, steps, mut progress)| {
-                let Some(rows) = (if progress.done { None } else { batches.try_next().await? }) else {
-                    return Ok(None);
-                };
-                Ok(Some((progress.apply(steps.iter(), rows, &[])?, (batches, steps, progress))))
-            });
+        let start = (batches, steps, self.relay.plan.schema().inner().clone());
+        let stepped = stream::try_unfold(start, async |(mut batches, mut steps, schema)| {
+            let Some(rows) = (if steps.iter().any(Step::is_done) { None } else { batches.try_next().await? }) else {
+                return Ok(None);
+            };
+            let rows = steps.iter_mut().try_fold(Batch::from(rows), |rows, step| step.apply(rows))?;
+            Ok(Some((rows.into_record(&schema)?, (batches, steps, schema))))
+        });
         Ok(Some(stepped.boxed()))
     }
 }
 
 fn fill(plan: &LogicalPlan, values: &[Value]) -> Option<LogicalPlan> {
     let filled = plan.clone().transform_up(|node| match node {
-        LogicalPlan::Filter(_) => node.map_expressions(|expr| Ok(Transformed::yes(placeholders::fill(expr, values)?))),
+        LogicalPlan::Filter(_) => node.map_expressions(|expr| Ok(Transformed::yes(compared::fill(expr, values)?))),
         _ => Ok(Transformed::no(node)),
     });
     Some(filled.ok()?.data)

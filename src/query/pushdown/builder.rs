@@ -129,6 +129,7 @@ impl QueryBuilder {
             RemoteRows::Table(table) => {
                 let path = Sql::join(".", table.path.iter().map(|part| Sql::name(dialect, part)));
                 built.select = Select::from(sql!("{} AS {}{}", path, alias, table.hint));
+                built.select.table = Some((table.clone(), alias));
                 built.database.clone_from(&table.database);
                 built.size = Size::of_table(table.rows, slots_in(&pick(&table.primary_key)));
                 built.zoned = built.slots.values().any(|slot| slot.term.ty == SqlType::TimestampTz);

@@ -11,7 +11,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
-use crate::source::{Effect, RemoteStatement, Server};
+use crate::source::{Divisible, Effect, RemoteStatement, Server};
 use crate::sql::without_strings;
 use crate::types::{Batches, Column, SqlType, Value, Zone, now};
 
@@ -86,6 +86,11 @@ impl Sent {
 struct Running(Arc<Mutex<Sent>>, Arc<Traffic>);
 
 impl Running {
+    fn follow(self, batches: Batches) -> (Batches, Arc<Mutex<Sent>>) {
+        let sent = Arc::clone(&self.0);
+        (batches.inspect(move |batch| self.count(batch)).boxed(), sent)
+    }
+
     fn count(&self, batch: &Result<RecordBatch>) {
         let batch = match batch {
             Ok(batch) => batch,
@@ -121,9 +126,12 @@ impl History {
 
     /// Runs a statement, and keeps its record up to date.
     pub fn send(&self, server: &Arc<Server>, statement: RemoteStatement) -> (Batches, Arc<Mutex<Sent>>) {
-        let running = self.record(server, &statement);
-        let sent = Arc::clone(&running.0);
-        (server.query(statement).inspect(move |batch| running.count(batch)).boxed(), sent)
+        self.record(server, &statement).follow(server.query(statement))
+    }
+
+    /// As [`Self::send`]. The parts are recorded as the one statement that they stand for.
+    pub fn send_in_parts(&self, server: &Arc<Server>, read: Divisible) -> (Batches, Arc<Mutex<Sent>>) {
+        self.record(server, &(read.statement)(None)).follow(server.query_in_parts(read))
     }
 
     /// As [`Self::send`], for a statement that writes.

@@ -34,9 +34,6 @@ use parking_lot::Mutex;
 
 use super::scan::{Visit, about, one_partition};
 
-/// Past this many distinct keys, the large side is scanned.
-pub const MAX_KEYS: usize = 50_000;
-
 /// The most rows of the small side that are buffered while its keys are collected.
 const MAX_HELD_ROWS: usize = 1_000_000;
 

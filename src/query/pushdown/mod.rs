@@ -22,7 +22,9 @@ mod digest;
 mod history;
 mod join;
 mod key_join;
+mod order;
 mod partial;
+mod profile;
 mod relation;
 mod request;
 mod rewrite;
@@ -33,6 +35,7 @@ mod steps;
 mod translate;
 mod unreadable;
 mod unset;
+mod window;
 mod write;
 
 use std::sync::Arc;
@@ -49,6 +52,8 @@ use crate::source::{RemoteStatement, Server};
 
 pub use digest::Digest;
 pub use history::{History, Sent, Traffic, describe_parameters, shortened};
+pub use order::order_joins;
+pub use partial::regroup;
 pub use relation::{RemoteRelation, RemoteRows};
 pub use rewrite::push_down;
 pub use scan::{Bulk, RemoteExec};
@@ -70,11 +75,12 @@ impl Local {
     }
 }
 
-/// The statement that a leaf of `push_down`'s result sends, and the server that it goes to.
+/// The statement that a leaf of `push_down`'s result sends, and the server that it goes to, unless it is sent in parts.
 pub fn request(leaf: &LogicalPlan) -> Option<(Arc<Server>, RemoteStatement)> {
     let LogicalPlan::Extension(extension) = leaf else { return None };
     let request::Leaf::Remote(request) = extension.node.as_any().downcast_ref()? else { return None };
-    Some((request.query.server.clone(), request.query.statement(Vec::new())))
+    let is_whole = request.divisible().is_none_or(|read| !read.is_large);
+    is_whole.then(|| (request.query.server.clone(), request.query.statement(Vec::new())))
 }
 
 /// Turns the nodes that `push_down` makes into operators, which record what they send in `history`.

@@ -13,8 +13,8 @@ use datafusion::scalar::ScalarValue;
 use super::builder::QueryBuilder;
 use super::key_join::JoinId;
 use crate::error::Result;
-use crate::source::RemoteStatement;
 use crate::source::dialect::{Sql, Term};
+use crate::source::{Divisible, LEAST_ROWS, RemoteStatement};
 
 /// The most join keys in one statement. Batches are large because, without an index, each statement is a scan.
 const MAX_BATCH: usize = 10_000;
@@ -81,6 +81,22 @@ impl QueryBuilder {
 }
 
 impl Request {
+    /// Its statement as one that can be sent in parts, if it may return enough rows for that.
+    pub fn divisible(self: &Arc<Self>) -> Option<Divisible> {
+        let QueryBuilder { select, size, tables, .. } = &self.query;
+        let is_plain = *tables == 1 && !select.is_closed() && select.order.is_empty() && select.and_also.is_none();
+        let (table, alias) = select.table.clone().filter(|_| is_plain && size.most >= Some(LEAST_ROWS))?;
+        let request = self.clone();
+        let statement =
+            move |part: Option<String>| request.query.statement(part.into_iter().map(Sql::verbatim).collect());
+        Some(Divisible {
+            table,
+            alias: alias.render(self.query.dialect()).0,
+            statement: Box::new(statement),
+            is_large: size.measured,
+        })
+    }
+
     /// Statements that together return each row with one of these keys once, if the source can match the keys exactly.
     pub fn lookups(&self, keys: &[ScalarValue]) -> Option<Vec<RemoteStatement>> {
         let key = &self.lookup.as_ref()?.key;

@@ -9,10 +9,11 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::aggregate::Groups;
-use super::builder::{Counters, QueryBuilder};
-use super::key_join::{JoinId, KeyJoin, MAX_KEYS};
+use super::builder::{Counters, QueryBuilder, Slot};
+use super::key_join::{JoinId, KeyJoin};
 use super::request::{Leaf, Lookup};
 use super::size::{rows_of, slot_of};
+use super::window::TopRanks;
 use super::{Local, Pushed, RemoteRelation, join, partial};
 use crate::error::Result;
 use crate::query::barrier::Barrier;
@@ -21,6 +22,12 @@ use crate::work;
 
 /// A join that returns more than this many times its inputs is cheaper done here.
 const MAX_GROWTH: u64 = 4;
+
+/// Past this many distinct keys, the large side of a join is scanned. With an index it takes more, up to one for so many
+/// of its rows.
+const MAX_KEYS: u64 = 50_000;
+const MAX_INDEXED_KEYS: u64 = 200_000;
+const ROWS_PER_KEY: u64 = 16;
 
 /// Up to this many rows are cheaper to read than to find a way of avoiding.
 const FEW_ROWS: u64 = 1_000;
@@ -56,6 +63,9 @@ impl Rewriter {
     fn rewrite<'a>(&'a self, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<Part>> {
         async move {
             work::check()?;
+            if let Some(top) = TopRanks::of(plan) {
+                return self.rewrite_ranks(plan, top).boxed().await;
+            }
             let mut parts = Vec::new();
             for input in plan.inputs() {
                 parts.push(self.rewrite(input).await?);
@@ -66,6 +76,25 @@ impl Rewriter {
             }
         }
         .boxed()
+    }
+
+    /// A filter and the window under it go to the source together, or not at all.
+    async fn rewrite_ranks(&self, filter: &LogicalPlan, top: TopRanks<'_>) -> Result<Part> {
+        let mut part = self.rewrite(&top.window.input).await?;
+        if let Some(query) = part.query() {
+            match query.clone().top_ranks(&top) {
+                Ok(ranked) => return Ok(Part::Remote(Box::new(ranked))),
+                Err(reason) => query.note("the window function", &reason),
+            }
+        }
+        let steps: Vec<_> = std::iter::successors(Some(filter), |step| {
+            step.inputs().pop().filter(|_| !matches!(step, LogicalPlan::Window(_)))
+        })
+        .collect();
+        for step in steps.into_iter().rev() {
+            part = self.keep_local(step, vec![part]).await?;
+        }
+        Ok(part)
     }
 
     /// The query builder that includes this step. If the step stays local, the reason is noted in its inputs' builders.
@@ -194,12 +223,16 @@ impl Rewriter {
         let id = JoinId(self.counters.slot());
         let small = self.finish(parts.swap_remove(1 - large))?;
         let replay = Leaf::Replay { join: id, schema: Arc::clone(small.schema()), rows: small_rows };
+        // Each batch of keys is a statement of its own, which without an index reads the whole table.
+        let is_indexed = |slot: &Slot| slot.term.stored.as_ref().is_some_and(|stored| stored.column.is_indexed);
+        let has_index = slot_of(&key).and_then(|name| query.slots.get(name)).is_some_and(is_indexed);
+        let most = if has_index { (large_rows / ROWS_PER_KEY).clamp(MAX_KEYS, MAX_INDEXED_KEYS) } else { MAX_KEYS };
         // Claim more rows than the small side has, so that the small side becomes the join's build side.
-        let expected = if small_rows > MAX_KEYS as u64 { large_rows } else { small_rows * 2 + 1 };
+        let expected = if small_rows > most { large_rows } else { small_rows * 2 + 1 };
         let mut inputs = vec![replay.into_plan()];
         inputs.insert(large, query.into_plan(expected, Some(Lookup { join: id, key }))?);
         // With keys for more than half of the rows, a scan is cheaper than sending the keys.
-        let max_keys = usize::try_from(large_rows / 2).map_or(MAX_KEYS, |half| half.min(MAX_KEYS));
+        let max_keys = (large_rows / 2).min(most) as usize;
         Ok(KeyJoin { id, small, key: small_key, max_keys, join: with_inputs(plan, inputs)? }.into_plan())
     }
 }

@@ -1,4 +1,4 @@
-//! The operator that sends a remote statement and streams its rows, in their order.
+//! The operator that sends a remote statement and streams its rows, in their order if it has one.
 
 use std::fmt;
 use std::sync::Arc;
@@ -98,11 +98,16 @@ impl ExecutionPlan for RemoteExec {
     fn execute(&self, _partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let collected = self.request.lookup.as_ref().and_then(|lookup| Collected::find(&context, lookup.join));
         let lookups = collected.and_then(|collected| self.request.lookups(collected.keys.as_ref()?));
+        let bulk = context.session_config().get_extension::<Bulk>().is_some();
+        // A load keeps to one connection, and to the order in which its table is stored.
+        let mut divisible = self.request.divisible().filter(|_| lookups.is_none() && !bulk);
         let statements = lookups.unwrap_or_else(|| vec![self.statement()]);
         let (request, history, remembered) = (self.request.clone(), self.history.clone(), self.sent.clone());
-        let bulk = context.session_config().get_extension::<Bulk>().is_some();
         let batches = stream::iter(statements).flat_map(move |statement| {
-            let (batches, sent) = history.send(&request.query.server, RemoteStatement { bulk, ..statement });
+            let (batches, sent) = match divisible.take() {
+                Some(read) => history.send_in_parts(&request.query.server, read),
+                None => history.send(&request.query.server, RemoteStatement { bulk, ..statement }),
+            };
             let mut remembered = remembered.lock();
             if remembered.len() < MAX_REMEMBERED {
                 remembered.push(sent);

@@ -1,11 +1,16 @@
 //! The clauses of one `SELECT`, except its select list.
 
+use std::sync::Arc;
+
+use crate::source::RemoteTable;
 use crate::source::dialect::{Dialect, Page, SortKey, Sql};
 use crate::sql;
 
 #[derive(Clone, Debug, Default)]
 pub struct Select {
     pub from: Sql,
+    /// The table that `from` starts with, and its alias.
+    pub table: Option<(Arc<RemoteTable>, Sql)>,
     /// Whether `from` is a join, which needs parentheses on the right of another.
     pub joined: bool,
     pub filters: Vec<Sql>,
@@ -41,7 +46,7 @@ impl Select {
         let group = self.group.as_ref().filter(|keys| !keys.is_empty());
         let group = group.map(|keys| sql!(" GROUP BY {}", Sql::join(", ", keys)));
         let body = sql!("{} FROM {}{}{}", list, self.from, filters, group);
-        sql!("{}{}", dialect.select(&body, self.order_by(dialect).as_ref(), self.page), more)
+        sql!("{}{}", dialect.select(&body, order_by(dialect, &self.order).as_ref(), self.page), more)
     }
 
     /// The select as a subquery. Its order is dropped unless a limit depends on it.
@@ -51,15 +56,15 @@ impl Select {
         }
         Self { order: Vec::new(), ..self.clone() }.statement(dialect, list)
     }
+}
 
-    fn order_by(&self, dialect: &dyn Dialect) -> Option<Sql> {
-        let mut items: Vec<(Sql, &'static str)> = Vec::new();
-        // SQL Server refuses to sort by anything twice.
-        for item in self.order.iter().flat_map(|key| dialect.order(key)) {
-            if items.iter().all(|(earlier, _)| *earlier != item.0) {
-                items.push(item);
-            }
+pub fn order_by(dialect: &dyn Dialect, order: &[SortKey]) -> Option<Sql> {
+    let mut items: Vec<(Sql, &'static str)> = Vec::new();
+    // SQL Server refuses to sort by anything twice.
+    for item in order.iter().flat_map(|key| dialect.order(key)) {
+        if items.iter().all(|(earlier, _)| *earlier != item.0) {
+            items.push(item);
         }
-        (!items.is_empty()).then(|| Sql::join(", ", items.iter().map(|(key, direction)| sql!("{}{}", key, direction))))
     }
+    (!items.is_empty()).then(|| Sql::join(", ", items.iter().map(|(key, direction)| sql!("{}{}", key, direction))))
 }

@@ -51,7 +51,7 @@ impl QueryBuilder {
         Ok(self)
     }
 
-    fn apply(&mut self, conjunct: &Expr, condition: Condition) {
+    pub fn apply(&mut self, conjunct: &Expr, condition: Condition) {
         let narrowed = condition.superset.is_some();
         self.select.filters.extend(condition.superset);
         match condition.exact {

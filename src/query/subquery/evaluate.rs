@@ -20,6 +20,7 @@ use tokio::sync::OnceCell;
 use super::only_row::too_many_rows;
 use super::{Kind, Subplan, is_volatile, outer_value};
 use crate::error::Result;
+use crate::query::direct::{Batch, PlannedSubquery};
 use crate::query::exec::Run;
 use crate::query::nodes;
 use crate::query::pushdown::{RemoteRelation, RemoteRows};
@@ -78,9 +79,12 @@ impl Outcomes {
 
 /// Makes a plan's subqueries callable, and replaces those that depend on no row by their values.
 pub async fn start(run: &Arc<Run>, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut known = HashMap::new();
+    let (mut known, mut planned) = (HashMap::new(), HashMap::new());
     for subplan in Subplan::all_in(&plan) {
         let is_constant = subplan.outer.is_empty() && !matches!(subplan.kind, Kind::Rows | Kind::Passthrough);
+        if !subplan.outer.is_empty() && run.may_run_directly() {
+            planned.extend(PlannedSubquery::compile(&subplan).map(|compiled| (subplan.id, Arc::new(compiled))));
+        }
         if is_constant {
             match subplan.outcome(run, &[]).await {
                 Ok(outcome) => known.extend([(subplan.id, outcome)]),
@@ -93,7 +97,9 @@ pub async fn start(run: &Arc<Run>, plan: LogicalPlan) -> Result<LogicalPlan> {
     let start_call = |expr: Expr| {
         let Some((subplan, args)) = Subplan::of(&expr) else { return Ok(Transformed::no(expr)) };
         let constant = known.get(&subplan.id).and_then(|outcome| outcome.answer.as_expr(args));
-        let callable = || ScalarUDF::from(Subplan { run: Some(run.clone()), ..subplan.clone() }).call(args.to_vec());
+        let planned = planned.get(&subplan.id).cloned();
+        let callable =
+            || ScalarUDF::from(Subplan { run: Some(run.clone()), planned, ..subplan.clone() }).call(args.to_vec());
         Ok(Transformed::yes(constant.unwrap_or_else(callable)))
     };
     Ok(plan.transform_up(|node| node.map_expressions(|expr| expr.transform_up(start_call)))?.data)
@@ -138,6 +144,10 @@ impl Subplan {
             return Ok(ColumnarValue::Array(new_empty_array(&self.layout())));
         }
         let arrays = args.iter().map(|arg| arg.to_array(rows)).collect::<Result<Vec<_>, _>>()?;
+        let outer = Batch { columns: arrays.clone(), rows };
+        if let Some(values) = self.planned.as_ref().and_then(|planned| planned.evaluate(&outer)) {
+            return Ok(ColumnarValue::Array(values));
+        }
         let outer_count = if self.kind == Kind::Passthrough { args.len() } else { self.outer.len() };
         let each_row = async {
             let mut values = Vec::with_capacity(rows);
@@ -201,11 +211,7 @@ impl Subplan {
         }
         let outer = self.bindings(&values.iter().cloned().map(lit).collect::<Vec<_>>());
         let plan = nodes::replace_in_plan(self.plan.clone(), |expr| Ok(outer_value(expr, &outer)))?;
-        Ok(match self.kind {
-            Kind::Exists => nodes::limit(nodes::project(plan, vec![lit(true)])?, None, Some(lit(1_i64))),
-            Kind::Value => nodes::limit(plan, None, Some(lit(2_i64))),
-            _ => plan,
-        })
+        self.shortest(plan)
     }
 
     fn answer(&self, batches: &[RecordBatch]) -> Result<Answer> {

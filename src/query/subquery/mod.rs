@@ -19,15 +19,17 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
+use super::direct::PlannedSubquery;
 use super::exec::Run;
 use super::nodes::{self, Names};
 use crate::error::Result;
 pub use evaluate::{Outcomes, start};
 pub use joins::{filter, hoist};
 pub use lateral::{join_lateral, spread};
+pub use only_row::too_many_rows;
 
 /// What a subquery yields.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,12 +54,13 @@ pub type Outer = (String, Expr);
 pub struct Subplan {
     pub id: usize,
     pub plan: LogicalPlan,
-    kind: Kind,
+    pub kind: Kind,
     /// The placeholders that the first arguments fill.
-    outer: Vec<String>,
+    pub outer: Vec<String>,
     signature: Signature,
     /// Set when the statement starts to run.
     run: Option<Arc<Run>>,
+    planned: Option<Arc<PlannedSubquery>>,
 }
 
 impl Subplan {
@@ -65,7 +68,7 @@ impl Subplan {
         let (outer, values): (Vec<_>, Vec<_>) = outer.into_iter().unzip();
         // Volatile, or else the optimizer would run it to fold a constant.
         let signature = Signature::user_defined(Volatility::Volatile);
-        ScalarUDF::from(Self { id: names.number(), plan, kind, outer, signature, run: None })
+        ScalarUDF::from(Self { id: names.number(), plan, kind, outer, signature, run: None, planned: None })
             .call([values, last].concat())
     }
 
@@ -92,7 +95,16 @@ impl Subplan {
         self.outer.iter().cloned().zip(args.iter().cloned()).collect()
     }
 
-    fn layout(&self) -> DataType {
+    /// A form of its plan that reads no more rows than the answer needs.
+    pub fn shortest(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(match self.kind {
+            Kind::Exists => nodes::limit(nodes::project(plan, vec![lit(true)])?, None, Some(lit(1_i64))),
+            Kind::Value => nodes::limit(plan, None, Some(lit(2_i64))),
+            _ => plan,
+        })
+    }
+
+    pub fn layout(&self) -> DataType {
         let fields = self.plan.schema().fields();
         let array = |field: &Field| DataType::new_list(field.data_type().clone(), true);
         match self.kind {

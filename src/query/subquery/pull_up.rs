@@ -10,7 +10,7 @@
 
 use datafusion::functions_aggregate::count::count;
 use datafusion::functions_window::row_number::row_number_udwf;
-use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::utils::{split_binary, split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, Expr, FetchType, Join, JoinType, Limit, LogicalPlan, Operator, SkipType, lit, when,
 };
@@ -18,6 +18,7 @@ use datafusion::logical_expr::{
 use super::{is_outer_reference, refers_outward};
 use crate::error::Result;
 use crate::query::nodes::{self, Names};
+use crate::query::optimize::guard::can_fail;
 
 pub struct Pulled {
     pub plan: LogicalPlan,
@@ -126,10 +127,26 @@ pub fn pull_up_total(names: &Names, plan: &LogicalPlan) -> Result<Option<(Pulled
     }
 }
 
+/// Takes the conditions that all branches of a correlated `OR` have out of it: `a AND b OR a AND c` gives `a` and `b OR c`.
+fn factored(condition: Expr) -> Vec<Expr> {
+    let mut branches: Vec<Vec<&Expr>> =
+        split_binary(&condition, Operator::Or).into_iter().map(split_conjunction).collect();
+    let is_common =
+        |part: &&Expr| refers_outward(part) && !can_fail(part) && branches.iter().all(|own| own.contains(part));
+    let common: Vec<&Expr> = branches[0].iter().copied().filter(is_common).collect();
+    if branches.len() == 1 || common.is_empty() || condition.is_volatile() {
+        return vec![condition];
+    }
+    branches.iter_mut().for_each(|own| own.retain(|part| !common.contains(part)));
+    let rest = branches.into_iter().map(|own| nodes::chain(Operator::And, own.into_iter().cloned().collect()));
+    let rest = rest.collect::<Option<Vec<_>>>().and_then(|rest| nodes::chain(Operator::Or, rest));
+    common.into_iter().cloned().chain(rest).collect()
+}
+
 impl Pulled {
     fn filtered(mut self, predicate: Option<&Expr>) -> Result<Option<Self>> {
         let conditions = predicate.cloned().map(split_conjunction_owned).unwrap_or_default();
-        let (ties, own): (Vec<_>, Vec<_>) = conditions.into_iter().partition(refers_outward);
+        let (ties, own): (Vec<_>, Vec<_>) = conditions.into_iter().flat_map(factored).partition(refers_outward);
         if ties.iter().any(Expr::is_volatile) {
             return Ok(None);
         }

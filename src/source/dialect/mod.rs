@@ -224,6 +224,7 @@ pub struct Limits {
     /// Selects in one `UNION ALL`.
     pub branches: usize,
     pub full_join: bool,
+    pub windows: bool,
     /// Whether the source can join on computed keys without comparing every pair of rows.
     pub hashes_expressions: bool,
     /// Whether the source evaluates expressions on the rows that PostgreSQL would, and on no others.

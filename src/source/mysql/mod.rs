@@ -23,7 +23,9 @@ use super::pool::lost;
 use super::tls::{Mode, Spelling};
 use crate::error;
 use crate::error::{Error, Result, SqlState};
+use dialect::MySqlDialect;
 use settings::{DEFAULT_PORT, Settings};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(super) const WRAPPER: Wrapper = Wrapper { name: "mysql", two_levels: false, open };
 
@@ -31,10 +33,17 @@ struct MySql {
     settings: Settings,
     writable: bool,
     zones: Arc<zone::Known>,
+    /// Whether the server that answered last has window functions.
+    has_windows: AtomicBool,
 }
 
 fn open(Opening { url, login, writable, .. }: Opening) -> Result<Box<dyn Source>> {
-    Ok(Box::new(MySql { settings: Settings::parse(url, login)?, writable, zones: Arc::default() }))
+    Ok(Box::new(MySql {
+        settings: Settings::parse(url, login)?,
+        writable,
+        zones: Arc::default(),
+        has_windows: false.into(),
+    }))
 }
 
 #[async_trait]
@@ -44,7 +53,10 @@ impl Source for MySql {
     }
 
     fn dialect(&self) -> &'static dyn Dialect {
-        &dialect::MySqlDialect
+        match self.has_windows.load(Ordering::Relaxed) {
+            true => &MySqlDialect { has_windows: true },
+            false => &MySqlDialect { has_windows: false },
+        }
     }
 
     fn connect_timeout(&self) -> Option<Duration> {
@@ -65,6 +77,9 @@ impl Source for MySql {
 
     async fn connect(&self, _database: Option<&str>, limit: Duration) -> Result<Box<dyn Connection>> {
         let link = first_reachable(&self.settings.hosts, limit, |host| self.log_in(host)).await?;
+        // They came with MySQL 8.0 and MariaDB 10.2.
+        let version = link.server_version();
+        self.has_windows.store(version >= (8, 0, 0) && !((10, 0, 0)..(10, 2, 0)).contains(&version), Ordering::Relaxed);
         Ok(Box::new(connection::Session::open(link, self.writable, self.zones.clone()).await?))
     }
 }

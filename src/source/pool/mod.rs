@@ -11,15 +11,15 @@ mod idle;
 mod lease;
 mod pinned;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use dashmap::DashMap;
 use futures::future::BoxFuture;
 use humantime::format_duration;
-use parking_lot::Mutex;
+
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -50,7 +50,7 @@ pub struct Pool {
     pub options: Options,
     permits: Arc<Semaphore>,
     /// For each user who is not an admin, the permits that they may hold at once.
-    shares: Mutex<HashMap<String, Arc<Semaphore>>>,
+    shares: DashMap<String, Arc<Semaphore>>,
     waiting: AtomicUsize,
     idle: Arc<IdleConnections>,
     pinned: Option<Pinned>,
@@ -94,6 +94,15 @@ impl Pool {
 
     pub fn in_use(&self) -> usize {
         self.options.max_connections - self.permits.available_permits()
+    }
+
+    /// How many connections one statement may take: half of those that are free. A transaction has only its own.
+    pub fn spare(&self, account: Option<&Account>) -> usize {
+        if self.pinned.is_some() || self.router.is_some() {
+            return 0;
+        }
+        let share = account.filter(|account| !account.is_admin).map(|account| self.share_of(&account.share.user));
+        self.permits.available_permits().min(share.map_or(usize::MAX, |share| share.available_permits())) / 2
     }
 
     /// Whether someone is waiting for a connection.
@@ -168,13 +177,11 @@ impl Pool {
 
     /// A quarter of the connections is kept from any one user.
     fn share_of(&self, user: &str) -> Arc<Semaphore> {
-        let (all, mut shares) = (self.options.max_connections, self.shares.lock());
-        match shares.get(user) {
-            Some(share) => share.clone(),
-            None => {
-                shares.entry(user.into()).or_insert(Arc::new(Semaphore::new((all - all.div_ceil(4)).max(1)))).clone()
-            }
+        if let Some(share) = self.shares.get(user) {
+            return share.clone();
         }
+        let all = self.options.max_connections;
+        self.shares.entry(user.into()).or_insert(Arc::new(Semaphore::new((all - all.div_ceil(4)).max(1)))).clone()
     }
 
     async fn wait_for(&self, permits: Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {

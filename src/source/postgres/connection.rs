@@ -25,6 +25,7 @@ use crate::source::dialect::Dialect;
 use crate::source::driver::{Connection, Identity, Level, Listed, Search, Shape, unknown_as_text};
 use crate::source::fetch::{fetch_clock, fetch_one};
 use crate::source::lexer::{Family, Marked, Syntax, verb, writing_verb};
+use crate::source::parts::SharedSnapshot;
 use crate::source::pool::lost;
 use crate::source::sink::Sink;
 use crate::source::source_model::ModelRows;
@@ -109,6 +110,10 @@ impl Session {
     pub fn version(&self) -> u32 {
         let version = self.wire.parameter("server_version");
         version.split(|c: char| !c.is_ascii_digit()).next().and_then(|major| major.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        !self.prepared.is_allowed
     }
 
     /// The database's encoding, unless it is UTF-8.
@@ -359,6 +364,10 @@ impl Connection for Session {
     async fn begin_snapshot(&mut self) -> Result<bool> {
         let access = if self.writable { "" } else { ", READ ONLY" };
         self.send(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ{access}")).await.map(|()| true)
+    }
+
+    async fn share_snapshot(&mut self, table: &Listed) -> Result<Option<Box<dyn SharedSnapshot>>> {
+        super::parts::share(self, table).await
     }
 
     async fn end_transaction(&mut self, text: &str) -> Result<()> {

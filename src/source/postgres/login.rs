@@ -11,12 +11,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 
 use super::settings::{Binding, DEFAULT_PORT, Settings};
-use super::wire::{Reply, Wire, strings, unsendable};
+use super::wire::{Link, Reply, Wire, strings, unsendable};
 use crate::error::Result;
 use crate::source::address::{Host, first_reachable};
 use crate::source::certificate::{self, end_point_hash};
 use crate::source::pool::{lost, tune_socket};
-use crate::source::tls::{Mode, Socket, Tls};
+use crate::source::tls::{Mode, Tls};
 use crate::types::Reader;
 
 /// What it takes to cancel a connection's statement from another connection.
@@ -145,7 +145,7 @@ impl Canceller {
 }
 
 /// A socket that is ready for the startup message, and the hash of the server's certificate if it has one.
-async fn open(host: &Host, tls: &Tls, binds_channel: bool) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
+async fn open(host: &Host, tls: &Tls, binds_channel: bool) -> Result<(Box<dyn Link>, Option<Vec<u8>>)> {
     let (port, mode) = (host.port.unwrap_or(DEFAULT_PORT), tls.mode(host));
     if host.is_socket() {
         return Ok((

@@ -5,6 +5,7 @@ mod changes;
 mod connection;
 mod dialect;
 mod login;
+mod parts;
 mod request;
 mod settings;
 mod types;
@@ -67,6 +68,10 @@ impl Source for Postgres {
 
     fn tls_spelling(&self) -> Option<Spelling> {
         Some(Spelling { authority: "sslrootcert=FILE", any_certificate: "sslmode=require", none: "sslmode=disable" })
+    }
+
+    fn shares_snapshots(&self) -> bool {
+        true
     }
 
     fn guards_repeats(&self) -> bool {

@@ -5,6 +5,8 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use postgres_protocol::message::frontend;
@@ -17,13 +19,19 @@ use crate::types::Reader;
 use crate::{bail, error};
 
 const HEADER_BYTES: usize = 5;
+const MOST_GATHERED: libc::c_int = 256 << 10;
 const LEAST_READ: usize = 4 << 10;
 const MAX_READ: usize = 256 << 10;
 /// PostgreSQL makes no longer message.
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
+/// A socket whose options can be set.
+pub trait Link: Socket + AsRawFd {}
+
+impl<T: Socket + AsRawFd> Link for T {}
+
 pub struct Wire {
-    socket: Box<dyn Socket>,
+    socket: Box<dyn Link>,
     inbound: BytesMut,
     /// How much of `inbound` has been handed out.
     consumed: usize,
@@ -65,7 +73,7 @@ pub struct Field {
 
 impl Wire {
     /// A connection whose first request is its startup message.
-    pub fn new(socket: Box<dyn Socket>) -> Self {
+    pub fn new(socket: Box<dyn Link>) -> Self {
         Self {
             socket,
             inbound: BytesMut::new(),
@@ -80,6 +88,19 @@ impl Wire {
             max_message_bytes: usize::MAX,
             is_replicating: false,
         }
+    }
+
+    /// Waits while messages gather. Any packet would still wake the runtime's poller, unless the socket is told to keep quiet.
+    pub async fn gather(&mut self, time: Duration) {
+        self.wake_at(MOST_GATHERED);
+        tokio::time::sleep(time).await;
+        self.wake_at(1);
+    }
+
+    fn wake_at(&self, bytes: libc::c_int) {
+        let (socket, value, size) = (self.socket.as_raw_fd(), (&raw const bytes).cast(), size_of_val(&bytes) as _);
+        // SAFETY: the socket is open, and the value outlives the call.
+        unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size) };
     }
 
     /// A setting that the server reports by itself. Empty if it does not.

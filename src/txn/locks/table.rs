@@ -3,7 +3,7 @@
 //! Requests are granted in the order that they came, so a stream of readers cannot starve a writer. If that order alone
 //! closes a cycle of waits, it is given up for the waiters concerned.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
@@ -13,6 +13,8 @@ use super::Key;
 use crate::catalog::RelationId;
 use crate::sql::{LockMode, RowLockMode};
 use crate::storage::IndexedSnapshot;
+use crate::txn::row_ids;
+use foldhash::HashMap;
 
 /// A transaction that has asked for a lock.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -83,7 +85,7 @@ impl LockTable {
             Request::Rows(table, mode, ids) => {
                 for as_strong in [*mode, RowLockMode::Update] {
                     if let Some(held) = self.rows.get(table).and_then(|held| held.get(&(owner, as_strong))) {
-                        *ids -= held;
+                        row_ids::remove(ids, held);
                     }
                 }
                 !ids.is_empty()
@@ -100,7 +102,7 @@ impl LockTable {
                 held.filter(|(_, held)| held.conflicts_with(*mode)).map(|(holder, _)| *holder).collect()
             }
             Request::Rows(table, mode, ids) => {
-                let overlapping = self.conflicting_rows(*table, *mode).filter(|(_, held)| !held.is_disjoint(ids));
+                let overlapping = self.conflicting_rows(*table, *mode).filter(|(_, held)| row_ids::overlap(held, ids));
                 overlapping.map(|(holder, _)| holder).collect()
             }
             Request::ClaimEnd(table, holder, rows) => {
@@ -190,7 +192,7 @@ impl LockTable {
         match &request {
             Request::Object(key, mode) => self.objects.entry(key.clone()).or_default().push((owner, *mode)),
             Request::Rows(table, mode, ids) => {
-                *self.rows.entry(*table).or_default().entry((owner, *mode)).or_default() |= ids;
+                row_ids::add(self.rows.entry(*table).or_default().entry((owner, *mode)).or_default(), ids);
             }
             Request::ClaimEnd(..) => return,
         }
@@ -235,7 +237,7 @@ impl LockTable {
                 Request::Rows(table, mode, ids) => {
                     let held = self.rows.entry(table).or_default();
                     if let Some(own) = held.get_mut(&(owner, mode)) {
-                        *own -= ids;
+                        row_ids::remove(own, &ids);
                     }
                     held.retain(|_, ids| !ids.is_empty());
                     if held.is_empty() {

@@ -150,6 +150,7 @@ fn compare_queries(linkwire: &Linkwire, oracle: &Source, kind: Kind, first: u64,
     // A query that comes a second time is tried on the short path.
     let ways = [("pushed", "live", "on"), ("again", "live", "on"), ("local", "live", "off")];
     let ways = ways.into_iter().chain(LAYOUTS.map(|(schema, _)| (schema, schema, "on")));
+    let ways = ways.chain([("cached again", "cached", "on"), ("indexed again", "indexed", "on")]);
     let mut ways: Vec<_> = ways.map(|(way, schema, pushdown)| (way, connect(linkwire, schema, pushdown))).collect();
 
     let (mut compared, mut differing) = (0, 0);

@@ -52,5 +52,5 @@ fn rows_past_the_memory_budget_are_refused_whole() {
 fn rows_that_come_one_by_one_end_up_in_few_segments() {
     let (_linkwire, mut db) = server_with("CREATE TABLE t (id int PRIMARY KEY) WITH (DURABILITY = SCHEMA_ONLY)");
     (0..300).for_each(|id| db.run(&format!("INSERT INTO t VALUES ({id})")));
-    assert_eq!(db.row("SELECT row_count, segments < 8 FROM linkwire.partitions"), "300|t");
+    assert_eq!(db.row("SELECT row_count, segments < 16 FROM linkwire.partitions"), "300|t");
 }

@@ -15,7 +15,7 @@ use datafusion::common::{Column, NullEquality};
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, Operator};
 
-use super::estimate::{self, Key, Values};
+use super::estimate::{self, Key, MAX_ESTIMATED_DEPTH, Values, is_deeper};
 use crate::error::Result;
 use crate::query::nodes::{self, Nulls};
 use crate::query::optimize::guard::can_fail;
@@ -23,13 +23,20 @@ use crate::query::optimize::guard::can_fail;
 /// The most inputs that are reordered together. Choosing an order takes time cubic in their number.
 const MAX_INPUTS: usize = 32;
 
-const MAX_ESTIMATED_DEPTH: usize = 64;
+/// A semi join comes first if it tests an input against so many times fewer rows.
+const SELECTIVE: f64 = 16.0;
 
 /// Reorders the joins of a plan. The result may still carry columns that are no longer needed.
 pub fn reorder(plan: LogicalPlan) -> Result<LogicalPlan> {
     let wanted = nodes::columns(&plan);
-    let mut run = Run::default();
-    if matches!(&plan, LogicalPlan::Join(join) if is_free(join)) && run.take_apart(&plan)? {
+    let under_semi_join = || {
+        let LogicalPlan::Join(semi) = &plan else { return None };
+        let is_small = |input: &LogicalPlan| {
+            !is_deeper(&plan, MAX_ESTIMATED_DEPTH) && estimate::rows(&semi.right) * SELECTIVE <= estimate::rows(input)
+        };
+        JoinRun::with_semi_join(semi, is_small)
+    };
+    if let Some(run) = JoinRun::of(&plan).or_else(under_semi_join) {
         return nodes::project(run.put_together()?, wanted);
     }
     match plan.map_children(|input| Ok(Transformed::yes(reorder(input)?)))?.data {
@@ -60,20 +67,17 @@ fn is_better_swapped(join: &Join) -> bool {
     !is_fixed && weight(&join.right, estimate::rows(&join.right)) < weight(&join.left, estimate::rows(&join.left))
 }
 
-fn is_deeper(plan: &LogicalPlan, depth: usize) -> bool {
-    depth == 0 || plan.inputs().into_iter().any(|input| is_deeper(input, depth - 1))
-}
-
 /// Ranks a join's inputs. The one with the lower weight becomes the build side.
 fn weight(plan: &LogicalPlan, rows: f64) -> (bool, f64) {
     (!estimate::is_replicated(plan), rows)
 }
 
+/// Inner joins that may be done in any order.
 #[derive(Default)]
-struct Run {
-    inputs: Vec<LogicalPlan>,
-    keys: Vec<(Expr, Expr)>,
-    conditions: Vec<Expr>,
+pub struct JoinRun {
+    pub inputs: Vec<LogicalPlan>,
+    pub keys: Vec<(Expr, Expr)>,
+    pub conditions: Vec<Expr>,
 }
 
 /// Some of a run's inputs, joined.
@@ -99,7 +103,35 @@ impl Edge {
     }
 }
 
-impl Run {
+impl JoinRun {
+    /// The run that ends in a plan's last step, if that is such a join.
+    pub fn of(plan: &LogicalPlan) -> Option<Self> {
+        let mut run = Self::default();
+        (matches!(plan, LogicalPlan::Join(join) if is_free(join)) && run.take_apart(plan).ok()?).then_some(run)
+    }
+
+    /// The run under a semi join, with that join moved down to the one input that it tests, if that `gains`.
+    pub fn with_semi_join(semi: &Join, gains: impl FnOnce(&LogicalPlan) -> bool) -> Option<Self> {
+        let mut below = &*semi.left;
+        while let LogicalPlan::Projection(picks) = below
+            && picks.expr.iter().all(|expr| expr.try_as_col().is_some())
+        {
+            below = &picks.input;
+        }
+        let is_plain =
+            semi.join_type == JoinType::LeftSemi && semi.filter.is_none() && !semi.null_aware && !semi.on.is_empty();
+        let mut run = (is_plain && semi.on.iter().all(|(key, _)| !can_fail(key) && !key.is_volatile()))
+            .then(|| Self::of(below))??;
+        let columns: Vec<&Column> = semi.on.iter().flat_map(|(key, _)| key.column_refs()).collect();
+        let input =
+            run.inputs.iter_mut().find(|input| columns.iter().all(|column| input.schema().has_column(column)))?;
+        if !gains(input) {
+            return None;
+        }
+        *input = LogicalPlan::Join(Join { left: input.clone().into(), ..semi.clone() }).recompute_schema().ok()?;
+        Some(run)
+    }
+
     /// Collects the inputs and conditions of a run of joins. Returns false if it has more than `MAX_INPUTS` inputs.
     fn take_apart(&mut self, plan: &LogicalPlan) -> Result<bool> {
         match plan {
@@ -126,7 +158,7 @@ impl Run {
         self.inputs.iter().enumerate().filter(|(_, input)| holds(input)).map(|(number, _)| 1 << number).sum()
     }
 
-    fn put_together(self) -> Result<LogicalPlan> {
+    pub(super) fn put_together(self) -> Result<LogicalPlan> {
         let values = |expr: &Expr| self.inputs.iter().find_map(|input| Values::of(expr, input));
         let edge = |(a, b): &(Expr, Expr)| Edge {
             key: Key::new(values(a), values(b)),

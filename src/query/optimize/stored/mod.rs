@@ -6,22 +6,29 @@
 //! reshuffled for a join. [`order`] serves a sort from an index, and [`filters`] puts conditions into their quickest
 //! form.
 
-mod estimate;
+mod early;
+pub mod estimate;
 mod filters;
 mod joins;
+mod narrow;
 mod order;
+mod origin;
 mod runtime_filter;
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::LogicalPlan;
 
+pub use early::aggregate_early;
 pub use filters::quicken_filters;
-pub use joins::reorder;
-pub use order::{sort_keys, use_index_order};
+pub use joins::{JoinRun, reorder};
+pub use narrow::{NARROW, narrow_sums};
+pub use order::use_index_order;
+pub use origin::Origin;
 pub use runtime_filter::pass_keys;
 
 use crate::query::barrier::Barrier;
 use crate::query::exec::lock_rows::LockRows;
+use crate::query::shared::Shared;
 use crate::storage::Rows;
 
 pub fn reads_only_stored(plan: &LogicalPlan) -> bool {
@@ -29,7 +36,7 @@ pub fn reads_only_stored(plan: &LogicalPlan) -> bool {
         Ok(match node {
             LogicalPlan::TableScan(scan) => Rows::behind(scan).is_none(),
             LogicalPlan::Extension(extension) => {
-                !extension.node.as_any().is::<LockRows>() && Barrier::of(node).is_none()
+                !extension.node.as_any().is::<LockRows>() && Barrier::of(node).is_none() && Shared::of(node).is_none()
             }
             _ => matches!(node, LogicalPlan::RecursiveQuery(_)),
         })

@@ -30,28 +30,23 @@ pub fn use_index_order(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn ordered_scan(sort: &Sort) -> Option<TableScan> {
-    let (scan, keys) = keys_of(sort, has_no_nulls)?;
+    let (scan, keys) = keys_of(sort)?;
     let rows = Rows::behind(scan).filter(|rows| rows.found.is_none())?;
     let found = Some(rows.table.seek_in_order(&rows.tests(&scan.filters), &keys)?);
     Some(TableScan { source: provider_as_source(Arc::new(Rows { found, ..rows })), ..scan.clone() })
-}
-
-/// The scan under a sort and the sort's keys, if only filters and projections lie between them and the keys are columns
-/// of that table.
-pub fn sort_keys(sort: &Sort) -> Option<(&TableScan, Vec<SortKey>)> {
-    keys_of(sort, |_, _| false)
 }
 
 fn has_no_nulls(scan: &TableScan, column: usize) -> bool {
     Rows::behind(scan).is_some_and(|rows| rows.table.parts.iter().all(|part| !part.segment.has_nulls(column)))
 }
 
-/// An index has NULL as its greatest value, so a key that has it as the least needs a column that `lacks_nulls`.
-fn keys_of(sort: &Sort, lacks_nulls: fn(&TableScan, usize) -> bool) -> Option<(&TableScan, Vec<SortKey>)> {
+/// The scan under a sort and the sort's keys, if only filters and projections lie between them and the keys are columns
+/// of that table. An index has NULL as its greatest value, so a key that has it as the least needs a column without any.
+fn keys_of(sort: &Sort) -> Option<(&TableScan, Vec<SortKey>)> {
     let (mut keys, mut scan) = (Vec::new(), None);
     for key in &sort.expr {
         let (table, column) = trace(&key.expr, &sort.input)
-            .filter(|(scan, column)| key.nulls_first != key.asc || lacks_nulls(scan, *column))?;
+            .filter(|(scan, column)| key.nulls_first != key.asc || has_no_nulls(scan, *column))?;
         keys.push(SortKey { column, descending: !key.asc });
         scan = Some(table);
     }

@@ -16,7 +16,9 @@ use crate::source::dialect::{
 use crate::sql;
 use crate::types::{Numeric, SqlType, Value, Zone};
 
-pub struct MySqlDialect;
+pub struct MySqlDialect {
+    pub has_windows: bool,
+}
 
 /// How many bytes of a value MySQL is trusted to sort by. It looks at a value's first `max_sort_length` bytes, which
 /// the session makes at least 1,024.
@@ -42,6 +44,7 @@ impl Dialect for MySqlDialect {
             tables: 61,
             branches: usize::MAX,
             full_join: false,
+            windows: self.has_windows,
             hashes_expressions: false,
             evaluates_in_order: false,
         }

@@ -40,7 +40,7 @@ const MAX_DEMANDS: usize = 50;
 /// The source writes each row on its own, and is slower if each write has to wake its reader. So past this many messages
 /// between two statuses, a reader that has run out of them lets some gather.
 const BACKLOG: usize = 10_000;
-const GATHERING: Duration = Duration::from_millis(1);
+const GATHERING: Duration = Duration::from_millis(2);
 
 impl Slot {
     /// A replication connection to the primary, and the origin of its log.
@@ -110,7 +110,7 @@ impl Slot {
                                         true
                 }
                 () = std::future::ready(()), if messages > BACKLOG && !has_gathered => {
-                    tokio::time::sleep(GATHERING).await;
+                    wire.gather(GATHERING).await;
                     has_gathered = true;
                     continue;
                 }

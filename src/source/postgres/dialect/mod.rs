@@ -13,6 +13,7 @@ use crate::source::dialect::{
     compare_keys, text,
 };
 use crate::sql;
+use crate::types::NumericForm;
 use crate::types::{Foreign, RangeOf, SqlType, Value, Zone};
 
 pub struct PostgresDialect {
@@ -86,6 +87,7 @@ impl Dialect for PostgresDialect {
             tables: usize::MAX,
             branches: usize::MAX,
             full_join: true,
+            windows: true,
             hashes_expressions: true,
             evaluates_in_order: true,
         }
@@ -351,8 +353,12 @@ fn named(name: &'static str, signature: &[SqlType], args: &[Term], returns: &Sql
     let operands: Vec<Sql> = args.iter().zip(signature).map(|(arg, ty)| typed(arg, ty)).collect::<Option<_>>()?;
     let pattern = args.get(1).and_then(|pattern| text(pattern.constant.as_ref()?));
     match (name, operands.as_slice()) {
-        // A quotient's last digits are linkwire's own, and must not depend on where it is computed.
-        ("/", _) if matches!(returns, SqlType::Numeric(_)) => None,
+        ("/", _)
+            if let SqlType::Numeric(result) = returns
+                && !has_exact_quotient(signature, *result) =>
+        {
+            None
+        }
         ("||", _) if !signature.iter().all(SqlType::is_text) => None,
         ("substring", _) if signature.get(1).is_some_and(SqlType::is_text) => None,
         ("neg", [operand]) => Some(sql!("(- {})", operand)),
@@ -366,6 +372,14 @@ fn named(name: &'static str, signature: &[SqlType], args: &[Term], returns: &Sql
         _ if FUNCTIONS.contains(&name) => Some(sql!("pg_catalog.{}({})", name, Sql::join(", ", operands))),
         _ => None,
     }
+}
+
+/// Whether a quotient has the same last digits here as there. Its scale follows from those of its operands, which must be
+/// known, and is at most that of the least dividend over the greatest divisor with 20 more digits.
+fn has_exact_quotient(signature: &[SqlType], result: crate::types::Numeric) -> bool {
+    let [SqlType::Numeric(a), SqlType::Numeric(b)] = signature else { return false };
+    [a.form, b.form].iter().all(|form| *form != NumericForm::Bare)
+        && (a.scale + b.whole_digits() + 20).max(b.scale) <= result.scale
 }
 
 /// Whether a regular expression is free of classes and flags, whose meaning is the locale's.

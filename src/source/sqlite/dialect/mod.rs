@@ -38,6 +38,7 @@ impl Dialect for SqliteDialect {
             tables: 64,
             branches: 500,
             full_join: true,
+            windows: true,
             hashes_expressions: false,
             evaluates_in_order: false,
         }

@@ -64,6 +64,7 @@ impl Dialect for SqlServerDialect {
             tables: 256,
             branches: usize::MAX,
             full_join: true,
+            windows: true,
             hashes_expressions: true,
             evaluates_in_order: false,
         }

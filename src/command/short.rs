@@ -1,0 +1,158 @@
+//! The short path of a write or of a script's step: its generic plan from the plan cache, run directly.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use datafusion::arrow::array::RecordBatch;
+
+use super::settings::Values;
+use super::{Columns, Context, read};
+use crate::error::Result;
+use crate::query::{Budget, Caller, Entry, Filled, GenericPlan, Given, Identity, Lookup, PlanKey, Subject};
+use crate::sql::{Dml, Statement};
+use crate::txn::Transaction;
+use crate::types::Value;
+use crate::work;
+
+impl Values {
+    /// The key of a client's own statement, or `None` if these settings keep it off the short path.
+    pub fn plan_key<'a>(
+        &'a self,
+        identity: Identity<'a>,
+        login: (u32, &'a str),
+        txn: &Transaction,
+    ) -> Option<PlanKey<'a>> {
+        let Self { zone, date_order, pushdown, use_cache, first_weekday, mode, .. } = *self;
+        (self.short_path && !self.fmtonly && self.max_staleness.is_none()).then(|| PlanKey {
+            identity,
+            login_id: login.0,
+            user: self.role.as_deref().unwrap_or(login.1).into(),
+            role: self.role.as_deref().map(Cow::from),
+            routine: None,
+            routine_path: None,
+            temporary_names: txn.temporary_names(),
+            zone,
+            date_order,
+            mode,
+            first_weekday,
+            database: self.database.as_deref().map(Cow::from),
+            pushdown,
+            use_cache,
+            search_path: Cow::Borrowed(&self.search_path),
+        })
+    }
+}
+
+impl Context {
+    pub fn cache_entry(&self, txn: &Transaction, identity: Identity) -> Option<Arc<Entry>> {
+        let key = PlanKey {
+            user: Cow::Borrowed(&self.user),
+            routine: self.routine.as_ref().map(|routine| routine.id),
+            routine_path: self.script.as_ref().and_then(|script| script.search_path.as_deref()).map(Cow::from),
+            ..self.settings.plan_key(identity, (self.login_id, &self.login), txn)?
+        };
+        self.instance.engine.plans.entry(&txn.view().definitions, key)
+    }
+
+    fn given<'a>(&'a self, subject: Subject<'a>, parameters: &'a [Value]) -> Given<'a> {
+        Given {
+            parameters,
+            now: self.now,
+            variables: self.script.as_ref().map(|script| &*script.variables),
+            backend: Some(&*self.backend),
+            zone: self.settings.zone,
+            date_order: self.settings.date_order,
+            targets: if let Subject::Values(_, types) = subject { types } else { &[] },
+        }
+    }
+}
+
+/// Plans a statement that its entry has no plan for, if that is worth it. `statement` is what is kept with the plan.
+pub async fn make_plan(
+    txn: &Transaction,
+    cx: &Context,
+    entry: &Entry,
+    (subject, statement): (Subject<'_>, Option<Statement>),
+    values: &[Value],
+) -> Option<Filled> {
+    // Planning may take a connection, which a transaction that holds some could wait for in vain.
+    if txn.remote.is_some() || txn.snapshots.as_ref().is_some_and(|snapshots| snapshots.any_taken()) {
+        return None;
+    }
+    let (caller, given) = (Caller { snapshots: None, ..cx.caller(txn).ok()? }, cx.given(subject, values));
+    cx.instance.engine.plan_generically(entry, subject, statement, (&caller, txn), &given).await;
+    entry.look_up(txn, &given).short()
+}
+
+/// Takes a statement's locks and runs its generic plan, within an attempt. For a write, the rows are its changes.
+/// `None` means that it must take the long path.
+pub async fn run(
+    txn: &mut Transaction,
+    cx: &Context,
+    subject: Subject<'_>,
+    values: &[Value],
+) -> Result<Option<(Arc<GenericPlan>, RecordBatch)>> {
+    let Some(filled) = find(txn, cx, subject, values).await else { return Ok(None) };
+    let plan = filled.plan.clone();
+    if let Some(writing) = &plan.writing {
+        super::dml::check_writing(txn, cx, writing, subject)?;
+    } else if !plan.locks.tables.is_empty() {
+        return Ok(None);
+    }
+    if plan.reads_tables {
+        txn.start_reading(cx.settings.isolation);
+    }
+    read::lock_tables(txn, &plan.locks).await?;
+    let mut rows = plan.is_light.then(|| filled.run(Budget::Few)).flatten();
+    if rows.is_none() {
+        work::offload().await;
+        rows = filled.run(Budget::Most);
+    }
+    let Some(rows) = rows else { return Ok(None) };
+    plan.warnings.iter().for_each(|warning| cx.warn(warning.clone()));
+    cx.instance.engine.plans.runs.fetch_add(1, Ordering::Relaxed);
+    Ok(Some((plan, rows)))
+}
+
+/// As [`run`], for a statement that only reads, in attempts of its own.
+pub async fn read(
+    txn: &mut Transaction,
+    cx: &Context,
+    subject: Subject<'_>,
+    values: &[Value],
+) -> Result<Option<(Arc<GenericPlan>, RecordBatch)>> {
+    loop {
+        txn.lock_timeout = cx.settings.lock_timeout;
+        txn.refresh()?;
+        match run(txn, cx, subject, values).await {
+            Err(error) if error.is_stale_snapshot() => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+/// The columns that a write returns, if it has a generic plan for these values. That is made if need be.
+pub async fn returned_columns(txn: &Transaction, cx: &Context, dml: &Arc<Dml>, values: &[Value]) -> Option<Columns> {
+    Some(find(txn, cx, Subject::Dml(dml), values).await?.plan.columns.clone())
+}
+
+async fn find(txn: &Transaction, cx: &Context, subject: Subject<'_>, values: &[Value]) -> Option<Filled> {
+    let identity = match subject {
+        Subject::Query(query) => Identity::of_tree(&query.tree),
+        Subject::Values(expressions, _) if !expressions.trees.is_empty() => Identity::of_tree(&expressions.trees),
+        Subject::Dml(dml) => Identity::of_tree(dml),
+        _ => return None,
+    };
+    let entry = cx.cache_entry(txn, identity)?;
+    let filled = match entry.look_up(txn, &cx.given(subject, values)) {
+        Lookup::Unplanned if entry.wants_plan() => {
+            work::offload().await;
+            Box::pin(make_plan(txn, cx, &entry, (subject, None), values)).await?
+        }
+        known => known.short()?,
+    };
+    // A transaction's own writes and snapshots at a source are not in the plan, nor in a table that stands in.
+    let sees_sources_apart = txn.remote.is_some() || txn.snapshots.is_some();
+    (!(filled.plan.is_remote() || filled.plan.names_sources && sees_sources_apart)).then_some(filled)
+}

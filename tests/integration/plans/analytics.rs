@@ -1,0 +1,81 @@
+//! The rules for queries that read whole stored tables.
+
+use super::Pair;
+use crate::rig::{Linkwire, Sql};
+
+#[test]
+fn rows_are_grouped_before_the_joins_and_the_sets_that_would_copy_them() {
+    let mut pair = Pair::new();
+    let (calls, from) =
+        ("count(*), count(qty), sum(price * qty), min(kind), max(placed)", "sales s JOIN buyers b ON b.id = s.buyer");
+    for sql in [
+        format!("SELECT b.name, {calls} FROM {from} GROUP BY b.name"),
+        format!("SELECT upper(z.name), {calls} FROM {from} JOIN zones z ON z.id = b.zone GROUP BY 1"),
+        format!("SELECT kind, b.zone, grouping(kind), {calls} FROM {from} GROUP BY ROLLUP (kind, b.zone)"),
+        "SELECT z.name, sum(price) FILTER (WHERE qty > 1) FROM sales s JOIN buyers z ON z.zone = s.qty GROUP BY 1".into(),
+        "SELECT kind, count(*), sum(qty) FROM sales WHERE id + 0 > 0 AND buyer IS DISTINCT FROM buyer + 1 GROUP BY CUBE (kind)".into(),
+    ] {
+        pair.compare_planned(&sql, " part");
+    }
+    // A row that the join drops must not fail.
+    pair.compare(&format!("SELECT b.name, sum(100 / (s.buyer - 1550)) FROM {from} GROUP BY 1"));
+}
+
+#[test]
+fn sums_are_computed_in_64_bits_only_while_the_values_fit() {
+    let mut pair = Pair::new();
+    let sql = "SELECT kind, sum(price * (1 - price) * (2.5 + qty)), trim_scale(sum((price - qty) / 8)) FROM sales GROUP BY kind";
+    pair.compare_planned(sql, "narrow");
+    pair.run("UPDATE sales SET price = 9999999999999.99 WHERE id IN (1, 3)");
+    pair.compare(sql);
+}
+
+#[test]
+fn short_keys_are_grouped_with_their_nulls() {
+    let mut pair = Pair::new();
+    for keys in
+        ["buyer", "-buyer", "id * 1000003", "placed", "kind", "kind, qty", "qty > 0, buyer", "placed::date, kind"]
+    {
+        pair.compare(&format!(
+            "SELECT {keys}, count(*), count(price), sum(price), max(qty) FROM sales GROUP BY {keys}"
+        ));
+    }
+    pair.compare("SELECT count(*) FILTER (WHERE kind = ''), count(*) FILTER (WHERE kind <> ''), sum((kind = '')::int) FROM sales");
+}
+
+#[test]
+fn a_repeated_with_query_is_computed_once_unless_a_use_reads_less() {
+    let mut pair = Pair::new();
+    let with = "WITH t AS (SELECT buyer, kind, sum(price) AS total FROM sales GROUP BY 1, 2)";
+    for query in [
+        "SELECT a.buyer, b.total FROM t a JOIN t b ON a.buyer = b.buyer + 1 WHERE a.total > 900",
+        "SELECT buyer FROM t WHERE total > (SELECT max(total) - 30 FROM t)",
+        "SELECT kind, total FROM t WHERE false UNION ALL SELECT kind, total FROM t UNION ALL SELECT kind, 0.00 FROM t WHERE buyer = 1",
+    ] {
+        pair.compare_planned(&format!("{with} {query}"), "WITH query t is computed once");
+    }
+    let narrowed = format!("{with} SELECT a.total, b.total FROM t a, t b WHERE a.buyer = 1 AND b.buyer = 2");
+    pair.compare(&narrowed);
+    assert!(!pair.own.rows(&format!("EXPLAIN {narrowed}")).join("").contains("computed once"));
+}
+
+#[test]
+fn shared_rows_and_groups_that_do_not_fit_in_memory_are_computed_another_way() {
+    let linkwire = Linkwire::with_config("[limits]\nquery_memory = \"16MB\"");
+    let mut db = linkwire.connect();
+    db.run("CREATE TABLE t AS SELECT n, md5(n::text) AS note FROM generate_series(1, 200000) n");
+    let shared = "WITH g AS (SELECT n, max(note) AS note FROM t GROUP BY n) SELECT count(note) FROM g UNION ALL SELECT count(n) FROM g";
+    assert_eq!(db.rows(shared), ["200000"; 2]);
+}
+
+#[test]
+fn an_equality_in_each_branch_of_an_or_makes_a_join() {
+    let mut pair = Pair::new();
+    let branches = "s.buyer = b.id AND s.qty > 6 OR s.kind = 'a' AND s.buyer = b.id";
+    for condition in [branches, &format!("{branches} OR s.buyer = b.id")] {
+        pair.compare_planned(
+            &format!("SELECT id, (SELECT count(*) FROM sales s WHERE {condition}) FROM buyers b"),
+            "HashJoin",
+        );
+    }
+}

@@ -1,0 +1,107 @@
+//! What is sent to sources when a query joins large tables of several.
+
+use super::{CHANGES, Pair, TABLES};
+use crate::rig::{Source, Sql, eventually};
+
+/// `sales` is at one linked server, and the other tables at a second.
+fn linked() -> Pair {
+    let mut pair = Pair::empty();
+    pair.postgres.run(&format!("{TABLES}; {CHANGES}; ANALYZE"));
+    pair.own.run(&format!("{}; {}", pair.oracle.link("one"), pair.oracle.link("two")));
+    for (table, server) in [("sales", "one"), ("buyers", "two"), ("zones", "two")] {
+        pair.own.run(&format!("CREATE VIEW {table} AS SELECT * FROM {server}...{table}"));
+    }
+    pair
+}
+
+impl Pair {
+    /// Compares the answers, and returns the rows that the sources sent.
+    fn rows_sent(&mut self, sql: &str) -> u64 {
+        self.compare(sql);
+        let plan = self.own.rows(&format!("EXPLAIN ANALYZE {sql}"));
+        let rows = |line: &String| {
+            line.split_once("Remote query")?.1.split_once("rows=")?.1.split(' ').next()?.parse::<u64>().ok()
+        };
+        plan.iter().filter_map(rows).sum()
+    }
+}
+
+#[test]
+fn the_most_selective_tables_are_joined_first_whatever_the_written_order() {
+    let mut pair = linked();
+    let filter = "WHERE b.id = s.buyer AND z.id = b.zone AND z.tax = 0.04";
+    for tables in ["sales s, buyers b, zones z", "buyers b, sales s, zones z", "zones z, sales s, buyers b"] {
+        assert!(pair.rows_sent(&format!("SELECT s.id, b.name, z.name FROM {tables} {filter}")) < 1_500, "{tables}");
+    }
+    let best = "SELECT buyer FROM sales GROUP BY buyer HAVING sum(price) > 1000";
+    assert!(
+        pair.rows_sent(&format!(
+            "SELECT b.name, s.id FROM buyers b JOIN sales s ON s.buyer = b.id WHERE s.buyer IN ({best})"
+        )) < 5_000
+    );
+}
+
+#[test]
+fn the_large_side_of_a_join_is_aggregated_at_its_source() {
+    let mut pair = linked();
+    let sql = "SELECT b.zone, count(*), count(s.qty), sum(s.price), max(s.placed) FROM sales s JOIN buyers b ON b.id = s.buyer";
+    assert!(pair.rows_sent(&format!("{sql} GROUP BY 1")) < 3_200);
+    pair.compare("SELECT count(*), sum(s.qty) FROM sales s JOIN buyers b ON b.id = s.buyer WHERE b.name = 'nobody'");
+}
+
+#[test]
+fn a_quotient_of_fixed_scales_is_computed_at_the_source() {
+    let mut pair = linked();
+    assert!(pair.rows_sent("SELECT id FROM sales WHERE price / 7 > 12.1") < 200);
+    assert!(pair.rows_sent("SELECT buyer FROM sales WHERE qty > 0 AND price / qty > 84.5") < 200);
+}
+
+#[test]
+fn only_the_first_rows_of_each_partition_travel() {
+    let mut pair = Pair::empty();
+    let rows =
+        "(1, 1, 5), (2, 1, 5), (3, 1, NULL), (4, 2, 1), (5, 2, 7), (6, 2, 3), (7, NULL, 2), (8, NULL, 4), (9, 1, 2)";
+    pair.postgres.run(&format!("CREATE TABLE t (id int, a int, b int); INSERT INTO t VALUES {rows}"));
+    for source in Source::all() {
+        let (table, server) = (source.table("id int, a int, b int"), source.wrapper());
+        source.run(&format!("INSERT INTO {table} VALUES {rows}"));
+        pair.own
+            .run(&format!("{}; CREATE OR REPLACE VIEW t AS SELECT * FROM {server}...{table}", source.link(&server)));
+        for (call, filter, sent) in [
+            ("row_number() OVER (PARTITION BY a ORDER BY b DESC, id)", "n = 1", 3),
+            ("rank() OVER (PARTITION BY a ORDER BY b DESC NULLS LAST)", "n <= 1 AND id > 1", 3),
+            ("dense_rank() OVER (ORDER BY b)", "n BETWEEN 2 AND 3", 3),
+        ] {
+            let sql = format!("SELECT id::int, n FROM (SELECT id, {call} AS n FROM t) x WHERE {filter}");
+            assert_eq!(pair.rows_sent(&sql), sent, "{server}: {sql}");
+        }
+    }
+}
+
+#[test]
+fn a_large_table_is_read_in_parts_of_one_snapshot() {
+    let mut pair = Pair::empty();
+    pair.postgres
+        .run("CREATE TABLE big AS SELECT n AS id, n % 10 AS qty FROM generate_series(1, 300000) n; ANALYZE big");
+    pair.own.run(&format!("{}; ALTER SERVER one OPTIONS (ADD max_readers '3')", pair.oracle.link("one")));
+    let readers = "SELECT count(*) FROM pg_stat_activity
+        WHERE datname = current_database() AND pid <> pg_backend_pid() AND xact_start IS NOT NULL";
+    let mut read = |filter: &str, meanwhile: &str| {
+        pair.own.run(&format!("BEGIN; DECLARE c CURSOR FOR SELECT id, qty FROM one...big {filter}"));
+        let mut rows = pair.own.rows("FETCH 1 c");
+        let count = pair.postgres.rows(readers);
+        let mut expected = pair.postgres.rows(&format!("SELECT id, qty FROM big {filter}"));
+        pair.postgres.run(meanwhile);
+        rows.extend(pair.own.rows("FETCH ALL c"));
+        pair.own.run("COMMIT");
+        rows.sort();
+        expected.sort();
+        assert!(rows == expected, "{filter}");
+        eventually(|| pair.postgres.rows(readers), ["0"]);
+        count.concat().parse::<u32>().unwrap()
+    };
+    assert_eq!(read("", "UPDATE big SET qty = qty + 1 WHERE id % 1000 = 0; DELETE FROM big WHERE id % 777 = 0"), 3);
+    assert!(read("WHERE id = 5", "SELECT 1") <= 1);
+    assert!(read("ORDER BY id", "SELECT 1") <= 1);
+    assert_eq!(read("WHERE qty > 0", "INSERT INTO big VALUES (0, 1)"), 3);
+}

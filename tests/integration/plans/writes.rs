@@ -1,0 +1,94 @@
+//! Writes that run from a kept plan.
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use super::Pair;
+use crate::rig::Sql;
+
+const WRITES: [&str; 9] = [
+    "INSERT INTO t (id, code, n) VALUES ($1, $2, $3)",
+    "INSERT INTO t (id, code, n) VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET n = t.n + excluded.n RETURNING t.n, t.twice",
+    "INSERT INTO t (id, code, n) SELECT id + $1, $2, $3 FROM t WHERE id = 3",
+    "UPDATE t SET n = n - $3 WHERE id = $1 AND code <> $2",
+    "UPDATE t SET code = $2, n = $3 WHERE id = $1 RETURNING *",
+    "UPDATE t SET id = $1 WHERE code = $2 AND n >= $3",
+    "UPDATE t SET n = $3 FROM child c WHERE c.parent = t.id AND c.id = $1 AND code > $2",
+    "DELETE FROM t WHERE id = $1 AND (code = $2 OR n > $3)",
+    "INSERT INTO child VALUES ($1, length($2) + $3)",
+];
+
+#[test]
+fn prepared_and_repeated_writes_do_what_postgresql_does() {
+    let mut pair = Pair::empty();
+    pair.run(
+        "CREATE TABLE t (id int PRIMARY KEY, code varchar(2) UNIQUE, n int NOT NULL CHECK (n >= 0), \
+         price numeric(5,2) DEFAULT 1.5, twice int GENERATED ALWAYS AS (n * 2) STORED); \
+         CREATE TABLE child (id int PRIMARY KEY, parent int REFERENCES t ON DELETE CASCADE)",
+    );
+    let (mut random, mut dbs) = (StdRng::seed_from_u64(1), [pair.linkwire.raw(), pair.oracle.raw()]);
+    for _ in 0..900 {
+        let (sql, code) =
+            (*WRITES.choose(&mut random).unwrap(), *["a", "b", "c", "d", "", "é", "abc"].choose(&mut random).unwrap());
+        let [id, n] = [12, 5].map(|most| random.random_range(0..most).to_string());
+        let control =
+            ["BEGIN", "COMMIT", "COMMIT", "ROLLBACK"].choose(&mut random).filter(|_| random.random_bool(0.15));
+        let is_simple = random.random_bool(0.3);
+        let [seen, expected] = dbs.each_mut().map(|db| {
+            control.iter().for_each(|control| drop(db.query(control).replies()));
+            match is_simple {
+                true => db.query(&sql.replace("$1", &id).replace("$2", &format!("'{code}'")).replace("$3", &n)),
+                false => db.parse("", sql, &[23, 25, 23]).bind("", "", &[&id, code, &n], &[]).execute("", 0).sync(),
+            };
+            let mut replies = db.replies();
+            replies.retain(|reply| !reply.starts_with("columns") && reply != "bound");
+            // A row may break several rules, and any of them may be named.
+            replies.iter_mut().filter(|reply| reply.starts_with("error")).for_each(|reply| reply.truncate(5));
+            replies
+        });
+        if seen != expected {
+            // PostgreSQL converts a constant before it looks for a row.
+            assert!(
+                code == "abc" && !sql.contains("VALUES"),
+                "{sql} with {id}, {code}, {n}: {seen:?}, not {expected:?}"
+            );
+            dbs.iter_mut().for_each(|db| drop(db.query("ROLLBACK").replies()));
+        }
+    }
+    dbs.iter_mut().for_each(|db| drop(db.query("COMMIT").replies()));
+    pair.compare("SELECT * FROM t FULL JOIN child c ON c.parent = t.id");
+    assert!(pair.linkwire.short_runs() > 300, "{}", pair.linkwire.short_runs());
+}
+
+#[test]
+fn concurrent_updates_of_few_rows_lose_nothing_and_outlast_a_kill() {
+    let Pair { mut linkwire, mut own, .. } = Pair::empty();
+    own.run("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (0, 0), (1, 0), (2, 0)");
+    std::thread::scope(|scope| {
+        for mut db in [(); 4].map(|()| linkwire.connect()) {
+            scope.spawn(move || {
+                let update = db.prepare("UPDATE t SET n = n + 1 WHERE id = $1").unwrap();
+                (0..90).for_each(|round| assert_eq!(db.execute(&update, &[&(round % 3)]).unwrap(), 1));
+            });
+        }
+    });
+    assert!(linkwire.short_runs() >= 300);
+    linkwire.kill();
+    linkwire.restart();
+    assert_eq!(linkwire.connect().rows("SELECT n FROM t"), ["120"; 3]);
+}
+
+#[test]
+fn a_kept_write_takes_the_time_and_the_state_of_its_own_transaction() {
+    let Pair { linkwire, mut own, .. } = Pair::empty();
+    own.run("CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY, n int, made timestamptz DEFAULT now())");
+    (0..5).for_each(|n| own.run(&format!("INSERT INTO t (n) VALUES ({n})")));
+    assert!(linkwire.short_runs() > 0);
+    assert_eq!(own.row("SELECT count(DISTINCT made), max(id) FROM t"), "5|5");
+    own.run("BEGIN");
+    (0..3).for_each(|_| own.run("INSERT INTO t (n) VALUES (9)"));
+    assert_eq!(own.row("SELECT count(*) FROM t WHERE made = now()"), "3");
+    own.run("COMMIT; BEGIN READ ONLY");
+    assert_eq!(own.simple_query("INSERT INTO t (n) VALUES (9)").unwrap_err().code().unwrap().code(), "25006");
+}
