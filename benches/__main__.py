@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from . import commits, containment, joins, live, loads, lookups, results, soak, streams, tpcds, tpch
+from . import commits, containment, joins, live, loads, lookups, paging, results, soak, streams, tpcds, tpch
 from .figure import BenchError, Figure, table
 from .rig import Options, Rig
 
@@ -22,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[Rig], list[Figure]]] = {
     "correlated": joins.correlated,
     "tpch": tpch.measure,
     "tpcds": tpcds.measure,
+    "paged": paging.measure,
     "live": live.measure,
     "load": loads.first,
     "delta": loads.delta,

@@ -181,20 +181,27 @@ class MariaDB(Server):
 
 
 class Linkwire(Speaker):
-    """With its default settings, on an empty data folder."""
+    """On an empty data folder, with its default settings but for those in `config`."""
 
-    def __init__(self, folder: Path, password: str, binary: str) -> None:
+    def __init__(self, folder: Path, password: str, binary: str, config: str = "") -> None:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(mode=0o700)
         super().__init__(folder, f"admin:{password}", "linkwire")
         web = f"127.0.0.1:{free_port()}"
         self.http = f"http://{web}"
         command = [binary, "serve", "--data-dir=data", f"--listen=127.0.0.1:{self.port}", f"--http={web}"]
+        (folder / "bench.toml").write_text(config)
+        command.append("--config=bench.toml")
         self.launch(command, lambda: self.session, env={**os.environ, "LINKWIRE_ADMIN_PASSWORD": password})
 
     def processor_time(self) -> float:
         """In seconds, of all its threads. Linux gives each process a clock that has this id."""
         return time.clock_gettime(~self.process.pid << 3 | 2)
+
+    def anonymous_memory(self) -> int:
+        """The resident bytes that no file holds."""
+        memory = self.process.memory_info()
+        return int(memory.rss - memory.shared)
 
     def link(self, name: str, wrapper: str, url: str) -> None:
         self.sql(f"CREATE SERVER {name} FOREIGN DATA WRAPPER {wrapper} OPTIONS (url '{url}')")

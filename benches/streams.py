@@ -191,8 +191,7 @@ def large_transaction(rig: Rig) -> list[Figure]:
 
         def has_arrived() -> bool:
             nonlocal peak
-            memory = rig.linkwire.process.memory_info()
-            peak = max(peak, memory.rss - memory.shared)
+            peak = max(peak, rig.linkwire.anonymous_memory())
             return mark_of(rig.linkwire, "whole") == 1
 
         source.sql("UPDATE whole SET n = 1")

@@ -185,6 +185,13 @@ impl From<ArrowError> for Error {
     }
 }
 
+impl Error {
+    /// The error that code has unwound with on purpose, or this one if that was a panic.
+    pub fn unless_unwound(self, payload: Box<dyn std::any::Any + Send>) -> Self {
+        payload.downcast().map_or(self, |error| *error)
+    }
+}
+
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         from_io(&error)
@@ -193,7 +200,11 @@ impl From<std::io::Error> for Error {
 
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
-        error!(INTERNAL_ERROR, "{error}")
+        let otherwise = error!(INTERNAL_ERROR, "{error}");
+        match error.try_into_panic() {
+            Ok(payload) => otherwise.unless_unwound(payload),
+            Err(_) => otherwise,
+        }
     }
 }
 

@@ -109,7 +109,8 @@ impl Caches {
             let at = checkpoint.column;
             IncrementalColumn::new(at, &metadata.columns[at], metadata.origins[at].as_ref(), options.overlap)?;
         }
-        let versions = block_in_place(|| definition.rearranged(job.rows.versions.clone(), &self.budget))?;
+        let versions =
+            block_in_place(|| definition.rearranged(job.rows.versions.clone(), &self.budget_of(&definition)))?;
         txn.put_cache(old.id, definition.with_versions(versions), None);
         Ok(())
     }

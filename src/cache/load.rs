@@ -43,6 +43,7 @@ pub async fn load(
     let fits = |version: &&Version| {
         let incremental = version.metadata.checkpoint.as_ref().map(|checkpoint| checkpoint.column);
         version.snapshot.layout == query.layout
+            && !version.snapshot.is_damaged()
             && incremental == query.incremental.map(|incremental| incremental.column)
     };
     let usable = current.filter(fits);

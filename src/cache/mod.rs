@@ -166,9 +166,9 @@ impl Caches {
     fn restore(self: &Arc<Self>, relation: Arc<Relation>) -> Result<()> {
         let definition = Definition::new(relation.clone(), self.profiles.load_full())?;
         let table = self.table(relation.id);
-        let (disk, budget) = (&self.database.disk, &self.budget);
+        let (disk, budget) = (&self.database.disk, &self.budget_of(&definition));
         let restored = if definition.options.durable { disk.restore_cache(relation.id, budget) } else { Ok(vec![]) };
-        let rows = match restored.and_then(|versions| definition.rearranged(versions, budget)) {
+        let rows = match restored.and_then(|versions| work::catch_stop(|| definition.restored(versions, budget))?) {
             Ok(versions) => definition.with_versions(versions),
             Err(error) => {
                 tracing::error!(table = relation.name, %error, "cannot be read from disk");
@@ -182,6 +182,10 @@ impl Caches {
         self.schedule(&table, &definition, &rows);
         self.database.restore_cache(relation.id, rows);
         Ok(())
+    }
+
+    fn budget_of(&self, definition: &Definition) -> Arc<Budget> {
+        self.budget.durable(definition.options.durable)
     }
 
     fn find_table(&self, id: RelationId) -> Option<Arc<Table>> {

@@ -209,10 +209,19 @@ impl Caches {
         progress: Arc<Mutex<LoadProgress>>,
     ) -> Result<(Loaded, IndexedSnapshot)> {
         // A bug must fail one load, not end the table's schedule.
-        let read = AssertUnwindSafe(self.read_rows(&job, state, &progress)).catch_unwind();
-        let outcome = work::background(account, &job.cancel, read).await.filter(|_| !job.cancel.is_cancelled());
-        let outcome = outcome.ok_or_else(cancelled)?;
-        outcome.unwrap_or_else(|_| Err(error!(INTERNAL_ERROR, "the load panicked; see the server's log")))
+        let is_damaged = || job.rows.versions.last().is_some_and(|current| current.snapshot.is_damaged());
+        loop {
+            let was_damaged = is_damaged();
+            let read = AssertUnwindSafe(self.read_rows(&job, state.clone(), &progress)).catch_unwind();
+            let outcome =
+                work::background(account.clone(), &job.cancel, read).await.filter(|_| !job.cancel.is_cancelled());
+            let bug = || error!(INTERNAL_ERROR, "the load panicked; see the server's log");
+            let outcome = outcome.ok_or_else(cancelled)?.unwrap_or_else(|payload| Err(bug().unless_unwound(payload)));
+            // A load that comes upon a damaged file starts again without the old rows.
+            if outcome.is_ok() || was_damaged || !is_damaged() {
+                return outcome;
+            }
+        }
     }
 
     async fn read_rows(
@@ -239,7 +248,7 @@ impl Caches {
         }
         let physical_layout = job.definition.physical_layout(&query.layout.columns)?;
         let current = job.rows.versions.last();
-        let budget = &self.budget;
+        let budget = &self.budget_of(&job.definition);
         let mut load_type = job.load_type;
         let verifying = self.verifying(options, current.map(|version| &*version.metadata), job.is_thorough);
         loop {
@@ -305,7 +314,9 @@ impl Caches {
     ) -> Result<()> {
         let Some(sql) = sql else { return Ok(()) };
         let run = AssertUnwindSafe(txn.waiting_for(self.run_sql(&definition.relation, sql, Zone::UTC))).catch_unwind();
-        let outcome = run.await.unwrap_or_else(|_| Err(error!(INTERNAL_ERROR, "it panicked; see the server's log")));
+        let outcome = run.await.unwrap_or_else(|payload| {
+            Err(error!(INTERNAL_ERROR, "it panicked; see the server's log").unless_unwound(payload))
+        });
         outcome.map_err(|error| error.about(format_args!("{option} failed")))
     }
 }

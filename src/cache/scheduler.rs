@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::storage::{Version, compact, needs_compaction};
 use crate::txn::CachedTable;
 use crate::types::now;
+use crate::work::catch_stop;
 
 /// The longest sleep, so that a change of the clock or a suspended machine is noticed.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
@@ -45,6 +46,13 @@ impl Caches {
     }
 
     async fn run_due_load(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
+        if self.database.state().rows(table.id).is_some_and(|rows| rows.is_damaged()) {
+            let mut status = table.status.lock();
+            // After a failure, the retry has its own time.
+            if status.last_error.is_none() {
+                status.refresh.due = Some(now());
+            }
+        }
         let due = || table.status.lock().next_load().filter(|(due, _)| *due <= now()).map(|(_, load_type)| load_type);
         let Some(load_type) = due() else { return Ok(()) };
         if load_type == LoadType::Verify && self.feed_of(&self.database.state(), table.id).is_some() {
@@ -63,11 +71,11 @@ impl Caches {
     /// Commits one step at a time, so that each frees its old rows before the next copies more. The copying holds up no
     /// load, whose changes are carried over afterwards.
     async fn compact(&self, table: &Table) -> Result<()> {
-        let budget = &self.budget;
+        let budget = &self.budget.durable(self.database.state().cache(table.id).is_some_and(|rows| rows.durable));
         let due =
             || self.database.state().rows(table.id).filter(|rows| needs_compaction(rows, |_| true, budget)).cloned();
         while let Some(before) = due() {
-            let Some(compacted) = block_in_place(|| compact(&before, |_| true, budget))? else { break };
+            let Some(compacted) = block_in_place(|| catch_stop(|| compact(&before, |_| true, budget)))?? else { break };
             let mut txn = self.database.transaction(0);
             let Some(mut rows) = txn.lock_cache(table.id).await?.map(Arc::unwrap_or_clone) else { break };
             txn.release_snapshot();
@@ -76,7 +84,7 @@ impl Caches {
             *snapshot = Arc::new(if Arc::ptr_eq(snapshot, &before) {
                 compacted
             } else if is_alike && !before.layout.key.is_empty() {
-                block_in_place(|| snapshot.rebase(&before, &compacted, budget))?
+                block_in_place(|| catch_stop(|| snapshot.rebase(&before, &compacted, budget)))??
             } else {
                 break;
             });

@@ -79,6 +79,14 @@ impl Definition {
         Ok(versions)
     }
 
+    /// As [`Self::rearranged`], for versions from the disk.
+    pub fn restored(&self, mut versions: Vec<Version>, budget: &Arc<Budget>) -> Result<Vec<Version>> {
+        let Some(Version { snapshot, .. }) = versions.last_mut() else { return self.rearranged(versions, budget) };
+        let physical_layout = self.physical_layout(&snapshot.layout.columns)?;
+        *snapshot = Arc::new(IndexedSnapshot::restored(Snapshot::clone(snapshot), &physical_layout, budget)?);
+        Ok(versions)
+    }
+
     /// The table with as many of these versions as it keeps.
     pub fn with_versions(&self, versions: Vec<Version>) -> CachedTable {
         self.after_load(versions, Duration::ZERO)

@@ -105,6 +105,7 @@ fn caches_fields() -> Vec<Field<Summary>> {
         ("schema_name", Text, |table| table.schema.as_str().into()),
         ("options", Json, |table| table.options.as_deref().into()),
         ("query", Text, |table| table.query.as_str().into()),
+        ("resident_bytes", Int8, |table| count(Some(table.resident_bytes))),
     ]
 }
 

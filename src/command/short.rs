@@ -104,7 +104,7 @@ pub async fn run(
         txn.start_reading(cx.settings.isolation);
     }
     read::lock_tables(txn, &plan.locks).await?;
-    let mut rows = plan.is_light.then(|| filled.run(Budget::Few)).flatten();
+    let mut rows = filled.is_light().then(|| filled.run(Budget::Few)).flatten();
     if rows.is_none() {
         work::offload().await;
         rows = filled.run(Budget::Most);

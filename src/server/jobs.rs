@@ -122,9 +122,9 @@ impl Instance {
         let run = AssertUnwindSafe(self.caches.run_sql(job, &job.query, zone)).catch_unwind();
         let outcome = match work::background(self.engine.account(&job.owner), stop, run).await {
             None => Err(error!(QUERY_CANCELED, "the job was dropped or replaced, or the server stopped")),
-            Some(outcome) => {
-                outcome.unwrap_or_else(|_| Err(error!(INTERNAL_ERROR, "the job panicked; see the server's log")))
-            }
+            Some(outcome) => outcome.unwrap_or_else(|payload| {
+                Err(error!(INTERNAL_ERROR, "the job panicked; see the server's log").unless_unwound(payload))
+            }),
         };
         let (error, duration_ms) =
             (outcome.as_ref().err().map(ToString::to_string), started.elapsed().as_millis() as i64);

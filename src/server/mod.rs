@@ -73,7 +73,8 @@ impl Instance {
             crate::allocator::keep_no_freed_memory();
         }
         let database = block_in_place(|| {
-            Database::open(Disk::open(&folder)?, Budget::new(table_memory), |editor| linked::configure(editor, servers))
+            let disk = Disk::open(&folder)?;
+            Database::open(disk, Budget::paged(table_memory, &folder)?, |editor| linked::configure(editor, servers))
         })?;
         let engine = Engine::new(database.clone(), Resources::new(work, folder.join("spill"))?)?;
         let instance = Arc::new(Self {

@@ -167,7 +167,7 @@ impl Session {
 
     /// Moves to another thread only when a run proves too long for this one.
     async fn run_directly(&self, filled: &Filled) -> Option<datafusion::arrow::array::RecordBatch> {
-        if filled.plan.is_light {
+        if filled.is_light() {
             if let Some(rows) = filled.run(Budget::Few) {
                 self.lane.note_quick_statement();
                 return Some(rows);

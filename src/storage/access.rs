@@ -65,7 +65,7 @@ impl IndexedSnapshot {
 
     /// With the deleted ones.
     pub fn chunk_rows(&self, (part, chunk): ChunkId) -> usize {
-        self.parts[part].segment.chunks[chunk].rows.num_rows()
+        self.parts[part].segment.chunks[chunk].length
     }
 
     /// These columns of a chunk's live rows.

@@ -3,18 +3,29 @@
 //!
 //! Each kind of table must fit in the limit together with the kinds that rank above it: memory tables, then cached
 //! tables, then temporary ones. So no cache can stop a write, and no temporary table a write or a load.
+//!
+//! The large segments of durable tables count only while they are written. After that they have what the others leave,
+//! and are [paged](super::paging) out when that is too little.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use datafusion::common::human_readable_size;
 
+use super::paging::Pager;
 use crate::error::Result;
 use crate::work::{self, Account};
 use crate::{bail, error};
 
 /// A smaller charge is never refused for the server's memory as a whole, so that small writes go on.
 const SMALL_CHARGE: usize = 1 << 20;
+
+/// A smaller charge leaves the evicting to the background.
+const EVICTING_CHARGE: usize = 64 << 10;
+
+const TICK: Duration = Duration::from_millis(100);
 
 /// Frees old rows that idle transactions keep alive, and says whether it did.
 pub type Reclaim = Box<dyn Fn() -> bool + Send + Sync>;
@@ -23,21 +34,27 @@ pub type Reclaim = Box<dyn Fn() -> bool + Send + Sync>;
 pub struct Budget {
     shared: Arc<Shared>,
     kind: Kind,
+    /// Whether the rows may go to the disk.
+    is_durable: bool,
 }
 
 struct Shared {
     limit: usize,
     /// By rank.
-    used: [AtomicUsize; 3],
+    used: [AtomicUsize; 4],
     reclaim: OnceLock<Reclaim>,
+    pager: Option<Arc<Pager>>,
 }
 
+#[derive(Clone)]
 enum Kind {
     Memory,
     /// A memory table that is read at the start. It was acknowledged, so no limit keeps it out.
     Restored,
     Cached,
     Temporary(Option<Arc<Account>>),
+    /// Rows that are being written into a segment which can leave memory. Only the server's memory limits them.
+    Passing,
 }
 
 /// Bytes taken from a budget, and given back on drop.
@@ -61,10 +78,39 @@ impl std::fmt::Debug for Budget {
 }
 
 impl Budget {
-    /// The budget of memory tables, from which the others are made.
+    /// The budget of memory tables, from which the others are made. All its rows stay in memory.
     pub fn new(limit: usize) -> Arc<Self> {
-        let shared = Arc::new(Shared { limit, used: Default::default(), reclaim: OnceLock::new() });
-        Arc::new(Self { shared, kind: Kind::Memory })
+        Self::with_pager(limit, None)
+    }
+
+    /// As [`Self::new`], where the rows of [`Self::durable`] tables can be left in the files of a data folder.
+    pub fn paged(limit: usize, data_folder: &Path) -> Result<Arc<Self>> {
+        let pager = Pager::new(data_folder, limit)?;
+        let budget = Self::with_pager(limit, Some(pager.clone()));
+        let shared = Arc::downgrade(&budget.shared);
+        let serve = move || {
+            let mut has_failed = false;
+            while let Some(shared) = shared.upgrade() {
+                let outcome = pager.tick(|| shared.room());
+                if let (Err(error), false) = (&outcome, has_failed) {
+                    tracing::warn!("rows cannot be moved out of memory: {}", error.one_line());
+                }
+                has_failed = outcome.is_err();
+                std::thread::sleep(TICK);
+            }
+        };
+        std::thread::Builder::new().name("pager".into()).spawn(serve)?;
+        Ok(budget)
+    }
+
+    fn with_pager(limit: usize, pager: Option<Arc<Pager>>) -> Arc<Self> {
+        let shared = Arc::new(Shared { limit, used: Default::default(), reclaim: OnceLock::new(), pager });
+        Arc::new(Self { shared, kind: Kind::Memory, is_durable: false })
+    }
+
+    /// The same budget for a table that is durable, or is not.
+    pub fn durable(&self, is_durable: bool) -> Arc<Self> {
+        Arc::new(Self { shared: self.shared.clone(), kind: self.kind.clone(), is_durable })
     }
 
     pub fn for_restoring(&self) -> Arc<Self> {
@@ -81,7 +127,7 @@ impl Budget {
     }
 
     fn of(&self, kind: Kind) -> Arc<Self> {
-        Arc::new(Self { shared: self.shared.clone(), kind })
+        Arc::new(Self { shared: self.shared.clone(), kind, is_durable: false })
     }
 
     /// Sets what is tried before a write or a load is refused.
@@ -93,15 +139,34 @@ impl Budget {
         self.shared.limit
     }
 
-    /// The bytes of all kinds of table.
+    /// The resident bytes of all kinds of table.
     pub fn used(&self) -> usize {
-        self.shared.used.iter().map(|used| used.load(Ordering::Relaxed)).sum()
+        self.shared.held() + self.shared.pager.as_ref().map_or(0, |pager| pager.resident())
+    }
+
+    pub(super) fn has_room(&self, bytes: usize) -> bool {
+        self.used() + bytes <= self.shared.limit
+    }
+
+    pub(super) fn pager(&self) -> Option<&Arc<Pager>> {
+        self.shared.pager.as_ref().filter(|_| self.is_durable)
+    }
+
+    /// Whether a segment of this size is one that can leave memory.
+    pub(super) fn pages(&self, bytes: usize) -> bool {
+        self.pager().is_some() && bytes >= (self.shared.limit / 1024).clamp(32 << 10, 1 << 20)
     }
 
     /// The size at which a segment is closed. A share of the budget bounds both the number of full
     /// segments and what compaction needs on top.
     pub(super) fn segment_bytes(&self) -> usize {
         (self.shared.limit / 16).clamp(1 << 20, 1 << 30)
+    }
+
+    /// For bytes of a segment that [`Self::pages`].
+    pub(super) fn charge_passing(&self, bytes: usize, overdraft: Overdraft) -> Result<Charge> {
+        let overdraft = if matches!(self.kind, Kind::Restored) { Overdraft::Allowed } else { overdraft };
+        self.of(Kind::Passing).charge(bytes, overdraft)
     }
 
     pub(super) fn charge(self: &Arc<Self>, bytes: usize, overdraft: Overdraft) -> Result<Charge> {
@@ -120,6 +185,12 @@ impl Budget {
                 }
             }
         }
+        if let Some(pager) = self.shared.pager.as_ref().filter(|_| bytes >= EVICTING_CHARGE) {
+            let shrunk = pager.shrink_to(|| self.shared.room());
+            if overdraft == Overdraft::Refused && !matches!(self.kind, Kind::Restored) {
+                shrunk?;
+            }
+        }
         Ok(charge)
     }
 
@@ -128,6 +199,7 @@ impl Budget {
             Kind::Memory | Kind::Restored => 0,
             Kind::Cached => 1,
             Kind::Temporary(_) => 2,
+            Kind::Passing => 3,
         }
     }
 
@@ -138,14 +210,19 @@ impl Budget {
 
     /// Fails if a charge of this size, which has been added already, is too much.
     fn check(&self, bytes: usize) -> Result<()> {
-        let used: usize = self.shared.used[..=self.rank()].iter().map(|used| used.load(Ordering::Relaxed)).sum();
+        let counted = if matches!(self.kind, Kind::Passing) { &[][..] } else { &self.shared.used[..=self.rank()] };
+        let used: usize = counted.iter().map(|used| used.load(Ordering::Relaxed)).sum();
         let Some(left) = self.shared.limit.checked_sub(used) else {
             let limit = human_readable_size(self.shared.limit);
+            let hint = match self.is_durable {
+                true => "Drop tables that are not durable, use fewer partitions, or raise limits.cache_memory.",
+                false => "Make the table durable, so that it need not stay in memory, or raise limits.cache_memory.",
+            };
             return Err(error!(
                 OUT_OF_MEMORY,
                 "the rows do not fit in the memory budget for cached tables and memory tables ({limit})"
             )
-            .hint("Cache fewer rows or columns, drop another cached table, or raise limits.cache_memory."));
+            .hint(hint));
         };
         if let Kind::Temporary(Some(account)) = &self.kind
             && !account.is_admin
@@ -158,6 +235,17 @@ impl Budget {
             Some(account) if bytes > SMALL_CHARGE || self.rank() > 0 => account.resources.require(0),
             _ => Ok(()),
         }
+    }
+}
+
+impl Shared {
+    /// The bytes that cannot be paged out.
+    fn held(&self) -> usize {
+        self.used.iter().map(|used| used.load(Ordering::Relaxed)).sum()
+    }
+
+    fn room(&self) -> usize {
+        self.limit.saturating_sub(self.held())
     }
 }
 

@@ -12,8 +12,11 @@ use roaring::RoaringBitmap;
 
 use super::budget::{Budget, Overdraft};
 use super::cells::Row;
-use super::segment::{CHUNK_ROWS, Layout, Writer};
+use super::chunk::CHUNK_ROWS;
+use super::segment::Layout;
 use super::snapshot::{Part, RowId, Snapshot};
+use super::summary::span_of;
+use super::writer::Writer;
 use crate::catalog::Counts;
 use crate::error;
 use crate::error::{Error, Result};
@@ -119,14 +122,17 @@ impl SnapshotBuilder {
     fn upsert_slice(&mut self, rows: &RecordBatch) -> Result<()> {
         let key = self.snapshot.layout.key_of(rows);
         refuse_null_key(&self.snapshot.layout, &key)?;
-        if key.is_empty() || self.snapshot.parts.is_empty() {
+        // Keys that come in order are looked for in no earlier segment.
+        let (parts, span) = (&self.snapshot.parts, key.first().and_then(span_of));
+        let near: Vec<usize> = (0..parts.len()).filter(|part| parts[*part].segment.summary.may_hold(span)).collect();
+        if key.is_empty() || near.is_empty() {
             self.counts.inserted += rows.num_rows() as i64;
             return self.writer.push(rows, &(0..rows.num_rows() as u32).collect::<Vec<_>>());
         }
         let mut fresh = Vec::new();
         for at in 0..rows.num_rows() {
             let key = Row { columns: &key, at };
-            match self.snapshot.find(key) {
+            match self.snapshot.find_among(&near, key) {
                 None => self.counts.inserted += 1,
                 Some(place) if !self.seen[place.part].insert(place.address) => {
                     self.allow_repeat(key)?;
@@ -144,7 +150,8 @@ impl SnapshotBuilder {
     }
 
     fn add_segment(&mut self) -> Result<()> {
-        let Some((segment, repeats)) = self.writer.finish()? else { return Ok(()) };
+        let Some(segment) = self.writer.finish()? else { return Ok(()) };
+        let repeats = segment.repeats();
         if let Some(first) = repeats.min() {
             self.allow_repeat(segment.key(first))?;
             self.counts.inserted -= repeats.len() as i64;

@@ -4,16 +4,25 @@
 //! SQL's `=` for `0.0` and `-0.0`, as it must be to detect a changed row.
 
 use std::hash::{BuildHasher, Hasher};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use crate::types::Collation;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, downcast_primitive_array};
 use datafusion::arrow::datatypes::{DataType, ToByteSlice};
-use foldhash::quality::RandomState;
+use foldhash::SharedSeed;
+use foldhash::quality::SeedableRandomState;
 use std::borrow::Cow;
 
-/// Hashes are never saved, so each process can have its own seed.
-static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+/// A secret, so that nobody can choose keys that collide.
+static SEED: OnceLock<u64> = OnceLock::new();
+static SHARED_SEED: LazyLock<SharedSeed> = LazyLock::new(|| SharedSeed::from_u64(seed(None)));
+static HASHER: LazyLock<SeedableRandomState> =
+    LazyLock::new(|| SeedableRandomState::with_seed(seed(None), &SHARED_SEED));
+
+/// The seed of all hashes. It becomes the `saved` one, if that is given before anything has been hashed.
+pub fn seed(saved: Option<u64>) -> u64 {
+    *SEED.get_or_init(|| saved.unwrap_or_else(rand::random))
+}
 
 /// A row of some columns.
 #[derive(Clone, Copy)]

@@ -9,7 +9,9 @@ use datafusion::arrow::array::{ArrayRef, StringArray};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator};
 
+use super::budget::Overdraft;
 use super::cells::Row;
+use super::derived::Words;
 use super::index::Index;
 use super::seek::Found;
 use super::snapshot::RowId;
@@ -55,7 +57,7 @@ impl IndexedSnapshot {
             let hash = Row { columns: std::slice::from_ref(values), at }.hash_under(&BLINDEST);
             for (number, (part, indexed)) in self.parts.iter().zip(&self.segment_indexes).enumerate() {
                 let table = indexed.zone_maps[*column].folded.get_or_init(|| hash_table(&part.segment, *column));
-                let live = table.candidates(hash).filter(|address| !part.deleted.contains(*address));
+                let live = Index(table).candidates(hash).filter(|address| !part.deleted.contains(*address));
                 ids.extend(live.take(most + 1).map(|address| RowId { part: number, address }));
                 if ids.len() > most {
                     return None;
@@ -66,11 +68,14 @@ impl IndexedSnapshot {
     }
 }
 
-fn hash_table(segment: &Segment, column: usize) -> Index {
-    let addresses: Vec<u32> = segment.addresses().iter().collect();
-    let hash = |address: &u32| {
-        let (rows, at) = segment.locate(*address);
-        Row { columns: &rows.columns()[column..=column], at }.hash_under(&BLINDEST)
+fn hash_table(segment: &Segment, column: usize) -> Words {
+    let build = || {
+        let addresses: Vec<u32> = segment.addresses().iter().collect();
+        let hash = |address: &u32| {
+            let (rows, at) = segment.locate(*address);
+            Row { columns: &rows.columns()[column..=column], at }.hash_under(&BLINDEST)
+        };
+        Ok(Index::build(&addresses.iter().map(hash).collect::<Vec<_>>(), addresses.iter().copied()))
     };
-    Index::new(&addresses.iter().map(hash).collect::<Vec<_>>(), addresses.into_iter())
+    crate::work::check_or_unwind(segment.derive(|| format!("folded {column}"), Overdraft::Allowed, build))
 }

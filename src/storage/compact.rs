@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::budget::{Budget, Overdraft};
 use super::indexed_snapshot::IndexedSnapshot;
-use super::segment::Writer;
 use super::snapshot::{Part, Snapshot};
+use super::writer::Writer;
 use crate::error::Result;
 
 const FAN_IN: usize = 4;
@@ -69,7 +69,8 @@ pub fn compact(
 
 /// The positions of the parts to rewrite next.
 fn choose(snapshot: &IndexedSnapshot, may_rewrite: impl Fn(&Part) -> bool, budget: &Budget) -> Option<Vec<usize>> {
-    let candidates = || snapshot.parts.iter().enumerate().filter(|(_, part)| may_rewrite(part));
+    let candidates =
+        || snapshot.parts.iter().enumerate().filter(|(_, part)| may_rewrite(part) && !part.segment.is_damaged());
     let classed =
         candidates().filter(|(_, part)| !part.segment.is_large(budget)).map(|(number, Part { segment, .. })| {
             let class = match segment.bytes() / UNIT {

@@ -3,13 +3,14 @@
 //! A commit's new files are flushed first ([`super::Staging`]), and then one catalog transaction makes them count.
 //! A crash before that leaves only unlisted files, which the next start removes.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use super::recovery::{self, CommitMarker};
 use super::staging::Frees;
-use super::{Staged, files};
+use super::{Staged, derived, files};
 use crate::catalog::{self, Catalog, Change, Definitions, Flush, Position, in_folder};
 use crate::error::{Result, SqlState};
 
@@ -86,6 +87,8 @@ impl Disk {
             let files = recovery::unlisted(&self.folder, kind, &listed)?;
             drop(Garbage { files, folders: files::entries(&self.folder.join(kind))? });
         }
+        let names: HashSet<&str> = listed.iter().map(|(_, file)| file.name.as_str()).collect();
+        derived::resume(&self.folder, |segment| names.contains(segment))?;
         self.catalog.fail_interrupted_loads()?;
         self.catalog.prune_stray_loads()
     }

@@ -1,8 +1,7 @@
 //! Segments on disk: one Arrow IPC file each, with a record batch for each chunk.
 //!
 //! A file is written once and never changed. It counts only when the catalog lists it, together
-//! with the checksum of its bytes, so a file cut short by a crash is merely litter. Indexes are not
-//! saved: they are built again when a file is read.
+//! with the checksum of its bytes, so a file cut short by a crash is merely litter.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write};
@@ -16,7 +15,9 @@ use datafusion::arrow::ipc::reader::FileReader;
 use datafusion::arrow::ipc::writer::FileWriter;
 
 use super::budget::{Budget, Overdraft};
-use super::segment::{Chunk, Layout, Segment};
+use super::image::Image;
+use super::segment::{Layout, Segment};
+use super::writer::Writer;
 use crate::catalog::SegmentFile;
 use crate::error;
 use crate::error::{Error, Result};
@@ -29,62 +30,59 @@ const EXTENSION: &str = "arrow";
 /// After this many bytes, the disk starts on a file while the rest is still being written.
 const FLUSH_BYTES: usize = 16 << 20;
 
+pub(super) const WRONG_CHECKSUM: &str = "its checksum does not match";
+
 /// Writes a segment, flushes it to the disk and returns its checksum. See also [`flush_folder`].
 pub fn write(path: &Path, segment: &Segment, layout: &Layout) -> Result<u32> {
     let write = || -> Result<u32> {
+        if let Some(image) = segment.image() {
+            return image.region.save(path).map(|()| image.checksum);
+        }
         let file = File::create(path)?;
-        let checksum = if segment.bytes() < 2 * FLUSH_BYTES {
-            encode(&file, segment, layout, || {})?
-        } else {
-            encode_while_flushing(&file, segment, layout)?
-        };
+        let mut writer = writer(BufWriter::new(Summing { file: &file, hasher: crc32fast::Hasher::new() }), layout)?;
+        segment.chunks.iter().try_for_each(|chunk| writer.write(chunk.rows()))?;
+        let checksum = writer.into_inner()?.into_inner().map_err(io::Error::from)?.hasher.finalize();
         file.sync_all()?;
         Ok(checksum)
     };
     write().map_err(|error| error.about(format_args!("could not write \"{}\"", path.display())))
 }
 
-fn encode_while_flushing(file: &File, segment: &Segment, layout: &Layout) -> Result<u32> {
-    thread::scope(|scope| {
-        let (ask, asked) = sync_channel(1);
-        let flusher =
-            thread::Builder::new().spawn_scoped(scope, || asked.into_iter().try_for_each(|()| file.sync_data()))?;
-        let checksum = encode(file, segment, layout, move || _ = ask.try_send(()))?;
-        // The system reports a failed write once, so the last flush would not tell of it again.
-        flusher.join().map_err(|_| error!(INTERNAL_ERROR, "the flush panicked"))??;
-        Ok(checksum)
-    })
+pub(super) fn writer<W: Write>(out: W, layout: &Layout) -> Result<FileWriter<W>> {
+    let mut writer = FileWriter::try_new(out, &layout.schema)?;
+    writer.write_metadata(COLUMNS_KEY, serde_json::to_string(&layout.columns).map_err(io::Error::from)?);
+    Ok(writer)
 }
 
-/// Returns the checksum of what it wrote. It calls `flush` every [`FLUSH_BYTES`].
-fn encode(file: &File, segment: &Segment, layout: &Layout, flush: impl Fn()) -> Result<u32> {
-    let summing = Summing { file, hasher: crc32fast::Hasher::new(), unflushed: 0 };
-    let mut writer = FileWriter::try_new(BufWriter::new(summing), &layout.schema)?;
-    let columns = serde_json::to_string(&layout.columns).map_err(io::Error::from)?;
-    writer.write_metadata(COLUMNS_KEY, columns);
-    for chunk in &segment.chunks {
-        writer.write(&chunk.rows)?;
-        let unflushed = &mut writer.get_mut().get_mut().unflushed;
-        if *unflushed >= FLUSH_BYTES {
-            *unflushed = 0;
-            flush();
+pub(super) fn write_flushed(mut file: &File, bytes: &[u8]) -> Result<()> {
+    thread::scope(|scope| {
+        let (ask, asked) = sync_channel(1);
+        let flush = move || asked.into_iter().try_for_each(|()| file.sync_data());
+        let flusher = thread::Builder::new().spawn_scoped(scope, flush)?;
+        for piece in bytes.chunks(FLUSH_BYTES) {
+            file.write_all(piece)?;
+            if piece.len() == FLUSH_BYTES {
+                let _ = ask.try_send(());
+            }
         }
-    }
-    Ok(writer.into_inner()?.into_inner().map_err(io::Error::from)?.hasher.finalize())
+        drop(ask);
+        // The system reports a failed write once, so the last flush would not tell of it again.
+        flusher.join().map_err(|_| error!(INTERNAL_ERROR, "the flush panicked"))??;
+        Ok(file.sync_all()?)
+    })
 }
 
 /// A file, and the checksum of what has been written to it.
 struct Summing<'a> {
     file: &'a File,
     hasher: crc32fast::Hasher,
-    unflushed: usize,
 }
 
 impl Write for Summing<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.file.write(bytes)?;
         self.hasher.update(&bytes[..written]);
-        self.unflushed += written;
+
         Ok(written)
     }
 
@@ -93,9 +91,18 @@ impl Write for Summing<'_> {
     }
 }
 
-/// Reads a segment back. Nothing is decoded unless the file has its checksum.
-pub fn read(data_folder: &Path, file: &SegmentFile, layout: &Layout, budget: &Arc<Budget>) -> Result<Segment> {
+/// Reads a segment back, or only maps it if the budget has no room. Nothing is decoded unless it has its checksum.
+pub fn read(data_folder: &Path, file: &SegmentFile, layout: &Arc<Layout>, budget: &Arc<Budget>) -> Result<Segment> {
     let path = path_of(data_folder, file);
+    if let Some(image) = budget.pager().and_then(|pager| Image::open(pager, path.clone(), file.checksum, layout)) {
+        // Elsewhere a mapped range cannot be moved to memory.
+        let fits = cfg!(target_os = "linux") && budget.has_room(image.region.bytes().len());
+        if !fits {
+            return Ok(Segment::paged(file.name.clone(), image, budget));
+        }
+        image.region.load().map_err(|cause| damaged(&path, cause))?;
+        return Segment::paged(file.name.clone(), image, budget).indexed(Overdraft::Allowed);
+    }
     if !verify(data_folder, file)? {
         return Err(missing(data_folder, file));
     }
@@ -103,8 +110,11 @@ pub fn read(data_folder: &Path, file: &SegmentFile, layout: &Layout, budget: &Ar
     if reader.schema() != layout.schema {
         return Err(damaged(&path, "its columns are not those in the catalog"));
     }
-    let chunks = reader.map(|rows| Chunk::new(rows?, layout, budget, Overdraft::Refused)).collect::<Result<_>>()?;
-    Ok(Segment::new(file.name.clone(), chunks, budget, Overdraft::Refused)?.0)
+    let mut writer = Writer::new(layout, budget, Overdraft::Refused);
+    for rows in reader {
+        writer.push_chunk(rows?)?;
+    }
+    writer.finish_as(file.name.clone())
 }
 
 /// Reads a file that no catalog describes: its rows, and its columns unless it is of format 1.
@@ -119,7 +129,7 @@ pub fn verify(data_folder: &Path, file: &SegmentFile) -> Result<bool> {
     let path = path_of(data_folder, file);
     match checksum_of(&path) {
         Ok(found) if found == file.checksum => Ok(true),
-        Ok(_) => Err(damaged(&path, "its checksum does not match")),
+        Ok(_) => Err(damaged(&path, WRONG_CHECKSUM)),
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
         Err(cause) => Err(damaged(&path, cause)),
     }
@@ -137,7 +147,7 @@ pub fn copy(from: &Path, to: &Path, file: &SegmentFile) -> Result<bool> {
     let mut copy = File::create(&path)?;
     io::copy(&mut source, &mut copy)?;
     copy.sync_all()?;
-    if checksum_of(&path)? == file.checksum { Ok(true) } else { Err(damaged(&original, "its checksum does not match")) }
+    if checksum_of(&path)? == file.checksum { Ok(true) } else { Err(damaged(&original, WRONG_CHECKSUM)) }
 }
 
 /// Makes the names of new files in a folder last through a power cut.
@@ -185,6 +195,6 @@ fn checksum_of(path: &Path) -> io::Result<u32> {
     Ok(hasher.finalize())
 }
 
-fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
+pub(super) fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     error!(DATA_CORRUPTED, "file \"{}\" is damaged: {cause}", path.display())
 }

@@ -9,46 +9,49 @@ pub const ADDRESS_BITS: u32 = 24;
 
 const ROWS_PER_BUCKET: usize = 4;
 
-#[derive(Debug)]
-pub struct Index {
-    /// Where each bucket starts in `entries`, and where the last one ends.
-    starts: Vec<u32>,
-    entries: Vec<u32>,
-}
+/// Where each bucket starts in this array, and where the last one ends. Then come the entries.
+#[derive(Clone, Copy)]
+pub struct Index<'a>(pub &'a [u32]);
 
-impl Index {
+impl<'a> Index<'a> {
     /// Indexes `addresses`, each under the hash at the same position. A bucket keeps their order.
-    pub fn new(hashes: &[u64], addresses: impl DoubleEndedIterator<Item = u32>) -> Self {
+    pub fn build(hashes: &[u64], addresses: impl DoubleEndedIterator<Item = u32>) -> Vec<u32> {
         let buckets = hashes.len() / ROWS_PER_BUCKET + 1;
-        let mut starts = vec![0; buckets + 1];
-        hashes.iter().for_each(|hash| starts[bucket(*hash, buckets)] += 1);
+        let mut words = vec![0; buckets + 1 + hashes.len()];
+        words[0] = buckets as u32 + 1;
+        hashes.iter().for_each(|hash| words[bucket(*hash, buckets)] += 1);
         for next in 1..=buckets {
-            starts[next] += starts[next - 1];
+            words[next] += words[next - 1];
         }
         // Each bucket is filled from its end, which leaves its counter at its start.
-        let mut entries = vec![0; hashes.len()];
         for (hash, address) in hashes.iter().rev().zip(addresses.rev()) {
-            let start = &mut starts[bucket(*hash, buckets)];
+            let start = &mut words[bucket(*hash, buckets)];
             *start -= 1;
-            entries[*start as usize] = tag(*hash) << ADDRESS_BITS | address;
+            let at = *start as usize;
+            words[at] = tag(*hash) << ADDRESS_BITS | address;
         }
-        Self { starts, entries }
+        words
+    }
+
+    fn starts(self) -> &'a [u32] {
+        &self.0[..self.0[0] as usize]
     }
 
     /// Every address that was indexed under this hash, with an occasional false positive.
-    pub fn candidates(&self, hash: u64) -> impl Iterator<Item = u32> {
-        let bucket = bucket(hash, self.starts.len() - 1);
-        let entries = &self.entries[self.starts[bucket] as usize..self.starts[bucket + 1] as usize];
+    #[inline]
+    pub fn candidates(self, hash: u64) -> impl Iterator<Item = u32> + 'a {
+        let bucket = bucket(hash, self.starts().len() - 1);
+        let entries = &self.0[self.0[bucket] as usize..self.0[bucket + 1] as usize];
         let tagged = entries.iter().filter(move |entry| *entry >> ADDRESS_BITS == tag(hash));
         tagged.map(|entry| address(*entry))
     }
 
     /// The addresses that have the `same` key as a later address. This reads the index from end to end, which is far
     /// cheaper than a probe for each row.
-    pub fn repeats(&self, same: impl Fn(u32, u32) -> bool) -> Vec<u32> {
+    pub fn repeats(self, same: impl Fn(u32, u32) -> bool) -> Vec<u32> {
         let mut repeats = Vec::new();
-        for bounds in self.starts.windows(2) {
-            let entries = &self.entries[bounds[0] as usize..bounds[1] as usize];
+        for bounds in self.starts().windows(2) {
+            let entries = &self.0[bounds[0] as usize..bounds[1] as usize];
             // A bit for each tag seen in the bucket. Four tags that share their low bits share a bit.
             let mut met = 0_u64;
             for (at, entry) in entries.iter().enumerate() {
@@ -62,10 +65,6 @@ impl Index {
             }
         }
         repeats
-    }
-
-    pub fn bytes(&self) -> usize {
-        size_of_val(self.starts.as_slice()) + size_of_val(self.entries.as_slice())
     }
 }
 

@@ -2,7 +2,6 @@
 //!
 //! What belongs to a segment is taken over from the last snapshot, so indexing costs what is new.
 
-use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
@@ -13,11 +12,12 @@ use datafusion::scalar::ScalarValue;
 
 use super::budget::{Budget, Overdraft};
 use super::cells::Row;
-use super::physical_layout::{Distribution, IndexLayout, PhysicalLayout, STREAMS};
+use super::physical_layout::{IndexLayout, PhysicalLayout};
+use super::placement::{Cell, Placement, same_cells};
 use super::secondary::Secondary;
-use super::segment::Writer;
+
 use super::snapshot::{Part, RowId, Snapshot};
-use super::zone_map::{ZoneMap, count_distinct, hashes};
+use super::zone_map::{ZoneMap, count_distinct};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::types::{Value, Zone};
@@ -43,11 +43,11 @@ pub(super) struct SegmentIndexes {
     pub zone_maps: Arc<[ZoneMap]>,
 }
 
-/// What all rows of a segment have in common.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Cell {
-    pub partition: usize,
-    pub bucket: usize,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Making {
+    Checked,
+    SameRows,
+    Restored,
 }
 
 impl Deref for IndexedSnapshot {
@@ -73,14 +73,19 @@ impl IndexedSnapshot {
         earlier: &[&Self],
         budget: &Arc<Budget>,
     ) -> Result<Self> {
-        let (built, unchecked) = Self::build(snapshot, physical_layout, earlier, budget, Overdraft::Refused)?;
+        let (built, unchecked) = Self::build(snapshot, physical_layout, earlier, budget, Making::Checked)?;
         unchecked.into_iter().try_for_each(|(part, index)| built.check_unique(part, index))?;
         Ok(built)
     }
 
     /// As [`Self::new`] with the first earlier snapshot's layout, for rows that are already paid for and known to be unique.
     pub fn of_same_rows(snapshot: Snapshot, earlier: &[&Self], budget: &Arc<Budget>) -> Result<Self> {
-        Ok(Self::build(snapshot, &earlier[0].physical_layout, earlier, budget, Overdraft::Allowed)?.0)
+        Ok(Self::build(snapshot, &earlier[0].physical_layout, earlier, budget, Making::SameRows)?.0)
+    }
+
+    /// For rows from the disk, which were unique when they were committed. It reads none that are not in memory.
+    pub fn restored(snapshot: Snapshot, physical_layout: &Arc<PhysicalLayout>, budget: &Arc<Budget>) -> Result<Self> {
+        Ok(Self::build(snapshot, physical_layout, &[], budget, Making::Restored)?.0)
     }
 
     /// Also returns each part and unique index whose keys may repeat others.
@@ -89,10 +94,18 @@ impl IndexedSnapshot {
         physical_layout: &Arc<PhysicalLayout>,
         earlier: &[&Self],
         budget: &Arc<Budget>,
-        overdraft: Overdraft,
+        making: Making,
     ) -> Result<(Self, Vec<(usize, usize)>)> {
+        let overdraft = if making == Making::Checked { Overdraft::Refused } else { Overdraft::Allowed };
         let known: Vec<_> = earlier.iter().map(|old| old.by_segment()).collect();
-        let parts = std::mem::take(&mut snapshot.parts);
+        let placement = Placement { layout: &snapshot.layout, physical_layout, budget, overdraft };
+        let is_placed = |part: &Part| {
+            known
+                .iter()
+                .zip(earlier)
+                .any(|(known, old)| known.has(part) && same_cells(&old.physical_layout, physical_layout))
+        };
+        let parts = placement.split_scattered(std::mem::take(&mut snapshot.parts), is_placed)?;
         let (mut segment_indexes, mut unchecked) = (Vec::with_capacity(parts.len()), Vec::new());
         snapshot.parts.reserve(parts.len());
         for part in parts {
@@ -108,7 +121,7 @@ impl IndexedSnapshot {
             }
             let pieces = match old {
                 Some((_, was, indexed)) if same_cells(was, physical_layout) => vec![(indexed.cell, part.clone())],
-                _ => split(&part, &snapshot, physical_layout, budget, overdraft)?,
+                _ => placement.split(&part)?,
             };
             for (cell, piece) in pieces {
                 let old = old.filter(|_| Arc::ptr_eq(&piece.segment, &part.segment));
@@ -124,7 +137,12 @@ impl IndexedSnapshot {
                     if index.unique && (built.is_none() || old.is_some_and(|(owner, ..)| owner > 0)) {
                         unchecked.push((segment_indexes.len(), number));
                     }
-                    let build = || Secondary::build(&piece.segment, index, budget, overdraft).map(Arc::new);
+                    let build = || match making {
+                        Making::Restored if piece.segment.is_mapped() => {
+                            Ok(Arc::new(Secondary::deferred(&piece.segment, index)))
+                        }
+                        _ => Secondary::build(&piece.segment, index, overdraft).map(Arc::new),
+                    };
                     indexed.indexes.push(built.cloned().map_or_else(build, Ok)?);
                 }
                 segment_indexes.push(Arc::new(indexed));
@@ -299,21 +317,25 @@ impl IndexedSnapshot {
             .map(|(part, _)| part)
     }
 
-    /// The memory that its rows and indexes take.
+    /// The size of its rows and indexes.
     pub fn bytes(&self) -> usize {
         self.sizes().map(|(_, bytes)| bytes).sum()
     }
 
     /// No row has more bytes in these columns.
     pub fn widest_row(&self, columns: impl Iterator<Item = usize>) -> usize {
-        columns
-            .map(|column| {
-                self.parts.iter().map(|part| part.segment.widest.get(column).copied().unwrap_or(0)).max().unwrap_or(0)
-            })
-            .sum()
+        columns.map(|column| self.parts.iter().map(|part| part.segment.summary.widest(column)).max().unwrap_or(0)).sum()
     }
 
-    /// Each segment's name, and the memory that it takes here.
+    /// As [`Self::sizes`], for what is in memory.
+    pub fn resident_sizes(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.parts.iter().zip(&self.segment_indexes).map(|(part, indexed)| {
+            let indexes: usize = indexed.indexes.iter().map(|index| index.resident_bytes()).sum();
+            (part.segment.name(), part.segment.resident_bytes() + part.deleted.serialized_size() + indexes)
+        })
+    }
+
+    /// Each segment's name, and its size with its indexes here.
     pub fn sizes(&self) -> impl Iterator<Item = (&str, usize)> {
         self.parts.iter().zip(&self.segment_indexes).map(|(part, indexed)| {
             let indexes: usize = indexed.indexes.iter().map(|index| index.bytes()).sum();
@@ -330,51 +352,4 @@ impl SegmentIndexes {
             zone_maps: snapshot.layout.columns.iter().map(|_| ZoneMap::default()).collect(),
         }
     }
-}
-
-fn same_cells(one: &PhysicalLayout, other: &PhysicalLayout) -> bool {
-    one.partitions == other.partitions && one.distribution == other.distribution
-}
-
-/// The part itself if its live rows share a cell, and otherwise new ones.
-fn split(
-    part: &Part,
-    snapshot: &Snapshot,
-    physical_layout: &PhysicalLayout,
-    budget: &Arc<Budget>,
-    overdraft: Overdraft,
-) -> Result<Vec<(Cell, Part)>> {
-    if physical_layout.partitions.is_none() && !matches!(physical_layout.distribution, Distribution::Hash(_)) {
-        return Ok(vec![(Cell::default(), part.clone())]);
-    }
-    let mut cells: BTreeMap<Cell, Vec<(&RecordBatch, Vec<u32>)>> = BTreeMap::new();
-    for (rows, live) in part.live_chunks().map(|chunk| part.chunk(chunk)) {
-        work::check_interrupt()?;
-        let hashes = if let Distribution::Hash(column) = physical_layout.distribution {
-            hashes(rows.column(column))?
-        } else {
-            Vec::new()
-        };
-        for at in (0..rows.num_rows()).filter(|at| live.as_ref().is_none_or(|live| live.value(*at))) {
-            let partition = physical_layout.partitions.as_ref().map_or(0, |by| by.of(rows.column(by.column), at));
-            let bucket = hashes.get(at).map_or(0, |hash| hash % *STREAMS as u64) as usize;
-            let chunks = cells.entry(Cell { partition, bucket }).or_default();
-            match chunks.last_mut().filter(|(last, _)| std::ptr::eq(*last, rows)) {
-                Some((_, places)) => places.push(at as u32),
-                None => chunks.push((rows, vec![at as u32])),
-            }
-        }
-    }
-    if cells.len() == 1 {
-        return Ok(cells.into_keys().map(|cell| (cell, part.clone())).collect());
-    }
-    let mut pieces = Vec::new();
-    for (cell, chunks) in cells {
-        let mut writer = Writer::new(&snapshot.layout, budget, overdraft);
-        chunks.iter().try_for_each(|(rows, places)| writer.push(rows, places))?;
-        pieces.extend(
-            writer.finish()?.map(|(segment, _)| (cell, Part { segment: Arc::new(segment), deleted: Arc::default() })),
-        );
-    }
-    Ok(pieces)
 }

@@ -14,7 +14,8 @@ use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use roaring::RoaringTreemap;
 
 use super::budget::Overdraft;
-use super::segment::{Writer, addresses};
+use super::cells::hash_value;
+use super::writer::Writer;
 use super::{Budget, Layout, Part, Snapshot};
 use crate::catalog::LogEntry;
 use crate::error::Result;
@@ -93,11 +94,24 @@ fn row_ids(rows: &RecordBatch) -> impl Iterator<Item = u64> {
 
 impl Part {
     fn delete_ids(&mut self, ids: &RoaringTreemap) {
-        if ids.is_empty() {
+        let Some((least, greatest)) = self.segment.summary.key_span else { return };
+        let within = ids.rank(greatest.cast_unsigned())
+            - least.cast_unsigned().checked_sub(1).map_or(0, |below| ids.rank(below));
+        if within == 0 {
+            return;
+        }
+        // The index leaves most chunks unread.
+        if within < self.segment.rows() as u64 / 8 {
+            let mut later = ids.iter();
+            later.advance_to(least.cast_unsigned());
+            for id in later.take(within as usize).map(u64::to_ne_bytes) {
+                let found = self.segment.find(hash_value(&id), &self.deleted, |key| key.is_only(&id));
+                Arc::make_mut(&mut self.deleted).extend(found);
+            }
             return;
         }
         for (number, chunk) in self.segment.chunks.iter().enumerate() {
-            let rows = addresses(number, &chunk.rows).zip(row_ids(&chunk.rows));
+            let rows = chunk.addresses(number).zip(row_ids(chunk.rows()));
             Arc::make_mut(&mut self.deleted)
                 .extend(rows.filter(|(_, id)| ids.contains(*id)).map(|(address, _)| address));
         }
@@ -107,8 +121,6 @@ impl Part {
 impl Snapshot {
     /// The greatest id of any row that a memory table stores, deleted or not.
     pub fn greatest_row_id(&self) -> i64 {
-        let column = self.layout.columns.len() - 1;
-        let chunks = self.parts.iter().flat_map(|part| &part.segment.chunks);
-        chunks.filter_map(|chunk| chunk.greatest(column)).max().unwrap_or(0)
+        self.parts.iter().filter_map(|part| Some(part.segment.summary.key_span?.1)).max().unwrap_or(0)
     }
 }

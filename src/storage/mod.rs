@@ -6,24 +6,30 @@
 //! segment is shared. [`compact`] merges small segments and rewrites those with many deleted rows.
 //!
 //! An [`IndexedSnapshot`] adds the indexes, partitions and distribution of a table's [`PhysicalLayout`], and queries
-//! read it as [`Rows`]. The [`Disk`] saves snapshots and changes to them, and reads them back at a start.
+//! read it as [`Rows`]. The [`Disk`] saves snapshots and changes to them, and reads them back at a start. What does not
+//! fit in the [`Budget`] is left to [`paging`].
 
 mod access;
 mod backup;
 mod budget;
 mod builder;
 mod cells;
+mod chunk;
 mod collated;
 mod compact;
 mod condition;
+mod derived;
 mod disk;
 pub mod files;
+mod image;
 mod index;
 mod indexed_snapshot;
 mod key_filter;
 mod log;
 mod order;
+mod paging;
 mod physical_layout;
+mod placement;
 mod rebase;
 mod recovery;
 mod references;
@@ -38,8 +44,10 @@ mod seek_tests;
 mod segment;
 mod snapshot;
 mod staging;
+mod summary;
 #[cfg(test)]
 mod tests;
+mod writer;
 mod zone_map;
 
 use std::collections::HashMap;
@@ -80,9 +88,16 @@ pub struct Version {
 }
 
 impl Version {
-    /// The memory that these versions take together. They share the segments that they have in common.
+    /// The size of these versions together. They share the segments that they have in common.
     pub fn bytes(versions: &[Self]) -> usize {
         let distinct: HashMap<&str, usize> = versions.iter().flat_map(|version| version.snapshot.sizes()).collect();
+        distinct.values().sum()
+    }
+
+    /// As much of [`Self::bytes`] as is in memory.
+    pub fn resident_bytes(versions: &[Self]) -> usize {
+        let distinct: HashMap<&str, usize> =
+            versions.iter().flat_map(|version| version.snapshot.resident_sizes()).collect();
         distinct.values().sum()
     }
 

@@ -1,7 +1,7 @@
 //! The physical layout of a table: its indexes, partitions and distribution, with columns resolved and values parsed.
 
 use std::cmp::Ordering;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::compute::sort;
@@ -24,7 +24,7 @@ pub static STREAMS: LazyLock<usize> = LazyLock::new(|| std::thread::available_pa
 
 #[derive(Debug, Default, PartialEq)]
 pub struct PhysicalLayout {
-    pub indexes: Vec<IndexLayout>,
+    pub indexes: Vec<Arc<IndexLayout>>,
     pub partitions: Option<Partitions>,
     pub distribution: Distribution,
 }
@@ -89,7 +89,10 @@ impl PhysicalLayout {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a table can have at most {MAX_INDEXES} indexes");
         }
         Ok(Self {
-            indexes: indexes.iter().map(|index| IndexLayout::new(index, columns, zone)).collect::<Result<_>>()?,
+            indexes: indexes
+                .iter()
+                .map(|index| IndexLayout::new(index, columns, zone).map(Arc::new))
+                .collect::<Result<_>>()?,
             partitions: partitioning.map(|given| Partitions::new(given, columns, zone)).transpose()?,
             distribution: match distribution {
                 sql::Distribution::RoundRobin => Distribution::RoundRobin,

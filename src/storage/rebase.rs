@@ -9,7 +9,6 @@ use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
 use roaring::RoaringBitmap;
 
-use super::segment::addresses;
 use super::{Budget, IndexedSnapshot, Part, Repeats, Snapshot, SnapshotBuilder};
 use crate::error::Result;
 
@@ -47,13 +46,12 @@ impl Part {
     fn keys_gone(&self, later: Option<&Self>, key: &[usize]) -> Result<Vec<RecordBatch>> {
         let gone: RoaringBitmap =
             later.map_or_else(|| self.segment.addresses(), |later| (*later.deleted).clone()) - &*self.deleted;
-        let chunks =
-            self.segment.chunks.iter().enumerate().map(|(number, chunk)| (addresses(number, &chunk.rows), &chunk.rows));
+        let chunks = self.segment.chunks.iter().enumerate().map(|(number, chunk)| (chunk.addresses(number), chunk));
         let touched = chunks.filter(|(range, _)| gone.range_cardinality(range.clone()) > 0);
         touched
-            .map(|(range, rows)| {
+            .map(|(range, chunk)| {
                 let is_gone: BooleanArray = range.map(|address| Some(gone.contains(address))).collect();
-                Ok(filter_record_batch(&rows.project(key)?, &is_gone)?)
+                Ok(filter_record_batch(&chunk.rows().project(key)?, &is_gone)?)
             })
             .collect()
     }

@@ -59,19 +59,19 @@ impl IndexedSnapshot {
 pub struct KeySet<'a> {
     keys: &'a [ArrayRef],
     collations: &'a [Option<Collation>],
-    table: Index,
+    table: Vec<u32>,
 }
 
 impl<'a> KeySet<'a> {
     pub fn new(keys: &'a [ArrayRef], collations: &'a [Option<Collation>]) -> Self {
         let hashes: Vec<u64> = (0..keys[0].len()).map(|at| Row { columns: keys, at }.hash_under(collations)).collect();
-        Self { keys, collations, table: Index::new(&hashes, 0..hashes.len() as u32) }
+        Self { keys, collations, table: Index::build(&hashes, 0..hashes.len() as u32) }
     }
 
     /// The position of the key that row `at` of some columns equals. A key with a NULL in it equals none.
     pub fn position(&self, columns: &[ArrayRef], at: usize) -> Option<u32> {
         let key = Some(Row { columns, at }).filter(|key| key.is_whole())?;
         let is_equal = |own: &u32| key.equals_under(Row { columns: self.keys, at: *own as usize }, self.collations);
-        self.table.candidates(key.hash_under(self.collations)).find(is_equal)
+        Index(&self.table).candidates(key.hash_under(self.collations)).find(is_equal)
     }
 }

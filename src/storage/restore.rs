@@ -94,12 +94,12 @@ impl SegmentReader<'_> {
         Ok(rows)
     }
 
-    fn parts(&mut self, names: &[String], batch: i64, layout: &Layout) -> Result<Vec<Part>> {
+    fn parts(&mut self, names: &[String], batch: i64, layout: &Arc<Layout>) -> Result<Vec<Part>> {
         let fails = self.on_damage == OnDamage::Fail;
         names.iter().map(|name| self.part(name, batch, layout)).filter(|part| fails || part.is_ok()).collect()
     }
 
-    fn part(&mut self, name: &str, batch: i64, layout: &Layout) -> Result<Part> {
+    fn part(&mut self, name: &str, batch: i64, layout: &Arc<Layout>) -> Result<Part> {
         let catalog = &self.disk.catalog;
         let deleted = Arc::new(catalog.reader().deletions(name, batch)?);
         if let Some(segment) = self.segments.get(name) {

@@ -18,11 +18,12 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, Partitioning};
 use futures::{StreamExt, stream};
 
+use super::chunk::CHUNK_ROWS;
 use super::indexed_snapshot::IndexedSnapshot;
 use super::key_filter::{Coverage, KeyFilter};
 use super::physical_layout::{Distribution, STREAMS};
 use super::seek::Found;
-use super::segment::CHUNK_ROWS;
+use crate::work;
 
 /// A scan uses no more streams than leaves each with this many chunks.
 const CHUNKS_PER_STREAM: usize = 4;
@@ -141,7 +142,7 @@ impl fmt::Debug for Scan {
 
 impl DataSource for Scan {
     fn open(&self, stream: usize, _context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let batches: Batches = match &self.access {
+        let mut batches: Batches = match &self.access {
             Access::Index(found) => {
                 Box::new(found.clone().batches(self.columns.clone(), self.schema.clone()).map(|rows| Ok(rows?)))
             }
@@ -161,7 +162,10 @@ impl DataSource for Scan {
             for (_, filter) in &filters {
                 filter.published().await;
             }
-            stream::iter(batches)
+            // A damaged file unwinds, which DataFusion would take for a bug.
+            stream::iter(std::iter::from_fn(move || {
+                work::catch_stop(|| batches.next()).unwrap_or_else(|damage| Some(Err(damage.into())))
+            }))
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), stream::once(start).flatten())))
     }

@@ -9,12 +9,12 @@ use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 
 use super::cells::{Row, hash_value, touch};
+use super::chunk::CHUNK_ROWS;
 use super::condition::Test;
 use super::indexed_snapshot::IndexedSnapshot;
 use super::order::{compare, partition_point};
 use super::physical_layout::{IndexLayout, SortKey, is_plainly_ordered};
 use super::secondary::Secondary;
-use super::segment::CHUNK_ROWS;
 use super::snapshot::RowId;
 use crate::error::Result;
 
@@ -68,7 +68,7 @@ impl IndexedSnapshot {
             return Some(self.at_ids(None, answered, ids.collect()));
         }
         let most = self.most_rows_to_pick().min(most);
-        let through = |(number, index): (usize, &IndexLayout)| {
+        let through = |(number, index): (usize, &Arc<IndexLayout>)| {
             let whole_key = keys(&index.columns().collect::<Vec<_>>(), tests);
             match whole_key.filter(|_| index.unique || !index.ordered) {
                 Some((answered, columns)) => {
@@ -105,7 +105,7 @@ impl IndexedSnapshot {
         if !wanted.iter().all(|key| is_plainly_ordered(&self.layout.columns[key.column].ty)) {
             return None;
         }
-        let through = |(number, index): (usize, &IndexLayout)| {
+        let through = |(number, index): (usize, &Arc<IndexLayout>)| {
             let own: Vec<&SortKey> = index.keys.iter().skip_while(is_fixed).take(wanted.len()).collect();
             let runs_with = |same: bool| {
                 let agrees = |(own, wanted): (&&SortKey, &&SortKey)| {
@@ -148,7 +148,7 @@ impl IndexedSnapshot {
             }
             let mut ids = Vec::with_capacity(runs.len());
             for (part, run) in runs {
-                let addresses = &self.segment_indexes[part].indexes[number].sorted[run];
+                let addresses = &self.segment_indexes[part].indexes[number].sorted()[run];
                 let in_order =
                     (0..addresses.len()).map(|at| addresses[if backward { addresses.len() - 1 - at } else { at }]);
                 let live = in_order.filter(|address| !self.parts[part].deleted.contains(*address));
@@ -228,7 +228,8 @@ struct Stretch<'a> {
 
 impl Stretch<'_> {
     fn within(&self, built: &Secondary) -> Range<usize> {
-        let (count, place) = (built.sorted.len(), |at: usize| self.place(built.key(built.sorted[at])));
+        let sorted = built.sorted();
+        let (count, place) = (sorted.len(), |at: usize| self.place(built.key(sorted[at])));
         let start = partition_point(count, |at| place(at).is_lt());
         // Most ranges are short, so the end is sought near the start.
         let mut reach = 1;
@@ -314,7 +315,7 @@ impl Found {
         let (table, number, backward) = (&self.table, self.index?, order == Some(Direction::Backward));
         let head = |(part, run): &(usize, Range<usize>)| {
             let built = &table.segment_indexes[*part].indexes[number];
-            (built, built.sorted[if backward { run.end - 1 } else { run.start }])
+            (built, built.sorted()[if backward { run.end - 1 } else { run.start }])
         };
         let key = |run: &(usize, Range<usize>)| {
             let (built, address) = head(run);

@@ -33,7 +33,7 @@ fn physical_layout(random: &mut StdRng) -> PhysicalLayout {
         nulls_equal: false,
         filters: Vec::new(),
     };
-    let indexes = [false, true, true].map(index).into();
+    let indexes = [false, true, true].map(index).map(Arc::new).into();
     let partitions =
         Partitions { column: 1, right: random.random(), boundaries: Arc::new(Int64Array::from(vec![1, 4])) };
     let distribution = if random.random() { Distribution::Hash(2) } else { Distribution::RoundRobin };

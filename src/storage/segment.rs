@@ -1,31 +1,28 @@
-//! Segments: immutable rows with an index on their key, and the writer that makes them.
+//! Segments: immutable rows with an index on their key.
 //!
-//! A segment is a list of chunks, each an Arrow batch that a scan hands on as it is. A row's
-//! address is its chunk's number times [`CHUNK_ROWS`] plus its place there.
+//! A segment is a list of chunks. A row's address is its chunk's number times [`CHUNK_ROWS`] plus its place there. The
+//! chunks of a durable table's large segment lie in an [`Image`], and so need not stay in memory.
 
-use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{cast, concat_batches, max, take};
-use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::SchemaRef;
 use roaring::RoaringBitmap;
 
-use super::budget::{Budget, Charge, Overdraft};
+use super::budget::{Budget, Overdraft};
 use super::cells::{Row, hash_rows, hash_value};
+use super::chunk::{CHUNK_ROWS, Chunk};
+use super::derived::{Shelf, Words};
+use super::image::Image;
 use super::index::{ADDRESS_BITS, Index};
-use super::snapshot::Part;
+use super::summary::Summary;
 use crate::error::Result;
-use crate::types::{Column, array_bytes, arrow_schema, widest_value};
-
-/// The most rows in a chunk. Saved deletions hold addresses, so this is part of the folder's format.
-pub(super) const CHUNK_ROWS: usize = 8192;
-
-/// A chunk of wide rows is closed early, far below the 2 GiB that Arrow's offsets can reach.
-const CHUNK_BYTES: usize = 16 << 20;
+use crate::types::{Column, arrow_schema};
+use crate::work;
 
 /// A writer is full at half of what addresses can reach, which leaves room for the batch in hand.
-const FULL_CHUNKS: usize = (1 << ADDRESS_BITS) / CHUNK_ROWS / 2;
+pub(super) const FULL_CHUNKS: usize = (1 << ADDRESS_BITS) / CHUNK_ROWS / 2;
 
 /// The columns of a table, and which of them are its key.
 #[derive(Debug, PartialEq)]
@@ -47,68 +44,117 @@ impl Layout {
     }
 }
 
-#[derive(Debug)]
-pub(super) struct Chunk {
-    pub rows: RecordBatch,
-    key: Vec<ArrayRef>,
-    /// For each column, once it has been asked for. See [`Chunk::greatest`].
-    greatest: Vec<OnceLock<Option<i64>>>,
-    charge: Charge,
-}
-
-impl Chunk {
-    pub fn new(rows: RecordBatch, layout: &Layout, budget: &Arc<Budget>, overdraft: Overdraft) -> Result<Self> {
-        let charge = budget.charge(size_of_rows(&rows), overdraft)?;
-        Ok(Self { key: layout.key_of(&rows), greatest: vec![OnceLock::new(); rows.num_columns()], rows, charge })
-    }
-
-    /// A column's greatest value as a whole number, unless some value is NULL or has no such form.
-    pub fn greatest(&self, column: usize) -> Option<i64> {
-        *self.greatest[column].get_or_init(|| {
-            let numbers = cast(self.rows.column(column), &DataType::Int64).ok()?;
-            max(numbers.as_primitive::<Int64Type>()).filter(|_| numbers.null_count() == 0)
-        })
-    }
-}
-
-#[derive(Debug)]
 pub struct Segment {
     name: String,
     /// A hash of the name, which is quicker to compare.
     pub(super) fingerprint: u64,
+    /// Those of its rows, and of its index unless that is made later.
     bytes: usize,
     pub(super) chunks: Vec<Chunk>,
     rows: usize,
-    /// For each column, the bytes of its largest value.
-    pub(super) widest: Vec<usize>,
-    index: Index,
-    _index_charge: Charge,
+    pub(super) summary: Summary,
+    paged: Option<(Arc<Image>, Shelf)>,
+    index: OnceLock<Words>,
+    has_key: bool,
+    budget: Arc<Budget>,
+}
+
+impl std::fmt::Debug for Segment {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "Segment {} of {} rows", self.name, self.rows)
+    }
 }
 
 impl Segment {
-    pub fn has_nulls(&self, column: usize) -> bool {
-        self.chunks.iter().any(|chunk| chunk.rows.column(column).null_count() > 0)
-    }
-
-    /// Indexes the chunks. It also returns the rows whose key a later row of theirs has.
-    pub(super) fn new(
+    pub(super) fn held(
         name: String,
         chunks: Vec<Chunk>,
+        summary: Summary,
+        layout: &Layout,
         budget: &Arc<Budget>,
+    ) -> Self {
+        Self {
+            fingerprint: hash_value(name.as_bytes()),
+            bytes: chunks.iter().map(Chunk::held_bytes).sum(),
+            rows: chunks.iter().map(|chunk| chunk.length).sum(),
+            paged: None,
+            index: OnceLock::new(),
+            has_key: !layout.key.is_empty(),
+            budget: budget.clone(),
+            name,
+            chunks,
+            summary,
+        }
+    }
+
+    /// This reads no row.
+    pub(super) fn paged(name: String, image: Image, budget: &Arc<Budget>) -> Self {
+        let (image, shelf) = (Arc::new(image), budget.pager().map(|pager| Shelf::of(&pager.folder, &name)));
+        let held = Self::held(name, Chunk::all_of(&image), image.summary().clone(), &image.layout, budget);
+        Self { bytes: image.region.bytes().len(), paged: Some(image).zip(shelf), ..held }
+    }
+
+    /// Indexes the key now, and not when that is first needed.
+    pub(super) fn indexed(mut self, overdraft: Overdraft) -> Result<Self> {
+        let index = self.build_index(overdraft)?;
+        self.bytes += index.bytes();
+        Ok(Self { index: index.into(), ..self })
+    }
+
+    fn build_index(&self, overdraft: Overdraft) -> Result<Words> {
+        let build = || {
+            let keyed = || self.chunks.iter().enumerate().filter(|_| self.has_key);
+            let mut hashes = Vec::with_capacity(if self.has_key { self.rows } else { 0 });
+            keyed().for_each(|(_, chunk)| hash_rows(chunk.key(), &mut hashes));
+            Ok(Index::build(&hashes, keyed().flat_map(|(number, chunk)| chunk.addresses(number))))
+        };
+        let key = || self.image().map(|image| format!("key {:?}", image.layout.key)).unwrap_or_default();
+        self.derive(key, overdraft, build)
+    }
+
+    #[inline]
+    fn index(&self) -> Index<'_> {
+        Index(self.index.get_or_init(|| work::check_or_unwind(self.build_index(Overdraft::Allowed))))
+    }
+
+    /// An array that follows from its rows and from what `describe` says. It is built unless it has been saved.
+    pub(super) fn derive(
+        &self,
+        describe: impl FnOnce() -> String,
         overdraft: Overdraft,
-    ) -> Result<(Self, RoaringBitmap)> {
-        let keyed = || chunks.iter().enumerate().filter(|(_, chunk)| !chunk.key.is_empty());
-        let rows = chunks.iter().map(|chunk| chunk.rows.num_rows()).sum();
-        let mut hashes = Vec::with_capacity(rows);
-        keyed().for_each(|(_, chunk)| hash_rows(&chunk.key, &mut hashes));
-        let index = Index::new(&hashes, keyed().flat_map(|(number, chunk)| addresses(number, &chunk.rows)));
-        let repeats = index.repeats(|a, b| key_at(&chunks, a).same_as(key_at(&chunks, b))).into_iter().collect();
-        let index_charge = budget.charge(index.bytes(), overdraft)?;
-        let widest_of = |column| chunks.iter().map(|chunk| widest_value(chunk.rows.column(column))).max().unwrap_or(0);
-        let widest = (0..chunks.first().map_or(0, |chunk| chunk.rows.num_columns())).map(widest_of).collect();
-        let bytes = chunks.iter().map(|chunk| chunk.charge.bytes()).sum::<usize>() + index_charge.bytes();
-        let fingerprint = hash_value(name.as_bytes());
-        Ok((Self { name, fingerprint, bytes, chunks, rows, widest, index, _index_charge: index_charge }, repeats))
+        build: impl FnOnce() -> Result<Vec<u32>>,
+    ) -> Result<Words> {
+        let Some((_, shelf)) = &self.paged else { return Words::held(build()?, &self.budget, overdraft) };
+        let tag = hash_value(describe().as_bytes());
+        shelf.get(tag, &self.budget).map_or_else(|| shelf.put(tag, build()?, &self.budget, overdraft), Ok)
+    }
+
+    /// What [`Self::derive`] has saved under this description.
+    pub(super) fn saved(&self, description: &str) -> Option<Words> {
+        self.paged.as_ref()?.1.get(hash_value(description.as_bytes()), &self.budget)
+    }
+
+    /// The rows whose key a later row has.
+    pub(super) fn repeats(&self) -> RoaringBitmap {
+        self.index().repeats(|a, b| self.key(a).same_as(self.key(b))).into_iter().collect()
+    }
+
+    pub(super) fn image(&self) -> Option<&Image> {
+        self.paged.as_ref().map(|(image, _)| &**image)
+    }
+
+    /// Whether reading it may wait for a disk.
+    pub fn is_mapped(&self) -> bool {
+        self.image().is_some_and(|image| image.region.is_mapped())
+    }
+
+    /// Whether a reader has found its file damaged.
+    pub fn is_damaged(&self) -> bool {
+        self.image().is_some_and(|image| image.region.is_damaged.load(Relaxed))
+    }
+
+    pub fn has_nulls(&self, column: usize) -> bool {
+        self.summary.has_nulls(column)
     }
 
     /// No other segment has it, in any table or run.
@@ -120,9 +166,16 @@ impl Segment {
         self.rows
     }
 
-    /// The memory that its rows and its index take.
+    /// The size of its rows and its index.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// As much of [`Self::bytes`] as is in memory.
+    pub fn resident_bytes(&self) -> usize {
+        let Some(image) = self.image() else { return self.bytes };
+        let index = self.index.get().map_or(0, Words::resident_bytes);
+        image.region.resident_bytes() + index.min(self.bytes - image.region.bytes().len())
     }
 
     /// Whether merging it with others would gain little.
@@ -132,152 +185,29 @@ impl Segment {
 
     /// The address of the first row whose key has this hash and is the one wanted.
     pub(super) fn find(&self, hash: u64, deleted: &RoaringBitmap, is_wanted: impl Fn(Row) -> bool) -> Option<u32> {
-        self.index.candidates(hash).find(|address| is_wanted(self.key(*address)) && !deleted.contains(*address))
+        self.index().candidates(hash).find(|address| is_wanted(self.key(*address)) && !deleted.contains(*address))
     }
 
     pub(super) fn key(&self, address: u32) -> Row<'_> {
-        key_at(&self.chunks, address)
+        Row { columns: self.chunks[address as usize / CHUNK_ROWS].key(), at: address as usize % CHUNK_ROWS }
     }
 
     /// The chunk that holds a row, and the row's place in it.
     pub(super) fn locate(&self, address: u32) -> (&RecordBatch, usize) {
-        (&self.chunks[address as usize / CHUNK_ROWS].rows, address as usize % CHUNK_ROWS)
+        (self.chunks[address as usize / CHUNK_ROWS].rows(), address as usize % CHUNK_ROWS)
     }
 
     /// Its addresses in order.
     pub(super) fn each_address(&self) -> impl Iterator<Item = u32> {
-        self.chunks.iter().enumerate().flat_map(|(number, chunk)| addresses(number, &chunk.rows))
+        self.chunks.iter().enumerate().flat_map(|(number, chunk)| chunk.addresses(number))
     }
 
     /// The addresses of all its rows.
     pub(super) fn addresses(&self) -> RoaringBitmap {
         let mut all = RoaringBitmap::new();
         for (number, chunk) in self.chunks.iter().enumerate() {
-            all.insert_range(addresses(number, &chunk.rows));
+            all.insert_range(chunk.addresses(number));
         }
         all
-    }
-}
-
-/// The addresses of the rows of chunk `number`.
-pub(super) fn addresses(number: usize, chunk: &RecordBatch) -> Range<u32> {
-    let first = number * CHUNK_ROWS;
-    first as u32..(first + chunk.num_rows()) as u32
-}
-
-fn key_at(chunks: &[Chunk], address: u32) -> Row<'_> {
-    Row { columns: &chunks[address as usize / CHUNK_ROWS].key, at: address as usize % CHUNK_ROWS }
-}
-
-fn size_of_rows(rows: &RecordBatch) -> usize {
-    rows.columns().iter().map(size_of_array).sum()
-}
-
-fn size_of_array(array: &ArrayRef) -> usize {
-    let bitmaps = usize::from(array.nulls().is_some()) + usize::from(*array.data_type() == DataType::Boolean);
-    array_bytes(array) + bitmaps * array.len().div_ceil(8)
-}
-
-/// Whether keeping an array holds on to little memory besides its values. A list's size does not tell.
-fn is_compact(array: &ArrayRef) -> bool {
-    const PADDING: usize = 128;
-    let needed = size_of_array(array);
-    !array.data_type().is_nested() && array.get_buffer_memory_size() <= needed + PADDING.max(needed / 16)
-}
-
-/// The rows at these places, in arrays that own next to no spare capacity.
-fn pick(batch: &RecordBatch, places: &[u32]) -> Result<RecordBatch> {
-    let is_whole = places.iter().copied().eq(0..batch.num_rows() as u32);
-    let places = std::cell::LazyCell::new(|| UInt32Array::from(places.to_vec()));
-    let pick = |array: &ArrayRef| {
-        if is_whole && is_compact(array) { Ok(Arc::clone(array)) } else { take(array, &*places, None) }
-    };
-    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(pick).collect::<Result<_, _>>()?)?)
-}
-
-/// Gathers rows into chunks, and those into a segment. A batch that is a whole chunk is not copied.
-pub(super) struct Writer {
-    layout: Arc<Layout>,
-    budget: Arc<Budget>,
-    overdraft: Overdraft,
-    chunks: Vec<Chunk>,
-    /// The rows of the next chunk.
-    pieces: Vec<RecordBatch>,
-    piece_rows: usize,
-    piece_bytes: usize,
-    bytes: usize,
-}
-
-impl Writer {
-    pub fn new(layout: &Arc<Layout>, budget: &Arc<Budget>, overdraft: Overdraft) -> Self {
-        let (layout, budget) = (Arc::clone(layout), Arc::clone(budget));
-        Self { layout, budget, overdraft, chunks: vec![], pieces: vec![], piece_rows: 0, piece_bytes: 0, bytes: 0 }
-    }
-
-    /// Adds the rows of `batch` at these places, of which there are at most [`CHUNK_ROWS`].
-    pub fn push(&mut self, batch: &RecordBatch, mut places: &[u32]) -> Result<()> {
-        // One short chunk is cheaper than cutting up every whole one that follows.
-        if places.len() == CHUNK_ROWS && self.piece_rows > 0 {
-            self.close_chunk()?;
-        }
-        while !places.is_empty() {
-            let (now, later) = places.split_at(places.len().min(CHUNK_ROWS - self.piece_rows));
-            let piece = pick(batch, now)?;
-            self.piece_rows += now.len();
-            self.piece_bytes += size_of_rows(&piece);
-            self.pieces.push(piece);
-            if self.piece_rows == CHUNK_ROWS || self.piece_bytes >= CHUNK_BYTES {
-                self.close_chunk()?;
-            }
-            places = later;
-        }
-        Ok(())
-    }
-
-    /// Adds all the rows of a batch of any length.
-    pub fn push_all(&mut self, batch: &RecordBatch) -> Result<()> {
-        let places: Vec<u32> = (0..batch.num_rows() as u32).collect();
-        places.chunks(CHUNK_ROWS).try_for_each(|places| self.push(batch, places))
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.bytes >= self.budget.segment_bytes() || self.chunks.len() >= FULL_CHUNKS
-    }
-
-    /// Adds all the rows of some small batches with one copy.
-    pub fn push_joined(&mut self, batches: &[RecordBatch]) -> Result<()> {
-        self.push_all(&concat_batches(&self.layout.schema, batches)?)
-    }
-
-    /// Takes the rows pushed so far, if there are any, as [`Segment::new`] returns them.
-    pub fn finish(&mut self) -> Result<Option<(Segment, RoaringBitmap)>> {
-        if !self.pieces.is_empty() {
-            self.close_chunk()?;
-        }
-        if self.chunks.is_empty() {
-            return Ok(None);
-        }
-        self.bytes = 0;
-        let name = uuid::Uuid::from_u128(rand::random()).simple().to_string();
-        Segment::new(name, std::mem::take(&mut self.chunks), &self.budget, self.overdraft).map(Some)
-    }
-
-    /// As [`Self::finish`], for rows whose keys are known to differ.
-    pub fn finish_part(&mut self) -> Result<Option<Part>> {
-        Ok(self.finish()?.map(|(segment, _)| Part { segment: Arc::new(segment), deleted: Arc::default() }))
-    }
-
-    fn close_chunk(&mut self) -> Result<()> {
-        let joined = match <[_; 1]>::try_from(std::mem::take(&mut self.pieces)) {
-            Ok([only]) => only,
-            Err(pieces) => concat_batches(&self.layout.schema, &pieces)?,
-        };
-        let (schema, (_, mut columns, _)) = (self.layout.schema.clone(), joined.into_parts());
-        columns.iter_mut().for_each(Array::shrink_to_fit);
-        let chunk = Chunk::new(RecordBatch::try_new(schema, columns)?, &self.layout, &self.budget, self.overdraft)?;
-        self.bytes += chunk.charge.bytes();
-        self.chunks.push(chunk);
-        (self.piece_rows, self.piece_bytes) = (0, 0);
-        Ok(())
     }
 }

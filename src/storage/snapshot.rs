@@ -8,7 +8,7 @@ use datafusion::arrow::compute::filter_record_batch;
 use roaring::RoaringBitmap;
 
 use super::cells::Row;
-use super::segment::{Layout, Segment, addresses};
+use super::segment::{Layout, Segment};
 use crate::error::Result;
 
 #[derive(Clone, Debug)]
@@ -72,6 +72,16 @@ impl Snapshot {
         self.parts.iter().map(Part::rows).sum()
     }
 
+    /// Whether reading it may wait for a disk.
+    pub fn is_mapped(&self) -> bool {
+        self.parts.iter().any(|part| part.segment.is_mapped())
+    }
+
+    /// Whether a reader has found one of its files damaged.
+    pub fn is_damaged(&self) -> bool {
+        self.parts.iter().any(|part| part.segment.is_damaged())
+    }
+
     /// Finds its parts by their segments.
     pub fn by_segment(&self) -> BySegment<'_> {
         let numbered = || self.parts.iter().enumerate().map(|(at, part)| (part.segment.name(), at)).collect();
@@ -90,7 +100,7 @@ impl Snapshot {
         for Part { segment, deleted } in &mut self.parts {
             for (number, chunk) in segment.chunks.iter().enumerate() {
                 if chunk.greatest(column).is_some_and(|greatest| greatest < bound) {
-                    Arc::make_mut(deleted).insert_range(addresses(number, &chunk.rows));
+                    Arc::make_mut(deleted).insert_range(chunk.addresses(number));
                 }
             }
         }
@@ -114,6 +124,15 @@ impl Snapshot {
         })
     }
 
+    /// As [`Self::find`], in the parts at these positions.
+    pub(super) fn find_among(&self, parts: &[usize], key: Row) -> Option<RowId> {
+        let hash = key.hash();
+        parts.iter().rev().find_map(|number| {
+            let Part { segment, deleted } = &self.parts[*number];
+            Some(RowId { part: *number, address: segment.find(hash, deleted, |other| other.same_as(key))? })
+        })
+    }
+
     pub(super) fn locate(&self, place: RowId) -> (&RecordBatch, usize) {
         self.parts[place.part].segment.locate(place.address)
     }
@@ -128,7 +147,7 @@ impl Part {
     pub(super) fn live_chunks(&self) -> impl Iterator<Item = usize> {
         let chunks = self.segment.chunks.iter().enumerate();
         chunks
-            .filter(|(number, chunk)| !self.deleted.contains_range(addresses(*number, &chunk.rows)))
+            .filter(|(number, chunk)| !self.deleted.contains_range(chunk.addresses(*number)))
             .map(|(number, _)| number)
     }
 
@@ -142,8 +161,8 @@ impl Part {
 
     /// Chunk `number`, and which of its rows are live, unless all are.
     pub(super) fn chunk(&self, number: usize) -> (&RecordBatch, Option<BooleanArray>) {
-        let rows = &self.segment.chunks[number].rows;
-        let addresses = addresses(number, rows);
+        let chunk = &self.segment.chunks[number];
+        let (rows, addresses) = (chunk.rows(), chunk.addresses(number));
         if self.deleted.range_cardinality(addresses.clone()) == 0 {
             return (rows, None);
         }

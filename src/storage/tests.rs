@@ -130,12 +130,12 @@ fn columns_hash_as_their_rows_do() {
 
 #[test]
 fn a_whole_chunk_is_kept_and_a_part_of_a_larger_array_is_copied() {
-    let rows = segment::CHUNK_ROWS;
+    let rows = chunk::CHUNK_ROWS;
     let columns = [ids(0..rows as i64), Arc::new(StringArray::from(vec!["word"; 2 * rows]).slice(0, rows))];
     let mut builder = SnapshotBuilder::new(empty(), &Budget::new(1 << 30), Repeats::Refuse);
     builder.upsert(&columns).and_then(|()| builder.end_read()).unwrap();
     let snapshot = builder.snapshot();
-    let kept = snapshot.parts[0].segment.chunks[0].rows.columns();
+    let kept = snapshot.parts[0].segment.chunks[0].rows().columns();
     let is_shared = |at: usize| kept[at].to_data().buffers()[0].as_ptr() == columns[at].to_data().buffers()[0].as_ptr();
     assert_eq!([0, 1].map(is_shared), [true, false]);
 }

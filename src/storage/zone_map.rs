@@ -20,7 +20,7 @@ pub struct ZoneMap {
     extents: OnceLock<Option<Extents>>,
     sketch: OnceLock<Vec<u8>>,
     /// See [`super::collated`].
-    pub(super) folded: OnceLock<super::index::Index>,
+    pub(super) folded: OnceLock<super::derived::Words>,
 }
 
 /// The least and greatest value of each chunk, or NULL where it has only NULLs.
@@ -51,7 +51,7 @@ impl ZoneMap {
                 accumulator.update_batch(std::slice::from_ref(values))?;
                 Ok(accumulator.evaluate()?)
             };
-            let extremes = segment.chunks.iter().map(|chunk| extreme(chunk.rows.column(column)));
+            let extremes = segment.chunks.iter().map(|chunk| extreme(chunk.rows().column(column)));
             Ok(ScalarValue::iter_to_array(extremes.collect::<Result<Vec<_>>>()?)?)
         };
         let work_out = || {
@@ -66,7 +66,7 @@ impl ZoneMap {
         self.sketch.get_or_init(|| {
             let mut registers = vec![0; REGISTERS];
             for chunk in &segment.chunks {
-                for hash in hashes(chunk.rows.column(column)).unwrap_or_default() {
+                for hash in hashes(chunk.rows().column(column)).unwrap_or_default() {
                     // The hash of a small integer is not random enough as it comes.
                     let mixed = (hash ^ hash >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
                     let register = &mut registers[(mixed >> (64 - REGISTERS.ilog2())) as usize];

@@ -120,7 +120,7 @@ impl Database {
         let mut next = State::clone(&old);
         let mut group = Vec::new();
         for request in requests {
-            match self.applied(&next, &request.commit) {
+            match work::catch_stop(|| self.applied(&next, &request.commit)).flatten() {
                 Ok(state) => {
                     next = state;
                     group.push(request);
@@ -204,7 +204,7 @@ impl Database {
         for (id, removed) in changed {
             let Some(StoredTable::Memory(table)) = next.tables.get_mut(&id) else { continue };
             // Small segments are merged here, or a stream of small commits would outrun the background.
-            while let Ok(Some(merged)) = compact(&table.rows, is_small, &self.budget) {
+            while let Ok(Ok(Some(merged))) = work::catch_stop(|| compact(&table.rows, is_small, &self.budget)) {
                 table.rows = Arc::new(merged);
             }
             if let Some(earlier) = old.memory(id).filter(|earlier| earlier.epoch == table.epoch && !removed.is_empty())

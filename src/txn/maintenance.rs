@@ -17,6 +17,7 @@ use crate::catalog::RelationId;
 use crate::error::Result;
 use crate::sql::LockMode;
 use crate::storage::{Budget, Part, Staged, Staging, compact, is_small, needs_compaction};
+use crate::work;
 
 /// A table is checkpointed once that would free this much. It bounds what a start has to replay.
 const CHECKPOINT_BYTES: usize = 4 << 20;
@@ -70,7 +71,8 @@ impl Database {
         }
         // Compaction comes first, as it changes what a checkpoint writes, but must not put that off for ever.
         let is_overdue = table.garbage_bytes >= CHECKPOINT_BYTES.max(table.rows.bytes()) * 2;
-        let compacted = if is_overdue { None } else { compact(&table.rows, is_large, &self.budget)? };
+        let budget = self.budget.durable(state.definitions.relations.get(&id).is_some_and(|it| it.is_logged()));
+        let compacted = if is_overdue { None } else { work::catch_stop(|| compact(&table.rows, is_large, &budget))?? };
         let (staged, update) = match compacted {
             Some(after) => (Staged::default(), Update::Compacted { before: table.rows.clone(), after }),
             None => {

@@ -45,6 +45,7 @@ use crate::catalog::{Change, Definitions, Editor, Relation, RelationId};
 use crate::error::Result;
 use crate::source::{Server, Servers};
 use crate::storage::{Budget, Disk, IndexedSnapshot, RestoredTable};
+use crate::work;
 use committer::Request;
 use maintenance::Maintenance;
 use memory_table::{IdentityCounter, physical_layout_of};
@@ -83,17 +84,18 @@ impl Database {
             State { number: disk.position()?.commit, definitions: definitions.clone(), servers, ..State::default() };
         let mut greatest_row_id = 0;
         for table in definitions.relations.values().filter(|relation| relation.shape().is_some()) {
-            let stored = match restore(&disk, table, &budget.for_restoring()) {
-                Ok(restored) => {
-                    greatest_row_id = greatest_row_id.max(restored.rows.greatest_row_id());
-                    StoredTable::Memory(restored)
-                }
-                Err(error) => {
-                    let error = error.about(table.label());
-                    tracing::error!("{}", error.one_line());
-                    StoredTable::Damaged(error)
-                }
-            };
+            let stored =
+                match work::catch_stop(|| restore(&disk, table, &budget.for_restoring().durable(true))).flatten() {
+                    Ok(restored) => {
+                        greatest_row_id = greatest_row_id.max(restored.rows.greatest_row_id());
+                        StoredTable::Memory(restored)
+                    }
+                    Err(error) => {
+                        let error = error.about(table.label());
+                        tracing::error!("{}", error.one_line());
+                        StoredTable::Damaged(error)
+                    }
+                };
             state.tables.insert_mut(table.id, stored);
         }
         let (commits, requests) = mpsc::channel();
@@ -136,7 +138,7 @@ impl Database {
     }
 
     fn budget_of(&self, table: &Relation) -> Arc<Budget> {
-        if table.is_temporary() { self.budget.for_temporary() } else { self.budget.clone() }
+        if table.is_temporary() { self.budget.for_temporary() } else { self.budget.durable(table.is_logged()) }
     }
 
     fn new_row_ids(&self, count: usize) -> Range<i64> {
@@ -159,6 +161,6 @@ fn link_servers(definitions: &Definitions) -> Servers {
 
 fn restore(disk: &Disk, table: &Relation, budget: &Arc<Budget>) -> Result<MemoryTable> {
     let RestoredTable { rows, identities, log_bytes } = disk.restore_table(table, budget)?;
-    let rows = IndexedSnapshot::new(rows, &physical_layout_of(table)?, &[], budget)?;
+    let rows = IndexedSnapshot::restored(rows, &physical_layout_of(table)?, budget)?;
     Ok(MemoryTable { garbage_bytes: log_bytes, ..MemoryTable::new(rows, IdentityCounter::starting_at(identities)) })
 }

@@ -221,9 +221,13 @@ impl State {
         .hint("Run the transaction again."))
     }
 
-    /// The memory tables that could not be read at the start.
+    /// The memory tables whose files have been found damaged, at the start or since.
     pub fn damaged_tables(&self) -> impl Iterator<Item = &Arc<Relation>> {
-        let damaged = self.tables.iter().filter(|(_, table)| matches!(table, StoredTable::Damaged(_)));
+        let damaged = self.tables.iter().filter(|(_, table)| match table {
+            StoredTable::Damaged(_) => true,
+            StoredTable::Memory(table) => table.rows.is_damaged(),
+            StoredTable::Cached(_) => false,
+        });
         damaged.filter_map(|(id, _)| self.definitions.relations.get(id))
     }
 }

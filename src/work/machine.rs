@@ -57,6 +57,19 @@ pub fn free_disk(_: &std::fs::File) -> Option<usize> {
     None
 }
 
+/// Raises the limit on open files as far as is allowed, since each mapped segment and index keeps one open.
+#[cfg(unix)]
+pub fn allow_more_open_files() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the calls use only this struct.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -18,7 +18,7 @@ mod stack;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 pub use account::{Account, Interrupt, Limits, Resources, tick};
-pub use machine::machine_memory;
+pub use machine::{allow_more_open_files, free_disk, machine_memory};
 pub use meter::{
     Meter, account, allocated, begin_statement, check, check_held, check_interrupt, count, held, held_by_process,
     note_row_width, require, unmetered,
@@ -39,8 +39,6 @@ pub fn catch_stop<T>(work: impl FnOnce() -> T) -> Result<T> {
 }
 
 /// Passes the error of a check on to the nearest [`catch_stop`].
-pub fn check_or_unwind(outcome: Result<()>) {
-    if let Err(error) = outcome {
-        resume_unwind(Box::new(error));
-    }
+pub fn check_or_unwind<T>(outcome: Result<T>) -> T {
+    outcome.unwrap_or_else(|error| resume_unwind(Box::new(error)))
 }

@@ -20,6 +20,7 @@ mod limits;
 mod login;
 mod manual;
 mod operations;
+mod paging;
 mod parameters;
 mod plans;
 mod protocol;

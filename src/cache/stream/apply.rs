@@ -29,8 +29,11 @@ use crate::error::Result;
 use crate::functions::Typed;
 use crate::source::changes::{Dirty, Keys, Scope};
 use crate::source::{Reads, Snapshots};
+use crate::storage::Budget;
 use crate::storage::{IndexedSnapshot, KeySet, Snapshot, Version};
 use crate::types::Value;
+use futures::FutureExt;
+use std::panic::AssertUnwindSafe;
 
 /// The most values and ranges in one statement.
 const MAX_VALUES: usize = 2000;
@@ -82,21 +85,26 @@ impl Caches {
         if !follows_alike(&wanted_by(&query)?.1, subscription) {
             return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the source table's key has changed"));
         }
+        let budget = &self.budget_of(&job.definition);
         let is_whole = dirty.scope >= Scope::All
+            || current.snapshot.is_damaged()
             || (&query.layout, query.fingerprint) != (&current.snapshot.layout, current.metadata.fingerprint)
             || repairs.iter().any(|repair| repair.load_type == LoadType::Full || repair.layout != query.layout);
         dirty.referring.values_mut().chain([&mut dirty.keys]).for_each(Keys::sort);
         let loaded = match is_whole {
             true => {
-                load::load(&query, Some(current), LoadType::Full, Verifying::Never, &self.budget, &Mutex::default())
-                    .await?
+                load::load(&query, Some(current), LoadType::Full, Verifying::Never, budget, &Mutex::default()).await?
             }
-            false => self.merge_changes(&query, current, &dirty, &repairs, began).await?,
+            false => {
+                let merged = AssertUnwindSafe(self.merge_changes(&query, current, &dirty, &repairs, began, budget))
+                    .catch_unwind();
+                let bug = || error!(INTERNAL_ERROR, "the merge panicked; see the server's log");
+                merged.await.map_err(|payload| bug().unless_unwound(payload))??
+            }
         };
         let physical_layout = job.definition.physical_layout(&query.layout.columns)?;
-        let index =
-            || IndexedSnapshot::new(loaded.snapshot.clone(), &physical_layout, &[&current.snapshot], &self.budget);
-        Ok(Some(Applied { rows: block_in_place(index)?, loaded, began }))
+        let index = || IndexedSnapshot::new(loaded.snapshot.clone(), &physical_layout, &[&current.snapshot], budget);
+        Ok(Some(Applied { rows: block_in_place(|| crate::work::catch_stop(index))??, loaded, began }))
     }
 
     async fn merge_changes(
@@ -106,9 +114,10 @@ impl Caches {
         dirty: &Dirty,
         repairs: &[&Repair],
         began: Instant,
+        budget: &Arc<Budget>,
     ) -> Result<Loaded> {
         let progress = Mutex::default();
-        let mut merge = Merge::new(query, Snapshot::clone(&current.snapshot), &self.budget, &progress);
+        let mut merge = Merge::new(query, Snapshot::clone(&current.snapshot), budget, &progress);
         let (server, table) = query.sole_table("mode 'stream'")?;
         let lookups = dirty.keys.others.len() as u64 + values_of(&dirty.keys).count() as u64;
         if lookups > FEW_KEYS && lookups * LOOKUP_COST > table.rows.unwrap_or(0).max(current.snapshot.rows() as u64) {

@@ -118,8 +118,9 @@ impl Connection {
             Ok(Ok(())) => return Ok(true),
             Ok(Err(Stop::Failed(error))) => error,
             Ok(Err(stop)) => return Err(stop),
-            Err(_) => error!(INTERNAL_ERROR, "the statement ran into a bug in linkwire")
-                .detail("The server's log says where. The connection can be used again."),
+            Err(payload) => error!(INTERNAL_ERROR, "the statement ran into a bug in linkwire")
+                .detail("The server's log says where. The connection can be used again.")
+                .unless_unwound(payload),
         };
         self.fail(&error);
         Ok(false)

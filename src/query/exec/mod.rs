@@ -15,6 +15,7 @@ pub mod retry;
 mod rules;
 mod series;
 mod sharing;
+mod spilling_join;
 
 use std::sync::{Arc, LazyLock};
 
@@ -48,9 +49,10 @@ use datafusion::arrow::array::RecordBatch;
 use governor::govern;
 use pool::QueryPool;
 use retry::Economy;
-use rules::PHYSICAL_RULES;
+use rules::{PHYSICAL_RULES, with_join_rule};
 use series::stream_series;
 use sharing::SharedRows;
+use spilling_join::SpillJoins;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
@@ -115,7 +117,7 @@ impl Run {
     pub fn new(engine: &Engine, settings: Settings) -> Result<Arc<Self>> {
         let query_memory = engine.resources.limits.query_memory;
         let account = work::account().unwrap_or_else(|| engine.resources.account("", true));
-        let disk = DiskManagerBuilder::default().with_temp_file_factory(SpillFile::factory(account)).build()?;
+        let disk = DiskManagerBuilder::default().with_temp_file_factory(SpillFile::factory(account.clone())).build()?;
         let runtime = RuntimeEnv {
             memory_pool: Arc::new(QueryPool::new(query_memory)),
             disk_manager: Arc::new(disk),
@@ -129,12 +131,17 @@ impl Run {
         if settings.bulk {
             config.set_extension(Arc::new(pushdown::Bulk));
         }
+        let batching = Arc::new(Batching::new(query_memory, settings.economy.batch_rows, settings.can_restart));
+        let rules = match settings.economy.spills_joins {
+            true => with_join_rule(SpillJoins { memory: query_memory / 3, batching: batching.clone(), account }),
+            false => PHYSICAL_RULES.clone(),
+        };
         let state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(Arc::new(runtime))
-            .with_physical_optimizer_rules(PHYSICAL_RULES.clone())
+            .with_physical_optimizer_rules(rules)
             .build();
-        let batching = Arc::new(Batching::new(query_memory, settings.economy.batch_rows, settings.can_restart));
+
         let pins = engine.clients.find(settings.process_id).map(|client| client.new_pins()).unwrap_or_default();
         Ok(Arc::new(Self {
             state,

@@ -27,13 +27,15 @@ pub struct Economy {
     pub batch_rows: usize,
     /// See `optimize::spilling::let_spill`.
     pub must_spill: bool,
+    /// See `spilling_join`.
+    pub spills_joins: bool,
     /// Whether `grouping`, which cannot spill, may be used.
     pub groups_in_memory: bool,
 }
 
 impl Default for Economy {
     fn default() -> Self {
-        Self { batch_rows: MAX_ROWS, must_spill: false, groups_in_memory: true }
+        Self { batch_rows: MAX_ROWS, must_spill: false, spills_joins: false, groups_in_memory: true }
     }
 }
 
@@ -88,6 +90,9 @@ impl Attempts {
         let economy = Economy {
             batch_rows: if fitting <= batching.rows() / 2 { fitting } else { settings.economy.batch_rows },
             must_spill: in_any_plan(&self.plan, could_spill_more),
+            spills_joins: in_any_plan(&self.plan, |plan| {
+                plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_)))).unwrap_or(false)
+            }),
             groups_in_memory: settings.economy.groups_in_memory && !self.run.groups_in_memory.load(Relaxed),
         };
         if economy == settings.economy {

@@ -9,6 +9,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::barrier::DivideDeepPlans;
 use crate::work;
+use datafusion::physical_optimizer::join_selection::JoinSelection;
 
 /// DataFusion's physical rules that are left out. Filters are placed already, and must stay on their side of a
 /// barrier. The top-k aggregation sizes a table by the `LIMIT`, and the governors do the yielding.
@@ -40,4 +41,14 @@ impl PhysicalOptimizerRule for Checked {
     fn schema_check(&self) -> bool {
         self.0.schema_check()
     }
+}
+
+/// The same rules, and this one once each join has its sides.
+pub fn with_join_rule(
+    rule: impl PhysicalOptimizerRule + Send + Sync + 'static,
+) -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PHYSICAL_RULES.clone();
+    let after = rules.iter().position(|rule| rule.name() == JoinSelection::new().name()).map_or(0, |at| at + 1);
+    rules.insert(after, Arc::new(rule));
+    rules
 }

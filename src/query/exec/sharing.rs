@@ -22,9 +22,12 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 pub struct SharedRows {
     budget: Arc<Budget>,
     memory: Mutex<Vec<MemoryReservation>>,
-    /// By the address of their [`Uses`]. A query has no rows here if they did not fit, or it failed.
-    known: Mutex<HashMap<usize, (Arc<Uses>, Option<Arc<IndexedSnapshot>>)>>,
+    /// By the address of their [`Uses`].
+    known: Mutex<HashMap<usize, Known>>,
 }
+
+/// A query has no rows here if they did not fit, or it failed.
+type Known = (Arc<Uses>, Option<Arc<IndexedSnapshot>>);
 
 impl SharedRows {
     pub fn new(most_bytes: usize) -> Self {

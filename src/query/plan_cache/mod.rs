@@ -218,11 +218,16 @@ impl Filled {
         rows
     }
 
+    /// Whether no row takes long, neither to compute nor to fetch from a disk.
+    pub fn is_light(&self) -> bool {
+        self.plan.is_light && !self.tables.iter().any(|table| table.is_mapped())
+    }
+
     /// The program, if it may be tried where only microseconds can be spared.
     pub fn quick_program(&self) -> Option<&Program> {
         let Way::Direct(direct) = &self.plan.way else { return None };
-        let GenericPlan { is_light, warnings, locks, .. } = &*self.plan;
-        (*is_light && warnings.is_empty() && locks.tables.is_empty()).then_some(&direct.program)
+        let GenericPlan { warnings, locks, .. } = &*self.plan;
+        (self.is_light() && warnings.is_empty() && locks.tables.is_empty()).then_some(&direct.program)
     }
 
     pub fn inputs(&self) -> Inputs<'_> {

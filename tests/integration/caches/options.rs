@@ -204,15 +204,16 @@ fn a_load_past_the_memory_budget_fails_and_gives_its_memory_back() {
     let mut bench =
         Bench::with_config(Source::postgres(), "id int PRIMARY KEY, note text", "[limits]\ncache_memory = '2MB'");
     bench.fill(1000, "{n}, repeat('x', 1200)");
-    bench.cache("", ALL);
-    bench.refuses("", ALL, "53200", "limits.cache_memory");
+    let brief = "durability = 'schema_only'";
+    bench.cache(brief, ALL);
+    bench.refuses(brief, ALL, "53200", "limits.cache_memory");
     // Unchanged rows are shared, so a reload needs no room for a second copy.
     bench.db.run("REFRESH CACHED TABLE c");
     bench.write("UPDATE {t} SET note = repeat('y', 3000)");
     bench.db.fails("REFRESH CACHED TABLE c", "53200", "memory budget");
     assert_eq!(bench.db.row("SELECT count(*), max(length(note)) FROM c"), "1000|1200");
     bench.db.run("DROP CACHED TABLE c");
-    bench.cache("", "SELECT * FROM {t} WHERE id <= 500");
+    bench.cache(brief, "SELECT * FROM {t} WHERE id <= 500");
 }
 
 #[test]

@@ -55,8 +55,8 @@ fn temporary_tables_stop_no_other_users_and_caches_stop_no_write() {
     assert!((8..=16).contains(&stored), "{stored}");
     linkwire.new_user("bob").run("CREATE TEMP TABLE x AS SELECT repeat('x', 4000000)");
     db.run(&source.link("src"));
-    db.run("CREATE CACHED TABLE c WITH (refresh = 'manual') AS SELECT * FROM src...big");
-    db.run("CREATE TABLE t AS SELECT repeat('x', 1000000) || g FROM generate_series(1, 25) g");
+    db.run("CREATE CACHED TABLE c WITH (refresh = 'manual', durability = 'schema_only') AS SELECT * FROM src...big");
+    db.run("CREATE UNLOGGED TABLE t AS SELECT repeat('x', 1000000) || g FROM generate_series(1, 25) g");
     db.fails("REFRESH CACHED TABLE c", "53200", "cache_memory");
     assert_eq!(db.row("SELECT count(*) FROM c"), "50");
 }
@@ -67,7 +67,7 @@ fn an_idle_transaction_that_keeps_old_rows_gives_way_to_a_write() {
     let mut db = linkwire.connect();
     let fill = "INSERT INTO t SELECT repeat('x', 1000000) || g FROM generate_series(1, 40) g";
     linkwire.new_user("ann");
-    db.run(&format!("CREATE TABLE t (v text); GRANT SELECT ON t TO ann; {fill}"));
+    db.run(&format!("CREATE TABLE t (v text) WITH (DURABILITY = SCHEMA_ONLY); GRANT SELECT ON t TO ann; {fill}"));
     let mut ann = Raw::log_in(linkwire.port, "ann", "linkwire");
     ann.query("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").replies();
     db.run("TRUNCATE t");

@@ -1,7 +1,7 @@
 //! Joins that run in linkwire: which rows travel for them, and what happens when memory runs out.
 
 use super::{linked, numbers, traffic};
-use crate::rig::{Fails, Kind, Linkwire, Source, Sql};
+use crate::rig::{Kind, Linkwire, Source, Sql};
 
 /// Statistics, which tell the large side from the small.
 fn analyze(source: &Source, table: &str) {
@@ -93,7 +93,7 @@ fn a_source_is_not_left_to_compare_every_pair() {
 }
 
 #[test]
-fn past_the_memory_limit_a_sort_spills_and_a_join_fails_clearly() {
+fn past_the_memory_limit_a_sort_and_a_join_spill() {
     let source = Source::postgres();
     let table = numbers(&source, 100_000, "word text", "repeat(md5(n::text), 16)");
     let linkwire = Linkwire::with_config("[limits]\nquery_memory = \"40MB\"");
@@ -102,6 +102,5 @@ fn past_the_memory_limit_a_sort_spills_and_a_join_fails_clearly() {
     let plan = db.rows(&format!("EXPLAIN ANALYZE SELECT word FROM src...{table} ORDER BY word"));
     assert!(plan[0].contains("(rows=100000") && plan[0].contains("spilled="), "{plan:?}");
     let join = format!("SELECT count(*) FROM src...{table} a JOIN src...{table} b USING (word)");
-    db.fails(&join, "53200", "limits.query_memory");
-    assert_eq!(db.row("SELECT 1"), "1");
+    assert_eq!(db.row(&join), "100000");
 }

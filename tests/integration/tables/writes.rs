@@ -34,11 +34,11 @@ fn views_caches_and_the_short_path_follow_a_table() {
 }
 
 #[test]
-fn rows_past_the_memory_budget_are_refused_whole() {
+fn rows_that_are_not_durable_are_refused_whole_past_the_memory_budget() {
     let linkwire = Linkwire::with_config("[limits]\ncache_memory = '2MB'");
     let mut db = linkwire.connect();
     let fill = |rows: u32| format!("INSERT INTO t SELECT repeat('x', 1000) FROM generate_series(1, {rows})");
-    db.run("CREATE TABLE t (note text)");
+    db.run("CREATE TABLE t (note text) WITH (DURABILITY = SCHEMA_ONLY)");
     db.fails(&fill(5_000), "53200", "limits.cache_memory");
     // What was refused, and what is truncated, takes no room.
     for _ in 0..4 {
