@@ -1,7 +1,7 @@
 //! Compaction: keeps a table's segments few and its deleted rows a small share.
 //!
 //! Segments are classed by bytes, each class four times the one before, and four of a class are
-//! merged into one. So a table has at most three of each class, and a row is copied once for each
+//! merged into one. So a table has at most three of each class but the tiny ones, and a row is copied once for each
 //! class that it climbs. A segment is also rewritten when a fifth of its rows are deleted.
 
 use std::sync::Arc;

@@ -115,7 +115,7 @@ impl Interpreter<'_> {
                 (frame.line().saturating_sub(frame.script.lines_before), frame.name().map(String::from));
         }
         raised.number = match (raised.number, frame.step().map(|step| &step.op)) {
-            (208, Some(Op::Run(Statement::Ddl(Ddl::DropRelation(..))))) => 3701,
+            (208 | 2812, Some(Op::Run(Statement::Ddl(Ddl::DropRelation(..))))) => 3701,
             (3902, Some(Op::Run(Statement::Transaction(control))))
                 if !matches!(control, TransactionControl::Commit) =>
             {

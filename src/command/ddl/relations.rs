@@ -95,6 +95,9 @@ pub async fn drop(
     let caller = if matches!(kind, Kind::Table | Kind::View) { cx.caller(txn) } else { cx.shared_caller(txn) }?;
     let (mut shared, mut temporary) = (Vec::new(), Vec::new());
     for name in names {
+        if matches!(kind, Kind::Procedure | Kind::Function) && !if_exists && caller.find(name)?.is_none() {
+            bail!(UNDEFINED_FUNCTION, "{} \"{name}\" does not exist", kind.noun());
+        }
         let Some(relation) = find_owned(cx, &caller, name, kind.noun(), *if_exists)? else { continue };
         relation.expect_kind(kind)?;
         // A script that clears the way for its own table must not take that of a script without `USE`.

@@ -4,10 +4,10 @@
 //! Where the scale is not known beforehand the result is [`Numeric::BARE`], and one that does not fit
 //! is an error. Only a quotient, and what is computed from one, may be rounded to fit.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bigdecimal::num_bigint::BigInt;
-use bigdecimal::{BigDecimal, Signed, Zero};
+use bigdecimal::{BigDecimal, Signed, ToPrimitive, Zero};
 use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, Decimal256Array};
 use datafusion::arrow::datatypes::{Decimal128Type, Decimal256Type, i256};
 
@@ -98,12 +98,29 @@ pub fn too_big(layout: Numeric) -> Error {
 }
 
 pub fn power_of_ten(exponent: u8) -> i256 {
-    i256::from_i128(10).wrapping_pow(exponent.into())
+    static POWERS: LazyLock<[i256; 256]> =
+        LazyLock::new(|| std::array::from_fn(|n| i256::from_i128(10).wrapping_pow(n as u32)));
+    POWERS[usize::from(exponent)]
 }
 
 /// The power of ten of the first digit, for a value that is not zero.
 pub fn magnitude(value: &BigDecimal) -> i64 {
-    value.digits() as i64 - value.fractional_digit_count() - 1
+    let (digits, scale) = value.as_bigint_and_scale();
+    let small = digits.to_i128().and_then(|digits| digits.unsigned_abs().checked_ilog10());
+    small.map_or_else(|| value.digits() as i64 - 1, i64::from) - scale
+}
+
+/// A quotient with `scale` places and half rounded away from zero, if 128 bits are enough to work it out.
+pub fn small_rounded_quotient(a: &BigDecimal, b: &BigDecimal, scale: i64) -> Option<BigDecimal> {
+    let ((dividend, own), (divisor, other)) = (a.as_bigint_and_scale(), b.as_bigint_and_scale());
+    let shifted = |digits: &BigInt, zeros: i64| {
+        digits.to_i128()?.checked_mul(10_i128.checked_pow(zeros.max(0).try_into().ok()?)?)
+    };
+    let shift = scale + other - own;
+    let (dividend, divisor) = (shifted(&dividend, shift)?, shifted(&divisor, -shift)?);
+    let whole = dividend.checked_div(divisor)?;
+    let is_half = (dividend - whole * divisor).unsigned_abs() * 2 >= divisor.unsigned_abs();
+    Some(BigDecimal::new((whole + i128::from(is_half) * dividend.signum() * divisor.signum()).into(), scale))
 }
 
 /// Rounds to `scale` places. Half goes away from zero, as in PostgreSQL.
@@ -128,6 +145,12 @@ pub fn rounded_for(value: BigDecimal, layout: Numeric) -> BigDecimal {
 }
 
 fn unscaled(value: &BigDecimal, layout: Numeric) -> Result<i256> {
+    let (digits, scale) = value.as_bigint_and_scale();
+    if let (Some(digits), Ok(zeros)) = (digits.to_i128(), u8::try_from(i64::from(layout.scale) - scale))
+        && digits.unsigned_abs().checked_ilog10().unwrap_or(0) + u32::from(zeros) < layout.precision.into()
+    {
+        return Ok(i256::from_i128(digits).wrapping_mul(power_of_ten(zeros)));
+    }
     let held = round(value, layout.scale.into());
     let may_round = is_quotient(layout) && held.digits() as i64 >= SIGNIFICANT_DIGITS;
     if held.digits() > layout.precision.into() {
@@ -218,17 +241,28 @@ impl Input for Num {
 
 /// As [`trimmed`], for unscaled digits.
 fn without_zeros(mut digits: i256, mut scale: u8) -> (i256, u8) {
-    for zeros in [32, 32, 16, 8, 4, 2, 1] {
+    for zeros in [16, 16, 16, 16, 8, 4, 2, 1] {
         // A multiple of a power of ten is one of that power of two.
-        if zeros <= scale && digits.to_parts().0.trailing_zeros() >= zeros.into() {
-            let power = i256::from_i128(10_i128.pow(zeros.into()));
-            let shorter = digits.wrapping_div(power);
-            if shorter.wrapping_mul(power) == digits {
-                (digits, scale) = (shorter, scale - zeros);
-            }
+        if zeros <= scale
+            && digits.to_parts().0.trailing_zeros() >= zeros.into()
+            && let Some(shorter) = divided_exactly(digits, 10_u64.pow(zeros.into()))
+        {
+            (digits, scale) = (shorter, scale - zeros);
         }
     }
     (digits, scale)
+}
+
+/// The quotient, unless there is a remainder. It takes a fraction of the time of the library's division.
+fn divided_exactly(digits: i256, divisor: u64) -> Option<i256> {
+    let (mut bytes, mut rest) = (digits.wrapping_abs().to_le_bytes(), 0);
+    for limb in bytes.as_chunks_mut().0.iter_mut().rev() {
+        let dividend = rest << u64::BITS | u128::from(u64::from_le_bytes(*limb));
+        let quotient = dividend / u128::from(divisor);
+        (*limb, rest) = ((quotient as u64).to_le_bytes(), dividend - quotient * u128::from(divisor));
+    }
+    let quotient = i256::from_le_bytes(bytes);
+    (rest == 0).then(|| if digits.is_negative() { quotient.wrapping_neg() } else { quotient })
 }
 
 impl Output<BigDecimal> for Num {
@@ -245,4 +279,36 @@ fn own_layout(value: &BigDecimal) -> Option<Numeric> {
     let whole = if value.is_zero() { 0 } else { u8::try_from((magnitude(value) + 1).max(0)).ok()? };
     let precision = whole.checked_add(scale).filter(|digits| *digits <= Numeric::MAX_PRECISION)?;
     Some(Numeric::computed(precision.max(1), scale))
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn the_ways_for_small_numbers_agree_with_the_general_ones() {
+        let mut random = StdRng::seed_from_u64(1);
+        let mut number = || {
+            BigDecimal::new(
+                (random.random::<i128>() >> random.random_range(0..128)).into(),
+                random.random_range(-3..25),
+            )
+        };
+        for scale in (0..30).cycle().take(5_000) {
+            let (a, b) = (number(), number());
+            if let Some(quotient) = small_rounded_quotient(&a, &b, scale) {
+                let (divisor, divisor_scale) = b.as_bigint_and_exponent();
+                let (dividend, _) = a.with_scale(scale + 1 + divisor_scale).into_bigint_and_exponent();
+                assert_eq!(quotient, round(&BigDecimal::new(dividend / divisor, scale + 1), scale), "{a} / {b}");
+            }
+            assert_eq!(magnitude(&a), a.digits() as i64 - a.fractional_digit_count() - 1);
+            let Ok(digits) = unscaled(&a, QUOTIENT) else { continue };
+            let (digits, scale) = without_zeros(digits, QUOTIENT.scale);
+            let expected = trimmed(&a).into_bigint_and_exponent();
+            assert_eq!((digits.to_string(), i64::from(scale)), (expected.0.to_string(), expected.1), "{a}");
+        }
+    }
 }

@@ -215,6 +215,11 @@ pub fn quotient(a: &BigDecimal, b: &BigDecimal, scale: i64, mode: RoundingMode) 
     if b.is_zero() {
         return Err(division_by_zero());
     }
+    if let Some(quotient) =
+        (mode == RoundingMode::HalfUp).then(|| decimal::small_rounded_quotient(a, b, scale)).flatten()
+    {
+        return Ok(quotient);
+    }
     // One digit more than is wanted decides the rounding.
     let (divisor, divisor_scale) = b.as_bigint_and_exponent();
     let (dividend, _) = a.with_scale(scale + 1 + divisor_scale).into_bigint_and_exponent();

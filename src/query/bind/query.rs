@@ -80,7 +80,7 @@ impl Binder<'_> {
             SetExpr::Query(query) => self.untyped_query(query)?,
             SetExpr::SetOperation { .. } => self.nested(|binder| binder.set_operation(body))?,
             SetExpr::Values(values) => self.values(values)?,
-            _ => return Err(unsupported("a statement that changes data")),
+            _ => return Err(unsupported("INSERT, UPDATE or DELETE inside WITH or a subquery")),
         };
         if ending.order_by.is_empty() {
             return Ok(Rows { plan: self.end(rows.plan, Vec::new(), ending)?, fields: rows.fields });

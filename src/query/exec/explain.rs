@@ -30,7 +30,8 @@ use crate::work;
 use datafusion::logical_expr::LogicalPlan;
 
 /// Operators that only move batches or columns about, which `EXPLAIN` leaves out.
-const PLUMBING: [&str; 8] = [
+const PLUMBING: [&str; 9] = [
+    "CascadeExec",
     "BarrierExec",
     "CollectKeysExec",
     "BufferExec",

@@ -249,7 +249,8 @@ impl Run {
             let groupings = grouping::candidates(&plan, memory)?;
             let physical =
                 stored::pass_keys(planner.create_physical_plan(&stored::quicken_filters(plan)?, &state).await?)?;
-            let physical = grouping::replace_groupings(physical, &groupings)?;
+            let physical = grouping::replace_groupings(physical, &groupings)?
+                .transform_data(|physical| grouping::cascade_sets(physical, memory / 2 / *crate::storage::STREAMS))?;
             self.groups_in_memory.fetch_or(physical.transformed, Relaxed);
             physical.data
         } else {

@@ -79,3 +79,34 @@ fn an_equality_in_each_branch_of_an_or_makes_a_join() {
         );
     }
 }
+
+#[test]
+fn coarser_sets_are_made_from_finer_ones() {
+    let calls = "grouping(kind, buyer), count(*), count(qty), sum(price), min(placed), max(kind), bool_or(qty > 7),
+        sum(qty) FILTER (WHERE id % 2 = 0), round(avg(qty), 8), round(stddev(price), 8), round(var_pop(qty::float8)::numeric, 6)";
+    let mut pair = Pair::new();
+    for sets in [
+        "ROLLUP (kind, buyer, id)",
+        "CUBE (kind, buyer, placed)",
+        "qty, ROLLUP (buyer, kind)",
+        "GROUPING SETS ((), (kind, buyer), (buyer), (kind, buyer), ())",
+    ] {
+        for filter in ["true", "id % 5000 = 1", "id + 0 < 0"] {
+            pair.compare(&format!("SELECT kind, buyer, {calls} FROM sales WHERE {filter} GROUP BY {sets}"));
+        }
+    }
+}
+
+#[test]
+fn a_constant_key_is_grouped_under_steps_that_rely_on_it() {
+    let mut pair = Pair::new();
+    pair.run("UPDATE sales SET qty = 3 WHERE id > 9000");
+    let grouped = "(SELECT qty, buyer, kind, sum(price) AS total FROM sales WHERE qty = 3 GROUP BY 1, 2, 3) t";
+    for query in [
+        format!("SELECT *, rank() OVER (PARTITION BY qty ORDER BY total) FROM {grouped}"),
+        format!("SELECT *, count(*) OVER (PARTITION BY qty, kind) FROM {grouped} ORDER BY qty, buyer, kind"),
+        format!("SELECT qty, kind, max(total) FROM {grouped} GROUP BY 1, 2"),
+    ] {
+        pair.compare(&query);
+    }
+}

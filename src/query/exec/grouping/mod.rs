@@ -3,6 +3,7 @@
 //! Each stream groups its own rows with [`Keys`], and their groups are then merged. It cannot spill, so it is used only
 //! where the estimate leaves room, and not in a query that has run out of memory once.
 
+mod cascade;
 mod keys;
 
 use std::collections::HashMap;
@@ -15,7 +16,7 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{EmitTo, ExprSchemable, GroupsAccumulator, LogicalPlan};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -23,7 +24,7 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSe
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, InputOrderMode, Partitioning, PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
 use futures::future::try_join_all;
 use futures::{TryStreamExt, stream};
@@ -31,6 +32,7 @@ use futures::{TryStreamExt, stream};
 use crate::query::optimize::stored::{Origin, estimate};
 use crate::storage::STREAMS;
 use crate::work;
+pub use cascade::cascade_sets;
 use keys::{Keys, bits_of};
 
 type Node = Arc<dyn ExecutionPlan>;
@@ -115,11 +117,10 @@ impl GroupingExec {
             }
             _ => return None,
         };
-        let is_plain =
-            stage.aggr_expr().iter().all(|call| call.groups_accumulator_supported() && call.order_bys().is_empty());
-        let is_unordered = *stage.input_order_mode() == InputOrderMode::Linear && node.output_ordering().is_none();
-        let (known, one) = (EquivalenceProperties::new(node.schema()), Partitioning::UnknownPartitioning(1));
-        (is_plain && is_unordered && stage.group_expr().is_single()).then(|| Self {
+        // Steps above may rely on a key being constant.
+        let (mut known, one) = (node.equivalence_properties().clone(), Partitioning::UnknownPartitioning(1));
+        known.clear_per_partition_constants();
+        (can_accumulate(stage) && node.output_ordering().is_none() && stage.group_expr().is_single()).then(|| Self {
             input: stage.input().clone(),
             stage: Arc::new(stage.clone()),
             bits: bits.clone(),
@@ -129,31 +130,17 @@ impl GroupingExec {
     }
 
     async fn group(self, partition: usize, context: Arc<TaskContext>) -> Result<Groups> {
-        let calls = self.stage.aggr_expr();
         let mut groups = Groups {
             keys: Keys::new(self.bits.clone()),
-            accumulators: calls.iter().map(|call| call.create_groups_accumulator()).collect::<Result<_>>()?,
+            accumulators: accumulators_of(&self.stage)?,
             memory: MemoryConsumer::new("grouping").register(context.memory_pool()),
         };
         let (mut batches, mut numbers) = (self.input.execute(partition, context)?, Vec::new());
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         while let Some(batch) = batches.try_next().await? {
             let _timer = metrics.elapsed_compute().timer();
-            let column = |expr: &Arc<dyn PhysicalExpr>| expr.evaluate(&batch)?.into_array(batch.num_rows());
-            let keys = self.stage.group_expr().expr().iter().map(|(key, _)| column(key)).collect::<Result<Vec<_>>>()?;
-            groups.keys.number(&keys, &mut numbers)?;
-            for ((call, filter), accumulator) in
-                calls.iter().zip(self.stage.filter_expr()).zip(&mut groups.accumulators)
-            {
-                let filter = filter.as_ref().map(column).transpose()?;
-                let args = call.expressions().iter().map(column).collect::<Result<Vec<_>>>()?;
-                accumulator.update_batch(
-                    &args,
-                    &numbers,
-                    filter.as_ref().map(AsArray::as_boolean),
-                    groups.keys.count,
-                )?;
-            }
+            groups.keys.number(&keys_of(&self.stage, &batch)?, &mut numbers)?;
+            accumulate(&self.stage, &mut groups.accumulators, &batch, &numbers, groups.keys.count)?;
             groups.reserve()?;
         }
         Ok(groups)
@@ -179,6 +166,35 @@ impl GroupingExec {
         let columns = all.keys.columns()?.into_iter().map(Ok).chain(results).collect::<Result<Vec<ArrayRef>>>()?;
         Ok(Some((RecordBatch::try_new(self.schema(), columns)?, all.memory)))
     }
+}
+
+fn can_accumulate(stage: &AggregateExec) -> bool {
+    stage.aggr_expr().iter().all(|call| call.groups_accumulator_supported() && call.order_bys().is_empty())
+}
+
+fn accumulators_of(stage: &AggregateExec) -> Result<Vec<Box<dyn GroupsAccumulator>>> {
+    stage.aggr_expr().iter().map(|call| call.create_groups_accumulator()).collect()
+}
+
+fn keys_of(stage: &AggregateExec, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    stage.group_expr().expr().iter().map(|(key, _)| key.evaluate(batch)?.into_array(batch.num_rows())).collect()
+}
+
+/// Adds each row to the group that has its number, of `count` groups.
+fn accumulate(
+    stage: &AggregateExec,
+    accumulators: &mut [Box<dyn GroupsAccumulator>],
+    batch: &RecordBatch,
+    numbers: &[usize],
+    count: usize,
+) -> Result<()> {
+    let column = |expr: &Arc<dyn PhysicalExpr>| expr.evaluate(batch)?.into_array(batch.num_rows());
+    for ((call, filter), accumulator) in stage.aggr_expr().iter().zip(stage.filter_expr()).zip(accumulators) {
+        let filter = filter.as_ref().map(column).transpose()?;
+        let args = call.expressions().iter().map(column).collect::<Result<Vec<_>>>()?;
+        accumulator.update_batch(&args, numbers, filter.as_ref().map(AsArray::as_boolean), count)?;
+    }
+    Ok(())
 }
 
 impl Groups {
