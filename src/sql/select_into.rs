@@ -91,7 +91,8 @@ impl VisitorMut for Splitter<'_> {
     fn pre_visit_expr(&mut self, part: &mut Expr) -> ControlFlow<()> {
         if self.queries == 0 && !matches!(part, Expr::Value(_)) && !mentions(part, self.variables) {
             let column = Expr::Identifier(Ident::new(temporary_name(self.columns.len())));
-            self.columns.push(std::mem::replace(part, column));
+            // Without parentheses, the condition `a = b` would be read as the column `b` under the name `a`.
+            self.columns.push(Expr::Nested(Box::new(std::mem::replace(part, column))));
         } else if let Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = part
             && name_parts(name).iter().any(|name| TAKE_A_DATE_PART.iter().any(|known| name.matches(known)))
             && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(first @ Expr::Identifier(_)))) =
