@@ -10,7 +10,20 @@ from pathlib import Path
 
 import psycopg
 
-from . import commits, containment, joins, live, loads, lookups, paging, results, soak, streams, tpcds, tpch
+from . import (
+    commits,
+    containment,
+    joins,
+    live,
+    loads,
+    lookups,
+    paging,
+    results,
+    soak,
+    streams,
+    tpcds,
+    tpch,
+)
 from .figure import BenchError, Figure, table
 from .rig import Options, Rig
 
