@@ -68,7 +68,7 @@ def in_turns(runs: int, *sides: Callable[[], float]) -> list[float]:
     return [median(figures) for figures in zip(*rounds, strict=True)]
 
 
-def agree(what: str, own: Rows, peer: Rows, tolerance: float = 1e-12) -> None:
+def agree(what: str, own: Rows, peer: Rows, *, tolerance: float = 1e-12) -> None:
     """Fails unless both have the same rows in the same order. Quotients may differ in their last digits."""
 
     def same(left: object, right: object) -> bool:
