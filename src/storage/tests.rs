@@ -67,8 +67,8 @@ fn endless_changes_keep_the_rows_right_and_the_table_small() {
             snapshot = Snapshot::clone(&compacted);
         }
         assert_eq!(snapshot.rows(), model.len());
-        // Seven tiny ones, and three of each of two classes.
-        assert!(snapshot.parts.len() <= 13, "{} segments", snapshot.parts.len());
+        // These sizes span three tiny classes of seven segments, and three larger ones of three.
+        assert!(snapshot.parts.len() <= 3 * 7 + 3 * 3, "{} segments", snapshot.parts.len());
         assert!(snapshot.parts.iter().map(|part| part.segment.rows()).sum::<usize>() * 4 <= model.len() * 5);
         if round % 100 == 99 {
             assert_eq!(contents(&snapshot, KEYS), model);
