@@ -51,11 +51,12 @@ fn a_long_log_is_checkpointed_without_being_asked() {
     let linkwire = Linkwire::start();
     let mut db = linkwire.connect();
     db.run("CREATE TABLE t (filler text)");
-    for _ in 0..10 {
+    for _ in 0..20 {
         db.run("INSERT INTO t VALUES (repeat('x', 500000))");
     }
+    // Up to 4 MB of the 10 may stay in the log.
     let size = |file| fs::metadata(file).map_or(0, |metadata| metadata.len());
-    eventually(|| linkwire.table_files().into_iter().map(size).sum::<u64>() >= 4_000_000, true);
+    eventually(|| linkwire.table_files().into_iter().map(size).sum::<u64>() >= 5_500_000, true);
 }
 
 #[test]
