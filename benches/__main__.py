@@ -22,6 +22,7 @@ from . import (
     results,
     soak,
     streams,
+    templates,
     tpcds,
     tpch,
 )
@@ -34,6 +35,7 @@ BENCHMARKS: dict[str, Callable[[Rig], list[Figure]]] = {
     "remote": lookups.remote,
     "join": joins.prepared,
     "correlated": joins.correlated,
+    "templates": templates.measure,
     "tpch": tpch.measure,
     "tpcds": tpcds.measure,
     "paged": paging.measure,

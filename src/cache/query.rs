@@ -212,7 +212,7 @@ impl CachedQuery {
         let mut outputs: Vec<Typed> = group.iter().map(|group| Typed::new(ident("group"), group.ty.clone())).collect();
         let mut calls: Vec<Expr> = Vec::new();
         for (function, arguments) in aggregates {
-            let fold = self.context.aggregate(function, arguments)?;
+            let fold = self.context.aggregate(function, arguments, false)?;
             let mut results = Vec::new();
             for part in fold.parts {
                 let WindowFunctionDefinition::AggregateUDF(function) = part.function else {

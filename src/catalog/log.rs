@@ -39,7 +39,7 @@ impl LogEntry {
 }
 
 impl Reader<'_> {
-    /// A table's log entries, oldest first. It fails if one is damaged.
+    /// A table's log entries without those in the journal, oldest first. It fails if one is damaged.
     pub fn log(&self, table: RelationId) -> Result<Vec<LogEntry>> {
         let query = "SELECT * FROM log WHERE table_id = ? ORDER BY commit_number";
         let entries: Option<Vec<LogEntry>> = select(&self.0, query, [table.0], |row| {

@@ -57,7 +57,7 @@ pub async fn query(
 
 /// As [`locked_plan`], within another statement's attempt.
 pub(super) async fn plan(txn: &mut Transaction, cx: &Context, subject: Subject<'_>, values: &[Value]) -> Result<Plan> {
-    let plan = short::plan(txn, cx, subject, values).await?;
+    let plan = short::plan(txn, cx, subject, values, short::Run::Same).await?;
     lock(txn, cx, plan).await
 }
 

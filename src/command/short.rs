@@ -8,13 +8,18 @@ use datafusion::arrow::array::RecordBatch;
 use super::settings::Values;
 use super::{Columns, Context, read};
 use crate::error::Result;
-use crate::query::{
-    Budget, Caller, Distribute, Entry, Filled, GenericPlan, Given, Identity, Lookup, Plan, PlanKey, Subject,
-};
+use crate::query::{Budget, Distribute, Entry, Filled, GenericPlan, Given, Identity, Lookup, Plan, PlanKey, Subject};
 use crate::sql::{Dml, Statement};
 use crate::txn::Transaction;
 use crate::types::Value;
 use crate::work;
+
+/// Whether asking for a plan counts as another run of its statement. Only one that runs again is worth a generic plan.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Run {
+    New,
+    Same,
+}
 
 impl Values {
     /// The key of a client's own statement, or `None` if these settings keep it off the short path.
@@ -57,16 +62,21 @@ impl Context {
         self.instance.engine.plans.entry(&txn.view().definitions, key)
     }
 
-    fn given<'a>(&'a self, subject: Subject<'a>, parameters: &'a [Value]) -> Given<'a> {
+    pub fn given<'a>(&'a self, parameters: &'a [Value]) -> Given<'a> {
         Given {
             parameters,
             now: self.now,
             variables: self.script.as_ref().map(|script| &*script.variables),
             backend: Some(&*self.backend),
+            process_id: self.process_id,
             zone: self.settings.zone,
             date_order: self.settings.date_order,
-            targets: if let Subject::Values(_, types) = subject { types } else { &[] },
+            targets: &[],
         }
+    }
+
+    fn given_for<'a>(&'a self, subject: Subject<'a>, parameters: &'a [Value]) -> Given<'a> {
+        Given { targets: if let Subject::Values(_, types) = subject { types } else { &[] }, ..self.given(parameters) }
     }
 }
 
@@ -78,11 +88,7 @@ pub async fn make_plan(
     (subject, statement): (Subject<'_>, Option<Statement>),
     values: &[Value],
 ) -> Option<Filled> {
-    // Planning may take a connection, which a transaction that holds some could wait for in vain.
-    if txn.remote.is_some() || txn.snapshots.as_ref().is_some_and(|snapshots| snapshots.any_taken()) {
-        return None;
-    }
-    let (caller, given) = (Caller { snapshots: None, ..cx.caller(txn).ok()? }, cx.given(subject, values));
+    let (caller, given) = (cx.caller(txn).ok()?, cx.given_for(subject, values));
     cx.instance.engine.plan_generically(entry, subject, statement, (&caller, txn), &given).await;
     entry.look_up(txn, &given).short()
 }
@@ -95,7 +101,9 @@ pub async fn run(
     subject: Subject<'_>,
     values: &[Value],
 ) -> Result<Option<(Arc<GenericPlan>, RecordBatch)>> {
-    let Some(filled) = find(txn, cx, subject, values).await.filter(|it| it.plan.is_direct()) else { return Ok(None) };
+    let Some(filled) = find(txn, cx, subject, values, Run::New).await.filter(|it| it.plan.is_direct()) else {
+        return Ok(None);
+    };
     let plan = filled.plan.clone();
     if let Some(writing) = &plan.writing {
         super::dml::check_writing(txn, cx, writing, subject)?;
@@ -135,13 +143,13 @@ pub async fn read(
 
 /// The columns that a write returns, if it has a generic plan for these values. That is made if need be.
 pub async fn returned_columns(txn: &Transaction, cx: &Context, dml: &Arc<Dml>, values: &[Value]) -> Option<Columns> {
-    Some(find(txn, cx, Subject::Dml(dml), values).await?.plan.columns.clone())
+    Some(find(txn, cx, Subject::Dml(dml), values, Run::New).await?.plan.columns.clone())
 }
 
 /// The plan that DataFusion is to run, from the generic one if the statement has that by now.
-pub async fn plan(txn: &Transaction, cx: &Context, subject: Subject<'_>, values: &[Value]) -> Result<Plan> {
+pub async fn plan(txn: &Transaction, cx: &Context, subject: Subject<'_>, values: &[Value], run: Run) -> Result<Plan> {
     let (engine, caller) = (&cx.instance.engine, cx.caller(txn)?);
-    match entry_of(txn, cx, subject).and_then(|entry| entry.look_up(txn, &cx.given(subject, values)).short()) {
+    match find(txn, cx, subject, values, run).await {
         Some(filled) => engine.plan_from(&filled, subject, (&caller, txn), values).await,
         None => engine.plan(subject, &caller, values).await,
     }
@@ -157,14 +165,13 @@ fn entry_of(txn: &Transaction, cx: &Context, subject: Subject) -> Option<Arc<Ent
     cx.cache_entry(txn, identity)
 }
 
-async fn find(txn: &Transaction, cx: &Context, subject: Subject<'_>, values: &[Value]) -> Option<Filled> {
+async fn find(txn: &Transaction, cx: &Context, subject: Subject<'_>, values: &[Value], run: Run) -> Option<Filled> {
     let entry = entry_of(txn, cx, subject)?;
-    let filled = match entry.look_up(txn, &cx.given(subject, values)) {
-        Lookup::Unplanned if entry.wants_plan() => {
+    match entry.look_up(txn, &cx.given_for(subject, values)) {
+        Lookup::Unplanned if (run == Run::New || entry.has_been_planned()) && entry.wants_plan() => {
             work::offload().await;
-            Box::pin(make_plan(txn, cx, &entry, (subject, None), values)).await?
+            Box::pin(make_plan(txn, cx, &entry, (subject, None), values)).await
         }
-        known => known.short()?,
-    };
-    filled.plan.holds_in(txn).then_some(filled)
+        known => known.short(),
+    }
 }

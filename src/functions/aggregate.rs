@@ -37,14 +37,14 @@ const SUM_DIGITS: u8 = 10;
 
 impl Context {
     /// Resolves a call of an aggregate. `count(*)` has no arguments. For `WITHIN GROUP`, the sorted value comes last.
-    pub fn aggregate(&self, name: &str, args: Vec<Typed>) -> Result<Fold> {
-        Folder { cx: self, sliding: false }.aggregate(name, args)
+    pub fn aggregate(&self, name: &str, args: Vec<Typed>, distinct: bool) -> Result<Fold> {
+        Folder { cx: self, sliding: false, distinct }.aggregate(name, args)
     }
 
     /// Resolves an aggregate with `DISTINCT` over a foreign type or collated text, whose values DataFusion would tell apart and order by
     /// their text. It also says whether the fold's parts are still to be `DISTINCT`. If not, they must be sorted.
     pub fn distinct_aggregate(&self, name: &str, value: Typed) -> Result<(Fold, bool)> {
-        let folder = Folder { cx: self, sliding: false };
+        let folder = Folder { cx: self, sliding: false, distinct: true };
         match name {
             "count" | "count_big" => {
                 Ok((folder.aggregate(name, vec![Typed::new(self.equality_key(&value)?, key_type(&value.ty))])?, true))
@@ -87,13 +87,15 @@ pub struct Folder<'a> {
     pub cx: &'a Context,
     /// Whether the parts will run over a window's frame.
     pub sliding: bool,
+    /// Whether each part will take only its distinct values.
+    pub distinct: bool,
 }
 
 impl Folder<'_> {
     pub fn aggregate(&self, name: &str, args: Vec<Typed>) -> Result<Fold> {
         let cx = self.cx;
         if let Some(tsql) = cx.tsql() {
-            return tsql.aggregate(name, args, self.sliding);
+            return tsql.aggregate(name, args, self);
         }
         let plain = |arg: Typed| if name == "array_agg" && !arg.ty.is_choice() { arg } else { arg.into_base() };
         let args: Vec<Typed> = args.into_iter().map(plain).collect();
@@ -260,10 +262,13 @@ impl Folder<'_> {
             let test = cx.operator(symbol, value.clone(), Typed::int(0))?;
             self.sum(choice(test.expr, square.clone(), cx.convert(Typed::int(0), &square.ty)?))
         };
-        let folds = [self.count(value.clone())?, self.sum(value.clone())?, squares("<")?, squares(">")?];
-        Ok(self.join(folds, move |cx, [count, sum, below, above]| {
+        let squares = match self.distinct {
+            true => self.join([squares("<")?, squares(">")?], |cx, [below, above]| cx.operator("+", below, above)),
+            false => self.sum(square.clone())?,
+        };
+        Ok(self.join([self.count(value.clone())?, self.sum(value)?, squares], move |cx, sums| {
             let flags = [sample, root].map(|flag| Typed::literal(flag, SqlType::Bool));
-            cx.call("exact variance", [count, sum, cx.operator("+", below, above)?].into_iter().chain(flags).collect())
+            cx.call("exact variance", sums.into_iter().chain(flags).collect())
         }))
     }
 

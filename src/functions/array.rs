@@ -42,9 +42,12 @@ pub fn define(table: &mut Table) {
         try "array_position"(array: AnyArray, sought: Element) -> Maybe<Int4>
             = positions(&array, &sought)?.first().copied().flatten();
         try "array_positions"(array: AnyArray, sought: Element) -> List<Int4> = positions(&array, &sought)?;
-        try "array_remove"(array: AnyArray, gone: Element) -> AnyArray
-            = filter(&array, &BooleanArray::from_iter(same(&array, &gone)?.into_iter().map(|same| Some(!same))))?;
-        try "array_replace"(array: AnyArray, old: Element, new: Element) -> AnyArray = replace(&array, &old, &new)?;
+        try "array_remove"(array: AnyArray, gone: Element) -> AnyArray = remove(&array, same(&array, &gone)?)?;
+        try "array_replace"(array: AnyArray, old: Element, new: Element) -> AnyArray
+            = replace(&array, same(&array, &old)?, &new)?;
+        try "array_remove at"(array: AnyArray, places: List<Int4>) -> AnyArray = remove(&array, marked(&array, places))?;
+        try "array_replace at"(array: AnyArray, places: List<Int4>, new: Element) -> AnyArray
+            = replace(&array, marked(&array, places), &new)?;
         try "@>"(a: AnyArray, b: AnyArray) -> Bool = shared(&b, &a)? == b.len();
         try "<@"(a: AnyArray, b: AnyArray) -> Bool = shared(&a, &b)? == a.len();
         try "&&"(a: AnyArray, b: AnyArray) -> Bool = shared(&a, &b)? > 0;
@@ -98,6 +101,9 @@ fn subscripted(cx: &Context, name: &str, mut args: Vec<Typed>) -> Result<Typed> 
         // As a step of a path, `'1'` finds an element and `1` a key.
         SqlType::Jsonb if name == "subscript" => {
             let [json, step] = super::builtin::exactly(args)?;
+            if !(step.ty.is_integer() || step.ty.base().is_text() || step.ty == SqlType::Unknown) {
+                bail!(DATATYPE_MISMATCH, "subscript type {} is not supported", super::resolve::plain(&step.ty));
+            }
             return cx.call("jsonb_extract_path", vec![json, cx.cast(step, &SqlType::Text, Coercion::Explicit)?]);
         }
         other => bail!(DATATYPE_MISMATCH, "cannot subscript type {other} because it does not support subscripting"),
@@ -172,9 +178,17 @@ fn positions(array: &ArrayRef, sought: &ArrayRef) -> Result<Vec<Option<i32>>> {
     Ok((1..).zip(same(array, sought)?).filter(|(_, same)| *same).map(|(position, _)| Some(position)).collect())
 }
 
-fn replace(array: &ArrayRef, old: &ArrayRef, new: &ArrayRef) -> Result<ArrayRef> {
-    let picks: Vec<_> =
-        same(array, old)?.into_iter().enumerate().map(|(at, same)| if same { (1, 0) } else { (0, at) }).collect();
+/// For each element, whether its position is among these, which are in order.
+fn marked(array: &ArrayRef, places: Vec<Option<i32>>) -> Vec<bool> {
+    (1..=size(array)).map(|place| places.binary_search(&Some(place)).is_ok()).collect()
+}
+
+fn remove(array: &ArrayRef, chosen: Vec<bool>) -> Result<ArrayRef> {
+    Ok(filter(array, &BooleanArray::from_iter(chosen.into_iter().map(|is_chosen| Some(!is_chosen))))?)
+}
+
+fn replace(array: &ArrayRef, chosen: Vec<bool>, new: &ArrayRef) -> Result<ArrayRef> {
+    let picks: Vec<_> = chosen.into_iter().enumerate().map(|(at, same)| if same { (1, 0) } else { (0, at) }).collect();
     check_batch(array_bytes(new) * picks.iter().filter(|(source, _)| *source == 1).count())?;
     Ok(interleave(&[array, new], &picks)?)
 }

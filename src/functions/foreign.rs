@@ -127,6 +127,10 @@ impl Context {
         let compared_from = match name {
             "@>" | "<@" | "&&" | "array_position" | "array_positions" => 0,
             "op any" | "op all" => 1,
+            "array_remove" | "array_replace" if args.len() > 1 => {
+                let places = self.call("array_positions", args[..2].into())?;
+                return self.call(&format!("{name} at"), [&[args[0].clone(), places], &args[2..]].concat()).map(Some);
+            }
             _ => return Ok(None),
         };
         let mut args = args.to_vec();

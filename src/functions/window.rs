@@ -62,7 +62,7 @@ impl Context {
             ("lag" | "lead", [value, offset]) => self.shift(name, value, offset, None)?,
             ("lag" | "lead", [value, offset, default]) => self.shift(name, value, offset, Some(default))?,
             _ if NAMES.contains(&name) => return Err(no_function(name, &args)),
-            _ => Folder { cx: self, sliding: true }.aggregate(name, args)?,
+            _ => Folder { cx: self, sliding: true, distinct: false }.aggregate(name, args)?,
         })
     }
 
@@ -82,7 +82,7 @@ impl Context {
         let [value, default] = exactly(self.unify(name, vec![value.clone(), default])?)?;
         let other = Fold::of(function.clone(), vec![value.expr, offset.clone()], value.ty);
         let exists = Fold::of(function, vec![lit(true), offset], SqlType::Bool);
-        Ok(Folder { cx: self, sliding: true }.join([other, exists], |_, [other, exists]| {
+        Ok(Folder { cx: self, sliding: true, distinct: false }.join([other, exists], |_, [other, exists]| {
             Ok(super::conditional::choice(exists.expr.is_not_null(), other, default))
         }))
     }

@@ -146,6 +146,12 @@ impl Caller {
         &self.state.definitions
     }
 
+    /// A linked server as the caller's transaction sees it.
+    pub fn view_of(&self, server: Arc<Server>) -> Arc<Server> {
+        let written = self.written_server.clone().filter(|own| own.id() == server.id());
+        written.or_else(|| Some(self.snapshots.as_ref()?.of(&server))).unwrap_or(server)
+    }
+
     /// Finds the relation that a name means to this caller.
     pub fn find(&self, name: &QualifiedName) -> Result<Option<&Arc<Relation>>> {
         self.definitions().find(self.routine.as_deref(), self.database.as_deref(), name, &self.lookup_path())

@@ -12,6 +12,7 @@ mod exec;
 mod input_order;
 mod locks;
 mod metadata;
+mod moment;
 mod nodes;
 pub use nodes::evaluate;
 mod optimize;
@@ -124,6 +125,8 @@ pub struct Writing {
     pub overrides_identity: bool,
     /// The positions of the unique indexes whose keys it is no error to bring twice. The first row counts.
     pub skipped_repeats: Vec<usize>,
+    /// For an `UPDATE`, the positions of the columns that it sets.
+    pub assigned: Option<Vec<usize>>,
     pub rules: Arc<RowRules>,
     /// Over the table's columns and the further ones.
     pub returning: Vec<Arc<dyn PhysicalExpr>>,
@@ -297,7 +300,7 @@ impl Engine {
             parameters.iter_mut().filter(|ty| **ty == SqlType::Unknown).for_each(|ty| *ty = SqlType::Text);
         }
         let columns = self.bind(query, caller, Parameters::Types(&parameters), &mut metadata).await?.plan.columns;
-        Ok(Shape { parameters, columns, local: metadata.descriptions.is_empty() })
+        Ok(Shape { parameters, columns, local: !metadata.has_asked() })
     }
 
     pub async fn plan<'a>(

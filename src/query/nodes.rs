@@ -186,6 +186,14 @@ pub fn evaluate(expr: &dyn PhysicalExpr, rows: &RecordBatch) -> Result<ArrayRef>
     Ok(result.into_array(rows.num_rows())?)
 }
 
+/// The value of an expression that needs no row.
+pub fn evaluate_constant(expr: &Expr) -> Result<ScalarValue> {
+    let schema = DFSchema::empty();
+    let options = datafusion::arrow::array::RecordBatchOptions::new().with_row_count(Some(1));
+    let row = RecordBatch::try_new_with_options(Arc::clone(schema.inner()), Vec::new(), &options)?;
+    Ok(ScalarValue::try_from_array(&compile(expr, &schema)?.evaluate(&row)?.into_array(1)?, 0)?)
+}
+
 /// Whether `test` holds for the expression or any part of it.
 pub fn contains(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
     expr.exists(|part| Ok(test(part))).unwrap_or(false)

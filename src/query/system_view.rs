@@ -12,6 +12,7 @@ use datafusion::logical_expr::{Expr, Operator, TableProviderFilterPushDown, Tabl
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::scalar::ScalarValue;
 
+use super::moment::OfRun;
 use crate::catalog::Rights;
 use crate::error::Result;
 use crate::storage::Comparison;
@@ -81,7 +82,7 @@ pub fn instant(micros: Option<i64>) -> ScalarValue {
 /// A view as one user sees it.
 pub struct Seen {
     pub view: Arc<SystemView>,
-    pub state: Arc<State>,
+    pub state: OfRun<State>,
     pub user: String,
 }
 
@@ -115,7 +116,7 @@ impl TableProvider for Seen {
         filters: &[Expr],
         _: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        let rows = (self.view.rows)(&Viewer { filters, ..Viewer::new(&self.state, &self.user) })?;
+        let rows = (self.view.rows)(&Viewer { filters, ..Viewer::new(self.state.get()?, &self.user) })?;
         let arrays = self.view.columns.iter().enumerate().map(|(position, column)| match rows.is_empty() {
             true => Ok(new_empty_array(&column.ty.arrow())),
             false => ScalarValue::iter_to_array(rows.iter().map(|row| row[position].scalar.clone())),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
@@ -10,31 +11,42 @@ use datafusion::logical_expr::{
 };
 use futures::future::BoxFuture;
 
+use super::Caller;
+use super::moment::OfRun;
 use crate::error::Result;
 use crate::work;
 
-/// Takes a batch's arguments and its number of rows.
-type Body = dyn Fn(Vec<ArrayRef>, usize) -> BoxFuture<'static, Result<ArrayRef>> + Send + Sync;
+/// Takes the run's caller, a batch's arguments and its number of rows.
+type Body = dyn Fn(Arc<Caller>, Vec<ArrayRef>, usize) -> BoxFuture<'static, Result<ArrayRef>> + Send + Sync;
 
-struct Waiting {
+pub struct Waiting {
     name: &'static str,
     /// Tells it from the plan's other calls.
     number: usize,
     returns: DataType,
     signature: Signature,
-    body: Box<Body>,
+    caller: OfRun<Caller>,
+    body: Arc<Body>,
+}
+
+impl Waiting {
+    pub fn with(&self, caller: OfRun<Caller>) -> Self {
+        let Self { returns, signature, body, .. } = self;
+        Self { returns: returns.clone(), signature: signature.clone(), caller, body: body.clone(), ..*self }
+    }
 }
 
 /// A call that runs for each row, and never while its query is planned.
 pub fn call(
-    name: &'static str,
-    number: usize,
+    (name, number): (&'static str, usize),
+    caller: &Caller,
     args: Vec<Expr>,
     returns: DataType,
-    body: impl Fn(Vec<ArrayRef>, usize) -> BoxFuture<'static, Result<ArrayRef>> + Send + Sync + 'static,
+    body: impl Fn(Arc<Caller>, Vec<ArrayRef>, usize) -> BoxFuture<'static, Result<ArrayRef>> + Send + Sync + 'static,
 ) -> Expr {
     let signature = if args.is_empty() { Signature::nullary } else { Signature::variadic_any }(Volatility::Volatile);
-    ScalarUDF::from(Waiting { name, number, returns, signature, body: Box::new(body) }).call(args)
+    let caller = OfRun::new(&Arc::new(caller.clone()));
+    ScalarUDF::from(Waiting { name, number, returns, signature, caller, body: Arc::new(body) }).call(args)
 }
 
 impl ScalarUDFImpl for Waiting {
@@ -52,7 +64,7 @@ impl ScalarUDFImpl for Waiting {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
         let arrays = call.args.iter().map(|arg| arg.to_array(call.number_rows)).collect::<Result<_, _>>()?;
-        let task = work::spawn((self.body)(arrays, call.number_rows));
+        let task = work::spawn((self.body)(self.caller.get()?.clone(), arrays, call.number_rows));
         Ok(ColumnarValue::Array(tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(task))?))
     }
 }

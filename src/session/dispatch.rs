@@ -90,7 +90,7 @@ impl Session {
         }
     }
 
-    /// Binds without the plan cache, and without finding out what a script or a write returns.
+    /// Binds without the short path, and without finding out what a script or a write returns.
     pub async fn bind_long(&mut self, statement: Statement, parameters: &[Value]) -> Result<Bound> {
         self.lane.offload().await;
         self.enter(Some(&statement))?;
@@ -101,10 +101,12 @@ impl Session {
             Statement::Execute { name, arguments } => return self.bind_execute(name, arguments, parameters).await,
             Statement::Cursor(CursorCommand::Fetch { name, .. }) => binary = self.cursor(name)?.declaration.binary,
             Statement::Ddl(_) => {}
+            Statement::Explain { query, .. } => {
+                plan = Some(self.instance.engine.plan(query, &self.context().caller(&self.txn)?, parameters).await?);
+            }
             other => {
                 if let Some(query) = other.query() {
-                    plan =
-                        Some(self.instance.engine.plan(query, &self.context().caller(&self.txn)?, parameters).await?);
+                    plan = Some(self.plan(query, parameters).await?);
                 }
             }
         }

@@ -24,21 +24,38 @@ impl Session {
         self.instance.engine.plans.entry(&self.txn.view().definitions, key)
     }
 
-    /// The entry of a query, if that can run here. This neither notes the tables that it reads nor waits for one.
-    fn query_entry(&self, text: &str) -> Option<Arc<Entry>> {
-        let reads_freely = !self.txn.is_serializable() && !self.instance.database.locks.readers_may_wait();
-        (reads_freely && self.settings().mode != sql::Mode::Tsql).then(|| self.cache_entry(text))?
+    /// Parses a message, or finds its statements in the cache.
+    pub fn parse(&self, text: &str) -> Result<Vec<Statement>> {
+        let mode = self.settings().mode;
+        match self.cache_entry(text) {
+            Some(entry) => self.instance.engine.plans.statements(&entry, text, mode),
+            None => sql::parse(text, mode),
+        }
     }
 
+    fn query_entry(&self, text: &str) -> Option<Arc<Entry>> {
+        (self.settings().mode != sql::Mode::Tsql).then(|| self.cache_entry(text))?
+    }
+
+    /// Whether a query can run without noting the tables that it reads, and without waiting for one.
+    fn reads_freely(&self) -> bool {
+        !self.txn.is_serializable() && !self.instance.database.locks.readers_may_wait()
+    }
+
+    /// It finds no plan that reads a setting or a system variable.
     fn look_up(&self, entry: &Entry, parameters: &[Value]) -> Lookup {
         let (zone, date_order) = (self.settings().zone, self.settings().date_order);
-        let given =
-            Given { parameters, now: self.clock(), variables: None, backend: None, zone, date_order, targets: &[] };
+        let given = Given {
+            parameters,
+            now: self.clock(),
+            variables: None,
+            backend: None,
+            process_id: self.process_id,
+            zone,
+            date_order,
+            targets: &[],
+        };
         entry.look_up(&self.txn, &given)
-    }
-
-    fn may_use(&self, filled: &Filled) -> bool {
-        filled.plan.locks.tables.is_empty() && filled.plan.holds_in(&self.txn)
     }
 
     /// Moves to a thread on which a remote plan may run.
@@ -60,7 +77,7 @@ impl Session {
 
     /// A write runs with its constants as parameters only if that has a generic plan, which vouches for their types.
     async fn bind_write(&mut self, text: &str, values: Vec<Value>) -> Result<Option<Bound>> {
-        let Some(entry) = self.cache_entry(text).filter(|_| self.settings().mode != sql::Mode::Tsql) else {
+        let Some(entry) = self.query_entry(text) else {
             return Ok(None);
         };
         let known = entry.prepared.lock().as_ref().and_then(|(_, prepared)| prepared.statement.clone());
@@ -94,10 +111,10 @@ impl Session {
 
     /// A query's generic plan with these values, if it has one already.
     pub fn find(&mut self, text: &str, values: &[Value]) -> Option<Filled> {
-        if !self.enter_brief_query() {
+        if !self.enter_brief_query() || !self.reads_freely() {
             return None;
         }
-        self.look_up(&*self.query_entry(text)?, values).short().filter(|filled| self.may_use(filled))
+        self.look_up(&*self.query_entry(text)?, values).short()
     }
 
     /// To be called once the rows of what [`Self::find`] returned have been sent.
@@ -113,7 +130,11 @@ impl Session {
         query: impl FnOnce() -> Option<Query>,
     ) -> Option<Bound> {
         let entry = self.query_entry(text)?;
-        let filled = match self.look_up(&entry, &values) {
+        let known = match self.look_up(&entry, &values) {
+            Lookup::Unplanned if entry.has_been_planned() => entry.look_up(&self.txn, &self.context().given(&values)),
+            known => known,
+        };
+        let filled = match known {
             Lookup::Unplanned if entry.wants_plan() => {
                 self.lane.offload().await;
                 let (query, cx) = (query()?, self.context());
@@ -122,21 +143,35 @@ impl Session {
             }
             known => known.short()?,
         };
-        let plan = Some(filled.plan.clone()).filter(|_| self.may_use(&filled))?;
+        let plan = filled.plan.clone();
+        let takes_locks = !plan.locks.tables.is_empty();
+        let runs_here = !takes_locks && self.reads_freely();
         let (statement, mut columns) = (plan.statement.clone()?, plan.columns.clone());
-        let plan = if plan.is_direct() {
+        let plan = if runs_here && plan.is_direct() {
             Planned::Short(filled, None)
-        } else if plan.is_remote() {
+        } else if runs_here && plan.is_remote() {
             self.leave_for(&plan).await;
             let remote = filled.remote_query(&self.txn.view()).await?;
             Planned::Short(filled, Some(remote))
         } else {
+            let query = statement.query()?;
+            // Each attempt to lock finds the plan by its tree.
+            let long = match takes_locks {
+                true => Box::pin(self.plan(query, &values)).await,
+                false => Box::pin(self.plan_from(&filled, query, &values)).await,
+            };
             // An error is left to the long path, which has the statement as it was typed.
-            let long = Box::pin(self.plan_from(&filled, statement.query()?, &values)).await.ok()?;
+            let long = long.ok()?;
             columns = long.columns.as_slice().into();
             Planned::Long(Box::new(long))
         };
         Some(Bound { statement, plan, values, columns: Some(columns), binary: false, position: Position::default() })
+    }
+
+    /// A query's plan, from a generic one if its tree has come before.
+    pub(super) async fn plan(&self, query: &Query, values: &[Value]) -> Result<Plan> {
+        self.lane.offload().await;
+        short::plan(&self.txn, &self.context(), query.into(), values, short::Run::New).await
     }
 
     async fn plan_from(&self, filled: &Filled, query: &Query, values: &[Value]) -> Result<Plan> {

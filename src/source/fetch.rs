@@ -33,7 +33,7 @@ pub async fn collect<const N: usize>(
     statement: RemoteStatement,
     run: impl AsyncFnOnce(&RemoteStatement, &mut Sink) -> Result<()>,
 ) -> Result<Vec<[String; N]>> {
-    let statement = RemoteStatement { columns: vec![Column::new("catalog", SqlType::Text); N], ..statement };
+    let statement = RemoteStatement { columns: vec![Column::new("catalog", SqlType::Text); N].into(), ..statement };
     let (mut sink, mut batches) = Sink::new(&statement, usize::MAX);
     let run = async move {
         run(&statement, &mut sink).await?;

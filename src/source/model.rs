@@ -1,9 +1,12 @@
 //! What the rest of linkwire asks of a source and learns from it: plain data, without connections or secrets.
 
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::datatypes::SchemaRef;
 
 use crate::sql::Name;
-use crate::types::{Column, SqlType, Value};
+use crate::types::{Column, SqlType, Value, arrow_schema};
 
 pub struct Status {
     pub wrapper: &'static str,
@@ -180,7 +183,7 @@ pub struct RemoteStatement {
     /// the first row.
     pub bulk: bool,
     /// What to decode each result column into. If empty, the batches hold only row counts.
-    pub columns: Vec<Column>,
+    pub columns: ResultColumns,
     /// Whether the statement holds an `OPENQUERY` text, which must see the session as the source sets it up.
     pub passthrough: bool,
     /// Whether the statement is sent repeatedly from the plan cache, without its tables being confirmed first.
@@ -197,10 +200,54 @@ impl RemoteStatement {
             text,
             parameters,
             bulk: false,
-            columns: Vec::new(),
+            columns: ResultColumns::default(),
             passthrough: false,
             repeated: false,
             writes: false,
         }
+    }
+}
+
+/// A statement's columns, which its copies share.
+#[derive(Clone, Debug, Default)]
+pub struct ResultColumns(Arc<(Vec<Column>, OnceLock<SchemaRef>)>);
+
+impl ResultColumns {
+    pub fn schema(&self) -> SchemaRef {
+        self.0.1.get_or_init(|| arrow_schema(self)).clone()
+    }
+}
+
+impl std::ops::Deref for ResultColumns {
+    type Target = [Column];
+
+    fn deref(&self) -> &[Column] {
+        &self.0.0
+    }
+}
+
+impl PartialEq for ResultColumns {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0.0 == other.0.0
+    }
+}
+
+impl Eq for ResultColumns {}
+
+impl std::hash::Hash for ResultColumns {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.0.hash(state);
+    }
+}
+
+impl From<Vec<Column>> for ResultColumns {
+    fn from(columns: Vec<Column>) -> Self {
+        Self(Arc::new((columns, OnceLock::new())))
+    }
+}
+
+impl FromIterator<Column> for ResultColumns {
+    fn from_iter<I: IntoIterator<Item = Column>>(columns: I) -> Self {
+        Vec::from_iter(columns).into()
     }
 }

@@ -39,6 +39,8 @@ pub struct Server {
     /// The user of the mapping that led to it.
     login: Option<String>,
     mapped: Mutex<Vec<(Login, Arc<Self>)>>,
+    /// If this is a transaction's view of a server, that server.
+    origin: Option<Arc<Self>>,
     wrapper: &'static Wrapper,
     pool: Arc<Pool>,
     tables: Tables,
@@ -71,6 +73,7 @@ impl Server {
             definition,
             login: login.map(|login| login.user.clone()),
             mapped,
+            origin: None,
             wrapper,
             pool,
             tables,
@@ -92,18 +95,24 @@ impl Server {
     }
 
     /// The same server on a transaction's pool.
-    pub(super) fn on(&self, pool: Arc<Pool>) -> Arc<Self> {
+    pub(super) fn on(self: &Arc<Self>, pool: Arc<Pool>) -> Arc<Self> {
         Arc::new(Self {
             name: self.name.clone(),
             definition: self.definition.clone(),
             login: self.login.clone(),
             mapped: Mutex::default(),
+            origin: Some(self.origin().clone()),
             tables: self.tables.on(pool.clone()),
             passthroughs: self.passthroughs.on(pool.clone()),
             ambiguous_keys: self.ambiguous_keys.clone(),
             pool,
-            ..*self
+            ..**self
         })
+    }
+
+    /// The server outside any transaction.
+    pub fn origin(self: &Arc<Self>) -> &Arc<Self> {
+        self.origin.as_ref().unwrap_or(self)
     }
 
     pub(super) fn pool(&self) -> &Arc<Pool> {

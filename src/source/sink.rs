@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::RemoteStatement;
 use crate::error;
 use crate::error::{Error, Result};
-use crate::types::{Builder, arrow_schema};
+use crate::types::Builder;
 
 /// The rows in the first batch. Batches start small and grow, so that the first rows of a slow query are seen early.
 /// Those of a bulk read are full from the start, which lets a cached table keep them as they are.
@@ -37,7 +37,8 @@ impl Sink {
     pub fn new(statement: &RemoteStatement, max_row_bytes: usize) -> (Self, mpsc::Receiver<RecordBatch>) {
         let (batches, receiver) = mpsc::channel(1);
         let builders = statement.columns.iter().map(|column| Builder::new(&column.ty)).collect();
-        let (schema, passthrough) = (arrow_schema(&statement.columns), statement.passthrough);
+        let schema = statement.columns.schema();
+        let passthrough = statement.passthrough;
         let (bulk, row_limit) = (statement.bulk, if statement.bulk { MAX_ROWS } else { FIRST_ROWS });
         (
             Self {

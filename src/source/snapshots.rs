@@ -13,13 +13,8 @@ pub struct Snapshots(Mutex<HashMap<u64, Arc<Server>>>);
 
 impl Snapshots {
     /// The server as the transaction sees it.
-    pub fn of(&self, server: &Server) -> Arc<Server> {
+    pub fn of(&self, server: &Arc<Server>) -> Arc<Server> {
         self.0.lock().entry(server.id()).or_insert_with(|| server.on(server.pool().router())).clone()
-    }
-
-    /// Whether any holds a connection.
-    pub fn any_taken(&self) -> bool {
-        self.0.lock().values().any(|server| server.pool().has_snapshots())
     }
 
     pub fn end(&self) {

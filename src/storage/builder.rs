@@ -57,6 +57,14 @@ impl SnapshotBuilder {
         Snapshot { layout: Arc::clone(&self.snapshot.layout), parts }
     }
 
+    /// As [`Self::snapshot`], and leaves the builder without rows.
+    pub fn take_snapshot(&mut self) -> Snapshot {
+        let mut parts = std::mem::take(&mut self.snapshot.parts);
+        parts.retain(|part| part.rows() > 0);
+        self.seen.clear();
+        Snapshot { layout: Arc::clone(&self.snapshot.layout), parts }
+    }
+
     pub fn begin_read(&mut self) {
         self.seen.iter_mut().for_each(RoaringBitmap::clear);
     }

@@ -20,7 +20,7 @@ pub(super) const TABLES: &str = "tables";
 
 /// A file that only holds space, which is given up in steps so that DROP and TRUNCATE can commit on a full disk.
 const RESERVE: &str = "reserve";
-const RESERVE_BYTES: u64 = 1 << 20;
+const RESERVE_BYTES: u64 = 2 << 20;
 const RESERVE_STEP: u64 = 128 << 10;
 
 pub struct Disk {
@@ -68,7 +68,7 @@ impl Disk {
         for kind in [CACHES, TABLES] {
             fs::create_dir_all(folder.join(kind))?;
         }
-        let marker = CommitMarker::open(folder, catalog.reader().position()?)?;
+        let marker = CommitMarker::open(folder, catalog.position()?)?;
         let disk = Self { catalog, folder: folder.into(), marker, _lock: lock };
         // On a full disk the server can still serve what it has.
         if let Err(error) = disk.tidy() {
@@ -130,7 +130,7 @@ impl Disk {
     }
 
     pub fn position(&self) -> Result<Position> {
-        self.catalog.reader().position()
+        self.catalog.position()
     }
 
     /// Takes back as much of the reserve as there is room for.

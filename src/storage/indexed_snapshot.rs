@@ -84,6 +84,17 @@ impl IndexedSnapshot {
         Ok(built)
     }
 
+    /// As [`Self::new`], for rows that have the unique keys of those in `earlier` which they replace.
+    pub fn with_same_keys(snapshot: Snapshot, earlier: &Self, budget: &Arc<Budget>) -> Result<Self> {
+        Ok(Self::build(snapshot, &earlier.physical_layout, &[earlier], budget, Making::Checked)?.0)
+    }
+
+    /// Whether a change of these columns can change a row's key in a unique index, or whether it has one.
+    pub fn has_unique_key_in(&self, columns: &[usize]) -> bool {
+        let unique = self.physical_layout.indexes.iter().filter(|index| index.unique);
+        unique.flat_map(|index| index.inputs()).any(|at| columns.contains(&at))
+    }
+
     /// As [`Self::new`] with the first earlier snapshot's layout, for rows that are already paid for and known to be unique.
     pub fn of_same_rows(snapshot: Snapshot, earlier: &[&Self], budget: &Arc<Budget>) -> Result<Self> {
         Ok(Self::build(snapshot, &earlier[0].physical_layout, earlier, budget, Making::SameRows)?.0)

@@ -111,6 +111,11 @@ impl PhysicalLayout {
 }
 
 impl IndexLayout {
+    /// The columns of its key and of its filters.
+    pub(super) fn inputs(&self) -> impl Iterator<Item = usize> {
+        self.columns().chain(self.filters.iter().map(|filter| filter.column))
+    }
+
     fn new(index: &IndexDefinition, columns: &[Column], zone: Zone) -> Result<Self> {
         if index.keys.len() > MAX_KEY_COLUMNS {
             bail!(TOO_MANY_COLUMNS, "an index can have at most {MAX_KEY_COLUMNS} columns");

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
-use roaring::RoaringBitmap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 
+use super::cells::hash_value;
 use super::{Budget, IndexedSnapshot, Part, Repeats, Snapshot, SnapshotBuilder};
 use crate::error::Result;
 
@@ -34,7 +35,24 @@ impl IndexedSnapshot {
         }
         let mut builder = SnapshotBuilder::new(next, budget, Repeats::Refuse);
         moved_keys.iter().for_each(|keys| builder.delete_unseen_of(keys));
-        let mut next = builder.snapshot();
+        self.with_added(builder.take_snapshot(), base, onto, budget)
+    }
+
+    /// As [`Self::rebase`] for a memory table, given the ids of the rows that were changed or deleted. It is faster if
+    /// those are few.
+    pub fn rebase_ids(&self, base: &Snapshot, ids: &RoaringTreemap, onto: &Self, budget: &Arc<Budget>) -> Result<Self> {
+        let mut next = Snapshot::clone(onto);
+        for id in ids.iter().map(u64::to_ne_bytes) {
+            if let Some(place) = next.find_hashed(hash_value(&id), |key| key.is_only(&id)) {
+                Arc::make_mut(&mut next.parts[place.part].deleted).insert(place.address);
+            }
+        }
+        next.parts.retain(|part| part.rows() > 0);
+        self.with_added(next, base, onto, budget)
+    }
+
+    /// `next`, which is what remains of `onto`, with the parts that this snapshot has gained since `base`.
+    fn with_added(&self, mut next: Snapshot, base: &Snapshot, onto: &Self, budget: &Arc<Budget>) -> Result<Self> {
         let known = base.by_segment();
         next.parts.extend(self.parts.iter().filter(|part| !known.has(part)).cloned());
         Self::of_same_rows(next, &[onto, self], budget)

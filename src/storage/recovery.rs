@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk::{CACHES, TABLES};
 use super::files;
-use crate::catalog::{FILE, FORMAT, Position, ReadOnlyCatalog, RelationId, SALVAGE_HINT, SegmentFile};
+use crate::catalog::{FILE, FORMAT, JOURNAL, Position, ReadOnlyCatalog, RelationId, SALVAGE_HINT, SegmentFile};
 use crate::error;
 use crate::error::{Error, Result};
 
@@ -78,14 +78,14 @@ pub fn check_catalog(folder: &Path) -> Result<Vec<PathBuf>> {
     // Read first, since a running server advances it after the catalog.
     let marker = CommitMarker::read(folder);
     let Some(catalog) = existing_catalog(folder)? else { return check_new(folder, marker).map(|()| Vec::new()) };
+    let position = catalog.position()?;
     let reader = catalog.reader();
-    let position = reader.position()?;
     match marker {
         Some(marker) if marker.folder_id != position.folder_id => {
             Err(lost(format!("{FILE} is from another data folder, or from before this one was upgraded")))
         }
         Some(Position { commit, .. }) if commit > position.commit => Err(lost(format!(
-            "{FILE} ends at commit {}, but the folder has reached commit {commit}: it is an older copy, or has lost {FILE}-wal",
+            "{FILE} ends at commit {}, but the folder has reached commit {commit}: it is an older copy, or {FILE}-wal or {JOURNAL} is lost or damaged",
             position.commit
         ))),
         Some(_) => Ok(Vec::new()),

@@ -61,7 +61,7 @@ impl Disk {
     ) -> Result<RestoredTable> {
         let mut reader = SegmentReader { disk: self, budget, on_damage, segments: HashMap::new() };
         let checkpoint = self.catalog.reader().versions(table.id)?.pop();
-        let entries = match self.catalog.reader().log(table.id) {
+        let entries = match self.catalog.log(table.id) {
             Err(_) if on_damage == OnDamage::Skip => Vec::new(),
             entries => entries?,
         };

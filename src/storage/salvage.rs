@@ -13,7 +13,7 @@ use super::disk::TABLES;
 use super::recovery::{self, CommitMarker};
 use super::restore::OnDamage;
 use super::{Budget, Disk, Layout, Repeats, Snapshot, SnapshotBuilder, files, layout_with_row_id};
-use crate::catalog::{self, FILE, Relation, RelationId, in_folder};
+use crate::catalog::{self, FILE, JOURNAL, Relation, RelationId, in_folder};
 use crate::error::{Result, SqlState};
 use crate::types::{Column, SqlType};
 
@@ -43,10 +43,12 @@ fn salvage_in(folder: &Path, budget: &Arc<Budget>) -> Result<Salvage> {
         catalog::require(folder)?;
     }
     let lock = catalog::lock(folder)?;
-    let listed = match recovery::existing_catalog(folder) {
+    let catalog = match recovery::existing_catalog(folder) {
         Err(error) if *error.state() == SqlState::DATA_CORRUPTED => None,
-        catalog => catalog?.map(|catalog| catalog.reader().files()).transpose()?,
+        catalog => catalog?,
     };
+    let journal_fits = catalog.as_ref().is_some_and(|catalog| catalog.position().is_ok());
+    let listed = catalog.map(|catalog| catalog.reader().files()).transpose()?;
     let catalog_is_new = listed.is_none();
     let mut strays = recovery::unlisted(folder, TABLES, &listed.unwrap_or_default())?;
     if catalog_is_new {
@@ -55,6 +57,7 @@ fn salvage_in(folder: &Path, budget: &Arc<Budget>) -> Result<Salvage> {
             ["", "-wal", "-shm"].map(|end| folder.join(format!("{FILE}{end}"))).into_iter().filter(|it| it.exists()),
         );
     }
+    strays.extend(Some(folder.join(JOURNAL)).filter(|journal| !journal_fits && journal.exists()));
     let set_aside = recovery::set_aside(folder, &strays)?;
     CommitMarker::remove(folder)?;
     let disk = Disk::open_locked(folder, lock)?;

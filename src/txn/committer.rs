@@ -2,13 +2,20 @@
 //!
 //! It takes all the commits that are waiting as one group. It applies each to a copy of the state, logs them with one
 //! flush, and only then publishes the copy. Commits that arrive meanwhile form the next group, so the slower the disk,
-//! the more share a flush. That is one thread's job, but a lone writer takes its turn itself.
+//! the more share a flush. That is one thread's job.
+//!
+//! Waking that thread and being woken by it take half as long as a quick flush. So a lone writer takes its turn itself,
+//! on the thread that serves its socket. The committer watches meanwhile, and if a flush stalls, it wakes another of the
+//! runtime's threads for the other sockets.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use roaring::RoaringTreemap;
+use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 use tokio::task::block_in_place;
 
@@ -26,6 +33,13 @@ const MAX_GROUP: usize = 256;
 
 /// After so many commits that have met no other, the next runs on its own thread.
 const LONE_COMMITS: u32 = 4;
+
+/// After a slower commit, no writer takes its turn itself.
+const QUICK_COMMIT: Duration = Duration::from_millis(2);
+
+/// How often the committer looks for a stalled writer, and how many looks after the last commit it stops.
+const WATCH_INTERVAL: Duration = Duration::from_millis(10);
+const IDLE_LOOKS: u32 = 20;
 
 pub struct Commit {
     /// It includes the changes to the definitions.
@@ -56,19 +70,23 @@ pub enum Update {
 
 pub struct Request {
     commit: Commit,
-    reply: oneshot::Sender<Result<Garbage>>,
+    /// With what is left of the commit, which its own thread frees faster.
+    reply: oneshot::Sender<(Result<Garbage>, Option<Commit>)>,
 }
 
 /// The right to change the state.
 #[derive(Default)]
 pub struct Turn {
-    /// The commits since one has had to wait for another.
+    /// The commits since one has had to wait for another, or has been slow.
     lone_commits: u32,
+    /// The runtime whose threads the committer is watching.
+    watched: Option<runtime::Id>,
+    idle_looks: u32,
 }
 
 impl Turn {
-    fn was_alone(&self) -> bool {
-        self.lone_commits >= LONE_COMMITS
+    fn is_open_to_writers(&self) -> bool {
+        self.lone_commits >= LONE_COMMITS && Handle::try_current().is_ok_and(|own| Some(own.id()) == self.watched)
     }
 }
 
@@ -76,6 +94,12 @@ impl Commit {
     fn only_writes_rows(&self) -> bool {
         let writes = self.updates.iter().all(|(_, update)| matches!(update, Update::Write { .. }));
         writes && !self.updates.is_empty() && self.loads.is_empty() && self.staged.record.changes.is_empty()
+    }
+
+    /// Whether it replaces no table as a whole.
+    fn only_changes_rows(&self) -> bool {
+        let changes = |update: &Update| matches!(update, Update::Write { written: WriteSet { base: Some(_), .. }, .. });
+        self.only_writes_rows() && self.updates.iter().all(|(_, update)| changes(update))
     }
 
     pub fn new(staged: Staged) -> Self {
@@ -91,12 +115,13 @@ impl Database {
         let frees_space = commit.staged.frees_space();
         let (reply, outcome) = oneshot::channel();
         let request = Request { commit, reply };
-        // Waking the committer and being woken by it take half as long as a flush.
-        match self.turn.try_lock().filter(|turn| turn.was_alone() && request.commit.only_writes_rows()) {
-            Some(mut turn) => block_in_place(|| work::unmetered(|| self.commit_in_turn(&mut turn, vec![request]))),
+        match self.turn.try_lock().filter(|turn| turn.is_open_to_writers() && request.commit.only_writes_rows()) {
+            Some(mut turn) => work::unmetered(|| self.commit_in_turn(&mut turn, vec![request])),
             None => self.commits.send(request).map_err(|_| stopped())?,
         }
-        let garbage = outcome.await.map_err(|_| stopped())??;
+        let (garbage, rest) = outcome.await.map_err(|_| stopped())?;
+        work::unmetered(|| drop(rest));
+        let garbage = garbage?;
         if !garbage.is_empty() || frees_space {
             block_in_place(|| {
                 drop(garbage);
@@ -107,12 +132,14 @@ impl Database {
     }
 
     fn commit_in_turn(&self, turn: &mut Turn, group: Vec<Request>) {
-        turn.lone_commits = turn.lone_commits.saturating_add(1);
+        let began = Instant::now();
         // After a bug here the state may differ from the disk, and only a restart can make them agree.
         if catch_unwind(AssertUnwindSafe(|| self.commit_group(group))).is_err() {
             tracing::error!("the committer failed, so the server stops");
             std::process::exit(1);
         }
+        turn.lone_commits = if began.elapsed() < QUICK_COMMIT { turn.lone_commits.saturating_add(1) } else { 0 };
+        turn.idle_looks = 0;
     }
 
     fn commit_group(&self, requests: Vec<Request>) {
@@ -173,12 +200,9 @@ impl Database {
             Update::Write { written: WriteSet { base: None, table, .. }, log_bytes } => {
                 MemoryTable { changed_at: number, garbage_bytes: *log_bytes, ..table.clone() }
             }
-            Update::Write { written: WriteSet { base: Some(base), table, .. }, log_bytes } => {
+            Update::Write { written, log_bytes } => {
                 let current = current()?;
-                let rows = match Arc::ptr_eq(&base.rows, &current.rows) {
-                    true => table.rows.clone(),
-                    false => Arc::new(table.rows.rebase(&base.rows, &current.rows, &self.budget)?),
-                };
+                let rows = written.rows_on(current, &self.budget)?;
                 MemoryTable { changed_at: number, ..succeeded(current, rows, *log_bytes) }
             }
             Update::Compacted { before, after } => {
@@ -230,9 +254,10 @@ impl Request {
     fn finish(mut self, outcome: Result<Garbage>) {
         // The locks go before the reply, so that the client's next transaction does not meet them.
         let locks = self.commit.locks.take();
-        drop(self.commit);
+        // And whoever waits for them is to find replaced rows freed.
+        let rest = Some(self.commit).filter(|commit| outcome.is_ok() && commit.only_changes_rows());
         drop(locks);
-        let _ = self.reply.send(outcome);
+        let _ = self.reply.send((outcome, rest));
     }
 }
 
@@ -249,17 +274,34 @@ fn dropped() -> Error {
 }
 
 pub fn start(database: Arc<Database>, requests: mpsc::Receiver<Request>) -> Result<()> {
-    let runtime = tokio::runtime::Handle::current();
+    let runtime = Handle::current();
     let serve = move || {
         // The state that a commit replaces may hold the last reference to a server, whose connections close in tasks.
         let _runtime = runtime.enter();
-        while let Ok(first) = requests.recv() {
-            let (has_waited, mut turn) = (database.turn.is_locked(), database.turn.lock());
-            let group: Vec<_> = [first].into_iter().chain(requests.try_iter()).take(MAX_GROUP).collect();
-            if has_waited || group.len() > 1 {
-                turn.lone_commits = 0;
+        let wake_another = || drop(runtime.spawn(async {}));
+        let (can_watch, mut is_watching) = (runtime.metrics().num_workers() > 1, false);
+        loop {
+            let first = match requests.recv_timeout(if is_watching { WATCH_INTERVAL } else { Duration::MAX }) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                first => first.ok(),
+            };
+            let has_waited = database.turn.is_locked();
+            let mut turn = loop {
+                match database.turn.try_lock_for(WATCH_INTERVAL) {
+                    Some(turn) => break turn,
+                    None => wake_another(),
+                }
+            };
+            turn.idle_looks += 1;
+            if let Some(first) = first {
+                let group: Vec<_> = [first].into_iter().chain(requests.try_iter()).take(MAX_GROUP).collect();
+                if has_waited || group.len() > 1 {
+                    turn.lone_commits = 0;
+                }
+                database.commit_in_turn(&mut turn, group);
             }
-            database.commit_in_turn(&mut turn, group);
+            is_watching = can_watch && turn.idle_looks < IDLE_LOOKS;
+            turn.watched = is_watching.then(|| runtime.id());
         }
     };
     Ok(std::thread::Builder::new().name("committer".into()).spawn(serve).map(drop)?)

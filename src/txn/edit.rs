@@ -16,7 +16,7 @@ use crate::catalog::Relation;
 use crate::error;
 use crate::error::Result;
 use crate::sql::Identity;
-use crate::storage::{IndexedSnapshot, Repeats, Snapshot, SnapshotBuilder};
+use crate::storage::{IndexedSnapshot, Part, Repeats, Snapshot, SnapshotBuilder};
 use crate::work;
 use datafusion::arrow::compute::not;
 
@@ -32,6 +32,10 @@ pub struct Edit {
     pub only_once: bool,
     /// Whether what it inserts depends on the table's rows, so that meeting another's new key is cause to run it again.
     pub reads_table: bool,
+    /// Whether it only updates rows, and none of the columns that a unique index depends on.
+    pub(super) keeps_keys: bool,
+    /// The parts of its new rows, once it is finished.
+    added: Vec<Part>,
     /// The position of each unique index whose key it is no error to bring twice, and the values that have come.
     repeats: Vec<(usize, HashSet<Vec<ScalarValue>>)>,
     pub rules: Arc<RowRules>,
@@ -60,11 +64,19 @@ impl Edit {
             touched: RoaringTreemap::new(),
             only_once: false,
             reads_table: false,
+            keeps_keys: false,
+            added: Vec::new(),
             repeats: Vec::new(),
             rules: Arc::default(),
             count: 0,
             identity: None,
         }
+    }
+
+    /// Says that it will only update rows, and change no other columns than these and the computed ones.
+    pub fn only_assigns(&mut self, columns: &[usize]) {
+        let has_computed = rules::of(&self.table).iter().any(|rule| rule.computed.is_some());
+        self.keeps_keys = !has_computed && !self.before.rows.has_unique_key_in(columns);
     }
 
     /// From now on, a row that repeats an earlier one's key in one of these indexes is left out.
@@ -194,15 +206,22 @@ impl Edit {
         self.builder.end_read()?;
         let before = &self.before.rows;
         let budget = self.database.budget_of(&self.table);
-        let rows = IndexedSnapshot::new(self.builder.snapshot(), &before.physical_layout, &[before], &budget)?;
+        let rows = self.builder.take_snapshot();
+        let rows = if self.keeps_keys {
+            IndexedSnapshot::with_same_keys(rows, before, &budget)?
+        } else {
+            let known = before.by_segment();
+            self.added = rows.parts.iter().rev().take_while(|part| !known.has(part)).cloned().collect();
+            IndexedSnapshot::new(rows, &before.physical_layout, &[before], &budget)?
+        };
         Ok((rows, std::mem::take(&mut self.touched)))
     }
 
     /// After [`Self::finish`] has found a duplicate, the ids of the older rows that have one of the new rows' keys.
     pub(super) fn key_holders(&mut self) -> Result<RoaringTreemap> {
         let before = &self.before.rows;
-        let fresh = IndexedSnapshot::of_same_rows(self.builder.snapshot(), &[before], &self.database.budget)?
-            .added_since(before);
+        let added = Snapshot { layout: before.layout.clone(), parts: self.added.clone() };
+        let fresh = IndexedSnapshot::of_same_rows(added, &[before], &self.database.budget)?;
         let ids = before.sharing_keys(&fresh, self.table.columns.len())?;
         Ok(ids.iter().flat_map(|ids| ids.as_primitive::<Int64Type>().values()).map(|id| id.cast_unsigned()).collect())
     }

@@ -209,9 +209,8 @@ impl Transaction {
             if let (Some(base), Some(current)) = (&written.base, onto.memory(*id))
                 && !Arc::ptr_eq(&base.rows, &current.rows)
             {
-                let rows = written.table.rows.rebase(&base.rows, &current.rows, &self.database.budget)?;
-                let rebased =
-                    WriteSet { base: Some(current.clone()), table: current.with_rows(rows), ..written.clone() };
+                let table = MemoryTable { rows: written.rows_on(current, &self.database.budget)?, ..current.clone() };
+                let rebased = WriteSet { base: Some(current.clone()), table, ..written.clone() };
                 self.work.tables.insert_mut(*id, rebased);
             }
         }

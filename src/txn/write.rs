@@ -14,12 +14,24 @@ use super::{CachedTable, Edit, MemoryTable, PendingLoad, Transaction};
 use crate::catalog::{Relation, RelationId};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::{LockMode, OnLocked, RowLockMode};
-use crate::storage::{IndexedSnapshot, Part, Snapshot, compact};
+use crate::storage::{Budget, IndexedSnapshot, Part, Snapshot, compact};
 
 /// Indexing up to this many rows takes less time than handing the thread's other tasks over would.
 const FEW_ROWS: usize = 64;
 
 impl WriteSet {
+    /// The table's rows if these writes are made on top of `current`.
+    pub(super) fn rows_on(&self, current: &MemoryTable, budget: &Arc<Budget>) -> Result<Arc<IndexedSnapshot>> {
+        let own = &self.table.rows;
+        let Some(base) = self.base.as_ref().filter(|base| !Arc::ptr_eq(&base.rows, &current.rows)) else {
+            return Ok(own.clone());
+        };
+        Ok(Arc::new(match self.removed.len() <= FEW_ROWS as u64 {
+            true => own.rebase_ids(&base.rows, &self.removed, &current.rows, budget)?,
+            false => own.rebase(&base.rows, &current.rows, budget)?,
+        }))
+    }
+
     /// The uncommitted rows, if other transactions could add rows with the same unique keys.
     pub(super) fn claim(&self) -> Option<Arc<IndexedSnapshot>> {
         let base = self.base.as_ref().filter(|base| base.rows.has_unique_index())?;
@@ -115,6 +127,7 @@ impl Transaction {
         let table = edit.table.clone();
         let before = edit.before.clone();
         let reads_table = edit.reads_table;
+        let keeps_keys = edit.keeps_keys;
         let is_slight = edit.count <= FEW_ROWS;
         let mut finish = || -> Result<_> {
             let (rows, removed) = edit.finish()?;
@@ -153,7 +166,8 @@ impl Transaction {
         if !removed.is_empty() {
             super::row_ids::add(Arc::make_mut(&mut written.removed), &removed);
         }
-        if let Some(claim) = written.claim() {
+        // A key that stays with its row is held by the lock on that row.
+        if let Some(claim) = if keeps_keys { None } else { written.claim() } {
             self.locker.claim_keys(table.id, claim, &fresh, self.lock_timeout).await?;
             let detail = || format!("Another transaction added a row with one of the same keys to {}.", table.label());
             self.check_new_keys(table.id, &written, &fresh).map_err(|duplicate| match reads_table {
@@ -173,8 +187,7 @@ impl Transaction {
         if base.changed_at == current.changed_at || fresh.parts.is_empty() {
             return Ok(());
         }
-        let own = &written.table.rows;
-        fresh.check_disjoint(&own.rebase(&base.rows, &current.rows, &self.database.budget)?.added_since(own))
+        fresh.check_disjoint(&written.rows_on(current, &self.database.budget)?.added_since(&written.table.rows))
     }
 
     /// Merges the segments that the transaction has added to a table. The committed ones stay as they are.

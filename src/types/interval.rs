@@ -76,6 +76,9 @@ struct Sum {
 impl Sum {
     fn add(&mut self, (whole, fraction): Amount, unit: Unit) -> Result<(), Fault> {
         self.claim(unit)?;
+        if unit == Micros(SECOND) && fraction != 0.0 {
+            [1, 1000].into_iter().try_for_each(|size| self.claim(Micros(size)))?;
+        }
         let (field, size) = match unit {
             Micros(size) => (&mut self.micros, size),
             Days(size) => (&mut self.days, size),
@@ -124,7 +127,7 @@ impl Sum {
         let digits = scan.digits();
         if scan.peek() == Some(b':') {
             self.micros += i128::from(sign * read_clock(digits, scan)?);
-            return [HOUR, MINUTE, SECOND].into_iter().try_for_each(|size| self.claim(Micros(size)));
+            return [HOUR, MINUTE, SECOND, 1000, 1].into_iter().try_for_each(|size| self.claim(Micros(size)));
         }
         if scan.eat(b'-') {
             let (years, months) = (whole(digits)?, whole(scan.digits())?);

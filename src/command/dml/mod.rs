@@ -141,7 +141,7 @@ pub(super) async fn start_edit(
     subject: Subject<'_>,
     values: &[Value],
 ) -> Result<(Plan, Arc<Writing>, Edit)> {
-    let plan = short::plan(txn, cx, subject, values).await?;
+    let plan = short::plan(txn, cx, subject, values, short::Run::Same).await?;
     let writing = plan.writing.clone().ok_or_else(|| error!(INTERNAL_ERROR, "the statement writes no table"))?;
     check_writing(txn, cx, &writing, subject)?;
     let locks = plan.locks.clone();
@@ -176,6 +176,9 @@ fn edit_of(txn: &Transaction, writing: &Writing, locks: &Locks) -> Result<Edit> 
     let mut edit = txn.edit(&writing.table)?;
     edit.reads_table = locks.read.contains(&writing.table.id);
     edit.rules = writing.rules.clone();
+    if let Some(columns) = &writing.assigned {
+        edit.only_assigns(columns);
+    }
     Ok(edit)
 }
 

@@ -161,7 +161,7 @@ pub(super) fn check_nothing_written(txn: &Transaction, table: &Relation) -> Resu
 }
 
 fn columns_of(statement: &RemoteStatement) -> Option<Columns> {
-    (!statement.columns.is_empty()).then(|| statement.columns.clone().into())
+    (!statement.columns.is_empty()).then(|| statement.columns[..].into())
 }
 
 fn place_of(server: &Server) -> String {

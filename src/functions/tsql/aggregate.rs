@@ -9,8 +9,8 @@ use crate::functions::{Coercion, Fold, Typed};
 use crate::types::Declared;
 
 impl Tsql {
-    pub fn aggregate(&self, name: &str, args: Vec<Typed>, sliding: bool) -> Result<Fold> {
-        let (folder, tsql) = (Folder { cx: &self.pg, sliding }, self.clone());
+    pub fn aggregate(&self, name: &str, args: Vec<Typed>, folder: &Folder) -> Result<Fold> {
+        let (folder, tsql) = (Folder { cx: &self.pg, ..*folder }, self.clone());
         let as_type = |to: Declared| {
             let tsql = self.clone();
             move |value| tsql.lazily(value, &to, Coercion::Explicit)

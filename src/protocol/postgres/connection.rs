@@ -25,13 +25,13 @@ use super::socket::Frame;
 use super::{Flow, Stop};
 use crate::command::Severity;
 use crate::command::settings::Values;
+use crate::error;
 use crate::error::{Error, Result, SqlState};
 use crate::server::Instance;
 use crate::session::{MAX_CURSORS, Position, Session, Status};
 use crate::sql::Statement;
 use crate::types::{Format, SqlType, now};
 use crate::work::{self, Meter};
-use crate::{error, sql};
 
 /// An error goes out after this long, if no Flush or Sync has sent it. psycopg raises another exception in its place if it
 /// comes in while a pipeline is still being written.
@@ -196,7 +196,7 @@ impl Connection {
             return self.run_portal(&mut Portal::simple(bound), None).await;
         }
         self.link.lane.offload().await;
-        let statements = sql::parse(text, self.session.settings().mode)?;
+        let statements = self.session.parse(text)?;
         let _parsed = Meter::current();
         self.show_active(Statement::shown(&statements, text).as_deref());
         if statements.is_empty() {

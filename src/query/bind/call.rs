@@ -59,6 +59,9 @@ impl<'q> Call<'q> {
         let mut read = Self { name, args: Vec::new(), distinct: false, order_by: &call.within_group, filter };
         let FunctionArguments::List(list) = &call.args else { return Ok(read) };
         read.distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+        if list.args.is_empty() && read.name == "count" {
+            bail!(WRONG_OBJECT_TYPE, "count(*) must be used to call a parameterless aggregate function");
+        }
         if list.args != [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] {
             read.args = super::arguments::in_order(&read.name, &list.args)?;
         }
@@ -156,16 +159,29 @@ impl Binder<'_> {
 
     pub(super) fn scalar_call(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         if let Some(value) = self.session_function(name, &args)? {
-            return Ok(value.into());
+            return Ok(value);
         }
         if let Some(value) = self.catalog_function(name, &args)? {
             return Ok(value);
         }
         // A function takes a `regclass` as its name, unless it only chooses among its arguments.
+        if name == "coalesce" {
+            args.iter().try_for_each(|arg| self.refuse_sets(&arg.expr, "COALESCE"))?;
+        }
         if matches!(name, "coalesce" | "nullif" | "greatest" | "least" | "pg_typeof") {
             return self.cx.written_call(name, args);
         }
         self.cx.written_call(name, args.into_iter().map(|arg| self.by_name(arg)).collect::<Result<_>>()?)
+    }
+
+    /// A set would be made also for the rows that do not choose it.
+    pub(super) fn refuse_sets(&self, expr: &Expr, construct: &str) -> Result<()> {
+        let mut sets = self.place.levels.last().into_iter().flat_map(|level| &level.sets);
+        if sets.any(|(name, _)| nodes::contains(expr, |part| *part == nodes::column(name))) {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "set-returning functions are not allowed in {construct}")
+                .hint("Call the function in a LATERAL item of FROM."));
+        }
+        Ok(())
     }
 
     /// The plan's name generator and the innermost select, in which calls are recorded.
@@ -214,7 +230,7 @@ impl Binder<'_> {
                 }
                 self.cx.distinct_aggregate(&call.name, value.clone())?
             }
-            _ => (self.cx.aggregate(&call.name, args)?, call.distinct),
+            _ => (self.cx.aggregate(&call.name, args, call.distinct)?, call.distinct),
         };
         let (names, level) = self.noting()?;
         let mut results = Vec::new();

@@ -14,6 +14,7 @@ use crate::bail;
 use crate::catalog::DEFAULT_SCHEMA;
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
+use crate::query::moment::OfRun;
 use crate::query::nodes;
 use crate::query::pg_catalog::SCHEMAS;
 use crate::query::pg_catalog::{self, Function, Objects, Scan, SystemTable};
@@ -34,7 +35,6 @@ fn is_vector(value: &Typed) -> bool {
 
 impl Binder<'_> {
     pub(super) fn objects(&self) -> Result<&Arc<Objects>> {
-        self.forbid_keeping();
         let made = self.objects.get_or_init(|| Objects::new(self.engine, self.caller).map(Arc::new));
         made.as_ref().map_err(Clone::clone)
     }
@@ -48,7 +48,7 @@ impl Binder<'_> {
         let rows = match &table.definition.query {
             Some(query) => self.catalog_view(table, query, args)?,
             None => {
-                let source = provider_as_source(Arc::new(Scan { table, objects: self.objects()?.clone() }));
+                let source = provider_as_source(Arc::new(Scan { table, objects: OfRun::new(self.objects()?) }));
                 self.scan(table.name(), source, labelled(&table.definition.columns))?
             }
         };
@@ -139,16 +139,16 @@ impl Binder<'_> {
         let texts = || SqlType::Array(Box::new(SqlType::Text));
         match to {
             SqlType::Catalog(ty) if ty.is_named() && (value.ty == SqlType::Unknown || value.ty.base().is_text()) => {
-                let oid = pg_catalog::oid_of(self.objects()?, *ty, self.known(value)?);
-                Ok(self.constant(&oid)?.map_or(oid, Typed::from))
+                let name = self.known(value)?;
+                self.looked_up(&name, pg_catalog::oid_of(self.objects()?, *ty, name.clone()))
             }
             SqlType::Array(element)
                 if let SqlType::Catalog(ty) = **element
                     && ty.is_named()
                     && (value.ty == SqlType::Unknown || value.ty.base() == texts()) =>
             {
-                let oids = pg_catalog::oids_of(self.objects()?, ty, self.cx.cast(value, &texts(), Coercion::Explicit)?);
-                Ok(self.constant(&oids)?.map_or(oids, Typed::from))
+                let names = self.cx.cast(value, &texts(), Coercion::Explicit)?;
+                self.looked_up(&names, pg_catalog::oids_of(self.objects()?, ty, names.clone()))
             }
             SqlType::Catalog(CatalogType::Char)
                 if value
@@ -159,6 +159,9 @@ impl Binder<'_> {
                     .is_some_and(|text| text.len() > 1) =>
             {
                 Err(unsupported("a \"char\" from a text of more than one byte"))
+            }
+            SqlType::Catalog(ty) if ty.is_oid() && value.ty.is_integer() => {
+                Ok(Typed::new(self.cx.call("as oid", vec![value])?.expr, to.clone()))
             }
             _ if is_name(to) && !is_name(&value.ty) && !is_vector(&value) => {
                 let text = self.cx.cast(self.by_name(value)?, &to.base(), Coercion::Explicit)?;
@@ -172,6 +175,14 @@ impl Binder<'_> {
                 self.cx.cast(self.by_name(value)?, to, Coercion::Explicit)
             }
             _ => self.cx.cast(value, to, Coercion::Explicit),
+        }
+    }
+
+    /// The `oids` of constant `names` as a constant, which holds for as long as the definitions do.
+    fn looked_up(&self, names: &Typed, oids: Typed) -> Result<Typed> {
+        match self.constant(names)? {
+            Some(_) => Ok(Value { scalar: nodes::evaluate_constant(&oids.expr)?, ty: oids.ty }.into()),
+            None => Ok(oids),
         }
     }
 

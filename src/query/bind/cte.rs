@@ -8,9 +8,10 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::cte_worktable::CteWorkTable;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, RecursiveQuery};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, RecursiveQuery};
 use datafusion::sql::sqlparser::ast::{self, CteAsMaterialized, SetExpr, SetOperator};
 
 use super::query::{Ending, layout};
@@ -184,6 +185,10 @@ impl Binder<'_> {
                 last_round.label.text
             ),
         }
+        if is_padded(&next.plan, &name) {
+            let name = &last_round.label.text;
+            bail!(INVALID_RECURSION, "recursive reference to query \"{name}\" must not appear within an outer join");
+        }
         let (mut first, mut next) = (first, next);
         if let (Some(limit), Body::LastRound { counter: Some(counter), .. }) = (limit, &last_round.body) {
             let Some(counter) =
@@ -237,6 +242,21 @@ impl Binder<'_> {
         }
         as_fields(term.plan, values, fields).map(Arc::new)
     }
+}
+
+/// Whether an outer join may pad the rows of a recursive query's last round, which would then never run out.
+fn is_padded(term: &LogicalPlan, name: &str) -> bool {
+    let is_last_round = |node: &LogicalPlan| {
+        let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
+        Ok(source_as_provider(&scan.source)
+            .is_ok_and(|rows| rows.downcast_ref().is_some_and(|own: &CteWorkTable| own.name() == name)))
+    };
+    let pads = |node: &LogicalPlan| {
+        let LogicalPlan::Join(join) = node else { return Ok(false) };
+        Ok(matches!(join.join_type, JoinType::Left | JoinType::Full) && join.right.exists(is_last_round)?
+            || matches!(join.join_type, JoinType::Right | JoinType::Full) && join.left.exists(is_last_round)?)
+    };
+    term.exists(pads).unwrap_or(false)
 }
 
 /// Widens the type of a first term's column so that it holds whatever later rounds compute from it.

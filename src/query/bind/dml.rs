@@ -73,7 +73,13 @@ impl Binder<'_> {
         };
         self.lock_target(&target.table, dml.hints);
         let (returning, columns) = self.returning(&target, dml, &mut outcome)?.into_iter().unzip();
-        Ok((self.written_rows(plan, outcome)?, Writing { returning, ..self.writing(target)? }, columns))
+        let assigned = match &dml.action {
+            Action::Update { set, .. } => {
+                Some(target.positions(&Vec::from_iter(set.iter().map(|(name, _)| name.clone())))?)
+            }
+            _ => None,
+        };
+        Ok((self.written_rows(plan, outcome)?, Writing { returning, assigned, ..self.writing(target)? }, columns))
     }
 
     fn written_rows(&self, plan: LogicalPlan, outcome: Outcome) -> Result<Rows> {
@@ -84,7 +90,15 @@ impl Binder<'_> {
 
     fn writing(&mut self, Target { table, overrides_identity, skipped_repeats, .. }: Target) -> Result<Writing> {
         let rules = Arc::new(self.row_rules(&table)?);
-        Ok(Writing { table, overrides_identity, skipped_repeats, rules, returning: Vec::new(), copied: None })
+        Ok(Writing {
+            table,
+            overrides_identity,
+            skipped_repeats,
+            assigned: None,
+            rules,
+            returning: Vec::new(),
+            copied: None,
+        })
     }
 
     /// Inserts the rows of a procedure or of `OUTPUT`.
@@ -156,7 +170,7 @@ impl Binder<'_> {
         let row = self.new_row(&mut target, positions, values.into_iter().map(Some).collect())?;
         let schema = DFSchema::try_from(layout(&fields))?;
         let compiled =
-            outcome(None, true, row).iter().map(|expr| nodes::compile(expr, &schema)).collect::<Result<_>>()?;
+            outcome(None, true, row).iter().map(|expr| self.compile(expr, &schema)).collect::<Result<_>>()?;
         Ok(Writing { copied: Some((columns, compiled)), ..self.writing(target)? })
     }
 

@@ -214,7 +214,9 @@ impl Binder<'_> {
         let otherwise = results.remove(0);
         let arms = conditions.into_iter().zip(results).map(|(test, result)| (Box::new(test), Box::new(result.expr)));
         let case = Case::new(subject.map(Box::new), arms.collect(), Some(Box::new(otherwise.expr)));
-        Ok(Typed::new(Expr::Case(case), otherwise.ty).with(otherwise.facets))
+        let case = Expr::Case(case);
+        self.refuse_sets(&case, "CASE")?;
+        Ok(Typed::new(case, otherwise.ty).with(otherwise.facets))
     }
 
     /// The arms of `CASE operand WHEN value`, as comparisons that a source can be sent. An operand such as `random()`

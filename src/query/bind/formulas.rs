@@ -121,9 +121,8 @@ impl Binder<'_> {
                 |error: Error| error.without_position().about(format_args!("computed column \"{}\"", column.name));
             let value = self.computed(table, &fields, formula).map_err(about)?;
             let bind = |binder: &mut Self| Ok(Typed::new(binder.as_stored(value, column, rule)?, column.ty.clone()));
-            rules
-                .computed
-                .push((position, nodes::compile(&self.in_table(table, formula.dialect, bind)?.expr, &schema)?));
+            let stored = self.in_table(table, formula.dialect, bind)?;
+            rules.computed.push((position, self.compile(&stored.expr, &schema)?));
         }
         for check in table.checks() {
             let (scope, expr) =
@@ -135,7 +134,7 @@ impl Binder<'_> {
             let about = |error: Error| error.without_position().about(format_args!("constraint \"{}\"", check.name));
             let test = self.in_table(table, check.formula.dialect, bind).map_err(about)?;
             if check.is_enforced {
-                rules.checks.push((check.name.clone(), nodes::compile(&test.expr, &schema)?));
+                rules.checks.push((check.name.clone(), self.compile(&test.expr, &schema)?));
             }
         }
         Ok(rules)

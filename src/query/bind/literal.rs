@@ -1,11 +1,6 @@
 //! Literals and parameters, and expressions that can be worked out while binding.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
-use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast::{self, DateTimeField};
 
 use super::{Binder, Parameters, unsupported};
@@ -106,10 +101,7 @@ impl Binder<'_> {
         {
             return Ok(None);
         }
-        let schema = DFSchema::empty();
-        let options = RecordBatchOptions::new().with_row_count(Some(1));
-        let row = RecordBatch::try_new_with_options(Arc::clone(schema.inner()), Vec::new(), &options)?;
-        let result = nodes::compile(&value.expr, &schema)?.evaluate(&row)?.into_array(1)?;
-        Ok(Some(Value { ty: value.ty.clone(), scalar: ScalarValue::try_from_array(&result, 0)? }))
+        self.note_outside_plan(&value.expr);
+        Ok(Some(Value { ty: value.ty.clone(), scalar: nodes::evaluate_constant(&value.expr)? }))
     }
 }

@@ -51,7 +51,9 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
 
 pub use user_functions::{FunctionCalls, RunFunction};
@@ -62,7 +64,7 @@ use super::nodes::{self, Names};
 use super::pg_catalog::Objects;
 use super::plan_cache::{Placeholders, Source};
 use super::subquery::Outer;
-use super::{Caller, Engine, Locks, Plan, Subject, Writing};
+use super::{Caller, Engine, Locks, Plan, Subject, Writing, moment};
 use crate::catalog::{Definitions, Reads, Relation};
 use crate::error::{Error, Result};
 use crate::functions::{Context, Typed, placeholders};
@@ -304,6 +306,7 @@ impl<'a> Binder<'a> {
             Column { origin: binder.origin(&field.typed()), facets, ..Column::new(field.label.text, field.ty) }
         };
         let columns = returned.unwrap_or_else(|| fields.into_iter().map(column).collect());
+        binder.metadata.reads_catalogs = binder.objects.get().is_some();
         let plan = Plan {
             logical,
             columns,
@@ -324,11 +327,22 @@ impl<'a> Binder<'a> {
         Ok(Bound { plan, parameters: std::mem::take(&mut binder.cx.parameters.lock()) })
     }
 
-    /// Notes that the plan holds something of this connection or this moment, so that it cannot be kept.
-    fn forbid_keeping(&self) {
-        if let Parameters::Placeholders(slots) = self.parameters {
+    /// To be called for an expression that is evaluated or compiled here. No later run can put its own values into that.
+    fn note_outside_plan(&self, expr: &Expr) {
+        let Parameters::Placeholders(slots) = self.parameters else { return };
+        if moment::is_read_by(expr) {
             slots.forbid_keeping();
         }
+        nodes::contains(expr, |part| {
+            placeholders::want(placeholders::position(part).map(|_| part));
+            false
+        });
+    }
+
+    /// Compiles an expression that runs apart from the plan.
+    fn compile(&self, expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+        self.note_outside_plan(expr);
+        nodes::compile(expr, schema)
     }
 
     /// A client is sent the name that a `regclass` stands for.

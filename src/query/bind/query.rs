@@ -260,6 +260,11 @@ pub fn position(key: &ast::Expr, count: usize, clause: &str) -> Result<Option<us
     let value = match key {
         ast::Expr::Nested(inner) => return position(inner, count, clause),
         ast::Expr::Value(value) => &value.value,
+        ast::Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr }
+            if let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) = &**expr =>
+        {
+            bail!(INVALID_COLUMN_REFERENCE, "{clause} position -{digits} is not in select list")
+        }
         _ => return Ok(None),
     };
     match value {

@@ -9,6 +9,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, lit, when};
 use datafusion::physical_expr::PhysicalExpr;
 
+use super::Parameters;
 use super::dml::Outcome;
 use super::query::layout;
 use super::scope::{Clause, Field, Label, Scope, Table};
@@ -17,6 +18,7 @@ use super::target::Target;
 use super::{Binder, Rows, unsupported};
 use crate::error::Result;
 use crate::functions::Typed;
+use crate::functions::placeholders;
 use crate::query::{nodes, subquery};
 use crate::sql::dml::Action;
 use crate::sql::{Dml, Privilege};
@@ -47,7 +49,7 @@ impl Binder<'_> {
         };
         let others = scope.tables.iter().flat_map(|table| table.fields.iter().chain(&table.hidden)).cloned();
         let others: Vec<Field> = others.chain([action.clone()]).collect();
-        let values = self.returned_values(dml, scope)?;
+        let mut values = self.returned_values(dml, scope)?;
         for field in others {
             let is_used =
                 values.iter().any(|(_, value)| nodes::contains(&value.expr, |part| *part == field.typed().expr));
@@ -55,6 +57,18 @@ impl Binder<'_> {
                 outcome.push(if field.column == action.column { action_of(outcome)? } else { field.typed().expr });
                 fields.push(field);
             }
+        }
+        // The values of a kept plan's run come with its rows.
+        for (_, value) in values.iter_mut().filter(|_| matches!(self.parameters, Parameters::Placeholders(_))) {
+            *value = self.known(value.clone())?;
+            value.expr = nodes::replace(std::mem::take(&mut value.expr), |part| {
+                let Some(at) = placeholders::position(part) else { return Ok(None) };
+                let field = self.field(Label::exact("value"), self.cx.parameter(at + 1).ty);
+                let column = field.typed().expr;
+                outcome.push(part.clone());
+                fields.push(field);
+                Ok(Some(column))
+            })?;
         }
         self.compile_returned(values, &fields)
     }
@@ -78,6 +92,7 @@ impl Binder<'_> {
             }
             // A parameter has no value while the statement is only described, and nothing is run then.
             let has_placeholder = nodes::contains(&value.expr, |part| matches!(part, Expr::Placeholder(_)));
+            self.note_outside_plan(&value.expr);
             let column = Column::declared(label.text, value.declaration());
             Ok((nodes::compile(&if has_placeholder { lit(ScalarValue::Null) } else { value.expr }, &schema)?, column))
         };

@@ -52,8 +52,7 @@ impl Binder<'_> {
             self.reads.servers.insert(name.to_owned());
         }
         self.servers.push(mapped.id());
-        let written = self.caller.written_server.clone().filter(|own| own.id() == mapped.id());
-        Ok(written.or_else(|| Some(self.caller.snapshots.as_ref()?.of(&mapped))).unwrap_or(mapped))
+        Ok(self.caller.view_of(mapped))
     }
 
     /// A cached table's query gives the rows that a load would, whoever reads it and with what settings.

@@ -135,6 +135,11 @@ impl Binder<'_> {
     }
 
     fn clauses<'q>(&mut self, select: &ast::Select, order_by: &'q [OrderByExpr]) -> Result<Clauses<'q>> {
+        let mut windows = std::collections::HashSet::new();
+        if let Some(twice) = select.named_window.iter().find(|window| !windows.insert(Name::from(&window.0).spelling()))
+        {
+            bail!(WINDOWING_ERROR, "window \"{}\" is already defined", twice.0.value);
+        }
         self.level()?.named_windows = select.named_window.clone();
         let mut values = Vec::new();
         for item in &select.projection {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::Int64Array;
 use datafusion::logical_expr::Expr;
+use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
 
@@ -11,15 +12,15 @@ use super::from::Joined;
 use super::scope::Label;
 use super::{Binder, unsupported};
 use crate::bail;
-use crate::catalog::Object;
+use crate::catalog::{Object, RelationId};
 use crate::error::Result;
 use crate::functions::Typed;
+use crate::query::Caller;
 use crate::query::nodes;
-use crate::query::pg_catalog::Objects;
-use crate::query::pg_catalog::{Counter, SEQUENCE_COLUMNS};
+use crate::query::pg_catalog::{Counter, SEQUENCE_COLUMNS, counted_table};
 use crate::query::waiting;
 use crate::sql::{self, Kind, LockMode, OnLocked, Privilege};
-use crate::txn::{Database, State};
+use crate::txn::Database;
 use crate::types::CatalogType;
 use crate::types::SqlType;
 use crate::types::Value;
@@ -51,14 +52,23 @@ impl Binder<'_> {
             return Ok(None);
         };
         self.check(if column.is_some() { Privilege::Select } else { Privilege::Usage }, relation)?;
-        self.forbid_keeping();
-        let given = self.caller.state.memory_table(relation)?.identities();
-        let end = if sequence.step > 0 { sequence.greatest } else { sequence.least };
-        let scalars = [sequence.value(given.max(1) - 1).unwrap_or(end).into(), 0_i64.into(), (given > 0).into()];
-        let values = SEQUENCE_COLUMNS
-            .iter()
-            .zip(scalars)
-            .map(|(column, scalar)| (Label::any_case(&column.name), Value { ty: column.ty.clone(), scalar }.into()));
+        let (table, end) =
+            (Arc::new(relation.clone()), if sequence.step > 0 { sequence.greatest } else { sequence.least });
+        let state = |name, ty: SqlType, value: fn(Option<i64>, i64) -> ScalarValue| {
+            let table = table.clone();
+            let read = move |caller: Arc<Caller>, _, rows| {
+                let given = caller.state.memory_table(&table).map(|own| own.identities());
+                let value = given.map(|given| value(sequence.value(given.max(1) - 1).or(Some(end)), given));
+                std::future::ready(value.and_then(|value| Ok(value.to_array_of_size(rows)?))).boxed()
+            };
+            Typed::new(waiting::call((name, self.names.number()), self.caller, Vec::new(), ty.arrow(), read), ty)
+        };
+        let values = [
+            state("last value", SqlType::Int8, |last, _| last.into()),
+            Value::int(0).into(),
+            state("is called", SqlType::Bool, |_, given| (given > 0).into()),
+        ];
+        let values = SEQUENCE_COLUMNS.iter().map(|column| Label::any_case(&column.name)).zip(values);
         let rows = self.project(nodes::one_row(), values.collect())?;
         super::table::named(rows, vec!["linkwire".into(), class.schema.clone(), class.name.clone()], &[], alias)
             .map(Some)
@@ -79,31 +89,34 @@ impl Binder<'_> {
         if args.len() != 3 || !self.place.views.is_empty() {
             bail!(UNDEFINED_FUNCTION, "setval takes a sequence, a value and perhaps a boolean, in a query");
         }
-        if self.caller.backend.setting("transaction_read_only").as_deref() == Some("on") {
-            bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute setval() in a read-only transaction");
-        }
         let types = [SqlType::Catalog(CatalogType::RegClass), SqlType::Int8, SqlType::Bool];
-        let args = args
-            .into_iter()
-            .zip(&types)
-            .map(|(arg, ty)| Ok(self.explicit_cast(arg, ty)?.expr))
-            .collect::<Result<_>>()?;
-        let held = Arc::new((self.engine.database.clone(), self.objects()?.clone(), self.caller.state.clone()));
-        let set = waiting::call("setval", self.names.number(), args, SqlType::Int8.arrow(), move |args, _| {
-            let held = held.clone();
-            async move {
-                let [oids, values] = [0, 1].map(|at| args[at].as_primitive::<Int64Type>());
-                let mut results = Vec::new();
-                for ((oid, value), is_called) in oids.iter().zip(values).zip(args[2].as_boolean()) {
-                    results.push(match (oid, value, is_called) {
-                        (Some(oid), Some(value), Some(is_called)) => Some(set(&held, oid, value, is_called).await?),
-                        _ => None,
-                    });
+        let mut args =
+            args.into_iter().zip(&types).map(|(arg, ty)| self.explicit_cast(arg, ty)).collect::<Result<Vec<_>>>()?;
+        args[0] = counted_table(self.objects()?, args[0].clone());
+        let (args, database) = (args.into_iter().map(|arg| arg.expr).collect(), self.engine.database.clone());
+        let set = waiting::call(
+            ("setval", self.names.number()),
+            self.caller,
+            args,
+            SqlType::Int8.arrow(),
+            move |caller, args, _| {
+                let database = database.clone();
+                async move {
+                    let [tables, values] = [0, 1].map(|at| args[at].as_primitive::<Int64Type>());
+                    let mut results = Vec::new();
+                    for ((table, value), is_called) in tables.iter().zip(values).zip(args[2].as_boolean()) {
+                        results.push(match (table, value, is_called) {
+                            (Some(table), Some(value), Some(is_called)) => {
+                                Some(set(&database, &caller, RelationId(table as u32), value, is_called).await?)
+                            }
+                            _ => None,
+                        });
+                    }
+                    Ok(Arc::new(Int64Array::from(results)) as _)
                 }
-                Ok(Arc::new(Int64Array::from(results)) as _)
-            }
-            .boxed()
-        });
+                .boxed()
+            },
+        );
         Ok(Typed::new(set, SqlType::Int8))
     }
 
@@ -127,30 +140,31 @@ impl Binder<'_> {
         }
         self.level()?.sequences.push(sequence.id);
         self.locks.tables.push((sequence.id, LockMode::RowExclusive, OnLocked::Wait));
-        self.forbid_keeping();
-        let (database, own) = (self.engine.database.clone(), self.caller.state.memory_table(&sequence)?.clone());
+        let database = self.engine.database.clone();
         let ty = if self.is_tsql() { sequence.columns[0].declaration() } else { SqlType::Int8.into() };
-        let next = waiting::call(NAME, self.names.number(), Vec::new(), SqlType::Int8.arrow(), move |_, rows| {
-            let (database, sequence, own) = (database.clone(), sequence.clone(), own.clone());
-            async move { Ok(Arc::new(Int64Array::from(database.next_values(&sequence, &own, rows).await?)) as _) }
-                .boxed()
-        });
+        let take = move |caller: Arc<Caller>, _, rows| {
+            let (database, sequence) = (database.clone(), sequence.clone());
+            async move {
+                let values = database.next_values(&sequence, caller.state.memory_table(&sequence)?, rows).await?;
+                Ok(Arc::new(Int64Array::from(values)) as _)
+            }
+            .boxed()
+        };
+        let next = waiting::call((NAME, self.names.number()), self.caller, Vec::new(), SqlType::Int8.arrow(), take);
         Ok(self.cx.convert(Typed::new(next, SqlType::Int8), &ty.ty)?.with(ty.facets))
     }
 }
 
-async fn set(
-    (database, objects, state): &(Arc<Database>, Arc<Objects>, Arc<State>),
-    oid: i64,
-    value: i64,
-    is_called: bool,
-) -> Result<i64> {
-    let class = objects.class(oid).filter(|class| class.kind == "S");
-    let Some(Counter { relation, column, sequence, .. }) = class.and_then(|class| Counter::of(class.relation()?))
+async fn set(database: &Database, caller: &Caller, table: RelationId, value: i64, is_called: bool) -> Result<i64> {
+    if caller.backend.setting("transaction_read_only").as_deref() == Some("on") {
+        bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute setval() in a read-only transaction");
+    }
+    let Some(Counter { relation, column, sequence, .. }) =
+        caller.definitions().relations.get(&table).and_then(|it| Counter::of(it))
     else {
-        bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", objects.name_of(CatalogType::RegClass, oid));
+        bail!(INTERNAL_ERROR, "the sequence has no counter");
     };
-    let rights = objects.definitions.rights(&objects.caller.user);
+    let rights = caller.definitions().rights(&caller.user);
     if column.is_some() {
         rights.require_owner(&Object::Relation(relation.id))
     } else {
@@ -162,7 +176,7 @@ async fn set(
         bail!(NUMERIC_VALUE_OUT_OF_RANGE, "setval: {value} is not among the values that the sequence gives");
     }
     database
-        .set_identities(relation, state.memory_table(relation)?, earlier.saturating_add(is_called.into()))
+        .set_identities(relation, caller.state.memory_table(relation)?, earlier.saturating_add(is_called.into()))
         .await
         .map(|()| value)
 }

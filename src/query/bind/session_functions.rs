@@ -1,4 +1,5 @@
-//! Functions that tell of the connection. Their values are known when the statement is bound.
+//! Functions that tell of the connection. Their values are known when the statement is bound, and a kept plan takes anew
+//! those that its key does not settle.
 
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast::Ident;
@@ -17,10 +18,6 @@ pub const NAMES: &str = "app_name current_catalog current_database current_role 
     current_user db_name error_line error_message error_number error_procedure error_severity error_state lastval \
     original_login pg_advisory_unlock_all pg_backend_pid scope_identity serverproperty session_user suser_name suser_sname \
     user user_name version xact_state";
-
-/// Those that tell nothing which a kept plan's key lacks.
-const OF_THE_USER: [&str; 7] =
-    ["current_role", "current_user", "original_login", "session_user", "suser_name", "suser_sname", "user_name"];
 
 impl Binder<'_> {
     /// The functions that SQL writes without parentheses, and that sqlparser takes for columns.
@@ -46,12 +43,12 @@ impl Binder<'_> {
             });
         }
         if word.quote_style.is_none() && self.is_tsql() && name == "system_user" {
-            return Ok(self.session_function("session_user", &[])?.map(Typed::from));
+            return self.session_function("session_user", &[]);
         }
         if word.quote_style.is_some() || !matches!(name.as_str(), "current_schema" | "current_role") {
             return Ok(None);
         }
-        Ok(self.session_function(&name, &[])?.map(Typed::from))
+        self.session_function(&name, &[])
     }
 
     /// A system variable. A stored query must mean the same to every connection, and so has none.
@@ -59,24 +56,38 @@ impl Binder<'_> {
         self.caller.backend.system_variable(name).filter(|_| self.place.stored.is_none())
     }
 
-    pub(super) fn session_function(&self, name: &str, args: &[Typed]) -> Result<Option<Value>> {
-        let caller = self.place.loader.as_deref().unwrap_or(self.caller);
-        if NAMES.split_whitespace().any(|own| own == name) && !OF_THE_USER.contains(&name) {
-            self.forbid_keeping();
+    /// What stands in the plan for something that now has this value.
+    fn varying(&self, source: Source, value: Value) -> Option<Typed> {
+        let is_fixed =
+            self.place.loader.is_some() || self.place.stored.is_some() && matches!(source, Source::System(_));
+        match self.parameters {
+            Parameters::Placeholders(slots) if !is_fixed => slots.variable(&self.cx, source, &value, Facets::NONE),
+            _ => Some(value.into()),
         }
+    }
+
+    pub(super) fn session_function(&self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
+        let caller = self.place.loader.as_deref().unwrap_or(self.caller);
+        let system = |name: &str, ty| {
+            let name = format!("@@{name}");
+            let value = self.variable(&name).unwrap_or(Value::null(ty));
+            Ok(self.varying(Source::System(name), value))
+        };
+        let setting = |name: String, is_required: bool| match caller.backend.setting(&name) {
+            None if is_required => bail!(UNDEFINED_OBJECT, "unrecognized configuration parameter \"{name}\""),
+            value => Ok(self
+                .varying(Source::Setting { name, is_required }, value.map_or(Value::null(SqlType::Text), Value::text))),
+        };
         let as_name = |text: Value| Value { ty: SqlType::NAME, ..text };
         let text = |text: Option<String>| text.map_or(Value::null(SqlType::Text), Value::text);
-        Ok(Some(match (name, args) {
+        let value = match (name, args) {
             // These are variables under another name, which only a script has, and only at times.
-            ("error_message" | "error_procedure", []) => {
-                self.variable(&format!("@@{name}")).unwrap_or(Value::null(SqlType::Text))
-            }
+            ("error_message" | "error_procedure", []) => return system(name, SqlType::Text),
             ("error_number" | "error_severity" | "error_state" | "error_line" | "xact_state", []) => {
-                self.variable(&format!("@@{name}")).unwrap_or(Value::null(SqlType::Int4))
+                return system(name, SqlType::Int4);
             }
-            ("scope_identity" | "lastval", []) => self
-                .variable(if name == "lastval" { "@@identity" } else { "@@scope_identity" })
-                .unwrap_or(Value::null(SqlType::Int8)),
+            ("scope_identity", []) => return system(name, SqlType::Int8),
+            ("lastval", []) => return system("identity", SqlType::Int8),
             ("session_user" | "suser_name" | "suser_sname" | "original_login", []) => {
                 as_name(Value::text(&caller.login))
             }
@@ -93,11 +104,15 @@ impl Binder<'_> {
                     other => return Err(unsupported(format_args!("the server property \"{other}\""))),
                 }
             }
-            ("app_name", []) => text(caller.backend.setting("application_name")),
+            ("app_name", []) => return setting("application_name".into(), false),
             ("current_schema", []) => as_name(text(
                 caller.search_path.iter().find(|name| self.definitions.schemas.contains_key(*name)).cloned(),
             )),
-            ("pg_backend_pid", []) => Value { ty: SqlType::Int4, scalar: caller.process_id.into() },
+            ("pg_backend_pid", []) => {
+                return Ok(
+                    self.varying(Source::ProcessId, Value { ty: SqlType::Int4, scalar: caller.process_id.into() })
+                );
+            }
             // There are no such locks to let go of. Pools call it before they lend a connection again.
             ("pg_advisory_unlock_all", []) => Value::text(""),
             ("version", []) => {
@@ -106,24 +121,22 @@ impl Binder<'_> {
                 Value::text(format!("PostgreSQL {number} (linkwire {})", env!("CARGO_PKG_VERSION")))
             }
             // The catalogs look up a name that varies by row.
-            ("current_setting", [setting, ..]) if setting.expr.any_column_refs() && self.place.loader.is_none() => {
+            ("current_setting", [wanted, ..]) if wanted.expr.any_column_refs() && self.place.loader.is_none() => {
                 return Ok(None);
             }
-            ("current_setting", [setting, missing_ok @ ..]) if missing_ok.len() < 2 => {
+            ("current_setting", [wanted, missing_ok @ ..]) if missing_ok.len() < 2 => {
                 let missing_ok =
                     missing_ok.first().map(|flag| self.known_argument(name, flag, SqlType::Bool)).transpose()?;
-                match self.known_argument(name, setting, SqlType::Text)? {
-                    ScalarValue::Utf8(Some(setting)) => match caller.backend.setting(&setting.to_lowercase()) {
-                        None if missing_ok.is_none_or(|flag| flag == false.into()) => {
-                            bail!(UNDEFINED_OBJECT, "unrecognized configuration parameter \"{setting}\"")
-                        }
-                        value => text(value),
-                    },
+                match self.known_argument(name, wanted, SqlType::Text)? {
+                    ScalarValue::Utf8(Some(wanted)) => {
+                        return setting(wanted.to_lowercase(), missing_ok.is_none_or(|flag| flag == false.into()));
+                    }
                     _ => text(None),
                 }
             }
             _ => return Ok(None),
-        }))
+        };
+        Ok(Some(value.into()))
     }
 
     /// An argument's value. While a statement is only described, a parameter passes for NULL.

@@ -18,6 +18,7 @@ use crate::catalog::{Relation, RelationKind};
 use crate::error::Result;
 use crate::functions::Typed;
 use crate::query::barrier::Barrier;
+use crate::query::moment::OfRun;
 use crate::query::nodes;
 use crate::query::pg_catalog::{SystemTable, relation_oid};
 use crate::query::pushdown::{RemoteRelation, RemoteRows};
@@ -237,7 +238,7 @@ impl Binder<'_> {
             }
             _ => return Ok(None),
         };
-        let seen = Seen { view: view.clone(), state: self.caller.state.clone(), user: self.acting_user().into() };
+        let seen = Seen { view: view.clone(), state: OfRun::new(&self.caller.state), user: self.acting_user().into() };
         let rows = self.scan(view.name, provider_as_source(Arc::new(seen)), labelled(&view.columns))?;
         named(rows, ["linkwire", "linkwire", view.name].map(String::from).into(), &[], alias).map(Some)
     }

@@ -207,39 +207,43 @@ impl Binder<'_> {
             .get()
             .cloned()
             .ok_or_else(|| error!(CANNOT_CONNECT_NOW, "the server is starting"))?;
-        self.forbid_keeping();
-        // The reader's choice to read sources must not be made with the owner's rights.
-        let caller = Caller { zone: self.cx.zone, use_cache: true, ..self.caller.clone() };
-        let (function, layout) = (function.clone(), returns.clone());
+        let (function, layout, zone) = (function.clone(), returns.clone(), self.cx.zone);
         let (exprs, types): (Vec<Expr>, Vec<SqlType>) = args.into_iter().map(|arg| (arg.expr, arg.ty)).unzip();
-        Ok(waiting::call("function", self.names.number(), exprs, returns, move |arrays, rows| {
-            let (run, value, types, layout) = (run.clone(), value.clone(), types.clone(), layout.clone());
-            let mut calls = FunctionCalls {
-                caller: caller.clone(),
-                function: function.clone(),
-                definition: definition.clone(),
-                arguments: Vec::new(),
-            };
-            async move {
-                let (mut known, mut picks) = (HashMap::<Vec<ScalarValue>, usize>::new(), Vec::new());
-                for row in 0..rows {
-                    picks.push(*known.entry(get_row_at_idx(&arrays, row)?).or_insert_with_key(|scalars| {
-                        let values = types
-                            .iter()
-                            .zip(scalars)
-                            .map(|(ty, scalar)| Value { ty: ty.clone(), scalar: scalar.clone() });
-                        calls.arguments.push(values.collect());
-                        calls.arguments.len() - 1
-                    }));
+        Ok(waiting::call(
+            ("function", self.names.number()),
+            self.caller,
+            exprs,
+            returns,
+            move |caller, arrays, rows| {
+                let (run, value, types, layout) = (run.clone(), value.clone(), types.clone(), layout.clone());
+                let mut calls = FunctionCalls {
+                    // The reader's choice to read sources must not be made with the owner's rights.
+                    caller: Caller { zone, use_cache: true, ..Caller::clone(&caller) },
+                    function: function.clone(),
+                    definition: definition.clone(),
+                    arguments: Vec::new(),
+                };
+                async move {
+                    let (mut known, mut picks) = (HashMap::<Vec<ScalarValue>, usize>::new(), Vec::new());
+                    for row in 0..rows {
+                        picks.push(*known.entry(get_row_at_idx(&arrays, row)?).or_insert_with_key(|scalars| {
+                            let values = types
+                                .iter()
+                                .zip(scalars)
+                                .map(|(ty, scalar)| Value { ty: ty.clone(), scalar: scalar.clone() });
+                            calls.arguments.push(values.collect());
+                            calls.arguments.len() - 1
+                        }));
+                    }
+                    let results =
+                        run(calls).await?.iter().map(|rows| value(rows)).collect::<Result<Option<Vec<ArrayRef>>>>()?;
+                    let results = results.ok_or_else(|| error!(INTERNAL_ERROR, "a function gave no value"))?;
+                    let picked: Vec<&dyn Array> = picks.iter().map(|pick| results[*pick].as_ref()).collect();
+                    Ok(if picked.is_empty() { new_empty_array(&layout) } else { concat(&picked)? })
                 }
-                let results =
-                    run(calls).await?.iter().map(|rows| value(rows)).collect::<Result<Option<Vec<ArrayRef>>>>()?;
-                let results = results.ok_or_else(|| error!(INTERNAL_ERROR, "a function gave no value"))?;
-                let picked: Vec<&dyn Array> = picks.iter().map(|pick| results[*pick].as_ref()).collect();
-                Ok(if picked.is_empty() { new_empty_array(&layout) } else { concat(&picked)? })
-            }
-            .boxed()
-        }))
+                .boxed()
+            },
+        ))
     }
 
     /// `$PARTITION.function(value)`, which counts from 1. NULL is in the first.

@@ -23,7 +23,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use futures::StreamExt;
 
-use crate::query::locks::RowLock;
+use crate::query::locks::{RowLock, Shared};
 
 type Node = Arc<dyn ExecutionPlan>;
 
@@ -35,39 +35,14 @@ pub struct LockRows {
     input: LogicalPlan,
 }
 
-/// A lock that is compared by identity, as the parts of a plan must be comparable.
-#[derive(Clone)]
-struct Shared(Arc<RowLock>);
-
-impl fmt::Debug for Shared {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Lock rows: {}", self.0.table.name)
-    }
-}
-
-impl PartialEq for Shared {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl Eq for Shared {}
-
-impl PartialOrd for Shared {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Arc::as_ptr(&self.0).partial_cmp(&Arc::as_ptr(&other.0))
-    }
-}
-
-impl std::hash::Hash for Shared {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.0).hash(state);
-    }
-}
-
 impl LockRows {
     pub fn over(input: LogicalPlan, lock: Arc<RowLock>, id: Expr) -> LogicalPlan {
         LogicalPlan::Extension(Extension { node: Arc::new(Self { lock: Shared(lock), id, input }) })
+    }
+
+    /// The same step for the lock that takes the place of its own.
+    pub fn renewed(&self, renew: impl FnOnce(&Arc<RowLock>) -> Arc<RowLock>) -> LogicalPlan {
+        Self::over(self.input.clone(), renew(&self.lock.0), self.id.clone())
     }
 }
 

@@ -13,6 +13,7 @@ use super::Objects;
 use super::scan::Cell;
 use crate::error::Result;
 use crate::functions::Typed;
+use crate::query::moment::OfRun;
 use crate::types::{Builder, SqlType};
 use datafusion::arrow::array::{Array, AsArray};
 
@@ -50,12 +51,19 @@ impl Args {
 
 type Body = dyn Fn(&Objects, &Args) -> Result<Cell<'static>> + Send + Sync;
 
-struct Lookup {
+pub struct Lookup {
     name: String,
     returns: SqlType,
-    objects: Arc<Objects>,
-    body: Box<Body>,
+    objects: OfRun<Objects>,
+    body: Arc<Body>,
     signature: Signature,
+}
+
+impl Lookup {
+    pub fn with(&self, objects: OfRun<Objects>) -> Self {
+        let Self { name, returns, body, signature, .. } = self;
+        Self { name: name.clone(), returns: returns.clone(), objects, body: body.clone(), signature: signature.clone() }
+    }
 }
 
 /// A call whose result is NULL where its first argument is. Equal names must mean equal bodies.
@@ -79,7 +87,8 @@ pub fn call(
     body: impl Fn(&Objects, &Args) -> Result<Cell<'static>> + Send + Sync + 'static,
 ) -> Typed {
     let signature = if args.is_empty() { Signature::nullary } else { Signature::variadic_any }(volatility);
-    let function = Lookup { name, returns: returns.clone(), objects: objects.clone(), body: Box::new(body), signature };
+    let function =
+        Lookup { name, returns: returns.clone(), objects: OfRun::new(objects), body: Arc::new(body), signature };
     Typed::new(ScalarUDF::from(function).call(args.into_iter().map(|arg| arg.expr).collect()), returns)
 }
 
@@ -98,13 +107,14 @@ impl ScalarUDFImpl for Lookup {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
         let arrays = call.args.iter().map(|arg| arg.to_array(call.number_rows)).collect::<Result<Vec<_>, _>>()?;
+        let objects = self.objects.get()?;
         let mut results = Builder::new(&self.returns);
         for row in 0..call.number_rows {
             let args = get_row_at_idx(&arrays, row)?;
             let result = if args.first().is_some_and(ScalarValue::is_null) {
                 Cell::Null
             } else {
-                (self.body)(&self.objects, &Args(args))?
+                (self.body)(objects, &Args(args))?
             };
             result.push_to(&mut results)?;
         }

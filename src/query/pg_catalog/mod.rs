@@ -25,9 +25,10 @@ use std::sync::LazyLock;
 use crate::error::Result;
 use crate::sql::{self, Name, TableDefinition};
 pub use functions::{Function, name_of, names_of, numbered, oid_of, oids_of};
+pub use lookup::Lookup;
 pub use objects::{Objects, relation_oid};
 pub use scan::Scan;
-pub use sequences::{COLUMNS as SEQUENCE_COLUMNS, Counter};
+pub use sequences::{COLUMNS as SEQUENCE_COLUMNS, Counter, counted_table};
 
 pub const SCHEMAS: [&str; 2] = ["pg_catalog", "information_schema"];
 

@@ -14,11 +14,12 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::{Objects, SystemTable, rows};
 use crate::error::Result;
+use crate::query::moment::OfRun;
 use crate::types::{Builder, SqlType, Value, Zone, arrow_schema};
 
 pub struct Scan {
     pub table: &'static SystemTable,
-    pub objects: Arc<Objects>,
+    pub objects: OfRun<Objects>,
 }
 
 impl SystemTable {
@@ -132,7 +133,7 @@ impl TableProvider for Scan {
         let schema = Arc::new(self.schema().project(&positions)?);
         let mut fill =
             Fill { table: self.table, wanted: positions.into_iter().map(|at| (at, None)).collect(), rows: 0 };
-        rows::fill(self.table.name(), &self.objects, &mut fill)?;
+        rows::fill(self.table.name(), self.objects.get()?, &mut fill)?;
 
         let mut arrays = Vec::new();
         for (position, filled) in fill.wanted {

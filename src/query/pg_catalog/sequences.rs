@@ -1,16 +1,18 @@
 //! Sequences as the catalogs list them. Each identity column has one too, as it does in PostgreSQL.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
 
-use super::lookup::Args;
+use super::lookup::{Args, lookup};
 use super::objects::{Class, Objects, relation_oid};
 use super::rows::rows;
 use super::scan::{Cell, Fill};
 use super::types;
+use crate::bail;
 use crate::catalog::{DEFAULT_SCHEMA, Definitions, Relation};
 use crate::error::Result;
+use crate::functions::Typed;
 use crate::query::{Caller, Engine};
 use crate::sql::{self, ColumnRule, Identity, Kind, QualifiedName, Sequence};
 use crate::types::{CatalogType, Column, SqlType};
@@ -61,6 +63,20 @@ impl Engine {
         let class = objects.find_class(name)?.and_then(|oid| objects.class(oid)).filter(|class| class.kind == "S");
         Ok(class.and_then(|class| Some(Counter::of(class.relation()?)?.ty)))
     }
+}
+
+/// The id of the relation that counts for the sequence with this OID.
+pub fn counted_table(objects: &Arc<Objects>, oid: Typed) -> Typed {
+    lookup(objects, "counted table".into(), vec![oid], SqlType::Int8, |objects, args| {
+        match objects.class(args.oid(0)).filter(|class| class.kind == "S").and_then(Class::relation) {
+            Some(relation) => Ok(i64::from(relation.id.0).into()),
+            None => bail!(
+                WRONG_OBJECT_TYPE,
+                "\"{}\" is not a sequence",
+                objects.name_of(CatalogType::RegClass, args.oid(0))
+            ),
+        }
+    })
 }
 
 pub fn counters(objects: &Objects) -> impl Iterator<Item = Counter<'_>> {

@@ -14,7 +14,7 @@ use foldhash::fast::RandomState;
 use parking_lot::{Mutex, RwLock};
 
 use super::placeholders::{self, Given, Slot};
-use super::{Filled, GenericPlan, SECOND};
+use super::{Filled, GenericPlan, SECOND, SourceView};
 use crate::catalog::{Definitions, Relation, RelationId};
 use crate::sql::{Mode, Name, Procedure, Statement};
 use crate::txn::Transaction;
@@ -52,7 +52,7 @@ pub enum Identity<'a> {
     Tree(Weak<dyn Any + Send + Sync>),
 }
 
-/// All that the plan of a statement depends on besides the definitions, if it reads no setting.
+/// All that the plan of a statement depends on besides the definitions and its [`Given`] values.
 #[derive(PartialEq, Hash)]
 pub struct PlanKey<'a> {
     pub identity: Identity<'a>,
@@ -86,6 +86,8 @@ pub struct Entry {
     pub prepared: Mutex<Option<(DeclaredTypes, Arc<Prepared>)>>,
     /// The parsed text, if the entry is a procedure's.
     procedure: OnceLock<Arc<Procedure>>,
+    /// The statements of a message that has come before. `None` if it has come only once.
+    statements: OnceLock<Mutex<Option<Vec<Statement>>>>,
     variants: RwLock<Vec<Variant>>,
     /// The second in which a plan was last asked for, and how often it was then. `None` until the first run.
     demand: Mutex<Option<(i64, usize)>>,
@@ -108,6 +110,8 @@ pub(super) struct Variant {
     targets: Vec<Declared>,
     /// All the connection's temporary tables, if it uses one.
     temporary: Option<Vec<Weak<Relation>>>,
+    /// How its transaction saw the sources, if it may name one.
+    pub sources: Option<SourceView>,
     expires_at: Option<i64>,
     pub bytes: usize,
     /// `None` if the statement takes the long path.
@@ -201,6 +205,7 @@ impl PlanCache {
             bytes: AtomicUsize::new(0),
             prepared: Mutex::default(),
             procedure: OnceLock::new(),
+            statements: OnceLock::new(),
             variants: RwLock::default(),
             demand: Mutex::default(),
         });
@@ -244,6 +249,22 @@ impl PlanCache {
         let parsed = Arc::new(crate::sql::parse_procedure(text)?);
         if text.len() * BYTES_PER_CHARACTER < MAX_BYTES / 4 && entry.procedure.set(parsed.clone()).is_ok() {
             self.charge(entry, text.len() * BYTES_PER_CHARACTER);
+        }
+        Ok(parsed)
+    }
+
+    /// The statements of a message, which are kept when it comes again. Their trees then keep their identities.
+    pub fn statements(&self, entry: &Entry, text: &str, mode: Mode) -> crate::error::Result<Vec<Statement>> {
+        let has_come = entry.statements.get().is_some();
+        let kept = entry.statements.get_or_init(Mutex::default);
+        if let Some(known) = &*kept.lock() {
+            return Ok(known.clone());
+        }
+        let parsed = crate::sql::parse(text, mode)?;
+        // `GO n` repeats a batch, and so makes many of a short text.
+        let is_worth_it = has_come && parsed.len() <= text.len() && !parsed.iter().any(Statement::holds_secret);
+        if is_worth_it && kept.lock().replace(parsed.clone()).is_none() {
+            self.charge(entry, text.len() * BYTES_PER_CHARACTER + size_of_val(&parsed[..]));
         }
         Ok(parsed)
     }
@@ -292,6 +313,11 @@ impl Entry {
         self.variants.read().iter().find_map(fill).unwrap_or(Lookup::Unplanned)
     }
 
+    /// Whether its statement has come often enough to be planned.
+    pub fn has_been_planned(&self) -> bool {
+        !self.variants.read().is_empty()
+    }
+
     /// Counts a run that found no plan, and says whether its caller is to make one. The first run ever is not, and
     /// neither is one whose values keep asking for new plans.
     pub fn wants_plan(&self) -> bool {
@@ -310,15 +336,15 @@ impl Entry {
 impl Variant {
     pub fn new(slots: Vec<Slot>, targets: &[Declared]) -> Self {
         let bytes = slots.iter().map(Slot::bytes).sum();
-        Self { slots, targets: targets.to_vec(), temporary: None, expires_at: None, bytes, plan: None }
+        Self { slots, targets: targets.to_vec(), temporary: None, sources: None, expires_at: None, bytes, plan: None }
     }
 
     pub fn expire_soon(&mut self) {
         self.expires_at = Some(now() + SECOND);
     }
 
-    pub fn note_temporary<'a>(&mut self, txn: &Transaction, mut used: impl Iterator<Item = &'a RelationId>) {
-        if used.any(|id| txn.temporary_tables().any(|(table, _)| table.id == *id)) {
+    pub fn note_temporary(&mut self, txn: &Transaction, is_used: impl Fn(RelationId) -> bool) {
+        if txn.temporary_tables().any(|(table, _)| is_used(table.id)) {
             self.temporary = Some(txn.temporary_tables().map(|(table, _)| Arc::downgrade(table)).collect());
         }
     }
@@ -327,7 +353,10 @@ impl Variant {
         let has_tables = |known: &Vec<Weak<Relation>>| {
             known.iter().map(Weak::as_ptr).eq(txn.temporary_tables().map(|(table, _)| Arc::as_ptr(table)))
         };
-        self.targets == given.targets && self.temporary.as_ref().is_none_or(has_tables) && !self.has_expired()
+        self.targets == given.targets
+            && self.temporary.as_ref().is_none_or(has_tables)
+            && self.sources.is_none_or(|own| own == SourceView::of(txn))
+            && !self.has_expired()
     }
 
     fn has_expired(&self) -> bool {

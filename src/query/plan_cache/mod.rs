@@ -26,6 +26,7 @@ pub use relay::BuiltQuery;
 use super::bind::Parameters;
 use super::direct::{Budget, Inputs, Program, Table};
 use super::metadata::Metadata;
+use super::moment::Moment;
 use super::optimize::optimize;
 use super::subquery::Subplan;
 use super::{Caller, Engine, Locks, Plan, Subject, Writing, nodes};
@@ -59,20 +60,33 @@ pub struct GenericPlan {
     pub columns: Arc<[Column]>,
     /// Such as that a cached table is stale.
     pub warnings: Vec<Error>,
-    /// None of them is on rows.
     pub locks: Locks,
     pub writing: Option<Arc<Writing>>,
     pub reads_tables: bool,
     /// Whether it calls no function that may take long over one row.
     pub is_light: bool,
-    /// Whether it names a table of a linked server, be it read from a cached table.
-    names_sources: bool,
+    /// How its transaction saw the sources, if it names a table of one, be it read from a cached table.
+    sources: Option<SourceView>,
     /// If a source was asked about one.
     premises: Option<Premises>,
     /// Whether something that it rests on has changed.
     is_retired: AtomicBool,
     way: Option<Way>,
     template: Option<Template>,
+}
+
+/// What a transaction has begun at its sources, which decides whether a cached table may stand in and a relay serve.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct SourceView {
+    /// The id of the server that it has written to.
+    written: Option<u64>,
+    has_snapshots: bool,
+}
+
+impl SourceView {
+    fn of(txn: &Transaction) -> Self {
+        Self { written: txn.remote.as_ref().map(|remote| remote.server().id()), has_snapshots: txn.snapshots.is_some() }
+    }
 }
 
 enum Way {
@@ -111,30 +125,44 @@ impl Engine {
         given: &Given<'_>,
     ) {
         let (placeholders, mut metadata) = (Placeholders::new(given, subject.dialect()), Metadata::default());
+        let view = SourceView::of(txn);
+        metadata.refuses_passthrough = view != SourceView::default();
         let bound = self.bind_generically(subject, caller, &placeholders, &mut metadata).await;
         let mut variant = Variant::new(placeholders.slots(), given.targets);
-        let premises = (!metadata.descriptions.is_empty()).then(|| Premises::new(&metadata, &caller.state));
+        let premises = metadata.has_asked().then(|| Premises::new(&metadata, &caller.state));
+        let names_sources = premises.is_some() || bound.as_ref().is_none_or(|bound| !bound.stand_ins.is_empty());
+        variant.sources = names_sources.then_some(view);
         // A table that is missing or stale may not be so for long.
         if bound.as_ref().is_none_or(|bound| !bound.warnings.is_empty()) {
             variant.expire_soon();
         }
-        let is_kept = |bound: &Plan| bound.locks.rows.is_empty() && bound.remote_write.is_none();
-        if let Some(bound) = bound.filter(is_kept).filter(|_| placeholders.can_be_kept() && !metadata.stand_ins.moves) {
-            let written = bound.writing.iter().map(|writing| &writing.table.id);
-            variant.note_temporary(txn, bound.reads.relations.iter().chain(&bound.locks.read).chain(written));
+        if let Some(bound) = bound.filter(|_| placeholders.can_be_kept() && !metadata.stand_ins.moves) {
+            let is_written = |id| bound.writing.as_ref().is_some_and(|writing| writing.table.id == id);
+            let is_read =
+                |id| metadata.reads_catalogs || bound.reads.relations.contains(&id) || bound.locks.read.contains(&id);
+            variant.note_temporary(txn, |id| is_read(id) || is_written(id));
             variant.bytes += size_of_plan(&bound.logical) * FORMS;
-            let way = self.way(subject, (caller, &mut metadata), &bound, &variant, given).await;
+            let template = Template::new(&bound);
+            let way = match &template {
+                Some(Template { needs_moment: false, .. }) if !metadata.has_asked() => {
+                    direct_way(&bound, &variant, given)
+                }
+                Some(Template { needs_moment: false, .. }) if view == SourceView::default() => {
+                    self.relay_way(subject, (caller, &mut metadata), &bound, &variant, given).await
+                }
+                _ => None,
+            };
             let has_rules = |it: &Arc<Writing>| !(it.rules.checks.is_empty() && it.rules.computed.is_empty());
             let plan = GenericPlan {
                 statement,
-                template: Template::new(&bound),
+                template,
                 is_light: is_light(&bound.logical) && !bound.writing.as_ref().is_some_and(has_rules),
                 reads_tables: !bound.reads.relations.is_empty(),
                 columns: bound.columns.into(),
                 warnings: bound.warnings,
                 locks: bound.locks,
                 writing: bound.writing,
-                names_sources: premises.is_some() || !bound.stand_ins.is_empty(),
+                sources: variant.sources,
                 premises,
                 is_retired: false.into(),
                 way,
@@ -156,15 +184,16 @@ impl Engine {
             return self.plan(subject, caller, values).await;
         };
         if !template.is_tried() {
-            template.try_against(&self.plan(subject, caller, values).await?, filling);
+            let custom = self.plan(subject, caller, values).await?;
+            template.try_against(&custom, filling, &Moment::of(self, caller));
         }
         let tables = |rows: &Rows| {
             let table = plan.table((txn, &caller.state), rows.current_of?, &rows.table.layout).cloned();
             table.is_none().then(|| plan.retire());
             table
         };
-        if plan.is_confirmed(&caller.state, false).await
-            && let Some(filled) = template.filled(filling, &tables)
+        if plan.is_confirmed(&caller.state, Some(caller), false).await
+            && let Some(filled) = template.filled(filling, &tables, &Moment::of(self, caller))
         {
             self.plans.template_runs.fetch_add(1, Relaxed);
             return Ok(Plan { distribute: caller.distribute, process_id: caller.process_id, ..filled });
@@ -187,7 +216,7 @@ impl Engine {
         }
     }
 
-    async fn way(
+    async fn relay_way(
         &self,
         subject: Subject<'_>,
         (caller, metadata): (&Caller, &mut Metadata),
@@ -195,33 +224,28 @@ impl Engine {
         variant: &Variant,
         given: &Given<'_>,
     ) -> Option<Way> {
+        (matches!(subject, Subject::Query(_)) && bound.locks.tables.is_empty()).then_some(())?;
         let values = placeholders::values(&variant.slots, given)?;
-        let compile = || {
-            let plan = optimize(bound.logical.clone()).ok()?;
-            Some((Program::compile(&plan, &values), plan))
-        };
-        let (Some((compiled, plan)), false) = reads_clock(compile) else { return None };
-        if metadata.descriptions.is_empty() {
-            let (program, sources) = compiled?;
-            let planned = |source: Rows| {
-                let rows = program.has_join().then(|| source.table.rows());
-                Some(PlannedTable { id: source.current_of?, layout: source.table.layout.clone(), rows })
-            };
-            let tables = sources.into_iter().map(planned).collect::<Option<_>>()?;
-            return Some(Way::Direct(Direct { program, tables, failures: AtomicU32::new(0) }));
-        }
-        if !matches!(subject, Subject::Query(_))
-            || !bound.locks.tables.is_empty()
-            || !relay::may_serve(&plan, &variant.slots)
-        {
-            return None;
-        }
+        let (Ok(plan), false) = reads_clock(|| optimize(bound.logical.clone())) else { return None };
+        relay::may_serve(&plan, &variant.slots).then_some(())?;
         let types: Vec<SqlType> = variant.slots.iter().map(|slot| slot.ty.clone()).collect();
         let sample = relay::typed(&types, &values);
         let parameters = Parameters::Values(&sample[..given.parameters.len()]);
         let long = self.bind(subject, caller, parameters, metadata).await.ok()?.plan;
         Some(Way::Relay(Arc::new(relay::Relay::new(self, plan, &long, &sample, metadata).await?)))
     }
+}
+
+fn direct_way(bound: &Plan, variant: &Variant, given: &Given) -> Option<Way> {
+    let values = placeholders::values(&variant.slots, given)?;
+    let compile = || Program::compile(&optimize(bound.logical.clone()).ok()?, &values);
+    let (Some((program, sources)), false) = reads_clock(compile) else { return None };
+    let planned = |source: Rows| {
+        let rows = program.has_join().then(|| source.table.rows());
+        Some(PlannedTable { id: source.current_of?, layout: source.table.layout.clone(), rows })
+    };
+    let tables = sources.into_iter().map(planned).collect::<Option<_>>()?;
+    Some(Way::Direct(Direct { program, tables, failures: AtomicU32::new(0) }))
 }
 
 impl GenericPlan {
@@ -237,9 +261,8 @@ impl GenericPlan {
         if let Some(Way::Direct(direct)) = &self.way { Some(direct) } else { None }
     }
 
-    /// A transaction's own writes and snapshots at a source are not in a plan, nor in a table that stands in.
-    pub fn holds_in(&self, txn: &Transaction) -> bool {
-        !self.names_sources || txn.remote.is_none() && txn.snapshots.is_none()
+    fn holds_in(&self, txn: &Transaction) -> bool {
+        self.sources.is_none_or(|own| own == SourceView::of(txn))
     }
 
     /// Has the statement planned anew when it next comes.
@@ -247,9 +270,9 @@ impl GenericPlan {
         self.is_retired.store(true, Relaxed);
     }
 
-    async fn is_confirmed(&self, state: &State, is_guarded: bool) -> bool {
+    async fn is_confirmed(&self, state: &State, caller: Option<&Caller>, is_guarded: bool) -> bool {
         if let Some(premises) = &self.premises
-            && !premises.hold(state, is_guarded).await
+            && !premises.hold(state, caller, is_guarded).await
         {
             self.retire();
         }
@@ -319,7 +342,7 @@ impl Filled {
     pub async fn remote_query(&self, state: &State) -> Option<BuiltQuery> {
         let Some(Way::Relay(relay)) = &self.plan.way else { return None };
         let query = Box::pin(relay.build(&self.plan, &self.values)).await?;
-        self.plan.is_confirmed(state, relay.is_guarded).await.then_some(query)
+        self.plan.is_confirmed(state, None, relay.is_guarded).await.then_some(query)
     }
 }
 

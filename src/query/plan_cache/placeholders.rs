@@ -1,4 +1,4 @@
-//! What a generic plan takes anew at each run: parameters, the clock, and a script's variables.
+//! What a generic plan takes anew at each run: parameters, the clock, a script's variables and the settings.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -20,6 +20,7 @@ pub struct Given<'a> {
     pub now: i64,
     pub variables: Option<&'a Variables>,
     pub backend: Option<&'a dyn Backend>,
+    pub process_id: i32,
     pub zone: Zone,
     pub date_order: DateOrder,
     /// The types that a step's values are converted to.
@@ -33,6 +34,11 @@ pub enum Source {
     Variable(String),
     /// One such as `@@rowcount`.
     System(String),
+    Setting {
+        name: String,
+        is_required: bool,
+    },
+    ProcessId,
 }
 
 /// The placeholder `$n` stands for slot `n`. The parameters come first, and then the clock.
@@ -147,7 +153,14 @@ impl Slot {
             Source::Parameter(at) => Cow::Borrowed(given.parameters.get(*at)?),
             Source::Clock => return Some(clock(given.now).scalar),
             Source::Variable(name) => Cow::Borrowed(&given.variables?.get(name).filter(|it| it.1 == self.facets)?.0),
-            Source::System(name) => Cow::Owned(given.backend?.system_variable(name)?),
+            Source::System(name) => {
+                Cow::Owned(given.backend?.system_variable(name).unwrap_or_else(|| Value::null(self.sample.ty.clone())))
+            }
+            Source::Setting { name, is_required } => Cow::Owned(match given.backend?.setting(name) {
+                None if *is_required => return None,
+                value => value.map_or(Value::null(SqlType::Text), Value::text),
+            }),
+            Source::ProcessId => Cow::Owned(Value { ty: SqlType::Int4, scalar: given.process_id.into() }),
         };
         match (&value.ty, &value.scalar, &self.ty) {
             _ if self.is_pinned => (*value == self.sample).then(|| value.scalar.clone()),

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use super::SECOND;
 use crate::catalog::{RelationId, StandIn};
+use crate::query::Caller;
 use crate::query::metadata::{Description, Metadata};
 use crate::txn::State;
 use crate::types::now;
@@ -22,19 +23,19 @@ type Cache = (RelationId, bool, Option<Arc<StandIn>>);
 
 impl Premises {
     pub fn new(metadata: &Metadata, state: &State) -> Self {
-        Self { descriptions: metadata.descriptions.clone(), caches: caches(state), confirmed_at: now().into() }
+        Self { descriptions: metadata.descriptions(), caches: caches(state), confirmed_at: now().into() }
     }
 
     /// Whether they still hold. The caches are looked at once a second, since the source's answer is never the worse one.
     /// So are the descriptions of a statement that `is_guarded`, which its source would refuse after a change.
-    pub async fn hold(&self, state: &State, is_guarded: bool) -> bool {
+    pub async fn hold(&self, state: &State, caller: Option<&Caller>, is_guarded: bool) -> bool {
         let (last, now) = (self.confirmed_at.load(Relaxed), now());
         let is_due = !(last..last + SECOND).contains(&now);
         if is_due && caches(state) != self.caches {
             return false;
         }
         for description in self.descriptions.iter().filter(|_| is_due || !is_guarded) {
-            if !Box::pin(description.holds()).await {
+            if !Box::pin(description.holds(caller)).await {
                 return false;
             }
         }

@@ -1,4 +1,4 @@
-//! A generic plan for DataFusion to run: bound and optimized, but without values or rows.
+//! A generic plan for DataFusion to run: bound and optimized, but without values, rows or a [`Moment`].
 //!
 //! Each run writes those in. What depends on them, such as the order of joins and the statements for the sources, is
 //! settled after that.
@@ -14,8 +14,11 @@ use datafusion::scalar::ScalarValue;
 
 use crate::error;
 use crate::error::Result;
+use crate::functions::Builtin;
 use crate::functions::placeholders::position;
 use crate::query::direct::Table;
+use crate::query::exec::lock_rows::LockRows;
+use crate::query::moment::Moment;
 use crate::query::optimize::optimize_sharing;
 use crate::query::pushdown::RemoteRelation;
 use crate::query::subquery::Subplan;
@@ -25,6 +28,8 @@ use crate::types::reads_clock;
 
 pub struct Template {
     bound: Plan,
+    /// Whether it reads something of its run, so that no other way serves its statement.
+    pub needs_moment: bool,
     /// Made at the first use, since most plans run directly. `None` if it has proved worse than a plan for the values.
     optimized: OnceLock<Option<LogicalPlan>>,
 }
@@ -32,10 +37,11 @@ pub struct Template {
 /// Gives a stored table's rows in place of those that a plan has, or `None` if the plan does not hold for them.
 type Tables<'a> = &'a dyn Fn(&Rows) -> Option<Table>;
 
-/// Writes values and rows into a plan and its subqueries.
+/// Writes the parts of a run into a plan and its subqueries.
 struct Filler<'a> {
     values: &'a [ScalarValue],
     tables: Tables<'a>,
+    moment: &'a Moment<'a>,
     /// By id, since a subquery may be called in many places.
     subqueries: HashMap<usize, LogicalPlan>,
 }
@@ -46,8 +52,9 @@ impl Template {
         let emptied = |rows: &Rows| {
             rows.current_of.map(|_| Arc::new(IndexedSnapshot::plain(Snapshot::empty(rows.table.layout.clone()))))
         };
-        let logical = fill(&bound.logical, &[], &emptied)?;
-        Some(Self { bound: Plan { logical, ..bound.clone() }, optimized: OnceLock::new() })
+        let moment = Moment::default();
+        let bound = with_logical(bound, fill(&bound.logical, &[], &emptied, &moment)?, &moment);
+        Some(Self { bound, needs_moment: moment.is_needed(), optimized: OnceLock::new() })
     }
 
     pub fn is_tried(&self) -> bool {
@@ -60,39 +67,78 @@ impl Template {
 
     /// Optimizes it, and keeps that only if these values then give the plan that was bound with them. Binding fits a value
     /// to the column beside it, and without that an index or a source could be of no use.
-    pub fn try_against(&self, custom: &Plan, values: &[ScalarValue]) {
+    pub fn try_against(&self, custom: &Plan, values: &[ScalarValue], moment: &Moment) {
         let optimize = || {
             let generic = optimize_sharing(self.bound.logical.clone()).ok()?;
-            let filled = fill(&generic, values, &|rows| Some(rows.table.clone()))?;
+            let filled = fill(&generic, values, &|rows| Some(rows.table.clone()), moment)?;
             (outline(filled).ok()? == outline(custom.logical.clone()).ok()?).then_some(generic)
         };
         let (generic, has_read_clock) = reads_clock(optimize);
         let _ = self.optimized.set(generic.filter(|_| !has_read_clock && custom.columns == self.bound.columns));
     }
 
-    pub fn filled(&self, values: &[ScalarValue], tables: Tables) -> Option<Plan> {
-        Some(Plan { logical: fill(self.optimized.get()?.as_ref()?, values, tables)?, ..self.bound.clone() })
+    pub fn filled(&self, values: &[ScalarValue], tables: Tables, moment: &Moment) -> Option<Plan> {
+        let logical = fill(self.optimized.get()?.as_ref()?, values, tables, moment)?;
+        // Binding refuses a value that does not fit before a source's transaction has begun, which it would end.
+        let fails = |part: &Expr| {
+            let is_constant = Builtin::of(part).is_some() && !part.any_column_refs() && !part.is_volatile();
+            is_constant && nodes::evaluate_constant(part).is_err()
+        };
+        if self.bound.remote_write.is_some() && nodes::plan_contains(&logical, fails) {
+            return None;
+        }
+        Some(with_logical(&self.bound, logical, moment))
     }
 }
 
-fn fill(plan: &LogicalPlan, values: &[ScalarValue], tables: Tables) -> Option<LogicalPlan> {
-    Filler { values, tables, subqueries: HashMap::new() }.plan(plan.clone()).ok()
+/// A plan whose other parts are of the same moment as `logical`.
+fn with_logical(plan: &Plan, logical: LogicalPlan, moment: &Moment) -> Plan {
+    let mut plan = Plan { logical, ..plan.clone() };
+    for lock in &mut plan.locks.rows {
+        *lock = moment.lock(lock);
+    }
+    if let Some(write) = &mut plan.remote_write {
+        Arc::make_mut(write).server = moment.server(&write.server);
+    }
+    plan
+}
+
+fn fill(plan: &LogicalPlan, values: &[ScalarValue], tables: Tables, moment: &Moment) -> Option<LogicalPlan> {
+    Filler { values, tables, moment, subqueries: HashMap::new() }.plan(plan.clone()).ok()
 }
 
 impl Filler<'_> {
     fn plan(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let filled = plan.transform_up(|node| {
-            let node =
-                if let LogicalPlan::TableScan(scan) = node { LogicalPlan::TableScan(self.scan(scan)?) } else { node };
+            let node = match node {
+                LogicalPlan::TableScan(scan) => LogicalPlan::TableScan(self.scan(scan)?),
+                LogicalPlan::Extension(ref own) if let Some(step) = own.node.as_any().downcast_ref::<LockRows>() => {
+                    step.renewed(|lock| self.moment.lock(lock))
+                }
+                other => other,
+            };
             node.map_expressions(|expr| Ok(Transformed::yes(self.expr(expr)?)))
         });
         Ok(filled?.data)
     }
 
     fn scan(&self, scan: TableScan) -> Result<TableScan> {
-        let is_recursion = source_as_provider(&scan.source).is_ok_and(|provider| provider.is::<CteWorkTable>());
-        if is_recursion || RemoteRelation::of(scan.source.as_ref()).is_some() {
+        if let Some(remote) = RemoteRelation::of(scan.source.as_ref()) {
+            let server = self.moment.server(&remote.server);
+            if Arc::ptr_eq(&server, &remote.server) {
+                return Ok(scan);
+            }
+            return Ok(TableScan {
+                source: RemoteRelation { server, rows: remote.rows.clone() }.into_source(),
+                ..scan
+            });
+        }
+        let provider = source_as_provider(&scan.source)?;
+        if provider.is::<CteWorkTable>() {
             return Ok(scan);
+        }
+        if let Some(table) = self.moment.table(&*provider)? {
+            return Ok(TableScan { source: provider_as_source(table), ..scan });
         }
         let refilled = |rows: Rows| Some(Rows { table: (self.tables)(&rows)?, metadata: None, ..rows });
         let rows = Rows::behind(&scan).and_then(refilled);
@@ -102,6 +148,12 @@ impl Filler<'_> {
 
     fn expr(&mut self, expr: Expr) -> Result<Expr> {
         nodes::replace(expr, |part| {
+            if let Expr::ScalarFunction(call) = part
+                && let Some(function) = self.moment.function(&call.func)?
+            {
+                let args = call.args.iter().map(|arg| self.expr(arg.clone())).collect::<Result<_>>()?;
+                return Ok(Some(function.call(args)));
+            }
             let Some((subplan, args)) = Subplan::of(part) else {
                 return Ok(position(part).and_then(|at| self.values.get(at)).cloned().map(lit));
             };

@@ -53,7 +53,7 @@ impl Digest {
         let Some(digest) = digest else { return Ok(None) };
         let (text, parameters) =
             dialect.select(&sql!(dialect.form(Form::Named), digest, "digest"), None, Page::default()).render(dialect);
-        let columns = vec![Column::new("digest", SqlType::Int8)];
+        let columns = vec![Column::new("digest", SqlType::Int8)].into();
         let statement = RemoteStatement { columns, ..RemoteStatement::new(text, parameters) };
         let batches: Vec<_> = server.query(statement).try_collect().await?;
         Ok(batches.iter().find_map(|batch| batch.column(0).as_primitive_opt::<Int64Type>()?.iter().next()?))

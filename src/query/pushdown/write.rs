@@ -36,6 +36,7 @@ pub enum Verb {
 }
 
 /// A write to a remote table. The rows of its plan hold the new values of `assigned` and then the old values of `read`.
+#[derive(Clone)]
 pub struct Write {
     pub server: Arc<Server>,
     pub table: Arc<RemoteTable>,
@@ -57,6 +58,7 @@ pub struct Write {
     pub rereads: bool,
 }
 
+#[derive(Clone)]
 pub struct Returning {
     /// The columns that the source returns, as positions in the table.
     pub fetched: Vec<usize>,

@@ -137,7 +137,7 @@ impl Session {
 
 fn wanted(statement: &RemoteStatement, sink: &Sink) -> Wanted {
     Wanted {
-        columns: Some(statement.columns.clone()),
+        columns: Some(statement.columns.to_vec()),
         first_column: None,
         bulk: statement.bulk,
         passthrough: statement.passthrough,
@@ -194,7 +194,7 @@ impl Connection for Session {
 
     async fn execute(&mut self, statement: &RemoteStatement) -> Result<Effect> {
         let (mut call, count) = (self.flavor.call(statement)?, self.flavor.row_count(statement));
-        let counted = RemoteStatement { columns: vec![Column::new("rows", SqlType::Int8)], ..statement.clone() };
+        let counted = RemoteStatement { columns: vec![Column::new("rows", SqlType::Int8)].into(), ..statement.clone() };
         let (mut sink, mut batches) = Sink::new(&counted, usize::MAX);
         let mut result = Wanted::default();
         if let Some((text, column)) = count {

@@ -82,12 +82,6 @@ impl Pool {
         })
     }
 
-    pub fn has_snapshots(&self) -> bool {
-        let is_open =
-            |router: &Router| router.routes.lock().iter().flat_map(HashMap::values).any(|pool| pool.is_pinned());
-        self.router.as_ref().is_some_and(is_open)
-    }
-
     pub fn end_snapshots(&self) {
         let routes = self.router.as_ref().and_then(|router| router.routes.lock().take());
         routes.iter().flat_map(HashMap::values).for_each(Self::roll_back);

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::catalog::{self, Facts};
 use super::dialect::PostgresDialect;
 use super::login::{Canceller, log_in};
-use super::request::{Prepared, Written};
+use super::request::{NO_COLUMNS, Prepared, Written};
 use super::settings::{Role, Settings};
 use super::values::{Reading, parameter_type};
 use super::wire::{Field, Reply, Wire, unsendable};
@@ -161,7 +161,10 @@ impl Session {
     /// Ends a request with its statement's outcome.
     async fn conclude<T>(&mut self, outcome: Result<T>, framing: Framing) -> Result<T> {
         if outcome.is_ok() {
-            framing.commands.into_iter().for_each(|(text, written)| self.prepared.keep(written, text, &[], &[]));
+            framing
+                .commands
+                .into_iter()
+                .for_each(|(text, written)| self.prepared.keep(written, text, &[], &NO_COLUMNS));
         }
         if !self.wire.is_broken() {
             if self.wire.is_busy() && self.wire.outcome().await.is_err() {
@@ -228,7 +231,7 @@ fn readings(statement: &RemoteStatement, fields: &[Field], sink: &Sink, money_sc
         }
         Reading::new(field.oid, &wanted.ty, money_scale)
     };
-    fields.iter().zip(&statement.columns).map(reading).collect()
+    fields.iter().zip(&*statement.columns).map(reading).collect()
 }
 
 #[async_trait]

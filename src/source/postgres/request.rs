@@ -1,8 +1,8 @@
 //! Writes a statement's messages, and keeps the statements that are sent again and again prepared.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use foldhash::HashMap;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend::{self, BindError};
 
@@ -11,9 +11,12 @@ use super::wire::{Wire, unsendable};
 use crate::error;
 use crate::error::Result;
 use crate::source::RemoteStatement;
+use crate::source::model::ResultColumns;
 use crate::types::{Column, SqlType, Value};
 
 const MAX_PREPARED: usize = 128;
+
+pub static NO_COLUMNS: LazyLock<ResultColumns> = LazyLock::new(ResultColumns::default);
 
 /// A session's named statements. PostgreSQL refuses to run one whose result types have changed since it was prepared,
 /// so they need to be checked only then.
@@ -27,7 +30,7 @@ pub struct Prepared {
 struct Statement {
     name: String,
     parameters: Vec<u32>,
-    columns: Vec<Column>,
+    columns: ResultColumns,
     readings: Arc<[Reading]>,
 }
 
@@ -41,12 +44,12 @@ pub struct Written {
 
 impl Prepared {
     pub fn new(is_allowed: bool) -> Self {
-        Self { is_allowed, by_text: HashMap::new(), last_number: 0 }
+        Self { is_allowed, by_text: HashMap::default(), last_number: 0 }
     }
 
     /// Writes a statement without parameters or rows. One that is `constant` is kept prepared.
     pub fn write_command(&mut self, wire: &mut Wire, text: &str, constant: bool) -> Result<Written> {
-        self.write_parts(wire, text, &[], &[], constant)
+        self.write_parts(wire, text, &[], &NO_COLUMNS, constant)
     }
 
     pub fn write(&mut self, wire: &mut Wire, statement: &RemoteStatement) -> Result<Written> {
@@ -64,12 +67,12 @@ impl Prepared {
         wire: &mut Wire,
         text: &str,
         values: &[Value],
-        columns: &[Column],
+        columns: &ResultColumns,
         repeated: bool,
     ) -> Result<Written> {
         let types = || values.iter().map(|value| parameter_type(&value.ty));
         let known = repeated.then(|| self.by_text.get(text)).flatten();
-        if let Some(known) = known.filter(|it| it.parameters.iter().copied().eq(types()) && it.columns == columns) {
+        if let Some(known) = known.filter(|it| it.parameters.iter().copied().eq(types()) && it.columns == *columns) {
             bind_and_execute(wire, &known.name, values, columns)?;
             return Ok(Written { name: None, readings: Some(known.readings.clone()) });
         }
@@ -85,10 +88,10 @@ impl Prepared {
     }
 
     /// Notes a statement that the server has prepared.
-    pub fn keep(&mut self, written: Written, text: &str, values: &[Value], columns: &[Column]) {
+    pub fn keep(&mut self, written: Written, text: &str, values: &[Value], columns: &ResultColumns) {
         if let Written { name: Some(name), readings: Some(readings) } = written {
             let parameters = values.iter().map(|value| parameter_type(&value.ty)).collect();
-            self.by_text.insert(text.into(), Statement { name, parameters, columns: columns.into(), readings });
+            self.by_text.insert(text.into(), Statement { name, parameters, columns: columns.clone(), readings });
         }
     }
 

@@ -75,7 +75,7 @@ impl Tracking {
             list("c"),
             list("t")
         );
-        let columns = [&table.key[..], &table.key].concat();
+        let columns = [&table.key[..], &table.key].concat().into();
         let statement = RemoteStatement::new(text, vec![Value::int(since.cast_signed())]);
         let statement = RemoteStatement { database: self.0.database.clone(), columns, ..statement };
         let mut batches = stream::batches(self.0.pool.clone(), statement);

@@ -199,7 +199,7 @@ impl Locker {
 
     async fn acquire(&mut self, mut request: Request, timeout: Option<Duration>) -> Result<Acquired> {
         let owner = self.owner();
-        let (wake, woken) = oneshot::channel();
+        let mut wakening = None;
         let acquired = self.locks.update(|table| {
             if !table.narrow(owner, &mut request) {
                 return Ok(Acquired::AlreadyHeld);
@@ -211,6 +211,8 @@ impl Locker {
             if timeout == Some(Duration::ZERO) {
                 return Err(error!(LOCK_NOT_AVAILABLE, "could not obtain lock: another transaction holds it"));
             }
+            let (wake, woken) = oneshot::channel();
+            wakening = Some(woken);
             if !table.enqueue(Waiter { owner, callers: callers(), request, wake, skips_queue: false }) {
                 return Err(error!(T_R_DEADLOCK_DETECTED, "deadlock detected")
                     .detail("The statement needs a lock whose holder is waiting for this transaction.")
@@ -218,7 +220,7 @@ impl Locker {
             }
             Ok(Acquired::AfterWait)
         })?;
-        if acquired == Acquired::AfterWait {
+        if let Some(woken) = wakening {
             let _queued = Queued { locks: &self.locks, owner };
             let timed_out = |_| error!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout");
             // The sender is dropped only after it has sent.

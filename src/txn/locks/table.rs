@@ -235,8 +235,10 @@ impl LockTable {
                     }
                 }
                 Request::Rows(table, mode, ids) => {
-                    let held = self.rows.entry(table).or_default();
-                    if let Some(own) = held.get_mut(&(owner, mode)) {
+                    let Some(held) = self.rows.get_mut(&table) else { continue };
+                    if kept == 0 {
+                        held.remove(&(owner, mode));
+                    } else if let Some(own) = held.get_mut(&(owner, mode)) {
                         row_ids::remove(own, &ids);
                     }
                     held.retain(|_, ids| !ids.is_empty());

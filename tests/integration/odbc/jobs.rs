@@ -93,7 +93,7 @@ fn writes_commit_and_roll_back() {
             "3|é🔩'|0.05|2024-02-29 23:59:59.999999",
         ];
         assert_eq!(db.rows("SELECT * FROM s...items ORDER BY id"), rows);
-        if !source.is_generic() {
+        if !source.is_generic() && !source.is_plain_mysql() {
             assert_eq!(db.row("INSERT INTO s...items (id, price) VALUES (7, 2) RETURNING price"), "2.00");
         }
         db.run("EXEC ('DELETE FROM Items WHERE id > ?', 1) AT s");

@@ -9,13 +9,14 @@ use postgres::Client;
 
 use crate::rig::{Linkwire, Source, Sql};
 
-/// Each driver, in its source's own dialect and in the generic one.
+/// Each driver, in its source's own dialect and in the generic one. MariaDB's finds no primary key in Oracle's MySQL,
+/// which the generic dialect depends on.
 fn sources() -> [Source; 5] {
     [
         Source::postgres().through_odbc("own"),
         Source::mysql().through_odbc("own"),
         Source::postgres().through_odbc("generic"),
-        Source::mysql().through_odbc("generic"),
+        Source::mariadb().through_odbc("generic"),
         Source::sqlite().through_odbc("generic"),
     ]
 }

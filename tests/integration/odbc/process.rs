@@ -101,7 +101,7 @@ fn without_a_driver_manager_the_server_runs_and_says_what_to_install() {
 
 #[test]
 fn the_servers_memory_stays_flat_whatever_the_driver_buffers() {
-    let source = Source::mysql().through_odbc("generic");
+    let source = Source::mariadb().through_odbc("generic");
     source.run("CREATE VIEW many AS SELECT REPEAT('x', 4000) AS word FROM seq_1_to_60000");
     let (linkwire, mut db) = linked(&source, "");
     db.run("SELECT max(length(word)) FROM (SELECT word FROM s...many LIMIT 10) few");

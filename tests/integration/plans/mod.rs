@@ -4,6 +4,7 @@ mod analytics;
 mod cache;
 mod direct;
 mod live;
+mod moments;
 mod templates;
 mod writes;
 

@@ -5,7 +5,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::Pair;
-use crate::rig::Sql;
+use crate::rig::{Fails, Sql};
 
 const WRITES: [&str; 9] = [
     "INSERT INTO t (id, code, n) VALUES ($1, $2, $3)",
@@ -91,4 +91,30 @@ fn a_kept_write_takes_the_time_and_the_state_of_its_own_transaction() {
     assert_eq!(own.row("SELECT count(*) FROM t WHERE made = now()"), "3");
     own.run("COMMIT; BEGIN READ ONLY");
     assert_eq!(own.simple_query("INSERT INTO t (n) VALUES (9)").unwrap_err().code().unwrap().code(), "25006");
+}
+
+#[test]
+fn an_update_checks_each_unique_key_that_it_can_change() {
+    let mut pair = Pair::empty();
+    pair.run(
+        "CREATE TABLE seats (id int PRIMARY KEY, seat int, is_live bool, n int);
+         CREATE UNIQUE INDEX taken ON seats (seat) WHERE is_live = true;
+         INSERT INTO seats VALUES (1, 7, true, 0), (2, 7, false, 0), (3, 8, true, 0);
+         CREATE TABLE halves (n int, half int GENERATED ALWAYS AS (n / 2) STORED UNIQUE);
+         INSERT INTO halves VALUES (2), (4)",
+    );
+    for update in
+        ["seats SET is_live = true WHERE id = 2", "seats SET seat = 7 WHERE id = 3", "halves SET n = 3 WHERE n = 4"]
+    {
+        pair.own.fails(&format!("UPDATE {update}"), "23505", "");
+    }
+
+    // Its row's lock keeps a key that it leaves alone.
+    pair.run("BEGIN; UPDATE seats SET n = n + 1; UPDATE seats SET n = n + 1 WHERE id = 1");
+    let mut other = pair.linkwire.connect();
+    other.run("SET lock_timeout = '50ms'");
+    other.fails("INSERT INTO seats VALUES (1, 9, true, 0)", "55P03", "");
+    other.run("INSERT INTO seats VALUES (4, 9, true, 0); DELETE FROM seats WHERE id = 4");
+    pair.run("COMMIT");
+    pair.compare("TABLE seats");
 }

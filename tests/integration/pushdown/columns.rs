@@ -305,7 +305,7 @@ fn a_constant_beside_a_name_is_cut_as_the_name_was() {
 
 #[test]
 fn mariadbs_uuid_and_inet_keep_their_meaning() {
-    let source = Source::mysql();
+    let source = Source::mariadb();
     let table = source.table("id int PRIMARY KEY, u uuid, a inet4");
     let id = "0a000000-0000-1000-8000-00000000000b";
     source.run(&format!("INSERT INTO {table} VALUES (1, '{id}', '10.0.0.10'), (2, UUID(), '10.0.0.9')"));

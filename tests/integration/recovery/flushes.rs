@@ -76,3 +76,21 @@ fn small_commits_do_not_write_a_large_row_again() {
     let bytes = written() - before;
     assert!(bytes < LARGE, "40 small commits wrote {bytes} bytes");
 }
+
+#[test]
+fn a_lone_writers_stalled_flush_holds_up_no_reader() {
+    let (layer, linkwire) = FileLayer::start();
+    let (mut writer, mut reader) = (linkwire.connect(), linkwire.connect());
+    writer.run("CREATE TABLE t (n int)");
+    let insert = writer.prepare("INSERT INTO t VALUES (1)").unwrap();
+    for _ in 0..50 {
+        writer.execute(&insert, &[]).unwrap();
+    }
+    layer.delay_flushes(Duration::from_secs(3));
+    let before = layer.flushes();
+    thread::scope(|scope| {
+        scope.spawn(|| writer.execute(&insert, &[]).unwrap());
+        eventually(|| layer.flushes() > before, true);
+        assert_eq!(reader.row("SELECT count(*) FROM t"), "50");
+    });
+}

@@ -11,6 +11,10 @@ use crate::rig::{Linkwire, Sql, linkwire_command, retry};
 const MANY_ROWS: &str = "SELECT generate_series(1, 200000)::bigint AS n";
 const MANY_TOTALS: &str = "200000|20000100000";
 
+/// The first commit after a start goes to SQLite, and the others to the journal.
+const THREE_COMMITS: &str =
+    "INSERT INTO early VALUES (10); COMMIT; INSERT INTO early VALUES (20); COMMIT; INSERT INTO early VALUES (30)";
+
 /// The files of the catalog, each with its contents.
 type CatalogFiles = Vec<(PathBuf, Vec<u8>)>;
 
@@ -155,10 +159,26 @@ fn a_table_that_only_the_lost_wal_listed_is_salvaged() {
 
 #[test]
 fn a_lost_wal_is_noticed_though_no_segment_file_shows_it() {
-    let mut folder = Folder::killed_after("INSERT INTO early VALUES (10)");
-    folder.remove_wal();
-    folder.refuse_and_salvage();
-    assert_eq!(folder.totals("early WHERE n < 0"), "2|-3");
+    for work in ["INSERT INTO early VALUES (10)", THREE_COMMITS] {
+        let mut folder = Folder::killed_after(work);
+        folder.remove_wal();
+        folder.refuse_and_salvage();
+        assert_eq!(folder.totals("early WHERE n < 0"), "2|-3");
+    }
+}
+
+#[test]
+fn a_lost_or_damaged_journal_is_noticed() {
+    for is_lost in [true, false] {
+        let mut folder = Folder::killed_after(THREE_COMMITS);
+        let journal = folder.linkwire.data_folder().join("journal");
+        let mut bytes = fs::read(&journal).unwrap();
+        let last = bytes.iter().rposition(|byte| *byte != 0).unwrap();
+        bytes[last] ^= 1;
+        if is_lost { fs::remove_file(&journal) } else { fs::write(&journal, bytes) }.unwrap();
+        folder.refuse_and_salvage();
+        assert_eq!(folder.totals("early"), if is_lost { "3|7" } else { "4|27" });
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 use super::file_layer::FileLayer;
 use super::workload::Work::{Definitions, LargeCommits, MediumCommits, SmallCommits, Switches};
 use super::workload::{Work, Workload, fault_settings};
-use crate::rig::Sql;
+use crate::rig::{Linkwire, Sql};
 
 #[test]
 fn commits_of_every_size_outlast_power_cuts() {
@@ -92,4 +92,33 @@ fn the_layer_loses_a_file_that_was_never_flushed() {
     fs::write(&unflushed, "contents").unwrap();
     layer.cut_power(&mut linkwire, None);
     assert_eq!(fs::read(unflushed).unwrap_or_default(), b"");
+}
+
+#[test]
+fn the_journal_keeps_each_commit_once_as_it_starts_over() {
+    let (layer, mut linkwire) = FileLayer::start();
+    linkwire.connect().run("CREATE TABLE t (n int, filler text); CREATE TABLE u (n int)");
+    let mut count = 0;
+    // The second round fills it more than once, and the others end before or after what an earlier one left in it.
+    for (commits, bytes) in [(3, 10), (70, 9_000), (2, 10), (20, 9_000), (1, 300_000), (3, 10)] {
+        let mut db = linkwire.connect();
+        for _ in 0..commits {
+            count += 1;
+            db.run(&format!(
+                "INSERT INTO t VALUES ({count}, repeat('x', {bytes})); DELETE FROM u; INSERT INTO u VALUES ({count})"
+            ));
+        }
+        let (copied, printed) = linkwire.command(&format!("backup --data-dir data copy-{count}"));
+        assert!(copied, "{printed}");
+        layer.cut_power(&mut linkwire, None);
+        let totals = "SELECT count(*), max(n), (SELECT n FROM u) FROM t";
+        assert_eq!(linkwire.connect().row(totals), format!("{count}|{count}|{count}"));
+
+        let mut restored = Linkwire::stopped();
+        fs::rename(linkwire.folder().join(format!("copy-{count}")), restored.data_folder()).unwrap();
+        restored.restart();
+        assert_eq!(restored.connect().row(totals), format!("{count}|{count}|{count}"));
+    }
+    assert!(linkwire.terminate().success());
+    assert!(!linkwire.data_folder().join("journal").exists());
 }

@@ -182,12 +182,20 @@ impl Linkwire {
 
     /// How many statements have run on the short path since it started.
     pub fn short_runs(&self) -> u64 {
-        self.connect().row("SELECT short_path_statements FROM linkwire.statistics").parse().unwrap()
+        self.statistic("short_path_statements")
     }
 
     /// How many have started from a template.
     pub fn template_runs(&self) -> u64 {
-        self.connect().row("SELECT template_statements FROM linkwire.statistics").parse().unwrap()
+        self.statistic("template_statements")
+    }
+
+    /// Reading it uses no kept plan, which would count too.
+    fn statistic(&self, name: &str) -> u64 {
+        self.connect()
+            .row(&format!("SET linkwire.short_path = off; SELECT {name} FROM linkwire.statistics"))
+            .parse()
+            .unwrap()
     }
 
     pub fn raw(&self) -> Raw {

@@ -67,6 +67,11 @@ impl Source {
         Self::new(Kind::Mysql, format!("{server}/mysql"), "mysql").new_database("COLLATE utf8mb4_general_ci")
     }
 
+    /// As [`Self::mysql`], for what only MariaDB has.
+    pub fn mariadb() -> Self {
+        Self::on(Kind::Mysql, &MARIADB)
+    }
+
     /// A new database on a PostgreSQL or MariaDB that keeps a log of changes, or on the one at `LINKWIRE_TEST_MYSQL_URL`.
     pub fn logged(kind: Kind) -> Self {
         match kind {
@@ -187,6 +192,15 @@ impl Source {
 
     pub fn is_generic(&self) -> bool {
         self.odbc.as_deref() == Some("generic")
+    }
+
+    pub fn is_mariadb(&self) -> bool {
+        self.kind == Kind::Mysql && self.rows("SELECT VERSION()")[0].contains("MariaDB")
+    }
+
+    /// Whether it is Oracle's MySQL.
+    pub fn is_plain_mysql(&self) -> bool {
+        self.kind == Kind::Mysql && !self.is_mariadb()
     }
 
     pub fn connection_string(&self) -> String {

@@ -1,6 +1,6 @@
 //! What a source's catalog, version and limits say is believed only as far as it is true.
 
-use super::{is_mariadb, linked, linked_by, openquery, with_options};
+use super::{linked, linked_by, openquery, with_options};
 use crate::rig::{PASSWORD, Source, Sql};
 
 #[test]
@@ -87,12 +87,12 @@ fn a_login_by_another_plugin_works() {
     let source = Source::mysql();
     let (user, plugin) = (
         &source.database,
-        match is_mariadb(&source) {
+        match source.is_mariadb() {
             true => format!("VIA ed25519 USING PASSWORD('{PASSWORD}')"),
             false => format!("WITH caching_sha2_password BY '{PASSWORD}'"),
         },
     );
-    let install = if is_mariadb(&source) { "INSTALL SONAME 'auth_ed25519';" } else { "" };
+    let install = if source.is_mariadb() { "INSTALL SONAME 'auth_ed25519';" } else { "" };
     source.run(&format!("{install} CREATE USER {user} IDENTIFIED {plugin}; GRANT SELECT ON {user}.* TO {user}"));
     let mut url = url::Url::parse(&source.url).unwrap();
     url.set_username(user).and(url.set_password(Some(PASSWORD))).unwrap();

@@ -72,7 +72,3 @@ fn endless(source: &Source) -> String {
         }
     }
 }
-
-fn is_mariadb(source: &Source) -> bool {
-    source.kind == Kind::Mysql && source.rows("SELECT VERSION()")[0].contains("MariaDB")
-}

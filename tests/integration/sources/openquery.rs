@@ -2,7 +2,7 @@
 
 use postgres::types::Type;
 
-use super::{endless, is_mariadb, linked, linked_by, numbers, openquery, openquery_with, with_options};
+use super::{endless, linked, linked_by, numbers, openquery, openquery_with, with_options};
 use crate::rig::{Fails, Kind, Source, Sql};
 
 #[test]
@@ -264,7 +264,7 @@ fn mysql_reads_a_text_in_its_own_mode_and_zone() {
         assert_eq!(db.rows(&openquery("SELECT at FROM t WHERE id < 3 ORDER BY id")), instants[..2]);
     }
     let wrapped = "SELECT at FROM OPENQUERY(s, 'SELECT * FROM t')";
-    if is_mariadb(&source) {
+    if source.is_mariadb() {
         assert_eq!(db.rows(&format!("{wrapped} ORDER BY id")), instants);
         assert_eq!(db.rows(&format!("{wrapped} WHERE at = '2024-10-27 01:30+00'")), instants[3..]);
     } else {

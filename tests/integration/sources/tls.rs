@@ -1,6 +1,6 @@
 //! TLS to PostgreSQL and MariaDB, whose certificates name `localhost` only.
 
-use super::{is_mariadb, linked_by, openquery};
+use super::{linked_by, openquery};
 use crate::rig::{Fails, Kind, Linkwire, Scripted, Source, Sql};
 
 enum Outcome {
@@ -20,7 +20,7 @@ fn the_certificate_is_checked_as_the_url_says() {
     use Outcome::*;
     let linkwire = Linkwire::start();
     let mut db = linkwire.connect();
-    for source in [Source::postgres()].into_iter().chain(Some(Source::mysql()).filter(is_mariadb)) {
+    for source in [Source::postgres()].into_iter().chain(Some(Source::mysql()).filter(Source::is_mariadb)) {
         let (mode, root, [disable, prefer, require, authority, full], cipher) = match source.kind {
             Kind::Postgres => (
                 "sslmode",

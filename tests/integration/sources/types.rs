@@ -3,7 +3,7 @@
 use postgres::Client;
 use postgres::types::{FromSql, Type};
 
-use super::{is_mariadb, linked, openquery};
+use super::{linked, openquery};
 use crate::rig::{Fails, Kind, Source, Sql};
 
 /// A column's type at the source, a value for it, and the type and text that a client must get.
@@ -67,7 +67,7 @@ pub fn check(source: &Source, cases: &[Case]) {
 #[test]
 fn from_mysql() {
     let source = Source::mysql();
-    let json = if is_mariadb(&source) { "text" } else { "json" };
+    let json = if source.is_mariadb() { "text" } else { "json" };
     let point = "\\x000000000101000000000000000000f03f0000000000000040";
     check(
         &source,
@@ -115,7 +115,7 @@ fn from_mysql() {
 #[test]
 fn from_mariadb_alone() {
     let source = Source::mysql();
-    if is_mariadb(&source) {
+    if source.is_mariadb() {
         check(&source, &[("inet6", "'::1'", "text", "::1")]);
     }
 }

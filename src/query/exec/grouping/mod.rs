@@ -253,18 +253,33 @@ fn accumulate(
     Ok(())
 }
 
+/// Adds `count` groups, given as their keys and each aggregate's state, to other groups. Without keys they become one.
+fn merge(
+    (groups, accumulators): (&mut Keys, &mut [Box<dyn GroupsAccumulator>]),
+    (keys, states): (&[ArrayRef], &[Vec<ArrayRef>]),
+    count: usize,
+) -> Result<()> {
+    let mut numbers = Vec::new();
+    for start in (0..count).step_by(STEP) {
+        work::check()?;
+        let length = STEP.min(count - start);
+        let step = |columns: &[ArrayRef]| Vec::from_iter(columns.iter().map(|column| column.slice(start, length)));
+        if keys.is_empty() {
+            numbers.resize(length, 0)
+        } else {
+            groups.number(&step(keys), &mut numbers)?
+        }
+        for (accumulator, state) in accumulators.iter_mut().zip(states) {
+            accumulator.merge_batch(&step(state), &numbers, groups.count.max(1))?;
+        }
+    }
+    Ok(())
+}
+
 impl Groups {
     fn absorb(&mut self, mut other: Self) -> Result<()> {
-        let (keys, mut numbers, mut some) = (other.keys.columns()?, Vec::new(), Vec::new());
-        for start in (0..other.keys.count).step_by(STEP) {
-            work::check()?;
-            let length = STEP.min(other.keys.count - start);
-            self.keys.number(&Vec::from_iter(keys.iter().map(|key| key.slice(start, length))), &mut some)?;
-            numbers.append(&mut some);
-        }
-        for (own, other) in self.accumulators.iter_mut().zip(&mut other.accumulators) {
-            own.merge_batch(&other.state(EmitTo::All)?, &numbers, self.keys.count)?;
-        }
+        let from = (&other.keys.columns()?[..], &sets::states(&mut other.accumulators)?[..]);
+        merge((&mut self.keys, &mut self.accumulators), from, other.keys.count)?;
         self.reserve()
     }
 

@@ -8,8 +8,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, evaluate_group_by};
 
 use super::keys::Keys;
-use super::{GroupingExec, Groups, STEP, accumulators_of};
-use crate::work;
+use super::{GroupingExec, Groups, accumulators_of, merge};
 
 const MAX_SETS: usize = 64;
 
@@ -33,7 +32,7 @@ pub fn ids(stage: &AggregateExec, row: &RecordBatch) -> Result<Vec<ScalarValue>>
     sets.iter().filter_map(|keys| keys.last()).map(|id| ScalarValue::try_from_array(id, 0)).collect()
 }
 
-fn states(accumulators: &mut [Box<dyn GroupsAccumulator>]) -> Result<Vec<Vec<ArrayRef>>> {
+pub fn states(accumulators: &mut [Box<dyn GroupsAccumulator>]) -> Result<Vec<Vec<ArrayRef>>> {
     accumulators.iter_mut().map(|it| it.state(EmitTo::All)).collect()
 }
 
@@ -64,21 +63,9 @@ impl GroupingExec {
     fn merged<'a>(&self, finer: &Level, absent: &'a [bool]) -> Result<Level<'a>> {
         let present = Vec::from_iter((0..absent.len()).filter(|at| !absent[*at]));
         let mut groups = Keys::new(present.iter().map(|at| self.widths[*at]).collect());
-        let (mut accumulators, mut numbers, rows) = (accumulators_of(&self.stage)?, Vec::new(), finer.keys[0].len());
-        for start in (0..rows).step_by(STEP) {
-            work::check()?;
-            let length = STEP.min(rows - start);
-            let keys = Vec::from_iter(present.iter().map(|at| finer.keys[*at].slice(start, length)));
-            if keys.is_empty() {
-                numbers.resize(length, 0)
-            } else {
-                groups.number(&keys, &mut numbers)?
-            }
-            for (accumulator, state) in accumulators.iter_mut().zip(&finer.states) {
-                let state: Vec<_> = state.iter().map(|column| column.slice(start, length)).collect();
-                accumulator.merge_batch(&state, &numbers, groups.count.max(1))?;
-            }
-        }
+        let mut accumulators = accumulators_of(&self.stage)?;
+        let kept = Vec::from_iter(present.iter().map(|at| finer.keys[*at].clone()));
+        merge((&mut groups, &mut accumulators), (&kept, &finer.states), finer.keys[0].len())?;
         let mut keys = Vec::from_iter(finer.keys.iter().map(|it| new_null_array(it.data_type(), groups.count.max(1))));
         present.into_iter().zip(groups.columns()?).for_each(|(at, column)| keys[at] = column);
         Ok(Level { absent, keys, states: states(&mut accumulators)? })

@@ -182,8 +182,12 @@ impl<'a> Statement<'a> {
                 rows = u64::try_from(widened(count)).unwrap_or(rows);
             } else if let Some(columns) = columns.take_if(|_| is_wanted(&fields[0])) {
                 let (bulk, passthrough) = (wanted.bulk, wanted.passthrough);
-                let shape =
-                    RemoteStatement { columns, bulk, passthrough, ..RemoteStatement::new(String::new(), Vec::new()) };
+                let shape = RemoteStatement {
+                    columns: columns.into(),
+                    bulk,
+                    passthrough,
+                    ..RemoteStatement::new(String::new(), Vec::new())
+                };
                 let (mut sink, _) = Sink::new(&shape, wanted.max_row_bytes);
                 let mut row = Row::new(&self, &fields, wanted.max_row_bytes);
                 if !is_packed {
