@@ -11,7 +11,7 @@ use datafusion::logical_expr::cast;
 use super::builtin::{Arg, Builtin, Call, Implementation, Kernel, exactly};
 use super::number::{convert as number, decimal};
 use super::rows::{
-    Bool, Cidr, Date, InZone, Inet, Input, Int4, Interval, Maybe, Output, Text, Time, Timestamp, TimestampTz,
+    Bool, Cidr, Date, InZone, Inet, Input, Int4, Int8, Interval, Maybe, Output, Text, Time, Timestamp, TimestampTz,
     element_type, joined, list_of,
 };
 use super::table::Table;
@@ -29,6 +29,13 @@ const OVERSIZED: &str = "oversized number";
 
 /// A type's name as a function, such as `float8(x)`, is a cast.
 pub fn define(table: &mut Table) {
+    functions! { table;
+        fn "as oid"(number: Int4) -> Int8 = i64::from(number.cast_unsigned());
+        try "as oid"(number: Int8) -> Int8
+            = u32::try_from(number).map_err(|_| error!(NUMERIC_VALUE_OUT_OF_RANGE, "OID out of range"))?.into();
+        try "last value"(value: Maybe<Int8>) -> Int8
+            = value.ok_or_else(|| error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "lastval is not yet defined in this session"))?;
+    }
     macro_rules! casts {
         ($($name:literal $ty:expr),+) => {$(
             table.generic($name, 1, |cx, args| exactly(args).and_then(|[value]| cx.cast(value, &$ty, Coercion::Explicit)));

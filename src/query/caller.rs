@@ -75,6 +75,11 @@ pub trait Backend: Send + Sync {
         Vec::new()
     }
 
+    /// Likewise, `application_name` and the settings that the application has made up.
+    fn application_settings(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
     /// Changes a setting once the statement has ended, and returns the value as `SHOW` will print it.
     fn set(&self, name: &str, _value: &str, _local: bool) -> Result<String> {
         bail!(FEATURE_NOT_SUPPORTED, "parameter \"{name}\" cannot be set without a connection")
@@ -84,6 +89,9 @@ pub trait Backend: Send + Sync {
     fn system_variable(&self, _name: &str) -> Option<Value> {
         None
     }
+
+    /// Notes what a sequence or an identity has just given, for `lastval()`.
+    fn note_next_value(&self, _value: i64) {}
 
     fn prepared(&self) -> Vec<PreparedEntry> {
         Vec::new()

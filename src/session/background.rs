@@ -42,6 +42,10 @@ pub fn function_runner(instance: &Arc<Instance>) -> RunFunction {
             {
                 session.set(name, value, Scope::Session)?;
             }
+            for (name, value) in caller.backend.application_settings() {
+                session.set(&name, &value, Scope::Session)?;
+            }
+            session.process_id = caller.process_id;
             session.set("role", caller.role.as_deref().unwrap_or("none"), Scope::Session)?;
             let level =
                 caller.backend.system_variable("@@nestlevel").and_then(|level| i32::try_from(level.scalar).ok());

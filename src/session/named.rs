@@ -22,6 +22,8 @@ pub struct Named {
     pub cursors: HashMap<String, Arc<Cursor>>,
     /// What `set_config` asked for in the statement that is running.
     pub deferred_sets: Vec<(String, String, Scope)>,
+    /// What `lastval()` returns.
+    last_value: Option<i64>,
 }
 
 /// A connection as one statement sees it.
@@ -47,6 +49,10 @@ impl Backend for Link {
         self.values.all().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
     }
 
+    fn application_settings(&self) -> Vec<(String, String)> {
+        self.values.of_application().map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
     fn set(&self, name: &str, value: &str, local: bool) -> Result<String> {
         let (name, mut trial) = (name.to_lowercase(), Values::clone(&self.values));
         trial.set(&name, value)?;
@@ -63,8 +69,13 @@ impl Backend for Link {
         match name {
             "@@datefirst" => int(self.values.first_weekday),
             "@@lock_timeout" => int(self.values.lock_timeout.map_or(-1, |timeout| timeout.as_millis() as i32)),
+            "@@last value" => self.with_named(|named| named.last_value).map(Value::int),
             _ => self.system.get(name),
         }
+    }
+
+    fn note_next_value(&self, value: i64) {
+        self.with_named(|named| named.last_value = Some(value));
     }
 
     fn prepared(&self) -> Vec<PreparedEntry> {

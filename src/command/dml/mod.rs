@@ -190,7 +190,8 @@ pub(super) async fn finish_edit(txn: &mut Transaction, cx: &Context, edit: Edit,
         let changed = txn.finish_edit(edit).await?;
         constraints::enforce(txn, cx, changed).await?;
     }
-    if identity.is_some() {
+    if let Some(last) = identity {
+        cx.backend.note_next_value(last);
         if is_returned || !cx.is_alone {
             txn.reserve_identities(&table).await?;
         }

@@ -123,6 +123,11 @@ impl Values {
         known::all().map(|known| (known.name, self.value(known)))
     }
 
+    /// Those by which an application tells of itself: its name, and the settings that it has made up.
+    pub fn of_application(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.text.iter().filter(|(name, _)| *name == "application_name" || known::find(name).is_none())
+    }
+
     /// Those that a client is told of whenever they change.
     pub fn reported(&self) -> impl Iterator<Item = (&str, &str)> {
         known::all().filter(|known| known.reported).map(|known| (known.name, self.value(known)))

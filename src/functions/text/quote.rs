@@ -8,7 +8,7 @@ use std::str::Chars;
 
 use super::check_size;
 use crate::error::{Error, Result};
-use crate::functions::rows::{AsText, Int4, Int8, List, Many, Maybe, Shown, Text};
+use crate::functions::rows::{AsText, List, Many, Maybe, Shown, Text};
 use crate::functions::table::Table;
 use crate::{bail, error};
 
@@ -30,11 +30,6 @@ pub fn define(table: &mut Table) {
     functions! { table;
         fn "cut to name"(text: Text) -> Text = as_name(text);
         fn "cut to name"(texts: List<Text>) -> List<Text> = texts.into_iter().map(|text| text.map(as_name)).collect::<Vec<_>>();
-        fn "as oid"(number: Int4) -> Int8 = i64::from(number.cast_unsigned());
-        try "as oid"(number: Int8) -> Int8 = match u32::try_from(number) {
-            Ok(_) => number,
-            Err(_) => bail!(NUMERIC_VALUE_OUT_OF_RANGE, "OID out of range"),
-        };
         fn "quote_ident"(name: Text) -> Text = identifier(name);
         fn "quote_literal"(text: AsText) -> Text = literal(Some(text));
         fn "quote_nullable"(text: Maybe<AsText>) -> Text = literal(text);

@@ -161,7 +161,8 @@ impl Binder<'_> {
                 Err(unsupported("a \"char\" from a text of more than one byte"))
             }
             SqlType::Catalog(ty) if ty.is_oid() && value.ty.is_integer() => {
-                Ok(Typed::new(self.cx.call("as oid", vec![value])?.expr, to.clone()))
+                let number = if value.ty == SqlType::Int2 { self.cx.convert(value, &SqlType::Int4)? } else { value };
+                Ok(Typed::new(self.cx.call("as oid", vec![number])?.expr, to.clone()))
             }
             _ if is_name(to) && !is_name(&value.ty) && !is_vector(&value) => {
                 let text = self.cx.cast(self.by_name(value)?, &to.base(), Coercion::Explicit)?;

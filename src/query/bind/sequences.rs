@@ -146,6 +146,9 @@ impl Binder<'_> {
             let (database, sequence) = (database.clone(), sequence.clone());
             async move {
                 let values = database.next_values(&sequence, caller.state.memory_table(&sequence)?, rows).await?;
+                if let Some(last) = values.last() {
+                    caller.backend.note_next_value(*last);
+                }
                 Ok(Arc::new(Int64Array::from(values)) as _)
             }
             .boxed()

@@ -68,7 +68,7 @@ impl Binder<'_> {
 
     pub(super) fn session_function(&self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
         let caller = self.place.loader.as_deref().unwrap_or(self.caller);
-        let system = |name: &str, ty| {
+        let system = |name: &str, ty| -> Result<Option<Typed>> {
             let name = format!("@@{name}");
             let value = self.variable(&name).unwrap_or(Value::null(ty));
             Ok(self.varying(Source::System(name), value))
@@ -87,7 +87,11 @@ impl Binder<'_> {
                 return system(name, SqlType::Int4);
             }
             ("scope_identity", []) => return system(name, SqlType::Int8),
-            ("lastval", []) => return system("identity", SqlType::Int8),
+            ("lastval", []) => {
+                return system("last value", SqlType::Int8)?
+                    .map(|last| self.cx.call("last value", vec![last]))
+                    .transpose();
+            }
             ("session_user" | "suser_name" | "suser_sname" | "original_login", []) => {
                 as_name(Value::text(&caller.login))
             }

@@ -207,6 +207,8 @@ impl Binder<'_> {
             .get()
             .cloned()
             .ok_or_else(|| error!(CANNOT_CONNECT_NOW, "the server is starting"))?;
+        // A cached table's query is told of no connection, whoever reads it.
+        let loader = self.place.loader.as_ref().map(|loader| (loader.backend.clone(), loader.process_id));
         let (function, layout, zone) = (function.clone(), returns.clone(), self.cx.zone);
         let (exprs, types): (Vec<Expr>, Vec<SqlType>) = args.into_iter().map(|arg| (arg.expr, arg.ty)).unzip();
         Ok(waiting::call(
@@ -216,9 +218,11 @@ impl Binder<'_> {
             returns,
             move |caller, arrays, rows| {
                 let (run, value, types, layout) = (run.clone(), value.clone(), types.clone(), layout.clone());
+                let (backend, process_id) =
+                    loader.clone().unwrap_or_else(|| (caller.backend.clone(), caller.process_id));
                 let mut calls = FunctionCalls {
                     // The reader's choice to read sources must not be made with the owner's rights.
-                    caller: Caller { zone, use_cache: true, ..Caller::clone(&caller) },
+                    caller: Caller { zone, use_cache: true, backend, process_id, ..Caller::clone(&caller) },
                     function: function.clone(),
                     definition: definition.clone(),
                     arguments: Vec::new(),

@@ -112,7 +112,7 @@ fn awkward_values(kind: Kind) -> Vec<(&'static str, &'static [&'static str])> {
             ("timestamp", &["'infinity'", "'0001-01-01 00:00:00.5'"]),
             ("timestamptz", &["'2024-01-01 00:00+05'"]),
             ("interval", &["'1 mon -2 days 0.5 s'"]),
-            ("uuid", &["gen_random_uuid()"]),
+            ("uuid", &["md5(random()::text)::uuid"]),
             ("json", &["'{\"a\":  1}'"]),
             ("jsonb", &["'{\"b\": [1.50], \"a\":  1}'"]),
             ("inet", &["'127.0.0.1'"]),

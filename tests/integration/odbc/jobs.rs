@@ -197,7 +197,8 @@ fn oracle_and_db2_are_written_and_cached() {
 
 #[test]
 fn a_large_load_takes_several_connections_and_keeps_the_stored_order() {
-    let source = Source::postgres().through_odbc("own");
+    // PostgreSQL reads a range of blocks only from version 14 on.
+    let source = Source::oracle().without_pooler().through_odbc("own");
     source.run("CREATE TABLE big AS SELECT n, repeat('x', 90) AS pad FROM generate_series(1, 250000) n; ANALYZE big");
     source.run("CREATE VIEW busy AS SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()");
     let (_linkwire, mut db) = linked(&source, ", max_readers '3'");

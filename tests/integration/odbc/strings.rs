@@ -27,7 +27,7 @@ fn a_data_source_name_is_linked_as_in_sql_server() {
 
 #[test]
 fn a_mapping_replaces_the_login_and_cannot_add_a_setting() {
-    let source = Source::postgres().through_odbc("own");
+    let source = Source::postgres().without_pooler().through_odbc("own");
     let (role, password) = (format!("{}_ann", source.database), "a;b} {c");
     source.run(&format!("CREATE ROLE {role} LOGIN PASSWORD '{password}'"));
     let (linkwire, mut db) = linked(&source, "");

@@ -174,7 +174,7 @@ fn generic_trusts_a_driver_no_further_than_it_must() {
     let (_linkwire, mut db) = linked(&source, "");
     assert_eq!(db.rows("TABLE s...t"), ["12345678901234.56", "7.00"]);
 
-    let source = Source::postgres().through_odbc("generic");
+    let source = Source::postgres().without_pooler().through_odbc("generic");
     let (_linkwire, mut db) = linked(&source, ", writable 'true'");
     db.run("SELECT * FROM OPENQUERY(s, 'SELECT set_config(''lock_timeout'', ''77s'', false)')");
     assert_eq!(db.row("SELECT * FROM OPENQUERY(s, 'SELECT current_setting(''lock_timeout'')')"), "0");

@@ -63,7 +63,9 @@ fn catalogs_and_system_views() {
 #[test]
 fn sequences_and_functions() {
     let (linkwire, [mut db, mut other]) = start();
-    db.run("CREATE SEQUENCE s; CREATE TABLE u (id bigint DEFAULT nextval('s'), n int)");
+    db.run(
+        "CREATE SEQUENCE s; CREATE TABLE u (id bigint DEFAULT nextval('s'), n int); CREATE TABLE numbered (id serial)",
+    );
     db.run("CREATE FUNCTION total() RETURNS int AS BEGIN DECLARE @n int; SELECT @n = COUNT(*) FROM u; RETURN @n END");
     let round = [
         "SELECT setval('s', 10)",
@@ -76,8 +78,28 @@ fn sequences_and_functions() {
         db.run(sql);
     }
     assert_eq!(round.map(|sql| kept(&linkwire, &mut other, sql)), ["10", "11", "12", "12", "4"]);
+    for sql in [round[1], round[2], "INSERT INTO numbered DEFAULT VALUES RETURNING id", round[1]] {
+        assert_eq!(db.row(sql), db.row("SELECT lastval()"));
+    }
+    linkwire.connect().fails("SELECT lastval()", "55000", "");
     other.run("BEGIN READ ONLY");
     other.fails(round[0], "25006", "");
+}
+
+#[test]
+fn a_function_is_told_of_its_callers_connection() {
+    let (_linkwire, mut clients) = start();
+    clients[0].run(
+        "CREATE FUNCTION who() RETURNS varchar(99) AS BEGIN
+            DECLARE @who varchar(99); SET @who = CONCAT(APP_NAME(), ' ', current_setting('app.tenant'), ' ', @@SPID); RETURN @who
+         END",
+    );
+    for round in 0..6 {
+        let db = &mut clients[round % 2];
+        let process =
+            db.row(&format!("SET application_name = 'a{round}'; SET app.tenant = {round}; SELECT pg_backend_pid()"));
+        assert_eq!(db.row("SELECT who()"), format!("a{round} {round} {process}"));
+    }
 }
 
 #[test]

@@ -125,7 +125,7 @@ fn mysql_columns() {
 
 #[test]
 fn postgres_columns() {
-    let source = Source::postgres();
+    let source = Source::postgres_with_icu();
     source.run(
         "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
          CREATE TYPE level AS ENUM ('low', 'high'); CREATE EXTENSION citext",

@@ -57,7 +57,7 @@ fn mysql_searches_a_case_blind_index() {
 
 #[test]
 fn postgres_searches_an_index_of_any_collation() {
-    let source = Source::postgres();
+    let source = Source::postgres_with_icu();
     let columns = r#"word varchar(20), other text COLLATE "sv-x-icu", fixed char(9), changed timestamp"#;
     let table = numbers(&source, 5000, columns, "'w' || n, 'w' || n, 'w' || n, DATE '2020-01-01' + n");
     for column in ["word text_pattern_ops", "other", "fixed", "changed"] {

@@ -84,7 +84,8 @@ fn a_lost_client_or_source_commits_nothing() {
     it.linkwire.connect().run(&it.sql("BEGIN; INSERT INTO {t} VALUES (1)"));
     eventually(|| source.rows(&format!("SELECT count(*) {open}")), ["0"]);
     it.rows("BEGIN; INSERT INTO {t} VALUES (2)");
-    assert_eq!(source.rows(&format!("SELECT pg_terminate_backend(pid, 60000) {open}")), ["t"]);
+    assert_eq!(source.rows(&format!("SELECT pg_terminate_backend(pid) {open}")), ["t"]);
+    eventually(|| source.rows(&format!("SELECT count(*) {open}")), ["0"]);
     it.db.fails("COMMIT", "08007", "rw");
     it.rows("INSERT INTO {t} VALUES (3)");
     assert_eq!(it.ids(), ["3"]);

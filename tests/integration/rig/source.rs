@@ -33,6 +33,7 @@ pub struct Source {
     pub url: String,
     /// The ODBC dialect through which it is linked, if it is. `own` leaves the choice to linkwire.
     odbc: Option<String>,
+    may_pool: bool,
     tables: Mutex<Vec<String>>,
     _folder: Option<TempDir>,
     _daemon: Option<Daemon>,
@@ -43,6 +44,16 @@ impl Source {
     pub fn postgres() -> Self {
         let has_icu = Self::postgres_server(&LINKED_POSTGRES).version() >= 15;
         Self::postgres_with(if has_icu { "LOCALE_PROVIDER icu ICU_LOCALE 'en-US'" } else { "" })
+    }
+
+    /// As [`Self::postgres`], or on the rig's own server if the linked one was built without ICU.
+    pub fn postgres_with_icu() -> Self {
+        let linked = Self::postgres();
+        if linked.rows("SELECT FROM pg_collation WHERE collprovider = 'i'").is_empty() {
+            Self::oracle()
+        } else {
+            linked
+        }
     }
 
     /// A new database with these options of `CREATE DATABASE`.
@@ -131,7 +142,16 @@ impl Source {
     fn new(kind: Kind, url: String, database: &str) -> Self {
         let odbc =
             std::env::var("LINKWIRE_TEST_ODBC").ok().filter(|dialect| dialect == "generic" || kind != Kind::Sqlite);
-        Self { kind, url, odbc, database: database.into(), tables: Mutex::default(), _folder: None, _daemon: None }
+        Self {
+            kind,
+            url,
+            odbc,
+            database: database.into(),
+            may_pool: true,
+            tables: Mutex::default(),
+            _folder: None,
+            _daemon: None,
+        }
     }
 
     fn new_database(&self, options: &str) -> Self {
@@ -149,9 +169,15 @@ impl Source {
         self.link_at(server, &self.linked_url())
     }
 
+    /// For a test that no pooler can serve.
+    pub fn without_pooler(mut self) -> Self {
+        self.may_pool = false;
+        self
+    }
+
     /// With `LINKWIRE_TEST_POOLER`, linkwire reaches PostgreSQL through PgBouncer in that mode.
     fn linked_url(&self) -> String {
-        let mode = std::env::var("LINKWIRE_TEST_POOLER").ok().filter(|_| self.kind == Kind::Postgres);
+        let mode = std::env::var("LINKWIRE_TEST_POOLER").ok().filter(|_| self.kind == Kind::Postgres && self.may_pool);
         mode.map_or(self.url.clone(), |mode| self.pooled_url(&mode))
     }
 
