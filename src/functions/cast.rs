@@ -31,8 +31,9 @@ const OVERSIZED: &str = "oversized number";
 pub fn define(table: &mut Table) {
     functions! { table;
         fn "as oid"(number: Int4) -> Int8 = i64::from(number.cast_unsigned());
-        try "as oid"(number: Int8) -> Int8
-            = u32::try_from(number).map_err(|_| error!(NUMERIC_VALUE_OUT_OF_RANGE, "OID out of range"))?.into();
+        try "as oid"(number: Int8) -> Int8 = oid(number)?;
+        try "written oid"(number: Int8) -> Int8 = oid(i32::try_from(number).map_or(number, |it| it.cast_unsigned().into()))?;
+        fn "oid as integer"(oid: Int8) -> Int4 = oid as i32;
         try "last value"(value: Maybe<Int8>) -> Int8
             = value.ok_or_else(|| error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "lastval is not yet defined in this session"))?;
     }
@@ -47,6 +48,10 @@ pub fn define(table: &mut Table) {
         "timestamptz" SqlType::TimestampTz, "timetz" Foreign::TimeTz.into(), "inet" Foreign::Inet.into(),
         "cidr" Foreign::Cidr.into()
     );
+}
+
+fn oid(number: i64) -> Result<i64> {
+    u32::try_from(number).map(i64::from).map_err(|_| error!(NUMERIC_VALUE_OUT_OF_RANGE, "OID out of range"))
 }
 
 impl Context {

@@ -164,6 +164,18 @@ impl Binder<'_> {
                 let number = if value.ty == SqlType::Int2 { self.cx.convert(value, &SqlType::Int4)? } else { value };
                 Ok(Typed::new(self.cx.call("as oid", vec![number])?.expr, to.clone()))
             }
+            SqlType::Catalog(CatalogType::Oid)
+                if value.ty.is_text() || value.ty == SqlType::Unknown && value.is_literal() =>
+            {
+                let number = self.cx.cast(value, &SqlType::Int8, Coercion::Explicit)?;
+                Ok(Typed::new(self.cx.call("written oid", vec![number])?.expr, to.clone()))
+            }
+            SqlType::Catalog(ty) if ty.is_oid() && value.ty.is_number() && !self.is_tsql() => {
+                bail!(CANNOT_COERCE, "cannot cast type {} to {to}", value.ty)
+            }
+            SqlType::Int4 if matches!(value.ty, SqlType::Catalog(ty) if ty.is_oid()) => {
+                self.cx.call("oid as integer", vec![value.into_base()])
+            }
             _ if is_name(to) && !is_name(&value.ty) && !is_vector(&value) => {
                 let text = self.cx.cast(self.by_name(value)?, &to.base(), Coercion::Explicit)?;
                 Ok(Typed::new(self.cx.call("cut to name", vec![text])?.expr, to.clone()))

@@ -29,7 +29,7 @@ pub enum Groups {
 }
 
 /// An aggregate, with the term that it takes from each row.
-enum Fold {
+pub enum Fold {
     CountRows,
     Count {
         counted: Sql,
@@ -64,7 +64,7 @@ impl QueryBuilder {
         let terms: Vec<Term> = keys.iter().map(|key| scope.operand(key)).collect::<Pushed<_>>()?;
         let mut group: Vec<Key> = terms.iter().map(|term| scope.key(term, Purpose::Group)).collect::<Pushed<_>>()?;
         let mut folds: Vec<Fold> =
-            aggregates.iter().map(|aggregate| fold(&scope, aggregate, groups)).collect::<Pushed<_>>()?;
+            aggregates.iter().map(|aggregate| Fold::of(&scope, aggregate, groups)).collect::<Pushed<_>>()?;
         group.extend(folds.iter().filter_map(Fold::set_apart));
 
         let is_column = |(term, key): (&Term, &Key)| term.stored.as_ref().is_some_and(|stored| stored.sql == key.sql);
@@ -80,7 +80,8 @@ impl QueryBuilder {
             true => term,
             false => Term { nullable: term.nullable, ..Term::new(sql!(key.back, key.sql), term.ty) },
         });
-        let results: Vec<Term> = folds.into_iter().map(|fold| self.result(fold)).collect::<Pushed<_>>()?;
+        let results: Vec<Term> =
+            folds.into_iter().map(|fold| self.result(fold, &Sql::default())).collect::<Pushed<_>>()?;
         self.slots.clear();
         let columns = values.chain(results).zip(schema.fields());
         self.outputs = columns.map(|(term, field)| self.add_computed(term, field)).collect::<Pushed<_>>()?;
@@ -88,24 +89,81 @@ impl QueryBuilder {
         self.size.group(slots_in(&self.outputs[..keys.len()]));
         self.select.group = Some(group.into_iter().map(|key| key.sql).collect());
         self.select.passed.clear();
+        self.unreduced_windows.clear();
         Ok(self)
     }
 
-    fn result(&self, fold: Fold) -> Pushed<Term> {
+    /// `over` is the window that the aggregate is computed over, or is empty.
+    pub fn result(&self, fold: Fold, over: &Sql) -> Pushed<Term> {
         let form = |form| self.dialect().form(form);
-        let count = |counted| Term { nullable: false, ..Term::new(self.dialect().count(&counted), SqlType::Int8) };
+        let count = |counted| Term {
+            nullable: false,
+            ..Term::new(sql!("{}{}", self.dialect().count(&counted), over), SqlType::Int8)
+        };
         Ok(match fold {
             Fold::CountRows => count(sql!(form(Form::AllRows))),
             Fold::Count { counted, distinct: true } => count(sql!(form(Form::Distinct), counted)),
             Fold::Count { counted, distinct: false } => count(counted),
-            Fold::Sum(term) => (self.dialect().sum(&term))
+            Fold::Sum(term) => (self.dialect().sum(&term, over))
                 .ok_or_else(|| Local(format!("the source could round or overflow a sum of {}", term.ty)))?,
-            Fold::Extreme { function, key, ty, .. } => Term::new(sql!(key.back, sql!(form(function), key.sql)), ty),
+            Fold::Extreme { function, key, ty, .. } => {
+                Term::new(sql!(key.back, sql!("{}{}", sql!(form(function), key.sql), over)), ty)
+            }
         })
     }
 }
 
 impl Fold {
+    pub fn of(scope: &Scope, aggregate: &Expr, groups: Groups) -> Pushed<Self> {
+        let unknown = |name: &str| Local(format!("the aggregate {name} is not sent to sources"));
+        let Expr::AggregateFunction(AggregateFunction { func, params }) = aggregate else {
+            return Err(unknown("here"));
+        };
+        let [argument] = params.args.as_slice() else { return Err(unknown(func.name())) };
+        let filtered = |value: Expr| match &params.filter {
+            Some(filter) => when((**filter).clone(), value).end().map_err(|_| unknown(func.name())),
+            None => Ok(value),
+        };
+        let operand = || scope.operand(&filtered(argument.clone())?);
+        let extreme = |function| {
+            let term = operand()?;
+            let (key, odd) = match scope.key(&term, Purpose::Extreme) {
+                Err(_)
+                    if groups == Groups::Split
+                        && let Some((key, odd)) = scope.rough_order(&term) =>
+                {
+                    (key, Some(odd))
+                }
+                exact => (exact?, None),
+            };
+            Ok(Self::Extreme { function, key, odd, ty: term.ty })
+        };
+        match (func.name(), params.distinct) {
+            ("count", true) => Ok(Self::Count { counted: scope.key(&operand()?, Purpose::Equal)?.sql, distinct: true }),
+            ("count", false) => {
+                let term = scope.operand(argument).ok();
+                let always = term.as_ref().is_some_and(|term| !term.nullable && !can_fail(argument));
+                // Not every type of text can be counted.
+                if let Some(term) = term.filter(|term| !always && term.ty.is_number() && params.filter.is_none()) {
+                    return Ok(Self::Count { counted: term.sql, distinct: false });
+                }
+                let present = (!always).then(|| argument.clone().is_not_null());
+                let Some(counts) = params.filter.as_deref().cloned().into_iter().chain(present).reduce(Expr::and)
+                else {
+                    return Ok(Self::CountRows);
+                };
+                let counted = standard::only_if(&scope.condition(&counts).exact?, 1_u8);
+                Ok(Self::Count { counted, distinct: false })
+            }
+            ("sum", false) => Ok(Self::Sum(operand()?)),
+            ("min" | "bool_and", _) => extreme(Form::Min),
+            ("max" | "bool_or", _) => extreme(Form::Max),
+            // Any value of the group will do.
+            ("first_value", false) if groups == Groups::Split && params.order_by.is_empty() => extreme(Form::Min),
+            (name, _) => Err(unknown(name)),
+        }
+    }
+
     /// An extra grouping key, which puts each misplaced value in a group of its own.
     fn set_apart(&self) -> Option<Key> {
         let Self::Extreme { key, odd: Some(odd), .. } = self else { return None };
@@ -119,52 +177,5 @@ impl Fold {
             Self::Sum(term) => Some(&mut term.sql),
             Self::Extreme { key, .. } => Some(&mut key.sql),
         }
-    }
-}
-
-fn fold(scope: &Scope, aggregate: &Expr, groups: Groups) -> Pushed<Fold> {
-    let unknown = |name: &str| Local(format!("the aggregate {name} is not sent to sources"));
-    let Expr::AggregateFunction(AggregateFunction { func, params }) = aggregate else { return Err(unknown("here")) };
-    let [argument] = params.args.as_slice() else { return Err(unknown(func.name())) };
-    let filtered = |value: Expr| match &params.filter {
-        Some(filter) => when((**filter).clone(), value).end().map_err(|_| unknown(func.name())),
-        None => Ok(value),
-    };
-    let operand = || scope.operand(&filtered(argument.clone())?);
-    let extreme = |function| {
-        let term = operand()?;
-        let (key, odd) = match scope.key(&term, Purpose::Extreme) {
-            Err(_)
-                if groups == Groups::Split
-                    && let Some((key, odd)) = scope.rough_order(&term) =>
-            {
-                (key, Some(odd))
-            }
-            exact => (exact?, None),
-        };
-        Ok(Fold::Extreme { function, key, odd, ty: term.ty })
-    };
-    match (func.name(), params.distinct) {
-        ("count", true) => Ok(Fold::Count { counted: scope.key(&operand()?, Purpose::Equal)?.sql, distinct: true }),
-        ("count", false) => {
-            let term = scope.operand(argument).ok();
-            let always = term.as_ref().is_some_and(|term| !term.nullable && !can_fail(argument));
-            // Not every type of text can be counted.
-            if let Some(term) = term.filter(|term| !always && term.ty.is_number() && params.filter.is_none()) {
-                return Ok(Fold::Count { counted: term.sql, distinct: false });
-            }
-            let present = (!always).then(|| argument.clone().is_not_null());
-            let Some(counts) = params.filter.as_deref().cloned().into_iter().chain(present).reduce(Expr::and) else {
-                return Ok(Fold::CountRows);
-            };
-            let counted = standard::only_if(&scope.condition(&counts).exact?, 1_u8);
-            Ok(Fold::Count { counted, distinct: false })
-        }
-        ("sum", false) => Ok(Fold::Sum(operand()?)),
-        ("min" | "bool_and", _) => extreme(Form::Min),
-        ("max" | "bool_or", _) => extreme(Form::Max),
-        // Any value of the group will do.
-        ("first_value", false) if groups == Groups::Split && params.order_by.is_empty() => extreme(Form::Min),
-        (name, _) => Err(unknown(name)),
     }
 }

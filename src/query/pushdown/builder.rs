@@ -16,6 +16,7 @@ use datafusion::logical_expr::{Expr, TableScan};
 use super::select::Select;
 use super::size::Size;
 use super::translate::Scope;
+use super::window::Unreduced;
 use super::{Local, Pushed, RemoteRelation, RemoteRows};
 use crate::error::Result;
 use crate::query::barrier::may_leak;
@@ -55,6 +56,7 @@ pub struct QueryBuilder {
     pub hides_rows: bool,
     /// The columns of its joins that have a [`Dialect::key_guard`].
     pub guarded_keys: Vec<Arc<RemoteColumn>>,
+    pub unreduced_windows: Vec<Unreduced>,
     pub counters: Arc<Counters>,
 }
 
@@ -114,6 +116,7 @@ impl QueryBuilder {
             sealed: None,
             hides_rows: false,
             guarded_keys: Vec::new(),
+            unreduced_windows: Vec::new(),
             counters: Arc::clone(counters),
         };
         let verbatim = matches!(&relation.rows, RemoteRows::Passthrough { query, .. } if query.unwrappable.is_some());

@@ -299,6 +299,7 @@ impl Sides {
         self.first.select.filters.push(condition);
         self.first.size.measured = false;
         self.first.absorb(&self.second);
+        self.first.unreduced_windows.clear();
         self.first
     }
 }

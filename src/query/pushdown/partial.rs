@@ -95,7 +95,7 @@ impl QueryBuilder {
         self.forget_order();
         self.open();
         let mut odd = Vec::new();
-        let order = self.order(sort, |term, purpose| {
+        let order = self.order(&sort.expr, |term, purpose| {
             self.scope().key(term, purpose).map(|key| key.sql).or_else(|_| {
                 let (key, misplaced) = self.scope().rough_order(term).ok_or_else(hopeless)?;
                 odd.push(misplaced);

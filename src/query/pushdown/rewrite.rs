@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::NullEquality;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchemaRef, NullEquality};
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -13,7 +13,6 @@ use super::builder::{Counters, QueryBuilder, Slot};
 use super::key_join::{JoinId, KeyJoin};
 use super::request::{Leaf, Lookup};
 use super::size::{rows_of, slot_of};
-use super::window::TopRanks;
 use super::{Local, Pushed, RemoteRelation, join, partial};
 use crate::error::Result;
 use crate::query::barrier::Barrier;
@@ -41,7 +40,7 @@ pub async fn push_down(plan: LogicalPlan, enabled: bool) -> Result<LogicalPlan> 
     if !plan.exists(is_remote)? {
         return Ok(plan);
     }
-    let rewriter = Rewriter { enabled, multiplying_joins: true, counters: Arc::default() };
+    let rewriter = Rewriter { enabled, multiplying_joins: true, local_windows: Vec::new(), counters: Arc::default() };
     let part = rewriter.rewrite(&plan).await?;
     rewriter.finish(rewriter.settle(part, &plan).await?)
 }
@@ -50,6 +49,8 @@ pub async fn push_down(plan: LogicalPlan, enabled: bool) -> Result<LogicalPlan> 
 struct Rewriter {
     enabled: bool,
     multiplying_joins: bool,
+    /// The schemas of the windows that are not worth sending.
+    local_windows: Vec<DFSchemaRef>,
     counters: Arc<Counters>,
 }
 
@@ -63,9 +64,6 @@ impl Rewriter {
     fn rewrite<'a>(&'a self, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<Part>> {
         async move {
             work::check()?;
-            if let Some(top) = TopRanks::of(plan) {
-                return self.rewrite_ranks(plan, top).boxed().await;
-            }
             let mut parts = Vec::new();
             for input in plan.inputs() {
                 parts.push(self.rewrite(input).await?);
@@ -76,25 +74,6 @@ impl Rewriter {
             }
         }
         .boxed()
-    }
-
-    /// A filter and the window under it go to the source together, or not at all.
-    async fn rewrite_ranks(&self, filter: &LogicalPlan, top: TopRanks<'_>) -> Result<Part> {
-        let mut part = self.rewrite(&top.window.input).await?;
-        if let Some(query) = part.query() {
-            match query.clone().top_ranks(&top) {
-                Ok(ranked) => return Ok(Part::Remote(Box::new(ranked))),
-                Err(reason) => query.note("the window function", &reason),
-            }
-        }
-        let steps: Vec<_> = std::iter::successors(Some(filter), |step| {
-            step.inputs().pop().filter(|_| !matches!(step, LogicalPlan::Window(_)))
-        })
-        .collect();
-        for step in steps.into_iter().rev() {
-            part = self.keep_local(step, vec![part]).await?;
-        }
-        Ok(part)
     }
 
     /// The query builder that includes this step. If the step stays local, the reason is noted in its inputs' builders.
@@ -127,6 +106,10 @@ impl Rewriter {
             LogicalPlan::Sort(sort) => query.sort(sort),
             LogicalPlan::Limit(limit) => query.limit(limit),
             LogicalPlan::Union(union) => query.union(queries.as_slice(), &union.schema),
+            LogicalPlan::Window(window) if self.local_windows.iter().any(|it| Arc::ptr_eq(it, &window.schema)) => {
+                Err(Local::because("no step that could be sent with it leaves fewer rows"))
+            }
+            LogicalPlan::Window(window) => query.window(window),
             LogicalPlan::SubqueryAlias(alias) => {
                 query.schema = Arc::clone(&alias.schema);
                 Ok(query)
@@ -186,9 +169,14 @@ impl Rewriter {
         }))
     }
 
-    /// Called when nothing more will be added to a query builder. If it holds a join that multiplies rows and nothing
-    /// above has shrunk them, `plan` is rewritten again with such joins kept local.
+    /// Called when nothing more will be added to a query builder. If it holds a window, or a join that multiplies rows,
+    /// and nothing above has reduced the rows, `plan` is rewritten again with that kept local.
     async fn settle(&self, mut part: Part, plan: &LogicalPlan) -> Result<Part> {
+        if let Some(query) = part.query().filter(|query| !query.unreduced_windows.is_empty()) {
+            let unreduced = query.unreduced_windows.iter().map(|window| &window.schema);
+            let local_windows = self.local_windows.iter().chain(unreduced).cloned().collect();
+            return Self { local_windows, ..self.clone() }.rewrite(plan).await;
+        }
         if let Some(query) = part.query()
             && let Some(inputs) = query.size.multiplied_from
             && measure(query).await > inputs.saturating_mul(MAX_GROWTH).max(FEW_ROWS)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::DFSchemaRef;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, FetchType, Limit, Operator, Projection, SkipType, Sort};
+use datafusion::logical_expr::{BinaryExpr, Expr, FetchType, Limit, Operator, Projection, SkipType, Sort, SortExpr};
 
 use super::builder::{QueryBuilder, numbered};
 use super::select::Select;
@@ -53,6 +53,9 @@ impl QueryBuilder {
 
     pub fn apply(&mut self, conjunct: &Expr, condition: Condition) {
         let narrowed = condition.superset.is_some();
+        if narrowed || condition.exact.is_ok() {
+            self.unreduced_windows.clear();
+        }
         self.select.filters.extend(condition.superset);
         match condition.exact {
             Ok(exact) => {
@@ -87,17 +90,17 @@ impl QueryBuilder {
         if self.select.is_paged() {
             self.wrap();
         }
-        self.select.order = self.order(sort, |term, purpose| Ok(self.scope().key(term, purpose)?.sql))?;
+        self.select.order = self.order(&sort.expr, |term, purpose| Ok(self.scope().key(term, purpose)?.sql))?;
         Ok(self)
     }
 
-    pub fn order(&self, sort: &Sort, mut key: impl FnMut(&Term, Purpose) -> Pushed<Sql>) -> Pushed<Vec<SortKey>> {
+    pub fn order(&self, keys: &[SortExpr], mut key: impl FnMut(&Term, Purpose) -> Pushed<Sql>) -> Pushed<Vec<SortKey>> {
         let mut order = Vec::new();
-        for (position, item) in sort.expr.iter().enumerate() {
+        for (position, item) in keys.iter().enumerate() {
             let expr = self.resolve(&item.expr)?;
             if expr.as_literal().is_none() {
                 let term = self.scope().sorted(&expr)?;
-                let sql = key(&term, Purpose::Sort { last: position + 1 == sort.expr.len() })?;
+                let sql = key(&term, Purpose::Sort { last: position + 1 == keys.len() })?;
                 order.push(SortKey {
                     sql,
                     nullable: term.nullable,
@@ -134,6 +137,8 @@ impl QueryBuilder {
         if self.select.page.skip.checked_add(fetch.unwrap_or(0)).is_none() {
             return Err(Local::because("its counts are too large"));
         }
+        // Without an order of its own, a limit must get the first rows of a window's.
+        self.unreduced_windows.retain(|window| fetch.is_none() || window.sorts && self.select.order.is_empty());
         self.size.limit(fetch);
         Ok(self)
     }
@@ -185,6 +190,7 @@ impl QueryBuilder {
         self.tables += other.tables;
         self.guarded_keys.extend(other.guarded_keys.iter().cloned());
         self.hides_rows |= other.hides_rows;
+        self.unreduced_windows.extend(other.unreduced_windows.iter().cloned());
     }
 
     /// Has the source compute every output, in a derived table if any is more than a slot.

@@ -166,8 +166,8 @@ pub trait Dialect: Send + Sync {
         sql!("COUNT({})", counted)
     }
 
-    /// A sum that does not overflow sooner than PostgreSQL's.
-    fn sum(&self, term: &Term) -> Option<Term>;
+    /// A sum that does not overflow sooner than PostgreSQL's. `over` is its window, or is empty.
+    fn sum(&self, term: &Term, over: &Sql) -> Option<Term>;
 
     /// The ways that a source of this kind may digest rows. With none, verification reads all rows.
     fn digesters(&self) -> &'static [&'static dyn digest::Digester] {
@@ -226,6 +226,8 @@ pub struct Limits {
     pub names_results: bool,
     pub full_join: bool,
     pub windows: bool,
+    /// Whether the source finds a window's `min` and `max` without reading the frame again for each row.
+    pub window_extremes: bool,
     /// Whether the source can join on computed keys without comparing every pair of rows.
     pub hashes_expressions: bool,
     /// Whether the source evaluates expressions on the rows that PostgreSQL would, and on no others.
@@ -245,6 +247,7 @@ impl Limits {
         names_results: false,
         full_join: true,
         windows: true,
+        window_extremes: true,
         hashes_expressions: true,
         evaluates_in_order: false,
     };

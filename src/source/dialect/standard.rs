@@ -44,11 +44,25 @@ pub enum Form {
     Distinct,
     Min,
     Max,
-    /// A `PartitionBy`, which may be empty, and an order.
     RowNumber,
     Rank,
     DenseRank,
+    /// The number of buckets.
+    Ntile,
+    /// A value and an offset.
+    Lag,
+    Lead,
+    /// What follows a window function: any of a `PartitionBy`, an `OrderBy` and a `RowsBetween`.
+    Over,
     PartitionBy,
+    OrderBy,
+    /// A frame's two ends.
+    RowsBetween,
+    /// A number of rows, or `Unbounded`.
+    Preceding,
+    Following,
+    Unbounded,
+    CurrentRow,
     /// A table, its columns, its rows, and the columns to return. Those are empty, or else a `Returning`.
     Insert,
     /// A table, its assignments, a `Where`, the columns to return, and the name by which the `Where` calls the table.
@@ -86,10 +100,20 @@ impl Form {
             Self::Distinct => "DISTINCT {}",
             Self::Min => "MIN({})",
             Self::Max => "MAX({})",
-            Self::RowNumber => "ROW_NUMBER() OVER ({}ORDER BY {})",
-            Self::Rank => "RANK() OVER ({}ORDER BY {})",
-            Self::DenseRank => "DENSE_RANK() OVER ({}ORDER BY {})",
-            Self::PartitionBy => "PARTITION BY {} ",
+            Self::RowNumber => "ROW_NUMBER()",
+            Self::Rank => "RANK()",
+            Self::DenseRank => "DENSE_RANK()",
+            Self::Ntile => "NTILE({})",
+            Self::Lag => "LAG({}, {})",
+            Self::Lead => "LEAD({}, {})",
+            Self::Over => " OVER ({})",
+            Self::PartitionBy => "PARTITION BY {}",
+            Self::OrderBy => "ORDER BY {}",
+            Self::RowsBetween => "ROWS BETWEEN {} AND {}",
+            Self::Preceding => "{} PRECEDING",
+            Self::Following => "{} FOLLOWING",
+            Self::Unbounded => "UNBOUNDED",
+            Self::CurrentRow => "CURRENT ROW",
             Self::Insert => "INSERT INTO {} ({}) VALUES {}{}",
             Self::Update => "UPDATE {} SET {}{}{}",
             Self::Delete => "DELETE FROM {0}{2}{3}",

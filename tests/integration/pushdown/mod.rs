@@ -8,6 +8,7 @@ mod joins;
 mod literals;
 mod sqlserver;
 mod traffic;
+mod windows;
 
 use postgres::Client;
 

@@ -14,6 +14,7 @@ pub fn value(scalar: &ScalarValue) -> Option<Value> {
         ScalarValue::Decimal128(Some(digits), _, scale) => decimal(i256::from_i128(digits), scale.try_into().ok()?),
         ScalarValue::Decimal256(Some(digits), _, scale) => decimal(digits, scale.try_into().ok()?),
         ScalarValue::Decimal128(None, ..) | ScalarValue::Decimal256(None, ..) => Some(Value::null(SqlType::Int2)),
+        ScalarValue::UInt64(Some(rank)) => rank.try_into().ok().map(|rank: i64| Value::int(rank)),
         _ => Some(Value { ty: SqlType::from_arrow(&scalar.data_type())?, scalar: scalar.clone() }),
     }
 }

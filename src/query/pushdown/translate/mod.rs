@@ -14,6 +14,7 @@ mod time;
 use std::borrow::Cow;
 use std::cell::Cell;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Case, Expr};
 
@@ -119,6 +120,10 @@ impl<'a> Scope<'a> {
                 self.slots.get(&column.name).map(|slot| slot.term.clone()).ok_or_else(|| unsent(expr))
             }
             Expr::Literal(scalar, _) => self.constant(constant::value(scalar).ok_or_else(|| unsent(expr))?),
+            // DataFusion holds a rank unsigned, and a source does not.
+            Expr::Cast(cast) if *cast.field.data_type() == DataType::UInt64 => {
+                Some(self.term(&cast.expr)?).filter(|term| term.ty == SqlType::Int8).ok_or_else(|| unsent(expr))
+            }
             Expr::Cast(cast) => {
                 let to = SqlType::from_arrow(cast.field.data_type()).ok_or_else(|| unsent(expr))?;
                 self.cast(self.term(&cast.expr)?, &to)

@@ -50,6 +50,7 @@ impl Dialect for MySqlDialect {
             tables: 61,
             full_join: false,
             windows: self.has_windows,
+            window_extremes: false,
             hashes_expressions: false,
             ..Limits::USUAL
         }
@@ -219,8 +220,8 @@ impl Dialect for MySqlDialect {
         &[&digest::Fields]
     }
 
-    fn sum(&self, term: &Term) -> Option<Term> {
-        let sum = Term::new(sql!("SUM({})", term), SqlType::Float8);
+    fn sum(&self, term: &Term, over: &Sql) -> Option<Term> {
+        let sum = Term::new(sql!("SUM({}){}", term, over), SqlType::Float8);
         match &term.ty {
             SqlType::Float8 => Some(sum),
             SqlType::Int2 | SqlType::Int4 => Some(Term::new(sum.cast("SIGNED"), SqlType::Int8)),

@@ -180,7 +180,7 @@ impl Dialect for Db2Dialect {
         sql!("COUNT_BIG({})", counted)
     }
 
-    fn sum(&self, term: &Term) -> Option<Term> {
+    fn sum(&self, term: &Term, over: &Sql) -> Option<Term> {
         let total = |scale| SqlType::Numeric(Numeric::computed(MAX_DIGITS, scale));
         let (summed, ty) = match &term.ty {
             SqlType::Int2 | SqlType::Int4 => (term.cast("BIGINT"), SqlType::Int8),
@@ -189,7 +189,7 @@ impl Dialect for Db2Dialect {
             SqlType::Float8 => (term.sql.clone(), SqlType::Float8),
             _ => return None,
         };
-        Some(Term::new(sql!("SUM({})", summed), ty))
+        Some(Term::new(sql!("SUM({}){}", summed, over), ty))
     }
 
     fn order(&self, key: &SortKey) -> Vec<(Sql, &'static str)> {

@@ -171,7 +171,7 @@ impl Dialect for GenericDialect {
         None
     }
 
-    fn sum(&self, _term: &Term) -> Option<Term> {
+    fn sum(&self, _term: &Term, _over: &Sql) -> Option<Term> {
         None
     }
 }

@@ -241,13 +241,13 @@ impl Dialect for OracleDialect {
     }
 
     /// Past 38 digits, a sum would be rounded.
-    fn sum(&self, term: &Term) -> Option<Term> {
+    fn sum(&self, term: &Term, over: &Sql) -> Option<Term> {
         let each = digits(&term.ty).filter(|each| each.precision + SUM_DIGITS <= MAX_DIGITS)?;
         let ty = match term.ty {
             SqlType::Int2 | SqlType::Int4 => SqlType::Int8,
             _ => SqlType::Numeric(Numeric::computed(each.precision + SUM_DIGITS, each.scale)),
         };
-        Some(Term::new(sql!("SUM({})", term), ty))
+        Some(Term::new(sql!("SUM({}){}", term, over), ty))
     }
 
     fn order(&self, key: &SortKey) -> Vec<(Sql, &'static str)> {

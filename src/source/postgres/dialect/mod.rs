@@ -238,14 +238,14 @@ impl Dialect for PostgresDialect {
         &[&digest::Record]
     }
 
-    fn sum(&self, term: &Term) -> Option<Term> {
+    fn sum(&self, term: &Term, over: &Sql) -> Option<Term> {
         let ty = match &term.ty {
             SqlType::Int2 | SqlType::Int4 => SqlType::Int8,
             SqlType::Int8 | SqlType::Numeric(_) => SqlType::NUMERIC,
             SqlType::Float4 | SqlType::Float8 => term.ty.clone(),
             _ => return None,
         };
-        Some(Term::new(sql!("SUM({})", term), ty))
+        Some(Term::new(sql!("SUM({}){}", term, over), ty))
     }
 
     fn order(&self, key: &SortKey) -> Vec<(Sql, &'static str)> {

@@ -127,11 +127,11 @@ impl Dialect for SqliteDialect {
     }
 
     /// SQLite's own sum fails past 64 bits, so the high and low halves are summed separately. The total may be text.
-    fn sum(&self, term: &Term) -> Option<Term> {
+    fn sum(&self, term: &Term, over: &Sql) -> Option<Term> {
         match &term.ty {
-            SqlType::Float8 => Some(Term::new(sql!("SUM({})", term), SqlType::Float8)),
+            SqlType::Float8 => Some(Term::new(sql!("SUM({}){}", term, over), SqlType::Float8)),
             ty if ty.is_integer() => {
-                let halves = sql!("SUM(linkwire_whole({0}) >> 32), SUM({0} & 4294967295)", term);
+                let halves = sql!("SUM(linkwire_whole({0}) >> 32){1}, SUM({0} & 4294967295){1}", term, over);
                 Some(Term { opaque: true, ..Term::new(sql!("linkwire_total({})", halves), SqlType::NUMERIC) })
             }
             _ => None,

@@ -259,7 +259,7 @@ impl Dialect for SqlServerDialect {
         self.digesters
     }
 
-    fn sum(&self, term: &Term) -> Option<Term> {
+    fn sum(&self, term: &Term, over: &Sql) -> Option<Term> {
         let total = |scale| SqlType::Numeric(Numeric::computed(MAX_DIGITS, scale));
         let (summed, ty) = match &term.ty {
             SqlType::Int2 | SqlType::Int4 => (term.cast("bigint"), SqlType::Int8),
@@ -268,7 +268,7 @@ impl Dialect for SqlServerDialect {
             SqlType::Float8 => (term.sql.clone(), SqlType::Float8),
             _ => return None,
         };
-        Some(Term::new(sql!("SUM({})", summed), ty))
+        Some(Term::new(sql!("SUM({}){}", summed, over), ty))
     }
 
     fn select(&self, body: &Sql, order: Option<&Sql>, page: Page) -> Sql {
