@@ -165,7 +165,7 @@ impl Binder<'_> {
                 Ok(Typed::new(self.cx.call("as oid", vec![number])?.expr, to.clone()))
             }
             SqlType::Catalog(CatalogType::Oid)
-                if value.ty.is_text() || value.ty == SqlType::Unknown && value.is_literal() =>
+                if value.ty.is_text() || value.ty == SqlType::Unknown && value.expr.as_literal().is_some() =>
             {
                 let number = self.cx.cast(value, &SqlType::Int8, Coercion::Explicit)?;
                 Ok(Typed::new(self.cx.call("written oid", vec![number])?.expr, to.clone()))

@@ -87,3 +87,21 @@ fn a_first_run_reads_through_an_index_too() {
         pair.compare_planned(&sql, "planned once");
     }
 }
+
+#[test]
+fn a_bound_that_is_computed_from_the_outer_row_is_that_rows_own() {
+    let mut pair = Pair::new();
+    for bound in [
+        "s.placed < b.joined + b.zone * interval '1 day'",
+        "b.id * 20 - $1 <= s.id AND s.price > b.zone / 3.0",
+        "s.id > b.id AND s.kind <> left('ab', b.zone % 3)",
+        "s.id > b.id AND CASE WHEN b.zone <> 0 THEN s.qty < 40 / b.zone END",
+        "s.id > b.id + 1 AND EXISTS (SELECT FROM zones z WHERE z.id > s.qty + b.zone AND z.id < b.zone * 2 LIMIT 1)",
+    ] {
+        let latest = LATEST.replace("ORDER", &format!("AND {bound} ORDER"));
+        let sql =
+            format!("SELECT b.id, (SELECT s.id {latest} LIMIT 1) FROM buyers b WHERE b.id BETWEEN $1 AND $1 + 30");
+        assert_eq!(pair.compare_prepared(&sql, &[&["1"], &["1"], &["200"], &["1490"]]), 3, "{sql}");
+        pair.compare(&sql.replace("$1", "9"));
+    }
+}
