@@ -7,7 +7,7 @@ use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, binary_expr};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, binary_expr};
 use datafusion::scalar::ScalarValue;
 
 use super::compile::Compiler;
@@ -123,12 +123,12 @@ fn lift_bounds(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
     };
     let plan = nodes::replace_in_plan(plan, |part| {
         Ok(match part {
-            // A branch may fail for the rows that do not take it.
-            Expr::Case(_) => Some(part.clone()),
+            Expr::BinaryExpr(both) if both.op == Operator::And => None,
             Expr::BinaryExpr(test) if test.op.negate().is_some() && has_rows(part) => {
                 Some(binary_expr(lifted(&test.left)?, test.op, lifted(&test.right)?))
             }
-            _ => None,
+            // A branch of a CASE or an OR may fail for the rows that do not take it.
+            _ => Some(part.clone()),
         })
     })?;
     Ok((plan, bounds))

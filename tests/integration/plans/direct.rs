@@ -95,7 +95,7 @@ fn a_bound_that_is_computed_from_the_outer_row_is_that_rows_own() {
         "s.placed < b.joined + b.zone * interval '1 day'",
         "b.id * 20 - $1 <= s.id AND s.price > b.zone / 3.0",
         "s.id > b.id AND s.kind <> left('ab', b.zone % 3)",
-        "s.id > b.id AND CASE WHEN b.zone <> 0 THEN s.qty < 40 / b.zone END",
+        "s.id > b.id AND (b.zone = 0 OR s.qty < 40 / b.zone)",
         "s.id > b.id + 1 AND EXISTS (SELECT FROM zones z WHERE z.id > s.qty + b.zone AND z.id < b.zone * 2 LIMIT 1)",
     ] {
         let latest = LATEST.replace("ORDER", &format!("AND {bound} ORDER"));
@@ -104,4 +104,6 @@ fn a_bound_that_is_computed_from_the_outer_row_is_that_rows_own() {
         assert_eq!(pair.compare_prepared(&sql, &[&["1"], &["1"], &["200"], &["1490"]]), 3, "{sql}");
         pair.compare(&sql.replace("$1", "9"));
     }
+    let guarded = LATEST.replace("ORDER", "AND CASE WHEN b.zone <> 0 THEN s.qty < 40 / b.zone END ORDER");
+    pair.compare(&format!("SELECT b.id, (SELECT s.id {guarded} LIMIT 1) FROM buyers b WHERE b.id < 30"));
 }
