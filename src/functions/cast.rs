@@ -61,6 +61,10 @@ impl Context {
         {
             return self.convert(Typed::new(digits.clone(), SqlType::Text), to);
         }
+        if *to == SqlType::OID && (value.ty.is_text() || value.ty == SqlType::Unknown && value.is_literal()) {
+            let number = self.convert_as(value, &SqlType::Int8, allowed)?;
+            return Ok(Typed::new(self.call("written oid", vec![number])?.expr, SqlType::OID));
+        }
         if value.ty != value.ty.base() || *to != to.base() {
             return Ok(Typed::new(self.convert_as(value.into_base(), &to.base(), allowed)?.expr, to.clone()));
         }

@@ -13,7 +13,7 @@ use super::resolve::{Miss, plain};
 use super::rows::element_type;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
-use crate::types::{Foreign, SqlType, Subtype, Zone};
+use crate::types::{CatalogType, Foreign, SqlType, Subtype, Zone};
 use crate::{bail, error, work};
 
 const NAME_BYTES: usize = 63;
@@ -90,6 +90,11 @@ impl Context {
 
     fn aligned_pair(&self, operator: &str, left: Typed, right: Typed) -> Result<(Typed, Typed)> {
         let [left, right] = exactly(self.alike_records(operator, vec![left, right])?)?;
+        let (left, right) = match (&left.ty, &right.ty) {
+            (SqlType::Catalog(CatalogType::Oid), SqlType::Int4) => (left, self.call("as oid", vec![right])?),
+            (SqlType::Int4, SqlType::Catalog(CatalogType::Oid)) => (self.call("as oid", vec![left])?, right),
+            _ => (left, right),
+        };
         let left = self.adopted(left.into_base(), &right.ty)?;
         let right = self.adopted(right.into_base(), &left.ty)?;
         let family = comparing(operator, &left.ty, &right.ty)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::bail;
 use crate::catalog::RelationKind;
-use crate::catalog::{Definitions, Relation, TEMPORARY_SCHEMA};
+use crate::catalog::{Definitions, Relation, RelationId, TEMPORARY_SCHEMA};
 use crate::error::Result;
 use crate::source::{Server, Snapshots};
 use crate::sql::Name;
@@ -91,7 +91,10 @@ pub trait Backend: Send + Sync {
     }
 
     /// Notes what a sequence or an identity has just given, for `lastval()`.
-    fn note_next_value(&self, _value: i64) {}
+    fn note_next_value(&self, _counter: RelationId, _value: i64) {}
+
+    /// Notes what `setval` has declared to be given. That counts only for the counter that was used last.
+    fn note_set_value(&self, _counter: RelationId, _value: i64) {}
 
     fn prepared(&self) -> Vec<PreparedEntry> {
         Vec::new()

@@ -253,6 +253,10 @@ impl Session {
                 self.txn.drop_all_temporary();
                 "DISCARD TEMP"
             }
+            SessionCommand::DiscardSequences => {
+                self.named.lock().last_value = None;
+                "DISCARD SEQUENCES"
+            }
             SessionCommand::DiscardAll if self.status() != Status::Idle => {
                 bail!(ACTIVE_SQL_TRANSACTION, "DISCARD ALL cannot run inside a transaction block")
             }

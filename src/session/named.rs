@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::cursor::Cursor;
 use super::settings::Scope;
+use crate::catalog::RelationId;
 use crate::command::settings::Values;
 use crate::error::Result;
 use crate::query::{Backend, CursorEntry, Prepared, PreparedEntry};
@@ -22,8 +23,8 @@ pub struct Named {
     pub cursors: HashMap<String, Arc<Cursor>>,
     /// What `set_config` asked for in the statement that is running.
     pub deferred_sets: Vec<(String, String, Scope)>,
-    /// What `lastval()` returns.
-    last_value: Option<i64>,
+    /// What `lastval()` returns, after the sequence or the table that gave it.
+    pub last_value: Option<(RelationId, i64)>,
 }
 
 /// A connection as one statement sees it.
@@ -69,13 +70,19 @@ impl Backend for Link {
         match name {
             "@@datefirst" => int(self.values.first_weekday),
             "@@lock_timeout" => int(self.values.lock_timeout.map_or(-1, |timeout| timeout.as_millis() as i32)),
-            "@@last value" => self.with_named(|named| named.last_value).map(Value::int),
+            "@@last value" => self.with_named(|named| named.last_value).map(|(_, last)| Value::int(last)),
             _ => self.system.get(name),
         }
     }
 
-    fn note_next_value(&self, value: i64) {
-        self.with_named(|named| named.last_value = Some(value));
+    fn note_next_value(&self, counter: RelationId, value: i64) {
+        self.with_named(|named| named.last_value = Some((counter, value)));
+    }
+
+    fn note_set_value(&self, counter: RelationId, value: i64) {
+        if self.with_named(|named| named.last_value.is_some_and(|(last, _)| last == counter)) {
+            self.note_next_value(counter, value);
+        }
     }
 
     fn prepared(&self) -> Vec<PreparedEntry> {

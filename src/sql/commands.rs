@@ -45,8 +45,11 @@ impl Reader<'_> {
         if let Some(command) = self.cursor_command()? {
             return Ok(Statement::Cursor(command));
         }
-        if let Some(tag) = self.take_any(&["DISCARD PLANS", "DISCARD SEQUENCES"]) {
-            return Ok(Statement::Session(SessionCommand::Idle(tag)));
+        if self.take("DISCARD PLANS") {
+            return Ok(Statement::Session(SessionCommand::Idle("DISCARD PLANS")));
+        }
+        if self.take("DISCARD SEQUENCES") {
+            return Ok(Statement::Session(SessionCommand::DiscardSequences));
         }
         let verbs = [
             "EXPLAIN",

@@ -167,6 +167,7 @@ pub enum SessionCommand {
     /// The table whose identity column now takes values as they are given.
     IdentityInsert(Option<QualifiedName>),
     DiscardTemporary,
+    DiscardSequences,
     DiscardAll,
     /// One that pools send to undo what linkwire never does, such as `UNLISTEN *`. This is its tag.
     Idle(&'static str),

@@ -196,6 +196,7 @@ impl Builder {
             Values::Bool(builder) => builder.append_value(number::parse_bool(text)?),
             Values::Int2(builder) => builder.append_value(number::parse_int(text, ty)?),
             Values::Int4(builder) => builder.append_value(number::parse_int(text, ty)?),
+            Values::Int8(builder) if *ty == SqlType::OID => builder.append_value(number::parse_oid(text, ty)?.into()),
             Values::Int8(builder) => builder.append_value(number::parse_int(text, ty)?),
             Values::Float4(_) => return self.push_float(number::parse_float::<f32>(text, ty)?),
             Values::Float8(_) => return self.push_float(number::parse_float::<f64>(text, ty)?),

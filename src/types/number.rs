@@ -35,6 +35,11 @@ pub fn parse_int<T: TryFrom<i64>>(text: &str, ty: &SqlType) -> Result<T> {
     }
 }
 
+/// A negative one stands for its 32 bits.
+pub fn parse_oid(text: &str, ty: &SqlType) -> Result<u32> {
+    parse_int(text, ty).map(i32::cast_unsigned).or_else(|_| parse_int(text, ty))
+}
+
 pub fn out_of_range(value: impl std::fmt::Display, ty: &SqlType) -> Error {
     error!(NUMERIC_VALUE_OUT_OF_RANGE, "value \"{value}\" is out of range for type {ty}")
 }

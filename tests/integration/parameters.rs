@@ -56,3 +56,14 @@ fn each_operator_and_function_infers_them_as_in_postgresql() {
         assert_eq!(types(&mut db, &query), types(&mut postgres, &query), "{query}");
     }
 }
+
+#[test]
+fn an_oid_is_read_as_32_bits() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    db.run("PREPARE p (oid) AS SELECT $1::text");
+    assert_eq!(db.row("EXECUTE p ('-1')"), "4294967295");
+    let mut raw = linkwire.raw();
+    raw.parse("s", "SELECT $1::oid", &[]).bind("", "s", &["4294967296"], &[]).sync().replies();
+    assert!(raw.last_error.contains("out of range for type oid"), "{}", raw.last_error);
+}

@@ -191,7 +191,7 @@ pub(super) async fn finish_edit(txn: &mut Transaction, cx: &Context, edit: Edit,
         constraints::enforce(txn, cx, changed).await?;
     }
     if let Some(last) = identity {
-        cx.backend.note_next_value(last);
+        cx.backend.note_next_value(table.id, last);
         if is_returned || !cx.is_alone {
             txn.reserve_identities(&table).await?;
         }

@@ -164,12 +164,6 @@ impl Binder<'_> {
                 let number = if value.ty == SqlType::Int2 { self.cx.convert(value, &SqlType::Int4)? } else { value };
                 Ok(Typed::new(self.cx.call("as oid", vec![number])?.expr, to.clone()))
             }
-            SqlType::Catalog(CatalogType::Oid)
-                if value.ty.is_text() || value.ty == SqlType::Unknown && value.expr.as_literal().is_some() =>
-            {
-                let number = self.cx.cast(value, &SqlType::Int8, Coercion::Explicit)?;
-                Ok(Typed::new(self.cx.call("written oid", vec![number])?.expr, to.clone()))
-            }
             SqlType::Catalog(ty) if ty.is_oid() && value.ty.is_number() && !self.is_tsql() => {
                 bail!(CANNOT_COERCE, "cannot cast type {} to {to}", value.ty)
             }

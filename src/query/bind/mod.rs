@@ -45,7 +45,7 @@ mod validate;
 mod values;
 mod window;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::rc::Rc;
@@ -137,6 +137,9 @@ pub struct Binder<'a> {
     servers: Vec<u64>,
     /// Whether the statement changes a table at a linked server.
     writes_remotely: bool,
+    /// Whether it moves a sequence or an identity, and whether it calls `lastval()`, which has one value for a statement.
+    counts: bool,
+    reads_last_value: Cell<bool>,
     stand_ins: std::collections::BTreeSet<String>,
     warnings: Vec<Error>,
     depth: usize,
@@ -250,6 +253,8 @@ impl<'a> Binder<'a> {
             written_import: None,
             servers: Vec::new(),
             writes_remotely: false,
+            counts: false,
+            reads_last_value: Cell::new(false),
             stand_ins: Default::default(),
             warnings: Vec::new(),
             depth: 0,
@@ -299,6 +304,9 @@ impl<'a> Binder<'a> {
             }
             Subject::Values(values, types) => binder.one_row(&values.trees, types)?,
         };
+        if binder.counts && binder.reads_last_value.get() {
+            return Err(unsupported("lastval() in a statement that moves a sequence or an identity"));
+        }
         let Rows { plan: logical, fields } = binder.for_client(rows)?;
         let column = |field: Field| {
             // A `COLLATE` beats others only within its own query.

@@ -92,6 +92,7 @@ impl Binder<'_> {
         let types = [SqlType::Catalog(CatalogType::RegClass), SqlType::Int8, SqlType::Bool];
         let mut args =
             args.into_iter().zip(&types).map(|(arg, ty)| self.explicit_cast(arg, ty)).collect::<Result<Vec<_>>>()?;
+        self.counts = true;
         args[0] = counted_table(self.objects()?, args[0].clone());
         let (args, database) = (args.into_iter().map(|arg| arg.expr).collect(), self.engine.database.clone());
         let set = waiting::call(
@@ -139,6 +140,7 @@ impl Binder<'_> {
             return Err(unsupported("a second NEXT VALUE FOR one sequence in a row"));
         }
         self.level()?.sequences.push(sequence.id);
+        self.counts = true;
         self.locks.tables.push((sequence.id, LockMode::RowExclusive, OnLocked::Wait));
         let database = self.engine.database.clone();
         let ty = if self.is_tsql() { sequence.columns[0].declaration() } else { SqlType::Int8.into() };
@@ -147,7 +149,7 @@ impl Binder<'_> {
             async move {
                 let values = database.next_values(&sequence, caller.state.memory_table(&sequence)?, rows).await?;
                 if let Some(last) = values.last() {
-                    caller.backend.note_next_value(*last);
+                    caller.backend.note_next_value(sequence.id, *last);
                 }
                 Ok(Arc::new(Int64Array::from(values)) as _)
             }
@@ -180,6 +182,9 @@ async fn set(database: &Database, caller: &Caller, table: RelationId, value: i64
     }
     database
         .set_identities(relation, caller.state.memory_table(relation)?, earlier.saturating_add(is_called.into()))
-        .await
-        .map(|()| value)
+        .await?;
+    if is_called {
+        caller.backend.note_set_value(table, value);
+    }
+    Ok(value)
 }

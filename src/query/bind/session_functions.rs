@@ -88,6 +88,7 @@ impl Binder<'_> {
             }
             ("scope_identity", []) => return system(name, SqlType::Int8),
             ("lastval", []) => {
+                self.reads_last_value.set(true);
                 return system("last value", SqlType::Int8)?
                     .map(|last| self.cx.call("last value", vec![last]))
                     .transpose();

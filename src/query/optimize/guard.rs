@@ -8,10 +8,11 @@
 //! Filter: CASE WHEN (qty <> 0) IS NOT TRUE THEN false ELSE 100 / qty > 9 END
 //! ```
 
+use datafusion::common::NullEquality;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
-use datafusion::logical_expr::utils::split_binary_owned;
-use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, lit};
+use datafusion::logical_expr::utils::{split_binary_owned, split_conjunction};
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, lit, when};
 
 use crate::functions::Builtin;
 use crate::query::nodes::{chain, contains};
@@ -30,6 +31,26 @@ pub fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
             let is_filter = matches!(node, LogicalPlan::Filter(_));
             node.map_expressions(|expr| lazy(expr, is_filter).map(Transformed::yes))
         }
+    });
+    Ok(guarded?.data)
+}
+
+/// A join computes its keys before it tests its other conditions. So a key that can fail becomes NULL for the rows that
+/// a condition on the key's own columns rules out.
+pub fn guard_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let guarded = plan.transform_up(|node| {
+        let LogicalPlan::Join(mut join) = node else { return Ok(Transformed::no(node)) };
+        let drops_nulls = join.null_equality == NullEquality::NullEqualsNothing && !join.null_aware;
+        let conditions = join.filter.iter().filter(|_| drops_nulls).flat_map(split_conjunction);
+        let safe: Vec<&Expr> = conditions.filter(|condition| !can_fail(condition)).collect();
+        let mut has_changed = false;
+        for key in join.on.iter_mut().flat_map(|(left, right)| [left, right]).filter(|key| can_fail(key)) {
+            let own = safe.iter().filter(|condition| condition.column_refs().is_subset(&key.column_refs()));
+            if let Some(passes) = chain(Operator::And, own.copied().cloned().collect()) {
+                (*key, has_changed) = (when(passes, key.clone()).end()?, true);
+            }
+        }
+        Ok(Transformed::new_transformed(LogicalPlan::Join(join), has_changed))
     });
     Ok(guarded?.data)
 }

@@ -73,7 +73,7 @@ struct Rule {
     rewrite: fn(LogicalPlan) -> Result<LogicalPlan>,
 }
 
-const RULES: [Rule; 9] = [
+const RULES: [Rule; 10] = [
     // `(big JOIN large) JOIN small` becomes `(small JOIN big) JOIN large`.
     Rule { name: "reorder joins", stage: Stage::BeforePushdown, rewrite: reorder_joins },
     // `sum(price * qty)` multiplies in 64 bits.
@@ -82,6 +82,8 @@ const RULES: [Rule; 9] = [
     Rule { name: "aggregate early", stage: Stage::BeforePushdown, rewrite: aggregate_early },
     // `Sort: a, fetch 10` over a scan becomes a scan in the order of an index on `a`.
     Rule { name: "use index order", stage: Stage::BeforePushdown, rewrite: stored::use_index_order },
+    // In a join on `a <> 0 AND b = 1 / a`, the key becomes a `CASE`.
+    Rule { name: "guard keys", stage: Stage::BeforePushdown, rewrite: |plan| Ok(guard::guard_keys(plan)?) },
     // `Sort: x` on a float becomes `Sort: x + 0`.
     Rule { name: "tie zeros", stage: Stage::AfterPushdown, rewrite: |plan| Ok(zeros::tie_zeros(plan)?) },
     // An `OFFSET` moves down to its sort.

@@ -1,7 +1,7 @@
 //! Window functions at sources: each call over each kind of key, beside PostgreSQL's answer.
 
 use super::fixture::Fixture;
-use super::{linked, remote_statement, traffic};
+use super::{linked, numbers, remote_statement, traffic};
 use crate::rig::{Kind, Source, Sql};
 
 /// A total order ends in `id`, and `{}` is the key.
@@ -73,4 +73,17 @@ fn a_window_is_sent_only_if_fewer_rows_then_travel() {
     }
     let page = "SELECT id, count(*) OVER () FROM (SELECT id FROM parts ORDER BY id DESC) sorted LIMIT 2";
     assert_eq!(db.rows(page), ["120|120", "119|120"]);
+}
+
+#[test]
+fn a_joins_keys_are_not_sent_below_a_window() {
+    let source = Source::postgres();
+    let many = numbers(&source, 9000, "n int", "n");
+    source.run(&format!("ANALYZE {many}"));
+    let (_linkwire, mut db) = linked(&source);
+    for filter in ["", "WHERE place > 5"] {
+        let ranked = format!("SELECT * FROM (SELECT id, rank() OVER (ORDER BY n DESC) AS place FROM src...{many}) r");
+        let query = format!("SELECT id, place FROM ({ranked} {filter}) r JOIN (VALUES (7), (8000)) k (id) USING (id)");
+        assert_eq!(db.rows(&format!("{query} ORDER BY id")), ["7|8994", "8000|1001"]);
+    }
 }
