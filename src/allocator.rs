@@ -31,7 +31,12 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         allocated(layout.size().cast_signed());
-        advise(unsafe { MiMalloc.alloc(layout) }, layout.size(), true)
+        // Every block is aligned to a word, and not asking for that saves two calls.
+        let block = match layout.align() <= align_of::<usize>() {
+            true => unsafe { libmimalloc_sys::mi_malloc(layout.size()).cast() },
+            false => unsafe { MiMalloc.alloc(layout) },
+        };
+        advise(block, layout.size(), true)
     }
 
     #[inline]

@@ -160,7 +160,7 @@ async fn pump(
         let batch = tokio::select! {
             biased;
             outcome = &mut run => break outcome?,
-            () = sleep(allowance), if limit.is_some() => return Err(timed_out(limit.unwrap_or_default())),
+            () = async move { sleep(allowance).await }, if limit.is_some() => return Err(timed_out(limit.unwrap_or_default())),
             Some(batch) = batches.recv() => batch,
         };
         // Time spent waiting for the reader is not the source's fault.

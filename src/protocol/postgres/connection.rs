@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -124,7 +125,7 @@ impl Connection {
     async fn answer(&mut self, frame: Frame) -> Flow<bool> {
         let (runs, began) = (matches!(frame.tag, b'Q' | b'E'), *self.began.get_or_insert_with(Instant::now));
         work::begin_statement();
-        let outcome = AssertUnwindSafe(self.handle(frame)).catch_unwind().await;
+        let outcome = AssertUnwindSafe(pin!(self.handle(frame))).catch_unwind().await;
         if runs {
             self.began = None;
             let failed = !matches!(outcome, Ok(Ok(())));
@@ -191,7 +192,8 @@ impl Connection {
         self.portals.remove("");
         // Binding may wait for a source, before it is known whether the text may be shown.
         self.show_active(Some(""));
-        if let Some(bound) = self.link.run_cancellably(self.session.bind_text(text)).await? {
+        let known = self.link.run_cancellably(pin!(self.session.bind_text(text))).await?;
+        if let Some(bound) = known {
             self.show_active(Some(text));
             return self.run_portal(&mut Portal::simple(bound), None).await;
         }
@@ -216,7 +218,7 @@ impl Connection {
 
     async fn parse(&mut self, name: &str, text: &str, types: &[u32]) -> Flow<()> {
         let declared = types.iter().zip(1..).map(|(oid, number)| declared_type(*oid, number)).collect::<Result<_>>()?;
-        self.link.run_cancellably(self.session.prepare(name, text, declared)).await?;
+        self.link.run_cancellably(pin!(self.session.prepare(name, text, declared))).await?;
         self.replies().send(ParseComplete::new());
         Ok(())
     }
@@ -235,7 +237,7 @@ impl Connection {
         if !name.is_empty() {
             work::check_held()?;
         }
-        let portal = self.link.run_cancellably(Portal::bind(&mut self.session, bind)).await?;
+        let portal = self.link.run_cancellably(pin!(Portal::bind(&mut self.session, bind))).await?;
         self.portals.insert(name.into(), portal);
         self.replies().send(BindComplete::new());
         Ok(())

@@ -105,7 +105,8 @@ impl Link {
             .hint("Send less at once, or raise limits.message_size in the config.")
     }
 
-    /// Waits for `work` and passes on its notices, or drops it when there is cause to.
+    /// Waits for `work` and passes on its notices, or drops it when there is cause to. A large future is best given pinned,
+    /// since it is otherwise held and copied twice.
     pub async fn run_cancellably<T>(&mut self, work: impl Future<Output = Result<T>>) -> Flow<T> {
         let mut work = std::pin::pin!(work);
         // Most work is done at once, and setting up the watch would cost more than it does.
@@ -127,7 +128,7 @@ impl Link {
                         break stop;
                     }
                 }
-                () = tokio::time::sleep_until(leaving_at).then(|()| self.socket.closed()) => break Stop::Gone,
+                () = self.socket.closed().then(|()| tokio::time::sleep_until(leaving_at)) => break Stop::Gone,
             }
         };
         // A commit that has begun is waited for, or the client would be told that it failed when it did not.

@@ -3,6 +3,7 @@
 //! Rows are pulled from the stream only as fast as the client takes them, so a result of any size
 //! holds one batch and one buffer here.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
@@ -108,7 +109,7 @@ impl Portal {
                 link.lane.offload().await;
                 session.enter(None).map(|()| cursor)?
             }
-            State::Bound(bound) => match link.run_cancellably(session.execute(*bound)).await? {
+            State::Bound(bound) => match start(bound, session, link).await? {
                 Started::Statement(Outcome::Rows(batches, columns, tag)) => {
                     self.expect(columns, link)?;
                     Cursor { batches, rest: None, tag, script: None }
@@ -225,6 +226,10 @@ impl Portal {
         }
         Ok(sent)
     }
+}
+
+async fn start(bound: Box<Bound>, session: &mut Session, link: &mut Link) -> Flow<Started> {
+    link.run_cancellably(pin!(session.execute(*bound))).await
 }
 
 /// Fails unless the statement has the memory to send any row of a batch, whose columns may all be one wide value.

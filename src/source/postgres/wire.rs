@@ -139,7 +139,8 @@ impl Wire {
     pub async fn send(&mut self) -> Result<()> {
         // Half a message cannot be taken back.
         self.is_broken = true;
-        self.socket.write_all_buf(&mut self.outbound).await.map_err(lost)?;
+        self.socket.write_all(&self.outbound).await.map_err(lost)?;
+        self.outbound.clear();
         self.socket.flush().await.map_err(lost)?;
         self.is_broken = false;
         Ok(())
