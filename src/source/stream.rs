@@ -65,13 +65,9 @@ async fn start(pool: Arc<Pool>, begun: Option<Begun>, statement: RemoteStatement
     };
     let is_likely_small = statement.repeated && !pool.is_pinned();
     let task_bytes = TASK_BYTES + statement.text.len() + size_of_val(&statement.parameters[..]) * 2;
-    let mut work = Box::pin(async move {
-        tokio::select! {
-            outcome = produce(&pool, begun, account, &statement, &reader) => outcome,
-            // Stopping the source would end the transaction, so there the rows are read and dropped.
-            () = reader.closed(), if !pool.is_pinned() => Ok(()),
-        }
-    });
+    // Stopping the source would end the transaction, so there the rows are read and dropped.
+    let watched = (!pool.is_pinned()).then(|| reader.clone());
+    let mut work = Box::pin(async move { produce(&pool, begun, account, &statement, &reader).await });
     // Such a statement's reader waits for nothing else, so it needs no task unless a second batch follows.
     let mut first = None;
     if is_likely_small {
@@ -88,6 +84,13 @@ async fn start(pool: Arc<Pool>, begun: Option<Begun>, statement: RemoteStatement
             Continue(batch) => first = Some(batch),
         }
     }
+    let work = async move {
+        let Some(reader) = watched else { return work.await };
+        tokio::select! {
+            outcome = work => outcome,
+            () = reader.closed() => Ok(()),
+        }
+    };
     // The task frees what it is given, and allocates the batches that the reader frees.
     work::count(-task_bytes.cast_signed());
     // Only the task's own outcome ends the stream, so not even a panic passes for the last row.
@@ -119,9 +122,14 @@ async fn produce(
     if statement.passthrough && pool.options.writable {
         lease = Box::pin(lease.confirm()).await?;
     }
-    let (aborted, mut last) = (lease.rolled_back().unwrap_or_default(), Vec::new());
+    let (aborted, mut last) = (lease.rolled_back(), Vec::new());
     let outcome = loop {
-        let outcome = aborted.run_until_cancelled(pump(lease.connection(), statement, &mut outlet)).await;
+        let outcome = match &aborted {
+            Some(aborted) => {
+                Box::pin(aborted.run_until_cancelled(pump(lease.connection(), statement, &mut outlet))).await
+            }
+            None => Some(pump(lease.connection(), statement, &mut outlet).await),
+        };
         match outcome.unwrap_or_else(|| Err(abandoned())) {
             Err(why) if why.is_connection_failure() && lease.reused && !outlet.started => {
                 lease = Box::pin(lease.renew()).await?

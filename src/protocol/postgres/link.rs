@@ -110,17 +110,20 @@ impl Link {
     pub async fn run_cancellably<T>(&mut self, work: impl Future<Output = Result<T>>) -> Flow<T> {
         let mut work = std::pin::pin!(work);
         // Most work is done at once, and setting up the watch would cost more than it does.
-        if self.interrupts.are_quiet()
-            && let Poll::Ready(result) = futures::poll!(&mut work)
-        {
+        let mut is_polled = self.interrupts.are_quiet();
+        if is_polled && let Poll::Ready(result) = futures::poll!(&mut work) {
             return self.finish(result).await;
         }
+        let mut woken_work = std::future::poll_fn(|context| match std::mem::take(&mut is_polled) {
+            true => Poll::Pending,
+            false => work.as_mut().poll(context),
+        });
         let leaving_at = Instant::now() + LEAVING_TIME;
         let stop = loop {
             tokio::select! {
                 biased;
                 stop = self.interrupts.first() => break stop,
-                result = &mut work => return self.finish(result).await,
+                result = &mut woken_work => return self.finish(result).await,
                 Some((severity, notice)) = self.notices.recv() => {
                     self.socket.replies.report(severity, &notice);
                     self.pass_on_notices();

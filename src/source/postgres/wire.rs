@@ -162,7 +162,8 @@ impl Wire {
                     return Ok(Some(Reply::Parameters(oids.collect())));
                 }
                 b'C' => {
-                    let count = strings(body).next().and_then(|tag| tag.rsplit(' ').next()?.parse().ok());
+                    let last_word = body.strip_suffix(b"\0").and_then(|tag| tag.rsplit(|byte| *byte == b' ').next());
+                    let count = last_word.and_then(|word| str::from_utf8(word).ok()?.parse().ok());
                     return Ok(Some(Reply::Complete(count.unwrap_or(0))));
                 }
                 b'N' => return Ok(Some(Reply::Notice(&self.inbound[range]))),
