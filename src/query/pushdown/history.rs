@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use crate::error::{Error, Result};
 use crate::source::{Divisible, Effect, RemoteStatement, Server};
 use crate::sql::without_strings;
-use crate::types::{Batches, Column, SqlType, Value, Zone, batch_bytes, now};
+use crate::types::{Batches, Column, SqlType, Value, Zone, now};
 
 const KEPT: usize = 1_000;
 
@@ -96,7 +96,11 @@ impl Running {
             Ok(batch) => batch,
             Err(error) => return self.fail(error),
         };
-        let (rows, bytes, mut sent) = (batch.num_rows(), batch_bytes(batch), self.0.lock());
+        let bytes = batch.columns().iter().filter_map(|column| match column.data_type().primitive_width() {
+            Some(width) if column.nulls().is_none() => Some(width * column.len()),
+            _ => column.to_data().get_slice_memory_size().ok(),
+        });
+        let (rows, bytes, mut sent) = (batch.num_rows(), bytes.sum::<usize>(), self.0.lock());
         (sent.rows, sent.bytes) = (sent.rows + rows, sent.bytes + bytes);
         self.1.rows.fetch_add(rows as u64, Ordering::Relaxed);
         self.1.bytes.fetch_add(bytes as u64, Ordering::Relaxed);
@@ -234,13 +238,13 @@ pub fn describe_parameters(parameters: &[Value]) -> String {
         Some(text) if value.ty.is_number() => text,
         Some(text) => format!("'{}'", shortened(&text, SHOWN_CHARACTERS).replace('\'', "''")),
     };
-    let more =
-        (parameters.len() > SHOWN_PARAMETERS).then(|| format!("and {} more", parameters.len() - SHOWN_PARAMETERS));
-    let shown = parameters.iter().take(SHOWN_PARAMETERS).map(show).chain(more);
-    shown.reduce(|all, next| all + ", " + &next).unwrap_or_default()
+    let mut shown: Vec<String> = parameters.iter().take(SHOWN_PARAMETERS).map(show).collect();
+    if parameters.len() > SHOWN_PARAMETERS {
+        shown.push(format!("and {} more", parameters.len() - SHOWN_PARAMETERS));
+    }
+    shown.join(", ")
 }
 
 pub fn shortened(text: &str, most: usize) -> String {
-    let end = (text.len() > most).then(|| text.char_indices().nth(most)).flatten();
-    end.map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+    text.char_indices().nth(most).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
 }

@@ -81,6 +81,7 @@ fn sequences_and_functions() {
     for sql in [round[1], round[2], "INSERT INTO numbered DEFAULT VALUES RETURNING id", round[1]] {
         assert_eq!(db.row(sql), db.row("SELECT lastval()"));
     }
+    linkwire.connect().fails("SELECT lastval()", "55000", "");
     db.run("SELECT setval('s', 70); SELECT setval(pg_get_serial_sequence('numbered', 'id'), 90)");
     assert_eq!(db.row("INSERT INTO numbered VALUES (lastval()) RETURNING id"), "70");
     for sql in ["SELECT nextval('s'), lastval()", "INSERT INTO numbered DEFAULT VALUES RETURNING lastval()"] {
