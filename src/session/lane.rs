@@ -21,6 +21,11 @@ impl Lane {
         self.streak.store(STREAK.min(self.streak.load(Relaxed) + 1), Relaxed);
     }
 
+    /// A lookup at a source is quick too, but waits for a socket of the main runtime and so earns no place.
+    pub(super) fn note_remote_lookup(&self) {
+        self.streak.store(1, Relaxed);
+    }
+
     /// Whether its last statement was quick.
     pub fn was_quick(&self) -> bool {
         self.streak.load(Relaxed) > 0

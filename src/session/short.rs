@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use datafusion::arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
 
 use super::dispatch::Planned;
@@ -123,6 +124,18 @@ impl Session {
         self.instance.engine.plans.runs.fetch_add(1, Ordering::Relaxed);
     }
 
+    /// Fetches the rows of a remote lookup that [`Self::find`] returned. `None` if the run was given up.
+    pub async fn look_up_remotely(&self, found: &Filled) -> Result<Option<RecordBatch>> {
+        self.lane.leave().await;
+        let Some(query) = found.remote_query(&self.txn.view()).await else { return Ok(None) };
+        let rows = query.look_up().await?;
+        if rows.is_some() {
+            self.lane.note_remote_lookup();
+            self.instance.engine.plans.runs.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(rows)
+    }
+
     pub(super) async fn bind_short(
         &self,
         text: &str,
@@ -190,6 +203,9 @@ impl Session {
         let batches = match remote {
             Some(remote) => {
                 self.leave_for(&filled.plan).await;
+                if filled.plan.is_remote_lookup() {
+                    self.lane.note_remote_lookup();
+                }
                 Box::pin(remote.send()).await?
             }
             None => self.run_directly(&filled).await.map(|rows| stream::iter([Ok(rows)]).boxed()),
@@ -203,7 +219,7 @@ impl Session {
     }
 
     /// Moves to another thread only when a run proves too long for this one.
-    async fn run_directly(&self, filled: &Filled) -> Option<datafusion::arrow::array::RecordBatch> {
+    async fn run_directly(&self, filled: &Filled) -> Option<RecordBatch> {
         if filled.is_light() {
             if let Some(rows) = filled.run(Budget::Few) {
                 self.lane.note_quick_statement();

@@ -13,6 +13,7 @@ mod driver;
 mod fetch;
 mod lexer;
 mod link;
+mod lookup;
 mod model;
 mod mysql;
 pub mod odbc;

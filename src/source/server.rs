@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use dashmap::DashSet;
+use datafusion::arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
@@ -304,6 +305,11 @@ impl Server {
     pub fn query(self: &Arc<Self>, statement: RemoteStatement) -> Batches {
         let server = self.clone();
         stream::batches(self.pool.clone(), statement).map_err(move |why| blame(&server.name, why)).boxed()
+    }
+
+    /// Reads rows that are expected to be few. `None` if they do not fit one batch.
+    pub async fn look_up(&self, statement: &RemoteStatement) -> Result<Option<RecordBatch>> {
+        self.named(super::lookup::rows(&self.pool, statement).await)
     }
 
     /// As [`Self::query`]. The rows come in no order.

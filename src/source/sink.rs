@@ -30,31 +30,30 @@ pub struct Sink {
     row_limit: usize,
     /// A driver that learns a row's size before it reads the row refuses a larger one.
     pub max_row_bytes: usize,
-    batches: mpsc::Sender<RecordBatch>,
+    /// `None` if all rows must fit one batch.
+    batches: Option<mpsc::Sender<RecordBatch>>,
 }
 
 impl Sink {
     pub fn new(statement: &RemoteStatement, max_row_bytes: usize) -> (Self, mpsc::Receiver<RecordBatch>) {
         let (batches, receiver) = mpsc::channel(1);
-        let builders = statement.columns.iter().map(|column| Builder::new(&column.ty)).collect();
-        let schema = statement.columns.schema();
-        let passthrough = statement.passthrough;
-        let (bulk, row_limit) = (statement.bulk, if statement.bulk { MAX_ROWS } else { FIRST_ROWS });
-        (
-            Self {
-                schema,
-                passthrough,
-                bulk,
-                builders,
-                rows: 0,
-                has_rows: false,
-                bytes: 0,
-                row_limit,
-                max_row_bytes,
-                batches,
-            },
-            receiver,
-        )
+        (Self { batches: Some(batches), ..Self::of_one_batch(statement, max_row_bytes) }, receiver)
+    }
+
+    /// A sink without a reader, which fails with `TOO_MANY_ROWS` when its first batch is full.
+    pub fn of_one_batch(statement: &RemoteStatement, max_row_bytes: usize) -> Self {
+        Self {
+            schema: statement.columns.schema(),
+            passthrough: statement.passthrough,
+            bulk: statement.bulk,
+            builders: statement.columns.iter().map(|column| Builder::new(&column.ty)).collect(),
+            rows: 0,
+            has_rows: false,
+            bytes: 0,
+            row_limit: if statement.bulk { MAX_ROWS } else { FIRST_ROWS },
+            max_row_bytes,
+            batches: None,
+        }
     }
 
     /// An empty sink into the same channel, for a driver that works on another thread.
@@ -95,18 +94,22 @@ impl Sink {
 
     pub async fn flush(&mut self) -> Result<()> {
         let Some(batch) = self.take()? else { return Ok(()) };
-        self.batches.send(batch).await.map_err(|_| abandoned())
+        self.reader()?.send(batch).await.map_err(|_| abandoned())
     }
 
     /// Hands over a batch that was put together elsewhere.
     pub async fn send(&mut self, batch: RecordBatch) -> Result<()> {
         self.has_rows = true;
-        self.batches.send(batch).await.map_err(|_| abandoned())
+        self.reader()?.send(batch).await.map_err(|_| abandoned())
     }
 
     pub fn blocking_flush(&mut self) -> Result<()> {
         let Some(batch) = self.take()? else { return Ok(()) };
-        self.batches.blocking_send(batch).map_err(|_| abandoned())
+        self.reader()?.blocking_send(batch).map_err(|_| abandoned())
+    }
+
+    fn reader(&self) -> Result<&mpsc::Sender<RecordBatch>> {
+        self.batches.as_ref().ok_or_else(|| error!(TOO_MANY_ROWS, "the rows do not fit one batch"))
     }
 
     /// Whether any row has been pushed, after which the statement cannot be tried again.
@@ -116,9 +119,11 @@ impl Sink {
 
     /// The rows that have not been flushed, if any.
     pub fn take(&mut self) -> Result<Option<RecordBatch>> {
-        if self.rows == 0 {
-            return Ok(None);
-        }
+        (self.rows > 0).then(|| self.finish()).transpose()
+    }
+
+    /// The rows that have not been flushed, be it none.
+    pub fn finish(&mut self) -> Result<RecordBatch> {
         let rows = std::mem::take(&mut self.rows);
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let finish = |builder: &mut Builder| {
@@ -132,7 +137,7 @@ impl Sink {
         let arrays = self.builders.iter_mut().map(finish).collect();
         self.bytes = 0;
         self.row_limit = MAX_ROWS.min(self.row_limit * 4);
-        Ok(Some(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?))
+        Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
     }
 }
 

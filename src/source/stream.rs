@@ -5,13 +5,10 @@
 //! of the same server, as a join does, and then holding on to the connection would be a deadlock.
 //! So the batches go through an [`Outlet`], which lets go of the source when the reader stalls.
 
-use std::future::poll_fn;
-use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
-use std::task::Poll;
 
 use datafusion::arrow::array::RecordBatch;
-use futures::{FutureExt, StreamExt, stream};
+use futures::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -57,34 +54,17 @@ struct Begun {
 
 async fn start(pool: Arc<Pool>, begun: Option<Begun>, statement: RemoteStatement) -> Batches {
     let runs_ahead = begun.as_ref().is_some_and(|begun| begun.back.is_some());
-    let (reader, mut receiver) = mpsc::channel(if runs_ahead { BATCHES_AHEAD } else { 1 });
+    let (reader, receiver) = mpsc::channel(if runs_ahead { BATCHES_AHEAD } else { 1 });
     let account = work::account();
     let pool = match pool.route(account.as_deref(), statement.database.as_deref()).await {
         Ok(pool) => pool,
         Err(why) => return stream::iter([Err(why)]).boxed(),
     };
-    let is_likely_small = statement.repeated && !pool.is_pinned();
     let task_bytes = TASK_BYTES + statement.text.len() + size_of_val(&statement.parameters[..]) * 2;
     // Stopping the source would end the transaction, so there the rows are read and dropped.
     let watched = (!pool.is_pinned()).then(|| reader.clone());
-    let mut work = Box::pin(async move { produce(&pool, begun, account, &statement, &reader).await });
-    // Such a statement's reader waits for nothing else, so it needs no task unless a second batch follows.
-    let mut first = None;
-    if is_likely_small {
-        // Only `work` sends, so nothing need wake this task for a batch.
-        let step = poll_fn(|context| match work.as_mut().poll(context) {
-            Poll::Ready(outcome) => Poll::Ready(Break(outcome)),
-            Poll::Pending => receiver.try_recv().map_or(Poll::Pending, |batch| Poll::Ready(Continue(batch))),
-        });
-        match step.await {
-            Break(outcome) => {
-                let only = receiver.try_recv().into_iter().map(Ok);
-                return stream::iter(only.chain(outcome.err().map(Err))).boxed();
-            }
-            Continue(batch) => first = Some(batch),
-        }
-    }
     let work = async move {
+        let work = Box::pin(produce(&pool, begun, account, &statement, &reader));
         let Some(reader) = watched else { return work.await };
         tokio::select! {
             outcome = work => outcome,
@@ -94,15 +74,14 @@ async fn start(pool: Arc<Pool>, begun: Option<Begun>, statement: RemoteStatement
     // The task frees what it is given, and allocates the batches that the reader frees.
     work::count(-task_bytes.cast_signed());
     // Only the task's own outcome ends the stream, so not even a panic passes for the last row.
-    let rest =
-        stream::try_unfold((receiver, tokio::spawn(work)), async |(mut receiver, task)| match receiver.recv().await {
-            Some(batch) => {
-                work::count(batch_bytes(&batch).cast_signed());
-                Ok(Some((batch, (receiver, task))))
-            }
-            None => task.await?.map(|()| None),
-        });
-    stream::iter(first.map(Ok)).chain(rest).boxed()
+    stream::try_unfold((receiver, tokio::spawn(work)), async |(mut receiver, task)| match receiver.recv().await {
+        Some(batch) => {
+            work::count(batch_bytes(&batch).cast_signed());
+            Ok(Some((batch, (receiver, task))))
+        }
+        None => task.await?.map(|()| None),
+    })
+    .boxed()
 }
 
 async fn produce(
@@ -176,8 +155,5 @@ async fn pump(
         Box::pin(outlet.send(batch)).await?;
     }
     drop(run);
-    let last = batches.try_recv().into_iter().chain(sink.take()?).collect();
-    // This forgets the task, which dropping the sink would wake for nothing.
-    batches.recv().now_or_never();
-    Ok(last)
+    Ok(batches.try_recv().into_iter().chain(sink.take()?).collect())
 }

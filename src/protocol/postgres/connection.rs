@@ -17,7 +17,7 @@ use pgwire::messages::startup::ParameterStatus;
 use tokio::time::Instant;
 use tokio_postgres::types::Type;
 
-use super::express::{self, QUICK_MESSAGE};
+use super::express::{self, Answer, QUICK_MESSAGE};
 use super::link::Link;
 use super::portal::Portal;
 use super::reply::Replies;
@@ -93,7 +93,7 @@ impl Connection {
                     self.flush().await?;
                 }
                 b'Q' | b'F' | b'P' | b'B' | b'D' | b'E' | b'C' if skipping => {}
-                b'Q' | b'B' if self.answer_at_once(&frame) => self.ready().await?,
+                b'Q' | b'B' if self.answer_at_once(&frame).await? => self.ready().await?,
                 b'Q' | b'F' => {
                     self.answer(frame).await?;
                     self.ready().await?;
@@ -110,15 +110,26 @@ impl Connection {
         }
     }
 
-    fn answer_at_once(&mut self, frame: &Frame) -> bool {
+    /// Whether `express` has dealt with the message and those up to its Sync.
+    async fn answer_at_once(&mut self, frame: &Frame) -> Flow<bool> {
         let began = *self.began.get_or_insert_with(Instant::now);
         self.start_clock();
-        let answered = express::answer(frame, &mut self.session, &mut self.link);
-        if answered {
-            self.portals.remove("");
-            self.instance.timings.record(&self.link.interrupts.slot.client, began.elapsed(), false);
-        }
-        answered
+        let succeeded = match express::answer(frame, &mut self.session, &mut self.link) {
+            Answer::Declined => return Ok(false),
+            Answer::Sent => true,
+            Answer::Remote(lookup) => {
+                work::begin_statement();
+                let outcome = AssertUnwindSafe(pin!(lookup.relay(&self.session, &mut self.link))).catch_unwind().await;
+                if matches!(outcome, Ok(Ok(false))) {
+                    return Ok(false);
+                }
+                self.link.socket.skip(lookup.unread);
+                self.conclude(outcome)?
+            }
+        };
+        self.portals.remove("");
+        self.instance.timings.record(&self.link.interrupts.slot.client, began.elapsed(), !succeeded);
+        Ok(true)
     }
 
     /// Handles a message or reports why not, and says whether it succeeded.
@@ -131,8 +142,13 @@ impl Connection {
             let failed = !matches!(outcome, Ok(Ok(())));
             self.instance.timings.record(&self.link.interrupts.slot.client, began.elapsed(), failed);
         }
+        self.conclude(outcome)
+    }
+
+    /// Reports a failure or a panic, and says whether there was none.
+    fn conclude<T>(&mut self, outcome: std::thread::Result<Flow<T>>) -> Flow<bool> {
         let error = match outcome {
-            Ok(Ok(())) => return Ok(true),
+            Ok(Ok(_)) => return Ok(true),
             Ok(Err(Stop::Failed(error))) => error,
             Ok(Err(stop)) => return Err(stop),
             Err(payload) => error!(INTERNAL_ERROR, "the statement ran into a bug in linkwire")

@@ -212,20 +212,31 @@ impl Portal {
                 },
             };
             let columns = self.columns.as_deref().unwrap_or_default();
-            let encoders = encoders(batch.columns().iter(), columns, |position| self.formats.get(position), zone)?;
-            require_room(&batch, columns)?;
             let count = batch.num_rows().min(max_rows - sent);
-            for row in 0..count {
-                link.socket.replies.row(&encoders, row)?;
-                if link.socket.replies.is_full() {
-                    link.flush().await?;
-                }
-            }
+            send_batch((&batch, count), columns, (&self.formats, zone), link).await?;
             sent += count;
             cursor.rest = (count < batch.num_rows()).then(|| batch.slice(count, batch.num_rows() - count));
         }
         Ok(sent)
     }
+}
+
+/// Sends the first `count` rows of a batch, at the client's pace.
+pub async fn send_batch(
+    (batch, count): (&RecordBatch, usize),
+    columns: &[Column],
+    (formats, zone): (&Formats, Zone),
+    link: &mut Link,
+) -> Flow<()> {
+    let encoders = encoders(batch.columns().iter(), columns, |position| formats.get(position), zone)?;
+    require_room(batch, columns)?;
+    for row in 0..count {
+        link.socket.replies.row(&encoders, row)?;
+        if link.socket.replies.is_full() {
+            link.flush().await?;
+        }
+    }
+    Ok(())
 }
 
 async fn start(bound: Box<Bound>, session: &mut Session, link: &mut Link) -> Flow<Started> {

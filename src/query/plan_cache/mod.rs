@@ -253,6 +253,11 @@ impl GenericPlan {
         matches!(self.way, Some(Way::Relay(_)))
     }
 
+    /// Whether it fetches a few rows from a source, and has nothing else to do.
+    pub fn is_remote_lookup(&self) -> bool {
+        self.is_light && self.warnings.is_empty() && matches!(&self.way, Some(Way::Relay(relay)) if relay.is_lookup())
+    }
+
     pub fn is_direct(&self) -> bool {
         self.direct().is_some()
     }
@@ -341,7 +346,7 @@ impl Filled {
     /// The statement for the source, if the plan is remote and holds for these values.
     pub async fn remote_query(&self, state: &State) -> Option<BuiltQuery> {
         let Some(Way::Relay(relay)) = &self.plan.way else { return None };
-        let query = Box::pin(relay.build(&self.plan, &self.values)).await?;
+        let query = relay.build(&self.plan, &self.values).await?;
         self.plan.is_confirmed(state, None, relay.is_guarded).await.then_some(query)
     }
 }

@@ -2,9 +2,14 @@
 //!
 //! The long path asks the source before each statement whether its tables are still as they were. A relay skips that
 //! check where the source would itself refuse the statement after any change that matters.
+//!
+//! Such a relay that keeps returning a few rows becomes a *lookup*, which reads them in one piece. If they prove too many
+//! for that, the run is given up and the relay streams from then on.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::scalar::ScalarValue;
@@ -13,16 +18,20 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::placeholders::{Slot, Source};
 use super::steps::{self, Step};
 use super::{GenericPlan, compared};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::functions::Builtin;
 use crate::query::barrier::is_confidential;
-use crate::query::direct::Batch;
 use crate::query::metadata::Metadata;
 use crate::query::optimize::optimize;
 use crate::query::pushdown::{self, History, RemoteRelation};
 use crate::query::{Engine, Plan, nodes};
 use crate::source::{RemoteStatement, Server};
-use crate::types::{Batches, SqlType, Value};
+use crate::types::{Batches, SqlType, Value, batch_bytes};
+
+/// A relay becomes a lookup after so many runs in a row whose rows are within the next two limits.
+const SMALL_RUNS: u32 = 16;
+const FEW_ROWS: usize = 128;
+const FEW_BYTES: usize = 256 << 10;
 
 pub struct Relay {
     plan: LogicalPlan,
@@ -32,6 +41,9 @@ pub struct Relay {
     /// Whether its source would refuse it after any change that matters.
     pub is_guarded: bool,
     generic: Option<RemotePreparedStatement>,
+    small_runs: AtomicU32,
+    /// Whether it has been given up as a lookup.
+    has_overflowed: AtomicBool,
 }
 
 pub struct BuiltQuery {
@@ -93,7 +105,22 @@ impl Relay {
             history: engine.history.of(&long.user, is_confidential(&long.logical)),
             is_guarded,
             generic,
+            small_runs: 0.into(),
+            has_overflowed: false.into(),
         })
+    }
+
+    pub fn is_lookup(&self) -> bool {
+        self.is_guarded && self.small_runs.load(Relaxed) >= SMALL_RUNS && !self.has_overflowed.load(Relaxed)
+    }
+
+    /// Takes note of a run's first batch. One that is not full is also the last.
+    fn note_rows(&self, first: Option<&RecordBatch>) {
+        if first.is_none_or(|rows| rows.num_rows() <= FEW_ROWS && batch_bytes(rows) <= FEW_BYTES) {
+            self.small_runs.store(SMALL_RUNS.min(self.small_runs.load(Relaxed) + 1), Relaxed);
+        } else {
+            self.small_runs.store(0, Relaxed);
+        }
     }
 
     pub async fn build(self: &Arc<Self>, plan: &Arc<GenericPlan>, values: &[ScalarValue]) -> Option<BuiltQuery> {
@@ -168,17 +195,37 @@ fn retyped(value: &Value, ty: &SqlType) -> Option<Value> {
 }
 
 impl BuiltQuery {
+    /// The rows of a lookup. `None` if the run was given up.
+    pub async fn look_up(self) -> Result<Option<RecordBatch>> {
+        let QueryBuilder { server, statement, mut steps } = self.query;
+        match self.relay.history.look_up(&server, &statement).await {
+            Ok(Some(rows)) if steps.is_empty() => Ok(Some(rows)),
+            Ok(Some(rows)) => steps::apply(&mut steps, rows, self.relay.plan.schema().inner()).map(Some),
+            Ok(None) => {
+                self.relay.has_overflowed.store(true, Relaxed);
+                Ok(None)
+            }
+            Err(error) if is_outdated(&error) => {
+                self.plan.retire();
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The rows of any relay. `None` if the run was given up.
     pub async fn send(self) -> Result<Option<Batches>> {
+        if self.relay.is_lookup() {
+            return Ok(self.look_up().await?.map(|rows| stream::iter([Ok(rows)]).boxed()));
+        }
         let QueryBuilder { server, statement, steps } = self.query;
-        let trusted = statement.repeated;
         let mut batches = self.relay.history.send(&server, statement).0;
-        let first = match batches.next().await {
-            // The SQLSTATE classes of a name or a type that no longer fits, and of a lost prepared statement.
-            Some(Err(error)) if trusted && ["42", "0A", "26", "3F"].contains(&&error.state().code()[..2]) => {
+        let first = match batches.try_next().await {
+            Err(error) if self.relay.is_guarded && is_outdated(&error) => {
                 self.plan.retire();
                 return Ok(None);
             }
-            first => first,
+            first => first.inspect(|first| self.relay.note_rows(first.as_ref())).transpose(),
         };
         let batches = stream::iter(first).chain(batches);
         if steps.is_empty() {
@@ -189,11 +236,15 @@ impl BuiltQuery {
             let Some(rows) = (if steps.iter().any(Step::is_done) { None } else { batches.try_next().await? }) else {
                 return Ok(None);
             };
-            let rows = steps.iter_mut().try_fold(Batch::from(rows), |rows, step| step.apply(rows))?;
-            Ok(Some((rows.into_record(&schema)?, (batches, steps, schema))))
+            Ok(Some((steps::apply(&mut steps, rows, &schema)?, (batches, steps, schema))))
         });
         Ok(Some(stepped.boxed()))
     }
+}
+
+/// Whether a source's error is of the SQLSTATE classes of a name or a type that no longer fits, or of a lost prepared statement.
+fn is_outdated(error: &Error) -> bool {
+    ["42", "0A", "26", "3F"].contains(&&error.state().code()[..2])
 }
 
 fn fill(plan: &LogicalPlan, values: &[Value]) -> Option<LogicalPlan> {

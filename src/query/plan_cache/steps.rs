@@ -1,6 +1,7 @@
 //! The filters, projections and limits that stay local in a relay, applied to each batch from the source.
 
-use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
 
 use crate::error::Result;
@@ -48,13 +49,17 @@ pub fn of(mut plan: &LogicalPlan) -> Option<(Vec<Step>, &LogicalPlan)> {
     Some((steps, plan))
 }
 
+pub fn apply(steps: &mut [Step], rows: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    steps.iter_mut().try_fold(Batch::from(rows), |rows, step| step.apply(rows))?.into_record(schema)
+}
+
 impl Step {
     /// Whether it lets no more rows through.
     pub fn is_done(&self) -> bool {
         matches!(self, Self::Limit { fetch: 0, .. })
     }
 
-    pub fn apply(&mut self, batch: Batch) -> Result<Batch> {
+    fn apply(&mut self, batch: Batch) -> Result<Batch> {
         match self {
             Self::Filter(condition) => {
                 let truths = condition.evaluate(&batch)?;

@@ -88,14 +88,14 @@ struct Running(Arc<Mutex<Sent>>, Arc<Traffic>);
 impl Running {
     fn follow(self, batches: Batches) -> (Batches, Arc<Mutex<Sent>>) {
         let sent = Arc::clone(&self.0);
-        (batches.inspect(move |batch| self.count(batch)).boxed(), sent)
+        let note = move |batch: &Result<RecordBatch>| match batch {
+            Ok(batch) => self.count(batch),
+            Err(error) => self.fail(error),
+        };
+        (batches.inspect(note).boxed(), sent)
     }
 
-    fn count(&self, batch: &Result<RecordBatch>) {
-        let batch = match batch {
-            Ok(batch) => batch,
-            Err(error) => return self.fail(error),
-        };
+    fn count(&self, batch: &RecordBatch) {
         let bytes = batch.columns().iter().filter_map(|column| match column.data_type().primitive_width() {
             Some(width) if column.nulls().is_none() => Some(width * column.len()),
             _ => column.to_data().get_slice_memory_size().ok(),
@@ -132,6 +132,18 @@ impl History {
     /// As [`Self::send`]. The parts are recorded as the one statement that they stand for.
     pub fn send_in_parts(&self, server: &Arc<Server>, read: Divisible) -> (Batches, Arc<Mutex<Sent>>) {
         self.record(server, &(read.statement)(None)).follow(server.query_in_parts(read))
+    }
+
+    /// As [`Self::send`], for [`Server::look_up`].
+    pub async fn look_up(&self, server: &Server, statement: &RemoteStatement) -> Result<Option<RecordBatch>> {
+        let running = self.record(server, statement);
+        let outcome = server.look_up(statement).await;
+        match &outcome {
+            Ok(Some(batch)) => running.count(batch),
+            Ok(None) => {}
+            Err(error) => running.fail(error),
+        }
+        outcome
     }
 
     /// As [`Self::send`], for a statement that writes.
@@ -246,5 +258,6 @@ pub fn describe_parameters(parameters: &[Value]) -> String {
 }
 
 pub fn shortened(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+    let cut = if text.len() > most { text.char_indices().nth(most) } else { None };
+    cut.map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
 }

@@ -1,7 +1,7 @@
 //! What is sent to sources when a query joins large tables of several.
 
 use super::{CHANGES, Pair, TABLES};
-use crate::rig::{Source, Sql, eventually};
+use crate::rig::{Raw, Source, Sql, eventually};
 
 /// `sales` is at one linked server, and the other tables at a second.
 fn linked() -> Pair {
@@ -104,4 +104,81 @@ fn a_large_table_is_read_in_parts_of_one_snapshot() {
     assert!(read("WHERE id = 5", "SELECT 1") <= 1);
     assert!(read("ORDER BY id", "SELECT 1") <= 1);
     assert_eq!(read("WHERE qty > 0", "INSERT INTO big VALUES (0, 1)"), 3);
+}
+
+/// Makes `key` a lookup, which is then answered in one step.
+fn warm(db: &mut Raw) {
+    for _ in 0..24 {
+        db.bind("", "key", &["1"], &[]).execute("", 0).sync().replies();
+        db.query("SELECT note FROM v WHERE k = 1").replies();
+    }
+}
+
+/// `v` has one row with `k` 1, none with 2, many with 3, a wide one with 4, and one that the source cannot compute with 5.
+fn lookups() -> (Pair, [Raw; 2]) {
+    let mut pair = Pair::empty();
+    pair.postgres.run(
+        "CREATE TABLE t (k int, n int, note text);
+         INSERT INTO t VALUES (1, 1, 'é'), (4, 1, repeat('x', 300000)), (5, 0, NULL);
+         INSERT INTO t SELECT 3, 1, 'many' FROM generate_series(1, 2000);
+         CREATE VIEW v AS SELECT k, 6 / n AS share, note FROM t",
+    );
+    pair.own.run(&format!("{}; CREATE VIEW v AS SELECT * FROM one...v", pair.oracle.link("one")));
+    let mut both = [pair.linkwire.raw(), pair.oracle.raw()];
+    both.iter_mut().for_each(|db| drop(db.parse("key", "SELECT * FROM v WHERE k = $1", &[]).sync().replies()));
+    (pair, both)
+}
+
+#[test]
+fn a_remote_lookup_gets_the_replies_that_postgresql_gives() {
+    let cases: &[fn(&mut Raw) -> &mut Raw] = &[
+        |db| db.bind("", "key", &["1"], &[1, 0, 1]).describe(b'P', "").execute("", 0).sync(),
+        |db| db.bind("", "key", &["2"], &[]).describe(b'P', "").execute("", 0).sync(),
+        |db| db.bind("", "key", &["4"], &[]).execute("", 0).sync(),
+        |db| db.bind("p", "key", &["1"], &[]).execute("p", 1).execute("p", 1).sync(),
+        |db| db.query("SELECT note FROM v WHERE k = 2"),
+        |db| db.query("SELECT note FROM v WHERE k = 3"),
+        |db| db.bind("", "key", &["3"], &[]).describe(b'P', "").execute("", 0).sync(),
+        |db| db.bind("", "key", &["3"], &[]).execute("", 0).sync(),
+    ];
+    let (_pair, mut both) = lookups();
+    for (number, case) in cases.iter().enumerate() {
+        let [seen, expected] = both.each_mut().map(|db| {
+            warm(db);
+            case(db).replies()
+        });
+        assert!(seen == expected, "case {number}: {:?}", &seen[..seen.len().min(4)]);
+    }
+}
+
+#[test]
+fn a_remote_lookup_fails_waits_and_reconnects_as_any_statement_does() {
+    let (mut pair, [mut db, _]) = lookups();
+    let look_up = |db: &mut Raw, key| {
+        let replies = db.bind("", "key", &[key], &[]).describe(b'P', "").execute("", 0).sync().replies();
+        replies.join(" ")
+    };
+    warm(&mut db);
+    let one = look_up(&mut db, "1");
+    assert!(look_up(&mut db, "5").contains("22012"));
+    let failures = "SELECT count(*) FROM linkwire.remote_queries WHERE error IS NOT NULL";
+    assert_eq!(pair.own.row(failures), "1");
+
+    warm(&mut db);
+    pair.postgres.run(
+        "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity \
+         WHERE datname = current_database() AND pid <> pg_backend_pid()",
+    );
+    assert_eq!(look_up(&mut db, "1"), one);
+
+    db.query("SET statement_timeout = 500").replies();
+    warm(&mut db);
+    pair.postgres.run("BEGIN; LOCK TABLE t");
+    assert!(look_up(&mut db, "1").contains("57014"));
+    pair.postgres.run("ROLLBACK");
+    db.query("RESET statement_timeout").replies();
+
+    warm(&mut db);
+    pair.postgres.run("DROP VIEW v; CREATE VIEW v AS SELECT k, note FROM t");
+    assert!(look_up(&mut db, "1").contains("42703"));
 }
