@@ -1,7 +1,7 @@
 //! Arrays, which have one dimension and count from 1.
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, new_empty_array};
-use datafusion::arrow::compute::{SortOptions, concat, filter, interleave};
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array, new_empty_array};
+use datafusion::arrow::compute::{SortOptions, concat, filter, interleave, take};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::logical_expr::Operator;
@@ -33,6 +33,13 @@ pub fn define(table: &mut Table) {
         fn "array_length"(array: AnyArray, dimension: Int4) -> Maybe<Int4>
             = has(&array, dimension).then(|| size(&array));
         fn "array_lower"(array: AnyArray, dimension: Int4) -> Maybe<Int4> = has(&array, dimension).then_some(1);
+        try "array_fill"(value: Element, lengths: List<Int4>) -> AnyArray = fill(&value, &lengths)?;
+        try "trim_array"(array: AnyArray, count: Int4) -> AnyArray = {
+            if !(0..=size(&array)).contains(&count) {
+                bail!(ARRAY_ELEMENT_ERROR, "number of elements to trim must be between 0 and {}", array.len());
+            }
+            slice(&array, 1, size(&array) - count)
+        };
         try "array_cat"(a: Maybe<AnyArray>, b: Maybe<AnyArray>) -> Maybe<AnyArray> = chain(a, b)?;
         try "array_append"(array: Maybe<AnyArray>, last: Element) -> Maybe<AnyArray> = chain(array, Some(last))?;
         try "array_prepend"(first: Element, array: Maybe<AnyArray>) -> Maybe<AnyArray> = chain(Some(first), array)?;
@@ -152,6 +159,18 @@ fn slice(array: &ArrayRef, from: i32, to: i32) -> ArrayRef {
     let end = to.clamp(0, size(array));
     let start = from.saturating_sub(1).clamp(0, end);
     array.slice(start as usize, (end - start) as usize)
+}
+
+fn fill(value: &ArrayRef, lengths: &[Option<i32>]) -> Result<ArrayRef> {
+    let length = match lengths {
+        [] => 0,
+        [Some(length)] => usize::try_from(*length)
+            .map_err(|_| error!(PROGRAM_LIMIT_EXCEEDED, "array size exceeds the maximum allowed"))?,
+        _ if lengths.contains(&None) => bail!(NULL_VALUE_NOT_ALLOWED, "dimension values cannot be null"),
+        _ => bail!(FEATURE_NOT_SUPPORTED, "arrays of more than one dimension are not supported"),
+    };
+    check_batch((array_bytes(value) + size_of::<u32>()) * length)?;
+    Ok(take(value, &UInt32Array::from_value(0, length), None)?)
 }
 
 fn chain(a: Option<ArrayRef>, b: Option<ArrayRef>) -> Result<Option<ArrayRef>> {

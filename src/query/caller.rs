@@ -93,7 +93,12 @@ pub trait Backend: Send + Sync {
     /// Notes what a sequence or an identity has just given, for `lastval()`.
     fn note_next_value(&self, _counter: RelationId, _value: i64) {}
 
-    /// Notes what `setval` has declared to be given. That counts only for the counter that was used last.
+    /// What a sequence or an identity last gave to the connection, for `currval()`.
+    fn current_value(&self, _counter: RelationId) -> Option<i64> {
+        None
+    }
+
+    /// Notes what `setval` has declared to be given. For `lastval()`, that counts only if the counter was used last.
     fn note_set_value(&self, _counter: RelationId, _value: i64) {}
 
     fn prepared(&self) -> Vec<PreparedEntry> {

@@ -254,7 +254,7 @@ impl Session {
                 "DISCARD TEMP"
             }
             SessionCommand::DiscardSequences => {
-                self.named.lock().last_value = None;
+                self.named.lock().counted = Default::default();
                 "DISCARD SEQUENCES"
             }
             SessionCommand::DiscardAll if self.status() != Status::Idle => {

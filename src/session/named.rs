@@ -23,8 +23,14 @@ pub struct Named {
     pub cursors: HashMap<String, Arc<Cursor>>,
     /// What `set_config` asked for in the statement that is running.
     pub deferred_sets: Vec<(String, String, Scope)>,
-    /// What `lastval()` returns, after the sequence or the table that gave it.
-    pub last_value: Option<(RelationId, i64)>,
+    pub counted: CountedValues,
+}
+
+/// What each sequence, or table with an identity, last gave to a connection.
+#[derive(Default)]
+pub struct CountedValues {
+    by_counter: HashMap<RelationId, i64>,
+    last_counter: Option<RelationId>,
 }
 
 /// A connection as one statement sees it.
@@ -70,19 +76,24 @@ impl Backend for Link {
         match name {
             "@@datefirst" => int(self.values.first_weekday),
             "@@lock_timeout" => int(self.values.lock_timeout.map_or(-1, |timeout| timeout.as_millis() as i32)),
-            "@@last value" => self.with_named(|named| named.last_value).map(|(_, last)| Value::int(last)),
+            "@@last value" => self.current_value(self.with_named(|named| named.counted.last_counter)?).map(Value::int),
             _ => self.system.get(name),
         }
     }
 
     fn note_next_value(&self, counter: RelationId, value: i64) {
-        self.with_named(|named| named.last_value = Some((counter, value)));
+        self.with_named(|Named { counted, .. }| {
+            counted.by_counter.insert(counter, value);
+            counted.last_counter = Some(counter);
+        });
+    }
+
+    fn current_value(&self, counter: RelationId) -> Option<i64> {
+        self.with_named(|named| named.counted.by_counter.get(&counter).copied())
     }
 
     fn note_set_value(&self, counter: RelationId, value: i64) {
-        if self.with_named(|named| named.last_value.is_some_and(|(last, _)| last == counter)) {
-            self.note_next_value(counter, value);
-        }
+        self.with_named(|named| named.counted.by_counter.insert(counter, value));
     }
 
     fn prepared(&self) -> Vec<PreparedEntry> {

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::tokens::{is_word, starts_statement};
+use super::tokens::{is_one_of, is_word, starts_statement};
 use crate::types::{CatalogType, Foreign};
 use crate::work;
 use datafusion::sql::sqlparser::ast::{Function, FunctionArg, FunctionArguments, Interval, TypedString};
@@ -96,8 +96,43 @@ fn next_value(parser: &mut Parser) -> Result<Expr, ParserError> {
     Parser::new(&POSTGRES).try_with_sql(&format!("nextval('{}')", name.replace('\'', "''")))?.parse_expr()
 }
 
-/// The forms that sqlparser lacks or misreads: nested grouping sets, `VARIADIC` and `interval(2) '...'`.
+/// A call of `name`, which stands for that word before the `argument`.
+fn marked(name: &str, argument: Expr) -> Result<Expr, ParserError> {
+    let mut call = Parser::new(&POSTGRES).try_with_sql(&format!("{name}()"))?.parse_expr()?;
+    if let Expr::Function(Function { args: FunctionArguments::List(list), .. }) = &mut call {
+        list.args.push(FunctionArg::Unnamed(argument.into()));
+    }
+    Ok(call)
+}
+
+/// Whether the parenthesis that was just opened holds a query that sqlparser would take for an expression: `VALUES`, or
+/// one such as `(SELECT 1) UNION (SELECT 2)`.
+fn at_hidden_query(parser: &Parser) -> bool {
+    let ahead = || (parser.index()..).map(|at| &parser.token_at(at).token).take_while(|token| **token != Token::EOF);
+    let first_word = || ahead().find(|token| **token != Token::LParen);
+    match parser.peek_tokens_ref().map(|it| &it.token) {
+        _ if parser.get_current_token().token != Token::LParen => false,
+        [word, Token::LParen] if is_one_of(word, "VALUES") => true,
+        [Token::LParen, _] if first_word().is_some_and(|word| is_one_of(word, "SELECT WITH VALUES")) => {
+            let mut depth = 0;
+            let closes = |token: &&Token| {
+                depth += i32::from(**token == Token::LParen) - i32::from(**token == Token::RParen);
+                depth == 0
+            };
+            let mut rest = ahead();
+            rest.find(closes)
+                .and(rest.next())
+                .is_some_and(|next| is_one_of(next, "UNION INTERSECT EXCEPT LIMIT OFFSET"))
+        }
+        _ => false,
+    }
+}
+
+/// The forms that sqlparser lacks or misreads: some subqueries, nested grouping sets, `VARIADIC` and `interval(2) '...'`.
 fn postgres_prefix(parser: &mut Parser) -> Result<Option<Expr>, ParserError> {
+    if at_hidden_query(parser) {
+        return parser.parse_query().map(|query| Some(Expr::Subquery(query)));
+    }
     if parser.parse_keywords(&[Keyword::GROUPING, Keyword::SETS]) {
         parser.expect_token(&Token::LParen)?;
         let set = |parser: &mut Parser| match parser.consume_tokens(&[Token::LParen, Token::RParen]) {
@@ -112,11 +147,7 @@ fn postgres_prefix(parser: &mut Parser) -> Result<Option<Expr>, ParserError> {
         && matches!(parser.get_current_token().token, Token::Comma | Token::LParen)
         && parser.parse_keyword(Keyword::VARIADIC)
     {
-        let mut call = Parser::new(&POSTGRES).try_with_sql("variadic()")?.parse_expr()?;
-        if let Expr::Function(Function { args: FunctionArguments::List(list), .. }) = &mut call {
-            list.args.push(FunctionArg::Unnamed(parser.parse_expr()?.into()));
-        }
-        return Ok(Some(call));
+        return marked("variadic", parser.parse_expr()?).map(Some);
     }
     let has_digits = matches!(
         parser.peek_tokens_ref::<5>().map(|it| &it.token),
@@ -171,6 +202,14 @@ impl Dialect for Grammar {
         }
         if !self.dialect.get().is_tsql() && at_typed_string(parser) {
             return Some(typed_string(parser));
+        }
+        if !self.dialect.get().is_tsql()
+            && is_one_of(&parser.get_current_token().token, "BETWEEN")
+            && is_one_of(&parser.peek_token_ref().token, "SYMMETRIC ASYMMETRIC")
+        {
+            let is_symmetric = is_one_of(&parser.next_token().token, "SYMMETRIC");
+            let low = parser.parse_subexpr(self.prec_value(Precedence::Between));
+            return Some(if is_symmetric { low.and_then(|low| marked("symmetric", low)) } else { low });
         }
         let op = match parser.peek_token_ref().token {
             Token::Tilde if self.dialect.get().is_tsql() => UnaryOperator::BitwiseNot,

@@ -10,6 +10,9 @@ use super::tokens::is_one_of;
 /// sends can hold a NUL.
 pub const EXCLUDE: &str = "\0exclude ";
 
+/// What stands for the `DISTINCT` of `GROUP BY DISTINCT`, as the first key.
+pub const DISTINCT_SETS: &str = "\0distinct";
+
 /// The positions of the tokens inside the open parenthesis, from the last, without those in inner parentheses.
 fn innermost(tokens: &[TokenWithSpan]) -> impl Iterator<Item = usize> {
     let levels = tokens.iter().enumerate().rev().scan(0_usize, |depth, (at, token)| {
@@ -48,4 +51,15 @@ pub fn frame_exclusion(tokens: &mut Vec<TokenWithSpan>) -> Option<()> {
 pub fn substring_pattern(tokens: &mut [TokenWithSpan]) -> Option<()> {
     let start = innermost(tokens).find(|at| is_one_of(&tokens[*at].token, "LIKE ILIKE TO SIMILAR ESCAPE"))?;
     is_one_of(&tokens[start].token, "SIMILAR").then(|| tokens[start].token = Token::make_keyword("FROM"))
+}
+
+/// Before the `(` of `json_to_record(...) AS (a int)`, adds the function's name as the alias that sqlparser wants.
+pub fn column_definitions(tokens: &mut Vec<TokenWithSpan>) -> Option<()> {
+    const FUNCTIONS: &str = "json_to_record jsonb_to_record json_to_recordset jsonb_to_recordset \
+        json_populate_record jsonb_populate_record json_populate_recordset jsonb_populate_recordset";
+    let [call @ .., close, word] = &tokens[..] else { return None };
+    (close.token == Token::RParen && is_one_of(&word.token, "AS")).then_some(())?;
+    let name = call.get(innermost(call).last()?.checked_sub(2)?).filter(|name| is_one_of(&name.token, FUNCTIONS))?;
+    tokens.push(TokenWithSpan { token: name.token.clone(), span: word.span });
+    Some(())
 }

@@ -194,6 +194,9 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, rest: &[TokenWith
     if token == Token::RParen {
         respell::frame_exclusion(tokens);
     }
+    if token == Token::LParen {
+        respell::column_definitions(tokens);
+    }
     let is_for = is_one_of(&token, "ESCAPE") && respell::substring_pattern(tokens).is_some();
     let previous = tokens.last().map_or(&Token::SemiColon, |last| &last.token);
 
@@ -248,6 +251,9 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, rest: &[TokenWith
         {
             vec![Token::SingleQuotedString(" ".into()), Token::Word(word)]
         }
+        (by, distinct) if is_one_of(by, "BY") && is_one_of(&distinct, "DISTINCT") && follows_group(tokens) => {
+            vec![Token::make_word(respell::DISTINCT_SETS, Some('"')), Token::Comma]
+        }
         // sqlparser takes `.*` only after a name.
         (Token::RParen, Token::Period) if matches!(rest.first(), Some(TokenWithSpan { token: Token::Mul, .. })) => {
             vec![Token::Period, Token::make_word(super::ALL_FIELDS, Some('"'))]
@@ -277,6 +283,10 @@ fn push(tokens: &mut Vec<TokenWithSpan>, token: TokenWithSpan, rest: &[TokenWith
         (_, token) => return tokens.push(TokenWithSpan { token, span }),
     };
     tokens.extend(replacement.into_iter().map(|token| TokenWithSpan { token, span }));
+}
+
+fn follows_group(tokens: &[TokenWithSpan]) -> bool {
+    matches!(tokens, [.., group, _] if is_one_of(&group.token, "GROUP"))
 }
 
 pub fn is_word(word: &Word, wanted: &str) -> bool {

@@ -125,6 +125,7 @@ impl Binder<'_> {
             Kind::SetReturning => self.set_call(&call),
             Kind::Scalar if name == EXPAND_ARRAY || name == PARTITION_ANCESTORS => self.set_call(&call),
             Kind::Scalar if name == "grouping" || name == "grouping_id" => self.grouping_call(&call),
+            Kind::Scalar if name == "currval" => self.current_value(&call.args),
             Kind::Scalar if name == "setval" => self.set_value(&call.args),
             Kind::Scalar if name == "nextval" => self.next_value(&call.args),
             Kind::Scalar if matches!(name, "checksum" | "binary_checksum") && call.args.is_empty() => {

@@ -40,6 +40,10 @@ enum Body {
     Query {
         definition: Box<ast::Cte>,
         recursive: bool,
+        /// How many `WITH` queries its definition sees: those before it, or if it is recursive, all of its list too.
+        visible: usize,
+        /// Whether its definition is being bound.
+        is_open: Cell<bool>,
         /// How many selects enclose the definition. It cannot see those that enclose only its uses.
         levels: usize,
         /// The call that yields its rows, if all uses share one.
@@ -66,7 +70,9 @@ impl Binder<'_> {
             }
             let (definition, levels) = (Box::new(cte.clone()), self.place.levels.len());
             let (shared, uses) = (OnceCell::new(), Uses::new(&label.text));
-            let body = Body::Query { definition, recursive: with.recursive, levels, shared, uses };
+            let (recursive, is_open) = (with.recursive, Cell::new(false));
+            let visible = if recursive { first + with.cte_tables.len() } else { self.place.ctes.len() };
+            let body = Body::Query { definition, recursive, visible, is_open, levels, shared, uses };
             self.place.ctes.push(Rc::new(Cte { label, body }));
         }
         Ok(())
@@ -78,8 +84,7 @@ impl Binder<'_> {
 
     /// The rows of the `WITH` query of this name, if there is one.
     pub(super) fn cte(&mut self, name: &Name) -> Result<Option<(Label, Rows)>> {
-        let Some((index, cte)) = best(name, self.place.ctes.iter().cloned().enumerate(), |(_, cte)| &cte.label).pop()
-        else {
+        let Some(cte) = best(name, self.place.ctes.iter().cloned(), |cte| &cte.label).pop() else {
             return Ok(None);
         };
         let rows = match &cte.body {
@@ -97,9 +102,17 @@ impl Binder<'_> {
             Body::Query { shared, .. } if let Some((call, fields)) = shared.get() => {
                 self.spread(call.clone(), fields)?
             }
-            Body::Query { definition, recursive, levels, shared, uses } => {
-                let hidden = (self.place.ctes.split_off(index), self.place.levels.split_off(*levels));
-                let (rows, outer) = self.in_frame(|binder| binder.cte_rows(definition, *recursive))?;
+            Body::Query { is_open, .. } if is_open.get() => {
+                let name = &cte.label.text;
+                return Err(error!(INVALID_RECURSION, "query \"{name}\" refers to itself outside its recursive term")
+                    .hint("Write it as a first term, UNION [ALL], and a term that names the query itself."));
+            }
+            Body::Query { definition, recursive, visible, is_open, levels, shared, uses } => {
+                let hidden = (self.place.ctes.split_off(*visible), self.place.levels.split_off(*levels));
+                is_open.set(true);
+                let bound = self.in_frame(|binder| binder.cte_rows(definition, *recursive));
+                is_open.set(false);
+                let (rows, outer) = bound?;
                 self.place.ctes.extend(hidden.0);
                 self.place.levels.extend(hidden.1);
 

@@ -292,7 +292,9 @@ impl Binder<'_> {
             bail!(GENERATED_ALWAYS, "column \"{}\" is computed, and cannot be given a value", column.name);
         }
         target.overrides_identity |= value.is_some() && rule.identity.is_some_and(|identity| identity.always);
-        self.counts |= value.is_none() && rule.identity.is_some();
+        if value.is_none() && rule.identity.is_some() {
+            self.moved.add(Some(target.table.id));
+        }
         match (value, &rule.default) {
             (Some(value), _) if target.keeps_values => Ok(value.expr),
             (Some(value), _) if rule.identity.is_some() => {

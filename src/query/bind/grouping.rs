@@ -3,7 +3,7 @@
 //! The select list is bound against the ungrouped rows. Once the keys are known, each part of it
 //! that equals a key is swapped for the key's column, and any input column that is left is an error.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::functions_aggregate::first_last::first_value;
@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::functions::Typed;
 use crate::query::input_order::in_order_of_input;
 use crate::query::{nodes, subquery};
-use crate::sql::Name;
+use crate::sql::{DISTINCT_SETS, Name};
 use crate::types::Foreign;
 use crate::types::SqlType;
 use crate::{bail, error};
@@ -44,17 +44,25 @@ impl Default for Groups {
 impl Binder<'_> {
     pub(super) fn group_by(&mut self, clause: &GroupByExpr, slots: &Slots) -> Result<Option<Groups>> {
         let GroupByExpr::Expressions(items, modifiers) = clause else { return Err(unsupported(clause)) };
+        let (is_distinct, items) = match &items[..] {
+            [ast::Expr::Identifier(first), rest @ ..] if first.value == DISTINCT_SETS => (true, rest),
+            all => (false, all),
+        };
         let each_alone = || items.iter().map(|item| vec![item.clone()]).collect();
         let items = match modifiers[..] {
             [] => items,
-            [ast::GroupByWithModifier::Rollup] => &vec![ast::Expr::Rollup(each_alone())],
-            [ast::GroupByWithModifier::Cube] => &vec![ast::Expr::Cube(each_alone())],
+            [ast::GroupByWithModifier::Rollup] => &[ast::Expr::Rollup(each_alone())],
+            [ast::GroupByWithModifier::Cube] => &[ast::Expr::Cube(each_alone())],
             _ => return Err(unsupported(clause)),
         };
         let mut groups = Groups::default();
         for item in items {
             let sets = self.sets_of(item, slots, &mut groups.keys)?;
             groups.sets = product(&groups.sets, &sets)?;
+        }
+        if is_distinct {
+            let mut seen = HashSet::new();
+            groups.sets.retain(|set| seen.insert(BTreeSet::from_iter(set.iter().copied())));
         }
         if groups.sets.len() > 1 && names_a_value_twice(items, slots) {
             return Err(unsupported("naming two result columns of one value in grouping sets"));
@@ -284,8 +292,7 @@ fn check_count(sets: usize) -> Result<()> {
     Ok(())
 }
 
-/// The cross product of two lists of grouping sets.
-/// PostgreSQL takes such columns for two keys.
+/// Whether the items name two result columns of one value, which PostgreSQL takes for two keys.
 fn names_a_value_twice(items: &[ast::Expr], slots: &Slots) -> bool {
     let parts = items.iter().flat_map(|item| match item {
         ast::Expr::Rollup(lists) | ast::Expr::Cube(lists) | ast::Expr::GroupingSets(lists) => {
@@ -297,6 +304,7 @@ fn names_a_value_twice(items: &[ast::Expr], slots: &Slots) -> bool {
     named.iter().any(|one| named.iter().any(|other| one < other && slots.values[*one].1 == slots.values[*other].1))
 }
 
+/// The cross product of two lists of grouping sets.
 fn product(left: &[Set], right: &[Set]) -> Result<Vec<Set>> {
     check_count(left.len() * right.len())?;
     let joined = |a: &Set, b: &Set| {

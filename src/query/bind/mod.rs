@@ -16,6 +16,7 @@ mod formulas;
 mod from;
 mod grouping;
 mod hypothetical;
+mod json_records;
 mod literal;
 mod locking;
 mod merge;
@@ -137,8 +138,8 @@ pub struct Binder<'a> {
     servers: Vec<u64>,
     /// Whether the statement changes a table at a linked server.
     writes_remotely: bool,
-    /// Whether it moves a sequence or an identity, and whether it calls `lastval()`, which has one value for a statement.
-    counts: bool,
+    moved: sequences::MovedCounters,
+    /// Whether it calls `lastval()`, which has one value for a statement.
     reads_last_value: Cell<bool>,
     stand_ins: std::collections::BTreeSet<String>,
     warnings: Vec<Error>,
@@ -253,7 +254,7 @@ impl<'a> Binder<'a> {
             written_import: None,
             servers: Vec::new(),
             writes_remotely: false,
-            counts: false,
+            moved: Default::default(),
             reads_last_value: Cell::new(false),
             stand_ins: Default::default(),
             warnings: Vec::new(),
@@ -304,7 +305,7 @@ impl<'a> Binder<'a> {
             }
             Subject::Values(values, types) => binder.one_row(&values.trees, types)?,
         };
-        if binder.counts && binder.reads_last_value.get() {
+        if !binder.moved.is_empty() && binder.reads_last_value.get() {
             return Err(unsupported("lastval() in a statement that moves a sequence or an identity"));
         }
         let Rows { plan: logical, fields } = binder.for_client(rows)?;

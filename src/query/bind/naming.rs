@@ -9,6 +9,7 @@ use super::table::name_parts;
 use crate::error::Result;
 use crate::functions::Typed;
 use crate::sql::sql_type;
+use crate::types::SqlType;
 
 /// A candidate name. One from a column or function is strong, and a cast or `CASE` around it keeps it.
 enum Guess {
@@ -43,11 +44,13 @@ impl Binder<'_> {
             (Ok((field, _)), _) => Guess::Strong(field.label),
             (Err(_), last) => last.map_or(Guess::None, |name| Guess::Strong(Label::of(name))),
         };
-        let type_name = |ty: &DataType| match sql_type(ty) {
-            Ok(ty) => super::table_function::element(&ty).postgres().name().to_owned(),
+        let type_name = |ty: &DataType| match sql_type(ty).map(|ty| super::table_function::element(&ty)) {
+            Ok(SqlType::Foreign(foreign)) => foreign.builtin_name().unwrap_or("citext").to_owned(),
+            Ok(element) => element.postgres().name().to_owned(),
             Err(_) => ty.to_string(),
         };
         match expr {
+            E::QualifiedWildcard(table, _) => name_parts(table).last().map_or(Guess::None, |it| strong(&it.spelling())),
             E::Identifier(name) => column(std::slice::from_ref(name)),
             E::CompoundIdentifier(path) => column(path),
             E::CompoundFieldAccess { access_chain, .. }

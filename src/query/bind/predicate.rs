@@ -178,9 +178,18 @@ impl Binder<'_> {
     }
 
     fn between(&mut self, value: &ast::Expr, negated: bool, low: &ast::Expr, high: &ast::Expr) -> Result<Expr> {
+        let symmetric = arguments_of(low, "symmetric").and_then(|args| <[_; 1]>::try_from(args).ok());
+        let low = symmetric.map_or(low, |[low]| low);
         let (value, low, high) = (self.expr(value)?, self.expr(low)?, self.expr(high)?);
-        let test = |symbol, bound| Ok::<_, crate::error::Error>(self.cx.operator(symbol, value.clone(), bound)?.expr);
-        Ok(if negated { test("<", low)?.or(test(">", high)?) } else { test(">=", low)?.and(test("<=", high)?) })
+        let test = |symbol, bound: &Typed| self.cx.operator(symbol, value.clone(), bound.clone()).map(|it| it.expr);
+        let between = |low, high| -> Result<Expr> {
+            Ok(if negated { test("<", low)?.or(test(">", high)?) } else { test(">=", low)?.and(test("<=", high)?) })
+        };
+        match symmetric {
+            None => between(&low, &high),
+            Some(_) if negated => Ok(between(&low, &high)?.and(between(&high, &low)?)),
+            Some(_) => Ok(between(&low, &high)?.or(between(&high, &low)?)),
+        }
     }
 
     fn in_list(&mut self, value: &ast::Expr, list: &[ast::Expr]) -> Result<Expr> {

@@ -1,17 +1,16 @@
-//! A table's whole row as a value, the fields of such a value, and the rows of `json_to_record`.
+//! A table's whole row as a value, and the fields of such a value.
 
 use datafusion::logical_expr::{LogicalPlan, lit, when};
-use datafusion::sql::sqlparser::ast::{Ident, TableAlias};
+use datafusion::sql::sqlparser::ast::Ident;
 
 use super::scope::{Label, Table, best};
-use super::table_function::element;
 use super::{Binder, Rows, unsupported};
 use crate::catalog::Usage;
 use crate::error::Result;
-use crate::functions::{Coercion, Typed};
+use crate::functions::Typed;
 use crate::query::nodes;
-use crate::sql::{Name, cast_type};
-use crate::types::{SqlType, Value};
+use crate::sql::Name;
+use crate::types::SqlType;
 use crate::{bail, error};
 
 type NamedValues = Vec<(String, Typed)>;
@@ -19,11 +18,7 @@ type NamedValues = Vec<(String, Typed)>;
 impl Binder<'_> {
     /// The fields of the table that a qualifier means, and the column that is NULL where an outer join found no row of it.
     fn table_fields(&mut self, qualifier: &[Name]) -> Result<Option<(NamedValues, Option<Typed>)>> {
-        let levels = self.place.levels.iter().rev();
-        let found = levels.map(|level| Ok(level.scope.table(qualifier)?.map(|table| (table.clone(), level.frame))));
-        let Some((table, frame)) = found.filter_map(Result::<_>::transpose).next().transpose()? else {
-            return Ok(None);
-        };
+        let Some((table, frame)) = self.visible_table(qualifier)? else { return Ok(None) };
         let mut values = Vec::new();
         for (at, field) in table.fields.iter().enumerate().filter(|(_, field)| !field.label.is_added_later) {
             self.record_use(field, Usage::Named);
@@ -90,30 +85,5 @@ impl Binder<'_> {
             None => Ok(vec![(field.label.clone(), field.typed())]),
         });
         self.project(rows.plan.clone(), columns.collect::<Result<Vec<_>>>()?.concat())
-    }
-
-    /// The columns that an alias defines, from the members of a column of JSON objects.
-    pub(super) fn json_columns(&self, objects: Rows, alias: Option<&TableAlias>) -> Result<Rows> {
-        let missing =
-            || error!(SYNTAX_ERROR, "a column definition list is required for functions returning \"record\"");
-        let defined = alias.map(|alias| &alias.columns).filter(|columns| !columns.is_empty()).ok_or_else(missing)?;
-        let (object, mut values) = (self.cx.convert(objects.fields[0].typed(), &SqlType::Json)?, Vec::new());
-        for column in defined {
-            let (label, written) = (Label::of(&column.name), column.data_type.as_ref().ok_or_else(missing)?);
-            let ty = cast_type(written, self.cx.dialect)?.ty;
-            let flags = [matches!(element(&ty), SqlType::Json | SqlType::Jsonb), matches!(ty, SqlType::Array(_))];
-            let flags = flags.map(|flag| Typed::from(Value { ty: SqlType::Bool, scalar: flag.into() }));
-            let text = self.cx.call(
-                "json cell",
-                [object.clone(), Value::text(&label.text).into()].into_iter().chain(flags).collect(),
-            )?;
-            let is_text = element(&ty).is_text() && !matches!(ty, SqlType::Array(_));
-            values.push((
-                label,
-                if is_text { self.cx.cast(text, &ty, Coercion::Assignment)? } else { self.cast(text, written)? },
-            ));
-        }
-        values.extend(objects.fields[1..].iter().map(|field| (field.label.clone(), field.typed())));
-        self.project(objects.plan, values)
     }
 }

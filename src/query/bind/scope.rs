@@ -297,6 +297,13 @@ impl Binder<'_> {
         })
     }
 
+    /// The innermost table that a qualifier means, and how many subqueries enclose it.
+    pub(super) fn visible_table(&self, qualifier: &[Name]) -> Result<Option<(Table, usize)>> {
+        let levels = self.place.levels.iter().rev();
+        let found = levels.map(|level| Ok(level.scope.table(qualifier)?.map(|table| (table.clone(), level.frame))));
+        found.filter_map(Result::<_>::transpose).next().transpose()
+    }
+
     pub(super) fn missing_table(&self, name: &Name) -> Error {
         let tables = self.place.levels.iter().flat_map(|level| &level.scope.tables);
         error!(UNDEFINED_TABLE, "missing FROM-clause entry for table \"{}\"", name.spelling())

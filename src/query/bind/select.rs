@@ -168,7 +168,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn select_item(&mut self, item: &SelectItem) -> Result<Vec<(Label, Typed)>> {
-        let fields = match item {
+        let (fields, frame) = match item {
             // T-SQL has no truth values to select, and reads `name = value` as an alias.
             SelectItem::UnnamedExpr(ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Eq, right })
                 if self.is_tsql()
@@ -198,11 +198,11 @@ impl Binder<'_> {
             SelectItem::Wildcard(_) if self.level()?.scope.tables.is_empty() => {
                 bail!(SYNTAX_ERROR, "SELECT * with no tables specified is not valid")
             }
-            SelectItem::Wildcard(_) => self.level()?.scope.columns.clone(),
+            SelectItem::Wildcard(_) => (self.level()?.scope.columns.clone(), self.frames.len()),
             SelectItem::QualifiedWildcard(Qualifier::ObjectName(table), _) => {
                 let qualifier = super::table::name_parts(table);
-                match self.level()?.scope.table(&qualifier)? {
-                    Some(table) => table.fields.clone(),
+                match self.visible_table(&qualifier)? {
+                    Some((table, frame)) => (table.fields, frame),
                     None => {
                         return Err(qualifier
                             .last()
@@ -215,8 +215,9 @@ impl Binder<'_> {
         if self.unread_at != Some(self.depth) {
             fields.iter().for_each(|field| self.record_use(field, Usage::Wildcard));
         }
-        let fields = fields.into_iter().filter(|field| !field.label.is_added_later || self.shows_added_columns());
-        Ok(fields.map(|field| (field.label.clone(), field.typed())).collect())
+        let shows_added = self.shows_added_columns();
+        let fields = fields.iter().filter(|field| !field.label.is_added_later || shows_added);
+        Ok(fields.map(|field| (field.label.clone(), self.passed_in(&field.column, field.typed(), frame))).collect())
     }
 
     /// The slot that holds a sort key. A bare name means a result column before an input column.

@@ -1,17 +1,17 @@
-//! `NEXT VALUE FOR`, which is `nextval('name')`, `setval`, and a sequence in FROM.
+//! `NEXT VALUE FOR`, which is `nextval('name')`, `setval`, `currval`, and a sequence in FROM.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::Int64Array;
+use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::logical_expr::Expr;
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
+use parking_lot::Mutex;
 
 use super::from::Joined;
 use super::scope::Label;
 use super::{Binder, unsupported};
-use crate::bail;
 use crate::catalog::{Object, RelationId};
 use crate::error::Result;
 use crate::functions::Typed;
@@ -24,10 +24,29 @@ use crate::txn::Database;
 use crate::types::CatalogType;
 use crate::types::SqlType;
 use crate::types::Value;
+use crate::{bail, error};
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Int64Type;
 
 const NAME: &str = "nextval";
+
+/// The sequences and identities that a statement moves. `None` stands for one that is only known when it runs.
+#[derive(Clone, Default)]
+pub struct MovedCounters(Arc<Mutex<Vec<Option<RelationId>>>>);
+
+impl MovedCounters {
+    pub fn add(&self, counter: Option<RelationId>) {
+        self.0.lock().push(counter);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
+    fn may_include(&self, counter: RelationId) -> bool {
+        self.0.lock().iter().any(|moved| moved.is_none_or(|moved| moved == counter))
+    }
+}
 
 pub fn is_call(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.name() == NAME)
@@ -92,7 +111,7 @@ impl Binder<'_> {
         let types = [SqlType::Catalog(CatalogType::RegClass), SqlType::Int8, SqlType::Bool];
         let mut args =
             args.into_iter().zip(&types).map(|(arg, ty)| self.explicit_cast(arg, ty)).collect::<Result<Vec<_>>>()?;
-        self.counts = true;
+        self.moved.add(None);
         args[0] = counted_table(self.objects()?, args[0].clone());
         let (args, database) = (args.into_iter().map(|arg| arg.expr).collect(), self.engine.database.clone());
         let set = waiting::call(
@@ -121,6 +140,26 @@ impl Binder<'_> {
         Ok(Typed::new(set, SqlType::Int8))
     }
 
+    /// `currval(sequence)`.
+    pub(super) fn current_value(&mut self, args: &[std::borrow::Cow<ast::Expr>]) -> Result<Typed> {
+        self.check_may_count()?;
+        let ([name], true) = (args, self.place.views.is_empty()) else {
+            bail!(UNDEFINED_FUNCTION, "currval takes a sequence, in a query");
+        };
+        let name = self.expr(name)?;
+        let table = counted_table(self.objects()?, self.explicit_cast(name, &SqlType::Catalog(CatalogType::RegClass))?);
+        let moved = self.moved.clone();
+        let read = move |caller: Arc<Caller>, args: Vec<ArrayRef>, _| {
+            let value = |table: i64| current(&caller, RelationId(table as u32), &moved);
+            let tables = args[0].as_primitive::<Int64Type>().iter();
+            let values: Result<Int64Array> = tables.map(|table| table.map(value).transpose()).collect();
+            std::future::ready(values.map(|values| Arc::new(values) as _)).boxed()
+        };
+        let number = self.names.number();
+        let value = waiting::call(("currval", number), self.caller, vec![table.expr], SqlType::Int8.arrow(), read);
+        Ok(Typed::new(value, SqlType::Int8))
+    }
+
     pub(super) fn next_value(&mut self, args: &[std::borrow::Cow<ast::Expr>]) -> Result<Typed> {
         let name = match args.iter().map(|arg| &**arg).collect::<Vec<_>>()[..] {
             [ast::Expr::Cast { expr, data_type: ast::DataType::Regclass, .. }] => expr.as_ref(),
@@ -140,7 +179,7 @@ impl Binder<'_> {
             return Err(unsupported("a second NEXT VALUE FOR one sequence in a row"));
         }
         self.level()?.sequences.push(sequence.id);
-        self.counts = true;
+        self.moved.add(Some(sequence.id));
         self.locks.tables.push((sequence.id, LockMode::RowExclusive, OnLocked::Wait));
         let database = self.engine.database.clone();
         let ty = if self.is_tsql() { sequence.columns[0].declaration() } else { SqlType::Int8.into() };
@@ -158,6 +197,25 @@ impl Binder<'_> {
         let next = waiting::call((NAME, self.names.number()), self.caller, Vec::new(), SqlType::Int8.arrow(), take);
         Ok(self.cx.convert(Typed::new(next, SqlType::Int8), &ty.ty)?.with(ty.facets))
     }
+}
+
+fn current(caller: &Caller, table: RelationId, moved: &MovedCounters) -> Result<i64> {
+    let Some(relation) = caller.definitions().relations.get(&table) else {
+        bail!(INTERNAL_ERROR, "the sequence has no counter");
+    };
+    if moved.may_include(table) {
+        return Err(unsupported("currval() in a statement that moves the same sequence"));
+    }
+    let rights = caller.definitions().rights(&caller.user);
+    if ![Privilege::Usage, Privilege::Insert, Privilege::Update]
+        .iter()
+        .any(|it| rights.holds(*it, &Object::Relation(table)))
+    {
+        rights.require_on(Privilege::Select, relation)?;
+    }
+    caller.backend.current_value(table).ok_or_else(|| {
+        error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "currval of {} is not yet defined in this session", relation.label())
+    })
 }
 
 async fn set(database: &Database, caller: &Caller, table: RelationId, value: i64, is_called: bool) -> Result<i64> {

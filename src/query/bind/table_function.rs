@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, ObjectName, TableAlias}
 
 use super::call::function_name;
 use super::from::Joined;
+use super::json_records::RecordFunction;
 use super::scope::Label;
 use super::table::{bare_hints, name_parts};
 use super::{Binder, Parameters, Rows, refuse};
@@ -132,14 +133,10 @@ impl Binder<'_> {
         ordinality: bool,
         alias: Option<&TableAlias>,
     ) -> Result<Joined> {
+        if let Some(function) = RecordFunction::named(name) {
+            return self.json_records(&function, args, ordinality, alias);
+        }
         let mut args = args.iter().map(|arg| self.lone_expr(arg, "functions in FROM")).collect::<Result<Vec<_>>>()?;
-        let defines_columns =
-            matches!(name, "json_to_record" | "jsonb_to_record" | "json_to_recordset" | "jsonb_to_recordset");
-        let (own_name, name) = match name {
-            "json_to_recordset" => (name, "json_array_elements"),
-            "jsonb_to_recordset" => (name, "jsonb_array_elements"),
-            _ => (name, name),
-        };
         let mut numbering = ordinality.then_some("ordinality");
         if name == "string_split"
             && args.len() == 3
@@ -157,19 +154,32 @@ impl Binder<'_> {
                 args.into_iter().map(|array| self.cx.set_returning(name, vec![array])).collect::<Result<_>>()?
             }
             _ if is_set => vec![self.set_of(name, args)?],
-            _ if defines_columns && args.len() == 1 => {
-                let ty = if name.starts_with("jsonb") { SqlType::Jsonb } else { SqlType::Json };
-                vec![self.cx.cast(args.remove(0), &ty, Coercion::Implicit)?]
-            }
             _ => vec![self.scalar_call(name, args)?],
         };
         let label = match alias {
             _ if name.starts_with("json") && is_set && name.contains("_array_") => Label::exact("value"),
             _ if name == "string_split" || name == "generate_series" && self.is_tsql() => Label::any_case("value"),
+            _ if name == super::catalogs::PARTITION_ANCESTORS => Label::exact("relid"),
             Some(alias) if arrays.len() == 1 => Label::of(&alias.name),
             _ => Label::exact(name),
         };
-        let mut values: Vec<_> = arrays.into_iter().map(|array| (label.clone(), array)).collect();
+        let values = arrays.into_iter().map(|array| (label.clone(), array)).collect();
+        let rows = self.call_rows(values, is_set, numbering)?;
+        let is_scalar = rows.fields.len() == 1 && rows.fields[0].ty.fields().is_none();
+        let mut joined = Joined::of_rows(self.flatten(rows)?, Label::exact(name), alias)?;
+        for table in &mut joined.scope.tables {
+            table.is_scalar = is_scalar;
+        }
+        Ok(joined)
+    }
+
+    /// The rows of some calls, each of which is an array if they return sets. `numbering` names a column that counts them.
+    pub(super) fn call_rows(
+        &self,
+        mut values: Vec<(Label, Typed)>,
+        is_set: bool,
+        numbering: Option<&str>,
+    ) -> Result<Rows> {
         if let Some(numbering) = numbering {
             let numbers = if is_set { self.ordinals(&values)? } else { Value::int(1).into() };
             values.push((Label::exact(numbering), numbers));
@@ -180,16 +190,7 @@ impl Binder<'_> {
             rows.plan = self.keep_only(nodes::unnest(rows.plan, columns, false)?, &rows.fields)?;
             rows.fields.iter_mut().for_each(|field| field.ty = element(&field.ty));
         }
-        if defines_columns {
-            let label = alias.map_or(Label::exact(own_name), |alias| Label::of(&alias.name));
-            return Joined::of_rows(self.json_columns(rows, alias)?, label, None);
-        }
-        let is_scalar = rows.fields.len() == 1 && rows.fields[0].ty.fields().is_none();
-        let mut joined = Joined::of_rows(self.flatten(rows)?, Label::exact(name), alias)?;
-        for table in &mut joined.scope.tables {
-            table.is_scalar = is_scalar;
-        }
-        Ok(joined)
+        Ok(rows)
     }
 
     /// The array of 1 to the length of the longest of these.

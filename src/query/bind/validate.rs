@@ -20,12 +20,14 @@ use crate::types::Dialect;
 use crate::{bail, functions};
 
 /// The calls that the binder reads itself.
-const FORMS: [&str; 13] = [
+const FORMS: [&str; 15] = [
     "value",
     "variadic",
     "grouping_id",
     "nextval",
     "setval",
+    "currval",
+    "symmetric",
     "all",
     "any",
     "array",
