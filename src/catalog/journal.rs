@@ -23,6 +23,8 @@ pub const JOURNAL: &str = "journal";
 /// It bounds the pause in which SQLite takes in the entries, and the room that this needs on a full disk.
 const JOURNAL_BYTES: usize = 256 << 10;
 
+const PAGE: usize = 4 << 10;
+
 /// A record's checksum and length.
 const HEADER_BYTES: usize = 8;
 
@@ -173,10 +175,11 @@ impl Journal {
     }
 }
 
-/// A file that has all its blocks, so that a record's flush writes no metadata.
+/// A file that has all its blocks, so that a record's flush writes no metadata. It is filled a page at a time, since Linux
+/// would keep one large write as one unit in its cache, and go over all of that at each flush.
 fn create(path: &Path) -> io::Result<File> {
     let file = open_private(path)?;
-    file.write_all_at(&vec![0; JOURNAL_BYTES], 0)?;
+    (0..JOURNAL_BYTES).step_by(PAGE).try_for_each(|start| file.write_all_at(&[0; PAGE], start as u64))?;
     file.sync_all()?;
     File::open(path.parent().unwrap_or(path))?.sync_all().map(|()| file)
 }

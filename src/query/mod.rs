@@ -330,6 +330,9 @@ impl Engine {
             let arrays = row.iter().map(|value| Ok(("", value.to_array()?))).collect::<Result<Vec<_>>>()?;
             return Ok(Box::pin(futures::stream::iter([Ok(RecordBatch::try_from_iter(arrays)?)])));
         }
+        if nodes::is_void(&plan.logical) {
+            return Ok(Box::pin(futures::stream::empty()));
+        }
         retry::start(self, Settings::of(self, plan), plan.logical.clone()).await
     }
 

@@ -12,8 +12,9 @@ use datafusion::common::{Column, DFSchema, NullEquality, UnnestOptions};
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    Aggregate, ColumnarValue, EmptyRelation, Expr, Filter, Join, JoinConstraint, JoinType, Limit, LogicalPlan,
-    Operator, Projection, SortExpr, Unnest, Window, WindowFrame, WindowUDF, binary_expr, lit,
+    Aggregate, BinaryExpr, ColumnarValue, EmptyRelation, Expr, FetchType, Filter, Join, JoinConstraint, JoinType,
+    Limit, LogicalPlan, Operator, Projection, SkipType, Sort, SortExpr, Unnest, Window, WindowFrame, WindowUDF,
+    binary_expr, lit,
 };
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::prelude::cast;
@@ -58,6 +59,25 @@ pub fn constant_row(plan: &LogicalPlan) -> Option<Vec<ScalarValue>> {
     let LogicalPlan::Projection(projection) = plan else { return None };
     let literal = |expr: &Expr| expr.clone().unalias().as_literal().cloned();
     projection.expr.iter().map(literal).collect::<Option<_>>().filter(|_| *projection.input == one_row())
+}
+
+/// Whether a plan plainly has no rows, as with `WHERE 1 = 0` or `LIMIT 0`.
+pub fn is_void(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Filter(filter) => is_false(&filter.predicate),
+        LogicalPlan::Limit(limit) if matches!(limit.get_fetch_type(), Ok(FetchType::Literal(Some(0)))) => {
+            matches!(limit.get_skip_type(), Ok(SkipType::Literal(_)))
+        }
+        LogicalPlan::Projection(Projection { input, .. }) | LogicalPlan::Sort(Sort { input, .. }) => is_void(input),
+        _ => false,
+    }
+}
+
+fn is_false(condition: &Expr) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else {
+        return *condition == lit(false);
+    };
+    matches!((left.as_literal(), right.as_literal()), (Some(ScalarValue::Int32(a)), Some(ScalarValue::Int32(b))) if a != b)
 }
 
 pub fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {

@@ -87,6 +87,21 @@ impl SnapshotBuilder {
         Ok(())
     }
 
+    /// Adds rows whose keys are known to be new.
+    pub fn append(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
+        let rows = RecordBatch::try_new(Arc::clone(&self.snapshot.layout.schema), columns)?;
+        for start in (0..rows.num_rows()).step_by(CHUNK_ROWS) {
+            match CHUNK_ROWS.min(rows.num_rows() - start) {
+                count if count == rows.num_rows() => self.writer.push_all(&rows)?,
+                count => self.writer.push_all(&rows.slice(start, count))?,
+            }
+            if self.writer.is_full() {
+                self.add_segment()?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn end_read(&mut self) -> Result<()> {
         self.add_segment()
     }
@@ -114,6 +129,11 @@ impl SnapshotBuilder {
                 self.counts.deleted += 1;
             }
         }
+    }
+
+    /// Deletes a memory table's row, if it is there.
+    pub fn delete_id(&mut self, id: i64) {
+        self.snapshot.delete_id(id.cast_unsigned());
     }
 
     /// Deletes every row that the read which just ended has not seen.

@@ -10,7 +10,7 @@ use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::arrow::ipc::MetadataVersion;
 use datafusion::arrow::ipc::reader::StreamReader;
-use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use datafusion::arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions, write_message};
 use roaring::RoaringTreemap;
 
 use super::budget::Overdraft;
@@ -23,6 +23,11 @@ use crate::types::{Column, SqlType};
 
 /// The name of the hidden column. No name that a user can type holds a NUL.
 pub const ROW_ID: &str = "\0row";
+
+/// Room for the entry of a narrow row.
+const SMALL_ENTRY: usize = 1 << 10;
+
+const END_OF_STREAM: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
 
 /// The layout of a memory table with these columns.
 pub fn layout_with_row_id(columns: &[Column]) -> Arc<Layout> {
@@ -43,11 +48,23 @@ pub(super) fn encode_rows(layout: &Layout, parts: &[&Part]) -> Result<Vec<u8>> {
         return Ok(Vec::new());
     }
     let tightly_packed = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
-    let mut writer = StreamWriter::try_new_with_options(Vec::new(), &layout.schema, tightly_packed)?;
-    for rows in parts.iter().flat_map(|part| part.live_rows()) {
-        writer.write(&rows?)?;
+    let (generator, mut dictionaries) = (IpcDataGenerator::default(), DictionaryTracker::new(false));
+    let mut bytes = Vec::with_capacity(SMALL_ENTRY);
+    match layout.stream_header.get() {
+        Some(header) => bytes.extend(header),
+        None => {
+            let schema =
+                generator.schema_to_bytes_with_dictionary_tracker(&layout.schema, &mut dictionaries, &tightly_packed);
+            write_message(&mut bytes, schema, &tightly_packed)?;
+            layout.stream_header.get_or_init(|| bytes.clone());
+        }
     }
-    Ok(writer.into_inner()?)
+    for rows in parts.iter().flat_map(|part| part.live_rows()) {
+        let (_, batch) = generator.encode(&rows?, &mut dictionaries, &tightly_packed, &mut Default::default())?;
+        write_message(&mut bytes, batch, &tightly_packed)?;
+    }
+    bytes.extend(END_OF_STREAM);
+    Ok(bytes)
 }
 
 /// Applies entries, oldest first, to a checkpoint. Each comes with the parts that its segment files hold.
@@ -119,6 +136,19 @@ impl Part {
 }
 
 impl Snapshot {
+    /// Deletes a memory table's row, if it is there.
+    pub(super) fn delete_id(&mut self, id: u64) {
+        let (span, key) = (Some((id.cast_signed(), id.cast_signed())), id.to_ne_bytes());
+        let hash = hash_value(&key);
+        for Part { segment, deleted } in self.parts.iter_mut().rev().filter(|part| part.segment.summary.may_hold(span))
+        {
+            if let Some(address) = segment.find(hash, deleted, |row| row.is_only(&key)) {
+                Arc::make_mut(deleted).insert(address);
+                return;
+            }
+        }
+    }
+
     /// The greatest id of any row that a memory table stores, deleted or not.
     pub fn greatest_row_id(&self) -> i64 {
         self.parts.iter().filter_map(|part| Some(part.segment.summary.key_span?.1)).max().unwrap_or(0)

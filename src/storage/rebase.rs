@@ -9,7 +9,6 @@ use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-use super::cells::hash_value;
 use super::{Budget, IndexedSnapshot, Part, Repeats, Snapshot, SnapshotBuilder};
 use crate::error::Result;
 
@@ -42,11 +41,7 @@ impl IndexedSnapshot {
     /// those are few.
     pub fn rebase_ids(&self, base: &Snapshot, ids: &RoaringTreemap, onto: &Self, budget: &Arc<Budget>) -> Result<Self> {
         let mut next = Snapshot::clone(onto);
-        for id in ids.iter().map(u64::to_ne_bytes) {
-            if let Some(place) = next.find_hashed(hash_value(&id), |key| key.is_only(&id)) {
-                Arc::make_mut(&mut next.parts[place.part].deleted).insert(place.address);
-            }
-        }
+        ids.iter().for_each(|id| next.delete_id(id));
         next.parts.retain(|part| part.rows() > 0);
         self.with_added(next, base, onto, budget)
     }

@@ -59,7 +59,8 @@ impl Secondary {
 
     fn work_out(&self) -> Result<Vec<u32>> {
         let (segment, index) = (&*self.segment, &*self.layout);
-        let addresses: Vec<u32> = segment.each_address().collect();
+        let mut addresses = Vec::with_capacity(segment.rows());
+        addresses.extend(segment.each_address());
         let is_exempt = |address: u32| {
             let (rows, at) = segment.locate(address);
             index.unique && !index.constrains(rows, at)

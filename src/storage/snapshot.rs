@@ -1,5 +1,6 @@
 //! A table at one moment: segments, and which of their rows are deleted. No key is live twice.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -31,6 +32,8 @@ pub struct BySegment<'a> {
     parts: &'a [Part],
     /// By name, if there are too many to search.
     positions: Option<HashMap<&'a str, usize, foldhash::fast::RandomState>>,
+    /// Where a search starts: after the last find, since related snapshots have their parts in one order.
+    next: Cell<usize>,
 }
 
 const FEW_PARTS: usize = 64;
@@ -42,9 +45,13 @@ impl<'a> BySegment<'a> {
             Arc::ptr_eq(&own.segment, segment)
                 || own.segment.fingerprint == segment.fingerprint && own.segment.name() == segment.name()
         };
-        self.positions
-            .as_ref()
-            .map_or_else(|| self.parts.iter().position(is_same), |all| all.get(segment.name()).copied())
+        if let Some(positions) = &self.positions {
+            return positions.get(segment.name()).copied();
+        }
+        let next = self.next.get();
+        let found = (next..self.parts.len()).chain(0..next).find(|at| is_same(&self.parts[*at]))?;
+        self.next.set(found + 1);
+        Some(found)
     }
 
     pub fn get(&self, part: &Part) -> Option<&'a Part> {
@@ -85,7 +92,7 @@ impl Snapshot {
     /// Finds its parts by their segments.
     pub fn by_segment(&self) -> BySegment<'_> {
         let numbered = || self.parts.iter().enumerate().map(|(at, part)| (part.segment.name(), at)).collect();
-        BySegment { parts: &self.parts, positions: (self.parts.len() > FEW_PARTS).then(numbered) }
+        BySegment { parts: &self.parts, positions: (self.parts.len() > FEW_PARTS).then(numbered), next: Cell::new(0) }
     }
 
     /// Whether both are made of the very same segments and deletions.

@@ -165,9 +165,12 @@ fn is_compact(array: &ArrayRef) -> bool {
 /// The rows at these places, in arrays that own next to no spare capacity.
 fn pick(batch: &RecordBatch, places: &[u32]) -> Result<RecordBatch> {
     let is_whole = places.iter().copied().eq(0..batch.num_rows() as u32);
-    let places = std::cell::LazyCell::new(|| UInt32Array::from(places.to_vec()));
+    if is_whole && batch.columns().iter().all(is_compact) {
+        return Ok(batch.clone());
+    }
+    let places = UInt32Array::from(places.to_vec());
     let pick = |array: &ArrayRef| {
-        if is_whole && is_compact(array) { Ok(Arc::clone(array)) } else { take(array, &*places, None) }
+        if is_whole && is_compact(array) { Ok(Arc::clone(array)) } else { take(array, &places, None) }
     };
     Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(pick).collect::<Result<_, _>>()?)?)
 }

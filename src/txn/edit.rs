@@ -121,21 +121,9 @@ impl Edit {
     /// the first two columns. The table's columns are as they are stored.
     pub fn absorb(&mut self, batch: &RecordBatch) -> Result<Vec<Vec<ArrayRef>>> {
         work::check()?;
-        let is_first = |id: Option<i64>| Some(id.is_none_or(|id| self.touched.insert(id.cast_unsigned())));
-        let mut firsts: BooleanArray = batch.column(0).as_primitive::<Int64Type>().iter().map(is_first).collect();
-        if self.only_once && firsts.false_count() > 0 {
-            return Err(error!(CARDINALITY_VIOLATION, "the command cannot affect a row a second time")
-                .hint("Ensure that not more than one source row matches any one target row."));
-        }
-        if !self.repeats.is_empty() {
-            let is_new = |row| self.is_repeat(&batch.columns()[2..], row).map(|repeats| Some(!repeats));
-            firsts = (0..batch.num_rows()).map(is_new).collect::<Result<_>>()?;
-        }
-        let batch = only(batch, &firsts)?;
+        let batch = self.without_repeats(batch)?;
         self.count += batch.num_rows();
-        if batch.column(0).null_count() < batch.num_rows() {
-            self.builder.delete_unseen_of(&batch.project(&[0])?);
-        }
+        batch.column(0).as_primitive::<Int64Type>().iter().flatten().for_each(|id| self.builder.delete_id(id));
         let written = only(&batch, batch.column(1).as_boolean())?;
         let mut counted = Vec::new();
         if written.num_rows() < batch.num_rows() {
@@ -146,6 +134,21 @@ impl Edit {
             counted.push([&self.insert(written.column(0).as_primitive(), own.to_vec())?, further].concat());
         }
         Ok(counted)
+    }
+
+    /// Leaves out the rows that meet a row of the table again, or repeat a key that [`Self::skip_repeats`] has named.
+    fn without_repeats<'a>(&mut self, batch: &'a RecordBatch) -> Result<Cow<'a, RecordBatch>> {
+        let is_first = |id: Option<i64>| id.is_none_or(|id| self.touched.insert(id.cast_unsigned()));
+        let mut firsts: Vec<bool> = batch.column(0).as_primitive::<Int64Type>().iter().map(is_first).collect();
+        if self.only_once && firsts.contains(&false) {
+            return Err(error!(CARDINALITY_VIOLATION, "the command cannot affect a row a second time")
+                .hint("Ensure that not more than one source row matches any one target row."));
+        }
+        if !self.repeats.is_empty() {
+            let is_new = |row| self.is_repeat(&batch.columns()[2..], row).map(|repeats| !repeats);
+            firsts = (0..batch.num_rows()).map(is_new).collect::<Result<_>>()?;
+        }
+        if firsts.contains(&false) { only(batch, &firsts.into()) } else { Ok(Cow::Borrowed(batch)) }
     }
 
     /// Takes the table's columns, with NULL for an identity that is to be given, and returns them as stored.
@@ -164,9 +167,7 @@ impl Edit {
         self.rules.check(&table, &columns)?;
         let mut new_ids = self.database.new_row_ids(ids.null_count());
         let ids: Vec<i64> = ids.iter().filter_map(|id| id.or_else(|| new_ids.next())).collect();
-        columns.push(Arc::new(Int64Array::from(ids)));
-        self.builder.upsert(&columns)?;
-        columns.pop();
+        self.builder.append(columns.iter().cloned().chain([Arc::new(Int64Array::from(ids)) as _]).collect())?;
         Ok(columns)
     }
 

@@ -181,6 +181,10 @@ impl Builder {
     pub fn push_text(&mut self, text: &str, zone: Zone) -> Result<()> {
         let ty = &self.ty;
         match &mut self.values {
+            Values::Text(builder) if matches!(ty, SqlType::Text | SqlType::Varchar(_)) && !has_nul(text.as_bytes()) => {
+                check_room(builder.values_slice(), text.len())?;
+                builder.append_value(text);
+            }
             Values::Text(builder) => {
                 let text =
                     if has_nul(text.as_bytes()) { Cow::Owned(text.replace('\0', "\u{fffd}")) } else { text.into() };

@@ -24,8 +24,6 @@ static PROCESS: AtomicIsize = AtomicIsize::new(0);
 
 /// It has no destructor, so that the allocator can use it at any point in a thread's life.
 struct Thread {
-    /// Bytes allocated, less those freed, that no shared counter has yet.
-    unsettled: Cell<isize>,
     /// Whether the current meter has grown since its limits were last checked.
     has_grown: Cell<bool>,
     meter: RefCell<ManuallyDrop<Option<Meter>>>,
@@ -33,8 +31,10 @@ struct Thread {
 
 thread_local! {
     static THREAD: Thread = const {
-        Thread { unsettled: Cell::new(0), has_grown: Cell::new(false), meter: RefCell::new(ManuallyDrop::new(None)) }
+        Thread { has_grown: Cell::new(false), meter: RefCell::new(ManuallyDrop::new(None)) }
     };
+    /// Bytes allocated, less those freed, that no shared counter has yet.
+    static UNSETTLED: Cell<isize> = const { Cell::new(0) };
 }
 
 /// Its bytes count against its account until the last clone is dropped. So whatever outlasts its statement, such as a
@@ -154,7 +154,7 @@ impl Meter {
 
 impl Thread {
     fn settle(&self) {
-        let bytes = self.unsettled.take();
+        let bytes = UNSETTLED.take();
         if bytes == 0 {
             return;
         }
@@ -183,13 +183,17 @@ pub(super) fn swap(meter: Option<Meter>) -> Option<Meter> {
 /// Counts an allocation, or with a negative size, a free. Only the allocator calls it.
 #[inline]
 pub fn allocated(bytes: isize) {
-    THREAD.with(|thread| {
-        let unsettled = thread.unsettled.get().wrapping_add(bytes);
-        thread.unsettled.set(unsettled);
-        if unsettled.unsigned_abs() > BATCH {
-            thread.settle();
-        }
-    });
+    let unsettled = UNSETTLED.get().wrapping_add(bytes);
+    UNSETTLED.set(unsettled);
+    if unsettled.unsigned_abs() > BATCH {
+        settle();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn settle() {
+    THREAD.with(Thread::settle);
 }
 
 /// The bytes that the whole process has allocated and not freed.
@@ -208,7 +212,7 @@ pub fn count(bytes: isize) {
 
 /// The bytes on the current meter.
 pub fn held() -> usize {
-    THREAD.with(Thread::settle);
+    settle();
     with_meter(|meter| meter.state.bytes.load(Relaxed)).unwrap_or(0)
 }
 

@@ -247,29 +247,21 @@ impl Input for Num {
 }
 
 /// As [`trimmed`], for unscaled digits.
-fn without_zeros(mut digits: i256, mut scale: u8) -> (i256, u8) {
-    for zeros in [16, 8, 4, 2, 1] {
-        // A multiple of a power of ten is one of that power of two.
-        while zeros <= scale
-            && digits.to_parts().0.trailing_zeros() >= zeros.into()
-            && let Some(shorter) = divided_exactly(digits, power_of_ten(zeros).as_i128() as u64)
-        {
-            (digits, scale) = (shorter, scale - zeros);
-        }
-    }
-    (digits, scale)
-}
-
-/// The quotient, unless there is a remainder. It takes a fraction of the time of the library's division.
-fn divided_exactly(digits: i256, divisor: u64) -> Option<i256> {
-    let (mut bytes, mut rest) = (digits.wrapping_abs().to_le_bytes(), 0);
-    for limb in bytes.as_chunks_mut().0.iter_mut().rev().skip_while(|limb| **limb == [0; 8]) {
-        let dividend = rest << u64::BITS | u128::from(u64::from_le_bytes(*limb));
-        let quotient = dividend / u128::from(divisor);
-        (*limb, rest) = ((quotient as u64).to_le_bytes(), dividend - quotient * u128::from(divisor));
-    }
-    let quotient = i256::from_le_bytes(bytes);
-    (rest == 0).then(|| if digits.is_negative() { quotient.wrapping_neg() } else { quotient })
+fn without_zeros(digits: i256, scale: u8) -> (i256, u8) {
+    /// For each power of five, its inverse modulo 2^256, and the greatest number that it can multiply.
+    static FIVES: LazyLock<[(i256, i256); Numeric::MAX_PRECISION as usize + 1]> = LazyLock::new(|| {
+        let fifth = i256::from_parts(u128::MAX / 5 * 4 + 1, (u128::MAX / 5 * 4).cast_signed());
+        std::array::from_fn(|n| (fifth.wrapping_pow(n as u32), i256::MAX / i256::from_i128(5).wrapping_pow(n as u32)))
+    });
+    // A multiple of a power of ten is one of that power of two. The rest, times the inverse, is the quotient if that is whole.
+    let shortened = |zeros: u8| {
+        let (inverse, greatest) = FIVES[usize::from(zeros)];
+        let quotient = (digits.wrapping_abs() >> zeros).wrapping_mul(inverse);
+        let signed = if digits.is_negative() { quotient.wrapping_neg() } else { quotient };
+        (i256::ZERO..=greatest).contains(&quotient).then_some((signed, scale - zeros))
+    };
+    let twos = digits.to_parts().0.trailing_zeros() as u8;
+    (1..=twos.min(scale)).rev().find_map(shortened).unwrap_or((digits, scale))
 }
 
 impl Output<BigDecimal> for Num {

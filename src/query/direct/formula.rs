@@ -118,13 +118,13 @@ impl Compiler {
 }
 
 impl Formula {
+    pub fn unwidened(&self) -> &Self {
+        if let Self::Widen(inner, _) = self { inner.unwidened() } else { self }
+    }
+
     /// The input's column whose values it has, be they widened.
     pub fn source(&self) -> Option<usize> {
-        match self {
-            Self::Column(position) => Some(*position),
-            Self::Widen(inner, _) => inner.source(),
-            _ => None,
-        }
+        if let Self::Column(position) = self.unwidened() { Some(*position) } else { None }
     }
 
     pub fn column(&self, run: Run, batch: &Batch) -> Result<ArrayRef> {

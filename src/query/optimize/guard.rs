@@ -63,8 +63,21 @@ pub fn lazy(expr: Expr, only_truth: bool) -> Result<Expr> {
         _ => return Ok(expr.map_children(|child| lazy(child, false).map(Transformed::yes))?.data),
     };
     let (risky, safe): (Vec<_>, Vec<_>) = split_binary_owned(expr, operator).into_iter().partition(can_fail);
-    let risky = risky.into_iter().map(|operand| lazy(operand, only_truth));
-    let mut steps = chain(operator, safe).map(Ok).into_iter().chain(risky).collect::<Result<Vec<_>>>()?;
+    let mut groups: Vec<Vec<Expr>> = Vec::new();
+    for operand in risky {
+        match groups.last_mut().filter(|group| fails_only_with(&operand, &group[0])) {
+            Some(group) => group.push(operand),
+            None => groups.push(vec![operand]),
+        }
+    }
+    let mut steps = Vec::from_iter(chain(operator, safe));
+    for group in groups {
+        let operands = group.into_iter().map(|operand| lazy(operand, only_truth));
+        steps.extend(chain(operator, operands.collect::<Result<_>>()?));
+    }
+    if steps.len() == 1 {
+        return Ok(steps.swap_remove(0));
+    }
 
     let undecided = if only_truth { steps.pop() } else { chain(operator, steps.clone()) };
     steps.truncate(steps.len() - usize::from(!only_truth));
@@ -75,4 +88,14 @@ pub fn lazy(expr: Expr, only_truth: bool) -> Result<Expr> {
     };
     let arms = steps.into_iter().map(|step| (Box::new(decides(step)), Box::new(lit(operator == Operator::Or))));
     Ok(Expr::Case(Case::new(None, arms.collect(), undecided.map(Box::new))))
+}
+
+/// Whether a comparison can fail only on the rows on which an earlier one has, as in `a - b > 30 AND a - b <= 60`.
+fn fails_only_with(later: &Expr, earlier: &Expr) -> bool {
+    fn sides(expr: &Expr) -> Option<[&Expr; 2]> {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else { return None };
+        (!op.is_logic_operator()).then_some([left, right])
+    }
+    let Some((own, known)) = sides(later).zip(sides(earlier)) else { return false };
+    own.iter().all(|side| !can_fail(side) || known.contains(side) && !side.is_volatile())
 }

@@ -62,7 +62,8 @@ impl Session {
                 Some((column, value)) => values::push(value, column, &offsets, builder),
                 None => Err(lost("the source sent a short row")),
             };
-            if sink.push_row(push)? {
+            let bytes = (0..row.len()).filter_map(|at| row.as_ref(at)).map(values::size).sum();
+            if sink.push_sized_row(bytes, push)? {
                 sink.flush().await?;
             }
         }

@@ -53,6 +53,11 @@ pub fn push(value: &Native, column: &Column, offsets: &Offsets, builder: &mut Bu
     datum.push(builder)
 }
 
+/// About how many bytes a value takes in a batch.
+pub fn size(value: &Native) -> usize {
+    if let Native::Bytes(bytes) = value { bytes.len() + size_of::<i32>() } else { size_of::<i64>() }
+}
+
 pub fn is_computed_bit(column: &Column) -> bool {
     column.column_type() == ColumnType::MYSQL_TYPE_BIT && column.org_name_ref().is_empty()
 }
