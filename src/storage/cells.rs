@@ -136,7 +136,7 @@ fn same(left: &dyn Array, i: usize, right: &dyn Array, j: usize) -> bool {
 }
 
 /// The bytes of a value. `None` for NULL, and for a list, whose value is not one run of bytes.
-fn bytes(array: &dyn Array, row: usize) -> Option<&[u8]> {
+pub fn bytes(array: &dyn Array, row: usize) -> Option<&[u8]> {
     if array.is_null(row) {
         return None;
     }

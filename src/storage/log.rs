@@ -10,24 +10,19 @@ use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::arrow::ipc::MetadataVersion;
 use datafusion::arrow::ipc::reader::StreamReader;
-use datafusion::arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions, write_message};
+use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use roaring::RoaringTreemap;
 
 use super::budget::Overdraft;
 use super::cells::hash_value;
 use super::writer::Writer;
-use super::{Budget, Layout, Part, Snapshot};
+use super::{Budget, Layout, Part, Snapshot, plain_rows};
 use crate::catalog::LogEntry;
 use crate::error::Result;
 use crate::types::{Column, SqlType};
 
 /// The name of the hidden column. No name that a user can type holds a NUL.
 pub const ROW_ID: &str = "\0row";
-
-/// Room for the entry of a narrow row.
-const SMALL_ENTRY: usize = 1 << 10;
-
-const END_OF_STREAM: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
 
 /// The layout of a memory table with these columns.
 pub fn layout_with_row_id(columns: &[Column]) -> Arc<Layout> {
@@ -42,29 +37,28 @@ pub(super) fn encode_ids(ids: &RoaringTreemap) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The live rows of some parts as an Arrow IPC stream, or no bytes for no parts.
+/// The live rows of some parts as plain rows or an Arrow IPC stream, or no bytes for no parts.
 pub(super) fn encode_rows(layout: &Layout, parts: &[&Part]) -> Result<Vec<u8>> {
     if parts.is_empty() {
         return Ok(Vec::new());
     }
+    if let Some(bytes) = plain_rows::encode(layout, parts) {
+        return Ok(bytes);
+    }
     let tightly_packed = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
-    let (generator, mut dictionaries) = (IpcDataGenerator::default(), DictionaryTracker::new(false));
-    let mut bytes = Vec::with_capacity(SMALL_ENTRY);
-    match layout.stream_header.get() {
-        Some(header) => bytes.extend(header),
-        None => {
-            let schema =
-                generator.schema_to_bytes_with_dictionary_tracker(&layout.schema, &mut dictionaries, &tightly_packed);
-            write_message(&mut bytes, schema, &tightly_packed)?;
-            layout.stream_header.get_or_init(|| bytes.clone());
-        }
-    }
+    let mut writer = StreamWriter::try_new_with_options(Vec::new(), &layout.schema, tightly_packed)?;
     for rows in parts.iter().flat_map(|part| part.live_rows()) {
-        let (_, batch) = generator.encode(&rows?, &mut dictionaries, &tightly_packed, &mut Default::default())?;
-        write_message(&mut bytes, batch, &tightly_packed)?;
+        writer.write(&rows?)?;
     }
-    bytes.extend(END_OF_STREAM);
-    Ok(bytes)
+    Ok(writer.into_inner()?)
+}
+
+fn decode_rows(layout: &Layout, bytes: &[u8]) -> Result<Vec<RecordBatch>> {
+    match plain_rows::decode(layout, bytes)? {
+        Some(rows) => Ok(vec![rows]),
+        None if bytes.is_empty() => Ok(Vec::new()),
+        None => Ok(StreamReader::try_new(bytes, None)?.collect::<Result<_, _>>()?),
+    }
 }
 
 /// Applies entries, oldest first, to a checkpoint. Each comes with the parts that its segment files hold.
@@ -79,12 +73,9 @@ pub(super) fn replay(
     for (entry, mut parts) in entries.into_iter().rev() {
         parts.iter_mut().for_each(|part| part.delete_ids(&removed));
         let mut batches = Vec::new();
-        if !entry.added.is_empty() {
-            for rows in StreamReader::try_new(entry.added.as_slice(), None)? {
-                let rows = rows?;
-                let is_live: BooleanArray = row_ids(&rows).map(|id| Some(!removed.contains(id))).collect();
-                batches.push(filter_record_batch(&rows, &is_live)?);
-            }
+        for rows in decode_rows(&table.layout, &entry.added)? {
+            let is_live: BooleanArray = row_ids(&rows).map(|id| Some(!removed.contains(id))).collect();
+            batches.push(filter_record_batch(&rows, &is_live)?);
         }
         added.push((parts, batches));
         removed |= RoaringTreemap::deserialize_from(entry.removed.as_slice())?;

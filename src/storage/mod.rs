@@ -32,6 +32,7 @@ mod paging;
 mod physical_layout;
 mod pieces;
 mod placement;
+mod plain_rows;
 mod rebase;
 mod recovery;
 mod references;

@@ -25,25 +25,17 @@ use crate::work;
 pub(super) const FULL_CHUNKS: usize = (1 << ADDRESS_BITS) / CHUNK_ROWS / 2;
 
 /// The columns of a table, and which of them are its key.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Layout {
     pub columns: Vec<Column>,
     /// Positions in `columns`. Empty if rows have no identity.
     pub key: Vec<usize>,
     pub schema: SchemaRef,
-    /// The schema as each log entry starts with it, which takes as long to encode as a row does.
-    pub(super) stream_header: OnceLock<Vec<u8>>,
-}
-
-impl PartialEq for Layout {
-    fn eq(&self, other: &Self) -> bool {
-        self.columns == other.columns && self.key == other.key
-    }
 }
 
 impl Layout {
     pub fn new(columns: Vec<Column>, key: Vec<usize>) -> Arc<Self> {
-        Arc::new(Self { schema: arrow_schema(&columns), columns, key, stream_header: OnceLock::new() })
+        Arc::new(Self { schema: arrow_schema(&columns), columns, key })
     }
 
     /// The key columns of a batch in this layout.
