@@ -19,7 +19,7 @@ use super::time::calendar;
 use super::{Coercion, Context, Typed};
 use crate::error::Result;
 use crate::types::json::type_name;
-use crate::types::{Builder, Encoder, Foreign, Format, Network, Numeric, RangeOf, SqlType, Value};
+use crate::types::{Builder, Encoder, Foreign, Format, Network, Numeric, RangeOf, SqlType, Value, parse_oid};
 use crate::{bail, error};
 
 pub(super) static CUTTING: Kernel = |call| convert(call, true);
@@ -32,7 +32,7 @@ pub fn define(table: &mut Table) {
     functions! { table;
         fn "as oid"(number: Int4) -> Int8 = i64::from(number.cast_unsigned());
         try "as oid"(number: Int8) -> Int8 = oid(number)?;
-        try "written oid"(number: Int8) -> Int8 = oid(i32::try_from(number).map_or(number, |it| it.cast_unsigned().into()))?;
+        try "written oid"(text: Text) -> Int8 = i64::from(parse_oid(text, &SqlType::OID)?);
         fn "oid as integer"(oid: Int8) -> Int4 = oid as i32;
         try "last value"(value: Maybe<Int8>) -> Int8
             = value.ok_or_else(|| error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "lastval is not yet defined in this session"))?;
@@ -62,8 +62,8 @@ impl Context {
             return self.convert(Typed::new(digits.clone(), SqlType::Text), to);
         }
         if *to == SqlType::OID && (value.ty.is_text() || value.ty == SqlType::Unknown && value.is_literal()) {
-            let number = self.convert_as(value, &SqlType::Int8, allowed)?;
-            return Ok(Typed::new(self.call("written oid", vec![number])?.expr, SqlType::OID));
+            let text = self.convert_as(value, &SqlType::Text, allowed)?;
+            return Ok(Typed::new(self.call("written oid", vec![text])?.expr, SqlType::OID));
         }
         if value.ty != value.ty.base() || *to != to.base() {
             return Ok(Typed::new(self.convert_as(value.into_base(), &to.base(), allowed)?.expr, to.clone()));

@@ -73,6 +73,7 @@ impl Session {
                 *lasting = current.clone();
                 return Ok("RESET");
             }
+            Setting::Reset { .. } => return self.assign(setting, Scope::Session).map(|()| "RESET"),
             Setting::Set { local: true, .. } => Some("SET LOCAL"),
             Setting::Transaction { session: false, .. } => Some("SET TRANSACTION"),
             Setting::Set { .. } | Setting::SetEach { .. } | Setting::Transaction { .. } => None,

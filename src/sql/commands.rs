@@ -84,9 +84,7 @@ impl Reader<'_> {
             Some("EXPLAIN") => self.explain()?,
             Some("SET") => self.set()?,
             Some("RESET ALL") => Statement::Setting(Setting::ResetAll),
-            Some("RESET") => {
-                Statement::Setting(Setting::Set { name: self.setting_name()?, values: Vec::new(), local: false })
-            }
+            Some("RESET") => Statement::Setting(Setting::Reset { name: self.setting_name()? }),
             Some("SHOW") => Statement::Show(self.setting_name()?),
             Some("DISCARD ALL") => Statement::Session(SessionCommand::DiscardAll),
             Some(_) => {

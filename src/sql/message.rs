@@ -48,6 +48,7 @@ impl Mode {
             Statement::Setting(Setting::Set { name, values, .. }) if name == "linkwire.dialect" => {
                 values.first().map_or(Some(Self::Auto), |value| Self::named(value))
             }
+            Statement::Setting(Setting::Reset { name }) if name == "linkwire.dialect" => Some(Self::Auto),
             _ => None,
         }
     }
@@ -232,7 +233,7 @@ impl Reader<'_> {
 }
 
 fn stands_alone(statement: &Statement) -> bool {
-    if let Statement::Setting(Setting::Set { name, .. }) = statement {
+    if let Statement::Setting(Setting::Set { name, .. } | Setting::Reset { name }) = statement {
         return name == "role";
     }
     matches!(

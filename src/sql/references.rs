@@ -73,7 +73,7 @@ impl Visitor for Finder {
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<Infallible> {
         let ctes = query.with.iter().flat_map(|with| {
             with.cte_tables.iter().map(|cte| {
-                let from = if with.recursive { cte.alias.name.span } else { cte.closing_paren_token.0.span };
+                let from = if with.recursive { with.with_token.0.span } else { cte.closing_paren_token.0.span };
                 (Name::from(&cte.alias.name), from.start)
             })
         });

@@ -133,12 +133,15 @@ pub enum TransactionControl {
 /// A change of settings.
 #[derive(Clone)]
 pub enum Setting {
-    /// Also `SET TIME ZONE`, `SET FMTONLY ON` and `RESET name`. The name is in lower case. No
+    /// Also `SET TIME ZONE` and `SET FMTONLY ON`. The name is in lower case. No
     /// values mean the default, and a value that was a plain word is in lower case.
     Set {
         name: String,
         values: Vec<String>,
         local: bool,
+    },
+    Reset {
+        name: String,
     },
     /// T-SQL's `SET a, b ON`.
     SetEach {

@@ -39,7 +39,7 @@ pub use duration::parse_duration;
 pub use encode::{Encoder, Format};
 pub use facets::{Declared, Dialect, Facets, Subtype};
 pub use foreign::{Casing, Choice, EQUALITY_KEY, Foreign, Network, Range, RangeOf, record, zoned_time_text};
-pub use number::parse_bool;
+pub use number::{parse_bool, parse_oid};
 pub use offset::OffsetTime;
 pub use size::parse_size;
 pub use sql_type::{Column, Numeric, NumericForm, SqlType, arrow_schema};

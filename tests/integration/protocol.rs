@@ -107,6 +107,7 @@ fn bad_messages_are_errors() {
     assert_eq!(db.message(b'Q', b"SELECT '\xff'\0").replies(), ["error 22021", "ready I"]);
     assert_eq!(db.query(&format!("SELECT '{}'", "x".repeat(200_000))).replies(), ["error 54000", "ready I"]);
     assert_eq!(db.query("RESET ALL").replies(), ["RESET", "ready I"]);
+    assert_eq!(db.query("RESET ROLE; SET role TO DEFAULT").replies(), ["RESET", "SET", "ready I"]);
     assert_eq!(db.message(b'?', b"").replies(), ["error 08P01", "closed"]);
 }
 

@@ -84,10 +84,12 @@ impl Values {
     /// The names and values that a statement sets, if these are the values that `RESET` goes back to. `RESET ALL` sets
     /// none. `in_script` says whether the statement is T-SQL.
     pub fn assignments(&self, setting: &Setting, in_script: bool) -> Vec<(String, String)> {
+        let initial = |name| self.get(name).map_or("", |(_, value)| value).to_owned();
         match setting {
+            Setting::Reset { name } => vec![(name.clone(), initial(name))],
             Setting::Set { name, values, .. } => {
                 let value = match &values[..] {
-                    [] => self.get(name).map_or("", |(_, value)| value).to_owned(),
+                    [] => initial(name),
                     // To T-SQL, 0 is no wait at all.
                     [zero] if in_script && name == "lock_timeout" && zero == "0" => "1ms".into(),
                     _ if name == "search_path" => {

@@ -3,11 +3,10 @@
 use datafusion::sql::sqlparser::ast::{self, DataType, ObjectName, TableAlias};
 
 use super::from::Joined;
-use super::scope::Label;
+use super::scope::{Field, Label};
 use super::table::name_parts;
 use super::table_function::element;
 use super::{Binder, Rows, unsupported};
-use crate::catalog::Usage;
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
 use crate::sql::{Hints, cast_type};
@@ -84,15 +83,19 @@ impl Binder<'_> {
     }
 
     fn members_for_table(&mut self, object: &Typed, table: &ObjectName) -> Result<Vec<(Label, Typed)>> {
-        let fields = self.table(table, Hints::default(), None)?.scope.columns;
-        let mut values = Vec::new();
-        for field in fields.into_iter().filter(|field| !field.label.is_added_later) {
-            self.record_use(&field, Usage::Named);
-            let value =
-                self.member(object, &field.label.text, &field.ty, |text| self.explicit_cast(text, &field.ty))?;
-            values.push((field.label, value));
+        if self.recorder.is_some() {
+            return Err(unsupported("a table as the type of a row, in a view or a cached table,")
+                .hint("Write NULL::record, and list the columns after AS."));
         }
-        Ok(values)
+        // A `WITH` query is no type, and no locking clause reaches this table.
+        let ctes = std::mem::take(&mut self.place.ctes);
+        let bound = self.in_frame(|binder| binder.table(table, Hints::default(), None));
+        self.place.ctes = ctes;
+        let member = |Field { label, ty, .. }| {
+            let value = self.member(object, &label.text, &ty, |text| self.explicit_cast(text, &ty))?;
+            Ok((label, value))
+        };
+        bound?.0.scope.columns.into_iter().map(member).collect()
     }
 
     /// An object's member as a value of `ty`. A text that is too long is an error, and any other type is read by `cast`.

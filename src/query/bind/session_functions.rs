@@ -8,6 +8,7 @@ use super::{Binder, Parameters, unsupported};
 use crate::bail;
 use crate::error::Result;
 use crate::functions::{Coercion, Typed};
+use crate::query::pg_catalog::SCHEMAS;
 use crate::query::plan_cache::Source;
 use crate::types::Collation;
 use crate::types::Facets;
@@ -110,9 +111,11 @@ impl Binder<'_> {
                 }
             }
             ("app_name", []) => return setting("application_name".into(), false),
-            ("current_schema", []) => as_name(text(
-                caller.search_path.iter().find(|name| self.definitions.schemas.contains_key(*name)).cloned(),
-            )),
+            ("current_schema", []) => {
+                let exists =
+                    |name: &&String| self.definitions.schemas.contains_key(*name) || SCHEMAS.contains(&name.as_str());
+                as_name(text(caller.search_path.iter().find(exists).cloned()))
+            }
             ("pg_backend_pid", []) => {
                 return Ok(
                     self.varying(Source::ProcessId, Value { ty: SqlType::Int4, scalar: caller.process_id.into() })
