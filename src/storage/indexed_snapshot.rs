@@ -242,24 +242,25 @@ impl IndexedSnapshot {
 
     /// The live rows with exactly this key of a hash or unique index.
     pub(super) fn find_by<'a>(&'a self, index: usize, key: Row<'a>) -> impl Iterator<Item = RowId> {
-        self.probe(index, key, move |built, address| built.key(address).same_as(key))
+        let hash = key.hash_under(&self.physical_layout.indexes[index].collations);
+        self.probe(index, hash, move |built, address| built.key(address).same_as(key))
     }
 
     /// The live rows that a row with this key of a unique index would clash with.
     pub(super) fn find_equal<'a>(&'a self, index: usize, key: Row<'a>) -> impl Iterator<Item = RowId> {
         let collations = &self.physical_layout.indexes[index].collations;
-        self.probe(index, key, move |built, address| {
+        self.probe(index, key.hash_under(collations), move |built, address| {
             built.unique_key(address).is_some_and(|own| own.equals_under(key, collations))
         })
     }
 
-    fn probe<'a>(
+    /// The live rows that an index has under this hash, and that fit.
+    pub(super) fn probe<'a>(
         &'a self,
         index: usize,
-        key: Row,
+        hash: u64,
         fits: impl Fn(&Secondary, u32) -> bool + Copy + 'a,
     ) -> impl Iterator<Item = RowId> + 'a {
-        let hash = key.hash_under(&self.physical_layout.indexes[index].collations);
         self.parts.iter().zip(&self.segment_indexes).enumerate().flat_map(move |(number, (part, indexed))| {
             let built = &*indexed.indexes[index];
             let live =

@@ -84,17 +84,22 @@ impl IndexedSnapshot {
         all.filter(|found| found.rows <= most).min_by_key(|found| found.rows)
     }
 
-    /// Like `seek` for a primary key of one integer column, but without making an array of the value. Returns `None` if
-    /// the table has another kind of key, or the value does not fit it.
-    pub fn seek_integer(self: &Arc<Self>, key: i64) -> Option<Found> {
-        let find = |key: &[u8]| self.find_hashed(hash_value(key), |row| row.is_only(key));
-        let [column] = self.layout.key[..] else { return None };
-        let id = match self.layout.schema.field(column).data_type() {
-            DataType::Int64 => find(&key.to_ne_bytes()),
-            DataType::Int32 => find(&i32::try_from(key).ok()?.to_ne_bytes()),
+    /// Like `seek` for a primary key or a unique index of one integer column, but without making an array of the value.
+    /// Returns `None` if the column has no such key, or the value does not fit it.
+    pub fn seek_integer(self: &Arc<Self>, column: usize, key: i64) -> Option<Found> {
+        let key: &[u8] = match self.layout.schema.field(column).data_type() {
+            DataType::Int64 => &key.to_ne_bytes(),
+            DataType::Int32 => &i32::try_from(key).ok()?.to_ne_bytes(),
             _ => return None,
         };
-        Some(self.at_ids(None, Vec::new(), id.into_iter().collect()))
+        if self.layout.key == [column] {
+            let id = self.find_hashed(hash_value(key), |row| row.is_only(key));
+            return Some(self.at_ids(None, Vec::new(), id.into_iter().collect()));
+        }
+        let index = self.physical_layout.indexes.iter().position(|it| it.unique && it.columns().eq([column]))?;
+        // A partial index lets the rows that it does not constrain share a key.
+        let ids = self.probe(index, hash_value(key), |built, address| built.key(address).is_only(key)).take(2);
+        Some(self.at_ids(Some(index), Vec::new(), ids.collect())).filter(|found| found.rows < 2)
     }
 
     /// Finds rows through an index that yields them in this order, unless another index leaves so few rows that sorting

@@ -148,18 +148,24 @@ fn variance(
     sample: bool,
     root: bool,
 ) -> Result<Option<BigDecimal>> {
-    let degrees = count - BigDecimal::from(u8::from(sample));
-    if !degrees.is_positive() {
-        return Ok(None);
-    }
-    let square = product(sum, sum);
-    let spread = (product(count, squares) - &square)
-        .with_scale(square.fractional_digit_count().max(squares.fractional_digit_count()));
+    let Some(count) = count.to_i128().filter(|count| *count > sample.into()) else { return Ok(None) };
+    let spread = small_spread(count, sum, squares).unwrap_or_else(|| {
+        let square = product(sum, sum);
+        let scale = square.fractional_digit_count().max(squares.fractional_digit_count());
+        (product(&count.into(), squares) - &square).with_scale(scale)
+    });
     if !spread.is_positive() {
         return Ok(Some(BigDecimal::zero()));
     }
-    let divisor = product(count, &degrees);
+    let divisor = BigDecimal::from(count * (count - i128::from(sample)));
     let scale = quotient_scale(&spread, &divisor);
     let variance = quotient(&spread, &divisor, scale, RoundingMode::HalfUp)?;
     Ok(Some(if root { sqrt(&variance, scale)? } else { variance }))
+}
+
+/// `count * squares - sum * sum`, if 128 bits are enough to work it out.
+fn small_spread(count: i128, sum: &BigDecimal, squares: &BigDecimal) -> Option<BigDecimal> {
+    let ((sum, own), (squares, scale)) = (sum.as_bigint_and_scale(), squares.as_bigint_and_scale());
+    let spread = count.checked_mul(squares.to_i128()?)?.checked_sub(sum.to_i128()?.checked_pow(2)?)?;
+    (scale == 2 * own).then(|| BigDecimal::new(spread.into(), scale))
 }

@@ -293,11 +293,11 @@ impl Scan {
         else {
             return None;
         };
-        let ([operand], true) = (&operands[..], table.layout.key == [*column]) else { return None };
+        let [operand] = &operands[..] else { return None };
         let Formula::Value(position) = operand.unwidened() else { return None };
         match run.values.get(*position)? {
-            ScalarValue::Int32(key) => table.seek_integer((*key)?.into()),
-            ScalarValue::Int64(key) => table.seek_integer((*key)?),
+            ScalarValue::Int32(key) => table.seek_integer(*column, (*key)?.into()),
+            ScalarValue::Int64(key) => table.seek_integer(*column, (*key)?),
             _ => None,
         }
     }

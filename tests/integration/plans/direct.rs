@@ -39,6 +39,23 @@ fn prepared_queries_of_each_shape_run_without_a_planner() {
 }
 
 #[test]
+fn an_integer_finds_its_rows_through_any_unique_index() {
+    let mut pair = Pair::empty();
+    pair.run(
+        "CREATE TABLE t (id bigint PRIMARY KEY, code int, is_live bool); CREATE UNIQUE INDEX ON t (code) WHERE is_live = true;
+         INSERT INTO t VALUES (1, 7, true), (2, 7, false), (3, 7, false), (4, 8, false), (4294967304, NULL, true);
+         UPDATE t SET code = 9 WHERE id = 4",
+    );
+    let keys: &[&[&str]] = &[&["1"], &["4"], &["7"], &["8"], &["9"], &["-1"]];
+    for sql in ["SELECT * FROM t WHERE id = $1::int", "SELECT * FROM t WHERE code = $1::int"] {
+        assert_eq!(pair.compare_prepared(sql, keys), 5, "{sql}");
+    }
+    for sql in ["SELECT * FROM t WHERE id = $1::bigint", "SELECT * FROM t WHERE code = $1::bigint"] {
+        assert_eq!(pair.compare_prepared(sql, &[&["9"], &["4294967304"], &["4294967305"], &["9"]]), 3, "{sql}");
+    }
+}
+
+#[test]
 fn a_value_that_decides_a_type_or_a_count_is_never_taken_for_another() {
     let mut pair = Pair::new();
     let counts: &[&[&str]] = &[&["1"], &["1"], &["3"], &["0"], &["1"], &["3"]];
