@@ -23,6 +23,7 @@ mod merge;
 mod naming;
 mod open_json;
 mod pivot;
+mod postponed;
 mod predicate;
 mod query;
 mod records;

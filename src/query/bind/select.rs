@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::grouping::Groups;
 use super::locking::collect_locked;
+use super::postponed::Postponed;
 use super::query::{Ending, position};
 use super::scope::{Clause, Label, Level, best};
 use super::{Binder, MAX_COLUMNS, Rows, refuse, unsupported};
@@ -98,7 +99,12 @@ impl Binder<'_> {
             .values
             .extend(incoming.iter().map(|key| (Label::exact("order"), Typed::new(key.expr.clone(), SqlType::Bytea))));
         let has_sets = !level.sets.is_empty();
-        let mut rows = self.compute(plan, &mut clauses, level)?;
+        let numbers_late = !clauses.order.is_empty() && select.distinct != Some(Distinct::Distinct);
+        let (plan, mut values) = self.compute(plan, &mut clauses, level)?;
+        let is_key =
+            |slot: usize| clauses.distinct_on.contains(&slot) || clauses.order.iter().any(|(key, _)| *key == slot);
+        let postponed = Postponed::take(&mut values, |slot| numbers_late && !is_key(slot));
+        let mut rows = self.project(plan, values)?;
         let ties: Vec<SortExpr> = incoming
             .iter()
             .zip(&rows.fields[first_tie..])
@@ -129,8 +135,10 @@ impl Binder<'_> {
             rows.plan = plan;
             order.push(number.sort(true, false));
         }
+        rows.plan = self.end(rows.plan, order, ending)?;
+        let mut rows = self.compute_postponed(rows, postponed)?;
         rows.fields.truncate(clauses.slots.shown);
-        let plan = collect_locked(self.end(rows.plan, order, ending)?, locks);
+        let plan = collect_locked(rows.plan, locks);
         Ok(Rows { plan: self.keep_only(plan, &rows.fields)?, fields: rows.fields })
     }
 
@@ -232,8 +240,13 @@ impl Binder<'_> {
         }))
     }
 
-    /// Everything after WHERE up to the select list. The result has a field for each slot.
-    fn compute(&mut self, mut plan: LogicalPlan, clauses: &mut Clauses, mut level: Level) -> Result<Rows> {
+    /// Everything after WHERE up to the select list, and each slot's value above that.
+    fn compute(
+        &mut self,
+        mut plan: LogicalPlan,
+        clauses: &mut Clauses,
+        mut level: Level,
+    ) -> Result<(LogicalPlan, Vec<(Label, Typed)>)> {
         let aggregated = clauses.aggregate(&level);
         if let Some(groups) = clauses.groups.take().or_else(|| aggregated.then(Groups::default)) {
             plan = unnest_sets(plan, level.sets.extract_if(.., |(name, _)| groups.uses(name)).collect())?;
@@ -269,7 +282,7 @@ impl Binder<'_> {
         let exprs = values.iter_mut().map(|(_, value)| std::mem::take(&mut value.expr)).collect();
         let (plan, exprs) = subquery::hoist(&self.names, plan, exprs)?;
         values.iter_mut().zip(exprs).for_each(|((_, value), expr)| value.expr = expr);
-        self.project(plan, values)
+        Ok((plan, values))
     }
 
     /// `DISTINCT ON`: the first row, in the query's order, of each set with equal keys.
