@@ -23,7 +23,7 @@ use crate::functions::Builtin;
 use crate::query::barrier::is_confidential;
 use crate::query::metadata::Metadata;
 use crate::query::optimize::optimize;
-use crate::query::pushdown::{self, History, RemoteRelation};
+use crate::query::pushdown::{self, History, RemoteRelation, RemoteRows};
 use crate::query::{Engine, Plan, nodes};
 use crate::source::{RemoteStatement, Server};
 use crate::types::{Batches, SqlType, Value, batch_bytes};
@@ -42,8 +42,8 @@ pub struct Relay {
     pub is_guarded: bool,
     generic: Option<RemotePreparedStatement>,
     small_runs: AtomicU32,
-    /// Whether it has been given up as a lookup.
-    has_overflowed: AtomicBool,
+    /// Whether it is never to be a lookup, or never again.
+    always_streams: AtomicBool,
 }
 
 pub struct BuiltQuery {
@@ -98,6 +98,8 @@ impl Relay {
             return None;
         }
         let is_guarded = ours.server.guards_repeats() && shows_every_change(&plan, &ours.statement);
+        // A run that is given up is sent again, and at a writable server a view may call a function that writes.
+        let always_streams = !is_guarded || ours.server.is_writable() && may_read_view(&plan);
         let generic = RemotePreparedStatement::of(&plan, ours, sample, &compared::positions(&plan)).await;
         Some(Self {
             plan,
@@ -106,12 +108,12 @@ impl Relay {
             is_guarded,
             generic,
             small_runs: 0.into(),
-            has_overflowed: false.into(),
+            always_streams: always_streams.into(),
         })
     }
 
     pub fn is_lookup(&self) -> bool {
-        self.is_guarded && self.small_runs.load(Relaxed) >= SMALL_RUNS && !self.has_overflowed.load(Relaxed)
+        self.small_runs.load(Relaxed) >= SMALL_RUNS && !self.always_streams.load(Relaxed)
     }
 
     /// Takes note of a run's first batch. One that is not full is also the last.
@@ -202,7 +204,7 @@ impl BuiltQuery {
             Ok(Some(rows)) if steps.is_empty() => Ok(Some(rows)),
             Ok(Some(rows)) => steps::apply(&mut steps, rows, self.relay.plan.schema().inner()).map(Some),
             Ok(None) => {
-                self.relay.has_overflowed.store(true, Relaxed);
+                self.relay.always_streams.store(true, Relaxed);
                 Ok(None)
             }
             Err(error) if is_outdated(&error) => {
@@ -253,6 +255,16 @@ fn fill(plan: &LogicalPlan, values: &[Value]) -> Option<LogicalPlan> {
         _ => Ok(Transformed::no(node)),
     });
     Some(filled.ok()?.data)
+}
+
+/// Whether a plan reads anything but tables with a primary key.
+fn may_read_view(plan: &LogicalPlan) -> bool {
+    let reads_one = plan.exists(|node| {
+        let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
+        let rows = RemoteRelation::of(scan.source.as_ref()).map(|relation| &relation.rows);
+        Ok(!matches!(rows, Some(RemoteRows::Table(table)) if !table.primary_key.is_empty()))
+    });
+    reads_one.unwrap_or(true)
 }
 
 /// Whether the source would reveal any relevant change to its tables: each column that the plan reads is returned as it

@@ -140,7 +140,9 @@ impl History {
         let outcome = server.look_up(statement).await;
         match &outcome {
             Ok(Some(batch)) => running.count(batch),
-            Ok(None) => {}
+            Ok(None) => {
+                running.0.lock().error = Some("stopped, and sent again to read its many rows in batches".into())
+            }
             Err(error) => running.fail(error),
         }
         outcome

@@ -152,6 +152,18 @@ fn a_remote_lookup_gets_the_replies_that_postgresql_gives() {
 }
 
 #[test]
+fn a_view_that_writes_is_read_once_however_many_rows_it_has() {
+    let mut pair = Pair::empty();
+    pair.postgres.run(
+        "CREATE SEQUENCE reads; CREATE TABLE t AS SELECT least(n, 2) AS k FROM generate_series(1, 2000) n;
+         CREATE VIEW v AS SELECT k, (SELECT nextval('reads')) AS read FROM t",
+    );
+    pair.own.run(&format!("{}; ALTER SERVER one OPTIONS (ADD writable 'true')", pair.oracle.link("one")));
+    (0..30).for_each(|_| pair.own.run("SELECT * FROM one...v WHERE k = 1"));
+    assert_eq!(pair.own.rows("SELECT * FROM one...v WHERE k = 2")[0], "2|31");
+}
+
+#[test]
 fn a_remote_lookup_fails_waits_and_reconnects_as_any_statement_does() {
     let (mut pair, [mut db, _]) = lookups();
     let look_up = |db: &mut Raw, key| {
