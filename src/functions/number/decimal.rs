@@ -108,6 +108,11 @@ pub fn ten_to(exponent: i64) -> Option<u128> {
     u8::try_from(exponent).ok().filter(|exponent| *exponent <= 38).map(|exponent| power_of_ten(exponent).to_parts().0)
 }
 
+/// `digits / 10^scale`. The library converts 64 bits several times as fast as 128.
+pub fn from_digits(digits: i128, scale: i64) -> BigDecimal {
+    BigDecimal::new(i64::try_from(digits).map_or_else(|_| digits.into(), BigInt::from), scale)
+}
+
 /// The power of ten of the first digit, for a value that is not zero.
 pub fn magnitude(value: &BigDecimal) -> i64 {
     let (digits, scale) = value.as_bigint_and_scale();
@@ -122,7 +127,7 @@ pub fn small_rounded_quotient(a: &BigDecimal, b: &BigDecimal, scale: i64) -> Opt
     let shift = scale + other - own;
     let (dividend, divisor) = (shifted(&dividend, shift)?, shifted(&divisor, -shift)?);
     let size = i128::try_from(rounded_quotient(dividend.unsigned_abs(), divisor.unsigned_abs())?).ok()?;
-    Some(BigDecimal::new((size * dividend.signum() * divisor.signum()).into(), scale))
+    Some(from_digits(size * dividend.signum() * divisor.signum(), scale))
 }
 
 /// Half is rounded up.
@@ -238,9 +243,10 @@ impl Input for Num {
                 } else {
                     (digits, layout.scale)
                 };
-                let whole =
-                    digits.to_i128().map_or_else(|| BigInt::from_signed_bytes_le(&digits.to_le_bytes()), BigInt::from);
-                BigDecimal::new(whole, scale.into())
+                match digits.to_i128() {
+                    Some(digits) => from_digits(digits, scale.into()),
+                    None => BigDecimal::new(BigInt::from_signed_bytes_le(&digits.to_le_bytes()), scale.into()),
+                }
             }))
         }))
     }

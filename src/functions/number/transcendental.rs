@@ -8,7 +8,7 @@ use std::f64::consts::LOG10_E;
 use bigdecimal::{BigDecimal, One, RoundingMode, Signed, ToPrimitive, Zero};
 
 use super::convert::double;
-use super::decimal::{self, Num, magnitude, round};
+use super::decimal::{self, Num, from_digits, magnitude, round};
 use super::float::{check_power, loggable, negative_root};
 use super::numeric::{leading_group, product, quotient, quotient_scale, quotient_type, scale_for};
 use crate::error::Result;
@@ -52,7 +52,7 @@ fn sqrt(x: &BigDecimal, scale: i64) -> Result<BigDecimal> {
     let (digits, own) = x.as_bigint_and_scale();
     if let Some(small) = digits.to_u128().and_then(|digits| digits.checked_mul(decimal::ten_to(2 * (scale + 1) - own)?))
     {
-        return Ok(BigDecimal::new(((small.isqrt() + 5) / 10).into(), scale));
+        return Ok(from_digits(((small.isqrt() + 5) / 10).cast_signed(), scale));
     }
     let (digits, _) = x.with_scale(2 * (scale + 1)).into_bigint_and_exponent();
     Ok(round(&BigDecimal::new(digits.sqrt(), scale + 1), scale))
@@ -157,7 +157,7 @@ fn variance(
     if !spread.is_positive() {
         return Ok(Some(BigDecimal::zero()));
     }
-    let divisor = BigDecimal::from(count * (count - i128::from(sample)));
+    let divisor = from_digits(count * (count - i128::from(sample)), 0);
     let scale = quotient_scale(&spread, &divisor);
     let variance = quotient(&spread, &divisor, scale, RoundingMode::HalfUp)?;
     Ok(Some(if root { sqrt(&variance, scale)? } else { variance }))
@@ -167,5 +167,5 @@ fn variance(
 fn small_spread(count: i128, sum: &BigDecimal, squares: &BigDecimal) -> Option<BigDecimal> {
     let ((sum, own), (squares, scale)) = (sum.as_bigint_and_scale(), squares.as_bigint_and_scale());
     let spread = count.checked_mul(squares.to_i128()?)?.checked_sub(sum.to_i128()?.checked_pow(2)?)?;
-    (scale == 2 * own).then(|| BigDecimal::new(spread.into(), scale))
+    (scale == 2 * own).then(|| from_digits(spread, scale))
 }
