@@ -36,6 +36,10 @@ impl Postponed {
         }
         postponed
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
 }
 
 impl Binder<'_> {

@@ -241,6 +241,13 @@ impl Binder<'_> {
 }
 
 impl Ending<'_> {
+    /// DataFusion drops a subquery's sort unless a limit needs it, so this adds one that lets all rows through.
+    pub fn keep_order(&mut self) {
+        if self.skip.is_none() {
+            self.fetch.get_or_insert(lit(i64::MAX));
+        }
+    }
+
     fn limit_to(&mut self, count: Option<Expr>, with_ties: bool) -> Result<()> {
         if self.fetch.is_some() {
             bail!(SYNTAX_ERROR, "a query can have only one of TOP, LIMIT and FETCH");

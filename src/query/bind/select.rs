@@ -14,7 +14,7 @@ use super::locking::collect_locked;
 use super::postponed::Postponed;
 use super::query::{Ending, position};
 use super::scope::{Clause, Label, Level, best};
-use super::{Binder, MAX_COLUMNS, Rows, refuse, unsupported};
+use super::{Binder, MAX_COLUMNS, Rows, refuse, sequences, unsupported};
 use crate::catalog::Usage;
 use crate::error::Result;
 use crate::functions::Typed;
@@ -28,11 +28,16 @@ use crate::{bail, error};
 pub struct Slots {
     pub values: Vec<(Label, Typed)>,
     shown: usize,
+    /// The result columns that take a sequence's values, as written and as bound. Binding one again would take others.
+    numbering: Vec<(ast::Expr, Expr)>,
 }
 
 impl Slots {
-    /// The result column that a bare name means, if any.
+    /// The result column that a bare name or a position means, or that takes a sequence's values by the same text.
     pub fn named(&self, key: &ast::Expr, clause: &str) -> Result<Option<usize>> {
+        if let Some((_, bound)) = self.numbering.iter().find(|(written, _)| written == key) {
+            return Ok(self.values.iter().position(|(_, value)| value.expr == *bound));
+        }
         let ast::Expr::Identifier(name) = key else { return position(key, self.shown, clause) };
         let found = best(&Name::from(name), self.values[..self.shown].iter().enumerate(), |(_, (label, _))| label);
         if found.windows(2).any(|pair| pair[0].1.1 != pair[1].1.1) {
@@ -135,6 +140,9 @@ impl Binder<'_> {
             rows.plan = plan;
             order.push(number.sort(true, false));
         }
+        if !postponed.is_empty() {
+            ending.keep_order();
+        }
         rows.plan = self.end(rows.plan, order, ending)?;
         let mut rows = self.compute_postponed(rows, postponed)?;
         rows.fields.truncate(clauses.slots.shown);
@@ -149,16 +157,23 @@ impl Binder<'_> {
             bail!(WINDOWING_ERROR, "window \"{}\" is already defined", twice.0.value);
         }
         self.level()?.named_windows = select.named_window.clone();
-        let mut values = Vec::new();
+        let (mut values, mut numbering) = (Vec::new(), Vec::new());
         for item in &select.projection {
-            values.extend(self.select_item(item)?);
+            let bound = self.select_item(item)?;
+            if let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }, [(_, value)]) =
+                (item, &bound[..])
+                && nodes::contains(&value.expr, sequences::is_call)
+            {
+                numbering.push((expr.clone(), value.expr.clone()));
+            }
+            values.extend(bound);
             if values.len() > MAX_COLUMNS {
                 bail!(TOO_MANY_COLUMNS, "target lists can have at most {MAX_COLUMNS} entries");
             }
         }
         // They come last, so that a position in ORDER BY or GROUP BY means what it did.
         values.sort_by_key(|(label, _)| label.is_added_later);
-        let mut slots = Slots { shown: values.len(), values };
+        let mut slots = Slots { shown: values.len(), values, numbering };
         let mut condition = |expr: &Option<ast::Expr>, clause: Clause| {
             expr.as_ref().map(|expr| self.in_clause(clause, |binder| binder.condition(expr, clause.name))).transpose()
         };
