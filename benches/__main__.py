@@ -11,6 +11,7 @@ from pathlib import Path
 import psycopg
 
 from . import (
+    builds,
     cluster,
     commits,
     containment,
@@ -62,7 +63,9 @@ BENCHMARKS: dict[str, Callable[[Rig], list[Figure]]] = {
     "cancel": containment.cancel,
     "planning": containment.planning,
     "soak": soak.measure,
+    "builds": builds.measure,
 }
+ONLY_BY_NAME = ("soak", "builds")
 
 
 def positive(text: str) -> int:
@@ -81,7 +84,7 @@ def parse() -> tuple[list[str], Options]:
         "scripts/bench", epilog=f"benchmarks:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help="the benchmarks to run; by default all but soak")
+    add("names", nargs="*", metavar="NAME", help="the benchmarks to run; by default all but soak and builds")
     add("--seconds", type=positive, default=Options.seconds, help="of each pgbench run (%(default)s)")
     add("--runs", type=positive, default=Options.runs, help="of each measurement; the median counts (%(default)s)")
     add("--rows", type=positive, default=Options.rows, help="in the large table; the others follow (%(default)s)")
@@ -89,6 +92,7 @@ def parse() -> tuple[list[str], Options]:
     add("--scale", type=float, default=Options.scale, help="of TPC-H and TPC-DS (%(default)s)")
     add("--queries", type=query_numbers, default=Options.queries, metavar="1,9", help="only these queries of either")
     add("--skip-postgres", action="store_true", help="do not run the TPC-H queries on PostgreSQL, which is slow")
+    add("--against", type=Path, metavar="PROGRAM", help="the earlier linkwire that builds measures against")
     add("--hold", action="store_true", help="after each benchmark, leave its servers up until Ctrl-C, for profiling")
     # Not under the home folder, which the servers cannot enter when root starts them as nobody.
     data = Path(f"/var/tmp/linkwire-bench-{os.getuid()}")
@@ -97,7 +101,7 @@ def parse() -> tuple[list[str], Options]:
     names = given.pop("names")
     for name in set(names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {name!r}; choose from {', '.join(BENCHMARKS)}")
-    return names or [name for name in BENCHMARKS if name != "soak"], Options(**given)
+    return names or [name for name in BENCHMARKS if name not in ONLY_BY_NAME], Options(**given)
 
 
 def main() -> int:

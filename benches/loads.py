@@ -6,6 +6,7 @@ import random
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 
 from .figure import Figure, agree, count, in_turns, timed
 from .rig import INCREMENTAL, TOTALS, Rig
@@ -13,6 +14,7 @@ from .servers import run
 
 DELTA_ROWS = 1000
 MEGABYTE = 1e6
+CHANCE = random.Random(1)
 
 
 def first_load(rig: Rig, table: str, source: str) -> Callable[[], float]:
@@ -62,8 +64,8 @@ def as_text(rig: Rig, table: str) -> list[list[str]]:
     return [list(map(str, row)) for row in rig.linkwire.sql(TOTALS.format(table))]
 
 
-def from_mysql(rig: Rig) -> list[Figure]:
-    """the first durable load from MariaDB"""
+def mariadb_orders(rig: Rig) -> str:
+    """The name of a table of orders at MariaDB, which is then linked as `my`."""
     rows = rig.options.rows
     table = f"orders_{rows}"
     if not rig.mariadb.sql(f"SHOW TABLES LIKE '{table}'"):
@@ -77,8 +79,14 @@ def from_mysql(rig: Rig) -> list[Figure]:
                 timestamp '2020-01-01 00:00:00' + INTERVAL seq * 1001000 MICROSECOND FROM seq_1_to_{rows};
             ANALYZE TABLE filling;
             RENAME TABLE filling TO {table}""")
-    totals = rig.mariadb.sql(TOTALS.replace("max(updated_at)", "trim('.000000' FROM max(updated_at))").format(table))
     rig.linkwire.link("my", "mysql", rig.mariadb.url)
+    return table
+
+
+def from_mysql(rig: Rig) -> list[Figure]:
+    """the first durable load from MariaDB"""
+    rows, table = rig.options.rows, mariadb_orders(rig)
+    totals = rig.mariadb.sql(TOTALS.replace("max(updated_at)", "trim('.000000' FROM max(updated_at))").format(table))
     own, peer = in_turns(
         rig.options.runs,
         first_load(rig, table, f"my...{table}"),
@@ -89,24 +97,25 @@ def from_mysql(rig: Rig) -> list[Figure]:
     return [Figure(work, "rows/s", rows / own, "its own client, keeping nothing", rows / peer)]
 
 
+def next_delta(rig: Rig, table: str, rows: int) -> Callable[[], float]:
+    """Changes rows at the source, and times the load of a cached table of orders, in milliseconds."""
+
+    def change_and_load() -> float:
+        keys = CHANCE.sample(range(1, rows + 1), min(DELTA_ROWS, rows))
+        rig.postgres.sql(f"""
+            UPDATE {table} SET total = total + 1,
+                updated_at = (SELECT max(updated_at) FROM {table}) + n * interval '1 s'
+            FROM unnest(ARRAY{keys}) WITH ORDINALITY AS changed (key, n) WHERE id = key""")
+        return 1000 * timed(lambda: rig.linkwire.sql(f"REFRESH CACHED TABLE {table}"))
+
+    return change_and_load
+
+
 def delta(rig: Rig) -> list[Figure]:
     """a delta of 1,000 rows into a table, and into one a tenth of its size"""
     sizes = [rig.options.rows, rig.options.rows // 10]
     tables = [rig.cached_orders(rows) for rows in sizes]
-    chance = random.Random(1)
-
-    def refresh(table: str, rows: int) -> Callable[[], float]:
-        def change_and_load() -> float:
-            keys = chance.sample(range(1, rows + 1), min(DELTA_ROWS, rows))
-            rig.postgres.sql(f"""
-                UPDATE {table} SET total = total + 1,
-                    updated_at = (SELECT max(updated_at) FROM {table}) + n * interval '1 s'
-                FROM unnest(ARRAY{keys}) WITH ORDINALITY AS changed (key, n) WHERE id = key""")
-            return 1000 * timed(lambda: rig.linkwire.sql(f"REFRESH CACHED TABLE {table}"))
-
-        return change_and_load
-
-    large, small = in_turns(5 * rig.options.runs, *map(refresh, tables, sizes))
+    large, small = in_turns(5 * rig.options.runs, *map(partial(next_delta, rig), tables, sizes))
     for table in tables:
         rig.check_cache(table)
         rig.postgres.sql(f"VACUUM (FREEZE, ANALYZE) {table}")

@@ -94,32 +94,32 @@ def lookup_p99(rig: Rig, table: str, rows: int) -> float:
     return quantiles(micros, n=100)[98] / 1000
 
 
+def p99_while_reloading(rig: Rig, table: str, reloads: list[float]) -> float:
+    """Adds the seconds of each reload to `reloads`."""
+    done = threading.Event()
+
+    def reload() -> None:
+        with rig.linkwire.connect() as session:
+            while not done.is_set():
+                reloads.append(timed(lambda: session.execute(f"REFRESH CACHED TABLE {table} FULL".encode())))
+
+    with ThreadPoolExecutor() as threads:
+        reloading = threads.submit(reload)
+        try:
+            return lookup_p99(rig, table, rig.options.rows)
+        finally:
+            done.set()
+            reloading.result()
+
+
 def during_reload(rig: Rig) -> list[Figure]:
     """the 99th percentile of lookups while their table is reloaded"""
     rows = rig.options.rows
     table = rig.cached_orders(rows)
     reloads: list[float] = []
-
-    def p99() -> float:
-        return lookup_p99(rig, table, rows)
-
-    def p99_while_reloading() -> float:
-        done = threading.Event()
-
-        def reload() -> None:
-            with rig.linkwire.connect() as session:
-                while not done.is_set():
-                    reloads.append(timed(lambda: session.execute(f"REFRESH CACHED TABLE {table} FULL".encode())))
-
-        with ThreadPoolExecutor() as threads:
-            reloading = threads.submit(reload)
-            try:
-                return p99()
-            finally:
-                done.set()
-                reloading.result()
-
-    busy, idle = in_turns(rig.options.runs, p99_while_reloading, p99)
+    busy, idle = in_turns(
+        rig.options.runs, lambda: p99_while_reloading(rig, table, reloads), lambda: lookup_p99(rig, table, rows)
+    )
     print(f"{len(reloads)} reloads, in a median of {median(reloads):.2f} s")
     rig.check_cache(table)
     return [Figure(f"Lookup p99 during a full reload of {count(rows)} rows", "ms", busy, "when idle", idle, at_most=3)]

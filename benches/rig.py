@@ -33,6 +33,7 @@ class Options:
     skip_postgres: bool = False
     hold: bool = False
     minutes: int = 30
+    against: Path | None = None
 
 
 class Rig:

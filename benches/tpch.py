@@ -128,13 +128,18 @@ def schema_of(rig: Rig) -> str:
     return f"tpch_{rig.options.scale:g}".replace(".", "_")
 
 
+def cache(rig: Rig) -> None:
+    """Caches the tables that `generate` has made."""
+    seconds = sum(timed(partial(rig.linkwire.cache, table, f"pg..{schema_of(rig)}.{table}")) for table in TABLES)
+    print(f"cached in {seconds:.1f} s")
+
+
 def measure(rig: Rig) -> list[Figure]:
     """the sum of the TPC-H queries on caches"""
     schema = schema_of(rig)
     duck = duckdb.connect()
     duck.execute(f"ATTACH '{generate(rig, schema)}' AS f (READ_ONLY); COPY FROM DATABASE f TO memory; DETACH f")
-    seconds = sum(timed(partial(rig.linkwire.cache, table, f"pg..{schema}.{table}")) for table in TABLES)
-    print(f"cached in {seconds:.1f} s")
+    cache(rig)
     sides: dict[str, Callable[[str], Rows]] = {
         "linkwire": rig.linkwire.sql,
         "DuckDB": lambda text: duck.execute(text).fetchall(),
