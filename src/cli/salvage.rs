@@ -84,5 +84,5 @@ async fn store(txn: &mut Transaction, SalvagedRows { id, rows, .. }: SalvagedRow
     for batch in rows.parts.iter().flat_map(Part::live_rows) {
         edit.insert_rows(&batch?.columns()[..columns.len()])?;
     }
-    txn.finish_edit(edit).await.map(|_| table)
+    txn.finish_edit(&mut edit).await.map(|_| table)
 }

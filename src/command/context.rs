@@ -55,7 +55,7 @@ pub struct Context {
 pub struct InScript {
     pub variables: Arc<Variables>,
     /// A procedure's own.
-    pub search_path: Option<Vec<String>>,
+    pub search_path: Option<Arc<[String]>>,
     /// It lives as long as the batch or procedure runs.
     pub scope: Weak<()>,
     /// Whether it is a client's own batch, whose temporary tables outlast it.
@@ -217,7 +217,7 @@ impl Context {
     /// The search path without the schemas that the user may not use.
     fn search_path(&self, definitions: &Definitions) -> Result<Vec<String>> {
         let mut path = match self.script.as_ref().and_then(|script| script.search_path.as_ref()) {
-            Some(own) => own.clone(),
+            Some(own) => own.to_vec(),
             None => self.settings.search_path(&self.user, definitions)?,
         };
         let rights = definitions.rights(&self.user);

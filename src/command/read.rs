@@ -83,7 +83,7 @@ pub(super) async fn lock(txn: &mut Transaction, cx: &Context, mut plan: Plan) ->
     let plan = Box::pin(materialize(cx, plan)).await?;
     for lock in locks.rows {
         let ids = std::mem::take(&mut *lock.ids.lock());
-        txn.lock_rows(&lock.table, lock.mode, &ids, lock.on_locked).await?;
+        txn.lock_rows(&lock.table, lock.mode, &ids.into(), lock.on_locked).await?;
     }
     Ok(plan)
 }

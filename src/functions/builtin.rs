@@ -67,7 +67,7 @@ impl Arg<'_> {
 
 impl<'a> Call<'a> {
     pub fn operands<const N: usize>(self) -> Result<[Arg<'a>; N]> {
-        exactly(self.args.to_vec())
+        self.args.try_into().or_else(|_| exactly(self.args.to_vec()))
     }
 
     /// The fast path for arithmetic: one tight loop over all slots, NULL or not. `op` returns `None`

@@ -1,6 +1,5 @@
 //! Who asks, and with which settings.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::bail;
@@ -15,7 +14,7 @@ use crate::types::{DateOrder, SqlType, Value, Zone, now};
 use crate::types::{Declared, Facets, Foreign, Subtype};
 
 /// By their names in lower case, with the `@`.
-pub type Variables = HashMap<String, (Value, Facets)>;
+pub type Variables = foldhash::HashMap<String, (Value, Facets)>;
 
 #[derive(Clone)]
 pub struct Caller {

@@ -81,7 +81,7 @@ impl Host for Session {
 
     async fn end_step(&mut self, failure: Option<&Error>) -> Result<()> {
         match (self.is_alone(), failure) {
-            (true, None) => self.end_implicit_transaction().await?,
+            (true, None) => Box::pin(self.end_implicit_transaction()).await?,
             (true, Some(_)) => self.roll_back(),
             (false, _) => self.txn.release_snapshot(),
         }

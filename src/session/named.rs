@@ -1,8 +1,8 @@
 //! What a connection keeps under names, and shares with the queries that ask about it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::cursor::Cursor;

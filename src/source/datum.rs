@@ -68,24 +68,24 @@ impl<'a> Datum<'a> {
                 builder.push_null();
                 Ok(())
             }
-            Self::Text(text) if *ty == SqlType::Bytea => builder.push_binary(text.as_bytes()),
+            Self::Text(text) if matches!(ty, SqlType::Bytea) => builder.push_binary(text.as_bytes()),
             Self::Text(text) => builder.push_text(&text, Zone::UTC),
             Self::Bytes(bytes) if matches!(ty, SqlType::Bytea | SqlType::Uuid) => builder.push_binary(bytes),
             Self::Bytes(bytes) => builder.push_text(utf8(bytes)?, Zone::UTC),
             other if ty.is_text() || matches!(ty, SqlType::Json | SqlType::Jsonb | SqlType::Bytea) => {
                 other.printed()?.push(builder)
             }
-            Self::Bool(value) if *ty == SqlType::Bool => builder.push_bool(value),
+            Self::Bool(value) if matches!(ty, SqlType::Bool) => builder.push_bool(value),
             Self::Bool(value) => builder.push_int(value.into()),
             Self::Int(value) => builder.push_int(value),
             Self::Real(value) => builder.push_float(value.into()),
             Self::Double(value) => builder.push_float(value),
             Self::Decimal(unscaled, scale) => builder.push_decimal(unscaled, scale),
-            Self::Uuid(bytes) if *ty == SqlType::Uuid => builder.push_binary(&bytes),
+            Self::Uuid(bytes) if matches!(ty, SqlType::Uuid) => builder.push_binary(&bytes),
             Self::Time(micros) if matches!(ty, SqlType::Time | SqlType::Interval) => builder.push_micros(micros),
-            Self::Date(days) if *ty == SqlType::Date => builder.push_date(days),
+            Self::Date(days) if matches!(ty, SqlType::Date) => builder.push_date(days),
             Self::Date(days) => Self::Timestamp(i64::from(days).saturating_mul(DAY)).push(builder),
-            Self::Timestamp(micros) if *ty == SqlType::Date && micros % DAY == 0 => {
+            Self::Timestamp(micros) if matches!(ty, SqlType::Date) && micros % DAY == 0 => {
                 builder.push_date((micros / DAY) as i32)
             }
             Self::Timestamp(micros) | Self::Instant(micros)

@@ -87,6 +87,13 @@ pub struct ColumnRule {
     pub capacity: Option<Capacity>,
 }
 
+impl ColumnRule {
+    /// Whether the column gets its values when a row is stored: it is an identity, or computed.
+    pub fn is_generated(&self) -> bool {
+        self.identity.is_some() || self.computed.is_some()
+    }
+}
+
 /// A T-SQL type's limit, where the type that stands for it has none or a wider one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -71,6 +71,8 @@ pub enum Insertion {
 pub struct OnConflict {
     /// The unique index, by its columns or its name. Neither stands for all.
     pub columns: Vec<Name>,
+    /// The `WHERE` after the columns. A partial index counts if all its conditions are among these.
+    pub index_filters: Vec<super::IndexFilter>,
     pub constraint: Option<Name>,
     /// Empty for `DO NOTHING`.
     pub set: Vec<(Name, Cell)>,
@@ -233,16 +235,17 @@ impl Reader<'_> {
 
     fn on_conflict(&mut self) -> Result<OnConflict> {
         let columns = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::name)? } else { Vec::new() };
+        let index_filters = if !columns.is_empty() && self.take("WHERE") { self.index_filters()? } else { Vec::new() };
         let constraint = (columns.is_empty() && self.take("ON CONSTRAINT")).then(|| self.name()).transpose()?;
         if self.take("DO NOTHING") {
-            return Ok(OnConflict { columns, constraint, set: Vec::new(), filter: None });
+            return Ok(OnConflict { columns, index_filters, constraint, set: Vec::new(), filter: None });
         }
         self.expect("DO UPDATE")?;
         if columns.is_empty() && constraint.is_none() {
             bail!(SYNTAX_ERROR, "ON CONFLICT DO UPDATE needs the columns or the name of a unique constraint");
         }
         let (set, filter) = (self.assignments()?, self.take("WHERE").then(|| self.expression()).transpose()?);
-        Ok(OnConflict { columns, constraint, set, filter })
+        Ok(OnConflict { columns, index_filters, constraint, set, filter })
     }
 
     pub fn write_hints(&mut self, hints: &mut Hints) -> Result<()> {

@@ -270,7 +270,7 @@ impl Reader<'_> {
     }
 
     /// Comparisons of columns with constants, joined by `AND`.
-    fn index_filters(&mut self) -> Result<Vec<IndexFilter>> {
+    pub(super) fn index_filters(&mut self) -> Result<Vec<IndexFilter>> {
         let mut filters = Vec::new();
         while filters.is_empty() || self.take("AND") {
             if self.take_token(&Token::LParen) {

@@ -65,7 +65,7 @@ pub use objects::{NewObject, Part, Property, Sequence};
 pub use parameterize::{AutoParameterizer, Parameterized};
 pub use procedures::remote_call;
 pub use references::{names_in, table_references};
-pub use respell::{DISTINCT_SETS, EXCLUDE};
+pub use respell::{DISTINCT_SETS, EXCLUDE, JSON_RECORD_FUNCTIONS};
 pub use script::{Procedure, Script};
 pub use select_into::TAKE_A_DATE_PART;
 pub use statement::{

@@ -53,13 +53,16 @@ pub fn substring_pattern(tokens: &mut [TokenWithSpan]) -> Option<()> {
     is_one_of(&tokens[start].token, "SIMILAR").then(|| tokens[start].token = Token::make_keyword("FROM"))
 }
 
+/// The table functions that make rows of JSON objects.
+pub const JSON_RECORD_FUNCTIONS: &str = "json_to_record jsonb_to_record json_to_recordset jsonb_to_recordset \
+    json_populate_record jsonb_populate_record json_populate_recordset jsonb_populate_recordset";
+
 /// Before the `(` of `json_to_record(...) AS (a int)`, adds the function's name as the alias that sqlparser wants.
 pub fn column_definitions(tokens: &mut Vec<TokenWithSpan>) -> Option<()> {
-    const FUNCTIONS: &str = "json_to_record jsonb_to_record json_to_recordset jsonb_to_recordset \
-        json_populate_record jsonb_populate_record json_populate_recordset jsonb_populate_recordset";
     let [call @ .., close, word] = &tokens[..] else { return None };
     (close.token == Token::RParen && is_one_of(&word.token, "AS")).then_some(())?;
-    let name = call.get(innermost(call).last()?.checked_sub(2)?).filter(|name| is_one_of(&name.token, FUNCTIONS))?;
+    let name = call.get(innermost(call).last()?.checked_sub(2)?)?;
+    is_one_of(&name.token, JSON_RECORD_FUNCTIONS).then_some(())?;
     tokens.push(TokenWithSpan { token: name.token.clone(), span: word.span });
     Some(())
 }

@@ -57,14 +57,6 @@ impl SnapshotBuilder {
         Snapshot { layout: Arc::clone(&self.snapshot.layout), parts }
     }
 
-    /// As [`Self::snapshot`], and leaves the builder without rows.
-    pub fn take_snapshot(&mut self) -> Snapshot {
-        let mut parts = std::mem::take(&mut self.snapshot.parts);
-        parts.retain(|part| part.rows() > 0);
-        self.seen.clear();
-        Snapshot { layout: Arc::clone(&self.snapshot.layout), parts }
-    }
-
     pub fn begin_read(&mut self) {
         self.seen.iter_mut().for_each(RoaringBitmap::clear);
     }
@@ -80,21 +72,6 @@ impl SnapshotBuilder {
                 self.upsert_slice(&rows.slice(start, count))
             }?;
             // Only between slices: rows that were probed before a segment was added would miss their repeats in it.
-            if self.writer.is_full() {
-                self.add_segment()?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Adds rows whose keys are known to be new.
-    pub fn append(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
-        let rows = RecordBatch::try_new(Arc::clone(&self.snapshot.layout.schema), columns)?;
-        for start in (0..rows.num_rows()).step_by(CHUNK_ROWS) {
-            match CHUNK_ROWS.min(rows.num_rows() - start) {
-                count if count == rows.num_rows() => self.writer.push_all(&rows)?,
-                count => self.writer.push_all(&rows.slice(start, count))?,
-            }
             if self.writer.is_full() {
                 self.add_segment()?;
             }
@@ -129,11 +106,6 @@ impl SnapshotBuilder {
                 self.counts.deleted += 1;
             }
         }
-    }
-
-    /// Deletes a memory table's row, if it is there.
-    pub fn delete_id(&mut self, id: i64) {
-        self.snapshot.delete_id(id.cast_unsigned());
     }
 
     /// Deletes every row that the read which just ended has not seen.

@@ -19,7 +19,7 @@ pub struct Chunk {
     pub length: usize,
     decoded: OnceLock<Decoded>,
     /// For each column, once it has been asked for. See [`Chunk::greatest`].
-    greatest: Vec<OnceLock<Option<i64>>>,
+    greatest: OnceLock<Box<[OnceLock<Option<i64>>]>>,
     place: Place,
 }
 
@@ -36,10 +36,9 @@ enum Place {
 
 impl Chunk {
     pub fn held(rows: RecordBatch, layout: &Layout, charge: Charge) -> Self {
-        let (length, greatest) = (rows.num_rows(), vec![OnceLock::new(); rows.num_columns()]);
         Self {
-            length,
-            greatest,
+            length: rows.num_rows(),
+            greatest: OnceLock::new(),
             decoded: Decoded { key: layout.key_of(&rows), rows }.into(),
             place: Place::Held(charge),
         }
@@ -49,7 +48,7 @@ impl Chunk {
         let chunk = |(number, length)| Self {
             length,
             decoded: OnceLock::new(),
-            greatest: vec![OnceLock::new(); image.layout.columns.len()],
+            greatest: OnceLock::new(),
             place: Place::Image(image.clone(), number),
         };
         image.lengths().enumerate().map(chunk).collect()
@@ -96,7 +95,8 @@ impl Chunk {
 
     /// A column's greatest value as a whole number, unless some value is NULL or has no such form.
     pub fn greatest(&self, column: usize) -> Option<i64> {
-        *self.greatest[column].get_or_init(|| {
+        let known = self.greatest.get_or_init(|| vec![OnceLock::new(); self.rows().num_columns()].into());
+        *known[column].get_or_init(|| {
             let numbers = cast(self.rows().column(column), &DataType::Int64).ok()?;
             max(numbers.as_primitive::<Int64Type>()).filter(|_| numbers.null_count() == 0)
         })

@@ -4,26 +4,27 @@
 //! merged into one. So a table has at most three of each class but the tiny ones, and a row is copied once for each
 //! class that it climbs. A segment is also rewritten when a fifth of its rows are deleted.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
+
+use datafusion::arrow::compute::concat_batches;
 
 use super::budget::{Budget, Overdraft};
 use super::indexed_snapshot::IndexedSnapshot;
+use super::segment::{Segment, TINY_BYTES};
 use super::snapshot::{Part, Snapshot};
 use super::writer::Writer;
 use crate::error::Result;
 
 const FAN_IN: usize = 4;
 
-/// The classes of size are multiples of this many bytes.
-const UNIT: usize = 4 << 10;
-
-/// Below the first class of size, segments are classed by rows, and this many are merged. So a run of one-row writes
+/// Tiny segments are classed by rows, and this many are merged. So a run of one-row writes
 /// does not copy the whole first class again and again.
 const TINY_FAN_IN: usize = 8;
 
 /// Whether a part is so small that merging it takes microseconds. It is the first two classes.
 pub fn is_small(part: &Part) -> bool {
-    part.segment.bytes() < UNIT * FAN_IN * FAN_IN
+    part.segment.bytes() < TINY_BYTES * FAN_IN * FAN_IN
 }
 
 pub fn needs_compaction(snapshot: &IndexedSnapshot, may_rewrite: impl Fn(&Part) -> bool, budget: &Budget) -> bool {
@@ -38,54 +39,61 @@ pub fn compact(
     budget: &Arc<Budget>,
 ) -> Result<Option<IndexedSnapshot>> {
     let Some(chosen) = choose(snapshot, may_rewrite, budget) else { return Ok(None) };
-    let (mut parts, mut merged) = (Vec::new(), Vec::new());
+    let is_kept = |(number, _): &(usize, &Part)| !chosen.contains(number);
+    let mut parts: Vec<Part> =
+        snapshot.parts.iter().enumerate().filter(is_kept).map(|(_, part)| part.clone()).collect();
     let mut writer = Writer::new(&snapshot.layout, budget, Overdraft::Allowed);
-    let are_tiny = chosen.iter().all(|number| snapshot.parts[*number].segment.bytes() < UNIT);
-    if are_tiny {
-        writer.push_joined(
-            &chosen.iter().flat_map(|number| snapshot.parts[*number].live_rows()).collect::<Result<Vec<_>>>()?,
-        )?;
+    let mut live = chosen.iter().flat_map(|number| snapshot.parts[*number].live_rows());
+    if chosen.iter().all(|number| snapshot.parts[*number].segment.is_tiny()) {
+        writer.push_all(concat_batches(&snapshot.layout.schema, &live.collect::<Result<Vec<_>>>()?)?.into_parts().1)?;
+    } else {
+        live.try_for_each(|rows| writer.write_parts(rows?.into_parts().1, &mut parts))?;
     }
-    for (number, part) in snapshot.parts.iter().enumerate() {
-        if !chosen.contains(&number) {
-            parts.push(part.clone());
-            continue;
-        }
-        if are_tiny {
-            continue;
-        }
-        for rows in part.live_rows() {
-            writer.push_all(&rows?)?;
-            if writer.is_full() {
-                merged.extend(writer.finish_part()?);
-            }
-        }
-    }
-    merged.extend(writer.finish_part()?);
-    parts.extend(merged);
+    parts.extend(writer.finish_part()?);
     let compacted = Snapshot { layout: Arc::clone(&snapshot.layout), parts };
     IndexedSnapshot::of_same_rows(compacted, &[snapshot], budget).map(Some)
 }
 
-/// The positions of the parts to rewrite next.
-fn choose(snapshot: &IndexedSnapshot, may_rewrite: impl Fn(&Part) -> bool, budget: &Budget) -> Option<Vec<usize>> {
-    let candidates =
-        || snapshot.parts.iter().enumerate().filter(|(_, part)| may_rewrite(part) && !part.segment.is_damaged());
-    let classed =
-        candidates().filter(|(_, part)| !part.segment.is_large(budget)).map(|(number, Part { segment, .. })| {
-            let class = match segment.bytes() / UNIT {
-                0 => (TINY_FAN_IN, segment.rows().max(1).ilog(TINY_FAN_IN)),
-                units => (FAN_IN, units.ilog(FAN_IN)),
-            };
-            (snapshot.segment_indexes[number].cell, class, number)
-        });
-    let mut classed: Vec<_> = classed.collect();
-    classed.sort_unstable();
-    for class in classed.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-        if let Some(full) = class.get(..class[0].1.0) {
-            return Some(full.iter().map(|(.., number)| *number).collect());
+/// Segments that are merged with each other. The order is that of their sizes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    ByRows(u32),
+    ByBytes(u32),
+}
+
+impl Class {
+    fn of(segment: &Segment) -> Self {
+        match segment.is_tiny() {
+            true => Self::ByRows(segment.rows().max(1).ilog2() / TINY_FAN_IN.ilog2()),
+            false => Self::ByBytes((segment.bytes() / TINY_BYTES).ilog2() / FAN_IN.ilog2()),
         }
     }
-    let wasteful = candidates().find(|(_, part)| part.deleted.len() as usize * 5 >= part.segment.rows());
-    wasteful.map(|(number, _)| vec![number])
+
+    fn fan_in(self) -> usize {
+        if let Self::ByRows(_) = self { TINY_FAN_IN } else { FAN_IN }
+    }
+}
+
+/// The positions of the parts to rewrite next, in order.
+fn choose(snapshot: &IndexedSnapshot, may_rewrite: impl Fn(&Part) -> bool, budget: &Budget) -> Option<Vec<usize>> {
+    let mut classed = Vec::with_capacity(snapshot.parts.len());
+    let mut wasteful = None;
+    for (number, part @ Part { segment, deleted }) in snapshot.parts.iter().enumerate() {
+        if !may_rewrite(part) || segment.is_damaged() {
+            continue;
+        }
+        if wasteful.is_none() && deleted.len() as usize * 5 >= segment.rows() {
+            wasteful = Some(number);
+        }
+        if !segment.is_large(budget) {
+            // Older parts tend to be larger, so there is little to sort.
+            classed.push((snapshot.segment_indexes[number].cell, Reverse(Class::of(segment)), number));
+        }
+    }
+    classed.sort_unstable();
+    let mut classes = classed.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)).rev();
+    match classes.find_map(|class| class.get(..class[0].1.0.fan_in())) {
+        Some(full) => Some(full.iter().map(|(.., number)| *number).collect()),
+        None => wasteful.map(|number| vec![number]),
+    }
 }

@@ -154,12 +154,11 @@ impl IndexedSnapshot {
                     if index.unique && (built.is_none() || old.is_some_and(|(owner, ..)| owner > 0)) {
                         unchecked.push((segment_indexes.len(), number));
                     }
-                    let build = || match making {
-                        Making::Restored if piece.segment.is_mapped() => {
-                            Ok(Arc::new(Secondary::deferred(&piece.segment, index)))
-                        }
-                        _ => Secondary::build(&piece.segment, index, overdraft).map(Arc::new),
-                    };
+                    let build =
+                        || match piece.segment.is_tiny() || making == Making::Restored && piece.segment.is_mapped() {
+                            true => Ok(Arc::new(Secondary::deferred(&piece.segment, index))),
+                            false => Secondary::build(&piece.segment, index, overdraft).map(Arc::new),
+                        };
                     indexed.indexes.push(built.cloned().map_or_else(build, Ok)?);
                 }
                 segment_indexes.push(Arc::new(indexed));

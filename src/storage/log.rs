@@ -29,8 +29,7 @@ pub fn layout_with_row_id(columns: &[Column]) -> Arc<Layout> {
     Layout::new([columns, &[Column::new(ROW_ID, SqlType::Int8)]].concat(), vec![columns.len()])
 }
 
-pub(super) fn encode_ids(ids: &RoaringTreemap) -> Result<Vec<u8>> {
-    let mut ids = ids.clone();
+pub(super) fn encode_ids(mut ids: RoaringTreemap) -> Result<Vec<u8>> {
     ids.optimize();
     let mut bytes = Vec::with_capacity(ids.serialized_size());
     ids.serialize_into(&mut bytes)?;
@@ -88,7 +87,7 @@ pub(super) fn replay(
             table.parts.extend(writer.finish_part()?);
         }
         table.parts.extend(parts);
-        batches.iter().try_for_each(|rows| writer.push_all(rows))?;
+        batches.into_iter().try_for_each(|rows| writer.push_all(rows.into_parts().1))?;
     }
     table.parts.extend(writer.finish_part()?);
     table.parts.retain(|part| part.rows() > 0);

@@ -12,7 +12,7 @@ use crate::sql::{self, IndexDefinition, IndexRole, Name, Partitioning};
 use crate::types::{Builder, Column, SqlType, Zone};
 use crate::types::{Collation, Value};
 use crate::{bail, error};
-use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::array::AsArray;
 
 /// Each partition has segments of its own, and a key lookup tries every segment.
 const MAX_PARTITIONS: usize = 1_000;
@@ -43,13 +43,13 @@ pub struct IndexLayout {
     /// Whether a key with a NULL in it must be unique too.
     pub nulls_equal: bool,
     /// A row's key must be unique only if the row passes all of these.
-    pub(super) filters: Vec<RowFilter>,
+    pub filters: Vec<RowFilter>,
 }
 
 /// An [`sql::IndexFilter`] with its values in its column's layout.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct RowFilter {
-    column: usize,
+pub struct RowFilter {
+    pub column: usize,
     collation: Option<Collation>,
     passes: [bool; 3],
     values: Vec<ArrayRef>,
@@ -112,7 +112,7 @@ impl PhysicalLayout {
 
 impl IndexLayout {
     /// The columns of its key and of its filters.
-    pub(super) fn inputs(&self) -> impl Iterator<Item = usize> {
+    pub fn inputs(&self) -> impl Iterator<Item = usize> {
         self.columns().chain(self.filters.iter().map(|filter| filter.column))
     }
 
@@ -141,10 +141,10 @@ impl IndexLayout {
     }
 
     /// Whether a row's key must differ from that of every other row of which this holds.
-    pub fn constrains(&self, rows: &RecordBatch, at: usize) -> bool {
+    pub fn constrains(&self, columns: &[ArrayRef], at: usize) -> bool {
         self.unique
-            && (self.nulls_equal || self.columns().all(|column| rows.column(column).is_valid(at)))
-            && self.filters.iter().all(|filter| filter.admits(rows.column(filter.column), at))
+            && (self.nulls_equal || self.columns().all(|column| columns[column].is_valid(at)))
+            && self.filters.iter().all(|filter| filter.admits(&columns[filter.column], at))
     }
 
     pub fn columns(&self) -> impl Iterator<Item = usize> {
@@ -169,7 +169,8 @@ impl RowFilter {
         })
     }
 
-    fn admits(&self, values: &ArrayRef, at: usize) -> bool {
+    /// Whether a value of its column passes.
+    pub fn admits(&self, values: &ArrayRef, at: usize) -> bool {
         if self.values.is_empty() {
             return values.is_null(at) == self.passes[1];
         }

@@ -1,5 +1,5 @@
 //! A few rows as bytes, for a log entry. Arrow's IPC format describes each buffer of each column, which for one row takes
-//! five times the room and most of the time.
+//! more room and time than its values do.
 //!
 //! After [`MARK`] come the rows. Each value is its length, or -1 for NULL, and then its bytes as an Arrow array holds them.
 

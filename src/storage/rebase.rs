@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
-use roaring::{RoaringBitmap, RoaringTreemap};
+use roaring::RoaringBitmap;
 
 use super::{Budget, IndexedSnapshot, Part, Repeats, Snapshot, SnapshotBuilder};
 use crate::error::Result;
@@ -34,14 +34,20 @@ impl IndexedSnapshot {
         }
         let mut builder = SnapshotBuilder::new(next, budget, Repeats::Refuse);
         moved_keys.iter().for_each(|keys| builder.delete_unseen_of(keys));
-        self.with_added(builder.take_snapshot(), base, onto, budget)
+        self.with_added(builder.snapshot(), base, onto, budget)
     }
 
     /// As [`Self::rebase`] for a memory table, given the ids of the rows that were changed or deleted. It is faster if
     /// those are few.
-    pub fn rebase_ids(&self, base: &Snapshot, ids: &RoaringTreemap, onto: &Self, budget: &Arc<Budget>) -> Result<Self> {
+    pub fn rebase_ids(
+        &self,
+        base: &Snapshot,
+        ids: impl Iterator<Item = u64>,
+        onto: &Self,
+        budget: &Arc<Budget>,
+    ) -> Result<Self> {
         let mut next = Snapshot::clone(onto);
-        ids.iter().for_each(|id| next.delete_id(id));
+        ids.for_each(|id| next.delete_id(id));
         next.parts.retain(|part| part.rows() > 0);
         self.with_added(next, base, onto, budget)
     }

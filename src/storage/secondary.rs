@@ -63,7 +63,7 @@ impl Secondary {
         addresses.extend(segment.each_address());
         let is_exempt = |address: u32| {
             let (rows, at) = segment.locate(address);
-            index.unique && !index.constrains(rows, at)
+            index.unique && !index.constrains(rows.columns(), at)
         };
         let exempt: Vec<u32> = addresses.iter().copied().filter(|address| is_exempt(*address)).collect();
         let mut hashed = Vec::new();
@@ -93,8 +93,14 @@ impl Secondary {
 
     #[inline]
     fn section(&self, section: Section) -> &[u32] {
-        let words: &[u32] = self.words.get_or_init(|| work::check_or_unwind(self.derive(Overdraft::Allowed)));
+        let words: &[u32] = self.words.get_or_init(|| self.derive_late());
         &words[words[section as usize] as usize..words[section as usize + 1] as usize]
+    }
+
+    /// A cancel stops this by unwinding, unless the segment is tiny.
+    fn derive_late(&self) -> Words {
+        let derive = || self.derive(Overdraft::Allowed);
+        work::check_or_unwind(if self.segment.is_tiny() { work::unmetered(derive) } else { derive() })
     }
 
     pub fn bytes(&self) -> usize {

@@ -98,7 +98,8 @@ impl IndexedSnapshot {
         }
         let index = self.physical_layout.indexes.iter().position(|it| it.unique && it.columns().eq([column]))?;
         // A partial index lets the rows that it does not constrain share a key.
-        let ids = self.probe(index, hash_value(key), |built, address| built.key(address).is_only(key)).take(2);
+        let most = if self.physical_layout.indexes[index].filters.is_empty() { 1 } else { 2 };
+        let ids = self.probe(index, hash_value(key), |built, address| built.key(address).is_only(key)).take(most);
         Some(self.at_ids(Some(index), Vec::new(), ids.collect())).filter(|found| found.rows < 2)
     }
 

@@ -24,6 +24,9 @@ use crate::work;
 /// A writer is full at half of what addresses can reach, which leaves room for the batch in hand.
 pub(super) const FULL_CHUNKS: usize = (1 << ADDRESS_BITS) / CHUNK_ROWS / 2;
 
+/// A segment below this size is most often merged before anything is looked up in it, so its indexes wait until then.
+pub(super) const TINY_BYTES: usize = 4 << 10;
+
 /// The columns of a table, and which of them are its key.
 #[derive(Debug, PartialEq)]
 pub struct Layout {
@@ -176,6 +179,11 @@ impl Segment {
         let Some(image) = self.image() else { return self.bytes };
         let index = self.index.get().map_or(0, Words::resident_bytes);
         image.region.resident_bytes() + index.min(self.bytes - image.region.bytes().len())
+    }
+
+    /// See [`TINY_BYTES`].
+    pub(super) fn is_tiny(&self) -> bool {
+        self.bytes < TINY_BYTES
     }
 
     /// Whether merging it with others would gain little.

@@ -32,7 +32,7 @@ pub struct BySegment<'a> {
     parts: &'a [Part],
     /// By name, if there are too many to search.
     positions: Option<HashMap<&'a str, usize, foldhash::fast::RandomState>>,
-    /// Where a search starts: after the last find, since related snapshots have their parts in one order.
+    /// The likeliest position: the one after the last find, since related snapshots have their parts in one order.
     next: Cell<usize>,
 }
 
@@ -40,24 +40,29 @@ const FEW_PARTS: usize = 64;
 
 impl<'a> BySegment<'a> {
     /// The position of the part that has the same segment as this one.
+    #[inline]
     pub(super) fn position(&self, Part { segment, .. }: &Part) -> Option<usize> {
-        let is_same = |own: &Part| {
-            Arc::ptr_eq(&own.segment, segment)
-                || own.segment.fingerprint == segment.fingerprint && own.segment.name() == segment.name()
-        };
-        if let Some(positions) = &self.positions {
-            return positions.get(segment.name()).copied();
-        }
         let next = self.next.get();
-        let found = (next..self.parts.len()).chain(0..next).find(|at| is_same(&self.parts[*at]))?;
+        let is_next = self.parts.get(next).is_some_and(|own| Arc::ptr_eq(&own.segment, segment));
+        let found = if is_next { next } else { self.search(segment)? };
         self.next.set(found + 1);
         Some(found)
+    }
+
+    fn search(&self, segment: &Segment) -> Option<usize> {
+        let is_same =
+            |own: &Part| own.segment.fingerprint == segment.fingerprint && own.segment.name() == segment.name();
+        match &self.positions {
+            Some(positions) => positions.get(segment.name()).copied(),
+            None => self.parts.iter().position(is_same),
+        }
     }
 
     pub fn get(&self, part: &Part) -> Option<&'a Part> {
         self.position(part).map(|position| &self.parts[position])
     }
 
+    #[inline]
     pub fn has(&self, part: &Part) -> bool {
         self.position(part).is_some()
     }

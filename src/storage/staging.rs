@@ -87,7 +87,7 @@ impl Staging<'_> {
         &mut self,
         table: RelationId,
         layout: &Layout,
-        removed: &RoaringTreemap,
+        removed: RoaringTreemap,
         added: &[&Part],
         identities: i64,
     ) -> Result<usize> {
@@ -121,7 +121,7 @@ impl Staging<'_> {
         if unsaved.is_empty() {
             return Ok(0);
         }
-        self.append(table, &rows.layout, &RoaringTreemap::new(), &unsaved, identities)
+        self.append(table, &rows.layout, RoaringTreemap::new(), &unsaved, identities)
     }
 
     /// Saves the versions of a cached table, given those that are saved already. Both lists are oldest first.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{concat_batches, take};
+use datafusion::arrow::compute::{concat, take, take_arrays};
 use datafusion::arrow::datatypes::DataType;
 
 use super::budget::{Budget, Charge, Overdraft};
 use super::chunk::{CHUNK_ROWS, Chunk};
 use super::image::ImageWriter;
-use super::segment::{FULL_CHUNKS, Layout, Segment};
+use super::segment::{FULL_CHUNKS, Layout, Segment, TINY_BYTES};
 use super::snapshot::Part;
 use super::summary::Summary;
 use crate::error::Result;
@@ -24,8 +24,8 @@ pub struct Writer {
     budget: Arc<Budget>,
     overdraft: Overdraft,
     closed: Closed,
-    /// The rows of the next chunk.
-    pieces: Vec<RecordBatch>,
+    /// The rows of the next chunk, as the columns of each piece.
+    pieces: Vec<Vec<ArrayRef>>,
     piece_rows: usize,
     piece_bytes: usize,
 }
@@ -56,32 +56,50 @@ impl Writer {
         }
         while !places.is_empty() {
             let (now, later) = places.split_at(places.len().min(CHUNK_ROWS - self.piece_rows));
-            let piece = pick(batch, now)?;
-            self.piece_rows += now.len();
-            self.piece_bytes += size_of_rows(&piece);
-            self.pieces.push(piece);
-            if self.piece_rows == CHUNK_ROWS || self.piece_bytes >= CHUNK_BYTES {
-                self.close_chunk()?;
-            }
+            self.push_piece(match now.iter().copied().eq(0..batch.num_rows() as u32) {
+                true => compacted(batch.columns().to_vec())?,
+                false => take_arrays(batch.columns(), &UInt32Array::from(now.to_vec()), None)?,
+            })?;
             places = later;
         }
         Ok(())
     }
 
-    /// Adds all the rows of a batch of any length.
-    pub fn push_all(&mut self, batch: &RecordBatch) -> Result<()> {
-        let places: Vec<u32> = (0..batch.num_rows() as u32).collect();
-        places.chunks(CHUNK_ROWS).try_for_each(|places| self.push(batch, places))
+    /// Adds all the rows of these columns, however many.
+    pub fn push_all(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
+        let rows = rows_in(&columns);
+        if (1..=CHUNK_ROWS - self.piece_rows).contains(&rows) {
+            return self.push_piece(compacted(columns)?);
+        }
+        let batch = RecordBatch::try_new(self.layout.schema.clone(), columns)?;
+        let places: Vec<u32> = (0..rows as u32).collect();
+        places.chunks(CHUNK_ROWS).try_for_each(|places| self.push(&batch, places))
+    }
+
+    /// As [`Self::push_all`], for rows whose keys are known to differ. Each segment that fills up is added to `parts`.
+    pub fn write_parts(&mut self, columns: Vec<ArrayRef>, parts: &mut Vec<Part>) -> Result<()> {
+        let rows = rows_in(&columns);
+        if rows > CHUNK_ROWS {
+            let chunk = |start| columns.iter().map(|all| all.slice(start, CHUNK_ROWS.min(rows - start))).collect();
+            return (0..rows).step_by(CHUNK_ROWS).try_for_each(|start| self.write_parts(chunk(start), parts));
+        }
+        self.push_all(columns)?;
+        if self.is_full() {
+            parts.extend(self.finish_part()?);
+        }
+        Ok(())
+    }
+
+    fn push_piece(&mut self, piece: Vec<ArrayRef>) -> Result<()> {
+        self.piece_rows += rows_in(&piece);
+        self.piece_bytes += size_of_rows(&piece);
+        self.pieces.push(piece);
+        if self.piece_rows == CHUNK_ROWS || self.piece_bytes >= CHUNK_BYTES { self.close_chunk() } else { Ok(()) }
     }
 
     pub fn is_full(&self) -> bool {
         self.closed.bytes >= self.budget.segment_bytes()
             || self.closed.held.len() + self.closed.charges.len() >= FULL_CHUNKS
-    }
-
-    /// Adds all the rows of some small batches with one copy.
-    pub fn push_joined(&mut self, batches: &[RecordBatch]) -> Result<()> {
-        self.push_all(&concat_batches(&self.layout.schema, batches)?)
     }
 
     /// Takes the rows pushed so far, if there are any.
@@ -102,7 +120,7 @@ impl Writer {
             None => Segment::held(name, held, summary, &self.layout, &self.budget),
         };
         drop(charges);
-        segment.indexed(self.overdraft)
+        if segment.is_tiny() { Ok(segment) } else { segment.indexed(self.overdraft) }
     }
 
     /// As [`Self::finish`], for rows whose keys are known to differ.
@@ -111,22 +129,25 @@ impl Writer {
     }
 
     fn close_chunk(&mut self) -> Result<()> {
-        let joined = match <[_; 1]>::try_from(std::mem::take(&mut self.pieces)) {
-            Ok([only]) => only,
-            Err(pieces) => concat_batches(&self.layout.schema, &pieces)?,
+        let (bytes, mut columns) = match <[_; 1]>::try_from(std::mem::take(&mut self.pieces)) {
+            Ok([only]) => (self.piece_bytes, only),
+            Err(pieces) => concat_columns(&pieces).map(|columns| (size_of_rows(&columns), columns))?,
         };
-        let (schema, (_, mut columns, _)) = (self.layout.schema.clone(), joined.into_parts());
-        if self.closed.image.is_none() {
+        if self.closed.image.is_none() && bytes >= TINY_BYTES {
             columns.iter_mut().for_each(Array::shrink_to_fit);
         }
         (self.piece_rows, self.piece_bytes) = (0, 0);
-        self.push_chunk(RecordBatch::try_new(schema, columns)?)
+        self.add_chunk(RecordBatch::try_new(self.layout.schema.clone(), columns)?, bytes)
     }
 
     /// Adds a chunk as it is.
     pub fn push_chunk(&mut self, rows: RecordBatch) -> Result<()> {
+        let bytes = size_of_rows(rows.columns());
+        self.add_chunk(rows, bytes)
+    }
+
+    fn add_chunk(&mut self, rows: RecordBatch, bytes: usize) -> Result<()> {
         let Self { layout, budget, closed, .. } = self;
-        let bytes = size_of_rows(&rows);
         let is_paged = budget.pages(closed.bytes + bytes);
         let charge =
             if is_paged { budget.charge_passing(bytes, self.overdraft) } else { budget.charge(bytes, self.overdraft) }?;
@@ -146,8 +167,18 @@ impl Writer {
     }
 }
 
-fn size_of_rows(rows: &RecordBatch) -> usize {
-    rows.columns().iter().map(size_of_array).sum()
+/// Puts the rows of pieces that have the same columns one after another.
+pub fn concat_columns(pieces: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
+    let column = |at: usize| concat(&pieces.iter().map(|piece| piece[at].as_ref()).collect::<Vec<_>>());
+    Ok((0..pieces.first().map_or(0, Vec::len)).map(column).collect::<Result<_, _>>()?)
+}
+
+fn rows_in(columns: &[ArrayRef]) -> usize {
+    columns.first().map_or(0, |column| column.len())
+}
+
+fn size_of_rows(columns: &[ArrayRef]) -> usize {
+    columns.iter().map(size_of_array).sum()
 }
 
 fn size_of_array(array: &ArrayRef) -> usize {
@@ -162,15 +193,11 @@ fn is_compact(array: &ArrayRef) -> bool {
     !array.data_type().is_nested() && array.get_buffer_memory_size() <= needed + PADDING.max(needed / 16)
 }
 
-/// The rows at these places, in arrays that own next to no spare capacity.
-fn pick(batch: &RecordBatch, places: &[u32]) -> Result<RecordBatch> {
-    let is_whole = places.iter().copied().eq(0..batch.num_rows() as u32);
-    if is_whole && batch.columns().iter().all(is_compact) {
-        return Ok(batch.clone());
+/// The same rows, in arrays that own next to no spare capacity.
+fn compacted(mut columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
+    let mut all = None;
+    for array in columns.iter_mut().filter(|array| !is_compact(array)) {
+        *array = take(array, all.get_or_insert_with(|| UInt32Array::from_iter_values(0..array.len() as u32)), None)?;
     }
-    let places = UInt32Array::from(places.to_vec());
-    let pick = |array: &ArrayRef| {
-        if is_whole && is_compact(array) { Ok(Arc::clone(array)) } else { take(array, &places, None) }
-    };
-    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(pick).collect::<Result<_, _>>()?)?)
+    Ok(columns)
 }

@@ -65,7 +65,7 @@ impl Frame {
             procedure: Some(routine.clone()),
             written_in: Some(routine.clone()),
             dynamic_user: dynamic_user.into(),
-            search_path: Some(routine.search_path.clone()),
+            search_path: Some(routine.search_path.as_slice().into()),
             ..Self::new(body, user)
         }
     }
@@ -234,7 +234,7 @@ impl Interpreter<'_> {
         }
         let mut caller = self.host.context().shared_caller(self.host.txn())?;
         caller.database = settings.database.as_deref().map(String::from);
-        caller.search_path = frame.search_path.clone().unwrap_or(caller.search_path);
+        caller.search_path = frame.search_path.as_deref().map_or(caller.search_path, Vec::from);
         for (Parameter { name, ty, default, .. }, value) in parameters.iter().zip(values) {
             let ty = caller.resolve_type(ty)?.0;
             let value = match (value, default) {

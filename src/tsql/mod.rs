@@ -18,7 +18,6 @@ mod system;
 mod validate;
 mod variables;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -27,6 +26,8 @@ use errors::Raised;
 pub use probe::stand_in;
 pub use validate::refusals;
 pub use variables::SystemVariables;
+
+use foldhash::HashMap;
 
 use crate::catalog::{Relation, RelationId};
 use crate::command::Completion;
@@ -146,7 +147,7 @@ struct Frame {
     user: String,
     /// Whose rights dynamic SQL has here.
     dynamic_user: String,
-    search_path: Option<Vec<String>>,
+    search_path: Option<Arc<[String]>>,
     /// `None` for a client's batch, whose `SET`s last. Any other frame's end with it.
     settings: Option<Arc<Values>>,
     scope: Arc<()>,
@@ -180,15 +181,15 @@ impl Frame {
     fn new(script: Arc<Script>, user: &str) -> Self {
         Self {
             variables: Arc::default(),
-            types: HashMap::new(),
-            cursors: HashMap::new(),
+            types: HashMap::default(),
+            cursors: Default::default(),
             captured: None,
             failure_code: 0,
             outer_identity: None,
             script,
             current: 0,
             next: 0,
-            caught: HashMap::new(),
+            caught: HashMap::default(),
             procedure: None,
             written_in: None,
             user: user.into(),

@@ -153,7 +153,7 @@ fn stage_table(staging: &mut Staging, id: RelationId, written: &WriteSet) -> Res
     let rows = &written.table.rows;
     let identities = written.table.identity.to_save();
     match written.base {
-        Some(_) => staging.append(id, &rows.layout, &written.removed, &added_parts(written), identities),
+        Some(_) => staging.append(id, &rows.layout, written.removed.to_bitmap(), &added_parts(written), identities),
         None => staging.replace(id, rows, identities),
     }
 }

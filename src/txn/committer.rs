@@ -8,18 +8,18 @@
 //! on the thread that serves its socket. The committer watches meanwhile, and if a flush stalls, it wakes another of the
 //! runtime's threads for the other sockets.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use roaring::RoaringTreemap;
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 use tokio::task::block_in_place;
 
 use super::locks::Locker;
+use super::row_ids::RowIds;
 use super::state::{NewServers, StoredTable};
 use super::transaction::WriteSet;
 use super::{CachedTable, Database, MemoryTable, PendingLoad, State};
@@ -217,10 +217,10 @@ impl Database {
     }
 
     fn publish(&self, old: &State, mut next: State, group: &[Request]) {
-        let mut changed = HashMap::<RelationId, RoaringTreemap>::new();
+        let mut changed = BTreeMap::<RelationId, RowIds>::new();
         for (id, update) in group.iter().flat_map(|request| &request.commit.updates) {
             match update {
-                Update::Write { written, .. } => *changed.entry(*id).or_default() |= &*written.removed,
+                Update::Write { written, .. } => changed.entry(*id).or_default().add(&written.removed),
                 Update::Compacted { .. } | Update::Checkpointed(_) | Update::Cache(_) => {}
             }
         }

@@ -11,12 +11,13 @@ use datafusion::scalar::ScalarValue;
 use roaring::RoaringTreemap;
 
 use super::RowRules;
+use super::row_ids::RowIds;
 use super::{Database, MemoryTable, rules};
 use crate::catalog::Relation;
 use crate::error;
 use crate::error::Result;
 use crate::sql::Identity;
-use crate::storage::{IndexedSnapshot, Part, Repeats, Snapshot, SnapshotBuilder};
+use crate::storage::{Budget, IndexedSnapshot, Part, Snapshot, SnapshotEditor};
 use crate::work;
 use datafusion::arrow::compute::not;
 
@@ -25,9 +26,10 @@ pub struct Edit {
     pub table: Arc<Relation>,
     /// The table as the transaction had it when the statement began.
     pub(super) before: MemoryTable,
-    builder: SnapshotBuilder,
+    editor: SnapshotEditor,
+    pub(super) budget: Arc<Budget>,
     /// The ids of the rows that it has updated or deleted.
-    touched: RoaringTreemap,
+    touched: RowIds,
     /// Whether it is an error for a join to meet one row twice. If not, the first meeting counts.
     pub only_once: bool,
     /// Whether what it inserts depends on the table's rows, so that meeting another's new key is cause to run it again.
@@ -56,12 +58,14 @@ fn only<'a>(batch: &'a RecordBatch, chosen: &BooleanArray) -> Result<Cow<'a, Rec
 
 impl Edit {
     pub(super) fn new(database: Arc<Database>, table: Arc<Relation>, before: MemoryTable) -> Self {
+        let budget = database.budget_of(&table);
         Self {
-            builder: SnapshotBuilder::new(Snapshot::clone(&before.rows), &database.budget_of(&table), Repeats::Refuse),
+            editor: SnapshotEditor::new(&before.rows, &budget),
+            budget,
             database,
             table,
             before,
-            touched: RoaringTreemap::new(),
+            touched: RowIds::default(),
             only_once: false,
             reads_table: false,
             keeps_keys: false,
@@ -88,6 +92,10 @@ impl Edit {
         let mut keys = Vec::new();
         for (number, seen) in &mut self.repeats {
             let index = &self.before.rows.physical_layout.indexes[*number];
+            let is_pending = |at: usize| rules::of(&self.table)[at].is_generated() && columns[at].is_null(row);
+            if index.inputs().any(is_pending) || !index.constrains(columns, row) {
+                continue;
+            }
             let values = index.columns().enumerate().map(|(place, at)| {
                 match (columns[at].as_string_opt::<i32>(), index.collations.get(place)) {
                     (Some(texts), Some(Some(collation))) if texts.is_valid(row) => {
@@ -98,7 +106,6 @@ impl Edit {
             });
             match values.collect::<Result<Vec<_>, _>>()? {
                 values if seen.contains(&values) => return Ok(true),
-                values if !index.nulls_equal && values.iter().any(ScalarValue::is_null) => {}
                 values => keys.push((seen, values)),
             }
         }
@@ -110,8 +117,7 @@ impl Edit {
 
     /// Fails if the table's column at this position cannot hold one of these values.
     pub fn check_values(&self, position: usize, values: &ArrayRef) -> Result<()> {
-        let rule = &rules::of(&self.table)[position];
-        if rule.identity.is_some() || rule.computed.is_some() {
+        if rules::of(&self.table)[position].is_generated() {
             return Ok(());
         }
         rules::check_values(&self.table, position, values)
@@ -123,7 +129,7 @@ impl Edit {
         work::check()?;
         let batch = self.without_repeats(batch)?;
         self.count += batch.num_rows();
-        batch.column(0).as_primitive::<Int64Type>().iter().flatten().for_each(|id| self.builder.delete_id(id));
+        batch.column(0).as_primitive::<Int64Type>().iter().flatten().for_each(|id| self.editor.delete(id));
         let written = only(&batch, batch.column(1).as_boolean())?;
         let mut counted = Vec::new();
         if written.num_rows() < batch.num_rows() {
@@ -167,7 +173,7 @@ impl Edit {
         self.rules.check(&table, &columns)?;
         let mut new_ids = self.database.new_row_ids(ids.null_count());
         let ids: Vec<i64> = ids.iter().filter_map(|id| id.or_else(|| new_ids.next())).collect();
-        self.builder.append(columns.iter().cloned().chain([Arc::new(Int64Array::from(ids)) as _]).collect())?;
+        self.editor.append(columns.iter().cloned().chain([Arc::new(Int64Array::from(ids)) as _]).collect())?;
         Ok(columns)
     }
 
@@ -203,17 +209,15 @@ impl Edit {
     }
 
     /// The table's next rows, and the ids of those that it updated or deleted. Fails if the rows break a unique index.
-    pub(super) fn finish(&mut self) -> Result<(IndexedSnapshot, RoaringTreemap)> {
-        self.builder.end_read()?;
+    pub(super) fn finish(&mut self) -> Result<(IndexedSnapshot, RowIds)> {
         let before = &self.before.rows;
-        let budget = self.database.budget_of(&self.table);
-        let rows = self.builder.take_snapshot();
+        let rows = self.editor.finish()?;
         let rows = if self.keeps_keys {
-            IndexedSnapshot::with_same_keys(rows, before, &budget)?
+            IndexedSnapshot::with_same_keys(rows, before, &self.budget)?
         } else {
             let known = before.by_segment();
             self.added = rows.parts.iter().rev().take_while(|part| !known.has(part)).cloned().collect();
-            IndexedSnapshot::new(rows, &before.physical_layout, &[before], &budget)?
+            IndexedSnapshot::new(rows, &before.physical_layout, &[before], &self.budget)?
         };
         Ok((rows, std::mem::take(&mut self.touched)))
     }

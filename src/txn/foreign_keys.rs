@@ -12,6 +12,7 @@ use datafusion::common::ScalarValue;
 use roaring::RoaringTreemap;
 
 use super::Transaction;
+use super::row_ids::RowIds;
 use super::state::serialization_failure;
 use crate::catalog::{Relation, RelationId};
 use crate::error::SqlState;
@@ -31,7 +32,9 @@ pub struct Changed {
     pub table: Arc<Relation>,
     pub(super) before: Arc<IndexedSnapshot>,
     /// The ids of the rows that were updated or deleted.
-    pub(super) removed: RoaringTreemap,
+    pub(super) removed: RowIds,
+    /// Whether each of them is still there, with the same unique keys.
+    pub(super) keeps_keys: bool,
     /// The rows that were inserted or updated.
     pub(super) fresh: Vec<Part>,
 }
@@ -162,7 +165,7 @@ impl Transaction {
                         }
                     }
                 }
-                self.lock_rows(&link.parent, RowLockMode::Share, &ids, OnLocked::Wait).await
+                self.lock_rows(&link.parent, RowLockMode::Share, &ids.into(), OnLocked::Wait).await
             };
             match attempt.await {
                 Err(error) if error.is_stale_snapshot() => {}
@@ -174,7 +177,7 @@ impl Transaction {
     /// The foreign keys that refer to a changed table, if it may have lost a key.
     pub fn affected_referrers(&mut self, changed: &Changed) -> Result<Vec<(Arc<Relation>, ForeignKey)>> {
         let Changed { table, removed, .. } = changed;
-        if removed.is_empty() || !changed.before.has_unique_index() {
+        if removed.is_empty() || changed.keeps_keys || !changed.before.has_unique_index() {
             return Ok(Vec::new());
         }
         if self.database.definitions().referrers(table.id).next().is_some() {

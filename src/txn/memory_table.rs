@@ -3,8 +3,7 @@
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use roaring::RoaringTreemap;
-
+use super::row_ids::RowIds;
 use crate::bail;
 use crate::catalog::Relation;
 use crate::error::Result;
@@ -45,7 +44,8 @@ impl MemoryTable {
     }
 
     pub(super) fn with_rows(&self, rows: IndexedSnapshot) -> Self {
-        Self { rows: Arc::new(rows), ..self.clone() }
+        let (identity, later_changes) = (self.identity.clone(), self.later_changes.clone());
+        Self { rows: Arc::new(rows), identity, later_changes, ..*self }
     }
 }
 
@@ -65,17 +65,17 @@ pub(super) fn physical_layout_of(table: &Relation) -> Result<Arc<PhysicalLayout>
 /// A link in a list that leads from each state of a table to the next, with the ids of the rows that were updated or
 /// deleted in between. Nothing points backward, so a link is freed once no snapshot is as old as it is.
 #[derive(Default)]
-pub(super) struct LaterChanges(OnceLock<(RoaringTreemap, Arc<Self>)>);
+pub(super) struct LaterChanges(OnceLock<(RowIds, Arc<Self>)>);
 
 impl LaterChanges {
     /// Called once for the newest link, when the next state is published.
-    pub fn link(&self, changed: RoaringTreemap, next: Arc<Self>) {
+    pub fn link(&self, changed: RowIds, next: Arc<Self>) {
         let _ = self.0.set((changed, next));
     }
 
-    pub fn touch_any(&self, ids: &RoaringTreemap) -> bool {
+    pub fn touch_any(&self, ids: &RowIds) -> bool {
         let mut links = std::iter::successors(self.0.get(), |(_, next)| next.0.get());
-        links.any(|(changed, _)| !changed.is_disjoint(ids))
+        links.any(|(changed, _)| changed.overlaps(ids))
     }
 }
 

@@ -102,7 +102,7 @@ impl Transaction {
         if table.is_temporary() {
             self.put_temporary(table, rows);
         } else {
-            self.put_table(table.id, WriteSet { base: None, table: rows, removed: Arc::default() });
+            self.put_table(table.id, WriteSet { base: None, table: rows, removed: Default::default() });
         }
     }
 

@@ -34,7 +34,7 @@ impl Database {
             return Ok(());
         };
         let mut staging = self.disk.stage();
-        staging.append(table.id, &own.rows.layout, &RoaringTreemap::new(), &[], count)?;
+        staging.append(table.id, &own.rows.layout, RoaringTreemap::new(), &[], count)?;
         self.submit(Commit::new(staging.finish()?)).await?;
         own.identity.confirm(count);
         Ok(())

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
+use rpds::RedBlackTreeMapSync;
 
 use super::MemoryTable;
 use crate::catalog::{Change, Definitions, Relation, RelationId};
@@ -23,7 +23,7 @@ pub struct State {
     /// The same allocation for as long as no definition changes.
     pub definitions: Arc<Definitions>,
     pub servers: Arc<Servers>,
-    pub(super) tables: HashTrieMapSync<RelationId, StoredTable>,
+    pub(super) tables: RedBlackTreeMapSync<RelationId, StoredTable>,
 }
 
 #[derive(Clone)]

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use roaring::RoaringTreemap;
 use rpds::{ListSync, RedBlackTreeMapSync};
 
 use super::locks::Locker;
+use super::row_ids::RowIds;
 use super::state::{NewServers, StoredTable};
 use super::temporary::TemporaryTables;
 use super::{CachedTable, Committing, Database, MemoryTable, PendingLoad, State};
@@ -82,7 +82,7 @@ pub(super) struct WriteSet {
     pub base: Option<MemoryTable>,
     pub table: MemoryTable,
     /// The ids of the rows that it has updated or deleted.
-    pub removed: Arc<RoaringTreemap>,
+    pub removed: RowIds,
 }
 
 #[derive(Clone)]

@@ -8,6 +8,7 @@ use tokio::task::block_in_place;
 
 use super::Changed;
 use super::locks::{Acquired, Key};
+use super::row_ids::RowIds;
 use super::state::{StoredTable, newer_than_snapshot, serialization_failure};
 use super::transaction::WriteSet;
 use super::{CachedTable, Edit, MemoryTable, PendingLoad, Transaction};
@@ -27,7 +28,7 @@ impl WriteSet {
             return Ok(own.clone());
         };
         Ok(Arc::new(match self.removed.len() <= FEW_ROWS as u64 {
-            true => own.rebase_ids(&base.rows, &self.removed, &current.rows, budget)?,
+            true => own.rebase_ids(&base.rows, self.removed.iter(), &current.rows, budget)?,
             false => own.rebase(&base.rows, &current.rows, budget)?,
         }))
     }
@@ -90,7 +91,7 @@ impl Transaction {
         &mut self,
         table: &Relation,
         mode: RowLockMode,
-        ids: &RoaringTreemap,
+        ids: &RowIds,
         on_locked: OnLocked,
     ) -> Result<()> {
         let Some(seen) = self.shared_base(table)? else { return Ok(()) };
@@ -123,32 +124,33 @@ impl Transaction {
     }
 
     /// Locks the rows and keys that an edit has changed, and makes it part of the transaction.
-    pub async fn finish_edit(&mut self, mut edit: Edit) -> Result<Changed> {
+    pub async fn finish_edit(&mut self, edit: &mut Edit) -> Result<Changed> {
         let table = edit.table.clone();
-        let before = edit.before.clone();
-        let reads_table = edit.reads_table;
-        let keeps_keys = edit.keeps_keys;
+        let Edit { reads_table, keeps_keys, .. } = *edit;
         let is_slight = edit.count <= FEW_ROWS;
         let mut finish = || -> Result<_> {
             let (rows, removed) = edit.finish()?;
-            let fresh = rows.added_since(&before.rows);
-            Ok((self.compact_own(&table, rows)?, removed, fresh))
+            let fresh = rows.added_since(&edit.before.rows);
+            Ok((self.compact_own(&table, rows, &edit.budget)?, removed, fresh))
         };
         let (rows, removed, fresh) = match if is_slight { finish() } else { block_in_place(finish) } {
             Err(duplicate) if *duplicate.state() == SqlState::UNIQUE_VIOLATION => {
                 // The key is free after all if another transaction is about to delete or change its row.
                 let locked = self.rows_locked_by_others(table.id, RowLockMode::Share);
                 if !locked.is_empty() {
-                    self.lock_rows(&table, RowLockMode::Share, &(edit.key_holders()? & locked), OnLocked::Wait).await?;
+                    let holders = (edit.key_holders()? & locked).into();
+                    Box::pin(self.lock_rows(&table, RowLockMode::Share, &holders, OnLocked::Wait)).await?;
                 }
                 return Err(duplicate);
             }
             finished => finished?,
         };
+        let before = &edit.before;
         let changed = Changed {
             table: table.clone(),
             before: before.rows.clone(),
-            removed: removed.clone(),
+            removed,
+            keeps_keys,
             fresh: fresh.parts.clone(),
         };
         if table.is_temporary() {
@@ -156,16 +158,13 @@ impl Transaction {
             return Ok(changed);
         }
 
-        self.lock_rows(&table, RowLockMode::Update, &removed, OnLocked::Wait).await?;
-        let mut written = self.work.tables.get(&table.id).cloned().unwrap_or_else(|| WriteSet {
-            base: Some(before.clone()),
-            table: before.clone(),
-            removed: Arc::default(),
-        });
-        written.table = before.with_rows(rows);
-        if !removed.is_empty() {
-            super::row_ids::add(Arc::make_mut(&mut written.removed), &removed);
-        }
+        self.lock_rows(&table, RowLockMode::Update, &changed.removed, OnLocked::Wait).await?;
+        let (base, removed) = match self.work.tables.get(&table.id) {
+            Some(earlier) => (earlier.base.clone(), earlier.removed.clone()),
+            None => (Some(before.clone()), RowIds::default()),
+        };
+        let mut written = WriteSet { base, table: before.with_rows(rows), removed };
+        written.removed.add(&changed.removed);
         // A key that stays with its row is held by the lock on that row.
         if let Some(claim) = if keeps_keys { None } else { written.claim() } {
             self.locker.claim_keys(table.id, claim, &fresh, self.lock_timeout).await?;
@@ -191,13 +190,17 @@ impl Transaction {
     }
 
     /// Merges the segments that the transaction has added to a table. The committed ones stay as they are.
-    fn compact_own(&self, table: &Relation, mut rows: IndexedSnapshot) -> Result<IndexedSnapshot> {
-        let (id, budget) = (table.id, self.database.budget_of(table));
-        let base = self.base();
+    fn compact_own(
+        &self,
+        table: &Relation,
+        mut rows: IndexedSnapshot,
+        budget: &Arc<Budget>,
+    ) -> Result<IndexedSnapshot> {
+        let (id, base) = (table.id, self.base());
         let base = self.work.tables.get(&id).and_then(|written| written.base.as_ref()).or(base.memory(id));
         let committed = base.map(|table| Snapshot::by_segment(&table.rows)).unwrap_or_default();
         let is_own = |part: &Part| !committed.has(part);
-        while let Some(compacted) = compact(&rows, is_own, &budget)? {
+        while let Some(compacted) = compact(&rows, is_own, budget)? {
             rows = compacted;
         }
         Ok(rows)

@@ -75,12 +75,12 @@ pub(super) fn write_timestamp(local: i64, offset: Option<i32>, out: &mut Vec<u8>
 /// Writes `hh:mm:ss`, and as much of a fraction as is not zero. There may be more than 24 hours.
 pub(super) fn write_time(micros: u64, out: &mut Vec<u8>) {
     let (seconds, fraction) = (micros / SECOND as u64, micros % SECOND as u64);
-    write_padded(seconds / 3600, 2, out);
+    write_padded::<2>(seconds / 3600, out);
     write_pair(b':', seconds / 60 % 60, out);
     write_pair(b':', seconds % 60, out);
     if fraction != 0 {
         out.push(b'.');
-        write_padded(fraction, 6, out);
+        write_padded::<6>(fraction, out);
         while out.pop_if(|digit| *digit == b'0').is_some() {}
     }
 }
@@ -88,7 +88,7 @@ pub(super) fn write_time(micros: u64, out: &mut Vec<u8>) {
 pub(super) fn write_offset(east: i32, out: &mut Vec<u8>) {
     let seconds = u64::from(east.unsigned_abs());
     out.push(if east < 0 { b'-' } else { b'+' });
-    write_padded(seconds / 3600, 2, out);
+    write_padded::<2>(seconds / 3600, out);
     if seconds % 3600 != 0 {
         write_pair(b':', seconds / 60 % 60, out);
     }
@@ -100,7 +100,7 @@ pub(super) fn write_offset(east: i32, out: &mut Vec<u8>) {
 /// Writes a date, and returns the era's suffix, which goes after any time of day.
 fn write_day(days: i64, out: &mut Vec<u8>) -> &'static [u8] {
     let Civil { year, month, day } = Civil::from_days(days);
-    write_padded(if year > 0 { year } else { 1 - year }.unsigned_abs(), 4, out);
+    write_padded::<4>(if year > 0 { year } else { 1 - year }.unsigned_abs(), out);
     write_pair(b'-', month.into(), out);
     write_pair(b'-', day.into(), out);
     if year > 0 { b"" } else { b" BC" }
@@ -110,9 +110,14 @@ fn write_pair(separator: u8, below_100: u64, out: &mut Vec<u8>) {
     out.extend([separator, b'0' + (below_100 / 10) as u8, b'0' + (below_100 % 10) as u8]);
 }
 
-pub(super) fn write_padded(number: u64, width: usize, out: &mut Vec<u8>) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(number);
-    out.extend(std::iter::repeat_n(b'0', width.saturating_sub(digits.len())));
-    out.extend(digits.as_bytes());
+/// Writes at least `WIDTH` digits.
+pub(super) fn write_padded<const WIDTH: usize>(mut number: u64, out: &mut Vec<u8>) {
+    let mut last = [0; WIDTH];
+    for digit in last.iter_mut().rev() {
+        (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+    }
+    if number > 0 {
+        super::number::write_int(number, out);
+    }
+    out.extend_from_slice(&last);
 }

@@ -95,7 +95,7 @@ pub fn write_float<F: Float>(value: F, out: &mut Vec<u8>) {
     } else {
         write_with_point(digits, digits.len() - 1, out);
         out.extend(if magnitude < 0 { b"e-" } else { b"e+" });
-        write_padded(magnitude.unsigned_abs().into(), 2, out);
+        write_padded::<2>(magnitude.unsigned_abs().into(), out);
     }
 }
 

@@ -45,8 +45,11 @@ pub fn widest_padding(array: &ArrayRef, ty: &SqlType) -> usize {
 }
 
 fn offsets_of(array: &ArrayRef) -> Option<&[i32]> {
-    let text = array.as_string_opt::<i32>().map(|text| text.value_offsets());
-    text.or_else(|| array.as_binary_opt::<i32>().map(|bytes| bytes.value_offsets()))
+    match array.data_type() {
+        DataType::Utf8 => Some(array.as_string::<i32>().value_offsets()),
+        DataType::Binary => Some(array.as_binary::<i32>().value_offsets()),
+        _ => None,
+    }
 }
 
 fn bytes_of(array: &ArrayRef, rows: Range<usize>) -> usize {

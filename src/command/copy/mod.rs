@@ -39,7 +39,7 @@ impl CopyIn {
     pub async fn finish(mut self, txn: &mut Transaction, cx: &Context) -> Result<Completion> {
         self.reader.end()?;
         self.store()?;
-        Ok(Tag::Copy.after(finish_edit(txn, cx, self.edit, false).await?))
+        Ok(Tag::Copy.after(finish_edit(txn, cx, &mut self.edit, false).await?))
     }
 
     fn store(&mut self) -> Result<()> {

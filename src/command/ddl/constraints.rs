@@ -62,13 +62,9 @@ pub fn foreign_key(cx: &Context, caller: &Caller, table: &Relation, new: &NewFor
             (&table.columns[columns[place]], &parent.columns[find_column("", &referred.column, &parent.columns)?]);
         let is_alike = own.ty.arrow() == theirs.ty.arrow() || own.ty.is_integer() && theirs.ty.is_integer();
         if !is_alike || key.on_update == OnChange::Cascade && own.ty != theirs.ty {
-            bail!(
-                DATATYPE_MISMATCH,
-                "column \"{}\" of type {} cannot refer to one of type {}",
-                own.name,
-                own.ty,
-                theirs.ty
-            );
+            let how = if is_alike { " with ON UPDATE CASCADE, which needs the same type" } else { "" };
+            let (name, ty) = (&own.name, &own.ty);
+            bail!(DATATYPE_MISMATCH, "column \"{name}\" of type {ty} cannot refer to one of type {}{how}", theirs.ty);
         }
         key.columns.push(own.name.clone());
     }

@@ -66,7 +66,7 @@ pub async fn create(txn: &mut Transaction, cx: &Context, new: &NewTable, values:
             batch.columns().iter().zip(&table.columns).map(|(values, column)| cast(values, &column.ty.arrow()));
         edit.insert_rows(&columns.collect::<Result<Vec<_>, _>>()?)?;
     }
-    Ok(Outcome::Done(Tag::Select.after(finish_edit(txn, cx, edit, false).await?)))
+    Ok(Outcome::Done(Tag::Select.after(finish_edit(txn, cx, &mut edit, false).await?)))
 }
 
 /// A table variable ends with its batch, and any temporary table with the procedure that made it.

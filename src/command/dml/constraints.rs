@@ -49,7 +49,7 @@ async fn apply(txn: &mut Transaction, cx: &Context, RowChanges { table, batches 
     let mut edit = txn.edit(&table)?;
     edit.rules = rules_of(txn, cx, &table).await?;
     batches.iter().try_for_each(|batch| edit.absorb(batch).map(drop))?;
-    txn.finish_edit(edit).await
+    txn.finish_edit(&mut edit).await
 }
 
 async fn rules_of(txn: &Transaction, cx: &Context, table: &Arc<Relation>) -> Result<Arc<RowRules>> {

@@ -27,8 +27,8 @@ pub(super) async fn run(txn: &mut Transaction, cx: &Context, write: &Write, valu
         && let Some((plan, changes)) = short::run(txn, cx, Subject::Dml(dml), values).await?
         && let Some(writing) = &plan.writing
     {
-        let edit = edit_of(txn, writing, &plan.locks)?;
-        return apply(txn, cx, dml, (edit, writing), &plan.columns, stream::iter([Ok(changes)])).await;
+        let mut edit = edit_of(txn, writing, &plan.locks)?;
+        return apply(txn, cx, dml, (&mut edit, writing), &plan.columns, stream::iter([Ok(changes)])).await;
     }
     work::offload().await;
     Box::pin(run_long(txn, cx, write, values)).await
@@ -84,13 +84,13 @@ async fn insert_captured(txn: &mut Transaction, cx: &Context, rows: &CapturedRow
     while let Some(batch) = batches.try_next().await? {
         edit.absorb(&batch)?;
     }
-    finish_edit(txn, cx, edit, false).await
+    finish_edit(txn, cx, &mut edit, false).await
 }
 
 async fn write_rows(txn: &mut Transaction, cx: &Context, dml: &Arc<Dml>, values: &[Value]) -> Result<Outcome> {
-    let (plan, writing, edit) = start_edit(txn, cx, Subject::Dml(dml), values).await?;
+    let (plan, writing, mut edit) = start_edit(txn, cx, Subject::Dml(dml), values).await?;
     let changes = read::rows(cx, &plan).await?;
-    apply(txn, cx, dml, (edit, &writing), &plan.columns.into(), changes).await
+    apply(txn, cx, dml, (&mut edit, &writing), &plan.columns.into(), changes).await
 }
 
 /// Makes a statement's changes, which come as [`Writing`] describes them. `columns` are those that it returns.
@@ -98,7 +98,7 @@ async fn apply(
     txn: &mut Transaction,
     cx: &Context,
     dml: &Dml,
-    (mut edit, writing): (Edit, &Writing),
+    (edit, writing): (&mut Edit, &Writing),
     columns: &Columns,
     mut batches: impl Stream<Item = Result<RecordBatch>> + Unpin,
 ) -> Result<Outcome> {
@@ -183,7 +183,12 @@ fn edit_of(txn: &Transaction, writing: &Writing, locks: &Locks) -> Result<Edit> 
 }
 
 /// Returns the number of rows that it changed. `is_returned` says whether the client gets to see them at once.
-pub(super) async fn finish_edit(txn: &mut Transaction, cx: &Context, edit: Edit, is_returned: bool) -> Result<usize> {
+pub(super) async fn finish_edit(
+    txn: &mut Transaction,
+    cx: &Context,
+    edit: &mut Edit,
+    is_returned: bool,
+) -> Result<usize> {
     let (table, count, identity) = (edit.table.clone(), edit.count, edit.identity);
     if count > 0 {
         remote::check_nothing_written(txn, &table)?;
@@ -193,7 +198,7 @@ pub(super) async fn finish_edit(txn: &mut Transaction, cx: &Context, edit: Edit,
     if let Some(last) = identity {
         cx.backend.note_next_value(table.id, last);
         if is_returned || !cx.is_alone {
-            txn.reserve_identities(&table).await?;
+            Box::pin(txn.reserve_identities(&table)).await?;
         }
         *cx.counters.identity.lock() = identity;
         *cx.counters.scope_identity.lock() = identity;

@@ -108,7 +108,7 @@ pub fn ten_to(exponent: i64) -> Option<u128> {
     u8::try_from(exponent).ok().filter(|exponent| *exponent <= 38).map(|exponent| power_of_ten(exponent).to_parts().0)
 }
 
-/// `digits / 10^scale`. The library converts 64 bits several times as fast as 128.
+/// `digits / 10^scale`. The library converts 64 bits faster than 128.
 pub fn from_digits(digits: i128, scale: i64) -> BigDecimal {
     BigDecimal::new(i64::try_from(digits).map_or_else(|_| digits.into(), BigInt::from), scale)
 }

@@ -3,12 +3,12 @@
 //! A simple query stands alone. The extended protocol's messages come in runs that end in Sync, and
 //! after an error the rest of the run is passed over, so a client may send far ahead.
 
-use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use futures::FutureExt;
 use pgwire::messages::data::ParameterDescription;
 use pgwire::messages::extendedquery::{BindComplete, CloseComplete, ParseComplete};
@@ -51,7 +51,7 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(link: Link, session: Session, instance: Arc<Instance>) -> Self {
-        Self { link, session, portals: HashMap::new(), reported: None, instance, began: None }
+        Self { link, session, portals: HashMap::default(), reported: None, instance, began: None }
     }
 
     pub async fn run(self) {

@@ -75,14 +75,16 @@ impl Replies {
             out.extend((columns.len() as u16).to_be_bytes());
             for (position, Column { name, ty, origin, .. }) in columns.iter().enumerate() {
                 let (table, number) = origin.unwrap_or_default();
-                out.extend(without_nul(name).as_bytes());
-                out.push(0);
-                out.extend(table.to_be_bytes());
-                out.extend(number.to_be_bytes());
-                out.extend(ty.postgres().oid().to_be_bytes());
-                out.extend(ty.size().to_be_bytes());
-                out.extend(ty.modifier().to_be_bytes());
-                out.extend([0, u8::from(formats.get(position) == Format::Binary)]);
+                // The NUL that ends the name comes first.
+                let mut fixed = [0; 19];
+                fixed[1..5].copy_from_slice(&table.to_be_bytes());
+                fixed[5..7].copy_from_slice(&number.to_be_bytes());
+                fixed[7..11].copy_from_slice(&ty.postgres().oid().to_be_bytes());
+                fixed[11..13].copy_from_slice(&ty.size().to_be_bytes());
+                fixed[13..17].copy_from_slice(&ty.modifier().to_be_bytes());
+                fixed[18] = u8::from(formats.get(position) == Format::Binary);
+                out.extend_from_slice(without_nul(name).as_bytes());
+                out.extend_from_slice(&fixed);
             }
         })
     }

@@ -58,7 +58,7 @@ impl Binder<'_> {
         Ok(self.in_table(table, rule.default_dialect, bind)?.expr)
     }
 
-    fn fields_of(&self, table: &Relation) -> Vec<Field> {
+    pub(super) fn fields_of(&self, table: &Relation) -> Vec<Field> {
         labelled(&table.columns).map(|(label, ty)| self.field(label, ty)).collect()
     }
 
@@ -108,6 +108,20 @@ impl Binder<'_> {
         )
     }
 
+    /// The position of each computed column, and its value for a row that has these fields.
+    pub(super) fn computed_columns(&mut self, table: &Arc<Relation>, fields: &[Field]) -> Result<Vec<(usize, Expr)>> {
+        let mut values = Vec::new();
+        for (position, (column, rule)) in table.columns.iter().zip(rules_of(table)).enumerate() {
+            let Some(formula) = &rule.computed else { continue };
+            let about =
+                |error: Error| error.without_position().about(format_args!("computed column \"{}\"", column.name));
+            let value = self.computed(table, fields, formula).map_err(about)?;
+            let bind = |binder: &mut Self| Ok(Typed::new(binder.as_stored(value, column, rule)?, column.ty.clone()));
+            values.push((position, self.in_table(table, formula.dialect, bind)?.expr));
+        }
+        Ok(values)
+    }
+
     pub(super) fn row_rules(&mut self, table: &Arc<Relation>) -> Result<RowRules> {
         let mut rules = RowRules::default();
         if table.checks().is_empty() && rules_of(table).iter().all(|rule| rule.computed.is_none()) {
@@ -115,14 +129,8 @@ impl Binder<'_> {
         }
         let fields = self.fields_of(table);
         let schema = DFSchema::try_from(layout(&fields))?;
-        for (position, (column, rule)) in table.columns.iter().zip(rules_of(table)).enumerate() {
-            let Some(formula) = &rule.computed else { continue };
-            let about =
-                |error: Error| error.without_position().about(format_args!("computed column \"{}\"", column.name));
-            let value = self.computed(table, &fields, formula).map_err(about)?;
-            let bind = |binder: &mut Self| Ok(Typed::new(binder.as_stored(value, column, rule)?, column.ty.clone()));
-            let stored = self.in_table(table, formula.dialect, bind)?;
-            rules.computed.push((position, self.compile(&stored.expr, &schema)?));
+        for (position, value) in self.computed_columns(table, &fields)? {
+            rules.computed.push((position, self.compile(&value, &schema)?));
         }
         for check in table.checks() {
             let (scope, expr) =

@@ -25,10 +25,9 @@ pub struct RecordFunction<'a> {
 
 impl<'a> RecordFunction<'a> {
     pub fn named(name: &'a str) -> Option<Self> {
-        let (family, rest) = name.split_once('_').filter(|(family, _)| matches!(*family, "json" | "jsonb"))?;
-        let (verb, noun) = rest.split_once('_')?;
-        let is_known = matches!(verb, "to" | "populate") && matches!(noun, "record" | "recordset");
-        is_known.then_some(Self { name, family, populates: verb == "populate", is_set: noun == "recordset" })
+        crate::sql::JSON_RECORD_FUNCTIONS.split(' ').find(|known| *known == name)?;
+        let (family, rest) = name.split_once('_')?;
+        Some(Self { name, family, populates: rest.starts_with("populate"), is_set: rest.ends_with("set") })
     }
 }
 

@@ -1,10 +1,11 @@
 //! Rows as bare columns. The steps of a program find columns by their positions, and need no schema.
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array};
-use datafusion::arrow::compute::{FilterBuilder, concat, take};
+use datafusion::arrow::compute::{FilterBuilder, take};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 
 use crate::error::Result;
+use crate::storage::concat_columns;
 use crate::types::widest_value;
 
 #[derive(Clone)]
@@ -26,9 +27,8 @@ impl Batch {
         if batches.len() == 1 {
             return Ok(batches.swap_remove(0));
         }
-        let column = |at: usize| concat(&batches.iter().map(|batch| batch.columns[at].as_ref()).collect::<Vec<_>>());
-        let columns = (0..batches[0].columns.len()).map(column).collect::<Result<_, _>>()?;
-        Ok(Self { columns, rows: batches.iter().map(|batch| batch.rows).sum() })
+        let rows = batches.iter().map(|batch| batch.rows).sum();
+        Ok(Self { columns: concat_columns(&Vec::from_iter(batches.into_iter().map(|batch| batch.columns)))?, rows })
     }
 
     /// The rows at these positions. A NULL position gives a row of NULLs.

@@ -3,12 +3,15 @@
 //! Columns, values, comparisons and linkwire's functions are evaluated here, which costs a few allocations. Anything else
 //! is compiled by DataFusion, over a batch of just the columns, values and subqueries that it uses.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Datum, UInt32Array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, UInt32Array};
+use datafusion::arrow::buffer::{BooleanBuffer, Buffer};
 use datafusion::arrow::compute::kernels::cmp;
 use datafusion::arrow::compute::{CastOptions, cast_with_options, take};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::error::ArrowError;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 use datafusion::physical_expr::PhysicalExpr;
@@ -23,7 +26,7 @@ use crate::functions::{Builtin, check_batch};
 use crate::query::nodes;
 use crate::query::optimize::guard::lazy;
 use crate::query::subquery::Subplan;
-use crate::storage::is_exact;
+use crate::storage::{self, is_exact};
 use crate::types::array_bytes;
 
 /// The functions besides [`Builtin`]s that have no effect and hold nothing of a connection.
@@ -169,15 +172,7 @@ impl Formula {
             }
             Self::Compare(operator, sides) => {
                 let (left, right) = (sides[0].evaluate(run, batch)?, sides[1].evaluate(run, batch)?);
-                let compare = match operator {
-                    Operator::Eq => cmp::eq,
-                    Operator::NotEq => cmp::neq,
-                    Operator::Lt => cmp::lt,
-                    Operator::LtEq => cmp::lt_eq,
-                    Operator::Gt => cmp::gt,
-                    _ => cmp::gt_eq,
-                };
-                Values(Arc::new(compare(&left, &right)?), left.1 && right.1)
+                Values(Arc::new(compare(&left, *operator, &right)?), left.1 && right.1)
             }
             Self::Widen(inner, layout) => {
                 let Values(array, is_repeated) = inner.evaluate(run, batch)?;
@@ -193,4 +188,23 @@ impl Formula {
             }
         })
     }
+}
+
+fn compare(left: &Values, operator: Operator, right: &Values) -> Result<BooleanArray> {
+    type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>;
+    let (kernel, holds): (Kernel, fn(Ordering) -> bool) = match operator {
+        Operator::Eq => (cmp::eq, Ordering::is_eq),
+        Operator::NotEq => (cmp::neq, Ordering::is_ne),
+        Operator::Lt => (cmp::lt, Ordering::is_lt),
+        Operator::LtEq => (cmp::lt_eq, Ordering::is_le),
+        Operator::Gt => (cmp::gt, Ordering::is_gt),
+        _ => (cmp::gt_eq, Ordering::is_ge),
+    };
+    // Setting up a kernel takes longer than comparing one pair.
+    let is_one_value = |Values(array, _): &Values| array.len() == 1 && array.is_valid(0);
+    if is_one_value(left) && is_one_value(right) && left.0.data_type() == right.0.data_type() {
+        let truth = Buffer::from_vec(vec![u8::from(holds(storage::compare(&*left.0, 0, &*right.0, 0)))]);
+        return Ok(BooleanBuffer::new(truth, 0, 1).into());
+    }
+    Ok(kernel(left, right)?)
 }

@@ -85,6 +85,10 @@ impl Node {
         match self {
             Self::Scan(scan) => scan.run(run, keys),
             Self::Empty(layouts) => Ok(Batch::empty(layouts)),
+            Self::Values(rows) if let [only] = &rows[..] => {
+                run.spend(1, || 0)?;
+                Formula::columns(only, run, &Batch::ONE_ROW)
+            }
             Self::Values(rows) => {
                 run.spend(rows.len(), || 0)?;
                 Batch::concat(

@@ -31,7 +31,7 @@ pub fn push(value: &Native, column: &Column, offsets: &Offsets, builder: &mut Bu
             let exact = Value::from_text(&SqlType::NUMERIC, utf8(digits)?, Zone::UTC)?;
             return Datum::of(&exact).push(builder);
         }
-        Native::Bytes(ref text) if *builder.ty() == SqlType::Uuid => Datum::Text(utf8(text)?.into()),
+        Native::Bytes(ref text) if matches!(builder.ty(), SqlType::Uuid) => Datum::Text(utf8(text)?.into()),
         Native::Bytes(ref bytes) => Datum::Bytes(bytes),
         Native::Date(year, month, day, hour, minute, second, micros) => {
             let days = Civil { year: year.into(), month: month.into(), day: day.into() }.to_days();
@@ -39,7 +39,7 @@ pub fn push(value: &Native, column: &Column, offsets: &Offsets, builder: &mut Bu
             match (days.filter(|_| year > 0), kind) {
                 (None, _) => Datum::Null,
                 (Some(days), ColumnType::MYSQL_TYPE_DATE) => Datum::Date(days as i32),
-                (Some(days), ColumnType::MYSQL_TYPE_TIMESTAMP) if *builder.ty() == SqlType::TimestampTz => {
+                (Some(days), ColumnType::MYSQL_TYPE_TIMESTAMP) if matches!(builder.ty(), SqlType::TimestampTz) => {
                     Datum::Instant(offsets.instant(wall(days))?)
                 }
                 (Some(days), _) => Datum::Timestamp(wall(days)),

@@ -12,6 +12,7 @@ use roaring::RoaringTreemap;
 use table::{LockTable, Owner, Request, Waiter};
 use tokio::sync::oneshot;
 
+use super::row_ids::RowIds;
 use crate::catalog::{Object, RelationId};
 use crate::error;
 use crate::error::Result;
@@ -106,7 +107,7 @@ impl Locker {
         &mut self,
         table: RelationId,
         mode: RowLockMode,
-        ids: &RoaringTreemap,
+        ids: &RowIds,
         timeout: Option<Duration>,
     ) -> Result<Acquired> {
         self.acquire(Request::Rows(table, mode, ids.clone()), timeout).await
@@ -116,7 +117,7 @@ impl Locker {
     pub fn rows_locked_by_others(&self, table: RelationId, mode: RowLockMode) -> RoaringTreemap {
         let locks = self.locks.table.lock();
         let others = locks.conflicting_rows(table, mode).filter(|(holder, _)| Some(*holder) != self.owner);
-        others.fold(RoaringTreemap::new(), |all, (_, ids)| all | ids)
+        others.fold(RoaringTreemap::new(), |all, (_, ids)| all | ids.to_bitmap())
     }
 
     /// Locks the unique keys of `uncommitted`, which are all its new rows in a table. `fresh` are those that it has
@@ -225,7 +226,7 @@ impl Locker {
             let timed_out = |_| error!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout");
             // The sender is dropped only after it has sent.
             let _ = match timeout {
-                Some(timeout) => tokio::time::timeout(timeout, woken).await.map_err(timed_out)?,
+                Some(timeout) => Box::pin(tokio::time::timeout(timeout, woken)).await.map_err(timed_out)?,
                 None => woken.await,
             };
         }

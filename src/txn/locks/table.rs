@@ -6,14 +6,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use roaring::RoaringTreemap;
 use tokio::sync::oneshot;
 
 use super::Key;
 use crate::catalog::RelationId;
 use crate::sql::{LockMode, RowLockMode};
 use crate::storage::IndexedSnapshot;
-use crate::txn::row_ids;
+use crate::txn::row_ids::RowIds;
 use foldhash::HashMap;
 
 /// A transaction that has asked for a lock.
@@ -25,7 +24,7 @@ pub struct Owner {
 
 pub enum Request {
     Object(Key, LockMode),
-    Rows(RelationId, RowLockMode, RoaringTreemap),
+    Rows(RelationId, RowLockMode, RowIds),
     /// Holds nothing, and is granted once a transaction's uncommitted rows in a table are no longer these.
     ClaimEnd(RelationId, Owner, Arc<IndexedSnapshot>),
 }
@@ -43,7 +42,7 @@ pub struct Waiter {
 #[derive(Default)]
 pub struct LockTable {
     objects: HashMap<Key, Vec<(Owner, LockMode)>>,
-    rows: HashMap<RelationId, HashMap<(Owner, RowLockMode), RoaringTreemap>>,
+    rows: HashMap<RelationId, HashMap<(Owner, RowLockMode), RowIds>>,
     /// Each transaction's uncommitted rows in a table that has a unique index. They stand for locks on their keys.
     pub claims: HashMap<RelationId, HashMap<Owner, Arc<IndexedSnapshot>>>,
     /// The claims that are being compared with the others. Whoever waits for an earlier claim goes on waiting meanwhile.
@@ -62,7 +61,7 @@ impl Request {
                 key == other_key && mode.conflicts_with(*other_mode)
             }
             (Self::Rows(table, mode, ids), Self::Rows(other_table, other_mode, other_ids)) => {
-                table == other_table && rows_conflict(*mode, *other_mode) && !ids.is_disjoint(other_ids)
+                table == other_table && rows_conflict(*mode, *other_mode) && ids.overlaps(other_ids)
             }
             _ => false,
         }
@@ -85,7 +84,7 @@ impl LockTable {
             Request::Rows(table, mode, ids) => {
                 for as_strong in [*mode, RowLockMode::Update] {
                     if let Some(held) = self.rows.get(table).and_then(|held| held.get(&(owner, as_strong))) {
-                        row_ids::remove(ids, held);
+                        ids.remove(held);
                     }
                 }
                 !ids.is_empty()
@@ -102,7 +101,7 @@ impl LockTable {
                 held.filter(|(_, held)| held.conflicts_with(*mode)).map(|(holder, _)| *holder).collect()
             }
             Request::Rows(table, mode, ids) => {
-                let overlapping = self.conflicting_rows(*table, *mode).filter(|(_, held)| row_ids::overlap(held, ids));
+                let overlapping = self.conflicting_rows(*table, *mode).filter(|(_, held)| held.overlaps(ids));
                 overlapping.map(|(holder, _)| holder).collect()
             }
             Request::ClaimEnd(table, holder, rows) => {
@@ -129,11 +128,7 @@ impl LockTable {
     }
 
     /// The locked rows of a table that cannot also be locked in this mode, with their holders.
-    pub fn conflicting_rows(
-        &self,
-        table: RelationId,
-        mode: RowLockMode,
-    ) -> impl Iterator<Item = (Owner, &RoaringTreemap)> {
+    pub fn conflicting_rows(&self, table: RelationId, mode: RowLockMode) -> impl Iterator<Item = (Owner, &RowIds)> {
         let held = self.rows.get(&table).into_iter().flatten();
         held.filter(move |((_, held), _)| rows_conflict(*held, mode)).map(|((holder, _), ids)| (*holder, ids))
     }
@@ -192,7 +187,7 @@ impl LockTable {
         match &request {
             Request::Object(key, mode) => self.objects.entry(key.clone()).or_default().push((owner, *mode)),
             Request::Rows(table, mode, ids) => {
-                row_ids::add(self.rows.entry(*table).or_default().entry((owner, *mode)).or_default(), ids);
+                self.rows.entry(*table).or_default().entry((owner, *mode)).or_default().add(ids);
             }
             Request::ClaimEnd(..) => return,
         }
@@ -239,7 +234,7 @@ impl LockTable {
                     if kept == 0 {
                         held.remove(&(owner, mode));
                     } else if let Some(own) = held.get_mut(&(owner, mode)) {
-                        row_ids::remove(own, &ids);
+                        own.remove(&ids);
                     }
                     held.retain(|_, ids| !ids.is_empty());
                     if held.is_empty() {

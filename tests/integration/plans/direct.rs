@@ -56,6 +56,25 @@ fn an_integer_finds_its_rows_through_any_unique_index() {
 }
 
 #[test]
+fn two_single_values_compare_as_in_postgresql() {
+    let mut pair = Pair::empty();
+    for (ty, [low, high]) in [
+        ("int", ["-3", "2"]),
+        ("numeric(6,2)", ["9.5", "10"]),
+        ("text", ["", "a"]),
+        ("bool", ["f", "t"]),
+        ("date", ["0044-03-15 BC", "12345-01-01"]),
+        ("bytea", ["\\x7f", "\\x80"]),
+    ] {
+        let (left, right) = (format!("$1::{ty}"), format!("nullif($2::{ty}, $3::{ty})"));
+        let tests = ["=", "<>", "<", "<=", ">", ">="].map(|operator| format!("{left} {operator} {right}"));
+        let rows: &[&[&str]] =
+            &[&[low, low, high], &[low, high, low], &[high, low, high], &[low, low, high], &[low, high, high]];
+        pair.compare_prepared(&format!("SELECT {}, {left}", tests.join(", ")), rows);
+    }
+}
+
+#[test]
 fn a_value_that_decides_a_type_or_a_count_is_never_taken_for_another() {
     let mut pair = Pair::new();
     let counts: &[&[&str]] = &[&["1"], &["1"], &["3"], &["0"], &["1"], &["3"]];
