@@ -239,8 +239,15 @@ impl Frame {
     fn set(&mut self, variable: &str, value: Value) {
         let added = value.scalar.size().cast_signed();
         let facets = self.types.get(variable).map(|ty| ty.facets).unwrap_or_default();
-        let old = Arc::make_mut(&mut self.variables).insert(variable.into(), (value, facets));
-        self.hold(added - old.map_or(0, |(old, _)| old.scalar.size()).cast_signed());
+        let variables = Arc::make_mut(&mut self.variables);
+        let old = match variables.get_mut(variable) {
+            Some(held) => Some(std::mem::replace(held, (value, facets))),
+            None => variables.insert(variable.into(), (value, facets)),
+        };
+        let growth = added - old.map_or(0, |(old, _)| old.scalar.size()).cast_signed();
+        if growth != 0 {
+            self.hold(growth);
+        }
     }
 
     /// Takes memory over from the step that allocated it, or with a negative size, lets go of some.

@@ -42,6 +42,12 @@ impl Interpreter<'_> {
         let Some(step) = script.steps.get(at) else { return Ok(self.leave(execution, None).await.map(|()| None)?) };
         // Where only columns are wanted, nothing loops, waits or speaks.
         let is_dry = self.settings().fmtonly;
+        // A jump does nothing else, so it needs no step of its own. A SET may yet turn FMTONLY on.
+        if let Some(Op::Jump(target)) = script.steps.get(at + 1).map(|next| &next.op)
+            && !(is_dry || matches!(step.op, Op::Run(Statement::Setting(_))))
+        {
+            execution.top()?.next = *target;
+        }
         match &step.op {
             Op::Run(statement) => return Ok(self.run_statement(execution, statement).await?),
             Op::Call(call) => return Ok(Box::pin(self.call(execution, call)).await?),
@@ -60,8 +66,9 @@ impl Interpreter<'_> {
             Op::InsertCaptured { table, names } => Box::pin(self.insert_captured(execution, table, names)).await?,
             Op::Branch { condition, otherwise, .. } => {
                 let is_guess = execution.probe.as_ref().is_some_and(|probe| probe.doubts(condition));
-                let truth = self.evaluate(execution, condition, &[SqlType::Bool]).await?.filter(|_| !is_guess);
-                if !truth.map_or_else(|| script.may_return_rows(at..*otherwise), |row| row[0].scalar == true.into()) {
+                let truth =
+                    self.evaluate_as(execution, condition, &[SqlType::Bool.into()]).await?.filter(|_| !is_guess);
+                if !truth.map_or_else(|| script.may_return_rows(at..*otherwise), |row| row[0].0.scalar == true.into()) {
                     execution.top()?.next = *otherwise;
                 }
                 self.counters().set_rows(0);

@@ -121,6 +121,11 @@ impl Database {
         self.state.load_full()
     }
 
+    /// Whether nothing has been committed since this state.
+    fn is_at(&self, state: &Arc<State>) -> bool {
+        Arc::ptr_eq(&self.state.load(), state)
+    }
+
     pub fn definitions(&self) -> Arc<Definitions> {
         self.state.load().definitions.clone()
     }

@@ -167,6 +167,9 @@ impl Transaction {
 
     /// Takes the snapshot for a statement. Definitions are always the latest, and so are rows unless they are pinned.
     pub fn refresh(&mut self) -> Result<()> {
+        if self.frozen.is_none() && self.work.states.as_ref().is_some_and(|states| self.database.is_at(&states.base)) {
+            return Ok(());
+        }
         let mut base = self.latest();
         if let Some(States { base: old, .. }) = &self.work.states {
             if Arc::ptr_eq(old, &base) || self.is_pinned() && Arc::ptr_eq(&old.definitions, &base.definitions) {

@@ -49,10 +49,10 @@ impl Transaction {
             return Ok(());
         };
         let acquired = self.locker.lock(Key::Relation(id), mode, self.timeout(on_locked)).await?;
-        let latest = self.database.state();
-        if acquired == Acquired::AlreadyHeld || Arc::ptr_eq(&base, &latest) {
+        if acquired == Acquired::AlreadyHeld || self.database.is_at(&base) {
             return Ok(());
         }
+        let latest = self.database.state();
         let is_redefined = match mode {
             // Whoever is to alter the table must also see what has been built on it.
             LockMode::AccessExclusive => !Arc::ptr_eq(&base.definitions, &latest.definitions),

@@ -82,9 +82,9 @@ impl LockTable {
         match request {
             Request::Object(key, mode) => self.objects.get(key).is_none_or(|held| !held.contains(&(owner, *mode))),
             Request::Rows(table, mode, ids) => {
-                for as_strong in [*mode, RowLockMode::Update] {
-                    if let Some(held) = self.rows.get(table).and_then(|held| held.get(&(owner, as_strong))) {
-                        ids.remove(held);
+                for ((holder, held), own) in self.rows.get(table).into_iter().flatten() {
+                    if *holder == owner && held >= mode {
+                        ids.remove(own);
                     }
                 }
                 !ids.is_empty()
