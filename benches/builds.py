@@ -7,6 +7,7 @@ from contextlib import closing
 
 from . import loads, lookups, results, tpch
 from .figure import BenchError, Figure, count, in_turns
+from .loads import MEGABYTE
 from .rig import Rig
 from .servers import Linkwire
 
@@ -49,21 +50,18 @@ def race_large_table(pair: Pair) -> None:
     pair.each(lambda rig: rig.linkwire.sql(f"REFRESH CACHED TABLE {table} FULL"))
     # A server may take a moment to hand freed memory back.
     time.sleep(1)
-    work, megabyte = f"Resident memory with {count(rows)} cached rows", loads.MEGABYTE
-    pair.race(work, "MB", 1, lambda rig: lambda: rig.linkwire.process.memory_info().rss / megabyte)
-    pair.race(
-        "The same without the program's file", "MB", 1, lambda rig: lambda: rig.linkwire.anonymous_memory() / megabyte
-    )
+    work = f"Resident memory with {count(rows)} cached rows"
+    pair.race(work, "MB", 1, lambda rig: lambda: rig.linkwire.process.memory_info().rss / MEGABYTE)
+    pair.race("The same without mapped files", "MB", 1, lambda rig: lambda: rig.linkwire.anonymous_memory() / MEGABYTE)
     pair.race("COPY to psql", "s", 3, lambda rig: lambda: results.export(rig.linkwire, table))
     pair.race("Shape probe", "ms", 100, lambda rig: results.probe(rig, table))
     # Each side loads the other's changes too.
     pair.race(f"Delta of {2 * loads.DELTA_ROWS:,} rows", "ms", 10, lambda rig: loads.next_delta(rig, table, rows))
     pair.own.postgres.sql(f"VACUUM (FREEZE, ANALYZE) {table}")
-    pair.race("Lookup p99 during a reload", "ms", 1, lambda rig: lambda: lookups.p99_while_reloading(rig, table, []))
-    pair.race("First load from PostgreSQL", "s", 2, lambda rig: loads.first_load(rig, table, f"pg...{table}"))
-    pair.race(
-        "First load from MariaDB", "s", 2, lambda rig: loads.first_load(rig, table, f"my...{loads.mariadb_orders(rig)}")
-    )
+    pair.race("Lookup p99 during a reload", "ms", 4, lambda rig: lambda: lookups.p99_while_reloading(rig, table, []))
+    pair.race("First load from PostgreSQL", "s", 4, lambda rig: loads.first_load(rig, table, f"pg...{table}"))
+    pair.each(loads.mariadb_orders)
+    pair.race("First load from MariaDB", "s", 2, lambda rig: loads.first_load(rig, table, f"my...{table}"))
     pair.each(lambda rig: rig.linkwire.sql(f"DROP CACHED TABLE {table}"))
 
 
