@@ -1,4 +1,4 @@
-"""This build beside an earlier one. Both are up at once and take turns, so that a few percent can be told apart."""
+"""This build beside an earlier one. Both are up at once and take turns, so that the machine's drift hits both alike."""
 
 import copy
 import time

@@ -96,6 +96,7 @@ MIX = {**LOCAL, **REMOTE}
 @dataclass(frozen=True)
 class Sample:
     megabytes: float
+    anonymous: float
     files: int
 
 
@@ -144,9 +145,10 @@ class Soak:
             self.counts["source restarts"] += 1
 
     async def sampler(self) -> None:
-        process = self.rig.linkwire.process
+        linkwire = self.rig.linkwire
         while await self.pause(SECONDS_BETWEEN_SAMPLES):
-            self.samples.append(Sample(process.memory_info().rss / 1e6, process.num_fds()))
+            resident = linkwire.process.memory_info().rss
+            self.samples.append(Sample(resident / 1e6, linkwire.anonymous_memory() / 1e6, linkwire.process.num_fds()))
 
     async def run(self) -> None:
         clients = [self.client(random.Random(seed)) for seed in range(CONNECTIONS)]
@@ -192,6 +194,7 @@ def measure(rig: Rig) -> list[Figure]:
     memory = [median(sample.megabytes for sample in part) for part in sixths]
     files = [median(sample.files for sample in part) for part in sixths]
     print(f"medians of each sixth: {[round(it) for it in memory]} MB, {[round(it) for it in files]} files")
+    print(f"without mapped files: {[round(median(sample.anonymous for sample in part)) for part in sixths]} MB")
     return [
         Figure("Soak: resident memory in the last sixth", "MB", memory[-1], "in the second", memory[1], at_most=1.1),
         Figure("Soak: open files in the last sixth", "files", files[-1], "in the second", files[1], at_most=1.1),

@@ -4,12 +4,17 @@
 //! hash tables of joins and groups are much slower without them. So only large blocks ask for huge pages.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::time::Duration;
+use std::{io, thread};
 
-use mimalloc::MiMalloc;
+use mimalloc::{MiMalloc, sys};
 
 use crate::work::allocated;
 
 const HUGE_PAGE: usize = 2 << 20;
+
+/// Freed memory is kept for up to this long, since using it again costs no page faults.
+const KEPT_FOR: Duration = Duration::from_millis(500);
 
 pub struct Allocator;
 
@@ -31,12 +36,7 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         allocated(layout.size().cast_signed());
-        // Every block is aligned to a word, and not asking for that saves two calls.
-        let block = match layout.align() <= align_of::<usize>() {
-            true => unsafe { libmimalloc_sys::mi_malloc(layout.size()).cast() },
-            false => unsafe { MiMalloc.alloc(layout) },
-        };
-        advise(block, layout.size(), true)
+        advise(unsafe { MiMalloc.alloc(layout) }, layout.size(), true)
     }
 
     #[inline]
@@ -66,16 +66,28 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-/// mimalloc hands freed memory back only in the course of later allocations, and a quiet server makes none.
-pub fn release_freed_memory() {
-    // SAFETY: it may be called on any thread at any time.
-    unsafe { libmimalloc_sys::mi_collect(true) }
+/// Allows huge pages where they are asked for, and starts the thread that hands freed memory back. mimalloc itself does
+/// that only in the course of later allocations, of which a quiet server makes few.
+pub fn start() -> io::Result<()> {
+    // The feature that keeps mimalloc from asking for huge pages has also forbidden them to the whole process.
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call takes no pointer. A failure does no harm.
+    unsafe {
+        libc::prctl(libc::PR_SET_THP_DISABLE, 0_usize, 0_usize, 0_usize, 0_usize);
+    }
+    let hand_back = || {
+        loop {
+            thread::sleep(KEPT_FOR);
+            // SAFETY: it may be called on any thread at any time.
+            unsafe { sys::mi_collect(true) }
+        }
+    };
+    thread::Builder::new().name("allocator".into()).spawn(hand_back).map(drop)
 }
 
-/// Hands freed memory back at once, and not after mimalloc's second. That is slower, but under a small budget a query
-/// that spills frees many times its memory in a second.
+/// Hands freed memory back at once. That is slower, but under a small budget a query that spills frees many times its
+/// memory within [`KEPT_FOR`].
 pub fn keep_no_freed_memory() {
-    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
     // SAFETY: it sets a number, and is called before any query runs.
-    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 0) }
+    unsafe { sys::mi_option_set(sys::mi_option_purge_delay, 0) }
 }

@@ -17,15 +17,13 @@ use super::query::CachedQuery;
 use super::stall::{self, Watch};
 use super::table::{Definition, Running, Table};
 use crate::catalog::{Counts, LoadOutcome, LoadType, Relation, RelationId};
+use crate::error;
 use crate::error::{Error, Result, SqlState};
 use crate::storage::{IndexedSnapshot, Version};
 use crate::txn::{CachedTable, State, Transaction};
 use crate::types::{Zone, now};
 use crate::work::{self, Account};
-use crate::{allocator, error};
 
-/// A load of this many rows leaves enough freed memory behind to be worth handing back at once.
-const LARGE_LOAD: usize = 200_000;
 /// How many of a table's last loads tell how long one usually takes.
 const KNOWN_LOADS: usize = 200;
 
@@ -181,10 +179,6 @@ impl Caches {
         if let Some(error) = outcome.as_ref().err().filter(|_| !cancel.is_cancelled()) {
             row.fail(error);
         }
-        if counted.lock().rows_read >= LARGE_LOAD {
-            // The rows that it replaces are freed only by its commit.
-            self.release_memory_after_commit(table.id);
-        }
         outcome
     }
 
@@ -265,15 +259,6 @@ impl Caches {
                 }
             }
         }
-    }
-
-    fn release_memory_after_commit(&self, id: RelationId) {
-        let mut txn = self.database.transaction(0);
-        self.spawn(self.stopping.clone().run_until_cancelled_owned(async move {
-            let _ = txn.lock_cache(id).await;
-            drop(txn);
-            block_in_place(allocator::release_freed_memory);
-        }));
     }
 
     /// The table stays locked meanwhile, so a hook that loads its own table is found to be a deadlock.

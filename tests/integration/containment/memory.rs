@@ -42,6 +42,25 @@ fn large_work_spills_or_takes_smaller_batches() {
 }
 
 #[test]
+fn a_quiet_server_hands_back_what_a_query_has_freed() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    db.run("SELECT count(*) OVER () FROM generate_series(1, 10)");
+    let before = linkwire.take_peak_memory();
+    let rows = "SELECT repeat('x', 200) || g AS t FROM generate_series(1, 1000000) g";
+    assert_eq!(db.row(&format!("SELECT right(t, 7) FROM ({rows}) x ORDER BY t OFFSET 999999")), "x999999");
+    assert!(linkwire.take_peak_memory() > before + 150);
+    eventually(|| linkwire.take_peak_memory() < before + 60, true);
+}
+
+#[test]
+fn the_allocator_leaves_huge_pages_allowed() {
+    let linkwire = Linkwire::start();
+    let allows = |pid: u32| std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("THP_enabled:\t1");
+    assert!(allows(linkwire.pid()) || !allows(std::process::id()));
+}
+
+#[test]
 fn whatever_grows_with_its_input_counts() {
     let linkwire = small_server();
     linkwire.new_user("ann");
