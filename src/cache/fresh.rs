@@ -59,7 +59,7 @@ impl Caches {
         let (mut seen, mut next) = (BTreeSet::new(), vec![id]);
         while let Some(read) = next.pop() {
             for reader in definitions.readers_of(read).filter(|reader| seen.insert(reader.id)) {
-                match self.find_table(reader.id) {
+                match self.tables.find(&reader.id) {
                     Some(table) => {
                         table.status.lock().has_changed_input = true;
                         table.changed.notify_one();

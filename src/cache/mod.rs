@@ -33,7 +33,8 @@ mod views;
 mod watermark;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures::future::BoxFuture;
@@ -66,7 +67,7 @@ pub struct Caches {
     /// Those of the config. Each table has the ones that it was last created or altered under.
     profiles: ArcSwap<Profiles>,
     /// A table is kept by its scheduler, and until its creation commits, by its first load.
-    tables: Mutex<BTreeMap<RelationId, Weak<Table>>>,
+    tables: work::WeakMap<RelationId, Table>,
     feeds: Mutex<BTreeMap<FeedName, Arc<stream::Feed>>>,
     permits: stall::Permits,
     /// Set at the start, for which the schedulers wait.
@@ -96,6 +97,9 @@ pub type RunSql = Arc<dyn Fn(Arc<Relation>, String, Zone) -> BoxFuture<'static, 
 /// Never shut down: source connections that a load opened are driven here, and clients share them.
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 
+/// Each thread keeps some MB of freed memory. Spare ones are used in turn, so to end at all they must end between loads.
+const SPARE_THREAD_TIME: Duration = Duration::from_millis(250);
+
 impl Caches {
     /// Reads the last committed loads from disk and adds the system views. It needs no source.
     pub async fn open(engine: Arc<Engine>, settings: Settings) -> Result<Arc<Self>> {
@@ -105,7 +109,7 @@ impl Caches {
             budget: engine.database.budget.for_caches(),
             engine,
             profiles: ArcSwap::from_pointee(settings.profiles),
-            tables: Mutex::default(),
+            tables: Default::default(),
             feeds: Mutex::default(),
             permits: stall::Permits::new(settings.loads_per_server),
             run_sql: Default::default(),
@@ -154,7 +158,7 @@ impl Caches {
         self.feeds.lock().values().for_each(|feed| feed.review());
         for change in changes {
             let Change::Relation(id, _) = change else { continue };
-            match (Definition::in_state(state, *id), self.find_table(*id)) {
+            match (Definition::in_state(state, *id), self.tables.find(id)) {
                 (Some((definition, rows)), _) => self.schedule(&self.table(*id), &definition, &rows),
                 (None, Some(dropped)) => dropped.closed.cancel(),
                 (None, None) => {}
@@ -188,23 +192,16 @@ impl Caches {
         self.budget.durable(definition.options.durable)
     }
 
-    fn find_table(&self, id: RelationId) -> Option<Arc<Table>> {
-        self.tables.lock().get(&id)?.upgrade()
-    }
-
     /// Finds or adds a table.
     fn table(&self, id: RelationId) -> Arc<Table> {
-        let mut tables = self.tables.lock();
-        tables.get(&id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let table = Table::new(id, self.stopping.child_token());
-            tables.retain(|_, table| table.strong_count() > 0);
-            tables.insert(id, Arc::downgrade(&table));
-            table
-        })
+        self.tables.find_or_add(id, || Table::new(id, self.stopping.child_token()))
     }
 
+    /// In the order of their creation.
     fn all_tables(&self) -> Vec<Arc<Table>> {
-        self.tables.lock().values().filter_map(Weak::upgrade).collect()
+        let mut tables = self.tables.values();
+        tables.sort_by_key(|table| table.id);
+        tables
     }
 
     /// Runs work among the loads. The server waits for it when it stops.
@@ -217,7 +214,8 @@ fn runtime() -> Result<Handle> {
     if let Some(runtime) = RUNTIME.get() {
         return Ok(runtime.handle().clone());
     }
-    let built = work::runtime_builder(crate::STACK_SIZE).thread_name("loads").on_thread_start(give_way).build()?;
+    let mut builder = work::runtime_builder(crate::STACK_SIZE);
+    let built = builder.thread_name("loads").on_thread_start(give_way).thread_keep_alive(SPARE_THREAD_TIME).build()?;
     Ok(RUNTIME.get_or_init(|| built).handle().clone())
 }
 

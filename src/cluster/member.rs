@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use dashmap::DashMap;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
@@ -30,7 +31,7 @@ pub struct Member {
     /// Whether a committed definition has named it.
     pub was_defined: AtomicBool,
     /// The size of each piece. A query holds a clone of those that it reads, which keeps them there.
-    held: Mutex<HashMap<String, Arc<usize>>>,
+    held: DashMap<String, Arc<usize>>,
     /// A connection is taken out while a request is under way, so one that is dropped in the middle is not used again.
     probing: tokio::sync::Mutex<Option<Stream>>,
     copying: tokio::sync::Mutex<Option<Stream>>,
@@ -147,11 +148,10 @@ impl Member {
 
     async fn learn_pieces(&self, stream: &mut Stream) -> Result<()> {
         let listed: Vec<(String, usize)> = ask(stream, &Request::List).await?;
-        let mut held = self.held.lock();
-        let known = std::mem::take(&mut *held);
+        let listed: HashMap<_, _> = listed.into_iter().collect();
+        self.held.retain(|name, _| listed.contains_key(name));
         for (name, bytes) in listed {
-            let size = known.get(&name).cloned().unwrap_or_else(|| Arc::new(bytes));
-            held.insert(name, size);
+            self.held.entry(name).or_insert_with(|| Arc::new(bytes));
         }
         if let Ok(mut line) = self.copying.try_lock() {
             *line = None;
@@ -160,19 +160,18 @@ impl Member {
     }
 
     pub fn bytes(&self) -> usize {
-        self.held.lock().values().map(|bytes| **bytes).sum()
+        self.held.iter().map(|bytes| **bytes).sum()
     }
 
     /// The size of those of these pieces that it does not hold.
     pub fn lacking<'a>(&self, pieces: impl Iterator<Item = &'a Piece>) -> usize {
-        let held = self.held.lock();
-        pieces.filter(|piece| !held.contains_key(&piece.name())).map(Piece::bytes).sum()
+        pieces.filter(|piece| !self.held.contains_key(&piece.name())).map(Piece::bytes).sum()
     }
 
     /// Sends a piece unless it is there. It stays for as long as the result is held.
     pub async fn supply(&self, piece: &Piece) -> Result<Arc<usize>> {
         let name = piece.name();
-        let find = || self.held.lock().get(&name).cloned();
+        let find = || self.held.get(&name).map(|size| size.clone());
         if let Some(held) = find() {
             return Ok(held);
         }
@@ -193,15 +192,19 @@ impl Member {
         let mut stream = self.take_line(&mut line).await?;
         let size = Arc::new(self.unless_lost(put(&mut stream)).await?);
         *line = Some(stream);
-        self.held.lock().insert(name, size.clone());
+        self.held.insert(name, size.clone());
         Ok(size)
     }
 
     /// Has it remove all other pieces, but for those that a query reads.
     pub async fn keep_only(&self, wanted: &HashSet<String>) -> Result<()> {
         let mut line = self.copying.lock().await;
-        let is_spare = |name: &String, size: &mut Arc<usize>| Arc::strong_count(size) == 1 && !wanted.contains(name);
-        let spare: Vec<String> = self.held.lock().extract_if(is_spare).map(|(name, _)| name).collect();
+        let mut spare = Vec::new();
+        self.held.retain(|name, size| {
+            let stays = Arc::strong_count(size) > 1 || wanted.contains(name);
+            spare.extend((!stays).then(|| name.clone()));
+            stays
+        });
         if !spare.is_empty() {
             let mut stream = self.take_line(&mut line).await?;
             self.unless_lost(ask::<()>(&mut stream, &Request::Remove(spare))).await?;

@@ -28,12 +28,12 @@ mod upkeep;
 mod view;
 mod worker;
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
+use dashmap::DashMap;
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
@@ -60,7 +60,7 @@ pub struct Cluster {
     /// `None` if the server has no secret.
     dialer: Option<Arc<Dialer>>,
     /// By address.
-    members: Mutex<HashMap<String, Arc<Member>>>,
+    members: DashMap<String, Arc<Member>>,
     /// Each bucket's worker while all are up. It is saved, so that a restart moves no rows.
     homes: Mutex<Assignment>,
     homes_file: PathBuf,
@@ -82,7 +82,7 @@ impl Cluster {
         let cluster = Arc::new(Self {
             database: engine.database.clone(),
             dialer: secret.map(Dialer::new).transpose()?,
-            members: Mutex::default(),
+            members: DashMap::new(),
             homes: Assignment::read(&homes_file).into(),
             homes_file,
         });
@@ -123,7 +123,7 @@ impl Cluster {
 
     fn member(&self, definition: &WorkerDefinition) -> Arc<Member> {
         let start = || Member::start(definition.address.clone(), self.dialer.clone());
-        self.members.lock().entry(definition.address.clone()).or_insert_with(start).clone()
+        self.members.entry(definition.address.clone()).or_insert_with(start).clone()
     }
 
     /// The defined workers, in the order of their names.

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::member::Member;
 use super::{Cluster, Crew};
 use crate::error::Result;
 use crate::storage::{Distribution, IndexedSnapshot, Piece};
@@ -78,13 +77,16 @@ impl Cluster {
     /// Forgets the workers that are not defined, and has those that were remove their pieces.
     fn release_dropped(&self) {
         let defined = self.defined();
-        let is_dropped = |_: &String, member: &mut Arc<Member>| {
+        self.members.retain(|_, member| {
+            let was_defined = member.was_defined.load(Relaxed);
             // One that has just been greeted may be defined by a transaction that is about to commit.
-            let may_come = !member.was_defined.load(Relaxed) && member.status().since.elapsed() < GRACE;
-            !may_come && defined.iter().all(|(_, own)| !Arc::ptr_eq(own, member))
-        };
-        for (_, member) in self.members.lock().extract_if(is_dropped).filter(|(_, it)| it.was_defined.load(Relaxed)) {
-            tokio::spawn(tokio::time::timeout(GRACE, async move { member.release().await }));
-        }
+            let may_come = !was_defined && member.status().since.elapsed() < GRACE;
+            let stays = may_come || defined.iter().any(|(_, own)| Arc::ptr_eq(own, member));
+            if was_defined && !stays {
+                let member = member.clone();
+                tokio::spawn(tokio::time::timeout(GRACE, async move { member.release().await }));
+            }
+            stays
+        });
     }
 }

@@ -3,13 +3,12 @@
 //! A name alone does not tell: `+`, a cast and `sum` each keep their types and their zone beside it. A function that
 //! has no such form is `None`, and its step stays where it was planned.
 
-use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
+use dashmap::DashSet;
 use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::functions_window::all_default_window_functions;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::adapt::{Adapted, adapted};
@@ -149,9 +148,8 @@ impl PortableWindow {
 
 /// A function's name, which is one of the few that this program has.
 fn interned(name: String) -> &'static str {
-    static NAMES: LazyLock<Mutex<HashSet<&'static str>>> = LazyLock::new(Mutex::default);
-    let mut names = NAMES.lock();
-    let name = names.get(name.as_str()).copied().unwrap_or_else(|| name.leak());
-    names.insert(name);
+    static NAMES: LazyLock<DashSet<&'static str>> = LazyLock::new(DashSet::new);
+    let name = NAMES.get(name.as_str()).map(|known| *known).unwrap_or_else(|| name.leak());
+    NAMES.insert(name);
     name
 }

@@ -5,12 +5,11 @@
 //! take each silence for a no. Other users and other addresses are not held up, so nobody can be
 //! locked out from elsewhere.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use dashmap::DashMap;
 use tokio::time::Instant;
 
 use crate::error;
@@ -29,9 +28,10 @@ const CAPACITY: usize = 10_000;
 pub struct Throttle {
     /// A client chooses the name, so only a hash of it is kept.
     hasher: RandomState,
-    failing: Mutex<HashMap<u64, Failures>>,
+    failing: DashMap<u64, Failures>,
 }
 
+#[derive(Clone, Copy)]
 struct Failures {
     next_wait: Duration,
     /// When the last turn ends.
@@ -71,22 +71,23 @@ impl Attempt<'_> {
 
     /// When its turn ends, unless too many are waiting.
     fn turn(&self, right: bool, now: Instant) -> Option<Instant> {
-        let mut failing = self.throttle.failing.lock();
-        let last = failing.get(&self.key).filter(|last| now < last.until + REMEMBERED_FOR);
-        let (start, wait) = last.map_or((now, FIRST_WAIT), |last| (last.until.max(now), last.next_wait));
+        let (failing, none) = (&self.throttle.failing, Failures { next_wait: FIRST_WAIT, until: now });
+        let mut entry = failing.entry(self.key).or_insert(none);
+        let last = if now < entry.until + REMEMBERED_FOR { *entry } else { none };
+        let (start, wait) = (last.until.max(now), last.next_wait);
         if start > now + LONGEST_QUEUE {
             return None;
         }
         if right {
-            if start == now {
-                failing.remove(&self.key);
-            }
+            drop(entry);
+            failing.remove_if(&self.key, |_, failures| failures.until <= now);
             return Some(start);
         }
-        if failing.len() >= CAPACITY {
+        *entry = Failures { next_wait: (wait * 2).min(LONGEST_WAIT), until: start + wait };
+        drop(entry);
+        if failing.len() > CAPACITY {
             failing.retain(|_, failures| failures.until > now);
         }
-        failing.insert(self.key, Failures { next_wait: (wait * 2).min(LONGEST_WAIT), until: start + wait });
         Some(start + wait)
     }
 }

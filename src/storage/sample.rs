@@ -1,10 +1,9 @@
 //! Rows from all over a table, deleted ones among them, and the shares of them that conditions have been found to pass.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 
+use dashmap::DashMap;
 use datafusion::arrow::array::RecordBatch;
-use parking_lot::Mutex;
 
 const MAX_REMEMBERED: usize = 512;
 
@@ -12,24 +11,24 @@ const MAX_REMEMBERED: usize = 512;
 pub struct Sample {
     rows: RecordBatch,
     /// By a hash of the condition alone, since a wrong estimate changes no answer.
-    shares: Mutex<HashMap<u64, f64>>,
+    shares: DashMap<u64, f64>,
 }
 
 impl Sample {
     pub(super) fn new(rows: RecordBatch) -> Self {
-        Self { rows, shares: Mutex::default() }
+        Self { rows, shares: DashMap::new() }
     }
 
     /// Planning one query asks about each of its conditions many times.
     pub fn share(&self, condition: impl Hash, measure: impl FnOnce(&RecordBatch) -> f64) -> f64 {
         let hash = foldhash::quality::FixedState::default().hash_one(condition);
-        let known = self.shares.lock().get(&hash).copied();
+        let known = self.shares.get(&hash).map(|share| *share);
         known.unwrap_or_else(|| {
-            let (share, mut shares) = (measure(&self.rows), self.shares.lock());
-            if shares.len() >= MAX_REMEMBERED {
-                shares.clear();
+            let share = measure(&self.rows);
+            if self.shares.len() >= MAX_REMEMBERED {
+                self.shares.clear();
             }
-            shares.insert(hash, share);
+            self.shares.insert(hash, share);
             share
         })
     }

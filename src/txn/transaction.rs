@@ -167,17 +167,19 @@ impl Transaction {
 
     /// Takes the snapshot for a statement. Definitions are always the latest, and so are rows unless they are pinned.
     pub fn refresh(&mut self) -> Result<()> {
-        if self.frozen.is_none() && self.work.states.as_ref().is_some_and(|states| self.database.is_at(&states.base)) {
+        let is_latest = |States { base, .. }: &States| match &self.frozen {
+            Some(frozen) => Arc::ptr_eq(frozen, base),
+            None => self.database.is_at(base),
+        };
+        if self.work.states.as_ref().is_some_and(is_latest) {
             return Ok(());
         }
         let mut base = self.latest();
-        if let Some(States { base: old, .. }) = &self.work.states {
-            if Arc::ptr_eq(old, &base) || self.is_pinned() && Arc::ptr_eq(&old.definitions, &base.definitions) {
+        if let Some(States { base: old, .. }) = self.work.states.as_ref().filter(|_| self.is_pinned()) {
+            if Arc::ptr_eq(&old.definitions, &base.definitions) {
                 return Ok(());
             }
-            if self.is_pinned() {
-                base = Arc::new(State { tables: old.tables.clone(), ..State::clone(&base) });
-            }
+            base = Arc::new(State { tables: old.tables.clone(), ..State::clone(&base) });
         }
         self.move_to(base)
     }

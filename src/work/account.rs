@@ -2,18 +2,16 @@
 //!
 //! One rule keeps every share fair: a user who is not an admin may hold no more than is left for the others.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use datafusion::common::human_readable_size;
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::held_by_process;
+use super::{WeakMap, held_by_process};
 use crate::error;
 use crate::error::{Error, Result};
 
@@ -49,7 +47,7 @@ pub struct Resources {
     pub limits: Limits,
     pub(super) spill_folder: PathBuf,
     pub(super) spilled: AtomicUsize,
-    shares: Mutex<HashMap<String, Weak<Share>>>,
+    shares: WeakMap<String, Share>,
 }
 
 /// The bytes that one user holds, over all their connections.
@@ -93,17 +91,11 @@ impl Resources {
             std::fs::remove_dir_all(&spill_folder)?;
         }
         std::fs::create_dir_all(&spill_folder)?;
-        Ok(Arc::new(Self { limits, spill_folder, spilled: 0.into(), shares: Mutex::default() }))
+        Ok(Arc::new(Self { limits, spill_folder, spilled: 0.into(), shares: WeakMap::default() }))
     }
 
     pub fn account(self: &Arc<Self>, user: &str, is_admin: bool) -> Arc<Account> {
-        let mut shares = self.shares.lock();
-        let share = shares.get(user).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let share = Arc::new(Share { user: user.into(), ..Share::default() });
-            shares.retain(|_, share| share.strong_count() > 0);
-            shares.insert(user.into(), Arc::downgrade(&share));
-            share
-        });
+        let share = self.shares.find_or_add(user.into(), || Arc::new(Share { user: user.into(), ..Share::default() }));
         Arc::new(Account {
             resources: self.clone(),
             share,

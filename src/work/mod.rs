@@ -14,6 +14,7 @@ mod pool;
 mod scope;
 mod spill;
 mod stack;
+mod weak_map;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -27,6 +28,7 @@ pub use scope::{
     background, offload, poll_connection, runtime_builder, scope, spawn, spawn_connection, stop_offloading, yield_now,
 };
 pub use spill::{SpillFile, Writer as SpillWriter};
+pub use weak_map::WeakMap;
 
 use crate::error::{Error, Result};
 

@@ -5,12 +5,13 @@
 //! keeps freed memory of its own.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use async_task::{Builder, Runnable, ScheduleInfo, Task, WithInfo};
+use dashmap::DashMap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::runtime::{Handle, Id};
 
@@ -23,9 +24,7 @@ const STALL: Duration = Duration::from_millis(3);
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// Each runtime has its own, whose threads inherit its priority.
-static POOLS: LazyLock<Mutex<Pools>> = LazyLock::new(Mutex::default);
-
-type Pools = HashMap<(Id, Kind), Arc<Pool>>;
+static POOLS: LazyLock<DashMap<(Id, Kind), Arc<Pool>>> = LazyLock::new(DashMap::new);
 
 thread_local! {
     /// What this thread is to run again at once.
@@ -62,7 +61,7 @@ struct State {
 /// Starts a future, within the current runtime's context. Dropping the task cancels it.
 pub fn spawn<F: Future<Output: Send> + Send + 'static>(kind: Kind, future: F) -> Task<F::Output> {
     let runtime = Handle::current();
-    let pool = POOLS.lock().entry((runtime.id(), kind)).or_insert_with(|| Pool::start(runtime)).clone();
+    let pool = POOLS.entry((runtime.id(), kind)).or_insert_with(|| Pool::start(runtime)).clone();
     let schedule = WithInfo(move |runnable, info: ScheduleInfo| match kind {
         // This is called on the thread that has just run it.
         Kind::Connections if info.woken_while_running => NEXT.set(Some(runnable)),

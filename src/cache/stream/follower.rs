@@ -192,7 +192,7 @@ impl Follower {
         }
         let since = earlier.map_or_else(Instant::now, |(since, _)| since);
         self.feed.shared.lock().failure = Some((since, error.clone()));
-        for table in self.members().iter().filter_map(|member| self.caches.find_table(member.id)) {
+        for table in self.members().iter().filter_map(|member| self.caches.tables.find(&member.id)) {
             table.status.lock().last_error = Some(error.clone());
         }
         // A later one has not yet had a new connection tried for it.
