@@ -123,6 +123,8 @@ pub struct Writing {
     pub table: Arc<Relation>,
     /// Whether it gives values to an identity column that wants none.
     pub overrides_identity: bool,
+    /// Whether the plan itself takes the identity's next values. Otherwise a row gets one when it is stored.
+    pub numbers_first: bool,
     /// The positions of the unique indexes whose keys it is no error to bring twice. The first row counts.
     pub skipped_repeats: Vec<usize>,
     /// For an `UPDATE`, the positions of the columns that it sets.

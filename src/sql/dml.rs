@@ -186,19 +186,18 @@ impl Reader<'_> {
         let mut table = self.object_name()?;
         let mut hints = Hints::default();
         self.write_hints(&mut hints)?;
-        let has_alias = self.at("AS") || verb != "INSERT" && !self.at("OUTPUT");
-        let mut alias = if has_alias { self.with_parser(Parser::maybe_parse_table_alias)? } else { None };
+        let mut alias = self.written_alias(verb)?;
         self.write_hints(&mut hints)?;
-        let mut output = None;
+        let (mut output, mut owners) = (None, Vec::new());
         let action = match verb {
             "INSERT" => {
                 let columns = self.inserted_columns()?;
                 output = self.output()?;
                 Action::Insert { columns, rows: self.insertion()? }
             }
-            "MERGE" => self.merge()?,
+            "MERGE" => self.merge(&mut owners)?,
             _ => {
-                let set = if verb == "UPDATE" { Some(self.assignments()?) } else { None };
+                let set = if verb == "UPDATE" { Some(self.assignments(&mut owners)?) } else { None };
                 output = self.output()?;
                 let rows =
                     Selection { top, ..self.selection(&mut table, &mut alias, set.as_deref().unwrap_or_default())? };
@@ -211,7 +210,9 @@ impl Reader<'_> {
         if verb == "MERGE" {
             output = self.output()?;
         }
-        let on_conflict = (verb == "INSERT" && self.take("ON CONFLICT")).then(|| self.on_conflict()).transpose()?;
+        let has_on_conflict = verb == "INSERT" && self.take("ON CONFLICT");
+        let on_conflict = has_on_conflict.then(|| self.on_conflict(&mut owners)).transpose()?;
+        check_owners(&owners, &table, alias.as_ref())?;
         let (returning, output) = match output {
             Some((items, output)) => (items, Some(output)),
             None if self.take("RETURNING") => (self.with_parser(Parser::parse_projection)?, None),
@@ -233,7 +234,20 @@ impl Reader<'_> {
         })
     }
 
-    fn on_conflict(&mut self) -> Result<OnConflict> {
+    /// It names no columns. A list after an `INSERT`'s is that of the columns which get values.
+    fn written_alias(&mut self, verb: &str) -> Result<Option<TableAlias>> {
+        if verb == "INSERT" {
+            let name = self.take("AS").then(|| self.with_parser(Parser::parse_identifier)).transpose()?;
+            return Ok(name.map(|name| TableAlias { explicit: true, name, columns: Vec::new(), at: None }));
+        }
+        let alias = if self.at("OUTPUT") { None } else { self.with_parser(Parser::maybe_parse_table_alias)? };
+        if alias.as_ref().is_some_and(|alias| !alias.columns.is_empty()) {
+            bail!(SYNTAX_ERROR, "the alias of the table that {verb} writes cannot name columns");
+        }
+        Ok(alias)
+    }
+
+    fn on_conflict(&mut self, owners: &mut Vec<Name>) -> Result<OnConflict> {
         let columns = if *self.peek() == Token::LParen { self.list_in_parentheses(Self::name)? } else { Vec::new() };
         let index_filters = if !columns.is_empty() && self.take("WHERE") { self.index_filters()? } else { Vec::new() };
         let constraint = (columns.is_empty() && self.take("ON CONSTRAINT")).then(|| self.name()).transpose()?;
@@ -244,7 +258,7 @@ impl Reader<'_> {
         if columns.is_empty() && constraint.is_none() {
             bail!(SYNTAX_ERROR, "ON CONFLICT DO UPDATE needs the columns or the name of a unique constraint");
         }
-        let (set, filter) = (self.assignments()?, self.take("WHERE").then(|| self.expression()).transpose()?);
+        let (set, filter) = (self.assignments(owners)?, self.take("WHERE").then(|| self.expression()).transpose()?);
         Ok(OnConflict { columns, index_filters, constraint, set, filter })
     }
 
@@ -305,11 +319,12 @@ impl Reader<'_> {
         if self.take("DEFAULT") { Ok(None) } else { self.expression().map(Some) }
     }
 
-    fn assignments(&mut self) -> Result<Vec<(Name, Cell)>> {
+    /// Adds to `owners` each table that a column is named by.
+    fn assignments(&mut self, owners: &mut Vec<Name>) -> Result<Vec<(Name, Cell)>> {
         self.expect("SET")?;
         let lists = self.list(|reader| match reader.peek() {
             Token::LParen => reader.row_assignment(),
-            _ => reader.assignment().map(|one| vec![one]),
+            _ => reader.assignment(owners).map(|one| vec![one]),
         })?;
         Ok(lists.into_iter().flatten().collect())
     }
@@ -329,13 +344,14 @@ impl Reader<'_> {
         Ok(names.into_iter().zip(cells).collect())
     }
 
-    fn assignment(&mut self) -> Result<(Name, Cell)> {
+    fn assignment(&mut self, owners: &mut Vec<Name>) -> Result<(Name, Cell)> {
         if super::tokens::variable(self.peek()).is_some() {
             bail!(FEATURE_NOT_SUPPORTED, "SET of a variable is not supported in UPDATE");
         }
         let ObjectName(parts) = self.object_name()?;
         let path: Vec<ast::Ident> = parts.iter().filter_map(|part| part.as_ident().cloned()).collect();
         let name = path.last().map(Name::from).ok_or_else(|| self.expected("a column"))?;
+        owners.extend(path.iter().nth_back(1).map(Name::from));
         let cell = if self.take_token(&Token::Eq) {
             self.cell()?
         } else {
@@ -384,7 +400,7 @@ impl Reader<'_> {
         Ok(Selection { from, filter, top: None })
     }
 
-    fn merge(&mut self) -> Result<Action> {
+    fn merge(&mut self, owners: &mut Vec<Name>) -> Result<Action> {
         self.expect("USING")?;
         let source = Box::new(self.with_parser(Parser::parse_table_and_joins)?);
         self.expect("ON")?;
@@ -400,12 +416,12 @@ impl Reader<'_> {
                 };
             let condition = self.take("AND").then(|| self.expression()).transpose()?;
             self.expect("THEN")?;
-            clauses.push(MergeClause { when, condition, then: self.merge_action(when)? });
+            clauses.push(MergeClause { when, condition, then: self.merge_action(when, owners)? });
         }
         Ok(Action::Merge { source, on, clauses })
     }
 
-    fn merge_action(&mut self, when: Match) -> Result<MergeAction> {
+    fn merge_action(&mut self, when: Match, owners: &mut Vec<Name>) -> Result<MergeAction> {
         let verbs: &[&str] =
             if when == Match::SourceOnly { &["DO NOTHING", "INSERT"] } else { &["DO NOTHING", "UPDATE", "DELETE"] };
         Ok(match self.take_any(verbs) {
@@ -417,11 +433,22 @@ impl Reader<'_> {
                 self.expect("VALUES")?;
                 MergeAction::Insert { columns, values: self.list_in_parentheses(Self::cell)? }
             }
-            Some("UPDATE") => MergeAction::Update(self.assignments()?),
+            Some("UPDATE") => MergeAction::Update(self.assignments(owners)?),
             Some("DELETE") => MergeAction::Delete,
             Some(_) => MergeAction::Nothing,
             None => return Err(self.expected(&verbs.join(" or "))),
         })
+    }
+}
+
+/// T-SQL may name a column in `SET` by its table, which must be the one that is written.
+fn check_owners(owners: &[Name], table: &ObjectName, alias: Option<&TableAlias>) -> Result<()> {
+    let own = || name_parts(table).pop().into_iter().chain(alias.map(|alias| Name::from(&alias.name)));
+    match owners.iter().find(|owner| !own().any(|name| owner.matches(&name.text))) {
+        Some(other) => {
+            bail!(UNDEFINED_COLUMN, "SET names a column of \"{other}\", which is not the table that is written")
+        }
+        None => Ok(()),
     }
 }
 

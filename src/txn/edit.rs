@@ -92,7 +92,7 @@ impl Edit {
         let mut keys = Vec::new();
         for (number, seen) in &mut self.repeats {
             let index = &self.before.rows.physical_layout.indexes[*number];
-            let is_pending = |at: usize| rules::of(&self.table)[at].is_generated() && columns[at].is_null(row);
+            let is_pending = |at: usize| rules::of(&self.table)[at].identity.is_some() && columns[at].is_null(row);
             if index.inputs().any(is_pending) || !index.constrains(columns, row) {
                 continue;
             }

@@ -9,16 +9,24 @@ use super::{Database, MemoryTable};
 use crate::catalog::Relation;
 use crate::error;
 use crate::error::Result;
+use crate::sql::Sequence;
 
 impl Database {
-    /// Takes the next values of a sequence, whose table a transaction sees as `own`. No rollback gives them back.
-    pub async fn next_values(&self, sequence: &Relation, own: &MemoryTable, count: usize) -> Result<Vec<i64>> {
+    /// Takes the next values of a sequence or an identity, whose table a transaction sees as `own`. No rollback gives
+    /// them back.
+    pub async fn next_values(
+        &self,
+        table: &Relation,
+        sequence: Sequence,
+        own: &MemoryTable,
+        count: usize,
+    ) -> Result<Vec<i64>> {
         let next = |_| {
-            let value = own.identity.take().and_then(|taken| sequence.shape()?.sequence?.value(taken));
-            value.ok_or_else(|| error!(SEQUENCE_GENERATOR_LIMIT_EXCEEDED, "{} has reached its end", sequence.label()))
+            let value = own.identity.take().and_then(|taken| sequence.value(taken));
+            value.ok_or_else(|| error!(SEQUENCE_GENERATOR_LIMIT_EXCEEDED, "{} has reached its end", table.label()))
         };
         let values = (0..count).map(next).collect::<Result<_>>()?;
-        self.reserve_identities(sequence, own).await.map(|()| values)
+        self.reserve_identities(table, own).await.map(|()| values)
     }
 
     /// Makes it as if a table had given out so many values. After a crash, it may be further on again.

@@ -118,6 +118,9 @@ async fn apply(
             returned.push(batch);
         }
     }
+    if writing.numbers_first && edit.count > 0 {
+        edit.identity = edit.identity.or_else(|| cx.backend.current_value(writing.table.id));
+    }
     let count = finish_edit(txn, cx, edit, dml.returns_rows()).await?;
     if let Some(Output::Into(table, names)) = &dml.output {
         let rows =

@@ -21,6 +21,24 @@ use crate::sql::dml::OnConflict;
 use crate::sql::{Dml, Hints, IndexDefinition, IndexFilter, IndexKey, IndexRole, Privilege};
 use crate::storage::{RowFilter, find_column};
 
+/// The rows that the plain insert would bring, before their plan is made.
+struct Proposed {
+    /// Each column's value, with the name that it is given. The computed ones are NULL.
+    given: Vec<Expr>,
+    /// The values of the computed columns, over `given`.
+    computed: Vec<Expr>,
+    fields: Vec<Field>,
+    /// The position of the identity, if some rows lack it.
+    identity: Option<usize>,
+    /// The positions of that and of the computed columns that depend on it. All are NULL in such a row.
+    pending: Vec<usize>,
+}
+
+fn reads(expr: &Expr, field: &Field) -> bool {
+    let column = field.typed().expr;
+    nodes::contains(expr, |part| *part == column)
+}
+
 impl Binder<'_> {
     /// Takes what the plain insert would do.
     pub(super) fn on_conflict(
@@ -31,12 +49,19 @@ impl Binder<'_> {
         (plan, inserted): (LogicalPlan, Outcome),
     ) -> Result<(LogicalPlan, Outcome)> {
         let keys = arbiters(&target.table, clause)?;
-        let Rows { mut plan, fields } = self.proposed_rows(target, plan, &inserted[2..])?;
+        let (plan, values) = subquery::hoist(&self.names, plan, inserted[2..].to_vec())?;
+        let proposed = self.propose(target, values)?;
+        let (table, fields) = (target.table.clone(), &proposed.fields);
         let inserted = outcome(None, true, fields.iter().map(|field| field.typed().expr));
-        let table = target.table.clone();
-        // A NULL there may stand for a value that is yet to be given.
-        let is_given_late = |at: usize| table.shape().is_some_and(|shape| shape.rules[at].is_generated());
         let layout = self.caller.state.memory_table(&table)?.rows.physical_layout.clone();
+        // Most tables have their identity in a key, which need not slow a clause that names none: a new value is in no
+        // row yet, unless the counter was set back.
+        let new_key = proposed
+            .identity
+            .filter(|_| clause.columns.is_empty() && clause.constraint.is_none() && !target.gives_identity);
+        target.numbers_first = keys.iter().map(|key| &layout.indexes[*key]).any(|index| {
+            index.inputs().any(|at| proposed.pending.contains(&at)) && index.columns().all(|at| Some(at) != new_key)
+        });
         let same_key = |binder: &Self, old: &Table, index: usize| -> Result<Vec<Expr>> {
             let (index, filters) = (&table.indexes()[index], &layout.indexes[index].filters);
             let same = |key: &IndexKey| {
@@ -45,7 +70,7 @@ impl Binder<'_> {
                     Some(collation) => binder.cx.collation_key(field.typed(), collation),
                     None => Ok(field.typed().expr),
                 });
-                let is_nullable = table.shape().is_some_and(|shape| !shape.rules[at].not_null) && !is_given_late(at);
+                let is_nullable = table.shape().is_some_and(|shape| !shape.rules[at].not_null);
                 Ok(binary_expr(
                     new?,
                     if index.nulls_equal && is_nullable { Operator::IsNotDistinctFrom } else { Operator::Eq },
@@ -54,13 +79,12 @@ impl Binder<'_> {
             };
             let mut conditions = index.keys.iter().map(same).collect::<Result<Vec<_>>>()?;
             for filter in filters {
-                let new = &fields[filter.column];
-                conditions.extend([passes(filter, new), passes(filter, &old.fields[filter.column])]);
-                conditions.extend(is_given_late(filter.column).then(|| new.typed().expr.is_not_null()));
+                conditions.extend([fields, &old.fields].map(|fields| passes(filter, &fields[filter.column])));
             }
             Ok(conditions)
         };
         if clause.set.is_empty() {
+            let mut plan = self.plan_of(target, &proposed, plan)?;
             for key in &keys {
                 let own = self.table(&dml.table, Hints::default(), dml.alias.as_ref())?;
                 let on = same_key(self, &written_table(&own.scope, dml)?, *key)?;
@@ -72,15 +96,19 @@ impl Binder<'_> {
 
         self.check(Privilege::Update, &target.table)?;
         let own = self.table(&dml.table, Hints::default(), dml.alias.as_ref())?;
-        let new = Joined::of_rows(Rows { plan, fields: fields.clone() }, Label::exact("excluded"), None)?;
+        let excluded = Rows { plan: nodes::one_row(), fields: fields.clone() };
+        let excluded = Joined::of_rows(excluded, Label::exact("excluded"), None)?.scope;
         let old = written_table(&own.scope, dml)?;
-        let on = keys.first().map(|key| same_key(self, &old, *key)).transpose()?.unwrap_or_default();
-        let (mut plan, is_new) = (nodes::join(new.plan, own.plan, JoinType::Left, on)?, row_id(&old)?.is_null());
         let bind = |binder: &mut Self| {
             let filter = clause.filter.as_ref().map(|filter| binder.condition(filter, "WHERE")).transpose()?;
             Ok((filter, binder.changed_row(target, &old, &clause.set)?))
         };
-        let ((filter, row), _) = self.in_scope(own.scope.beside(new.scope)?, Clause::plain("ON CONFLICT"), bind)?;
+        let ((filter, row), _) = self.in_scope(own.scope.beside(excluded)?, Clause::plain("ON CONFLICT"), bind)?;
+        target.numbers_first |=
+            filter.iter().chain(&row).any(|expr| proposed.pending.iter().any(|at| reads(expr, &fields[*at])));
+        let on = keys.first().map(|key| same_key(self, &old, *key)).transpose()?.unwrap_or_default();
+        let mut plan = nodes::join(self.plan_of(target, &proposed, plan)?, own.plan, JoinType::Left, on)?;
+        let is_new = row_id(&old)?.is_null();
         let either = |(new, old): (Expr, Expr)| {
             Expr::Case(Case::new(None, vec![(Box::new(is_new.clone()), Box::new(new))], Some(Box::new(old))))
         };
@@ -90,22 +118,31 @@ impl Binder<'_> {
         Ok((plan, outcome(Some(row_id(&old)?), true, inserted.into_iter().skip(2).zip(row).map(either))))
     }
 
-    /// The new rows with their computed columns. One that depends on an identity which is yet to be given is NULL.
-    fn proposed_rows(&mut self, target: &Target, plan: LogicalPlan, values: &[Expr]) -> Result<Rows> {
-        let (plan, values) = subquery::hoist(&self.names, plan, values.to_vec())?;
+    fn propose(&mut self, target: &Target, values: Vec<Expr>) -> Result<Proposed> {
         let mut fields = self.fields_of(&target.table);
-        let named = values.into_iter().zip(&fields).map(|(value, field)| value.alias(&field.column));
-        let plan = nodes::project(plan, named.collect())?;
-        let identity = target.rules.iter().position(|rule| rule.identity.is_some()).map(|at| fields[at].typed().expr);
-        let mut computed = Vec::new();
+        let given = values.into_iter().zip(&fields).map(|(value, field)| value.alias(&field.column)).collect();
+        let identity = target.rules.iter().position(|rule| rule.identity.is_some()).filter(|_| target.omits_identity);
+        let (mut pending, mut computed) = (Vec::from_iter(identity), Vec::new());
         for (position, mut value) in self.computed_columns(&target.table, &fields)? {
-            if let Some(identity) = identity.as_ref().filter(|it| nodes::contains(&value, |part| part == *it)) {
-                value = when(identity.clone().is_not_null(), value).end()?;
+            if let Some(identity) = identity.map(|at| &fields[at]).filter(|identity| reads(&value, identity)) {
+                value = when(identity.typed().expr.is_not_null(), value).end()?;
+                pending.push(position);
             }
             fields[position] = self.field(fields[position].label.clone(), fields[position].declaration());
             computed.push(value.alias(&fields[position].column));
         }
-        Ok(Rows { plan: nodes::extend(plan, computed)?, fields })
+        Ok(Proposed { given, computed, fields, identity, pending })
+    }
+
+    /// An identity is given here only if it must be, since a plan that takes values cannot run directly.
+    fn plan_of(&self, target: &Target, proposed: &Proposed, input: LogicalPlan) -> Result<LogicalPlan> {
+        let mut given = proposed.given.clone();
+        if let Some(at) = proposed.identity.filter(|_| target.numbers_first) {
+            let (field, value) = (&proposed.fields[at], given[at].clone().unalias());
+            let next = self.cx.convert(self.take_next(&target.table)?, &field.ty)?.expr;
+            given[at] = when(value.clone().is_null(), next).otherwise(value)?.alias(&field.column);
+        }
+        nodes::extend(nodes::project(input, given)?, proposed.computed.clone())
     }
 }
 

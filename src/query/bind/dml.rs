@@ -88,11 +88,13 @@ impl Binder<'_> {
         Ok(Rows { plan: nodes::project(plan, named.collect())?, fields: Vec::new() })
     }
 
-    fn writing(&mut self, Target { table, overrides_identity, skipped_repeats, .. }: Target) -> Result<Writing> {
+    fn writing(&mut self, target: Target) -> Result<Writing> {
+        let Target { table, overrides_identity, numbers_first, skipped_repeats, .. } = target;
         let rules = Arc::new(self.row_rules(&table)?);
         Ok(Writing {
             table,
             overrides_identity,
+            numbers_first,
             skipped_repeats,
             assigned: None,
             rules,
@@ -292,7 +294,9 @@ impl Binder<'_> {
             bail!(GENERATED_ALWAYS, "column \"{}\" is computed, and cannot be given a value", column.name);
         }
         target.overrides_identity |= value.is_some() && rule.identity.is_some_and(|identity| identity.always);
+        target.gives_identity |= value.is_some() && rule.identity.is_some();
         if value.is_none() && rule.identity.is_some() {
+            target.omits_identity = true;
             self.moved.add(Some(target.table.id));
         }
         match (value, &rule.default) {

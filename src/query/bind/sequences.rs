@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::from::Joined;
 use super::scope::Label;
 use super::{Binder, unsupported};
-use crate::catalog::{Object, RelationId};
+use crate::catalog::{Object, Relation, RelationId};
 use crate::error::Result;
 use crate::functions::Typed;
 use crate::query::Caller;
@@ -181,28 +181,35 @@ impl Binder<'_> {
         self.level()?.sequences.push(sequence.id);
         self.moved.add(Some(sequence.id));
         self.locks.tables.push((sequence.id, LockMode::RowExclusive, OnLocked::Wait));
-        let database = self.engine.database.clone();
         let ty = if self.is_tsql() { sequence.columns[0].declaration() } else { SqlType::Int8.into() };
+        Ok(self.cx.convert(self.take_next(&sequence)?, &ty.ty)?.with(ty.facets))
+    }
+
+    /// For each row, the next value of a sequence or of a table's identity.
+    pub(super) fn take_next(&self, table: &Arc<Relation>) -> Result<Typed> {
+        let (database, table, sequence) = (self.engine.database.clone(), table.clone(), counter(Some(table))?.sequence);
         let take = move |caller: Arc<Caller>, _, rows| {
-            let (database, sequence) = (database.clone(), sequence.clone());
+            let (database, table) = (database.clone(), table.clone());
             async move {
-                let values = database.next_values(&sequence, caller.state.memory_table(&sequence)?, rows).await?;
+                let values = database.next_values(&table, sequence, caller.state.memory_table(&table)?, rows).await?;
                 if let Some(last) = values.last() {
-                    caller.backend.note_next_value(sequence.id, *last);
+                    caller.backend.note_next_value(table.id, *last);
                 }
                 Ok(Arc::new(Int64Array::from(values)) as _)
             }
             .boxed()
         };
         let next = waiting::call((NAME, self.names.number()), self.caller, Vec::new(), SqlType::Int8.arrow(), take);
-        Ok(self.cx.convert(Typed::new(next, SqlType::Int8), &ty.ty)?.with(ty.facets))
+        Ok(Typed::new(next, SqlType::Int8))
     }
 }
 
+fn counter(table: Option<&Arc<Relation>>) -> Result<Counter<'_>> {
+    table.and_then(|table| Counter::of(table)).ok_or_else(|| error!(INTERNAL_ERROR, "the sequence has no counter"))
+}
+
 fn current(caller: &Caller, table: RelationId, moved: &MovedCounters) -> Result<i64> {
-    let Some(relation) = caller.definitions().relations.get(&table) else {
-        bail!(INTERNAL_ERROR, "the sequence has no counter");
-    };
+    let Counter { relation, .. } = counter(caller.definitions().relations.get(&table))?;
     if moved.may_include(table) {
         return Err(unsupported("currval() in a statement that moves the same sequence"));
     }
@@ -222,11 +229,7 @@ async fn set(database: &Database, caller: &Caller, table: RelationId, value: i64
     if caller.backend.setting("transaction_read_only").as_deref() == Some("on") {
         bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute setval() in a read-only transaction");
     }
-    let Some(Counter { relation, column, sequence, .. }) =
-        caller.definitions().relations.get(&table).and_then(|it| Counter::of(it))
-    else {
-        bail!(INTERNAL_ERROR, "the sequence has no counter");
-    };
+    let Counter { relation, column, sequence, .. } = counter(caller.definitions().relations.get(&table))?;
     let rights = caller.definitions().rights(&caller.user);
     if column.is_some() {
         rights.require_owner(&Object::Relation(relation.id))

@@ -20,6 +20,10 @@ pub(super) struct Target {
     pub table: Arc<Relation>,
     pub rules: Vec<ColumnRule>,
     pub overrides_identity: bool,
+    /// Whether some row is to get the identity's next value, and whether some row has a value of its own.
+    pub omits_identity: bool,
+    pub gives_identity: bool,
+    pub numbers_first: bool,
     pub skipped_repeats: Vec<usize>,
     /// Whether the values that are given are those that the table holds already.
     pub keeps_values: bool,
@@ -34,8 +38,21 @@ pub(super) struct Target {
 impl Target {
     pub fn new(table: Arc<Relation>) -> Self {
         let rules = table.shape().map(|shape| shape.rules.clone()).unwrap_or_default();
+        let (overrides_identity, omits_identity, gives_identity, numbers_first, keeps_values) = Default::default();
         let (skipped_repeats, scope, old, shown) = Default::default();
-        Self { table, rules, overrides_identity: false, skipped_repeats, keeps_values: false, scope, old, shown }
+        Self {
+            table,
+            rules,
+            overrides_identity,
+            omits_identity,
+            gives_identity,
+            numbers_first,
+            skipped_repeats,
+            keeps_values,
+            scope,
+            old,
+            shown,
+        }
     }
 
     pub fn positions(&self, names: &[Name]) -> Result<Vec<usize>> {
