@@ -119,7 +119,8 @@ pub async fn build() -> Result<&'static str> {
         let path = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
         Ok(format!("{} ({:08x})", env!("CARGO_PKG_VERSION"), crate::storage::files::checksum_of(&path)?))
     };
-    Ok(BUILD.get_or_try_init(async || tokio::task::spawn_blocking(read).await?).await?)
+    // A task of its own goes on when a probe gives up, or on a busy machine each probe would begin the reading anew.
+    Ok(tokio::spawn(BUILD.get_or_try_init(move || async move { tokio::task::spawn_blocking(read).await? })).await??)
 }
 
 /// A worker's side of the greeting.
