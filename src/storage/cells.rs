@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::{LazyLock, OnceLock};
 
 use crate::types::Collation;
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, downcast_primitive_array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, downcast_primitive_array};
 use datafusion::arrow::datatypes::{DataType, ToByteSlice};
 use foldhash::SharedSeed;
 use foldhash::quality::SeedableRandomState;
@@ -122,9 +122,18 @@ fn mix(hash: u64, value: &[u8]) -> u64 {
     hasher.finish()
 }
 
-/// Prefetches a value. A row's values lie far apart in memory, and this lets their cache misses overlap.
-pub fn touch(array: &dyn Array, row: usize) {
-    std::hint::black_box(bytes(array, row).and_then(|value| value.first().copied()));
+/// Starts to load some of a row's values into the processor's cache. They lie far apart in memory, and this lets their
+/// cache misses overlap.
+pub fn prefetch((chunk, row): (&RecordBatch, usize), columns: &[usize]) {
+    for value in columns.iter().filter_map(|column| bytes(chunk.column(*column), row)) {
+        cfg_select! {
+            // SAFETY: it is only a hint, and every such processor has the instruction.
+            target_arch = "x86_64" => unsafe {
+                std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(value.as_ptr().cast());
+            },
+            _ => _ = std::hint::black_box(value.first().copied()),
+        }
+    }
 }
 
 fn same(left: &dyn Array, i: usize, right: &dyn Array, j: usize) -> bool {

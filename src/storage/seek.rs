@@ -8,7 +8,7 @@ use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 
-use super::cells::{Row, hash_value, touch};
+use super::cells::{Row, hash_value, prefetch};
 use super::chunk::CHUNK_ROWS;
 use super::condition::Test;
 use super::indexed_snapshot::IndexedSnapshot;
@@ -85,21 +85,23 @@ impl IndexedSnapshot {
     }
 
     /// Like `seek` for a primary key or a unique index of one integer column, but without making an array of the value.
-    /// Returns `None` if the column has no such key, or the value does not fit it.
-    pub fn seek_integer(self: &Arc<Self>, column: usize, key: i64) -> Option<Found> {
+    /// Returns `None` if the column has no such key, or the value does not fit it. The columns `wanted` are to be read next.
+    pub fn seek_integer(self: &Arc<Self>, column: usize, key: i64, wanted: &[usize]) -> Option<Found> {
         let key: &[u8] = match self.layout.schema.field(column).data_type() {
             DataType::Int64 => &key.to_ne_bytes(),
             DataType::Int32 => &i32::try_from(key).ok()?.to_ne_bytes(),
             _ => return None,
         };
+        let hash = hash_value(key);
         if self.layout.key == [column] {
-            let id = self.find_hashed(hash_value(key), |row| row.is_only(key));
+            self.parts.iter().for_each(|part| part.segment.prefetch(hash, wanted));
+            let id = self.find_hashed(hash, |row| row.is_only(key));
             return Some(self.at_ids(None, Vec::new(), id.into_iter().collect()));
         }
         let index = self.physical_layout.indexes.iter().position(|it| it.unique && it.columns().eq([column]))?;
         // A partial index lets the rows that it does not constrain share a key.
         let most = if self.physical_layout.indexes[index].filters.is_empty() { 1 } else { 2 };
-        let ids = self.probe(index, hash_value(key), |built, address| built.key(address).is_only(key)).take(most);
+        let ids = self.probe(index, hash, |built, address| built.key(address).is_only(key)).take(most);
         Some(self.at_ids(Some(index), Vec::new(), ids.collect())).filter(|found| found.rows < 2)
     }
 
@@ -307,7 +309,7 @@ impl Found {
     pub fn visit(mut self, columns: &[usize], mut visit: impl FnMut(&RecordBatch, usize) -> Result<()>) -> Result<()> {
         while let Some(id) = self.next_id() {
             let (chunk, at) = self.table.locate(id);
-            columns.iter().for_each(|column| touch(chunk.column(*column), at));
+            prefetch((chunk, at), columns);
             visit(chunk, at)?;
         }
         Ok(())

@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use roaring::RoaringBitmap;
 
 use super::budget::{Budget, Overdraft};
-use super::cells::{Row, hash_rows, hash_value};
+use super::cells::{Row, hash_rows, hash_value, prefetch};
 use super::chunk::{CHUNK_ROWS, Chunk};
 use super::derived::{Shelf, Words};
 use super::image::Image;
@@ -194,6 +194,14 @@ impl Segment {
     /// The address of the first row whose key has this hash and is the one wanted.
     pub(super) fn find(&self, hash: u64, deleted: &RoaringBitmap, is_wanted: impl Fn(Row) -> bool) -> Option<u32> {
         self.index().candidates(hash).find(|address| is_wanted(self.key(*address)) && !deleted.contains(*address))
+    }
+
+    /// Prefetches the rows that [`Self::find`] would look at, so that their values arrive with their keys. A small
+    /// segment is in the processor's cache already.
+    pub(super) fn prefetch(&self, hash: u64, columns: &[usize]) {
+        if self.chunks.len() > 1 {
+            self.index().candidates(hash).for_each(|address| prefetch(self.locate(address), columns));
+        }
     }
 
     pub(super) fn key(&self, address: u32) -> Row<'_> {

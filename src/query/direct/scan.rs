@@ -296,8 +296,8 @@ impl Scan {
         let [operand] = &operands[..] else { return None };
         let Formula::Value(position) = operand.unwidened() else { return None };
         match run.values.get(*position)? {
-            ScalarValue::Int32(key) => table.seek_integer(*column, (*key)?.into()),
-            ScalarValue::Int64(key) => table.seek_integer(*column, (*key)?),
+            ScalarValue::Int32(key) => table.seek_integer(*column, (*key)?.into(), &self.output),
+            ScalarValue::Int64(key) => table.seek_integer(*column, (*key)?, &self.output),
             _ => None,
         }
     }
