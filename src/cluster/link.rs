@@ -111,9 +111,10 @@ pub fn url_of(address: &str) -> Result<Url> {
     })
 }
 
+static BUILD: OnceCell<String> = OnceCell::const_new();
+
 /// The version, and a checksum of the program: two builds of one version may number their functions differently.
 pub async fn build() -> Result<&'static str> {
-    static BUILD: OnceCell<String> = OnceCell::const_new();
     let read = || -> Result<String> {
         // On Linux, this is the running program even if its file has been replaced.
         let path = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
@@ -209,5 +210,23 @@ impl ChannelResolver for Channels {
         };
         let channel = self.0.channels.entry(url.clone()).or_try_insert_with(|| crate::work::unmetered(open))?.clone();
         Ok(create_worker_client(BoxCloneSyncChannel::new(channel)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_checksum_is_finished_after_its_caller_has_given_up() {
+        drop(build().now_or_never());
+        let finished = async {
+            while !BUILD.initialized() {
+                tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+            }
+        };
+        assert!(tokio::time::timeout(std::time::Duration::from_secs(600), finished).await.is_ok());
     }
 }

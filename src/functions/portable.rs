@@ -149,7 +149,10 @@ impl PortableWindow {
 /// A function's name, which is one of the few that this program has.
 fn interned(name: String) -> &'static str {
     static NAMES: LazyLock<DashSet<&'static str>> = LazyLock::new(DashSet::new);
-    let name = NAMES.get(name.as_str()).map(|known| *known).unwrap_or_else(|| name.leak());
+    if let Some(known) = NAMES.get(name.as_str()) {
+        return *known;
+    }
+    let name = &*name.leak();
     NAMES.insert(name);
     name
 }

@@ -61,7 +61,9 @@ struct State {
 /// Starts a future, within the current runtime's context. Dropping the task cancels it.
 pub fn spawn<F: Future<Output: Send> + Send + 'static>(kind: Kind, future: F) -> Task<F::Output> {
     let runtime = Handle::current();
-    let pool = POOLS.entry((runtime.id(), kind)).or_insert_with(|| Pool::start(runtime)).clone();
+    let key = (runtime.id(), kind);
+    let known = POOLS.get(&key).map(|pool| pool.clone());
+    let pool = known.unwrap_or_else(|| POOLS.entry(key).or_insert_with(|| Pool::start(runtime)).clone());
     let schedule = WithInfo(move |runnable, info: ScheduleInfo| match kind {
         // This is called on the thread that has just run it.
         Kind::Connections if info.woken_while_running => NEXT.set(Some(runnable)),

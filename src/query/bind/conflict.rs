@@ -8,11 +8,11 @@ use datafusion::logical_expr::{
     Case, ColumnarValue, Expr, JoinType, LogicalPlan, Operator, Volatility, binary_expr, create_udf, lit, when,
 };
 
+use super::Binder;
 use super::dml::{Outcome, outcome, row_id, written_table};
-use super::from::Joined;
+use super::formulas::scope_of;
 use super::scope::{Clause, Field, Label, Table};
 use super::target::Target;
-use super::{Binder, Rows};
 use crate::catalog::Relation;
 use crate::error;
 use crate::error::Result;
@@ -96,8 +96,7 @@ impl Binder<'_> {
 
         self.check(Privilege::Update, &target.table)?;
         let own = self.table(&dml.table, Hints::default(), dml.alias.as_ref())?;
-        let excluded = Rows { plan: nodes::one_row(), fields: fields.clone() };
-        let excluded = Joined::of_rows(excluded, Label::exact("excluded"), None)?.scope;
+        let excluded = scope_of(Label::exact("excluded"), fields.clone())?;
         let old = written_table(&own.scope, dml)?;
         let bind = |binder: &mut Self| {
             let filter = clause.filter.as_ref().map(|filter| binder.condition(filter, "WHERE")).transpose()?;
@@ -121,7 +120,7 @@ impl Binder<'_> {
     fn propose(&mut self, target: &Target, values: Vec<Expr>) -> Result<Proposed> {
         let mut fields = self.fields_of(&target.table);
         let given = values.into_iter().zip(&fields).map(|(value, field)| value.alias(&field.column)).collect();
-        let identity = target.rules.iter().position(|rule| rule.identity.is_some()).filter(|_| target.omits_identity);
+        let identity = target.identity().map(|(at, _)| at).filter(|_| target.omits_identity);
         let (mut pending, mut computed) = (Vec::from_iter(identity), Vec::new());
         for (position, mut value) in self.computed_columns(&target.table, &fields)? {
             if let Some(identity) = identity.map(|at| &fields[at]).filter(|identity| reads(&value, identity)) {

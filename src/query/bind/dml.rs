@@ -89,7 +89,8 @@ impl Binder<'_> {
     }
 
     fn writing(&mut self, target: Target) -> Result<Writing> {
-        let Target { table, overrides_identity, numbers_first, skipped_repeats, .. } = target;
+        let overrides_identity = target.gives_identity && target.identity().is_some_and(|(_, it)| it.always);
+        let Target { table, numbers_first, skipped_repeats, .. } = target;
         let rules = Arc::new(self.row_rules(&table)?);
         Ok(Writing {
             table,
@@ -293,7 +294,6 @@ impl Binder<'_> {
         if value.is_some() && rule.computed.is_some() && !target.keeps_values {
             bail!(GENERATED_ALWAYS, "column \"{}\" is computed, and cannot be given a value", column.name);
         }
-        target.overrides_identity |= value.is_some() && rule.identity.is_some_and(|identity| identity.always);
         target.gives_identity |= value.is_some() && rule.identity.is_some();
         if value.is_none() && rule.identity.is_some() {
             target.omits_identity = true;

@@ -11,7 +11,7 @@ use super::scope::{Label, Scope, Table, best};
 use crate::catalog::{Relation, RelationKind};
 use crate::error::Result;
 use crate::sql::dml::{Action, MergeAction};
-use crate::sql::{ColumnRule, Dml, Hints, Kind, Name, Privilege, QualifiedName, name_parts};
+use crate::sql::{ColumnRule, Dml, Hints, Identity, Kind, Name, Privilege, QualifiedName, name_parts};
 use crate::storage::find_column;
 use crate::types::Dialect;
 use crate::{bail, error};
@@ -19,7 +19,6 @@ use crate::{bail, error};
 pub(super) struct Target {
     pub table: Arc<Relation>,
     pub rules: Vec<ColumnRule>,
-    pub overrides_identity: bool,
     /// Whether some row is to get the identity's next value, and whether some row has a value of its own.
     pub omits_identity: bool,
     pub gives_identity: bool,
@@ -38,12 +37,11 @@ pub(super) struct Target {
 impl Target {
     pub fn new(table: Arc<Relation>) -> Self {
         let rules = table.shape().map(|shape| shape.rules.clone()).unwrap_or_default();
-        let (overrides_identity, omits_identity, gives_identity, numbers_first, keeps_values) = Default::default();
+        let (omits_identity, gives_identity, numbers_first, keeps_values) = Default::default();
         let (skipped_repeats, scope, old, shown) = Default::default();
         Self {
             table,
             rules,
-            overrides_identity,
             omits_identity,
             gives_identity,
             numbers_first,
@@ -53,6 +51,11 @@ impl Target {
             old,
             shown,
         }
+    }
+
+    /// The position and the rule of the table's identity column.
+    pub fn identity(&self) -> Option<(usize, Identity)> {
+        self.table.shape()?.identity()
     }
 
     pub fn positions(&self, names: &[Name]) -> Result<Vec<usize>> {
