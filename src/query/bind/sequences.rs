@@ -64,10 +64,7 @@ impl Binder<'_> {
             return Ok(None);
         }
         let objects = self.objects()?;
-        let class = objects.find_class(name)?.and_then(|oid| objects.class(oid)).filter(|class| class.kind == "S");
-        let Some((class, Counter { relation, column, sequence, .. })) =
-            class.and_then(|it| Some((it, Counter::of(it.relation()?)?)))
-        else {
+        let Some((class, Counter { relation, column, sequence, .. })) = Counter::named(objects, name)? else {
             return Ok(None);
         };
         self.check(if column.is_some() { Privilege::Select } else { Privilege::Usage }, relation)?;
@@ -168,12 +165,26 @@ impl Binder<'_> {
         };
         let name = sql::parse_qualified_name(&self.constant_text(name, "the name of a sequence")?)?;
         self.check_may_count()?;
-        let missing = || self.definitions.missing_relation(&name, &self.place.search_path);
-        let (sequence, _) = self.find_relation(&name)?.ok_or_else(missing)?;
-        sequence.expect_kind(Kind::Sequence)?;
-        if !self.definitions.rights(self.acting_user()).holds(Privilege::Update, &Object::Relation(sequence.id)) {
-            self.check(Privilege::Usage, &sequence)?;
-        }
+        let sequence = match self.find_relation(&name)? {
+            Some((sequence, _)) => {
+                sequence.expect_kind(Kind::Sequence)?;
+                let rights = self.definitions.rights(self.acting_user());
+                if !rights.holds(Privilege::Update, &Object::Relation(sequence.id)) {
+                    self.check(Privilege::Usage, &sequence)?;
+                }
+                sequence
+            }
+            None => {
+                let Some((_, Counter { relation, .. })) = Counter::named(self.objects()?, &name)? else {
+                    return Err(self.definitions.missing_relation(&name, &self.place.search_path));
+                };
+                if !self.place.views.is_empty() {
+                    return Err(unsupported("an identity's sequence in a table's definition"));
+                }
+                self.check(Privilege::Insert, relation)?;
+                Arc::new(relation.clone())
+            }
+        };
         // In T-SQL, the two would have to give one value.
         if self.is_tsql() && self.level()?.sequences.contains(&sequence.id) {
             return Err(unsupported("a second NEXT VALUE FOR one sequence in a row"));
@@ -181,7 +192,8 @@ impl Binder<'_> {
         self.level()?.sequences.push(sequence.id);
         self.moved.add(Some(sequence.id));
         self.locks.tables.push((sequence.id, LockMode::RowExclusive, OnLocked::Wait));
-        let ty = if self.is_tsql() { sequence.columns[0].declaration() } else { SqlType::Int8.into() };
+        let position = counter(Some(&sequence))?.column.map_or(0, |(position, _)| position);
+        let ty = if self.is_tsql() { sequence.columns[position].declaration() } else { SqlType::Int8.into() };
         Ok(self.cx.convert(self.take_next(&sequence)?, &ty.ty)?.with(ty.facets))
     }
 

@@ -3,7 +3,7 @@
 //! An OID must be the same after a restart, since tools keep them. A relation's follows from its
 //! number in the catalog, and the others' from their names.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::sequences::Counter;
@@ -224,11 +224,12 @@ impl Objects {
             let class = Class::of_relation(&caller.state, relation);
             classes.extend(class.indexes(relation).into_iter().chain([class]));
         }
+        let mut taken = HashSet::new();
         for (relation, counter) in definitions.relations.values().filter_map(|it| Some((it, Counter::of(it)?))) {
             classes.push(Class::new(
                 counter.oid,
                 &relation.schema,
-                &counter.name(&definitions),
+                &counter.name(&definitions, &mut taken),
                 "S",
                 Owner::Relation(relation.clone()),
             ));

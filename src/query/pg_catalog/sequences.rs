@@ -1,5 +1,6 @@
 //! Sequences as the catalogs list them. Each identity column has one too, as it does in PostgreSQL.
 
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
@@ -48,11 +49,22 @@ impl<'a> Counter<'a> {
         Some(Self { oid, relation, column, sequence: shape.sequence.unwrap_or(own), ty })
     }
 
-    pub fn name(&self, definitions: &Definitions) -> String {
+    /// The one whose sequence has this name, which may be an identity's.
+    pub fn named(objects: &'a Objects, name: &QualifiedName) -> Result<Option<(&'a Class, Self)>> {
+        let class = objects.find_class(name)?.and_then(|oid| objects.class(oid)).filter(|class| class.kind == "S");
+        Ok(class.and_then(|class| Some((class, Self::of(class.relation()?)?))))
+    }
+
+    /// An identity's is one that no relation has, and no other identity has `taken` in the schema.
+    pub fn name(&self, definitions: &Definitions, taken: &mut HashSet<(&'a str, String)>) -> String {
         let Some((position, _)) = self.column else { return self.relation.name.clone() };
         let stem = format!("{}_{}_seq", self.relation.name, self.relation.columns[position].name);
         let mut names = [stem.clone()].into_iter().chain((1..).map(|number| format!("{stem}{number}")));
-        names.find(|name| definitions.namesakes(&self.relation.schema, name).next().is_none()).unwrap_or_default()
+        let schema = self.relation.schema.as_str();
+        let is_free = |name: &String| {
+            definitions.namesakes(schema, name).next().is_none() && taken.insert((schema, name.clone()))
+        };
+        names.find(is_free).unwrap_or_default()
     }
 }
 
@@ -60,8 +72,7 @@ impl Engine {
     /// The type of the sequence that has this name, which may be an identity's.
     pub fn sequence_type(&self, caller: &Caller, name: &QualifiedName) -> Result<Option<SqlType>> {
         let objects = Objects::new(self, caller)?;
-        let class = objects.find_class(name)?.and_then(|oid| objects.class(oid)).filter(|class| class.kind == "S");
-        Ok(class.and_then(|class| Some(Counter::of(class.relation()?)?.ty)))
+        Ok(Counter::named(&objects, name)?.map(|(_, counter)| counter.ty))
     }
 }
 
