@@ -73,6 +73,13 @@ def workers(rig: Rig, server: Linkwire, cores: list[int | None]) -> Iterator[lis
         yield started
 
 
+def check_workers(server: Linkwire) -> None:
+    """A server does the work of a worker that cannot, such as one with a full disk, which would spoil a figure."""
+    unused = server.sql("SELECT name, last_error FROM linkwire.workers WHERE last_error IS NOT NULL OR tasks = 0")
+    if unused:
+        raise BenchError(f"some workers did not do their part: {unused}")
+
+
 def distribution(table: str, hashed: dict[str, str], replicated: set[str]) -> str:
     kind = f"HASH({hashed[table]})" if table in hashed else "REPLICATE" if table in replicated else "ROUND_ROBIN"
     return f"distribution = '{kind}'"
@@ -96,6 +103,8 @@ def speed(rig: Rig) -> list[Figure]:
                 load_tpch(rig, server, list(tpch.TABLES))
             with workers(rig, rig.linkwire, [first, second]), workers(rig, single, [first]):
                 work, (own, peer) = tpch.race(rig, {"two workers": rig.linkwire.sql, "one worker": single.sql})
+                for server in (rig.linkwire, single):
+                    check_workers(server)
     finally:
         rig.options = options
     return [Figure(f"{work}, on two workers", "s", own, "on one", peer, 1.5)]
