@@ -85,7 +85,7 @@ impl IndexedSnapshot {
     }
 
     /// Like `seek` for a primary key or a unique index of one integer column, but without making an array of the value.
-    /// Returns `None` if the column has no such key, or the value does not fit it. The columns `wanted` are to be read next.
+    /// Returns `None` if the column has no such key, or the value does not fit it. `wanted` columns are prefetched.
     pub fn seek_integer(self: &Arc<Self>, column: usize, key: i64, wanted: &[usize]) -> Option<Found> {
         let key: &[u8] = match self.layout.schema.field(column).data_type() {
             DataType::Int64 => &key.to_ne_bytes(),

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
 
 use super::Binder;
 use super::dml::{Outcome, outcome, row_id, written_table};
-use super::formulas::scope_of;
+use super::formulas::row_scope;
 use super::scope::{Clause, Field, Label, Table};
 use super::target::Target;
 use crate::catalog::Relation;
@@ -96,7 +96,7 @@ impl Binder<'_> {
 
         self.check(Privilege::Update, &target.table)?;
         let own = self.table(&dml.table, Hints::default(), dml.alias.as_ref())?;
-        let excluded = scope_of(Label::exact("excluded"), fields.clone())?;
+        let excluded = row_scope(Label::exact("excluded"), fields.clone())?;
         let old = written_table(&own.scope, dml)?;
         let bind = |binder: &mut Self| {
             let filter = clause.filter.as_ref().map(|filter| binder.condition(filter, "WHERE")).transpose()?;

@@ -65,7 +65,7 @@ impl Binder<'_> {
     /// A computed column's value. It is stored, so it must be the same whenever it is worked out.
     fn computed(&mut self, table: &Arc<Relation>, fields: &[Field], formula: &Formula) -> Result<Typed> {
         let plain = fields.iter().zip(rules_of(table)).filter(|(_, rule)| rule.computed.is_none());
-        let scope = scope_of(Label::any_case(&table.name), plain.map(|(field, _)| field.clone()).collect())?;
+        let scope = scope_of(table, plain.map(|(field, _)| field.clone()).collect())?;
         let expr = sql::parse_expression(&formula.text, formula.dialect)?;
         let mut bind = |at: i64| {
             let now = std::mem::replace(&mut self.cx.now, at);
@@ -94,11 +94,8 @@ impl Binder<'_> {
     ) -> Result<Typed> {
         let (column, expr) = (&table.columns[position], sql::parse_expression(&formula.text, formula.dialect)?);
         self.in_table(table, formula.dialect, |binder| {
-            let value = binder
-                .in_scope(scope_of(Label::any_case(&table.name), old.to_vec())?, Clause::plain("USING"), |binder| {
-                    binder.expr(&expr)
-                })?
-                .0;
+            let value =
+                binder.in_scope(scope_of(table, old.to_vec())?, Clause::plain("USING"), |binder| binder.expr(&expr))?.0;
             Ok(Typed::new(binder.as_stored(value, column, &rules_of(table)[position])?, column.ty.clone()))
         })
     }
@@ -136,10 +133,8 @@ impl Binder<'_> {
             rules.computed.push((position, self.compile(&value, &schema)?));
         }
         for check in table.checks() {
-            let (scope, expr) = (
-                scope_of(Label::any_case(&table.name), fields.clone())?,
-                sql::parse_expression(&check.formula.text, check.formula.dialect)?,
-            );
+            let (scope, expr) =
+                (scope_of(table, fields.clone())?, sql::parse_expression(&check.formula.text, check.formula.dialect)?);
             let bind = |binder: &mut Self| {
                 let test = binder.in_scope(scope, Clause::plain("CHECK"), |binder| binder.condition(&expr, "CHECK"))?.0;
                 Ok(Typed::new(test, crate::types::SqlType::Bool))
@@ -154,7 +149,11 @@ impl Binder<'_> {
     }
 }
 
+fn scope_of(table: &Relation, fields: Vec<Field>) -> Result<Scope> {
+    row_scope(Label::any_case(&table.name), fields)
+}
+
 /// The scope of one row that has these fields.
-pub(super) fn scope_of(label: Label, fields: Vec<Field>) -> Result<Scope> {
+pub(super) fn row_scope(label: Label, fields: Vec<Field>) -> Result<Scope> {
     Ok(Joined::of_rows(Rows { plan: nodes::one_row(), fields }, label, None)?.scope)
 }
