@@ -2,19 +2,36 @@
 //!
 //! On huge pages, the unused end of each column's block would be resident too, which adds a third to a table. But the
 //! hash tables of joins and groups are much slower without them. So only large blocks ask for huge pages.
+//!
+//! Memory that has gone back to the system costs a page fault for each 4 KB when it is used again, which can be a third
+//! of a join's time. So what a large query frees is kept a while for the next one. All else is handed back promptly.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::ffi::c_long;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, thread};
 
 use mimalloc::{MiMalloc, sys};
 
-use crate::work::allocated;
+use crate::work::{Limits, allocated, held_by_process};
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Freed memory is kept for up to this long, since using it again costs no page faults.
-const KEPT_FOR: Duration = Duration::from_millis(500);
+/// Freed memory is handed back once in each round.
+const ROUND: Duration = Duration::from_millis(500);
+
+/// The rounds that are skipped after a large query: ten seconds.
+const KEPT_ROUNDS: u32 = 20;
+
+/// While large queries keep coming, mimalloc hands freed memory back this often.
+const MAX_KEPT_MILLIS: c_long = 60_000;
+
+/// Under a smaller `query_memory`, a query that spills frees many times its memory within a round. So none is kept.
+const SMALL_QUERY_MEMORY: usize = 256 << 20;
+
+static ROUNDS_TO_SKIP: AtomicU32 = AtomicU32::new(0);
 
 pub struct Allocator;
 
@@ -68,26 +85,54 @@ unsafe impl GlobalAlloc for Allocator {
 
 /// Allows huge pages where they are asked for, and starts the thread that hands freed memory back. mimalloc itself does
 /// that only in the course of later allocations, of which a quiet server makes few.
-pub fn start() -> io::Result<()> {
+pub fn start(limits: Limits) -> io::Result<()> {
     // The feature that keeps mimalloc from asking for huge pages has also forbidden them to the whole process.
     #[cfg(target_os = "linux")]
     // SAFETY: the call takes no pointer. A failure does no harm.
     unsafe {
         libc::prctl(libc::PR_SET_THP_DISABLE, 0_usize, 0_usize, 0_usize, 0_usize);
     }
-    let hand_back = || {
+    let delay = if limits.query_memory < SMALL_QUERY_MEMORY { 0 } else { MAX_KEPT_MILLIS };
+    // SAFETY: they set numbers, before any query runs.
+    unsafe {
+        sys::mi_option_set(sys::mi_option_purge_delay, delay);
+        sys::mi_option_set(sys::mi_option_arena_purge_mult, 1);
+    }
+    let hand_back = move || {
         loop {
-            thread::sleep(KEPT_FOR);
-            // SAFETY: it may be called on any thread at any time.
-            unsafe { sys::mi_collect(true) }
+            thread::sleep(ROUND);
+            if !skips_round(&ROUNDS_TO_SKIP, held_by_process(), limits) {
+                // SAFETY: it may be called on any thread at any time.
+                unsafe { sys::mi_collect(true) }
+            }
         }
     };
     thread::Builder::new().name("allocator".into()).spawn(hand_back).map(drop)
 }
 
-/// Hands freed memory back at once. That is slower, but under a small budget a query that spills frees many times its
-/// memory within [`KEPT_FOR`].
-pub fn keep_no_freed_memory() {
-    // SAFETY: it sets a number, and is called before any query runs.
-    unsafe { sys::mi_option_set(sys::mi_option_purge_delay, 0) }
+/// Notes that a large query is running, so that the memory it frees is kept for the next one.
+pub fn keep_freed_memory() {
+    ROUNDS_TO_SKIP.store(KEPT_ROUNDS, Relaxed);
+}
+
+/// Counts a round, and says whether freed memory stays. It may be of no use to the next query, so there must be room
+/// for both beside the bytes that are `held`.
+fn skips_round(rounds_to_skip: &AtomicU32, held: usize, limits: Limits) -> bool {
+    let is_wanted = rounds_to_skip.update(Relaxed, Relaxed, |rounds| rounds.saturating_sub(1)) > 0;
+    is_wanted && held.saturating_add(limits.query_memory.saturating_mul(2)) <= limits.memory
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn freed_memory_stays_for_the_rounds_asked_for_and_only_while_there_is_room() {
+        let limits = Limits { memory: 800, query_memory: 100, spill_size: 0 };
+        let rounds = AtomicU32::new(3);
+        assert_eq!(
+            [0, 601, 600, 0, 0].map(|held| skips_round(&rounds, held, limits)),
+            [true, false, true, false, false]
+        );
+    }
 }

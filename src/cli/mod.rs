@@ -119,7 +119,6 @@ fn start_log(format: LogFormat, filter: &str) {
 
 /// Runs `work` as a task, so that it has a large stack too.
 fn on_runtime(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
-    crate::allocator::start()?;
     let runtime = crate::work::runtime_builder(crate::STACK_SIZE).build()?;
     let result = runtime.block_on(runtime.spawn(work));
     // A statement that was dropped stops its source from a task, which must get to send that request.

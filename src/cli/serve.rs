@@ -134,6 +134,7 @@ impl Server {
             tracing::info!("status page and metrics at http://{address}/");
             http = Some((address, AbortOnDropHandle::new(tokio::spawn(http::serve(listener, site.clone())))));
         }
+        crate::allocator::start(config.limits.work)?;
         let instance = Instance::open(&config.servers, config.server_settings()).await?;
         let tls = own_tls.map_or_else(|| Tls::self_signed(&config.data_dir, config.tls.required), Ok)?;
         let tls = Arc::new(ArcSwap::from_pointee(tls));

@@ -34,6 +34,7 @@ pub async fn run(options: Options) -> Result<()> {
     start_log(options.log_format.unwrap_or(config.log_format), "error,linkwire=info");
     let warn = async |()| tracing::warn!("a worker reads its config only when it starts");
     tokio::spawn(reloads()?.for_each(warn));
+    crate::allocator::start(config.limits.work)?;
     let worker = Worker::open(&options.data_dir, config.limits.work, config.limits.cache_memory)?;
     let listener = listen(&options.listen, "--listen").await?;
     stop.asked.run_until_cancelled(worker.serve(listener)).await.transpose()?;

@@ -115,6 +115,9 @@ static BUILD: OnceCell<String> = OnceCell::const_new();
 
 /// The version, and a checksum of the program: two builds of one version may number their functions differently.
 pub async fn build() -> Result<&'static str> {
+    if let Some(known) = BUILD.get() {
+        return Ok(known);
+    }
     let read = || -> Result<String> {
         // On Linux, this is the running program even if its file has been replaced.
         let path = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };

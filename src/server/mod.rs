@@ -46,8 +46,6 @@ pub struct Settings {
     pub workers: Vec<WorkerDefinition>,
 }
 
-const SMALL_QUERY_MEMORY: usize = 256 << 20;
-
 /// What one connection may hold.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Limits {
@@ -76,9 +74,6 @@ impl Instance {
     pub async fn open(servers: &[ServerDefinition], settings: Settings) -> Result<Arc<Self>> {
         let Settings { folder, table_memory, limits, work, caches, workers } = settings;
         let secret = Secret::from_environment();
-        if work.query_memory < SMALL_QUERY_MEMORY {
-            crate::allocator::keep_no_freed_memory();
-        }
         let database = block_in_place(|| {
             let disk = Disk::open(&folder)?;
             Database::open(disk, Budget::paged(table_memory, &folder)?, |editor| {
