@@ -123,10 +123,19 @@ impl Program {
     /// Whether its joins are expected to read so little of the tables that it beats DataFusion.
     pub fn beats_scans(&self, tables: &[Table]) -> bool {
         let stored: usize = tables.iter().map(|table| table.rows()).sum();
-        let work = || self.root.estimate(tables, &[], 0.0).work;
         self.has_join()
             && stored > Budget::Brief as usize
-            && work() < (stored as f64 / INDEX_GAIN).min(Budget::Most as usize as f64)
+            && self.work(tables) < (stored as f64 / INDEX_GAIN).min(Budget::Most as usize as f64)
+    }
+
+    /// Whether a join is expected to pass the largest budget. A lone scan knows that before it has done any work.
+    pub fn is_likely_to_fail(&self, tables: &[Table]) -> bool {
+        self.has_join() && self.work(tables) >= Budget::Most as usize as f64
+    }
+
+    /// The rows that a run is expected to handle.
+    fn work(&self, tables: &[Table]) -> f64 {
+        self.root.estimate(tables, &[], 0.0).work
     }
 
     /// `None` if the run was given up.

@@ -86,6 +86,21 @@ fn a_kept_plan_holds_no_day_no_right_and_no_definition() {
 }
 
 #[test]
+fn a_join_that_looks_too_large_to_run_directly_is_tried_only_now_and_then() {
+    let (linkwire, mut db) = counters();
+    db.run("CREATE TABLE large (id int PRIMARY KEY, t int); INSERT INTO large SELECT g, g % 100 + 1 FROM generate_series(1, 600000) g");
+    let mut is_short = |last: u32| {
+        let runs = linkwire.short_runs();
+        let query = format!("SELECT count(*) FROM large JOIN t ON t.id = large.t WHERE large.id <= {last}");
+        assert_eq!(db.row(&query), last.to_string());
+        linkwire.short_runs() > runs
+    };
+    assert_eq!([600_000, 599_999, 5].map(&mut is_short), [false; 3]);
+    assert!((6..14).any(&mut is_short));
+    assert!((14..20).all(&mut is_short));
+}
+
+#[test]
 fn a_flood_of_texts_does_not_push_out_one_that_is_in_use() {
     let (linkwire, mut db) = counters();
     let (mut flood, query) = (linkwire.raw(), "SELECT n FROM t WHERE id = 1");
