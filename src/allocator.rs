@@ -15,7 +15,7 @@ use std::{io, thread};
 
 use mimalloc::{MiMalloc, sys};
 
-use crate::work::{Limits, allocated, held_by_process};
+use crate::work::{Limits, allocated, held_by_process, resident_memory};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -25,8 +25,8 @@ const ROUND: Duration = Duration::from_millis(500);
 /// The rounds that are skipped after a large query: ten seconds.
 const KEPT_ROUNDS: u32 = 20;
 
-/// While large queries keep coming, mimalloc hands freed memory back this often.
-const MAX_KEPT_MILLIS: c_long = 60_000;
+/// mimalloc's own delay: an hour, so that the rounds decide.
+const PURGE_DELAY_MILLIS: c_long = 3_600_000;
 
 /// Under a smaller `query_memory`, a query that spills frees many times its memory within a round. So none is kept.
 const SMALL_QUERY_MEMORY: usize = 256 << 20;
@@ -92,7 +92,7 @@ pub fn start(limits: Limits) -> io::Result<()> {
     unsafe {
         libc::prctl(libc::PR_SET_THP_DISABLE, 0_usize, 0_usize, 0_usize, 0_usize);
     }
-    let delay = if limits.query_memory < SMALL_QUERY_MEMORY { 0 } else { MAX_KEPT_MILLIS };
+    let delay = if limits.query_memory < SMALL_QUERY_MEMORY { 0 } else { PURGE_DELAY_MILLIS };
     // SAFETY: they set numbers, before any query runs.
     unsafe {
         sys::mi_option_set(sys::mi_option_purge_delay, delay);
@@ -101,7 +101,9 @@ pub fn start(limits: Limits) -> io::Result<()> {
     let hand_back = move || {
         loop {
             thread::sleep(ROUND);
-            if !skips_round(&ROUNDS_TO_SKIP, held_by_process(), limits) {
+            let is_wanted = ROUNDS_TO_SKIP.update(Relaxed, Relaxed, |rounds| rounds.saturating_sub(1)) > 0;
+            let may_stay = |resident| may_keep(resident, held_by_process(), limits);
+            if !(is_wanted && resident_memory().is_some_and(may_stay)) {
                 // SAFETY: it may be called on any thread at any time.
                 unsafe { sys::mi_collect(true) }
             }
@@ -115,11 +117,10 @@ pub fn keep_freed_memory() {
     ROUNDS_TO_SKIP.store(KEPT_ROUNDS, Relaxed);
 }
 
-/// Counts a round, and says whether freed memory stays. It may be of no use to the next query, so there must be room
-/// for both beside the bytes that are `held`.
-fn skips_round(rounds_to_skip: &AtomicU32, held: usize, limits: Limits) -> bool {
-    let is_wanted = rounds_to_skip.update(Relaxed, Relaxed, |rounds| rounds.saturating_sub(1)) > 0;
-    is_wanted && held.saturating_add(limits.query_memory.saturating_mul(2)) <= limits.memory
+/// Whether the freed memory may stay, which is all that is `resident` but not `held`. It may be of no use to the next
+/// queries, so they must have room beside it.
+fn may_keep(resident: usize, held: usize, Limits { memory, query_memory, .. }: Limits) -> bool {
+    resident.saturating_sub(held) <= query_memory && memory.saturating_sub(resident) / 2 >= query_memory
 }
 
 #[cfg(test)]
@@ -127,12 +128,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn freed_memory_stays_for_the_rounds_asked_for_and_only_while_there_is_room() {
+    fn no_more_than_a_querys_memory_is_kept_and_only_with_room_for_two_more() {
         let limits = Limits { memory: 800, query_memory: 100, spill_size: 0 };
-        let rounds = AtomicU32::new(3);
-        assert_eq!(
-            [0, 601, 600, 0, 0].map(|held| skips_round(&rounds, held, limits)),
-            [true, false, true, false, false]
-        );
+        let keeps = |(resident, held)| may_keep(resident, held, limits);
+        assert_eq!([(150, 50), (600, 500), (50, 80)].map(keeps), [true; 3]);
+        assert_eq!([(151, 50), (601, 590), (900, 900)].map(keeps), [false; 3]);
     }
 }

@@ -1,4 +1,4 @@
-//! How much memory and disk the machine has for the server.
+//! How much memory and disk the machine has for the server, and how much memory the server takes.
 
 use std::fs::read_to_string;
 use std::path::Path;
@@ -38,6 +38,13 @@ fn physical_memory() -> Option<usize> {
 #[cfg(not(unix))]
 fn physical_memory() -> Option<usize> {
     None
+}
+
+/// The process's resident bytes without mapped files, be they in use or freed. Only Linux tells them.
+pub fn resident_memory() -> Option<usize> {
+    let status = read_to_string("/proc/self/status").ok()?;
+    let kilobytes: usize = status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(kilobytes << 10)
 }
 
 /// The bytes that are free on the disk of an open file.

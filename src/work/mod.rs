@@ -19,7 +19,7 @@ mod weak_map;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 pub use account::{Account, Interrupt, Limits, Resources, tick};
-pub use machine::{allow_more_open_files, free_disk, machine_memory};
+pub use machine::{allow_more_open_files, free_disk, machine_memory, resident_memory};
 pub use meter::{
     Meter, account, allocated, begin_statement, check, check_held, check_interrupt, count, held, held_by_process,
     note_row_width, require, unmetered,

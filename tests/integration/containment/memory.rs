@@ -41,16 +41,35 @@ fn large_work_spills_or_takes_smaller_batches() {
     eventually(|| std::fs::read_dir(linkwire.data_folder().join("spill")).unwrap().count(), 0);
 }
 
-#[test]
-fn a_quiet_server_hands_back_what_a_query_has_freed() {
-    let linkwire = Linkwire::start();
+/// Sorts about 200 MB, and waits for that memory to go back while it calls `meanwhile`.
+fn hands_back_a_large_sort(linkwire: &Linkwire, mut meanwhile: impl FnMut()) {
     let mut db = linkwire.connect();
     db.run("SELECT count(*) OVER () FROM generate_series(1, 10)");
     let before = linkwire.take_peak_memory();
-    let rows = "SELECT repeat('x', 200) || g AS t FROM generate_series(1, 1000000) g";
-    assert_eq!(db.row(&format!("SELECT right(t, 7) FROM ({rows}) x ORDER BY t OFFSET 999999")), "x999999");
+    assert_eq!(db.row(&last_of_sorted(1_000_000)), "x999999");
     assert!(linkwire.take_peak_memory() > before + 150);
-    eventually(|| linkwire.take_peak_memory() < before + 60, true);
+    let is_back = || {
+        meanwhile();
+        linkwire.take_peak_memory() < before + 60
+    };
+    eventually(is_back, true);
+}
+
+fn last_of_sorted(count: usize) -> String {
+    let rows = format!("SELECT repeat('x', 200) || g AS t FROM generate_series(1, {count}) g");
+    format!("SELECT right(t, 7) FROM ({rows}) x ORDER BY t OFFSET {count} - 1")
+}
+
+#[test]
+fn a_quiet_server_hands_back_what_a_query_has_freed() {
+    hands_back_a_large_sort(&Linkwire::start(), || ());
+}
+
+#[test]
+fn a_server_that_is_short_of_room_hands_it_back_between_large_queries_too() {
+    let linkwire = Linkwire::with_config("[limits]\nmemory = '1100MB'\nquery_memory = '500MB'");
+    let mut db = linkwire.connect();
+    hands_back_a_large_sort(&linkwire, || assert_eq!(db.row(&last_of_sorted(20_000)), "xxx9999"));
 }
 
 #[test]
