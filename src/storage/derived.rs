@@ -104,7 +104,8 @@ impl Shelf {
         let bytes = words.to_byte_slice();
         let path = self.0.join(format!("{tag:x}.{:x}", crc32fast::hash(bytes)));
         // A file that is there already may be mapped, so it is not written to.
-        let write = || fs::create_dir_all(&self.0).and_then(|()| fs::File::create_new(&path)?.write_all(bytes));
+        let write =
+            || fs::create_dir_all(&self.0).and_then(|()| files::write_in_pieces(&fs::File::create_new(&path)?, bytes));
         let _ = write();
         let Some(pager) = budget.pager().filter(|_| bytes.len() >= LEAST_PAGED_BYTES) else {
             return Words::held(words, budget, overdraft);

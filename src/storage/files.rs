@@ -30,6 +30,10 @@ const EXTENSION: &str = "arrow";
 /// After this many bytes, the disk starts on a file while the rest is still being written.
 const FLUSH_BYTES: usize = 16 << 20;
 
+/// Linux caches a larger write in pages of up to 2 MB. A virtual machine may have handed the free ones of that size back
+/// to its host, and then the write takes ten times as long.
+const WRITE_BYTES: usize = 256 << 10;
+
 pub(super) const WRONG_CHECKSUM: &str = "its checksum does not match";
 
 /// Writes a segment, flushes it to the disk and returns its checksum. See also [`flush_folder`].
@@ -54,14 +58,18 @@ pub(super) fn writer<W: Write>(out: W, layout: &Layout) -> Result<FileWriter<W>>
     Ok(writer)
 }
 
-pub(super) fn write_flushed(mut file: &File, bytes: &[u8]) -> Result<()> {
+pub(super) fn write_in_pieces(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    bytes.chunks(WRITE_BYTES).try_for_each(|piece| file.write_all(piece))
+}
+
+pub(super) fn write_flushed(file: &File, bytes: &[u8]) -> Result<()> {
     thread::scope(|scope| {
         let (ask, asked) = sync_channel(1);
         let flush = move || asked.into_iter().try_for_each(|()| file.sync_data());
         let flusher = thread::Builder::new().spawn_scoped(scope, flush)?;
-        for piece in bytes.chunks(FLUSH_BYTES) {
-            file.write_all(piece)?;
-            if piece.len() == FLUSH_BYTES {
+        for part in bytes.chunks(FLUSH_BYTES) {
+            write_in_pieces(file, part)?;
+            if part.len() == FLUSH_BYTES {
                 let _ = ask.try_send(());
             }
         }

@@ -246,8 +246,8 @@ impl Region {
     }
 
     fn map_copy(&self, state: &mut State) -> Result<()> {
-        let mut copy = self.pager.scratch_file(self.bytes().len())?;
-        copy.as_file_mut().write_all(self.bytes())?;
+        let copy = self.pager.scratch_file(self.bytes().len())?;
+        files::write_in_pieces(copy.as_file(), self.bytes())?;
         let path = copy.into_temp_path();
         self.map(LeasedFile::open(&path)?)?;
         state.scratch = Some(path);
