@@ -2,36 +2,15 @@
 //!
 //! On huge pages, the unused end of each column's block would be resident too, which adds a third to a table. But the
 //! hash tables of joins and groups are much slower without them. So only large blocks ask for huge pages.
-//!
-//! Memory that has gone back to the system costs a page fault for each 4 KB when it is used again, which can be a third
-//! of a join's time. So what a large query frees is kept a while for the next one. All else is handed back promptly.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::ffi::c_long;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
-use std::{io, thread};
+use std::io;
 
-use mimalloc::{MiMalloc, sys};
+use mimalloc::MiMalloc;
 
-use crate::work::{Limits, allocated, held_by_process, resident_memory};
+use crate::work::{Limits, allocated, freed};
 
 const HUGE_PAGE: usize = 2 << 20;
-
-/// Freed memory is handed back once in each round.
-const ROUND: Duration = Duration::from_millis(500);
-
-/// The rounds that are skipped after a large query: ten seconds.
-const KEPT_ROUNDS: u32 = 20;
-
-/// mimalloc's own delay: an hour, so that the rounds decide.
-const PURGE_DELAY_MILLIS: c_long = 3_600_000;
-
-/// Under a smaller `query_memory`, a query that spills frees many times its memory within a round. So none is kept.
-const SMALL_QUERY_MEMORY: usize = 256 << 20;
-
-static ROUNDS_TO_SKIP: AtomicU32 = AtomicU32::new(0);
 
 pub struct Allocator;
 
@@ -83,8 +62,7 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-/// Allows huge pages where they are asked for, and starts the thread that hands freed memory back. mimalloc itself does
-/// that only in the course of later allocations, of which a quiet server makes few.
+/// Allows huge pages where they are asked for, and starts to hand freed memory back.
 pub fn start(limits: Limits) -> io::Result<()> {
     // The feature that keeps mimalloc from asking for huge pages has also forbidden them to the whole process.
     #[cfg(target_os = "linux")]
@@ -92,46 +70,5 @@ pub fn start(limits: Limits) -> io::Result<()> {
     unsafe {
         libc::prctl(libc::PR_SET_THP_DISABLE, 0_usize, 0_usize, 0_usize, 0_usize);
     }
-    let delay = if limits.query_memory < SMALL_QUERY_MEMORY { 0 } else { PURGE_DELAY_MILLIS };
-    // SAFETY: they set numbers, before any query runs.
-    unsafe {
-        sys::mi_option_set(sys::mi_option_purge_delay, delay);
-        sys::mi_option_set(sys::mi_option_arena_purge_mult, 1);
-    }
-    let hand_back = move || {
-        loop {
-            thread::sleep(ROUND);
-            let is_wanted = ROUNDS_TO_SKIP.update(Relaxed, Relaxed, |rounds| rounds.saturating_sub(1)) > 0;
-            let may_stay = |resident| may_keep(resident, held_by_process(), limits);
-            if !(is_wanted && resident_memory().is_some_and(may_stay)) {
-                // SAFETY: it may be called on any thread at any time.
-                unsafe { sys::mi_collect(true) }
-            }
-        }
-    };
-    thread::Builder::new().name("allocator".into()).spawn(hand_back).map(drop)
-}
-
-/// Notes that a large query is running, so that the memory it frees is kept for the next one.
-pub fn keep_freed_memory() {
-    ROUNDS_TO_SKIP.store(KEPT_ROUNDS, Relaxed);
-}
-
-/// Whether the freed memory may stay, which is all that is `resident` but not `held`. It may be of no use to the next
-/// queries, so they must have room beside it.
-fn may_keep(resident: usize, held: usize, Limits { memory, query_memory, .. }: Limits) -> bool {
-    resident.saturating_sub(held) <= query_memory && memory.saturating_sub(resident) / 2 >= query_memory
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_more_than_a_querys_memory_is_kept_and_only_with_room_for_two_more() {
-        let limits = Limits { memory: 800, query_memory: 100, spill_size: 0 };
-        let keeps = |(resident, held)| may_keep(resident, held, limits);
-        assert_eq!([(150, 50), (600, 500), (50, 80)].map(keeps), [true; 3]);
-        assert_eq!([(151, 50), (601, 590), (900, 900)].map(keeps), [false; 3]);
-    }
+    freed::start(limits)
 }

@@ -8,6 +8,7 @@
 //! Work that may take long first calls [`offload`], and from then on holds up no thread that serves sockets.
 
 mod account;
+pub mod freed;
 mod machine;
 mod meter;
 mod pool;

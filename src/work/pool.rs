@@ -135,7 +135,10 @@ impl Pool {
                 busy_at = Instant::now();
             } else {
                 state.idle.push(own.clone());
-                MutexGuard::unlocked(&mut state, || thread::park_timeout(KEEP_ALIVE));
+                MutexGuard::unlocked(&mut state, || {
+                    super::freed::follow_round();
+                    thread::park_timeout(KEEP_ALIVE);
+                });
                 state.idle.retain(|idle| idle.id() != own.id());
             }
         }

@@ -168,6 +168,7 @@ pub fn runtime_builder(stack_size: usize) -> Builder {
     let _ = set_join_set_tracer(&Inheritance);
     let mut builder = Builder::new_multi_thread();
     builder.enable_all().thread_stack_size(stack_size).max_blocking_threads(MAX_THREADS);
+    builder.on_thread_park(super::freed::follow_round);
     // Settles what the thread has counted on its own.
     builder.on_thread_stop(|| drop(swap(None)));
     builder

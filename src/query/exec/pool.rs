@@ -6,10 +6,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 
 use crate::error::SqlState;
-use crate::{allocator, work};
-
-/// A query is large once one of its operators holds this much.
-const LARGE_BYTES: usize = 2 << 20;
+use crate::work;
 
 /// Refuses past `limits.query_memory`, and before that if the connection, its user or the server is short of memory.
 #[derive(Debug)]
@@ -50,9 +47,7 @@ impl MemoryPool for QueryPool {
 
     /// Room is kept for the copy that an operator makes as it spills or finishes.
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        if reservation.size().saturating_add(additional) >= LARGE_BYTES {
-            allocator::keep_freed_memory();
-        }
+        work::freed::keep_if_large();
         match work::require(additional.saturating_add(reservation.size() / 2)) {
             Err(error) if *error.state() == SqlState::OUT_OF_MEMORY => {
                 Err(DataFusionError::ResourcesExhausted(error.to_string()))

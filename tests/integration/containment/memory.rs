@@ -41,8 +41,8 @@ fn large_work_spills_or_takes_smaller_batches() {
     eventually(|| std::fs::read_dir(linkwire.data_folder().join("spill")).unwrap().count(), 0);
 }
 
-/// Sorts about 200 MB, and waits for that memory to go back while it calls `meanwhile`.
-fn hands_back_a_large_sort(linkwire: &Linkwire, mut meanwhile: impl FnMut()) {
+/// Sorts about 200 MB, and waits for that memory to go back while it calls `meanwhile`, which takes so many MB.
+fn hands_back_a_large_sort(linkwire: &Linkwire, taken: usize, mut meanwhile: impl FnMut()) {
     let mut db = linkwire.connect();
     db.run("SELECT count(*) OVER () FROM generate_series(1, 10)");
     let before = linkwire.take_peak_memory();
@@ -50,7 +50,7 @@ fn hands_back_a_large_sort(linkwire: &Linkwire, mut meanwhile: impl FnMut()) {
     assert!(linkwire.take_peak_memory() > before + 150);
     let is_back = || {
         meanwhile();
-        linkwire.take_peak_memory() < before + 60
+        linkwire.take_peak_memory() < before + 60 + taken
     };
     eventually(is_back, true);
 }
@@ -62,14 +62,21 @@ fn last_of_sorted(count: usize) -> String {
 
 #[test]
 fn a_quiet_server_hands_back_what_a_query_has_freed() {
-    hands_back_a_large_sort(&Linkwire::start(), || ());
+    hands_back_a_large_sort(&Linkwire::start(), 0, || ());
+}
+
+#[test]
+fn small_sorts_do_not_keep_it() {
+    let linkwire = Linkwire::start();
+    let mut db = linkwire.connect();
+    hands_back_a_large_sort(&linkwire, 0, || assert_eq!(db.row(&last_of_sorted(20_000)), "xxx9999"));
 }
 
 #[test]
 fn a_server_that_is_short_of_room_hands_it_back_between_large_queries_too() {
     let linkwire = Linkwire::with_config("[limits]\nmemory = '1100MB'\nquery_memory = '500MB'");
     let mut db = linkwire.connect();
-    hands_back_a_large_sort(&linkwire, || assert_eq!(db.row(&last_of_sorted(20_000)), "xxx9999"));
+    hands_back_a_large_sort(&linkwire, 70, || assert_eq!(db.row(&last_of_sorted(100_000)), "xx99999"));
 }
 
 #[test]
