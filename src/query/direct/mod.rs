@@ -129,8 +129,8 @@ impl Program {
     }
 
     /// Whether a join is expected to pass the largest budget. A lone scan knows that before it has done any work.
-    pub fn is_likely_to_fail(&self, tables: &[Table]) -> bool {
-        self.has_join() && self.work(tables) >= Budget::Most as usize as f64
+    pub fn is_likely_to_fail(&self, tables: impl FnOnce() -> Vec<Table>) -> bool {
+        self.has_join() && self.work(&tables()) >= Budget::Most as usize as f64
     }
 
     /// The rows that a run is expected to handle.

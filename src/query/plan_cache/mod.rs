@@ -240,9 +240,9 @@ fn direct_way(bound: &Plan, variant: &Variant, given: &Given) -> Option<Way> {
     let values = placeholders::values(&variant.slots, given)?;
     let compile = || Program::compile(&optimize(bound.logical.clone()).ok()?, &values);
     let (Some((program, sources)), false) = reads_clock(compile) else { return None };
-    let tables: Vec<Table> = sources.iter().map(|source| source.table.clone()).collect();
+    let tables = || sources.iter().map(|source| source.table.clone()).collect();
     // An estimate may be wrong, and other values may find fewer rows, so it is still tried now and then.
-    let failures = if program.is_likely_to_fail(&tables) { MAX_FAILURES + 1 } else { 0 };
+    let failures = if program.is_likely_to_fail(tables) { MAX_FAILURES + 1 } else { 0 };
     let planned = |source: Rows| {
         let rows = program.has_join().then(|| source.table.rows());
         Some(PlannedTable { id: source.current_of?, layout: source.table.layout.clone(), rows })
