@@ -353,7 +353,7 @@ impl Reader<'_> {
                 self.take_any(&["STORED", "VIRTUAL"]);
             }
             Some("IDENTITY") => rule.identity = Some(self.tsql_identity()?),
-            Some("GENERATED") => rule.identity = Some(self.generated_identity()?),
+            Some("GENERATED") => rule.identity = Some(self.generated_identity(declared)?),
             Some("COLLATE") => {
                 let collation = self.dotted_names()?.pop().map(|name| name.text).unwrap_or_default();
                 declared.facets.collation = Some(Collation::named(&collation)?);
@@ -382,24 +382,6 @@ impl Reader<'_> {
         } else {
             vec![1, 1]
         })
-    }
-
-    fn generated_identity(&mut self) -> Result<Identity> {
-        let mut identity = match self.take_any(&["ALWAYS AS IDENTITY", "BY DEFAULT AS IDENTITY"]) {
-            Some(words) => Identity { always: words.starts_with("ALWAYS"), ..COUNTING },
-            None => bail!(FEATURE_NOT_SUPPORTED, "this kind of generated column is not supported"),
-        };
-        if self.take_token(&Token::LParen) {
-            while let Some(words) = self.take_any(&["START WITH", "START", "INCREMENT BY", "INCREMENT"]) {
-                *(if words.starts_with("START") { &mut identity.start } else { &mut identity.step }) =
-                    self.whole_number()?;
-            }
-            self.expect_token(&Token::RParen)?;
-        }
-        if identity.step == 0 {
-            bail!(INVALID_PARAMETER_VALUE, "INCREMENT must not be zero");
-        }
-        Ok(identity)
     }
 
     pub fn whole_number(&mut self) -> Result<i64> {

@@ -286,9 +286,18 @@ impl Reader<'_> {
     }
 
     fn insertion(&mut self) -> Result<Insertion> {
+        let start = self.mark();
         Ok(match self.take_any(&["DEFAULT VALUES", "VALUES", "OVERRIDING"]) {
             Some("DEFAULT VALUES") => Insertion::Values(vec![Vec::new()]),
-            Some("VALUES") => Insertion::Values(self.list(|reader| reader.list_in_parentheses(Self::cell))?),
+            Some("VALUES") => {
+                let rows = self.list(|reader| reader.list_in_parentheses(Self::cell))?;
+                // After one of these, the rows were only the start of a query.
+                if self.take_any(&["ORDER BY", "LIMIT", "OFFSET", "UNION", "INTERSECT", "EXCEPT"]).is_none() {
+                    return Ok(Insertion::Values(rows));
+                }
+                self.rewind(start);
+                Insertion::Query(self.with_parser(Parser::parse_query)?)
+            }
             Some(word) => bail!(FEATURE_NOT_SUPPORTED, "INSERT ... {word} is not supported"),
             None if self.reads_output() => {
                 return Err(error!(FEATURE_NOT_SUPPORTED, "a write with OUTPUT in FROM is not supported")

@@ -36,6 +36,7 @@ mod respell;
 pub mod script;
 mod script_cursors;
 mod select_into;
+mod sequence;
 mod statement;
 mod table_definition;
 mod tokens;
@@ -61,13 +62,14 @@ pub use layout::{
 pub use lock::{Hints, LockMode, OnLocked, RowLockMode};
 pub use message::{Mode, Piece, parse, pieces, problems};
 pub use name::{Name, QualifiedName, Quoting, name_parts, quoted, string_literal};
-pub use objects::{NewObject, Part, Property, Sequence};
+pub use objects::{NewObject, Part, Property};
 pub use parameterize::{AutoParameterizer, Parameterized};
 pub use procedures::remote_call;
 pub use references::{names_in, table_references};
 pub use respell::{DISTINCT_SETS, EXCLUDE, JSON_RECORD_FUNCTIONS};
 pub use script::{Procedure, Script};
 pub use select_into::TAKE_A_DATE_PART;
+pub use sequence::Sequence;
 pub use statement::{
     CapturedRows, Expressions, Load, Options, Query, RemoteCall, RemoteProcedure, SessionCommand, Setting, Statement,
     TransactionControl, TransactionModes, Write,

@@ -1,13 +1,13 @@
-//! Sequences, synonyms, alias types, and partition functions and schemes.
+//! Synonyms, alias types, partition functions and schemes, and what sequences share with them.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use serde::{Deserialize, Serialize};
 
 use super::reader::Reader;
-use super::{Ddl, Expressions, Kind, Name, SessionCommand, Statement};
+use super::{Ddl, Expressions, Kind, Name, Sequence, SessionCommand, Statement};
 use crate::bail;
 use crate::error::Result;
-use crate::types::{Declared, SqlType, Subtype};
+use crate::types::Declared;
 
 #[derive(Clone)]
 pub enum NewObject {
@@ -16,19 +16,6 @@ pub enum NewObject {
     Type { base: Declared, not_null: bool },
     PartitionFunction { ty: Declared, right: bool, boundaries: Expressions },
     PartitionScheme { function: Name },
-}
-
-/// The catalog stores this, so its names are part of the data folder's format.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sequence {
-    /// Where it began, and where `RESTART` goes back to.
-    pub start: i64,
-    /// Where it last began.
-    pub first: i64,
-    pub step: i64,
-    pub least: i64,
-    pub greatest: i64,
-    pub cycles: bool,
 }
 
 /// An extended property, which is a comment with a name.
@@ -62,20 +49,6 @@ impl Property {
     /// Whether PostgreSQL's tools are shown it as a comment.
     pub fn is_comment(&self) -> bool {
         [Self::COMMENT, "Description"].iter().any(|name| self.name.eq_ignore_ascii_case(name))
-    }
-}
-
-impl Sequence {
-    /// The value that comes after so many others, unless they have run out.
-    pub fn value(self, count: i64) -> Option<i64> {
-        let [first, step, least, greatest] = [self.first, self.step, self.least, self.greatest].map(i128::from);
-        let (end, again) = if step > 0 { (greatest, least) } else { (least, greatest) };
-        let value = match i128::from(count) - (end - first) / step - 1 {
-            ..0 => first + i128::from(count) * step,
-            past if self.cycles => again + past % ((end - again) / step + 1) * step,
-            _ => return None,
-        };
-        value.try_into().ok()
     }
 }
 
@@ -160,55 +133,5 @@ impl Reader<'_> {
                 NewObject::PartitionScheme { function }
             }
         })
-    }
-
-    fn sequence(&mut self) -> Result<NewObject> {
-        let (mut ty, mut cycles) = (Declared::from(SqlType::Int8), false);
-        let [mut start, mut step, mut least, mut greatest] = [None; 4];
-        let clauses = [
-            "AS",
-            "START WITH",
-            "START",
-            "INCREMENT BY",
-            "INCREMENT",
-            "MINVALUE",
-            "MAXVALUE",
-            "CYCLE",
-            "CACHE",
-            "NO MINVALUE",
-            "NO MAXVALUE",
-            "NO CYCLE",
-            "NO CACHE",
-        ];
-        while let Some(clause) = self.take_any(&clauses) {
-            match clause {
-                "AS" => ty = self.declared_type()?,
-                "START WITH" | "START" => start = Some(self.whole_number()?),
-                "INCREMENT BY" | "INCREMENT" => step = Some(self.whole_number()?),
-                "MINVALUE" => least = Some(self.whole_number()?),
-                "MAXVALUE" => greatest = Some(self.whole_number()?),
-                "CYCLE" => cycles = true,
-                // How many values a crash may skip is not a matter of choice.
-                "CACHE" if matches!(self.peek(), Token::Number(..)) => drop(self.whole_number()?),
-                _ => {}
-            }
-        }
-        let (lowest, highest) = match &ty.ty {
-            _ if ty.facets.is(Subtype::TinyInt) => (0, 255),
-            whole if whole.is_integer() => (i64::MIN >> (64 - 8 * whole.size()), i64::MAX >> (64 - 8 * whole.size())),
-            other => bail!(INVALID_PARAMETER_VALUE, "a sequence cannot be of type {other}"),
-        };
-        let (step, is_postgres) = (step.unwrap_or(1), !self.dialect().is_tsql());
-        // PostgreSQL's stay on one side of zero, and T-SQL's take all of their type.
-        let least = least.unwrap_or(if is_postgres && step > 0 { 1 } else { lowest });
-        let greatest = greatest.unwrap_or(if is_postgres && step < 0 { -1 } else { highest });
-        let start = start.unwrap_or(if step > 0 { least } else { greatest });
-        if step == 0 || ![lowest, least, start, greatest, highest].is_sorted() {
-            bail!(
-                INVALID_PARAMETER_VALUE,
-                "a sequence needs a step that is not 0, and a start within its bounds and its type"
-            );
-        }
-        Ok(NewObject::Sequence(ty, Sequence { start, first: start, step, least, greatest, cycles }))
     }
 }
