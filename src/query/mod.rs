@@ -125,8 +125,8 @@ pub struct Writing {
     pub overrides_identity: bool,
     /// Whether the plan itself takes the identity's next values. Otherwise a row gets one when it is stored.
     pub numbers_first: bool,
-    /// The positions of the unique indexes whose keys it is no error to bring twice. The first row counts.
-    pub skipped_repeats: Vec<usize>,
+    /// The positions of the unique indexes that its `ON CONFLICT` is about.
+    pub arbiters: Vec<usize>,
     /// For an `UPDATE`, the positions of the columns that it sets.
     pub assigned: Option<Vec<usize>>,
     pub rules: Arc<RowRules>,

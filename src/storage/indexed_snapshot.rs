@@ -215,17 +215,35 @@ impl IndexedSnapshot {
         (!places.is_empty()).then(|| Ok(self.gather(&places, &[column], &schema)?.column(0).clone())).transpose()
     }
 
+    /// Whether two rows have one key of this unique index.
+    pub fn repeats_key(&self, index: usize) -> Result<bool> {
+        for part in 0..self.parts.len() {
+            if self.repeated_key(part, index)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn check_unique(&self, part: usize, index: usize) -> Result<()> {
+        match self.repeated_key(part, index)? {
+            Some(key) => Err(self.duplicate(&self.physical_layout.indexes[index], key)?),
+            None => Ok(()),
+        }
+    }
+
+    /// The first key in one part that another row has too.
+    fn repeated_key(&self, part: usize, index: usize) -> Result<Option<Row<'_>>> {
         let (built, Part { segment, deleted }) = (&self.segment_indexes[part].indexes[index], &self.parts[part]);
         for address in segment.each_address().filter(|address| !deleted.contains(*address)) {
             work::check_interrupt()?;
             if let Some(key) = built.unique_key(address)
                 && self.find_equal(index, key).any(|place| place != RowId { part, address })
             {
-                return Err(self.duplicate(&self.physical_layout.indexes[index], key)?);
+                return Ok(Some(key));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn duplicate(&self, index: &IndexLayout, key: Row) -> Result<Error> {

@@ -15,7 +15,7 @@ use super::row_ids::RowIds;
 use super::{Database, MemoryTable, rules};
 use crate::catalog::Relation;
 use crate::error;
-use crate::error::Result;
+use crate::error::{Error, Result, SqlState};
 use crate::sql::Identity;
 use crate::storage::{Budget, IndexedSnapshot, Part, Snapshot, SnapshotEditor};
 use crate::work;
@@ -32,6 +32,8 @@ pub struct Edit {
     touched: RowIds,
     /// Whether it is an error for a join to meet one row twice. If not, the first meeting counts.
     pub only_once: bool,
+    /// The position of the unique index of `ON CONFLICT DO UPDATE`. Two new rows with one key of it meet one row twice.
+    pub upsert_index: Option<usize>,
     /// Whether what it inserts depends on the table's rows, so that meeting another's new key is cause to run it again.
     pub reads_table: bool,
     /// Whether it only updates rows, and none of the columns that a unique index depends on.
@@ -56,6 +58,11 @@ fn only<'a>(batch: &'a RecordBatch, chosen: &BooleanArray) -> Result<Cow<'a, Rec
     })
 }
 
+fn met_twice() -> Error {
+    error!(CARDINALITY_VIOLATION, "the command cannot affect a row a second time")
+        .hint("Ensure that not more than one source row matches any one target row.")
+}
+
 impl Edit {
     pub(super) fn new(database: Arc<Database>, table: Arc<Relation>, before: MemoryTable) -> Self {
         let budget = database.budget_of(&table);
@@ -67,6 +74,7 @@ impl Edit {
             before,
             touched: RowIds::default(),
             only_once: false,
+            upsert_index: None,
             reads_table: false,
             keeps_keys: false,
             added: Vec::new(),
@@ -147,8 +155,7 @@ impl Edit {
         let is_first = |id: Option<i64>| id.is_none_or(|id| self.touched.insert(id.cast_unsigned()));
         let mut firsts: Vec<bool> = batch.column(0).as_primitive::<Int64Type>().iter().map(is_first).collect();
         if self.only_once && firsts.contains(&false) {
-            return Err(error!(CARDINALITY_VIOLATION, "the command cannot affect a row a second time")
-                .hint("Ensure that not more than one source row matches any one target row."));
+            return Err(met_twice());
         }
         if !self.repeats.is_empty() {
             let is_new = |row| self.is_repeat(&batch.columns()[2..], row).map(|repeats| !repeats);
@@ -217,17 +224,35 @@ impl Edit {
         } else {
             let known = before.by_segment();
             self.added = rows.parts.iter().rev().take_while(|part| !known.has(part)).cloned().collect();
-            IndexedSnapshot::new(rows, &before.physical_layout, &[before], &self.budget)?
+            match IndexedSnapshot::new(rows, &before.physical_layout, &[before], &self.budget) {
+                // Asking only now spares an upsert a set of all its keys.
+                Err(error) if *error.state() == SqlState::UNIQUE_VIOLATION && self.upserts_a_key_twice()? => {
+                    return Err(met_twice());
+                }
+                rows => rows?,
+            }
         };
         Ok((rows, std::mem::take(&mut self.touched)))
     }
 
     /// After [`Self::finish`] has found a duplicate, the ids of the older rows that have one of the new rows' keys.
-    pub(super) fn key_holders(&mut self) -> Result<RoaringTreemap> {
-        let before = &self.before.rows;
-        let added = Snapshot { layout: before.layout.clone(), parts: self.added.clone() };
-        let fresh = IndexedSnapshot::of_same_rows(added, &[before], &self.database.budget)?;
-        let ids = before.sharing_keys(&fresh, self.table.columns.len())?;
+    pub(super) fn key_holders(&self) -> Result<RoaringTreemap> {
+        let ids = self.before.rows.sharing_keys(&self.indexed(self.added_rows())?, self.table.columns.len())?;
         Ok(ids.iter().flat_map(|ids| ids.as_primitive::<Int64Type>().values()).map(|id| id.cast_unsigned()).collect())
+    }
+
+    fn upserts_a_key_twice(&self) -> Result<bool> {
+        let Some(index) = self.upsert_index else { return Ok(false) };
+        let mut inserted = SnapshotEditor::new(&self.added_rows(), &self.budget);
+        self.touched.iter().for_each(|id| inserted.delete(id.cast_signed()));
+        self.indexed(inserted.finish()?)?.repeats_key(index)
+    }
+
+    fn added_rows(&self) -> Snapshot {
+        Snapshot { layout: self.before.rows.layout.clone(), parts: self.added.clone() }
+    }
+
+    fn indexed(&self, rows: Snapshot) -> Result<IndexedSnapshot> {
+        IndexedSnapshot::of_same_rows(rows, &[&self.before.rows], &self.database.budget)
     }
 }

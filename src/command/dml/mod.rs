@@ -104,7 +104,10 @@ async fn apply(
 ) -> Result<Outcome> {
     let tag = Tag::of(dml);
     edit.only_once = matches!(dml.action, Action::Merge { .. }) || dml.on_conflict.is_some();
-    edit.skip_repeats(&writing.skipped_repeats);
+    match &dml.on_conflict {
+        Some(clause) if clause.set.is_empty() => edit.skip_repeats(&writing.arbiters),
+        _ => edit.upsert_index = writing.arbiters.first().copied(),
+    }
     let mut returned = Vec::new();
     let mut bytes = 0;
     while let Some(batch) = batches.try_next().await? {

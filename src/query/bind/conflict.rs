@@ -49,6 +49,7 @@ impl Binder<'_> {
         (plan, inserted): (LogicalPlan, Outcome),
     ) -> Result<(LogicalPlan, Outcome)> {
         let keys = arbiters(&target.table, clause)?;
+        target.arbiters.clone_from(&keys);
         let (plan, values) = subquery::hoist(&self.names, plan, inserted[2..].to_vec())?;
         let proposed = self.propose(target, values)?;
         let (table, fields) = (target.table.clone(), &proposed.fields);
@@ -90,7 +91,6 @@ impl Binder<'_> {
                 let on = same_key(self, &written_table(&own.scope, dml)?, *key)?;
                 plan = nodes::join(plan, own.plan, JoinType::LeftAnti, on)?;
             }
-            target.skipped_repeats = keys;
             return Ok((plan, inserted));
         }
 

@@ -90,13 +90,13 @@ impl Binder<'_> {
 
     fn writing(&mut self, target: Target) -> Result<Writing> {
         let overrides_identity = target.gives_identity && target.identity().is_some_and(|(_, it)| it.always);
-        let Target { table, numbers_first, skipped_repeats, .. } = target;
+        let Target { table, numbers_first, arbiters, .. } = target;
         let rules = Arc::new(self.row_rules(&table)?);
         Ok(Writing {
             table,
             overrides_identity,
             numbers_first,
-            skipped_repeats,
+            arbiters,
             assigned: None,
             rules,
             returning: Vec::new(),

@@ -23,7 +23,7 @@ pub(super) struct Target {
     pub omits_identity: bool,
     pub gives_identity: bool,
     pub numbers_first: bool,
-    pub skipped_repeats: Vec<usize>,
+    pub arbiters: Vec<usize>,
     /// Whether the values that are given are those that the table holds already.
     pub keeps_values: bool,
     /// The tables of the statement's FROM or USING.
@@ -38,19 +38,8 @@ impl Target {
     pub fn new(table: Arc<Relation>) -> Self {
         let rules = table.shape().map(|shape| shape.rules.clone()).unwrap_or_default();
         let (omits_identity, gives_identity, numbers_first, keeps_values) = Default::default();
-        let (skipped_repeats, scope, old, shown) = Default::default();
-        Self {
-            table,
-            rules,
-            omits_identity,
-            gives_identity,
-            numbers_first,
-            skipped_repeats,
-            keeps_values,
-            scope,
-            old,
-            shown,
-        }
+        let (arbiters, scope, old, shown) = Default::default();
+        Self { table, rules, omits_identity, gives_identity, numbers_first, arbiters, keeps_values, scope, old, shown }
     }
 
     /// The position and the rule of the table's identity column.
