@@ -4,7 +4,8 @@
 //! does it in rounds. Each other thread has a heap that only it can empty, and does so when it next has nothing to do.
 //!
 //! Memory that has gone back costs a page fault for each 4 KB when it is used again, which can be a third of a join's
-//! time. So what a large query frees is kept a while for the next one.
+//! time. So what a large query frees is kept a while for the next one. But near `limits.memory`, even a round's worth
+//! would carry the process past that, so there it goes back as it is freed.
 
 use std::cell::Cell;
 use std::ffi::c_long;
@@ -23,13 +24,14 @@ const ROUND: Duration = Duration::from_millis(250);
 /// sets 10 MB aside for merging.
 const LARGE_BYTES: usize = 16 << 20;
 
-/// The rounds that are skipped after a large query: ten seconds.
-const KEPT_ROUNDS: u32 = 40;
+/// The rounds for which a large query, or a lack of room, has its effect: ten seconds.
+const LASTING_ROUNDS: u32 = 40;
 
 /// mimalloc's own delay: an hour, so that the rounds decide.
 const PURGE_DELAY_MILLIS: c_long = 3_600_000;
 
-/// Under a smaller `query_memory`, a query that spills frees many times its memory within a round. So none is kept.
+/// Under a smaller `query_memory`, a query that spills frees many times its memory within a round. So it always goes back
+/// as it is freed.
 const SMALL_QUERY_MEMORY: usize = 256 << 20;
 
 static ROUNDS_TO_SKIP: AtomicU32 = AtomicU32::new(0);
@@ -44,17 +46,21 @@ thread_local! {
 
 /// Starts the rounds.
 pub fn start(limits: Limits) -> io::Result<()> {
-    let delay = if limits.query_memory < SMALL_QUERY_MEMORY { 0 } else { PURGE_DELAY_MILLIS };
-    // SAFETY: they set numbers, before any query runs.
-    unsafe {
-        sys::mi_option_set(sys::mi_option_purge_delay, delay);
-        sys::mi_option_set(sys::mi_option_arena_purge_mult, 1);
-    }
+    // SAFETY: it sets a number, before any query runs.
+    unsafe { sys::mi_option_set(sys::mi_option_arena_purge_mult, 1) };
     let rounds = move || {
+        let mut short_until = 0;
         for round in 1.. {
+            let is_prompt = round < short_until || limits.query_memory < SMALL_QUERY_MEMORY;
+            // SAFETY: mimalloc's options are atomic.
+            unsafe { sys::mi_option_set(sys::mi_option_purge_delay, if is_prompt { 0 } else { PURGE_DELAY_MILLIS }) };
             thread::sleep(ROUND);
+            let resident = resident_memory();
+            if resident.is_some_and(|resident| limits.memory.saturating_sub(resident) < limits.query_memory) {
+                short_until = round + u64::from(LASTING_ROUNDS);
+            }
             let may_stay = |resident| may_keep(resident, held_by_process(), limits);
-            if count_down(&ROUNDS_TO_SKIP) && resident_memory().is_some_and(may_stay) {
+            if count_down(&ROUNDS_TO_SKIP) && resident.is_some_and(may_stay) {
                 LAST_ROUND.store(0, Relaxed);
             } else {
                 hand_back();
@@ -68,7 +74,7 @@ pub fn start(limits: Limits) -> io::Result<()> {
 /// Keeps what the running query frees for the next one, if it has become large.
 pub fn keep_if_large() {
     if held() >= LARGE_BYTES {
-        ROUNDS_TO_SKIP.store(KEPT_ROUNDS, Relaxed);
+        ROUNDS_TO_SKIP.store(LASTING_ROUNDS, Relaxed);
     }
 }
 
