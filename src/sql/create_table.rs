@@ -92,6 +92,15 @@ impl ColumnRule {
     pub fn is_generated(&self) -> bool {
         self.identity.is_some() || self.computed.is_some()
     }
+
+    /// Fails if the column is to get its values in two ways. The default of a `serial` takes the place of its counter.
+    pub fn check_one_source(&self, column: &Name) -> Result<()> {
+        let is_counted = self.identity.is_some_and(|identity| !identity.is_serial || self.default.is_none());
+        if [is_counted, self.default.is_some(), self.computed.is_some()].iter().filter(|is_so| **is_so).count() > 1 {
+            bail!(SYNTAX_ERROR, "column \"{column}\" can have only one of a default, an identity and a formula");
+        }
+        Ok(())
+    }
 }
 
 /// A T-SQL type's limit, where the type that stands for it has none or a wider one.
@@ -319,6 +328,7 @@ impl Reader<'_> {
         if rule.identity.is_some() && (!is_whole || table.shape.identity().is_some()) {
             bail!(INVALID_TABLE_DEFINITION, "a table can have one identity column, and it must be an integer");
         }
+        rule.check_one_source(name)?;
         rule.not_null |= rule.identity.is_some();
         table.columns.push(Column::declared(name.spelling(), declared));
         table.shape.rules.push(rule);
@@ -385,6 +395,7 @@ impl Reader<'_> {
     }
 
     pub fn whole_number(&mut self) -> Result<i64> {
+        self.take_token(&Token::Plus);
         let text = self.value()?;
         text.parse().map_err(|_| error!(SYNTAX_ERROR, "\"{text}\" is not a whole number"))
     }

@@ -291,8 +291,7 @@ impl Reader<'_> {
             Some("DEFAULT VALUES") => Insertion::Values(vec![Vec::new()]),
             Some("VALUES") => {
                 let rows = self.list(|reader| reader.list_in_parentheses(Self::cell))?;
-                // After one of these, the rows were only the start of a query.
-                if self.take_any(&["ORDER BY", "LIMIT", "OFFSET", "UNION", "INTERSECT", "EXCEPT"]).is_none() {
+                if !self.query_goes_on() {
                     return Ok(Insertion::Values(rows));
                 }
                 self.rewind(start);
@@ -305,6 +304,14 @@ impl Reader<'_> {
             }
             None => Insertion::Query(self.with_parser(Parser::parse_query)?),
         })
+    }
+
+    /// Whether a further clause of a query comes next, and not a label or a cursor's `FETCH`.
+    fn query_goes_on(&self) -> bool {
+        let clauses = ["ORDER BY", "LIMIT", "OFFSET", "FETCH FIRST", "FETCH NEXT", "UNION", "INTERSECT", "EXCEPT"];
+        clauses.iter().any(|words| self.at(words))
+            && *self.peek_nth(1) != Token::Colon
+            && !super::tokens::is_one_of(self.peek_nth(2), "FROM")
     }
 
     /// Whether the `SELECT` that comes next has `FROM (MERGE ...)` or its like.

@@ -245,6 +245,7 @@ fn apply(table: &mut Relation, change: &TableChange) -> Result<()> {
             let rule = &mut shape.rules[find_column(&label, column, &table.columns)?];
             (rule.default, rule.default_name) = (default.as_ref().map(|formula| formula.text.clone()), name.clone());
             rule.default_dialect = default.as_ref().map(|formula| formula.dialect).unwrap_or_default();
+            rule.check_one_source(column)?;
         }
         TableChange::SetNotNull { column, not_null } => {
             let position = find_column(&label, column, &table.columns)?;
