@@ -137,10 +137,15 @@ impl Identity<'_> {
         Self::Tree(Arc::downgrade(tree) as Weak<dyn Any + Send + Sync>)
     }
 
-    fn parts(&self) -> (&str, usize) {
+    fn text_bytes(&self) -> usize {
+        self.parts().0.map_or(0, str::len)
+    }
+
+    /// A tree has no text, and not an empty one: `memcmp` is slow on an empty text, whose pointer dangles.
+    fn parts(&self) -> (Option<&str>, usize) {
         match self {
-            Self::Text(text) => (text, 0),
-            Self::Tree(tree) => ("", tree.as_ptr().addr()),
+            Self::Text(text) => (Some(text), 0),
+            Self::Tree(tree) => (None, tree.as_ptr().addr()),
         }
     }
 }
@@ -188,7 +193,7 @@ impl PlanKey<'_> {
 impl PlanCache {
     /// Finds or adds an entry, unless the text is too long to keep.
     pub fn entry(&self, definitions: &Arc<Definitions>, key: PlanKey) -> Option<Arc<Entry>> {
-        let text_bytes = Some(key.identity.parts().0.len()).filter(|bytes| *bytes <= MAX_TEXT_BYTES)?;
+        let text_bytes = Some(key.identity.text_bytes()).filter(|bytes| *bytes <= MAX_TEXT_BYTES)?;
         let hash = self.entries.hasher().hash_one((&key, Arc::as_ptr(definitions)));
         if let Some(entry) = self.entries.get(&hash) {
             let now = self.clock.load(Relaxed);
@@ -228,7 +233,7 @@ impl PlanCache {
         while variants.len() >= MAX_VARIANTS || variants.last().is_some_and(Variant::is_dead) {
             freed += variants.pop().map_or(0, |old| old.bytes);
         }
-        let tree = if is_new { entry.key.identity.parts().0.len() * BYTES_PER_CHARACTER } else { 0 };
+        let tree = if is_new { entry.key.identity.text_bytes() * BYTES_PER_CHARACTER } else { 0 };
         let added = (variant.bytes + tree).saturating_sub(freed);
         variants.insert(0, variant);
         drop(variants);
@@ -237,7 +242,7 @@ impl PlanCache {
 
     pub fn keep_prepared(&self, entry: &Entry, declared: DeclaredTypes, prepared: Arc<Prepared>) {
         if entry.prepared.lock().replace((declared, prepared)).is_none() {
-            self.charge(entry, entry.key.identity.parts().0.len() * BYTES_PER_CHARACTER);
+            self.charge(entry, entry.key.identity.text_bytes() * BYTES_PER_CHARACTER);
         }
     }
 
